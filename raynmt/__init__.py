@@ -1,0 +1,22 @@
+"""Distributed training of neural machine translation models on Ray.
+
+The names in `__all__` are the public API. Every module is internal.
+"""
+
+from raynmt.api import dry_run, embed, evaluate, load, prepare, rescore, train, translate
+from raynmt.errors import InputError, Interrupted, RaynmtError, TrainingError
+
+__all__ = [
+    "InputError",
+    "Interrupted",
+    "RaynmtError",
+    "TrainingError",
+    "dry_run",
+    "embed",
+    "evaluate",
+    "load",
+    "prepare",
+    "rescore",
+    "train",
+    "translate",
+]

@@ -1,0 +1,3 @@
+from raynmt.cli.main import main
+
+main()

@@ -1,0 +1,142 @@
+"""A function for each command. Each imports only what it needs, so that translating never loads Ray or MLflow.
+
+`config` is a recipe's name or a YAML file, and `overrides` maps dotted keys to values.
+`models` is a model folder or a run folder, or a list of them for an ensemble.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from raynmt.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from raynmt.config.schema import Config
+    from raynmt.decoding.translator import Models, Translator
+    from raynmt.storage import PathLike
+
+Overrides = Mapping[str, Any] | None
+
+
+def _resolved(config: PathLike, overrides: Overrides) -> Config:
+    from raynmt.config.loading import load_config
+    from raynmt.training.resolution import resolve
+
+    return resolve(load_config(config, overrides))
+
+
+def prepare(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> dict[str, Any]:
+    """Clean, encode and rank a corpus into the folder `out`. Returns its manifest."""
+    from raynmt.storage import Location
+
+    resolved = _resolved(config, overrides)
+    if resolved.data.prepared:
+        raise InputError("data.prepared names a corpus that is prepared already. Set data.train in its place.")
+    from raynmt.cluster import running
+
+    return running.prepare(resolved, Location.of(out))
+
+
+def train(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> dict[str, Any]:
+    """Train in the run folder `out`, or go on with the run there. Returns its summary."""
+    from raynmt.storage import Location
+
+    resolved = _resolved(config, overrides)
+    from raynmt.cluster import running
+
+    return running.train(resolved, Location.of(out))
+
+
+def dry_run(config: PathLike, overrides: Overrides = None) -> dict[str, Any]:
+    """The model's `parameters`, and each actor's role, parameters and memory. Needs no data, Ray or GPU."""
+    from raynmt.training.sizing import size_up
+
+    return size_up(_resolved(config, overrides))
+
+
+def load(models: Models, *, device: str = "auto", precision: str = "auto") -> Translator:
+    """Load once, to `translate`, `search`, `score` or `embed` many times."""
+    from raynmt.decoding.translator import Translator
+
+    return Translator.load(models, device, precision)
+
+
+def translate(
+    models: Models,
+    sentences: Iterable[str],
+    *,
+    beam: int | None = None,
+    length_penalty: float | None = None,
+    tag: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+) -> list[str]:
+    """One translation for each sentence. Settings left at None are the model's own."""
+    return load(models, device=device, precision=precision).translate(sentences, beam, length_penalty, tag)
+
+
+def evaluate(
+    models: Models,
+    source: PathLike,
+    references: PathLike | Sequence[PathLike],
+    *,
+    beam: int | None = None,
+    length_penalty: float | None = None,
+    tag: str | None = None,
+    tokenize: str | None = None,
+    lowercase: bool = False,
+    device: str = "auto",
+    precision: str = "auto",
+) -> dict[str, Any]:
+    """Translate the file `source`, and return `bleu`, `chrf`, `perplexity` (of the first reference) and `signature`."""
+    from raynmt.evaluation.metrics import make_bleu, score_corpus
+    from raynmt.text import read_aligned
+
+    files = [source, *(references if isinstance(references, list | tuple) else [references])]
+    sources, *targets = read_aligned(files)
+    translator = load(models, device=device, precision=precision)
+    bleu = make_bleu(translator.usage.target_lang, tokenize, lowercase)
+    log_probability, tokens = sum(translator.score(sources, targets[0], tag)), sum(translator.target_tokens(targets[0]))
+    return score_corpus(
+        bleu, translator.translate(sources, beam, length_penalty, tag), targets, log_probability, tokens
+    )
+
+
+def rescore(
+    models: Models,
+    source: PathLike,
+    nbest: PathLike,
+    *,
+    weight: float = 0.5,
+    tag: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+) -> Iterator[str]:
+    """Yield the winner of each list in the Moses n-best file. `weight` is the model's share of the score."""
+    from raynmt.decoding import nbest as lists
+    from raynmt.text import read_lines
+
+    translator = load(models, device=device, precision=precision)
+    return lists.rescore(translator, read_lines(source), read_lines(nbest), nbest, weight, tag)
+
+
+def embed(
+    model: PathLike,
+    sentences: Sequence[str],
+    *,
+    plot: PathLike | None = None,
+    tag: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+) -> np.ndarray:
+    """A row for each sentence. `plot` names a picture of their first two principal components."""
+    vectors = load(model, device=device, precision=precision).embed(sentences, tag)
+    if plot is not None:
+        from raynmt.evaluation.plots import plot_sentences
+        from raynmt.storage import Location
+
+        plot_sentences(vectors, sentences, Location.of(plot))
+    return vectors

@@ -1,0 +1,82 @@
+"""What a command shows on standard error: its log, and a progress bar."""
+
+import contextlib
+import datetime
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+_LINE_SECONDS = 30  # Between progress lines where there is no terminal to draw a bar on.
+
+
+def describe(progress: Any) -> str:
+    left = "" if progress.seconds_left is None else f"  {datetime.timedelta(seconds=round(progress.seconds_left))} left"
+    return (
+        f"step {progress.step}  loss {progress.loss:.3f}  competence {progress.competence:.2f}  "
+        f"{progress.tokens_per_second:,.0f} tokens/s{left}"
+    )
+
+
+class Display(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._stream = sys.stderr  # Ray's chatter is diverted later, by replacing sys.stderr.
+        self._last_line = time.monotonic() - _LINE_SECONDS
+
+    @cached_property
+    def _bar(self) -> Any:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
+        bar = Progress(
+            *columns,
+            console=Console(file=self._stream),
+            refresh_per_second=2,
+            transient=True,
+            expand=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        bar.add_task("", total=None)
+        bar.start()
+        return bar
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (progress := getattr(record, "progress", None)) is None:
+            self._say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        elif self._stream.isatty():
+            total = None if progress.done is None else 1
+            self._bar.update(0, description=describe(progress), completed=progress.done, total=total)
+        elif time.monotonic() - self._last_line >= _LINE_SECONDS:
+            self._last_line = time.monotonic()
+            self._say(describe(progress))
+
+    def _say(self, line: str) -> None:
+        if "_bar" in self.__dict__:
+            self._bar.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        else:
+            print(line, file=self._stream, flush=True)
+
+    def close(self) -> None:
+        if bar := self.__dict__.pop("_bar", None):
+            bar.stop()
+        super().close()
+
+
+@contextlib.contextmanager
+def displaying() -> Iterator[None]:
+    logger, display = logging.getLogger("raynmt"), Display()
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(display)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.propagate = True
+        logger.setLevel(logging.NOTSET)
+        logger.removeHandler(display)
+        display.close()

@@ -1,0 +1,69 @@
+"""The commands that take a config."""
+
+from typing import Annotated, Any
+
+import typer
+
+from raynmt import api
+from raynmt.cli.console import displaying
+from raynmt.errors import InputError
+
+Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A recipe's name, or a YAML file.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides of dotted keys.")]
+
+
+def _parsed(overrides: list[str] | None) -> dict[str, Any]:
+    from raynmt.config.loading import parse_overrides
+
+    return parse_overrides(overrides or [])
+
+
+def prepare(
+    config: Config, out: Annotated[str, typer.Option(help="The folder to write.")], overrides: Overrides = None
+) -> None:
+    """Clean, encode and rank a corpus. `train` does this itself."""
+    with displaying():
+        manifest = api.prepare(config, _parsed(overrides), out=out)
+    print(f"Read {manifest['pairs_read']:,} pairs and kept {manifest['pairs_kept']:,}.")
+    for reason, count in manifest["dropped"].items():
+        print(f"  dropped as {reason}: {count:,}")
+    print("Training pairs: {train_pairs:,}; validation: {valid_pairs:,}; test: {test_pairs:,}.".format(**manifest))
+    found = manifest["difficulty"]
+    print(f"Difficulty by {found['measure']}:")
+    correlations = {
+        "norm_vs_frequency": "a word's norm with its frequency",
+        "difficulty_vs_length": "difficulty with length",
+    }
+    for key, meaning in correlations.items():
+        if found.get(key) is not None:
+            print(f"  Spearman's correlation of {meaning}: {found[key]:+.2f}")
+    for end in ("easiest", "hardest"):
+        for sentence in found[end]:
+            print(f"  {end}: {sentence[:150]}{'...' if len(sentence) > 150 else ''}")
+
+
+def train(
+    config: Config,
+    overrides: Overrides = None,
+    out: Annotated[str | None, typer.Option(help="The run folder. The same command again resumes.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what each actor would hold.")] = False,
+) -> None:
+    """Train a model."""
+    if dry_run:
+        plan = api.dry_run(config, _parsed(overrides))
+        print(f"Layout: {plan['layout']} (replicas x stages x softmax shards)")
+        for actor in plan["actors"]:
+            print("  {role:<28}{parameters:>13,} parameters{memory_mib:>8,} MiB".format(**actor))
+        print("Memory is that of weights, gradients and optimizer state. Activations come on top.")
+        print(f"Total: {plan['parameters'] / 1e6:.{0 if plan['parameters'] >= 1e8 else 2}f}M parameters")
+        return
+    if out is None:
+        raise InputError("Name the run folder, as in --out runs/first.")
+    with displaying():
+        summary = api.train(config, _parsed(overrides), out=out)
+    print(f"Trained {summary['steps']:,} steps in {summary['seconds'] / 60:.1f} minutes.")
+    print(f"Validation BLEU: {summary['valid_bleu']:.2f}, at step {summary['best_step']:,}")
+    if summary["test_bleu"] is not None:
+        print(f"Test BLEU: {summary['test_bleu']:.2f}")
+    print(f"Model: {out}")
+    print(f"MLflow: run {summary['mlflow_run_id']} in {summary['mlflow_tracking_uri']}")

@@ -1,0 +1,136 @@
+"""The commands that run a trained model."""
+
+import contextlib
+import itertools
+import json
+import sys
+from collections.abc import Iterator
+from typing import IO, Annotated
+
+import typer
+
+from raynmt import api
+from raynmt.cli.console import displaying
+from raynmt.errors import InputError
+from raynmt.storage import Location
+from raynmt.text import decode_lines, read_lines
+
+Models = Annotated[
+    list[str], typer.Argument(metavar="MODEL...", help="Model or run folders. Several form an ensemble.")
+]
+Source = Annotated[str, typer.Option(help="The source text.")]
+Input = Annotated[str | None, typer.Option("--input", help="A sentence on each line. Default: standard input.")]
+Beam = Annotated[int | None, typer.Option(min=1, help="The beam's size. Default: the model's.")]
+Penalty = Annotated[float | None, typer.Option(min=0, help="Scores are divided by the length to this power.")]
+Tag = Annotated[str | None, typer.Option(help="A tag that the model was trained with.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Precision = Annotated[str, typer.Option(help="auto (float32 on a CPU), bfloat16, float32 or float64.")]
+
+
+def _lines(file: str | None) -> Iterator[str]:
+    # Unbuffered: a thread that waits inside a buffered reader would abort the interpreter's exit.
+    stdin = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer) if file in (None, "-") else None
+    return decode_lines(stdin, "Standard input") if stdin else read_lines(str(file))
+
+
+@contextlib.contextmanager
+def _writing(file: str | None) -> Iterator[IO[bytes]]:
+    """A file is replaced only when it is complete."""
+    if file in (None, "-"):
+        yield sys.stdout.buffer
+        return
+    if (place := Location.of(str(file))).is_folder():
+        raise InputError(f"--output {file} is a folder. Name a file.")
+    with place.writing() as path, path.open("wb") as stream:
+        yield stream
+
+
+def translate(
+    models: Models,
+    input_file: Input = None,
+    output: Annotated[str | None, typer.Option(help="Default: standard output.")] = None,
+    beam: Beam = None,
+    nbest: Annotated[int | None, typer.Option(min=1, help="Write this many hypotheses, in Moses's format.")] = None,
+    length_penalty: Penalty = None,
+    tag: Tag = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Translate text: one line out for each line in."""
+    from raynmt.decoding.nbest import format_entry
+    from raynmt.decoding.streaming import as_they_come
+
+    translator, numbers = api.load(models, device=device, precision=precision), itertools.count()
+    with displaying(), _writing(output) as stream:
+        for batch in as_they_come(_lines(input_file)):
+            for hypotheses in translator.search(batch, nbest or 1, beam, length_penalty, tag):
+                number = next(numbers)
+                for each in hypotheses:
+                    stream.write(f"{format_entry(number, each) if nbest else each.text}\n".encode())
+            stream.flush()
+
+
+def evaluate(
+    models: Models,
+    source: Source,
+    reference: Annotated[list[str], typer.Option(help="One or more files of reference translations.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    beam: Beam = None,
+    length_penalty: Penalty = None,
+    tag: Tag = None,
+    tokenize: Annotated[
+        str | None, typer.Option(help="sacreBLEU's tokenizer. Default: by the target language.")
+    ] = None,
+    lowercase: Annotated[bool, typer.Option("--lowercase", help="Ignore case.")] = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Translate a test set, and score it with sacreBLEU."""
+    with displaying():
+        scores = api.evaluate(
+            models,
+            source,
+            reference,
+            beam=beam,
+            length_penalty=length_penalty,
+            tag=tag,
+            tokenize=tokenize,
+            lowercase=lowercase,
+            device=device,
+            precision=precision,
+        )
+    plain = "BLEU {bleu:.2f}  chrF {chrf:.2f}  perplexity {perplexity:.3f}\n{signature}"
+    print(json.dumps(scores) if as_json else plain.format(**scores))
+
+
+def rescore(
+    models: Models,
+    source: Source,
+    nbest: Annotated[str, typer.Option(help="N-best lists in Moses's format.")],
+    weight: Annotated[float, typer.Option(help="The model's share of the score; the list's own has the rest.")] = 0.5,
+    tag: Tag = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Print the winner of each sentence's n-best list."""
+    with displaying():
+        for winner in api.rescore(models, source, nbest, weight=weight, tag=tag, device=device, precision=precision):
+            sys.stdout.buffer.write(f"{winner}\n".encode())
+
+
+def embed(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model folder or a run folder.")],
+    output: Annotated[str, typer.Option(help="The .npy file to write, with a row for each line.")],
+    input_file: Input = None,
+    plot: Annotated[str | None, typer.Option(help="A picture of the first two principal components.")] = None,
+    tag: Tag = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Write each sentence's vector."""
+    import numpy as np
+
+    with displaying(), _writing(output) as stream:
+        np.save(
+            stream, api.embed(model, list(_lines(input_file)), plot=plot, tag=tag, device=device, precision=precision)
+        )

@@ -1,0 +1,131 @@
+"""`train` from start to end: check the folder, prepare, run the actors, and write the summary."""
+
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from raynmt.cluster import placement, runtime
+from raynmt.cluster.paths import check_lasting, check_shared
+from raynmt.cluster.preparing import CorpusPlan
+from raynmt.config.schema import Config
+from raynmt.corpus.prepared import PreparedCorpus
+from raynmt.errors import Interrupted
+from raynmt.locking import locked
+from raynmt.storage import Location
+from raynmt.tracking.tracker import Tracker, tracking_uri
+from raynmt.training.events import Stop
+from raynmt.training.monitor import Monitor, Pruner
+from raynmt.training.run_folder import Job, RunFolder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a sweep tells one of its runs."""
+
+    sweep: Location
+    tracking_uri: str
+    in_process: bool
+    pruner: Pruner | None
+
+
+@contextlib.contextmanager
+def _saving_on_signals(monitor: Monitor) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM saves and stops. A second one stops at once."""
+
+    def handle(number: int, _: object) -> None:
+        if monitor.stop is Stop.PAUSE:
+            raise KeyboardInterrupt
+        monitor.stop = Stop.PAUSE
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _run_actors(job: Job, monitor: Monitor, in_process: bool) -> dict[str, Any]:
+    parallel = job.config.parallel
+    with _saving_on_signals(monitor):
+        if in_process and (demand := placement.lone_actor_demand(parallel)):
+            from raynmt.cluster.actor import train_here
+
+            train_here(job, demand, monitor)
+        else:
+            from raynmt.cluster.supervisor import supervise
+
+            supervise(job, monitor)
+    if monitor.ended is None or monitor.ended.summary is None:
+        raise Interrupted(f"Stopped, with step {job.run.newest_checkpoint()} saved. The same command goes on.")
+    return monitor.ended.summary | {"pruned": monitor.stop is Stop.FINISH}
+
+
+def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, dict[str, Any]]:
+    """Finish the corpus and its ranking on Ray Data, which is imported only if there is something to do."""
+
+    def mapper(task: Callable[[int], None], indices: Sequence[int]) -> None:
+        from raynmt.cluster.data import map_tasks
+
+        check_shared(plan.corpus.folder.children()[-1:])
+        map_tasks(task, indices)
+
+    return plan.complete(measure, mapper)
+
+
+def _close(run: RunFolder, tracker: Tracker, summary: dict[str, Any]) -> dict[str, Any]:
+    summary = summary | {"mlflow_tracking_uri": tracker.uri, "mlflow_run_id": tracker.end("FINISHED", summary)}
+    run.summary.write_json(summary)
+    return summary
+
+
+def train(config: Config, folder: Location, trial: Trial | None = None) -> dict[str, Any]:
+    """`config` is resolved. Returns the summary."""
+    check_lasting(folder)
+    run = RunFolder(folder)
+    with locked(folder), contextlib.ExitStack() as stack:
+        run.check_config(config)
+        plan = CorpusPlan.make(config, run.corpus, replaceable=not run.has_results())
+        if isinstance(plan.corpus, PreparedCorpus):
+            run.check_corpus(plan.corpus)
+        output = stack.enter_context(runtime.chatter_to(folder / "ray.log"))
+        uri = trial.tracking_uri if trial else tracking_uri(folder)
+        tracker = Tracker(folder, uri, output, trial.sweep if trial else None)
+        stack.callback(tracker.abandon)
+        if run.summary.exists() and run.config() == config:
+            log.info("This run has finished. Raise its limit, such as train.max_steps, to go on.")
+            return _close(run, tracker, run.summary.read_json())
+
+        session = stack.enter_context(runtime.connected(output))
+        placement.check_feasible(config.parallel)
+        corpus, _ = complete(plan, config.curriculum.measure)
+        run.check_corpus(corpus)
+        run.begin(config, corpus)
+        tracker.begin()
+        monitor = Monitor(run, trial.pruner if trial else None)
+        try:
+            summary = _run_actors(Job(config, corpus, run), monitor, trial.in_process if trial else session.private)
+        except BaseException as error:
+            tracker.end("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
+            raise
+        return _close(run, tracker, summary)
+
+
+def prepare(config: Config, folder: Location) -> dict[str, Any]:
+    """Returns the manifest, with what the ranking found under `difficulty`."""
+    check_lasting(folder)
+    measure = config.curriculum.measure
+    with locked(folder), contextlib.ExitStack() as stack:
+        plan = CorpusPlan.make(config, folder)
+        if not plan.is_ready(measure):
+            stack.enter_context(runtime.connected(stack.enter_context(runtime.chatter_to(folder / "ray.log"))))
+        corpus, index = complete(plan, measure)
+    found = {key: value for key, value in index.items() if key not in ("rows", "groups")}
+    return corpus.manifest | {"difficulty": {"measure": measure, **found}}

@@ -1,0 +1,60 @@
+"""Which training pairs are dropped, and why. Tables here have `source` and `target` columns of text."""
+
+import hashlib
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+RATIO_BINS = 129
+_BINS_PER_DOUBLING = 8
+_SLACK_BYTES = 15  # Added to both lengths, so that "Hi." may become "Bonjour à tous."
+_UNTRANSLATED_WORDS = 4  # Names and numbers rightly stay as they are.
+
+
+def hashes(texts: list[str]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts), "<u8")
+
+
+def _byte_lengths(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    return pc.binary_length(table["source"]).to_numpy(), pc.binary_length(table["target"]).to_numpy()
+
+
+def ratio_histogram(table: pa.Table) -> np.ndarray:
+    source, target = _byte_lengths(table)
+    whole = (source > 0) & (target > 0)
+    bins = np.rint(np.log2(target[whole] / source[whole]) * _BINS_PER_DOUBLING).astype(int) + RATIO_BINS // 2
+    return np.bincount(bins.clip(0, RATIO_BINS - 1), minlength=RATIO_BINS)
+
+
+def median_ratio(histogram: np.ndarray) -> float:
+    """Target bytes to a source byte. Measuring pairs against it treats every script alike."""
+    middle = int(np.searchsorted(histogram.cumsum(), histogram.sum() / 2))
+    return float(2 ** ((middle - RATIO_BINS // 2) / _BINS_PER_DOUBLING))
+
+
+class Sieve:
+    """Marks rows to drop, and counts each under the first reason that applies."""
+
+    def __init__(self, rows: int) -> None:
+        self.kept = np.ones(rows, bool)
+        self.dropped: Counter[str] = Counter()
+
+    def drop(self, reason: str, rows: np.ndarray) -> None:
+        if count := int((rows & self.kept).sum()):
+            self.dropped[reason] += count
+            self.kept &= ~rows
+
+
+def sift(table: pa.Table, usual_ratio: float, max_ratio: float | None) -> Sieve:
+    """Apply the rules that look at one pair alone."""
+    sieve = Sieve(len(table))
+    source, target = _byte_lengths(table)
+    sieve.drop("empty", (source == 0) | (target == 0))
+    wordy = pc.count_substring(table["source"], " ").to_numpy() >= _UNTRANSLATED_WORDS - 1
+    sieve.drop("untranslated", pc.equal(table["source"], table["target"]).to_numpy() & wordy)
+    if max_ratio:
+        ratio = (target / usual_ratio**0.5 + _SLACK_BYTES) / (source * usual_ratio**0.5 + _SLACK_BYTES)
+        sieve.drop("length_ratio", (ratio > max_ratio) | (ratio < 1 / max_ratio))
+    return sieve

@@ -1,0 +1,40 @@
+"""A generated corpus for the demo: simple English, and a French with agreement and adjectives after the noun."""
+
+import random
+from collections.abc import Iterator
+
+SIZES = {"demo:train": 6000, "demo:valid": 100, "demo:test": 100}
+
+_MASCULINE = {"dog": "chien", "cat": "chat", "horse": "cheval", "rabbit": "lapin", "wolf": "loup", "fox": "renard"}
+_FEMININE = {"cow": "vache", "goat": "chèvre", "mouse": "souris", "hen": "poule", "turtle": "tortue", "wasp": "guêpe"}
+_ADJECTIVES = {
+    "black": ("noir", "noire"),
+    "white": ("blanc", "blanche"),
+    "green": ("vert", "verte"),
+    "happy": ("heureux", "heureuse"),
+    "tired": ("fatigué", "fatiguée"),
+    "curious": ("curieux", "curieuse"),
+}
+_ARTICLES = {"the": ("le", "la"), "a": ("un", "une"), "my": ("mon", "ma"), "this": ("ce", "cette")}
+_VERBS = {"sees": "voit", "follows": "suit", "finds": "trouve", "hears": "entend", "watches": "regarde"}
+_PLACES = {"in the garden": "dans le jardin", "near the river": "près de la rivière", "on the hill": "sur la colline"}
+
+
+def _noun_phrase(rng: random.Random) -> tuple[str, str]:
+    gender = rng.randrange(2)
+    noun, nom = rng.choice(list((_MASCULINE, _FEMININE)[gender].items()))
+    article, articles = rng.choice(list(_ARTICLES.items()))
+    if rng.random() < 0.5:
+        return f"{article} {noun}", f"{articles[gender]} {nom}"
+    adjective, adjectives = rng.choice(list(_ADJECTIVES.items()))
+    return f"{article} {adjective} {noun}", f"{articles[gender]} {nom} {adjectives[gender]}"
+
+
+def generate(name: str) -> Iterator[tuple[str, str]]:
+    rng = random.Random(name)
+    for _ in range(SIZES[name]):
+        parts = [_noun_phrase(rng), rng.choice(list(_VERBS.items())), _noun_phrase(rng)]
+        if rng.random() < 0.4:
+            parts.append(rng.choice(list(_PLACES.items())))
+        english, french = (" ".join(side).capitalize() + "." for side in zip(*parts, strict=True))
+        yield english, french

@@ -1,0 +1,148 @@
+"""Text to token ids and back: SentencePiece subwords that lose nothing, or whole words."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import sentencepiece
+
+from raynmt.errors import InputError
+from raynmt.ragged import BOS, PAD, UNK, Ragged
+from raynmt.storage import Location
+
+SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+WORD = re.compile(r" ?\w+| ?[^\w\s]|\s")  # A word or a mark, with the space before it, so that text can be rebuilt.
+_SPACE_MARK = "\u2581"
+
+
+def tag_piece(tag: str) -> str:
+    return f"<tag:{tag}>"
+
+
+class Vocabulary(ABC):
+    """`stored` is the vocabulary's file. A tag or a special token is never read out of text."""
+
+    suffix: str
+
+    def __init__(self, stored: bytes, pieces: list[str]) -> None:
+        self.stored, self.pieces = stored, pieces
+        self.ids = {piece: index for index, piece in enumerate(pieces)}
+        self.tags = {p[5:-1]: index for p, index in self.ids.items() if p.startswith("<tag:") and p.endswith(">")}
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return type(self), (self.stored,)
+
+    def tag_id(self, tag: str) -> int:
+        if tag not in self.tags:
+            known = f"Its tags: {', '.join(self.tags)}." if self.tags else "It was trained without tags."
+            raise InputError(f"The model's vocabulary has no tag {tag}. {known}")
+        return self.tags[tag]
+
+    def encode(self, sentences: Sequence[str], tag: str | None = None) -> Ragged:
+        """`sentences` must have been through `text.normalize`."""
+        ids = Ragged.of(self._encode(sentences))
+        return ids if tag is None else ids.prepend(self.tag_id(tag))
+
+    @property
+    def unspeakable(self) -> list[int]:
+        """Tokens that a translation never holds."""
+        return [BOS, PAD, *self.tags.values()]
+
+    @abstractmethod
+    def _encode(self, sentences: Sequence[str]) -> list[list[int]]: ...
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+
+class Subwords(Vocabulary):
+    suffix = ".model"
+
+    def __init__(self, stored: bytes) -> None:
+        self._model = sentencepiece.SentencePieceProcessor(model_proto=stored)
+        super().__init__(stored, self._model.id_to_piece(list(range(len(self._model)))))
+
+    def _bytes(self, text: str) -> list[int]:
+        return [self.ids[f"<0x{byte:02X}>"] for byte in text.encode()]
+
+    def _encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        # SentencePiece would read its own mark for a space as a space. So the mark goes in as a line feed,
+        # which no sentence holds, and comes out as its bytes.
+        rows = self._model.encode([sentence.replace(_SPACE_MARK, "\n") for sentence in sentences], num_threads=1)
+        for index, sentence in enumerate(sentences):
+            if _SPACE_MARK in sentence:
+                (feed,), mark = self._bytes("\n"), self._bytes(_SPACE_MARK)
+                rows[index] = [part for token in rows[index] for part in (mark if token == feed else [token])]
+        return list(rows)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._model.decode(list(ids)))
+
+    @property
+    def unspeakable(self) -> list[int]:
+        return [*super().unspeakable, UNK, *self._bytes("\0\n\v\f\r")]
+
+    def halves(self) -> np.ndarray:
+        """[pieces, 2]: the two likeliest pieces that spell each one, or -1 where there are none."""
+        table = np.full((len(self), 2), -1, np.int32)
+        for index in range(self._bytes("\x7f")[0] + 129, len(self)):
+            piece = self.pieces[index]
+            cuts = [(self.ids.get(piece[:at], -1), self.ids.get(piece[at:], -1)) for at in range(1, len(piece))]
+            table[index] = min((cut for cut in cuts if min(cut) >= 0), key=max, default=(-1, -1))
+        return table
+
+
+class Words(Vocabulary):
+    suffix = ".json"
+
+    def __init__(self, stored: bytes) -> None:
+        super().__init__(stored, json.loads(stored))
+
+    def _encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        return [[self.ids.get(word, UNK) for word in WORD.findall(f" {s}")] if s else [] for s in sentences]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return "".join(" <unk>" if token == UNK else self.pieces[token] for token in ids).removeprefix(" ")
+
+
+@dataclass(frozen=True)
+class Vocabularies:
+    """Both sides' vocabularies, which are one object when they are joint."""
+
+    source: Vocabulary
+    target: Vocabulary
+
+    @property
+    def joint(self) -> bool:
+        return self.source.stored == self.target.stored
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source.stored + self.target.stored).hexdigest()
+
+    def save(self, folder: Location) -> list[str]:
+        """Return the source's and the target's file names, for `load`."""
+        stems = ("vocabulary", "vocabulary") if self.joint else ("source", "target")
+        names = [stem + self.source.suffix for stem in stems]
+        for name, vocabulary in dict(zip(names, (self.source, self.target), strict=True)).items():
+            (folder / name).write_bytes(vocabulary.stored)
+        return names
+
+    @classmethod
+    def load(cls, folder: Location, names: Sequence[str]) -> Vocabularies:
+        loaded = {}
+        for name in set(names):
+            try:
+                loaded[name] = (Words if name.endswith(Words.suffix) else Subwords)((folder / name).read_bytes())
+            except (OSError, RuntimeError, ValueError) as error:
+                raise InputError(f"{folder / name} is missing or damaged. Copy the whole folder again.") from error
+        return cls(loaded[names[0]], loaded[names[1]])

@@ -1,0 +1,1 @@
+"""Difficulty, competence and the order of training. Arithmetic only: nothing here reads or writes."""

@@ -1,0 +1,98 @@
+"""From a window's pairs to global batches, and from a batch to each replica's micro-batches."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from raynmt.ragged import Ragged
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """`cdf` [pairs] is each pair's rank by difficulty, in (0, 1], and `corpus` [pairs] where it came from."""
+
+    source: Ragged
+    target: Ragged
+    cdf: np.ndarray
+    corpus: np.ndarray
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`weights` [sentences] multiplies each sentence's loss."""
+
+    source: Ragged
+    target: Ragged
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    @property
+    def tokens(self) -> int:
+        """Target tokens, with each sentence's end."""
+        return len(self.target.values) + len(self)
+
+    def take(self, rows: np.ndarray) -> Batch:
+        return Batch(self.source.take(rows), self.target.take(rows), self.weights[rows])
+
+
+def _cut_evenly(costs: np.ndarray, limit: int) -> list[int]:
+    """Cut into the fewest runs of about equal cost. Only a run of one may exceed `limit`."""
+    totals = np.append(0, np.cumsum(costs))
+    cuts = [0]
+    while (start := cuts[-1]) < len(costs):
+        left = totals[-1] - totals[start]
+        even = np.searchsorted(totals, totals[start] + left / math.ceil(left / limit))
+        most = np.searchsorted(totals, totals[start] + limit, side="right") - 1
+        cuts.append(int(max(start + 1, min(even, most))))
+    return cuts[1:-1]
+
+
+def bucket(
+    pairs: Pairs, weights: np.ndarray, tokens: int, sentences: int | None, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """One pass over the pairs as batches of similar length, in random order. Each is an array of rows.
+
+    A pair appears as often as its corpus's weight says, a fraction being a chance.
+    """
+    copies = (weights[pairs.corpus] + rng.random(len(pairs.cdf))).astype(int)
+    rows = rng.permutation(np.repeat(np.arange(len(copies)), copies))
+    if not len(rows):
+        return []
+    rows = rows[np.argsort(np.maximum(pairs.source.lengths, pairs.target.lengths)[rows], kind="stable")]
+    costs = np.ones(len(rows), int) if sentences else pairs.target.lengths[rows] + 1
+    batches = np.split(rows, _cut_evenly(costs, sentences or tokens))
+    return [batches[index] for index in rng.permutation(len(batches))]
+
+
+def group_by_length(lengths: np.ndarray, limit: int, most_rows: int | None = None) -> list[np.ndarray]:
+    """Rows, longest first, in groups of at most `limit` tokens with padding. Only a group of one may exceed it."""
+    order = np.argsort(-lengths, kind="stable")
+    groups, start = [], 0
+    while start < len(order):
+        size = max(1, min(limit // max(1, int(lengths[order[start]])), most_rows or len(order)))
+        groups.append(order[start : start + size])
+        start += size
+    return groups
+
+
+def micro_batches(batch: Batch, replica: int, replicas: int, limit: int, fewest: int) -> list[Batch]:
+    """A replica's share, in at least `fewest` pieces if it has that many sentences. It may have none."""
+    share = np.arange(replica, len(batch), replicas)
+    lengths = np.maximum(batch.source.lengths, batch.target.lengths)[share] + 1
+    pieces = max(fewest, len(group_by_length(lengths, limit)))
+    return [batch.take(share[rows]) for rows in group_by_length(lengths, limit, math.ceil(len(share) / pieces))]
+
+
+def split_subwords(ids: Ragged, halves: np.ndarray, chance: float, rng: np.random.Generator) -> Ragged:
+    """Spell each token, with this chance, as its two `halves` [vocabulary, 2], and those likewise. The text stays."""
+    fresh = np.ones(len(ids.values), bool)
+    while (split := fresh & (halves[ids.values, 0] >= 0) & (rng.random(len(fresh)) < chance)).any():
+        values, fresh = np.repeat(ids.values, 1 + split), np.repeat(split, 1 + split)
+        values[fresh] = halves[ids.values[split]].ravel()
+        ids = Ragged(values, ids.lengths + ids.sums(split).astype(np.int64))
+    return ids

@@ -1,0 +1,88 @@
+"""N-best lists in Moses's format, `id ||| text ||| features ||| score`, and rescoring them."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from raynmt.decoding.translator import Hypothesis, Translator
+from raynmt.errors import InputError
+
+_BARS = "|||"
+_HYPOTHESES_AT_ONCE = 2000
+
+
+@dataclass(frozen=True)
+class Entry:
+    line: int
+    sentence: int
+    text: str
+    score: float
+
+
+def format_entry(sentence: int, hypothesis: Hypothesis) -> str:
+    # Moses's own escape, for bars that would otherwise split the line.
+    text = hypothesis.text.replace(_BARS, "&#124;" * 3)
+    return f"{sentence} ||| {text} ||| F0= {hypothesis.log_probability:.6f} ||| {hypothesis.score:.6f}"
+
+
+def parse_entries(lines: Iterable[str], name: object) -> Iterator[Entry]:
+    """Moses may add alignments after the score, and Marian puts them before the features."""
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        fields = [field.strip() for field in line.split(_BARS)]
+        features = next((index for index in range(2, len(fields) - 1) if "=" in fields[index]), 2)
+        try:
+            entry = Entry(number, int(fields[0]), fields[1], float(fields[features + 1]))
+        except (ValueError, IndexError):
+            entry = None
+        if entry is None or math.isnan(entry.score):
+            raise InputError(
+                f"{name}, line {number}: expected `id ||| text ||| features ||| score`, got {line[:80]!r}."
+            )
+        yield entry
+
+
+def _match(sources: Iterable[str], entries: Iterable[Entry], name: object) -> Iterator[tuple[str, list[Entry]]]:
+    """Each source with its list."""
+    remaining, expected, last_line = iter(sources), 0, 0
+    for sentence, group in itertools.groupby(entries, operator.attrgetter("sentence")):
+        listed = list(group)
+        where = f"{name}, line {listed[0].line}"
+        if sentence != expected:
+            raise InputError(
+                f"{where}: sentence {sentence} where {expected} is due. Ids count up from 0, without gaps."
+            )
+        if (source := next(remaining, None)) is None:
+            raise InputError(f"{where}: sentence {sentence}, but the source has only {expected} lines. Check --source.")
+        yield source, listed
+        expected, last_line = expected + 1, listed[-1].line
+    if any(source.strip() for source in remaining):
+        raise InputError(f"{name} ends at line {last_line}, with no list for line {expected + 1} of the source.")
+
+
+def rescore(
+    translator: Translator, sources: Iterable[str], lines: Iterable[str], name: object, weight: float, tag: str | None
+) -> Iterator[str]:
+    """Yield each list's winner by `weight * log-probability + (1 - weight) * its own score`.
+
+    Sutskever et al. 2014 take the even average. Only a few lists are in memory at a time.
+    """
+    if not 0 <= weight <= 1:
+        raise InputError(f"The weight is {weight}. Give one from 0 (the list's scores alone) to 1 (the model's alone).")
+    lists = _match(sources, parse_entries(lines, name), name)
+    while True:
+        batch, size = [], 0
+        for source, entries in lists:
+            batch.append((source, entries))
+            if (size := size + len(entries)) >= _HYPOTHESES_AT_ONCE:
+                break
+        if not batch:
+            return
+        flat = [(source, entry.text) for source, entries in batch for entry in entries]
+        scores = iter(translator.score([source for source, _ in flat], [text for _, text in flat], tag))
+        for _, entries in batch:
+            totals = [weight * next(scores) + ((1 - weight) * e.score if weight < 1 else 0) for e in entries]
+            yield entries[totals.index(max(totals))].text

@@ -1,0 +1,196 @@
+"""Translating, scoring and embedding text with a model or an ensemble."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from raynmt.corpus.vocabulary import Vocabularies
+from raynmt.curriculum.batching import group_by_length
+from raynmt.decoding.ensemble import Ensemble
+from raynmt.decoding.model_folder import ModelFolder, Usage
+from raynmt.decoding.search import beam_search
+from raynmt.errors import InputError
+from raynmt.models.base import Model
+from raynmt.models.precision import Precision
+from raynmt.ragged import Ragged
+from raynmt.storage import Location, PathLike
+from raynmt.text import normalize
+
+log = logging.getLogger(__name__)
+Models = PathLike | Sequence[PathLike]
+
+_BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # Source tokens x beams.
+# Where a long line is cut, in order of preference: after a sentence, after a clause, at a space.
+_CUTS = [re.compile(p) for p in (r"[.!?][\"'»”)]*\s+|[。！？]", r"[,;:]\s+|[，；、]", r"\s+")]
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A translation. The search ranks by `score`, which is `log_probability` after the length penalty."""
+
+    text: str
+    log_probability: float
+    score: float
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise InputError(f"There is no device {name}. Use auto, cpu, cuda or cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"The device is {name}, but torch sees {torch.cuda.device_count()} GPUs. Use --device cpu.")
+    return device
+
+
+class Translator:
+    """Loaded models, ready for text. Get one from `raynmt.load`."""
+
+    def __init__(
+        self, models: Sequence[Model], vocabularies: Sequence[Vocabularies], usage: Usage, precision: Precision
+    ) -> None:
+        self._ensemble, self._precision, self.usage = Ensemble(models), precision, usage
+        self._sources, self._target = [each.source for each in vocabularies], vocabularies[0].target
+
+    @classmethod
+    def load(cls, models: Models, device: str = "auto", precision: str = "auto") -> Translator:
+        paths = models if isinstance(models, list | tuple) else [models]
+        folders = [ModelFolder.open(Location.of(path)) for path in paths]
+        if not folders:
+            raise InputError("Name at least one model.")
+        for other in folders[1:]:
+            if other.vocabularies.target.pieces != folders[0].vocabularies.target.pieces:
+                raise InputError(
+                    f"{folders[0].folder} and {other.folder} have different target vocabularies, so they cannot form "
+                    "an ensemble. Train its members on one prepared corpus."
+                )
+        if precision not in ("auto", "bfloat16", "float32", "float64"):
+            raise InputError(f"There is no precision {precision}. Use auto, bfloat16, float32 or float64.")
+        where = choose_device(device)
+        chosen = Precision.for_decoding(precision, where)
+        loaded = [folder.load(where, chosen.weights) for folder in folders]
+        return cls(loaded, [folder.vocabularies for folder in folders], folders[0].usage, chosen)
+
+    @contextlib.contextmanager
+    def _computing(self) -> Iterator[None]:
+        with torch.no_grad(), self._precision.autocast(self._ensemble.device):
+            yield
+
+    def _encode(self, sentences: Sequence[str], tag: str | None) -> list[Ragged]:
+        return [vocabulary.encode(sentences, tag or self.usage.tag) for vocabulary in self._sources]
+
+    def _groups(self, lengths: np.ndarray, beam: int = 1) -> list[np.ndarray]:
+        return group_by_length(lengths + 1, _BATCH_TOKENS[self._ensemble.device.type] // beam)
+
+    def _cut(self, sentence: str) -> list[str]:
+        """Cut a line, at the best place nearest its middle, until the pieces are as short as those trained on."""
+        if len(sentence) < 2 or self._sources[0].encode([sentence]).lengths[0] <= self.usage.max_length:
+            return [sentence]
+        middle = len(sentence) // 2
+        for pattern in _CUTS:
+            if places := [found.end() for found in pattern.finditer(sentence) if found.end() < len(sentence)]:
+                at = min(places, key=lambda place: abs(place - middle))
+                if abs(at - middle) < 0.45 * len(sentence):
+                    break
+        else:
+            at = middle
+        return [piece for half in (sentence[:at], sentence[at:]) if half.strip() for piece in self._cut(half.strip())]
+
+    def search(
+        self,
+        sentences: Iterable[str],
+        nbest: int = 1,
+        beam: int | None = None,
+        length_penalty: float | None = None,
+        tag: str | None = None,
+    ) -> list[list[Hypothesis]]:
+        """The `nbest` best translations of each sentence, best first. A blank sentence has one, which is blank."""
+        if isinstance(sentences, str):
+            raise InputError("Pass a list of sentences, not one string.")
+        if nbest < 1 or (beam is not None and beam < nbest):
+            raise InputError(f"nbest is {nbest} and the beam {beam}. Both must be 1 or more, and the beam no smaller.")
+        beam = beam or max(self.usage.beam, nbest)
+        penalty = self.usage.length_penalty if length_penalty is None else length_penalty
+        lines = [normalize(sentence) for sentence in sentences]
+        pieces = [[line] if line else [] for line in lines]
+        for index in np.flatnonzero(self._sources[0].encode(lines).lengths > self.usage.max_length):
+            pieces[index] = self._cut(lines[index])
+            log.warning("A very long line is translated in %d pieces: %.40s...", len(pieces[index]), lines[index])
+
+        distinct = list(dict.fromkeys(piece for line in pieces for piece in line))
+        sources, found = self._encode(distinct, tag), {}
+        with self._computing():
+            for rows in self._groups(sources[0].lengths, beam):
+                batch = [ids.take(rows) for ids in sources]
+                results = beam_search(self._ensemble, batch, beam, penalty, self._target.unspeakable)
+                for row, hypotheses in zip(rows, results, strict=True):
+                    found[distinct[row]] = [
+                        Hypothesis(normalize(self._target.decode(each.tokens)), each.log_probability, each.score)
+                        for each in hypotheses[:nbest]
+                    ]
+        return [_join([found[piece] for piece in line]) for line in pieces]
+
+    def translate(
+        self,
+        sentences: Iterable[str],
+        beam: int | None = None,
+        length_penalty: float | None = None,
+        tag: str | None = None,
+    ) -> list[str]:
+        """One line of translation for each sentence."""
+        return [best.text for (best,) in self.search(sentences, 1, beam, length_penalty, tag)]
+
+    def score(self, sources: Sequence[str], targets: Sequence[str], tag: str | None = None) -> list[float]:
+        """Each target's log-probability, given its source. A source that repeats is encoded once."""
+        if len(sources) != len(targets):
+            raise InputError(f"There are {len(sources)} sources but {len(targets)} targets. Give one for each.")
+        numbers = {source: index for index, source in enumerate(dict.fromkeys(sources))}
+        owners = np.array([numbers[source] for source in sources], int)
+        encoded = self._encode([normalize(source) for source in numbers], tag)
+        target = self._target.encode([normalize(each) for each in targets])
+        scores, places = np.zeros(len(targets)), np.zeros(len(numbers), int)
+        with self._computing():
+            for group in self._groups(encoded[0].lengths):
+                memories = self._ensemble.encode([ids.take(group) for ids in encoded])
+                places[group] = np.arange(len(group))
+                theirs = np.flatnonzero(np.isin(owners, group))
+                for rows in self._groups(np.maximum(target.lengths[theirs], encoded[0].lengths[group].max())):
+                    chosen = torch.from_numpy(places[owners[theirs[rows]]]).to(self._ensemble.device)
+                    repeated = [memory.select(chosen, chosen) for memory in memories]
+                    scores[theirs[rows]] = self._ensemble.score(repeated, target.take(theirs[rows]))
+        return list(scores.tolist())
+
+    def target_tokens(self, targets: Sequence[str]) -> list[int]:
+        """How many tokens `score` adds up for each target."""
+        return list((self._target.encode([normalize(each) for each in targets]).lengths + 1).tolist())
+
+    def embed(self, sentences: Sequence[str], tag: str | None = None) -> np.ndarray:
+        """A float32 row for each sentence: an LSTM's final states, or the mean of a Transformer's encoder states."""
+        sources = self._encode([normalize(sentence) for sentence in sentences] or [""], tag)
+        groups = self._groups(sources[0].lengths)
+        with self._computing():
+            batches = (self._ensemble.encode([ids.take(rows) for ids in sources]) for rows in groups)
+            vectors = torch.cat([torch.cat([each.summary for each in batch], dim=1).float().cpu() for batch in batches])
+        return vectors.numpy()[np.argsort(np.concatenate(groups))][: len(sentences)]
+
+
+def _join(pieces: list[list[Hypothesis]]) -> list[Hypothesis]:
+    """A line's hypotheses from those of its pieces, rank by rank."""
+    if not pieces:
+        return [Hypothesis("", 0.0, 0.0)]
+    return [
+        Hypothesis(
+            " ".join(each.text for each in rank),
+            sum(each.log_probability for each in rank),
+            sum(each.score for each in rank) / len(rank),
+        )
+        for rank in zip(*pieces, strict=False)
+    ]

@@ -1,0 +1,36 @@
+"""BLEU and chrF by sacreBLEU, and perplexity."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from sacrebleu.metrics import BLEU, CHRF
+
+from raynmt.corpus.languages import base_language
+from raynmt.errors import InputError
+
+# Scripts without spaces. sacreBLEU's own choice for Japanese needs MeCab, which is not always installed.
+_TOKENIZERS = {"zh": "zh", "yue": "zh"} | dict.fromkeys(["ja", "th", "lo", "km", "my", "bo"], "char")
+
+
+def make_bleu(target_lang: str | None, tokenize: str | None = None, lowercase: bool = False) -> BLEU:
+    if tokenize is not None and tokenize not in BLEU.TOKENIZERS:
+        raise InputError(f"sacreBLEU has no tokenizer {tokenize}. Use one of {', '.join(BLEU.TOKENIZERS)}.")
+    try:
+        return BLEU(
+            lowercase, force=True, tokenize=tokenize or _TOKENIZERS.get(base_language(target_lang or ""), "13a")
+        )
+    except (RuntimeError, ImportError, OSError) as error:
+        raise InputError(f"sacreBLEU's tokenizer {tokenize} is not available: {error}") from error
+
+
+def score_corpus(
+    bleu: BLEU, hypotheses: Sequence[str], references: Sequence[Sequence[str]], log_probability: float, tokens: int
+) -> dict[str, Any]:
+    """`references` holds one list for each set of them. Perplexity is per token of the model's vocabulary."""
+    return {
+        "bleu": bleu.corpus_score(hypotheses, references).score,
+        "chrf": CHRF(lowercase=bleu.lowercase).corpus_score(hypotheses, references).score,
+        "perplexity": math.exp(min(700.0, -log_probability / tokens)),
+        "signature": str(bleu.get_signature()),
+    }

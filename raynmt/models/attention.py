@@ -1,0 +1,63 @@
+"""Multi-head attention (Vaswani et al. 2017, section 3.2) over packed sentences, and over beams with a cache."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from raynmt.models.layers import Linear
+from raynmt.models.packing import Packed
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
+    """All are [sentences, length, heads, head width], and so is the result."""
+    query, key, value = (x.transpose(1, 2) for x in (query, key, value))
+    if query.dtype == torch.bfloat16 and not query.is_cuda:
+        # At the length of a sentence, a CPU's bfloat16 kernels lose to float32.
+        with torch.autocast("cpu", enabled=False):
+            mixed = F.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask, is_causal=causal)
+    else:
+        mixed = F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
+    return mixed.transpose(1, 2)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query_key_value = Linear(width, 3 * width)
+        self.out = Linear(width, width)
+
+    def forward(self, x: Tensor, sentences: Packed, causal: bool) -> Tensor:
+        """[tokens, width] -> the same. Padding follows a sentence, so the causal mask hides it too."""
+        query, key, value = sentences.pad(self.query_key_value(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
+        return self.out(sentences.unpad(_attend(query, key, value, None if causal else sentences.mask, causal)))
+
+    def advance(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
+        """`x` is [beams, width] and `past` [beams, steps, 2, heads, head width]. Returns both, a step later."""
+        projected = self.query_key_value(x).view(len(x), 1, 3, self.heads, -1)
+        past = projected[:, :, 1:] if past is None else torch.cat([past, projected[:, :, 1:]], dim=1)
+        return self.out(_attend(projected[:, :, 0], *past.unbind(2)).flatten(1)), past
+
+
+class SourceAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = Linear(width, width)
+        self.key_value = Linear(width, 2 * width)
+        self.out = Linear(width, width)
+
+    def project(self, encoded: Tensor, source: Packed) -> Tensor:
+        """[source tokens, width] -> keys and values [sentences, longest, 2, heads, head width]."""
+        return source.pad(self.key_value(encoded)).unflatten(2, (2, self.heads, -1))
+
+    def forward(self, x: Tensor, target: Packed, keys_values: Tensor, mask: Tensor) -> Tensor:
+        query = target.pad(self.query(x)).unflatten(2, (self.heads, -1))
+        key, value = keys_values.unbind(2)
+        return self.out(target.unpad(_attend(query, key, value, mask)))
+
+    def advance(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
+        """A sentence's beams ask as one sequence of queries, so its keys are never copied for each beam."""
+        key, value = keys_values.unbind(2)
+        query = self.query(x).view(len(key), -1, *key.shape[2:])
+        return self.out(_attend(query, key, value, mask).reshape(x.shape))

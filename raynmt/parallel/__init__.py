@@ -1,0 +1,1 @@
+"""How one model is spread over processes, on torch.distributed alone."""

@@ -1,0 +1,58 @@
+"""Which actor holds what: replicas x (pipeline stages + softmax shards)."""
+
+import itertools
+from dataclasses import dataclass
+
+
+def even_range(total: int, parts: int, index: int) -> range:
+    """Part `index` of `total` things in `parts` runs whose sizes differ by one at most, the larger first."""
+    size, extra = divmod(total, parts)
+    start = index * size + min(index, extra)
+    return range(start, start + size + (index < extra))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A replica's ranks are consecutive. A rank's *seat* is its place among them: the stages, then the shards."""
+
+    replicas: int = 1
+    stages: int = 1
+    softmax_shards: int = 0
+    stage_layers: tuple[int, ...] | None = None
+
+    def __str__(self) -> str:
+        return f"{self.replicas} x {self.stages} x {self.softmax_shards}"
+
+    @property
+    def seats(self) -> int:
+        return self.stages + self.softmax_shards
+
+    @property
+    def actors(self) -> int:
+        return self.replicas * self.seats
+
+    @property
+    def depth(self) -> int:
+        """The length of the pipeline, in which the shards together are the last stage."""
+        return self.stages + bool(self.softmax_shards)
+
+    @property
+    def output_seats(self) -> range:
+        return range(self.stages, self.seats) if self.softmax_shards else range(self.stages - 1, self.stages)
+
+    def layers(self, seat: int, total: int) -> range:
+        if seat >= self.stages:
+            return range(0)
+        if self.stage_layers is None:
+            return even_range(total, self.stages, seat)
+        bounds = [0, *itertools.accumulate(self.stage_layers)]
+        return range(bounds[seat], bounds[seat + 1])
+
+    def output_rows(self, seat: int, vocabulary: int) -> range:
+        seats = self.output_seats
+        return even_range(vocabulary, len(seats), seat - seats.start) if seat in seats else range(0)
+
+    def role(self, rank: int) -> str:
+        replica, seat = divmod(rank, self.seats)
+        role = f"stage {seat}" if seat < self.stages else f"softmax shard {seat - self.stages}"
+        return role if self.replicas == 1 else f"replica {replica} {role}"

@@ -1,0 +1,64 @@
+"""Sentences of token ids, stored end to end."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+# The ids of M2M100, so that an export needs no renumbering.
+BOS, PAD, EOS, UNK = range(4)
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """`values` [tokens] holds every sentence in turn, and `lengths` [sentences] says where each ends."""
+
+    values: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]]) -> Ragged:
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls(np.fromiter(itertools.chain.from_iterable(rows), np.int32, int(lengths.sum())), lengths)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def rows(self) -> np.ndarray:
+        """Each token's sentence."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def positions(self) -> np.ndarray:
+        """Each token's place in its sentence."""
+        return np.arange(len(self.values)) - np.repeat(self.starts, self.lengths)
+
+    def take(self, rows: np.ndarray) -> Ragged:
+        lengths = self.lengths[rows]
+        shifts = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths)
+        return Ragged(self.values[np.arange(len(shifts)) + shifts], lengths)
+
+    def reversed(self) -> Ragged:
+        last = np.repeat(self.starts + self.lengths - 1, self.lengths)
+        return Ragged(self.values[last - self.positions()], self.lengths)
+
+    def prepend(self, token: int) -> Ragged:
+        return Ragged(np.insert(self.values, self.starts, token), self.lengths + 1)
+
+    def append(self, token: int) -> Ragged:
+        return Ragged(np.insert(self.values, self.starts + self.lengths, token), self.lengths + 1)
+
+    def sums(self, per_token: np.ndarray) -> np.ndarray:
+        """Add up `per_token` [tokens] within each sentence."""
+        return np.bincount(self.rows(), weights=per_token, minlength=len(self))
+
+    def tolist(self) -> list[list[int]]:
+        values = self.values.tolist()
+        return [values[start : start + n] for start, n in zip(self.starts.tolist(), self.lengths.tolist(), strict=True)]

@@ -1,0 +1,1 @@
+"""Mirrors run folders into MLflow. No other package imports it."""

@@ -1,0 +1,104 @@
+"""Adam, Muon and plain SGD over named parameters, with state that any layout can name."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from raynmt.models.base import VOCABULARY_MATRICES
+
+MUON_MOMENTUM = 0.95
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_EPSILON = 1e-9
+
+
+def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Bring the singular values of [count, rows, columns] near 1, by five Newton-Schulz steps (Jordan et al. 2024)."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
+    a, b, c = _NEWTON_SCHULZ
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.mT if tall else x
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    kind: str
+    betas: tuple[float, float] = (0.9, 0.98)
+    weight_decay: float = 0.0
+    average_decay: float = 0.0
+
+
+class Optimizer:
+    """`slots[slot][name]` is a tensor of the shape of the parameter `name`."""
+
+    def __init__(self, parameters: dict[str, torch.nn.Parameter], settings: OptimizerSettings, compute: torch.dtype):
+        self.parameters, self.settings, self._compute = parameters, settings, compute
+        self._hidden = [name for name, p in parameters.items() if p.dim() == 2 and name not in VOCABULARY_MATRICES]
+        muon = self._hidden if settings.kind == "muon" else []
+        self._adam = [name for name in parameters if name not in muon and settings.kind != "sgd"]
+        self._muon_by_shape = defaultdict(list)
+        for name in muon:
+            self._muon_by_shape[parameters[name].shape].append(name)
+        self.slots: dict[str, dict[str, Tensor]] = {
+            slot: {name: torch.zeros_like(parameters[name]) for name in names}
+            for slot, names in {"momentum": muon, "adam_mean": self._adam, "adam_square": self._adam}.items()
+        }
+        self.slots["average"] = {name: p.detach().clone() for name, p in parameters.items() if settings.average_decay}
+
+    def _gradient(self, name: str) -> Tensor:
+        gradient = self.parameters[name].grad
+        assert gradient is not None
+        return gradient
+
+    @torch.no_grad()
+    def step(self, rate: float, updates: int) -> None:
+        """Apply the gradients. `updates` is how many came before."""
+        if not self.parameters:
+            return
+        if self.settings.weight_decay and self._hidden:
+            torch._foreach_mul_([self.parameters[name] for name in self._hidden], 1 - rate * self.settings.weight_decay)
+        if self.settings.kind == "sgd":
+            for name, parameter in self.parameters.items():
+                parameter.sub_(self._gradient(name), alpha=rate)
+        if self._adam:
+            self._step_adam(rate, updates)
+        for shape, names in self._muon_by_shape.items():
+            self._step_muon(names, rate * 0.2 * math.sqrt(max(shape)))  # Scaled so that Adam's rate suits it.
+        if self.settings.average_decay:
+            # The average forgets faster at first, so the initial weights do not linger in a short run.
+            decay = min(self.settings.average_decay, (1 + updates) / (10 + updates))
+            torch._foreach_lerp_(list(self.slots["average"].values()), list(self.parameters.values()), 1 - decay)
+
+    def _step_adam(self, rate: float, updates: int) -> None:
+        parameters: list[Tensor] = [self.parameters[name] for name in self._adam]
+        adamw(
+            parameters,
+            [self._gradient(name) for name in self._adam],
+            list(self.slots["adam_mean"].values()),
+            list(self.slots["adam_square"].values()),
+            [],
+            list(torch.full((len(parameters),), float(updates), device=parameters[0].device).unbind()),
+            fused=True,
+            amsgrad=False,
+            beta1=self.settings.betas[0],
+            beta2=self.settings.betas[1],
+            lr=rate,
+            weight_decay=0.0,
+            eps=_EPSILON,
+            maximize=False,
+        )
+
+    def _step_muon(self, names: list[str], rate: float) -> None:
+        """Nesterov momentum, orthogonalised. Matrices of one shape go through the iteration together."""
+        gradients, momenta = [self._gradient(name) for name in names], [self.slots["momentum"][name] for name in names]
+        torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
+        ahead = torch.stack(torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM))
+        for name, update in zip(names, orthogonalize(ahead, self._compute), strict=True):
+            self.parameters[name].sub_(update, alpha=rate)

@@ -1,0 +1,37 @@
+"""Real gloo ranks in processes of their own, without Ray."""
+
+import multiprocessing
+import os
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from raynmt.parallel.mesh import Mesh
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["raynmt.training.loop", "tests.support.runs"])
+
+
+def _rank(rank, layout, folder, device, function, arguments):
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    torch.set_num_threads(1)
+    timeout = timedelta(seconds=90)
+    dist.init_process_group("gloo", f"file://{folder}/store", timeout, layout.actors, rank)
+    try:
+        result = function(Mesh(layout, rank, torch.device(device), "gloo", timeout, timeout), *arguments)
+        dist.barrier()
+        return result
+    finally:
+        dist.destroy_process_group()
+
+
+def on_ranks(layout, function, *arguments, device="cpu"):
+    """Call `function(mesh, *arguments)` on every rank of the layout, and return the results."""
+    if layout.actors == 1:
+        return [function(Mesh(layout, 0, torch.device(device)), *arguments)]
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(layout.actors, _CONTEXT) as pool:
+        ranks = [pool.submit(_rank, rank, layout, folder, device, function, arguments) for rank in range(layout.actors)]
+        return [rank.result() for rank in ranks]
