@@ -51,5 +51,7 @@ def read_window(folder: Location, selection: Selection) -> pa.Table:
 
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     pool = ray.data.TaskPoolStrategy(size=min(tasks, 4))
-    dataset = items(range(tasks)).map_batches(read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=pool, label_selector=here)
+    dataset = items(range(tasks)).map_batches(
+        read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=pool, label_selector=here
+    )
     return pa.concat_tables(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))

@@ -27,6 +27,10 @@ def learn_norms(sentences: Ragged, vocabulary: int) -> np.ndarray:
         vector_size=_DIMENSIONS,
         sg=1,
         min_count=1,
+        # At gensim's default rate a rare word's vector barely leaves its start, and the frequent words get the
+        # larger norms, the reverse of the paper. See "Word vectors" in docs/curriculum.md.
+        alpha=0.2,
+        sample=1e-4,
         epochs=min(50, math.ceil(_TOKENS_SEEN / len(sentences.values))),
         workers=1,  # More would make the result depend on timing.
         seed=0,

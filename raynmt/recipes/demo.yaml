@@ -2,7 +2,7 @@
 data: {train: "demo:train", valid: "demo:valid", test: "demo:test", source_lang: en, target_lang: fr}
 vocab: {size: 500}
 model: {encoder_layers: 2, decoder_layers: 2, width: 64, inner: 256, heads: 4, dropout: 0.0}
-curriculum: {lambda_m: 0.15}
+curriculum: {lambda_m: 0.5}
 parallel: {stages: 2, softmax_shards: 2, device: cpu}
 train:
   batch_tokens: 512

@@ -7,13 +7,18 @@ from raynmt.config.schema import Config, ModelConfig
 from raynmt.corpus import readers
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.corpus.vocabulary import Vocabularies
-from raynmt.decoding.model_folder import ModelFolder
 from raynmt.errors import InputError
 from raynmt.storage import Location
 
 
+def _open_model(where: str) -> Any:
+    from raynmt.decoding.model_folder import ModelFolder  # This brings torch, which most commands' drivers never need.
+
+    return ModelFolder.open(where)
+
+
 def inherited_vocabularies(config: Config) -> Vocabularies | None:
-    return ModelFolder.open(config.train.init_from).vocabularies if config.train.init_from else None
+    return _open_model(config.train.init_from).vocabularies if config.train.init_from else None
 
 
 def resolve(config: Config) -> Config:
@@ -31,7 +36,7 @@ def resolve(config: Config) -> Config:
         keys["data.scores"] = data.scores and str(Location.of(data.scores))
 
     if config.train.init_from:
-        parent = ModelFolder.open(config.train.init_from)
+        parent = _open_model(config.train.init_from)
         if corpus and corpus.vocabularies.digest != parent.vocabularies.digest:
             raise InputError(
                 f"data.prepared has another vocabulary than {parent.folder}. Prepare it with train.init_from too."

@@ -42,7 +42,9 @@ def make_batches(spec):
     def side(count, vocabulary):
         return Ragged.of([rng.integers(4, vocabulary, rng.integers(1, 8)).tolist() for _ in range(count)])
 
-    return [Batch(side(n, spec.source_vocab), side(n, spec.target_vocab), rng.uniform(0.2, 1, n)) for n in (9, 1, 2, 13)]
+    return [
+        Batch(side(n, spec.source_vocab), side(n, spec.target_vocab), rng.uniform(0.2, 1, n)) for n in (9, 1, 2, 13)
+    ]
 
 
 def take_steps(mesh, spec, settings):

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+# Without a GPU, take torch's CPU build. Where that index is out of reach, pip goes on with its usual ones.
+TORCH_INDEX := $(if $(shell command -v nvidia-smi),,--extra-index-url https://download.pytorch.org/whl/cpu --retries 1)
+
+.PHONY: install demo test test-quick lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH_INDEX) '$(TORCH)'
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/raynmt train demo --out runs/demo
+	printf '%s\n' 'The black cat sees a white goat.' 'My tired horse follows this fox near the river.' \
+		| tee /dev/stderr | $(BIN)/raynmt translate runs/demo
+
+test: install
+	$(BIN)/pytest
+
+test-quick: install
+	$(BIN)/pytest -m 'not ray'
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,55 @@
+"""What the benchmarks share: where the corpora are, saved results, and running a command under measurement."""
+
+import argparse
+import contextlib
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+RAYNMT = [sys.executable, "-m", "raynmt"]
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=lambda path: Path(path).absolute(), required=True, help="see docs/corpora.md")
+    parser.add_argument("--out", type=lambda path: Path(path).absolute(), required=True, help="runs and results")
+    return parser
+
+
+def multi30k(data: Path, target: str = "fr") -> dict[str, Any]:
+    sets = {"train": "train", "valid": "val", "test": "test2016"}
+    keys = {f"data.{key}": [f"{data}/multi30k/{name}.{lang}" for lang in ("en", target)] for key, name in sets.items()}
+    return keys | {"data.source_lang": "en", "data.target_lang": target}
+
+
+def flags(overrides: dict[str, Any]) -> list[str]:
+    return [f"{key}={json.dumps(value, default=str)}" for key, value in overrides.items()]
+
+
+def saved(file: Path, compute: Callable[[], Any]) -> Any:
+    """Compute a result once, so that an interrupted benchmark goes on where it was."""
+    if not file.exists():
+        result = json.dumps(compute(), indent=2, ensure_ascii=False)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(result + "\n")
+    return json.loads(file.read_text())
+
+
+def measured(command: list[Any]) -> dict[str, float]:
+    """Run a command. Its memory is the peak sum of all its processes' proportional set sizes, sampled every 5 s."""
+    began, peak = time.monotonic(), 0
+    process = psutil.Popen([str(part) for part in command])
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
+        with contextlib.suppress(psutil.TimeoutExpired):
+            process.wait(5)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return {"wall_seconds": round(time.monotonic() - began, 1), "peak_gib": round(peak / 2**30, 2)}

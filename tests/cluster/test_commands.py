@@ -1,0 +1,117 @@
+"""The real commands, each starting a Ray of its own, with a real MLflow store."""
+
+import contextlib
+import ipaddress
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import safetensors.torch
+import torch
+
+from raynmt.storage import Location
+from raynmt.training.run_folder import RunFolder
+from tests.support import runs
+
+pytestmark = pytest.mark.ray
+
+
+def start(folder, overrides):
+    flags = [f"{key}={json.dumps(value)}" for key, value in (runs.SMALL | overrides).items()]
+    arguments = [sys.executable, "-m", "raynmt", "train", "demo", *flags, "--out", folder]
+    return psutil.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def finish(process):
+    try:
+        output, errors = process.communicate(timeout=600)
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    return process.returncode, output, errors
+
+
+def await_step(process, folder, step):
+    while len(RunFolder(Location.of(folder)).records()) < step:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+
+
+def assert_equal_runs(folder, expected):
+    run = RunFolder(Location.of(folder))
+    assert [r["loss"] for r in run.records()] == pytest.approx([r["loss"] for r in expected.records()], rel=1e-9)
+    ours, theirs = (safetensors.torch.load_file(f"{each.model}/model.safetensors") for each in (run, expected))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-7)
+
+
+def test_a_pipeline_survives_a_lost_actor_and_listens_on_loopback_only(tmp_path):
+    keys = {"train.max_steps": 40, "curriculum.difficulty": "norm"}
+    process = start(tmp_path / "run", keys | {"parallel.stages": 2, "parallel.softmax_shards": 1})
+    await_step(process, tmp_path / "run", 10)
+    family = [process, *process.children(recursive=True)]
+    listening = {c.laddr.ip for each in family for c in each.net_connections() if c.status == psutil.CONN_LISTEN}
+    commands = " ".join(word for each in family for word in each.cmdline())
+    os.kill(json.loads((tmp_path / "run/actors.json").read_text())[2]["pid"], signal.SIGKILL)
+    code, output, errors = finish(process)
+
+    assert code == 0, errors
+    assert {ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening} == {True}
+    assert "raylet" in commands
+    assert "dashboard.py" not in commands  # It would ask cloud metadata addresses where it is.
+    assert "An actor was lost" in errors
+    assert "Traceback" not in errors
+    assert "Test BLEU" in output
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert [actor["role"] for actor in summary["actors"]] == ["stage 0", "stage 1", "softmax shard 0"]
+    assert len(summary["resumed_from"]) == 1
+    assert_equal_runs(tmp_path / "run", runs.train(tmp_path / "plain", keys)[0])
+
+
+def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow(tmp_path, prepared):
+    from mlflow import MlflowClient
+
+    keys, folder = prepared | {"train.max_steps": 150, "train.checkpoint_every": 40}, tmp_path / "run"
+    await_step(process := start(folder, keys), folder, 5)
+    os.killpg(process.pid, signal.SIGINT)
+    code, _, errors = finish(process)
+    saved = RunFolder(Location.of(folder)).records()[-1]["step"]
+    assert code == 130
+    assert f"Stopped, with step {saved} saved" in errors
+
+    await_step(process := start(folder, keys), folder, 100)
+    process.kill()
+    finish(process)
+    assert finish(start(folder, keys))[0] == 0
+    assert_equal_runs(folder, runs.train(tmp_path / "plain", keys)[0])
+
+    summary = json.loads((folder / "summary.json").read_text())
+    assert summary["resumed_from"][0] == saved
+    assert summary["mlflow_tracking_uri"] == f"sqlite:///{tmp_path}/mlflow.db"
+    client = MlflowClient(summary["mlflow_tracking_uri"])
+    history = sorted((m.step, m.value) for m in client.get_metric_history(summary["mlflow_run_id"], "loss"))
+    assert history == [(r["step"], r["loss"]) for r in RunFolder(Location.of(folder)).records()]
+    logged = client.get_run(summary["mlflow_run_id"])
+    assert (logged.info.status, logged.data.params["model.width"]) == ("FINISHED", "16")
+    assert logged.data.metrics["test_bleu"] == summary["test_bleu"]
+
+
+def test_more_gpus_than_exist_are_refused(tmp_path, prepared):
+    keys = {"parallel.device": "cuda", "parallel.replicas": 64}
+    code, _, errors = finish(start(tmp_path / "run", prepared | keys))
+    assert code == 2
+    assert "needs 64 GPUs" in errors
+    assert "parallel.device=cpu" in errors
+    assert not (tmp_path / "run/config.yaml").exists()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_actors_on_a_shared_gpu_equal_one_on_a_cpu(tmp_path, prepared):
+    keys = {"parallel.device": "cuda", "parallel.actors_per_gpu": 3, "parallel.stages": 2, "parallel.softmax_shards": 1}
+    code, _, errors = finish(start(tmp_path / "run", prepared | keys))
+    assert code == 0, errors
+    assert_equal_runs(tmp_path / "run", runs.train(tmp_path / "plain", prepared)[0])

@@ -1,0 +1,58 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.support import runs
+
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_ADDRESS="local")
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+torch.set_num_threads(1)
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """The demo's text, prepared."""
+    return runs.prepare(tmp_path_factory.mktemp("corpus"), {})
+
+
+@pytest.fixture(scope="session")
+def prepared(corpus):
+    return {"data.prepared": str(corpus.folder)}
+
+
+def _trained(folder, overrides):
+    keys = {"model.width": 32, "model.inner": 64, "train.precision": "float32", "train.checkpoint_every": None}
+    keys |= {"train.max_steps": 120, "train.batch_tokens": 300, "train.learning_rate": 0.015, "decode.beam": 3}
+    return str(runs.train(folder, keys | {"curriculum.competence": "none"} | overrides)[0].folder)
+
+
+@pytest.fixture(scope="session")
+def transformer(tmp_path_factory, prepared):
+    """A run folder whose model has learnt much of the demo's grammar."""
+    return _trained(tmp_path_factory.mktemp("transformer"), prepared)
+
+
+@pytest.fixture(scope="session")
+def lstm(tmp_path_factory, prepared):
+    return _trained(tmp_path_factory.mktemp("lstm"), prepared | {"model.arch": "lstm", "model.reverse_source": True})
+
+
+@pytest.fixture
+def command(capfd):
+    """Runs the command line in this process. Returns its exit code, output and errors."""
+    from raynmt.cli.main import main
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main([str(argument) for argument in arguments])
+        return ending.value.code, *capfd.readouterr()
+
+    return run

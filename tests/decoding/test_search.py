@@ -1,0 +1,98 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import raynmt
+from raynmt.decoding.ensemble import Ensemble
+from raynmt.decoding.model_folder import ModelFolder
+from raynmt.decoding.search import beam_search, longest_translation
+from raynmt.ragged import EOS, Ragged
+from tests.support import reference
+from tests.support.runs import train
+
+
+@pytest.fixture(params=[["transformer"], ["lstm"], ["transformer", "lstm"]], ids="+".join)
+def models(request):
+    return [request.getfixturevalue(name) for name in request.param]
+
+
+@pytest.fixture
+def sentences(corpus):
+    return [*corpus.text("valid")[0][:12], "Dog.", "Zebras </s> quiz 7 owls on the hill in the garden near the river."]
+
+
+def plain_search(models, source, beam, penalty, banned):
+    """One sentence, no cache, and every model run afresh on each prefix."""
+
+    def next_token(prefix):
+        rows = [reference.logits(model.spec, dict(model.named_parameters()), source, prefix)[-1] for model in models]
+        return torch.stack([row.softmax(0) for row in rows]).mean(0).log().tolist()
+
+    live, finished = [(0.0, [])], []
+    for length in itertools.count(1):
+        options = [(total + p, [*ids, token]) for total, ids in live for token, p in enumerate(next_token(ids))]
+        options = sorted((o for o in options if o[1][-1] not in banned and o[1] != [EOS]), reverse=True)
+        ending = options if length > longest_translation(len(source)) else options[:beam]
+        finished += [(total / length**penalty, ids[:-1]) for total, ids in ending if ids[-1] == EOS]
+        live = [option for option in options if option[1][-1] != EOS][:beam]
+        settled = len(finished) >= beam and live[0][0] / length**penalty <= max(finished)[0]
+        if settled or ending is options:
+            return sorted(finished, reverse=True)
+
+
+@pytest.mark.parametrize(("beam", "penalty"), [(1, 1.0), (3, 0.0), (4, 0.6)])
+def test_the_search_equals_a_plain_one_and_scoring_reproduces_it(models, corpus, sentences, beam, penalty):
+    loaded = [ModelFolder.open(path).load(torch.device("cpu"), torch.float64) for path in models]
+    ensemble, banned = Ensemble(loaded), corpus.vocabularies.target.unspeakable
+    source = corpus.vocabularies.source.encode(sentences[-4:])
+    found = beam_search(ensemble, [source] * len(loaded), beam, penalty, banned)
+    for ids, hypotheses in zip(source.tolist(), found, strict=True):
+        expected = plain_search(loaded, ids, beam, penalty, banned)
+        assert [each.tokens for each in hypotheses] == [tokens for _, tokens in expected]
+        assert [each.score for each in hypotheses] == pytest.approx([score for score, _ in expected])
+        memories = ensemble.encode([Ragged.of([ids] * len(hypotheses))] * len(loaded))
+        scores = ensemble.score(memories, Ragged.of([each.tokens for each in hypotheses]))
+        assert scores == pytest.approx([each.log_probability for each in hypotheses], abs=1e-9)
+
+
+def test_scoring_the_text_of_a_translation_gives_the_searchs_score(models, sentences):
+    translator = raynmt.load(models)
+    best = [hypotheses[0] for hypotheses in translator.search(sentences[:12])]
+    scores = translator.score(sentences[:12], [each.text for each in best])
+    assert scores == pytest.approx([each.log_probability for each in best], abs=1e-4)
+
+
+def test_a_translation_does_not_depend_on_its_neighbours(models, sentences):
+    translator = raynmt.load(models)
+    assert translator.translate(sentences) == [translator.translate([sentence])[0] for sentence in sentences]
+
+
+def test_the_model_has_learnt_to_translate(transformer, corpus):
+    sources, references = corpus.text("test")
+    assert np.mean(np.array(raynmt.translate(transformer, sources)) == references) > 0.5
+
+
+def test_a_source_is_encoded_once_however_many_targets_it_has(transformer, sentences, monkeypatch):
+    encoded, encode = [], Ensemble.encode
+    monkeypatch.setattr(Ensemble, "encode", lambda self, ids: encoded.append(len(ids[0])) or encode(self, ids))
+    scores = raynmt.load(transformer).score(sentences[:2] * 1000, [f"Le chat {n % 7}." for n in range(2000)])
+    assert encoded == [2]
+    assert scores[:14] == pytest.approx(scores[-26:-12], abs=1e-3)
+    assert all(map(math.isfinite, scores))
+
+
+def test_a_very_long_line_is_translated_sentence_by_sentence(transformer, sentences, caplog):
+    translator = raynmt.load(transformer)
+    translator.usage = type(translator.usage)(max_length=12, beam=3)
+    assert translator.translate([" ".join(sentences[:6])]) == [" ".join(translator.translate(sentences[:6]))]
+    assert "translated in 6 pieces" in caplog.text
+    assert len(translator.translate(["x" * 300, "猫" * 50])) == 2
+
+
+def test_an_ensemble_needs_one_target_vocabulary(transformer, tmp_path):
+    train(tmp_path, {"vocab.type": "word", "vocab.target_size": 30, "model.tie": "none", "train.max_steps": 1})
+    with pytest.raises(raynmt.InputError, match="different target vocabularies"):
+        raynmt.load([transformer, tmp_path])
