@@ -1,8 +1,8 @@
 """N-best lists in Moses's format, `id ||| text ||| features ||| score`, and rescoring them."""
 
 import itertools
-import math
 import operator
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from raynmt.decoding.translator import Hypothesis, Translator
 from raynmt.errors import InputError
 
 _BARS = "|||"
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|-inf")
 _HYPOTHESES_AT_ONCE = 2000
 
 
@@ -28,21 +29,15 @@ def format_entry(sentence: int, hypothesis: Hypothesis) -> str:
 
 
 def parse_entries(lines: Iterable[str], name: object) -> Iterator[Entry]:
-    """Moses may add alignments after the score, and Marian puts them before the features."""
+    """The score is the first bare number after the text: Moses may add fields after it, and Marian before."""
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         fields = [field.strip() for field in line.split(_BARS)]
-        features = next((index for index in range(2, len(fields) - 1) if "=" in fields[index]), 2)
-        try:
-            entry = Entry(number, int(fields[0]), fields[1], float(fields[features + 1]))
-        except (ValueError, IndexError):
-            entry = None
-        if entry is None or math.isnan(entry.score):
-            raise InputError(
-                f"{name}, line {number}: expected `id ||| text ||| features ||| score`, got {line[:80]!r}."
-            )
-        yield entry
+        score = next((float(field) for field in fields[3:] if _NUMBER.fullmatch(field)), None)
+        if score is None or not fields[0].isdecimal():
+            raise InputError(f"{name}, line {number}: expected `id ||| text ||| features ||| score`, got {line[:80]!r}.")
+        yield Entry(number, int(fields[0]), fields[1], score)
 
 
 def _match(sources: Iterable[str], entries: Iterable[Entry], name: object) -> Iterator[tuple[str, list[Entry]]]:
