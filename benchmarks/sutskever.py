@@ -16,7 +16,7 @@ import raynmt
 
 SEEDS = {"reversed": (1, 2, 3, 4, 5), "forward": (1, 2, 3)}
 LENGTHS = ((1, 9), (10, 12), (13, 15), (16, 99))
-NBEST = 50
+NBEST = 20
 ROLES = [("a man", "a dog"), ("a woman", "a child"), ("a boy", "a girl"), ("a horse", "a man")]
 VERBS = [("is following", "followed"), ("is watching", "watched"), ("is pulling", "pulled"), ("is holding", "held")]
 

@@ -3,7 +3,7 @@
 The names in `__all__` are the public API. Every module is internal.
 """
 
-from raynmt.api import dry_run, embed, evaluate, load, prepare, rescore, train, translate
+from raynmt.api import dry_run, embed, evaluate, load, prepare, report, rescore, sweep, train, translate
 from raynmt.errors import InputError, Interrupted, RaynmtError, TrainingError
 
 __all__ = [
@@ -16,7 +16,9 @@ __all__ = [
     "evaluate",
     "load",
     "prepare",
+    "report",
     "rescore",
+    "sweep",
     "train",
     "translate",
 ]

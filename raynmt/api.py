@@ -50,6 +50,29 @@ def train(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> di
     return running.train(resolved, Location.of(out))
 
 
+def sweep(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> dict[str, Any]:
+    """Run the search or the ablation in the config's `sweep` keys, or go on with it. Returns its summary."""
+    from raynmt.storage import Location
+
+    resolved = _resolved(config, overrides)
+    from raynmt.cluster import sweeping
+
+    return sweeping.sweep(resolved, Location.of(out))
+
+
+def report(folders: PathLike | Sequence[PathLike], *, out: PathLike) -> str:
+    """Write one HTML page that compares runs or a sweep's trials. Returns its verdict."""
+    from raynmt.evaluation.comparison import Comparison
+    from raynmt.evaluation.report import render
+    from raynmt.storage import Location, as_list
+    from raynmt.sweeping.results import gather
+
+    arms, test_set, unfinished = gather([Location.of(folder) for folder in as_list(folders)])
+    comparison = Comparison(arms, test_set)
+    Location.of(out).write_text(render(comparison, unfinished))
+    return comparison.verdict()
+
+
 def dry_run(config: PathLike, overrides: Overrides = None) -> dict[str, Any]:
     """The model's `parameters`, and each actor's role, parameters and memory. Needs no data, Ray or GPU."""
     from raynmt.training.sizing import size_up
@@ -93,10 +116,10 @@ def evaluate(
 ) -> dict[str, Any]:
     """Translate the file `source`, and return `bleu`, `chrf`, `perplexity` (of the first reference) and `signature`."""
     from raynmt.evaluation.metrics import make_bleu, score_corpus
+    from raynmt.storage import as_list
     from raynmt.text import read_aligned
 
-    files = [source, *(references if isinstance(references, list | tuple) else [references])]
-    sources, *targets = read_aligned(files)
+    sources, *targets = read_aligned([source, *as_list(references)])
     translator = load(models, device=device, precision=precision)
     bleu = make_bleu(translator.usage.target_lang, tokenize, lowercase)
     log_probability, tokens = sum(translator.score(sources, targets[0], tag)), sum(translator.target_tokens(targets[0]))

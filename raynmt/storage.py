@@ -12,7 +12,7 @@ import os
 import posixpath
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -154,6 +154,10 @@ class Location:
                 fs.copy_files(str(draft), path, destination_filesystem=filesystem)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def as_list(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def read_versioned(manifest: Location, newest: int) -> dict[str, Any]:

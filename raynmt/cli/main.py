@@ -16,7 +16,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (training.prepare, training.train, using.translate, using.evaluate, using.rescore, using.embed):
+for command in (
+    *(training.prepare, training.train, training.sweep, training.report),
+    *(using.translate, using.evaluate, using.rescore, using.embed),
+):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
-"""The commands that take a config."""
+"""The commands that prepare, train and compare."""
 
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
@@ -67,3 +68,28 @@ def train(
         print(f"Test BLEU: {summary['test_bleu']:.2f}")
     print(f"Model: {out}")
     print(f"MLflow: run {summary['mlflow_run_id']} in {summary['mlflow_tracking_uri']}")
+
+
+def sweep(
+    config: Config,
+    out: Annotated[str, typer.Option(help="The sweep folder. The same command again resumes.")],
+    overrides: Overrides = None,
+) -> None:
+    """Search curricula or any other keys, or run an ablation."""
+    with displaying():
+        summary = api.sweep(config, _parsed(overrides), out=out)
+    counts = Counter(summary["trials"].values())
+    print("Trials:", ", ".join(f"{count} {status}" for status, count in counts.items()))
+    print(f"Best: {summary['best_trial']}, with validation BLEU {summary['best_valid_bleu']:.2f}")
+    for key, value in summary["best_overrides"].items():
+        print(f"  {key}={value}")
+    print(f"See trials.csv and best.yaml in {out}, or make a page of it with `raynmt report`.")
+
+
+def report(
+    folders: Annotated[list[str], typer.Argument(metavar="FOLDER...", help="Run folders or sweep folders.")],
+    out: Annotated[str, typer.Option(help="The HTML file to write.")],
+) -> None:
+    """Say on one page whether a curriculum, or any other change, helped."""
+    with displaying():
+        print(api.report(folders, out=out))

@@ -1,7 +1,7 @@
 """The commands that run a trained model."""
 
 import contextlib
-import itertools
+import functools
 import json
 import sys
 from collections.abc import Iterator
@@ -55,19 +55,29 @@ def translate(
     tag: Tag = None,
     device: Device = "auto",
     precision: Precision = "auto",
+    actors: Annotated[
+        int | None, typer.Option(min=0, help="Translate on this many Ray actors; 0 fills the cluster.")
+    ] = None,
 ) -> None:
     """Translate text: one line out for each line in."""
-    from raynmt.decoding.nbest import format_entry
+    from raynmt.decoding.nbest import output_lines
     from raynmt.decoding.streaming import as_they_come
 
-    translator, numbers = api.load(models, device=device, precision=precision), itertools.count()
+    render = functools.partial(output_lines, nbest=nbest, beam=beam, length_penalty=length_penalty, tag=tag)
+    if actors is not None:
+        if output is None:
+            raise InputError("--actors writes to a file. Name it with --output.")
+        from raynmt.cluster.translation import translate_on_actors
+
+        with displaying():
+            translate_on_actors(models, _lines(input_file), Location.of(output), actors, device, precision, render)
+        return
+    translator, done = api.load(models, device=device, precision=precision), 0
     with displaying(), _writing(output) as stream:
         for batch in as_they_come(_lines(input_file)):
-            for hypotheses in translator.search(batch, nbest or 1, beam, length_penalty, tag):
-                number = next(numbers)
-                for each in hypotheses:
-                    stream.write(f"{format_entry(number, each) if nbest else each.text}\n".encode())
+            stream.write("".join(f"{line}\n" for line in render(translator, batch, done)).encode())
             stream.flush()
+            done += len(batch)
 
 
 def evaluate(

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Trial:
+class WithinSweep:
     """What a sweep tells one of its runs."""
 
     sweep: Location
@@ -65,7 +65,7 @@ def _run_actors(job: Job, monitor: Monitor, in_process: bool) -> dict[str, Any]:
             supervise(job, monitor)
     if monitor.ended is None or monitor.ended.summary is None:
         raise Interrupted(f"Stopped, with step {job.run.newest_checkpoint()} saved. The same command goes on.")
-    return monitor.ended.summary | {"pruned": monitor.stop is Stop.FINISH}
+    return monitor.ended.summary
 
 
 def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, dict[str, Any]]:
@@ -80,13 +80,13 @@ def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, dict[str, 
     return plan.complete(measure, mapper)
 
 
-def _close(run: RunFolder, tracker: Tracker, summary: dict[str, Any]) -> dict[str, Any]:
+def write_summary(folder: Location, tracker: Tracker, summary: dict[str, Any]) -> dict[str, Any]:
     summary = summary | {"mlflow_tracking_uri": tracker.uri, "mlflow_run_id": tracker.end("FINISHED", summary)}
-    run.summary.write_json(summary)
+    (folder / "summary.json").write_json(summary)
     return summary
 
 
-def train(config: Config, folder: Location, trial: Trial | None = None) -> dict[str, Any]:
+def train(config: Config, folder: Location, trial: WithinSweep | None = None) -> dict[str, Any]:
     """`config` is resolved. Returns the summary."""
     check_lasting(folder)
     run = RunFolder(folder)
@@ -101,7 +101,7 @@ def train(config: Config, folder: Location, trial: Trial | None = None) -> dict[
         stack.callback(tracker.abandon)
         if run.summary.exists() and run.config() == config:
             log.info("This run has finished. Raise its limit, such as train.max_steps, to go on.")
-            return _close(run, tracker, run.summary.read_json())
+            return write_summary(folder, tracker, run.summary.read_json())
 
         session = stack.enter_context(runtime.connected(output))
         placement.check_feasible(config.parallel)
@@ -115,7 +115,7 @@ def train(config: Config, folder: Location, trial: Trial | None = None) -> dict[
         except BaseException as error:
             tracker.end("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
             raise
-        return _close(run, tracker, summary)
+        return write_summary(folder, tracker, summary)
 
 
 def prepare(config: Config, folder: Location) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from raynmt.decoding.translator import Hypothesis, Translator
 from raynmt.errors import InputError
@@ -22,10 +23,19 @@ class Entry:
     score: float
 
 
-def format_entry(sentence: int, hypothesis: Hypothesis) -> str:
+def _format_entry(sentence: int, hypothesis: Hypothesis) -> str:
     # Moses's own escape, for bars that would otherwise split the line.
     text = hypothesis.text.replace(_BARS, "&#124;" * 3)
     return f"{sentence} ||| {text} ||| F0= {hypothesis.log_probability:.6f} ||| {hypothesis.score:.6f}"
+
+
+def output_lines(
+    translator: Translator, lines: list[str], first: int, nbest: int | None, **search: Any
+) -> Iterator[str]:
+    """What `translate` writes for these lines, the `first` of which has that number: plain text, or n-best lists."""
+    for number, hypotheses in enumerate(translator.search(lines, nbest or 1, **search), first):
+        for each in hypotheses:
+            yield _format_entry(number, each) if nbest else each.text
 
 
 def parse_entries(lines: Iterable[str], name: object) -> Iterator[Entry]:
@@ -36,7 +46,9 @@ def parse_entries(lines: Iterable[str], name: object) -> Iterator[Entry]:
         fields = [field.strip() for field in line.split(_BARS)]
         score = next((float(field) for field in fields[3:] if _NUMBER.fullmatch(field)), None)
         if score is None or not fields[0].isdecimal():
-            raise InputError(f"{name}, line {number}: expected `id ||| text ||| features ||| score`, got {line[:80]!r}.")
+            raise InputError(
+                f"{name}, line {number}: expected `id ||| text ||| features ||| score`, got {line[:80]!r}."
+            )
         yield Entry(number, int(fields[0]), fields[1], score)
 
 

@@ -20,7 +20,7 @@ from raynmt.errors import InputError
 from raynmt.models.base import Model
 from raynmt.models.precision import Precision
 from raynmt.ragged import Ragged
-from raynmt.storage import Location, PathLike
+from raynmt.storage import PathLike, as_list
 from raynmt.text import normalize
 
 log = logging.getLogger(__name__)
@@ -62,8 +62,7 @@ class Translator:
 
     @classmethod
     def load(cls, models: Models, device: str = "auto", precision: str = "auto") -> Translator:
-        paths = models if isinstance(models, list | tuple) else [models]
-        folders = [ModelFolder.open(Location.of(path)) for path in paths]
+        folders = [ModelFolder.open(path) for path in as_list(models)]
         if not folders:
             raise InputError("Name at least one model.")
         for other in folders[1:]:

@@ -60,10 +60,12 @@ class Model(nn.Module, ABC):
         return self.output_rows.start if name == "output" else 0
 
     def look_up_source(self, tokens: Tensor) -> Tensor:
-        return F.embedding(tokens, self.source_embedding)
+        # A dense gradient would build and add a whole second matrix for each micro-batch.
+        return F.embedding(tokens, self.source_embedding, sparse=True)
 
     def look_up_target(self, tokens: Tensor) -> Tensor:
-        return F.embedding(tokens, self.source_embedding if self.spec.tie == "all" else self.target_embedding)
+        matrix = self.source_embedding if self.spec.tie == "all" else self.target_embedding
+        return F.embedding(tokens, matrix, sparse=True)
 
     @abstractmethod
     def forward(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:

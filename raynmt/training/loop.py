@@ -12,7 +12,7 @@ from raynmt.errors import TrainingError
 from raynmt.parallel.mesh import Mesh
 from raynmt.training.events import Channel, Ended, Logged, Progress, Started, Stop
 from raynmt.training.run_folder import Job, committed, step_of
-from raynmt.training.state import TrainingState, learning_rate, progress
+from raynmt.training.state import TrainingState, learning_rate, merit, progress
 from raynmt.training.stream import Reader, Stream
 from raynmt.training.worker import Worker
 
@@ -185,7 +185,8 @@ class Leader:
     def _validate(self) -> dict[str, Any]:
         state, best_by = self.state, self.config.train.best_by
         evaluation = self.everyone(self.worker.validate)
-        score = evaluation.scores[best_by] * (-1 if best_by == "perplexity" else 1)
+        scores = {f"valid_{name}": evaluation.scores[name] for name in ("bleu", "chrf", "perplexity")}
+        score = merit(scores, best_by)
         gained = state.best_score is None or score > state.best_score
         # A later model wins a tie, such as a BLEU that is still 0.
         if gained or score == state.best_score or not ModelFolder.exists(self.job.run.model):
@@ -194,7 +195,7 @@ class Leader:
         waited = state.validations_without_gain + (self.stream.competence == 1)
         state.validations_without_gain, state.validated_step = 0 if gained else waited, state.step
         self._tick()
-        return {f"valid_{name}": evaluation.scores[name] for name in ("bleu", "chrf", "perplexity")}
+        return scores
 
     def _save(self) -> None:
         if not math.isfinite(self.worker.engine.embedding_norm()):
@@ -208,7 +209,7 @@ class Leader:
         state, trained = self.state, dict(ModelFolder.open(self.job.run.model).trained)
         summary = {"steps": state.step, "seconds": state.seconds, "resumed_from": state.resumed_from}
         summary |= {"best_step": trained.pop("step"), "signature": trained.pop("valid_signature"), **trained}
-        summary["test_bleu"] = None
+        summary |= {"pruned": not self._is_over(), "test_bleu": None}
         if self.job.corpus.manifest["test_pairs"]:
             evaluation = self.everyone(self.worker.test)
             self.job.run.write_translations("test", evaluation.translations)

@@ -99,9 +99,8 @@ class RunFolder:
     def write_translations(self, name: str, lines: list[str]) -> None:
         (self.folder / f"{name}.hyp").write_text("".join(f"{line}\n" for line in lines))
 
-    def translations(self, name: str) -> list[str] | None:
-        file = self.folder / f"{name}.hyp"
-        return file.read_bytes().decode().split("\n")[:-1] if file.exists() else None
+    def translations(self, name: str) -> list[str]:
+        return (self.folder / f"{name}.hyp").read_bytes().decode().split("\n")[:-1]
 
     def refusal(self, cause: str) -> InputError:
         return InputError(f"{self.folder} holds a run from another config: {cause}. Undo that, or choose a new --out.")

@@ -40,6 +40,11 @@ class TrainingState:
         return cls(**stored | {"position": Position(**position | windows)})
 
 
+def merit(scores: dict[str, Any], best_by: str) -> float:
+    """The validation score in a summary or a metrics record, with higher being better."""
+    return float(scores[f"valid_{best_by}"]) * (-1 if best_by == "perplexity" else 1)
+
+
 def progress(config: TrainConfig, step: int, seconds: float, epochs: float) -> float | None:
     """The share of the run that is done, by the nearest limit. None if there is no limit."""
     spent = ((step, config.max_steps), (seconds / 60, config.max_minutes), (epochs, config.max_epochs))

@@ -1,52 +1,20 @@
 """The real commands, each starting a Ray of its own, with a real MLflow store."""
 
-import contextlib
 import ipaddress
 import json
 import os
 import signal
-import subprocess
-import sys
-import time
 
 import psutil
 import pytest
-import safetensors.torch
 import torch
 
 from raynmt.storage import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
+from tests.support.commands import assert_equal_runs, await_step, finish, start
 
 pytestmark = pytest.mark.ray
-
-
-def start(folder, overrides):
-    flags = [f"{key}={json.dumps(value)}" for key, value in (runs.SMALL | overrides).items()]
-    arguments = [sys.executable, "-m", "raynmt", "train", "demo", *flags, "--out", folder]
-    return psutil.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
-
-
-def finish(process):
-    try:
-        output, errors = process.communicate(timeout=600)
-    finally:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
-    return process.returncode, output, errors
-
-
-def await_step(process, folder, step):
-    while len(RunFolder(Location.of(folder)).records()) < step:
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.02)
-
-
-def assert_equal_runs(folder, expected):
-    run = RunFolder(Location.of(folder))
-    assert [r["loss"] for r in run.records()] == pytest.approx([r["loss"] for r in expected.records()], rel=1e-9)
-    ours, theirs = (safetensors.torch.load_file(f"{each.model}/model.safetensors") for each in (run, expected))
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-7)
 
 
 def test_a_pipeline_survives_a_lost_actor_and_listens_on_loopback_only(tmp_path):

@@ -69,7 +69,9 @@ def train(folder, overrides, pause_at=None):
     run.check_corpus(corpus)
     run.begin(config, corpus)
     layout = config.parallel.layout(config.parallel.fewest_replicas)
-    return run, on_ranks(layout, _train, Job(config, corpus, run), pause_at)[0].summary
+    if summary := on_ranks(layout, _train, Job(config, corpus, run), pause_at)[0].summary:
+        run.summary.write_json(summary)
+    return run, summary
 
 
 def write_pairs(folder, pairs, name="train"):

@@ -1,0 +1,8 @@
+"""`raynmt train` for `ray job submit`. It takes that command's arguments; see docs/cluster.md."""
+
+import sys
+
+from raynmt.cli.main import main
+
+if __name__ == "__main__":
+    main(["train", *sys.argv[1:]])

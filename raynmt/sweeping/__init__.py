@@ -1,0 +1,1 @@
+"""Sweeps without Ray: their folder, their trials, pruning, and gathering results."""

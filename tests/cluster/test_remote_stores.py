@@ -1,0 +1,66 @@
+"""A real S3 server and a real MLflow server, on loopback."""
+
+import shutil
+import sys
+import urllib.request
+
+import pytest
+
+import raynmt
+from raynmt.corpus import demo
+from raynmt.locking import locked
+from raynmt.storage import Location
+from raynmt.training.run_folder import RunFolder
+from tests.support import runs
+from tests.support.commands import assert_equal_runs, await_step, finish, free_port, serving, start
+
+pytestmark = [pytest.mark.ray, pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS is not on the PATH")]
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
+    options = [f"-{name}.port={port}" for name, port in ports.items()]
+    options += [f"-{name}.port.grpc={free_port()}" for name in ports]
+    options += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={tmp_path}", "-s3", "-master.volumeSizeLimitMB=64"]
+    options += ["-master.telemetry=false", "-s3.port.iceberg=0"]
+    endpoint = f"http://127.0.0.1:{ports['s3']}"
+    with serving(["weed", "server", *options], ports["s3"], tmp_path / "weed.log", cwd=tmp_path):
+        urllib.request.urlopen(urllib.request.Request(f"{endpoint}/bucket", method="PUT")).close()
+        yield lambda name: f"s3://bucket/{name}?endpoint_override={endpoint}&region=us-east-1"
+
+
+def test_a_run_on_s3_outlasts_an_mlflow_outage(tmp_path, bucket, monkeypatch):
+    from mlflow import MlflowClient
+
+    port, run = free_port(), bucket("run")
+    for name, value in {"AWS_ACCESS_KEY_ID": "", "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}.items():
+        monkeypatch.setenv(name, value)
+    files = runs.write_pairs(tmp_path, demo.generate("demo:train"))
+    for file in files:
+        Location.of(bucket(file.name)).write_bytes(file.read_bytes())
+    keys = {"train.max_steps": 30, "train.checkpoint_every": 10}
+    process = start(run, keys | {"data.train": [bucket(file.name) for file in files]})
+    await_step(process, run, 1)
+    code, _, errors = finish(process)
+    assert code == 0, errors
+    assert "MLflow does not have all of this run" in errors
+    assert_equal_runs(run, runs.train(tmp_path / "plain", keys)[0])
+    assert raynmt.translate(run, ["A dog."]) == raynmt.translate(tmp_path / "plain", ["A dog."])
+
+    server = [sys.executable, "-m", "mlflow", "server", f"--port={port}", "--host=127.0.0.1", "--workers=1"]
+    monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
+    with serving([*server, "--backend-store-uri=sqlite:///server.db"], port, tmp_path / "mlflow.log", cwd=tmp_path):
+        assert finish(start(run, keys | {"data.train": [bucket(file.name) for file in files]}))[0] == 0
+        folder = RunFolder(Location.of(run))
+        history = MlflowClient().get_metric_history(folder.summary.read_json()["mlflow_run_id"], "loss")
+    assert sorted((m.step, m.value) for m in history) == [(r["step"], r["loss"]) for r in folder.records()]
+
+
+def test_a_live_holder_of_a_remote_folder_is_respected_and_a_dead_one_is_not(bucket):
+    folder = Location.of(bucket("run"))
+    with locked(folder), pytest.raises(raynmt.InputError, match="Another command"), locked(folder):
+        pass
+    (folder / ".lock").write_text("left by a killed command")
+    with locked(folder):
+        assert (folder / ".lock").read_bytes() != b"left by a killed command"

@@ -1,0 +1,89 @@
+"""The real commands and servers, in processes of their own."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import safetensors.torch
+import torch
+
+from raynmt.storage import Location
+from raynmt.training.run_folder import RunFolder
+from tests.support import runs
+
+
+def flags(overrides):
+    return [f"{key}={json.dumps(value)}" for key, value in (runs.SMALL | overrides).items()]
+
+
+def start(folder, overrides, command="train", **options):
+    arguments = [sys.executable, "-m", "raynmt", command, "demo", *flags(overrides), "--out", folder]
+    return psutil.Popen(
+        arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True, **options
+    )
+
+
+def finish(process):
+    try:
+        output, errors = process.communicate(timeout=600)
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    return process.returncode, output, errors
+
+
+def await_step(process, folder, step):
+    while len(RunFolder(Location.of(folder)).records()) < step:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+
+
+def assert_equal_runs(folder, expected):
+    run = RunFolder(Location.of(folder))
+    assert [r["loss"] for r in run.records()] == pytest.approx([r["loss"] for r in expected.records()], rel=1e-9)
+    ours, theirs = (safetensors.torch.load((e.model / "model.safetensors").read_bytes()) for e in (run, expected))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-7)
+
+
+def wait_until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_open(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def kill_family(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for each in [process, *process.children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+    process.wait()
+
+
+@contextlib.contextmanager
+def serving(arguments, port, log, **options):
+    """Run a server until the block ends, from the moment that it listens on `port`."""
+    with log.open("a") as output:
+        process = psutil.Popen(list(map(str, arguments)), stdout=output, stderr=output, **options)
+    try:
+        wait_until(lambda: process.poll() is not None or is_open(port))
+        assert process.poll() is None, log.read_text()
+        yield process
+    finally:
+        kill_family(process)
