@@ -140,7 +140,11 @@ class Location:
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a local path to fill. It replaces this file only if the block succeeds."""
-        folder = Path(self.parent.path if self.is_local else tempfile.gettempdir())
+        if self.is_local and os.path.exists(self.path) and not os.path.isfile(self.path):
+            yield Path(self.path)  # A device or a pipe, such as /dev/null, is written to and never replaced.
+            return
+        final = Path(os.path.realpath(self.path))
+        folder = final.parent if self.is_local else Path(tempfile.gettempdir())
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / f".{uuid.uuid4().hex}{_UNFINISHED}"
         try:
@@ -148,7 +152,7 @@ class Location:
             if self.is_local:
                 with draft.open("rb") as file:
                     os.fsync(file.fileno())
-                draft.replace(self.path)
+                draft.replace(final)
             else:
                 filesystem, path = self._resolve()
                 fs.copy_files(str(draft), path, destination_filesystem=filesystem)

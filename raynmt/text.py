@@ -27,7 +27,7 @@ _BREAKS = re.compile("[\0\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 # Marks bytes that do not decode with a lone surrogate, so that the error can name their line.
-codecs.register_error("raynmt.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("raynmt.mark", lambda error: ("\udcff", error.end))
 
 
 def normalize(sentence: str) -> str:
@@ -123,6 +123,8 @@ def decode_lines(stream: IO[bytes], name: object, encoding: str | None = None) -
             return
         if len(line) > MAX_LINE:
             raise InputError(f"{name}, line {number}: over {MAX_LINE:,} characters. Put one sentence on each line.")
+        if encoding and number == 1 and "\n" not in line and line.count("\r") > 1:
+            raise InputError(f"{name} ends its lines with CR alone, as old Macs did. Save it with LF or CRLF.")
         if not line.isascii() and _UNDECODED.search(line):
             raise InputError(f"{name}, line {number}: not valid {codec}. {cure}")
         yield line.removesuffix("\n").removesuffix("\r")

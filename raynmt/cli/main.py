@@ -1,5 +1,6 @@
 """The `raynmt` command."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,8 @@ def _repeat_reference(arguments: Sequence[str]) -> list[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A summary may quote text that the locale cannot spell.
     try:
         app(_repeat_reference(sys.argv[1:] if arguments is None else arguments), prog_name="raynmt")
     except RaynmtError as error:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import sacrebleu
+
 from raynmt.config.schema import DataConfig, HubCorpus
 from raynmt.errors import InputError
 
@@ -32,16 +34,8 @@ def dataset_records(corpus: HubCorpus, key: str) -> Iterator[dict[str, Any]]:
         yield from batch.to_pylist()
 
 
-def is_test_set(name: str) -> bool:
-    from sacrebleu.dataset import DATASETS
-
-    return name in DATASETS
-
-
 def test_set_files(name: str, data: DataConfig) -> tuple[str, str]:
     """The source and the first reference, which sacreBLEU downloads once."""
-    import sacrebleu
-
     pair, pairs = f"{data.source_lang}-{data.target_lang}", sacrebleu.get_langpairs_for_testset(name)
     if pair not in pairs:
         raise InputError(f"{name} has no {pair}. Set data.source_lang and data.target_lang to one of {pairs}.")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from raynmt.config.schema import DataConfig, ExtraCorpus
-from raynmt.corpus import cleaning, parts, readers
+from raynmt.corpus import cleaning, naming, parts, readers
 from raynmt.errors import InputError
 from raynmt.storage import Location
 from raynmt.text import read_lines
@@ -25,7 +25,7 @@ def training_corpora(data: DataConfig) -> list[ExtraCorpus]:
 
 def stamps(data: DataConfig) -> list[Any]:
     corpora = [*(each.corpus for each in training_corpora(data)), data.valid, data.test, data.scores]
-    return [data.encoding, *(readers.stamps(corpus) if corpus else None for corpus in corpora)]
+    return [data.encoding, *(naming.stamps(corpus) if corpus else None for corpus in corpora)]
 
 
 def _read_scores(file: str, encoding: str) -> Iterator[float]:
@@ -48,7 +48,7 @@ def _with_scores(pairs: Iterator[tuple[str, str]], file: str, encoding: str) -> 
         if pair is None or score is None:
             shorter = "data.train" if pair is None else file
             raise InputError(f"data.scores needs one number for each pair, but {shorter} ends after {number}.")
-        yield *pair, score
+        yield pair[0], pair[1], score
 
 
 def _tables(rows: Iterator[tuple[str, str, float]]) -> Iterator[pa.Table]:

@@ -95,7 +95,7 @@ class Preparation:
     def hold_out(self, main_pairs: int) -> pa.Table:
         """Choose a validation set from `data.train`. A source goes with all its translations, or not at all."""
         room = max(1, min(_HELD_OUT_MOST, int(_HELD_OUT_SHARE * main_pairs)))
-        chosen = []
+        chosen: list[pa.Table] = []
         for table in self._unique_tables():
             table = table.filter(table["corpus"].to_numpy() == 0)
             sources = np.unique_all(table["source_hash"].to_numpy())

@@ -1,7 +1,5 @@
 """Turns each way of naming a corpus into one stream of pairs."""
 
-import fnmatch
-import glob
 import json
 from collections.abc import Iterator
 from typing import IO, Any
@@ -11,63 +9,12 @@ import pyarrow.parquet as pq
 
 from raynmt.config.schema import Corpus, DataConfig, HubCorpus, TableCorpus
 from raynmt.corpus import demo, hubs
+from raynmt.corpus.naming import expand, is_name
 from raynmt.corpus.tables import Pair, Table, read_delimited, read_records
 from raynmt.corpus.tmx import read_tmx
 from raynmt.errors import InputError
 from raynmt.storage import Location
-from raynmt.text import COMPRESSIONS, decode_lines, normalize, open_bytes, read_lines, split_archive, zip_lines
-
-
-def _is_name(corpus: str) -> bool:
-    """Whether this names the demo's text or one of sacreBLEU's sets, and not a file."""
-    return corpus in demo.SIZES or (not Location.of(corpus).exists() and hubs.is_test_set(corpus))
-
-
-def anchored(corpus: Corpus) -> Corpus:
-    """The same corpus, named so that it is found from any working folder."""
-    if isinstance(corpus, tuple):
-        return str(Location.of(corpus[0])), str(Location.of(corpus[1]))
-    if isinstance(corpus, TableCorpus):
-        return corpus.model_copy(update={"file": str(Location.of(corpus.file))})
-    if isinstance(corpus, HubCorpus):
-        folder = Location.of(corpus.dataset)
-        return corpus.model_copy(update={"dataset": str(folder)}) if folder.exists() else corpus
-    return corpus if _is_name(corpus) else str(Location.of(corpus))
-
-
-def expand(pattern: str) -> list[Location]:
-    """The files that a path or a glob names, in order. In a URI only the last part may be a glob."""
-    where = Location.of(pattern)
-    if split_archive(where)[0].exists():
-        return [where]
-    if where.is_local:
-        files = [Location(path) for path in sorted(glob.glob(where.path, recursive=True))]
-    else:
-        files = [file for file in where.parent.children() if fnmatch.fnmatchcase(file.name, where.name)]
-    if not files:
-        raise InputError(f"{pattern} does not exist. Check the path.")
-    return files
-
-
-def stamps(corpus: Corpus) -> list[Any]:
-    """What changes when the corpus does, and is cheap to look at."""
-    if isinstance(corpus, HubCorpus):
-        folder = Location.of(corpus.dataset)
-        return [corpus.model_dump(), stamps(corpus.dataset) if folder.exists() else None]
-    if isinstance(corpus, TableCorpus):
-        return [corpus.model_dump(mode="json"), stamps(corpus.file)]
-    if isinstance(corpus, tuple):
-        return [stamps(side) for side in corpus]
-    if _is_name(corpus):
-        return [corpus]
-    found: list[Any] = []
-    for file in expand(corpus):
-        if file.is_folder():
-            found += [stamps(str(child)) for child in file.children()]
-        else:
-            info = split_archive(file)[0].info()
-            found.append([file.path, info.size, info.mtime_ns])
-    return found
+from raynmt.text import COMPRESSIONS, decode_lines, normalize, open_bytes, read_lines, zip_lines
 
 
 def _read_aligned(source: str, target: str, encoding: str) -> Iterator[Pair]:
@@ -136,7 +83,7 @@ def _read(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Pair]:
     elif isinstance(corpus, HubCorpus):
         table = Table(TableCorpus(file=corpus.dataset), data, key)
         yield from read_records(enumerate(hubs.dataset_records(corpus, key), 1), table)
-    elif isinstance(corpus, str) and _is_name(corpus):
+    elif isinstance(corpus, str) and is_name(corpus):
         is_demo = corpus in demo.SIZES
         yield from demo.generate(corpus) if is_demo else _read_aligned(*hubs.test_set_files(corpus, data), "utf-8")
     else:

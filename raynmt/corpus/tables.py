@@ -117,6 +117,13 @@ def _find_delimiter(head: list[str], table: Table) -> str:
     return first
 
 
+def _has_quoted_header(head: list[str], delimiter: str, table: Table) -> bool:
+    """R and others quote every cell of a TSV, and then the header shows it."""
+    cells = head[0].split(delimiter) if head else []
+    names = [cell[1:-1] for cell in cells if len(cell) > 1 and cell[0] == cell[-1] == '"']
+    return len(names) == len(cells) and all(find_sides(names, table.data.source_lang, table.data.target_lang))
+
+
 def _holds_sentences(cells: list[str]) -> bool:
     """False for a column of ids or credits."""
     cells = [cell.strip() for cell in cells if cell.strip()]
@@ -171,7 +178,8 @@ def read_delimited(lines: Iterator[str], table: Table, is_csv: bool) -> Iterator
     if not any(line.strip() for line in first_lines):
         lines, first_lines = itertools.dropwhile(lambda line: not line.strip(), lines), []
     delimiter = table.spec.delimiter or (_find_delimiter(first_lines, table) if is_csv else "\t")
-    rows = _split(itertools.chain(first_lines, lines), delimiter, is_csv, name)
+    quoted = is_csv or _has_quoted_header(first_lines, delimiter, table)
+    rows = _split(itertools.chain(first_lines, lines), delimiter, quoted, name)
     head = list(itertools.islice(rows, _PEEK))
     if not head:
         return

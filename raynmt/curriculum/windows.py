@@ -48,7 +48,7 @@ class WindowPlan:
     def pool_for(self, competence: float) -> int:
         """Round competence down to whole shards, but not below the smallest pool."""
         eligible = np.searchsorted(self._ends / self._ends[-1], competence, side="right")
-        return int(min(self.whole, max(eligible, np.searchsorted(self._ends, self.fewest_pairs) + 1)))
+        return min(self.whole, max(int(eligible), int(np.searchsorted(self._ends, self.fewest_pairs)) + 1))
 
     def competence(self, window: Window) -> float:
         return float(self._ends[window.pool - 1] / self._ends[-1])

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Mesh:
-    """The default process group, on gloo, carries control. Tensors go over `backend`.
+    """Control goes over gloo, and tensors over `backend`. The default process group must exist.
 
     A layout of one actor needs no process group, and every method then does what is trivially right.
     """
@@ -31,7 +31,10 @@ class Mesh:
         self.layout, self.rank, self.device = layout, rank, device
         self.replica, self.seat = divmod(rank, layout.seats)
         self._wire = device if backend == "nccl" else torch.device("cpu")
-        self._patient = dist.new_group(backend="gloo", timeout=long_timeout) if layout.actors > 1 else None
+        self._prompt, self._patient = (
+            dist.new_group(backend="gloo", timeout=limit) if layout.actors > 1 else None
+            for limit in (timeout, long_timeout)
+        )
 
         def join(teams: Sequence[range]) -> Any:
             """Every rank must make every group, in the same order."""
@@ -97,7 +100,7 @@ class Mesh:
         """The leader's value, on every rank. `patient` allows the long time-out."""
         box: list[Any] = [value]
         if self.layout.actors > 1:
-            dist.broadcast_object_list(box, src=0, group=self._patient if patient else None)
+            dist.broadcast_object_list(box, src=0, group=self._patient if patient else self._prompt)
         return box[0]
 
     def gather(self, value: T) -> list[T]:

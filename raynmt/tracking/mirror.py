@@ -15,8 +15,8 @@ import filelock
 
 from raynmt.config.loading import flatten
 from raynmt.storage import Location
-from raynmt.tracking.tracker import RECORD, read_record
-from raynmt.training.run_folder import RunFolder
+from raynmt.tracking.tracker import read_record
+from raynmt.training.run_folder import TRACKING_RECORD, RunFolder
 
 log = logging.getLogger(__name__)
 _PERIOD_SECONDS = 3.0
@@ -70,7 +70,7 @@ class Mirror:
             if self._run.exists():
                 tags["corpus.fingerprint"] = self._run.origin()["fingerprint"]
             run = client.create_run(self._experiment, tags=tags, run_name=folder.name)
-            (folder / RECORD).write_json({"tracking_uri": self._uri, "run_id": run.info.run_id})
+            (folder / TRACKING_RECORD).write_json({"tracking_uri": self._uri, "run_id": run.info.run_id})
         identifier = run.info.run_id
         client.update_run(identifier, "RUNNING")
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from raynmt.storage import Location
+from raynmt.training.run_folder import TRACKING_RECORD
 
 log = logging.getLogger(__name__)
-RECORD = "mlflow.json"  # In the run folder: the store and the run's id there.
 _LAST_WAIT_SECONDS = 120
 
 
@@ -26,7 +26,7 @@ def tracking_uri(folder: Location) -> str:
 
 def read_record(folder: Location, uri: str) -> dict[str, Any]:
     """What the mirror has noted of this folder in this store."""
-    record = (folder / RECORD).read_json() if (folder / RECORD).exists() else {}
+    record = (folder / TRACKING_RECORD).read_json() if (folder / TRACKING_RECORD).exists() else {}
     return record if record.get("tracking_uri") == uri else {}
 
 

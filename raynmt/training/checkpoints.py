@@ -84,7 +84,7 @@ def _load(engine: Engine, folder: Location, manifest: dict[str, Any]) -> None:
 def resume(engine: Engine, root: Location) -> dict[str, Any] | None:
     """Load the newest checkpoint that is whole on every rank, and return its state. None if there is none yet."""
     mesh = engine.mesh
-    candidates = mesh.tell(committed(root) if mesh.leads else None)
+    candidates = mesh.tell(committed(root) if mesh.leads else None, patient=True)
     for folder in candidates:
         failure = None
         try:

@@ -3,7 +3,6 @@
 import logging
 import math
 import time
-from collections.abc import Callable
 from typing import Any
 
 from raynmt.curriculum.competence import deadline_floor, scheduled_competence
@@ -32,9 +31,7 @@ def train(job: Job, mesh: Mesh, node: str, channel: Channel, read: Reader) -> No
         finally:
             leader.stream.close()
         return
-    order: tuple[str, tuple[Any, ...]] | None
-    while order := mesh.tell(None, patient=True):
-        getattr(worker, order[0])(*order[1])
+    worker.follow()
 
 
 class Leader:
@@ -53,14 +50,9 @@ class Leader:
         self._unlogged_tokens, self._unlogged_seconds = 0, 0.0
         self._bad_steps, self._warned = 0, False
 
-    def everyone(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        """Have all actors call this method of their worker."""
-        self.worker.mesh.tell((action.__name__, arguments), patient=True)
-        return action(*arguments)
-
     def run(self) -> None:
         state, train = self.state, self.config.train
-        self.channel.send(Started(state.step, self.everyone(self.worker.describe)))
+        self.channel.send(Started(state.step, self.worker.everyone(self.worker.describe)))
         while not (self._is_over() or self.channel.stop_request()):
             record = self._step()
             if self._bad_steps:
@@ -82,7 +74,7 @@ class Leader:
             self._save()
         self.channel.send(Ended(state.step, None if pausing else self._summarize()))
         self.channel.flush()
-        self.worker.mesh.tell(None, patient=True)
+        self.worker.dismiss()
 
     def _done(self, steps_ahead: int = 0) -> float | None:
         """The share of the run behind us, or as it will be at this pace."""
@@ -139,7 +131,7 @@ class Leader:
             began = time.monotonic()
             self._tick()
         rate = learning_rate(config.train, state.step, self._done(), self._epochs)
-        result = self.everyone(self.worker.step, draw.batch, state.step, rate)
+        result = self.worker.everyone(self.worker.step, draw.batch, state.step, rate)
 
         state.step += 1
         state.pairs += len(draw.batch)
@@ -184,7 +176,7 @@ class Leader:
 
     def _validate(self) -> dict[str, Any]:
         state, best_by = self.state, self.config.train.best_by
-        evaluation = self.everyone(self.worker.validate)
+        evaluation = self.worker.everyone(self.worker.validate)
         scores = {f"valid_{name}": evaluation.scores[name] for name in ("bleu", "chrf", "perplexity")}
         score = merit(scores, best_by)
         gained = state.best_score is None or score > state.best_score
@@ -201,7 +193,7 @@ class Leader:
         if not math.isfinite(self.worker.engine.embedding_norm()):
             return
         self.channel.flush()  # Steps before a checkpoint are never logged again.
-        self.everyone(self.worker.save, self.state.to_json())
+        self.worker.everyone(self.worker.save, self.state.to_json())
         self._tick()
         self._saved = self.state.step, self.state.seconds
 
@@ -211,10 +203,10 @@ class Leader:
         summary |= {"best_step": trained.pop("step"), "signature": trained.pop("valid_signature"), **trained}
         summary |= {"pruned": not self._is_over(), "test_bleu": None}
         if self.job.corpus.manifest["test_pairs"]:
-            evaluation = self.everyone(self.worker.test)
+            evaluation = self.worker.everyone(self.worker.test)
             self.job.run.write_translations("test", evaluation.translations)
             summary |= {f"test_{name}": evaluation.scores[name] for name in ("bleu", "chrf", "perplexity")}
-        return summary | {"actors": self.everyone(self.worker.describe)}
+        return summary | {"actors": self.worker.everyone(self.worker.describe)}
 
 
 def _is_due(step: int, every: int | None) -> bool:

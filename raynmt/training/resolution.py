@@ -4,7 +4,7 @@ from typing import Any
 
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, ModelConfig
-from raynmt.corpus import readers
+from raynmt.corpus import naming
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.errors import InputError
@@ -31,8 +31,8 @@ def resolve(config: Config) -> Config:
         keys |= dict.fromkeys(["data.train", "data.valid", "data.test", "data.scores"])
     else:
         for name in ("train", "valid", "test"):
-            keys[f"data.{name}"] = getattr(data, name) and readers.anchored(getattr(data, name))
-        keys["data.extra"] = [each.model_copy(update={"corpus": readers.anchored(each.corpus)}) for each in data.extra]
+            keys[f"data.{name}"] = getattr(data, name) and naming.anchored(getattr(data, name))
+        keys["data.extra"] = [each.model_copy(update={"corpus": naming.anchored(each.corpus)}) for each in data.extra]
         keys["data.scores"] = data.scores and str(Location.of(data.scores))
 
     if config.train.init_from:

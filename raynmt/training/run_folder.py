@@ -11,6 +11,7 @@ from raynmt.errors import InputError
 from raynmt.storage import Location, read_versioned
 
 FORMAT_VERSION = 1
+TRACKING_RECORD = "mlflow.json"  # The MLflow store, and the run's id there.
 MANIFEST = "manifest.json"  # A checkpoint's.
 
 # Sections and keys that may differ when a run resumes. `data` and `vocab` are judged by the corpus they give.
@@ -118,6 +119,8 @@ class RunFolder:
             raise self.refusal("the data has changed")
 
     def begin(self, config: Config, corpus: PreparedCorpus) -> None:
+        if not self.has_results():
+            (self.folder / TRACKING_RECORD).delete()  # A try that saved nothing is not continued in MLflow either.
         origin = {"fingerprint": corpus.manifest["fingerprint"], "identity": corpus.identity}
         self._marker.write_json({"format_version": FORMAT_VERSION, **origin})
         self.config_file.write_text(dump_config(config))

@@ -37,7 +37,7 @@ class TrainingState:
     def from_json(cls, stored: dict[str, Any]) -> TrainingState:
         position = stored["position"]
         windows = {key: position[key] and Window(**position[key]) for key in ("window", "coming")}
-        return cls(**stored | {"position": Position(**position | windows)})
+        return dataclasses.replace(cls(**stored), position=Position(**position | windows))
 
 
 def merit(scores: dict[str, Any], best_by: str) -> float:

@@ -4,6 +4,7 @@ import math
 import os
 import resource
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,8 @@ from raynmt.training import checkpoints
 from raynmt.training.engine import Engine, EngineSettings, StepResult
 from raynmt.training.optimizers import OptimizerSettings
 from raynmt.training.run_folder import Job
+
+Order = tuple[str, tuple[Any, ...]]  # A method of `Worker`, and its arguments.
 
 
 def engine_settings(config: Config) -> EngineSettings:
@@ -44,12 +47,32 @@ class Evaluation:
 class Worker:
     def __init__(self, job: Job, mesh: Mesh, node: str) -> None:
         self.job, self.mesh, self._node = job, mesh, node
+        self._stepping = False
         config, corpus = job.config, job.corpus
         self.spec = config.model.spec(len(corpus.vocabularies.source), len(corpus.vocabularies.target))
         self.engine = Engine(self.spec, engine_settings(config), mesh)
         if config.train.init_from:
             ModelFolder.open(config.train.init_from).fill(self.engine.model)
             self.engine.restart_from_weights()
+
+    def _pass_on(self, order: Order | None) -> Order | None:
+        """After a step the leader's next order is due promptly. After anything else it may have files to write."""
+        order = self.mesh.tell(order, patient=not self._stepping)
+        self._stepping = order is not None and order[0] == "step"
+        return order
+
+    def everyone(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        """On the leader: have all actors call this method of their worker."""
+        self._pass_on((method.__name__, arguments))
+        return method(*arguments)
+
+    def dismiss(self) -> None:
+        self._pass_on(None)
+
+    def follow(self) -> None:
+        """On the others: do as the leader says, until dismissed."""
+        while order := self._pass_on(None):
+            getattr(self, order[0])(*order[1])
 
     def describe(self) -> list[dict[str, Any]]:
         """Every actor's role, place and size."""

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -31,6 +32,17 @@ def test_an_output_file_is_replaced_only_when_complete(command, transformer, tmp
     assert (code, (tmp_path / "out").read_text()) == (2, "earlier\n")
     assert "in, line 21: not valid utf-8" in errors
     assert sorted(file.name for file in tmp_path.iterdir()) == ["in", "out"]
+
+
+def test_output_goes_through_a_link_and_into_a_named_pipe(command, transformer, tmp_path):
+    (tmp_path / "in").write_text("The dog sees a cat.\n")
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    for name in ("link", "pipe"):
+        assert command("translate", transformer, "--input", tmp_path / "in", "--output", tmp_path / name)[0] == 0
+    assert os.read(reader, 99) == (tmp_path / "real").read_bytes() == b"Le chien voit un chat.\n"
+    os.close(reader)
 
 
 def test_a_pipe_gets_each_answer_at_once_from_a_moved_model_without_ray_or_mlflow(transformer, tmp_path):

@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 import raynmt
+from raynmt.config import reference
 from raynmt.config.loading import dump_config, load_config, parse_overrides, recipe_names
 
 
@@ -51,3 +54,7 @@ def test_a_mistake_names_the_key(argument, message):
 def test_every_recipe_builds(recipe):
     plan = raynmt.dry_run(recipe)
     assert sum(actor["parameters"] for actor in plan["actors"]) >= plan["parameters"] > 100_000
+
+
+def test_the_reference_page_is_up_to_date():
+    assert (Path(__file__).parents[2] / "docs/config.md").read_text(encoding="utf-8") == reference.render()

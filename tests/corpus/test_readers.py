@@ -76,6 +76,7 @@ FORMS = {
     "roles.tsv": tsv([("Target text", "Source"), *((fr, en) for en, fr in PAIRS)]),
     "ids.tsv": tsv((f"s-{n}", en, str(n), fr, f"CC-BY 2.0 #{n}") for n, (en, fr) in enumerate(PAIRS)),
     "title.tsv": tsv([("My corpus",), (), *PAIRS]),
+    "quoted.tsv": tsv(['"' + cell.replace('"', '""') + '"' for cell in row] for row in [("en", "fr"), *PAIRS]),
     "plain.csv": as_csv(PAIRS),
     "semicolons.csv": as_csv(PAIRS, ";"),
     "excel.csv": as_csv([("Export, March", "", ""), ("", "", ""), ("en-US", "French (FR)", "")], ";")
@@ -166,6 +167,7 @@ def test_tmx_markup_is_not_text_and_entities_are_never_fetched(tmp_path):
         ("tab.tsv", tsv([*PAIRS, ("a", "b", "c")]), "line 5 has 3 cells where others have 2"),
         ("either.csv", "a,b;c\nd,e;f\n", "could separate its cells.*delimiter"),
         ("open.csv", 'en,fr\na,b\n"c,d\ne,f\n', "line 3: broken quoting"),
+        ("mac.tsv", tsv(PAIRS).replace("\n", "\r"), "ends its lines with CR alone"),
         ("one.txt", "a\nb\n", "has one column"),
         ("keys.jsonl", '{"a": "x", "b": "y"}\n', "no columns for en and fr among a, b"),
         ("cut.jsonl", jsonl(FLAT)[:-5], "line 4: not JSON"),
