@@ -1,8 +1,6 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
-# Without a GPU, take torch's CPU build. Where that index is out of reach, pip goes on with its usual ones.
-TORCH_INDEX := $(if $(shell command -v nvidia-smi),,--extra-index-url https://download.pytorch.org/whl/cpu --retries 1)
 
 .PHONY: install demo test test-quick lint
 
@@ -10,7 +8,11 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(TORCH_INDEX) '$(TORCH)'
+ifeq ($(shell command -v nvidia-smi),)
+	@# Without a GPU, take torch's CPU build: from pip's own sources if they have it, or else from PyTorch's.
+	$(BIN)/pip install --quiet '$(TORCH)+cpu' 2>/dev/null \
+		|| $(BIN)/pip install --quiet '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu
+endif
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 

@@ -52,6 +52,9 @@ def _hold_remotely(file: Location, stack: contextlib.ExitStack) -> bool:
     try:
         seen = read()
         for _ in range(_MISSED_BEATS if seen else 0):
+            # A store that is slow to take the holder's writes must hold this count up too.
+            (probe := file.parent / f"{LOCK_FILE}.probe").write_text("?")
+            probe.delete()
             time.sleep(_BEAT_SECONDS)
             if read() not in (seen, None):
                 return False

@@ -9,6 +9,7 @@ import psutil
 import pytest
 import torch
 
+import raynmt
 from raynmt.storage import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
@@ -66,6 +67,15 @@ def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow
     logged = client.get_run(summary["mlflow_run_id"])
     assert (logged.info.status, logged.data.params["model.width"]) == ("FINISHED", "16")
     assert logged.data.metrics["test_bleu"] == summary["test_bleu"]
+
+
+def test_the_python_api_prepares_and_then_trains_in_one_process(tmp_path, capsys):
+    manifest = raynmt.prepare("demo", runs.SMALL, out=tmp_path / "corpus")
+    summary = raynmt.train("demo", runs.SMALL | {"data.prepared": tmp_path / "corpus"}, out=tmp_path / "run")
+    assert manifest["fingerprint"] == runs.prepare(tmp_path / "plain", {}).manifest["fingerprint"]
+    assert (summary["steps"], summary["resumed_from"]) == (12, [])
+    assert capsys.readouterr() == ("", "")
+    assert raynmt.train(tmp_path / "run/config.yaml", out=tmp_path / "run") == summary
 
 
 def test_more_gpus_than_exist_are_refused(tmp_path, prepared):

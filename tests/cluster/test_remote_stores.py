@@ -2,9 +2,9 @@
 
 import shutil
 import sys
-import urllib.request
 
 import pytest
+from pyarrow.fs import S3FileSystem
 
 import raynmt
 from raynmt.corpus import demo
@@ -19,6 +19,8 @@ pytestmark = [pytest.mark.ray, pytest.mark.skipif(not shutil.which("weed"), reas
 
 @pytest.fixture
 def bucket(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")  # The server takes its one account from these too.
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
     ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
     options = [f"-{name}.port={port}" for name, port in ports.items()]
     options += [f"-{name}.port.grpc={free_port()}" for name in ports]
@@ -26,7 +28,7 @@ def bucket(tmp_path, monkeypatch):
     options += ["-master.telemetry=false", "-s3.port.iceberg=0"]
     endpoint = f"http://127.0.0.1:{ports['s3']}"
     with serving(["weed", "server", *options], ports["s3"], tmp_path / "weed.log", cwd=tmp_path):
-        urllib.request.urlopen(urllib.request.Request(f"{endpoint}/bucket", method="PUT")).close()
+        S3FileSystem(endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True).create_dir("bucket")
         yield lambda name: f"s3://bucket/{name}?endpoint_override={endpoint}&region=us-east-1"
 
 
@@ -34,8 +36,7 @@ def test_a_run_on_s3_outlasts_an_mlflow_outage(tmp_path, bucket, monkeypatch):
     from mlflow import MlflowClient
 
     port, run = free_port(), bucket("run")
-    for name, value in {"AWS_ACCESS_KEY_ID": "", "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}.items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
     files = runs.write_pairs(tmp_path, demo.generate("demo:train"))
     for file in files:
         Location.of(bucket(file.name)).write_bytes(file.read_bytes())
