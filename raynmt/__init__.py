@@ -3,7 +3,7 @@
 The names in `__all__` are the public API. Every module is internal.
 """
 
-from raynmt.api import dry_run, embed, evaluate, load, prepare, report, rescore, sweep, train, translate
+from raynmt.api import dry_run, embed, evaluate, export, load, prepare, report, rescore, sweep, train, translate
 from raynmt.errors import InputError, Interrupted, RaynmtError, TrainingError
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "dry_run",
     "embed",
     "evaluate",
+    "export",
     "load",
     "prepare",
     "report",

@@ -163,3 +163,12 @@ def embed(
 
         plot_sentences(vectors, sentences, Location.of(plot))
     return vectors
+
+
+def export(model: PathLike, *, format: str, out: PathLike, quantization: str = "float32") -> None:
+    """Write a Transformer for `ctranslate2` (also as `int8`) or `transformers`, which must be installed."""
+    from raynmt.decoding.export import export as write
+    from raynmt.decoding.model_folder import ModelFolder
+    from raynmt.storage import Location
+
+    write(ModelFolder.open(model), format, Location.of(out), quantization)

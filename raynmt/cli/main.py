@@ -19,7 +19,7 @@ app = typer.Typer(
 )
 for command in (
     *(training.prepare, training.train, training.sweep, training.report),
-    *(using.translate, using.evaluate, using.rescore, using.embed),
+    *(using.translate, using.evaluate, using.rescore, using.embed, using.export),
 ):
     app.command()(command)
 

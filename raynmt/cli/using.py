@@ -18,6 +18,7 @@ from raynmt.text import decode_lines, read_lines
 Models = Annotated[
     list[str], typer.Argument(metavar="MODEL...", help="Model or run folders. Several form an ensemble.")
 ]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder or a run folder.")]
 Source = Annotated[str, typer.Option(help="The source text.")]
 Input = Annotated[str | None, typer.Option("--input", help="A sentence on each line. Default: standard input.")]
 Beam = Annotated[int | None, typer.Option(min=1, help="The beam's size. Default: the model's.")]
@@ -129,7 +130,7 @@ def rescore(
 
 
 def embed(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model folder or a run folder.")],
+    model: Model,
     output: Annotated[str, typer.Option(help="The .npy file to write, with a row for each line.")],
     input_file: Input = None,
     plot: Annotated[str | None, typer.Option(help="A picture of the first two principal components.")] = None,
@@ -144,3 +145,13 @@ def embed(
         np.save(
             stream, api.embed(model, list(_lines(input_file)), plot=plot, tag=tag, device=device, precision=precision)
         )
+
+
+def export(
+    model: Model,
+    library: Annotated[str, typer.Option("--format", help="ctranslate2 or transformers.")],
+    out: Annotated[str, typer.Option(help="A new folder.")],
+    quantization: Annotated[str, typer.Option(help="float32, or int8 for ctranslate2.")] = "float32",
+) -> None:
+    """Write a Transformer for another library."""
+    api.export(model, format=library, out=out, quantization=quantization)

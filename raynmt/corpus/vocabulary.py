@@ -18,7 +18,7 @@ from raynmt.storage import Location
 
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 WORD = re.compile(r" ?\w+| ?[^\w\s]|\s")  # A word or a mark, with the space before it, so that text can be rebuilt.
-_SPACE_MARK = "\u2581"
+SPACE_MARK = "\u2581"
 
 
 def tag_piece(tag: str) -> str:
@@ -77,10 +77,10 @@ class Subwords(Vocabulary):
     def _encode(self, sentences: Sequence[str]) -> list[list[int]]:
         # SentencePiece would read its own mark for a space as a space. So the mark goes in as a line feed,
         # which no sentence holds, and comes out as its bytes.
-        rows = self._model.encode([sentence.replace(_SPACE_MARK, "\n") for sentence in sentences], num_threads=1)
+        rows = self._model.encode([sentence.replace(SPACE_MARK, "\n") for sentence in sentences], num_threads=1)
         for index, sentence in enumerate(sentences):
-            if _SPACE_MARK in sentence:
-                (feed,), mark = self._bytes("\n"), self._bytes(_SPACE_MARK)
+            if SPACE_MARK in sentence:
+                (feed,), mark = self._bytes("\n"), self._bytes(SPACE_MARK)
                 rows[index] = [part for token in rows[index] for part in (mark if token == feed else [token])]
         return list(rows)
 

@@ -1,0 +1,67 @@
+import json
+
+import ctranslate2
+import pytest
+import sentencepiece
+import transformers
+
+import raynmt
+from tests.support.runs import train
+
+ODD = ["Un café  à 5 €, s'il vous plaît !", "猫 sees\ta dog\u00a0."]
+
+
+@pytest.fixture(scope="module")
+def sentences(corpus):
+    return corpus.text("valid")[0]
+
+
+def with_ctranslate2(folder, sentences, files=("vocabulary", "vocabulary"), **options):
+    source, target = (sentencepiece.SentencePieceProcessor(f"{folder}/{name}.model") for name in files)
+    options = json.loads((folder / "generation.json").read_text()) | {"beam_size": 1} | options
+    results = ctranslate2.Translator(str(folder)).translate_batch(source.encode(sentences, out_type=str), **options)
+    return [target.decode(result.hypotheses[0]) for result in results]
+
+
+@pytest.mark.parametrize(("quantization", "least"), [("float32", 100), ("int8", 90)])
+def test_ctranslate2_translates_as_we_do(command, transformer, sentences, tmp_path, quantization, least):
+    options = ["--format", "ctranslate2", "--quantization", quantization, "--out", tmp_path]
+    assert command("export", transformer, *options)[0] == 0
+    pairs = zip(with_ctranslate2(tmp_path, sentences), raynmt.translate(transformer, sentences, beam=1), strict=True)
+    assert sum(theirs == ours for theirs, ours in pairs) >= least
+
+
+def test_only_ctranslate2_holds_the_papers_variant(tmp_path, sentences):
+    keys = {"model.norm": "post", "model.activation": "swish", "model.tie": "target", "vocab.target_size": 450}
+    train(run := tmp_path / "run", keys | {"train.max_steps": 60, "train.learning_rate": 0.02})
+    raynmt.export(run, format="ctranslate2", out=tmp_path / "out")
+    expected = raynmt.translate(run, sentences[:20], beam=1)
+    assert with_ctranslate2(tmp_path / "out", sentences[:20], ("source", "target")) == expected
+    with pytest.raises(raynmt.InputError, match="M2M100 has pre-norm only"):
+        raynmt.export(run, format="transformers", out=tmp_path / "other")
+
+
+def test_transformers_translates_as_we_do(transformer, corpus, sentences, tmp_path):
+    raynmt.export(transformer, format="transformers", out=tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert tokenizer(ODD).input_ids == corpus.vocabularies.source.encode(ODD).append(2).tolist()
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)
+    output = model.generate(**tokenizer(sentences, padding=True, return_tensors="pt"), num_beams=1)
+    assert tokenizer.batch_decode(output, skip_special_tokens=True) == raynmt.translate(transformer, sentences, beam=1)
+    assert model.generation_config.num_beams == 3
+
+
+def test_a_unigram_vocabulary_and_its_tags_reach_transformers(tmp_path, sentences):
+    run, _ = train(tmp_path / "run", {"vocab.type": "unigram", "data.tag": "fr", "train.max_steps": 1})
+    raynmt.export(tmp_path / "run", format="transformers", out=tmp_path / "out")
+    ids = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")(
+        [f"<tag:fr>{s}" for s in sentences + ODD]
+    ).input_ids
+    assert ids == run.open_corpus().vocabularies.source.encode(sentences + ODD, "fr").append(2).tolist()
+
+
+def test_an_lstm_and_a_full_folder_are_refused(command, lstm, transformer, tmp_path):
+    code, _, errors = command("export", lstm, "--format", "ctranslate2", "--out", tmp_path / "out")
+    assert (code, list(tmp_path.iterdir())) == (2, [])
+    assert "it is an LSTM" in errors
+    assert "is not empty" in command("export", transformer, "--format", "transformers", "--out", transformer)[2]
