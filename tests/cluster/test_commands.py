@@ -19,13 +19,15 @@ pytestmark = pytest.mark.ray
 
 
 def test_a_pipeline_survives_a_lost_actor_and_listens_on_loopback_only(tmp_path):
-    keys = {"train.max_steps": 40, "curriculum.difficulty": "norm"}
+    keys = {"train.max_steps": 80, "curriculum.difficulty": "norm"}
     process = start(tmp_path / "run", keys | {"parallel.stages": 2, "parallel.softmax_shards": 1})
     await_step(process, tmp_path / "run", 10)
+    shard = json.loads((tmp_path / "run/actors.json").read_text())[2]["pid"]
+    os.kill(shard, signal.SIGSTOP)  # The run must not end while its sockets are looked at.
     family = [process, *process.children(recursive=True)]
     listening = {c.laddr.ip for each in family for c in each.net_connections() if c.status == psutil.CONN_LISTEN}
     commands = " ".join(word for each in family for word in each.cmdline())
-    os.kill(json.loads((tmp_path / "run/actors.json").read_text())[2]["pid"], signal.SIGKILL)
+    os.kill(shard, signal.SIGKILL)
     code, output, errors = finish(process)
 
     assert code == 0, errors

@@ -1,6 +1,7 @@
 """Clusters that the user starts: a real head that takes jobs, and nodes that come and go."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -34,9 +35,9 @@ def environment(tmp_path_factory):
     return variables
 
 
-def node(environment, log, port, *options):
-    common = ["--block", "--node-ip-address=127.0.0.1", "--disable-usage-stats", "--object-store-memory=200000000"]
-    return serving([RAY, "start", *common, *options], port, log, env=environment)
+def node(environment, log, port, *options, host="127.0.0.1"):
+    common = ["--block", f"--node-ip-address={host}", "--disable-usage-stats", "--object-store-memory=200000000"]
+    return serving([RAY, "start", *common, *options], port, log, host, env=environment)
 
 
 @pytest.mark.ray
@@ -66,29 +67,32 @@ def test_jobs_train_and_translate_on_a_real_head(tmp_path, environment, transfor
 @pytest.mark.ray
 def test_a_run_grows_and_shrinks_by_replicas_as_nodes_come_and_go(tmp_path, environment, prepared):
     port, folder = free_port(), tmp_path / "run"
-    keys = prepared | {"train.max_steps": 700, "train.checkpoint_every": 50}
+    keys = prepared | {"train.max_steps": 500, "train.checkpoint_every": 50}
     elastic = {"parallel.replicas": "auto", "parallel.max_replicas": 2}
     environment |= {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "1000"}
+    # Ray allows a second node only in the mode that rewrites 127.0.0.1, so these take other loopback addresses.
+    environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "GLOO_SOCKET_IFNAME": "lo"}
     head = ["--head", f"--port={port}", "--num-cpus=1", "--include-dashboard=false"]
 
     def actors():
         with contextlib.suppress(FileNotFoundError):
             return json.loads((folder / "actors.json").read_text())
 
-    with node(environment, tmp_path / "head.log", port, *head):
-        process = start(folder, keys | elastic, env=environment | {"RAY_ADDRESS": f"127.0.0.1:{port}"})
+    with node(environment, tmp_path / "head.log", port, *head, host="127.0.0.2"):
+        process = start(folder, keys | elastic, env=environment | {"RAY_ADDRESS": f"127.0.0.2:{port}"})
         await_step(process, folder, 3)
         os.kill(actors()[0]["pid"], signal.SIGSTOP)  # Hold the run still while the node starts, however slowly.
         own = free_port()
-        joining = [f"--address=127.0.0.1:{port}", "--num-cpus=1", f"--node-manager-port={own}"]
-        with node(environment, tmp_path / "worker.log", own, *joining):
+        joining = [f"--address=127.0.0.2:{port}", "--num-cpus=1", f"--node-manager-port={own}"]
+        with node(environment, tmp_path / "worker.log", own, *joining, host="127.0.0.3"):
+            early = list(itertools.takewhile(lambda line: "room for another replica" not in line, process.stderr))
             os.kill(actors()[0]["pid"], signal.SIGCONT)
             wait_until(lambda: process.poll() is not None or len(actors()) == 2)
             assert len({actor["node"] for actor in actors()}) == 2
             await_step(process, folder, len((folder / "metrics.jsonl").read_text().splitlines()) + 70)
         code, _, errors = finish(process)
     assert code == 0, errors
-    assert [line.split()[1] for line in errors.splitlines() if line.startswith("Starting")] == ["1", "2", "1"]
+    assert [line.split()[1] for line in [*early, *errors.splitlines()] if line.startswith("Starting")] == ["1", "2", "1"]
     assert_equal_runs(folder, runs.train(tmp_path / "plain", keys)[0])
 
 

@@ -63,9 +63,9 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def is_open(port):
+def is_open(host, port):
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((host, port)) == 0
 
 
 def kill_family(process):
@@ -77,12 +77,12 @@ def kill_family(process):
 
 
 @contextlib.contextmanager
-def serving(arguments, port, log, **options):
+def serving(arguments, port, log, host="127.0.0.1", **options):
     """Run a server until the block ends, from the moment that it listens on `port`."""
     with log.open("a") as output:
         process = psutil.Popen(list(map(str, arguments)), stdout=output, stderr=output, **options)
     try:
-        wait_until(lambda: process.poll() is not None or is_open(port))
+        wait_until(lambda: process.poll() is not None or is_open(host, port))
         assert process.poll() is None, log.read_text()
         yield process
     finally:
