@@ -40,7 +40,7 @@ class Experiments:
         plain = {"curriculum.competence": "none"}
         raynmt.prepare("tiny-lstm", self.keys | plain, out=self.out / "corpus")
         shared = plain | {"data.prepared": self.out / "corpus", "parallel.cpus_per_actor": 1, "train.max_minutes": None}
-        shared |= {"train.validate_every": None, "train.checkpoint_every": 200, "decode.length_penalty": 0}
+        shared |= {"train.validate_every": None, "train.checkpoint_every": 500, "decode.length_penalty": 0}
         plans = {"transformer": ("tiny", {"train.max_steps": 250})}
         for seed, direction in itertools.product(SEEDS["reversed"], SEEDS):
             if seed in SEEDS[direction]:
@@ -111,7 +111,7 @@ class Experiments:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time, of one thread each")
     options = parser.parse_args()
     experiments = Experiments(options.data, options.out, options.steps)

@@ -54,4 +54,4 @@ class Ensemble:
             chunks = zip(model.decode(packed, memory).split(size), wanted.split(size), strict=True)
             per_model.append(torch.cat([_log_probabilities(model, hidden).gather(1, ids) for hidden, ids in chunks]))
         per_token = _mean_probability(per_model)[:, 0].double().cpu().numpy()
-        return np.bincount(packed.rows.cpu().numpy(), weights=per_token)
+        return packed.ids.sums(per_token[: len(packed.ids.values)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ _SHUT = -1e4  # Its sigmoid is exactly 0, in float64 too.
 
 def read_packed(lstm: nn.LSTM, x: Tensor, source: Packed) -> tuple[Tensor, State]:
     """Read [tokens, width] as a packed sequence, which cuDNN's fused kernel takes."""
-    lengths = torch.from_numpy(source.lengths)
+    lengths = torch.from_numpy(source.ids.lengths)
     outputs, state = lstm(pack_padded_sequence(source.pad(x), lengths, batch_first=True, enforce_sorted=False))
     return source.unpad(pad_packed_sequence(outputs, batch_first=True)[0]), state
 
@@ -30,17 +30,14 @@ def read_gated(lstm: nn.LSTM, x: Tensor, source: Packed) -> tuple[Tensor, State]
     The padding goes before each sentence, and one more input channel shuts the input gate on it.
     So the state is still exactly zero when the first real token comes.
     """
-    count, longest, width = len(source.lengths), source.longest, lstm.hidden_size
-    padding = torch.from_numpy(longest - source.lengths).to(x.device)
-    slots = (source.positions + padding[source.rows]) * count + source.rows
-    grid = x.new_zeros(longest * count, width).index_copy_(0, slots, x)
-    is_padding = x.new_ones(longest * count, 1).index_fill_(0, slots, 0)
+    source, width = replace(source, pads_in_front=True), lstm.hidden_size
+    is_padding = (~source.mask[:, 0].mT).to(x.dtype)
     input_weight, *others = lstm.parameters()
     gate = input_weight.new_zeros(4 * width, 1)
     gate[:width] = _SHUT
-    zero = x.new_zeros(1, count, width)
+    zero = x.new_zeros(1, len(source.ids), width)
     outputs, hidden, cell = torch.lstm(
-        torch.cat([grid, is_padding], dim=1).view(longest, count, -1),
+        torch.cat([source.pad(x), is_padding], dim=2),
         (zero, zero),
         [torch.cat([input_weight, gate], dim=1), *others],
         has_biases=True,
@@ -48,9 +45,9 @@ def read_gated(lstm: nn.LSTM, x: Tensor, source: Packed) -> tuple[Tensor, State]
         dropout=0.0,
         train=lstm.training,
         bidirectional=False,
-        batch_first=False,
+        batch_first=True,
     )
-    return outputs.flatten(0, 1).index_select(0, slots), (hidden, cell)
+    return source.unpad(outputs), (hidden, cell)
 
 
 @dataclass

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from raynmt.models.base import Model
-from raynmt.models.packing import Packed, labels, to_device
+from raynmt.models.packing import Packed, labels, packed_size, to_device, with_slack
 from raynmt.models.precision import Precision
 from raynmt.parallel.mesh import Mesh
 from raynmt.parallel.schedule import Exchange, Forward, Transfer, schedule
@@ -88,7 +88,7 @@ class Pipeline:
             flight.gradients.append(torch.empty_like(flight.outputs))
             return flight.gradients[-1]
         sides = [micro.source, micro.target] if self.model.layers else [micro.target]
-        tokens = sum(len(side.values) + len(side) for side in sides)
+        tokens = sum(map(packed_size, sides))
         flight.inputs = torch.empty(
             tokens, self.model.spec.width, dtype=self.precision.weights, device=self.mesh.device, requires_grad=True
         )
@@ -112,7 +112,8 @@ class Pipeline:
     def _loss(self, flight: _InFlight, micro: MicroBatch) -> Tensor:
         assert flight.outputs is not None
         device = self.mesh.device
-        scales = to_device(np.repeat(micro.scales, micro.target.lengths + 1), device).to(self.precision.weights)
+        per_token = with_slack(np.repeat(micro.scales, micro.target.lengths + 1), len(flight.outputs))
+        scales = to_device(per_token, device).to(self.precision.weights)
         loss, gradient = self.softmax(flight.outputs, self.model.output_weight, labels(micro.target, device), scales)
         flight.gradients.append(gradient)
         return loss

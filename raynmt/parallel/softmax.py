@@ -26,7 +26,7 @@ class ShardedSoftmax:
     @staticmethod
     def chunk_for(device: torch.device, vocabulary: int, holders: int) -> int:
         """The chunk's tokens, the same on every shard."""
-        return max(_FEWEST_TOKENS, CHUNK_LOGITS[device.type] * holders // vocabulary)
+        return _FEWEST_TOKENS * max(1, CHUNK_LOGITS[device.type] * holders // vocabulary // _FEWEST_TOKENS)
 
     @torch.no_grad()
     def __call__(self, hidden: Tensor, weight: Tensor, labels: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,19 +48,24 @@ class ShardedSoftmax:
         gradient = torch.outer(scales, -mean_row)
         weight.grad.sub_(scaled_sum, alpha=self.smoothing / self.vocabulary)
 
+        # Fresh memory for each chunk would cost more in page faults than the softmax does in arithmetic.
+        room = weight.new_empty(min(len(hidden), self.chunk_tokens), len(self.rows))
+        low_room = room if self.compute == room.dtype else torch.empty_like(room, dtype=self.compute)
         for start in range(0, len(hidden), self.chunk_tokens):
             chunk = slice(start, start + self.chunk_tokens)
             states, scale = hidden[chunk], scales[chunk]
-            logits = (states.to(self.compute) @ low_weight.T).to(weight.dtype)
-            label_logit = logits.gather(1, local[chunk])[:, 0]
-            top = logits.amax(1)
-            exponentials = logits.sub_(top[:, None]).exp_()
-            parts = self.stack_over_shards(exponentials.sum(1).log() + top)
+            low = torch.mm(states.to(self.compute), low_weight.T, out=low_room[: len(states)])
+            logits = room[: len(states)].copy_(low)
+            label_logit, top = logits.gather(1, local[chunk])[:, 0], logits.amax(1)
+            errors = torch.softmax(logits, 1, out=logits)
+            own_log_z = top - errors.amax(1).log()
+            parts = self.stack_over_shards(own_log_z)
             log_z = parts.logsumexp(0)
             loss += scale @ (log_z / len(parts) - on_label[chunk] * label_logit)
 
-            errors = exponentials.mul_((top - log_z).exp()[:, None])
-            errors = errors.scatter_add_(1, local[chunk], -on_label[chunk, None]).to(self.compute)
+            if len(parts) > 1:
+                errors.mul_((own_log_z - log_z).exp()[:, None])
+            errors = low.copy_(errors.scatter_add_(1, local[chunk], -on_label[chunk, None]))
             gradient[chunk].addcmul_(errors @ low_weight, scale[:, None])
             weight.grad.add_(errors.T @ (states * scale[:, None]).to(self.compute))
         return loss, gradient

@@ -15,10 +15,11 @@ from raynmt.ragged import Ragged
 def test_padding_never_reaches_the_final_state(read, dtype):
     torch.manual_seed(0)
     lengths = [2, 7, 1, 4]
-    lstm, x = torch.nn.LSTM(8, 8, batch_first=True).to(dtype), torch.randn(sum(lengths), 8, dtype=dtype)
-    outputs, (hidden, cell) = read(lstm, x, Packed.of(Ragged.of([[5] * n for n in lengths]), torch.device("cpu")))
-    alone = [lstm(sentence) for sentence in x.split(lengths)]
-    torch.testing.assert_close(outputs, torch.cat([each[0] for each in alone]))
+    lstm, x = torch.nn.LSTM(8, 8, batch_first=True).to(dtype), torch.randn(16, 8, dtype=dtype)
+    source = Packed.source(Ragged.of([[5] * (n - 1) for n in lengths]), False, torch.device("cpu"))
+    outputs, (hidden, cell) = read(lstm, x, source)
+    alone = [lstm(sentence) for sentence in x[:14].split(lengths)]
+    torch.testing.assert_close(outputs[:14], torch.cat([each[0] for each in alone]))
     torch.testing.assert_close(hidden[0], torch.cat([each[1][0] for each in alone]))
     torch.testing.assert_close(cell[0], torch.cat([each[1][1] for each in alone]))
     gradients = torch.autograd.grad(cell.sum() + outputs.sum(), list(lstm.parameters()))
