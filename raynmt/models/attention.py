@@ -1,9 +1,11 @@
 """Multi-head attention (Vaswani et al. 2017, section 3.2) over packed sentences, and over beams with a cache."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raynmt.models import attention_kernel
 from raynmt.models.layers import Linear
 from raynmt.models.packing import Packed
 
@@ -29,7 +31,11 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, sentences: Packed, causal: bool) -> Tensor:
         """[tokens, width] -> the same. Padding follows a sentence, so the causal mask hides it too."""
-        query, key, value = sentences.pad(self.query_key_value(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
+        projected, width = self.query_key_value(x), x.shape[1]
+        if attention_kernel.serves(projected[:, :width], self.heads):
+            (query, key_value), spans = projected.split([width, 2 * width], 1), sentences.spans
+            return self.out(attention_kernel.attend(query, spans, key_value, spans, self.heads, causal))
+        query, key, value = sentences.pad(projected).unflatten(2, (3, self.heads, -1)).unbind(2)
         return self.out(sentences.unpad(_attend(query, key, value, None if causal else sentences.mask, causal)))
 
     def advance(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -52,9 +58,13 @@ class SourceAttention(nn.Module):
         return source.pad(self.key_value(encoded)).unflatten(2, (2, self.heads, -1))
 
     def forward(self, x: Tensor, target: Packed, keys_values: Tensor, mask: Tensor) -> Tensor:
-        query = target.pad(self.query(x)).unflatten(2, (self.heads, -1))
+        query = self.query(x)
+        if attention_kernel.serves(query, self.heads):
+            spans = np.stack([np.arange(len(mask)) * mask.shape[3], mask.numpy().sum((1, 2, 3))], axis=1)
+            rows = keys_values.flatten(2).flatten(0, 1)
+            return self.out(attention_kernel.attend(query, target.spans, rows, spans, self.heads, causal=False))
         key, value = keys_values.unbind(2)
-        return self.out(target.unpad(_attend(query, key, value, mask)))
+        return self.out(target.unpad(_attend(target.pad(query).unflatten(2, (self.heads, -1)), key, value, mask)))
 
     def advance(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
         """A sentence's beams ask as one sequence of queries, so its keys are never copied for each beam."""

@@ -95,6 +95,11 @@ class Packed:
         return int(self.ids.lengths.max())
 
     @cached_property
+    def spans(self) -> np.ndarray:
+        """[sentences, 2]: each one's first token, and its length."""
+        return np.stack([self.ids.starts, self.ids.lengths], axis=1)
+
+    @cached_property
     def _routes(self) -> tuple[_Route, _Route]:
         """From tokens to the slots of a rectangle, and back."""
         ids, device = self.ids, self.tokens.device
