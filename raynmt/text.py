@@ -32,7 +32,8 @@ codecs.register_error("raynmt.mark", lambda error: ("\udcff", error.end))
 
 def normalize(sentence: str) -> str:
     """NFC, with anything that some program takes for a line break made a space, and no space at the ends."""
-    return unicodedata.normalize("NFC", _BREAKS.sub(" ", sentence)).lstrip("\ufeff").strip()
+    unbroken = sentence if sentence.isprintable() else _BREAKS.sub(" ", sentence)  # The search is the slower.
+    return unicodedata.normalize("NFC", unbroken).lstrip("\ufeff").strip()
 
 
 class _Bounded(io.RawIOBase):

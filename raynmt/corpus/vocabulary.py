@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,6 +21,7 @@ from raynmt.storage import Location
 SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
 WORD = re.compile(r" ?\w+| ?[^\w\s]|\s")  # A word or a mark, with the space before it, so that text can be rebuilt.
 SPACE_MARK = "\u2581"
+_SENTENCES_AT_ONCE = 50_000
 
 
 def tag_piece(tag: str) -> str:
@@ -49,7 +52,9 @@ class Vocabulary(ABC):
 
     def encode(self, sentences: Sequence[str], tag: str | None = None) -> Ragged:
         """`sentences` must have been through `text.normalize`."""
-        ids = Ragged.of(self._encode(sentences))
+        starts = range(0, max(1, len(sentences)), _SENTENCES_AT_ONCE)
+        parts = [self._encode(sentences[start : start + _SENTENCES_AT_ONCE]) for start in starts]
+        ids = Ragged(np.concatenate([p.values for p in parts]), np.concatenate([p.lengths for p in parts]))
         return ids if tag is None else ids.prepend(self.tag_id(tag))
 
     @property
@@ -58,7 +63,7 @@ class Vocabulary(ABC):
         return [BOS, PAD, *self.tags.values()]
 
     @abstractmethod
-    def _encode(self, sentences: Sequence[str]) -> list[list[int]]: ...
+    def _encode(self, sentences: Sequence[str]) -> Ragged: ...
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
@@ -74,15 +79,26 @@ class Subwords(Vocabulary):
     def _bytes(self, text: str) -> list[int]:
         return [self.ids[f"<0x{byte:02X}>"] for byte in text.encode()]
 
-    def _encode(self, sentences: Sequence[str]) -> list[list[int]]:
+    def _spell(self, words: list[str]) -> Ragged:
         # SentencePiece would read its own mark for a space as a space. So the mark goes in as a line feed,
         # which no sentence holds, and comes out as its bytes.
-        rows = self._model.encode([sentence.replace(SPACE_MARK, "\n") for sentence in sentences], num_threads=1)
-        for index, sentence in enumerate(sentences):
-            if SPACE_MARK in sentence:
+        rows = self._model.encode([word.replace(SPACE_MARK, "\n") for word in words], num_threads=1)
+        for index, word in enumerate(words):
+            if SPACE_MARK in word:
                 (feed,), mark = self._bytes("\n"), self._bytes(SPACE_MARK)
                 rows[index] = [part for token in rows[index] for part in (mark if token == feed else [token])]
-        return list(rows)
+        return Ragged.of([row or [self.ids[SPACE_MARK]] for row in rows])
+
+    def _encode(self, sentences: Sequence[str]) -> Ragged:
+        """No piece spans a space, so each distinct word is spelt once, which is several times faster."""
+        words = [word for sentence in sentences if sentence for word in sentence.split(" ")]
+        numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+        text = Ragged(
+            np.fromiter(map(numbers.__getitem__, words), np.int64, len(words)),
+            np.array([sentence.count(" ") + bool(sentence) for sentence in sentences], np.int64),
+        )
+        spelt = self._spell(list(numbers)).take(text.values)
+        return Ragged(spelt.values, text.sums(spelt.lengths).astype(np.int64))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._model.decode(list(ids)))
@@ -107,8 +123,8 @@ class Words(Vocabulary):
     def __init__(self, stored: bytes) -> None:
         super().__init__(stored, json.loads(stored))
 
-    def _encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        return [[self.ids.get(word, UNK) for word in WORD.findall(f" {s}")] if s else [] for s in sentences]
+    def _encode(self, sentences: Sequence[str]) -> Ragged:
+        return Ragged.of([[self.ids.get(word, UNK) for word in WORD.findall(f" {s}")] if s else [] for s in sentences])
 
     def decode(self, ids: Sequence[int]) -> str:
         return "".join(" <unk>" if token == UNK else self.pieces[token] for token in ids).removeprefix(" ")

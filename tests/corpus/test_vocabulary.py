@@ -1,4 +1,5 @@
 import pytest
+import sentencepiece
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -23,6 +24,12 @@ def test_any_text_survives_and_holds_no_special_token(subwords, text):
     (ids,) = subwords.encode([normalize(text)]).tolist()
     assert subwords.decode(ids) == normalize(text)
     assert not set(ids) & {0, 1, 2, 3, subwords.tag_id("bt")}
+
+
+@given(st.lists(st.lists(st.sampled_from(["", "the", "cat", "cats.", "\t", "é中", "chienne"])).map(" ".join)))
+def test_encoding_by_words_equals_sentencepiece(subwords, lines):
+    lines = [normalize(line) for line in lines]
+    assert subwords.encode(lines).tolist() == sentencepiece.SentencePieceProcessor(model_proto=subwords.stored).encode(lines)
 
 
 def test_a_size_that_does_not_fit_adapts_and_says_so():
