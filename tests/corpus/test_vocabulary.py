@@ -29,7 +29,9 @@ def test_any_text_survives_and_holds_no_special_token(subwords, text):
 @given(st.lists(st.lists(st.sampled_from(["", "the", "cat", "cats.", "\t", "é中", "chienne"])).map(" ".join)))
 def test_encoding_by_words_equals_sentencepiece(subwords, lines):
     lines = [normalize(line) for line in lines]
-    assert subwords.encode(lines).tolist() == sentencepiece.SentencePieceProcessor(model_proto=subwords.stored).encode(lines)
+    assert subwords.encode(lines).tolist() == sentencepiece.SentencePieceProcessor(model_proto=subwords.stored).encode(
+        lines
+    )
 
 
 def test_a_size_that_does_not_fit_adapts_and_says_so():
