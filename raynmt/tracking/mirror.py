@@ -109,12 +109,17 @@ class Mirror:
         self.catch_up()
         client = self._client
         if summary:
-            known = client.get_run(self._id).data.metrics
+            known = client.get_run(self._id).data
             finals = {key: value for key, value in summary.items() if key.startswith(("test_", "best_"))}
-            finals = {key: x for key, x in finals.items() if isinstance(x, int | float) and known.get(key) != x}
+            finals = {key: x for key, x in finals.items() if isinstance(x, int | float) and known.metrics.get(key) != x}
             self._send([{"step": summary.get("steps", 0), **finals}])
             if "signature" in summary:
                 client.set_tag(self._id, "sacrebleu.signature", summary["signature"])
+            if "best_step" in summary and known.tags.get("model.step") != str(summary["best_step"]):
+                from raynmt.tracking.model_logging import log_model
+
+                log_model(self._run.model, self._uri, self._id)
+                client.set_tag(self._id, "model.step", summary["best_step"])
         client.log_text(self._id, self._run.config_file.read_bytes().decode(), "config.yaml")
         client.set_terminated(self._id, status)
 

@@ -16,7 +16,7 @@ from raynmt.storage import Location
 from raynmt.training.run_folder import TRACKING_RECORD
 
 log = logging.getLogger(__name__)
-_LAST_WAIT_SECONDS = 120
+_LAST_WAIT_SECONDS = 900  # A large model may have far to go.
 
 
 def tracking_uri(folder: Location) -> str:

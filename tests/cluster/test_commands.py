@@ -71,13 +71,23 @@ def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow
     assert logged.data.metrics["test_bleu"] == summary["test_bleu"]
 
 
-def test_the_python_api_prepares_and_then_trains_in_one_process(tmp_path, capsys):
+def test_the_python_api_prepares_trains_and_logs_a_model_that_mlflow_loads(tmp_path, capsys):
+    import mlflow
+
     manifest = raynmt.prepare("demo", runs.SMALL, out=tmp_path / "corpus")
     summary = raynmt.train("demo", runs.SMALL | {"data.prepared": tmp_path / "corpus"}, out=tmp_path / "run")
     assert manifest["fingerprint"] == runs.prepare(tmp_path / "plain", {}).manifest["fingerprint"]
     assert (summary["steps"], summary["resumed_from"]) == (12, [])
     assert capsys.readouterr() == ("", "")
     assert raynmt.train(tmp_path / "run/config.yaml", out=tmp_path / "run") == summary
+
+    mlflow.set_tracking_uri(summary["mlflow_tracking_uri"])
+    (logged,) = mlflow.get_run(summary["mlflow_run_id"]).outputs.model_outputs
+    assert mlflow.get_logged_model(logged.model_id).name == "model"
+    assert not list((tmp_path / "mlflow-artifacts").rglob("*.pkl"))
+    model, sentences = mlflow.pyfunc.load_model(f"runs:/{summary['mlflow_run_id']}/model"), ["A dog.", "", "NA"]
+    assert model.predict(sentences) == raynmt.translate(tmp_path / "run", sentences)
+    assert model.predict(sentences, {"beam": 4}) == raynmt.translate(tmp_path / "run", sentences, beam=4)
 
 
 def test_more_gpus_than_exist_are_refused(tmp_path, prepared):

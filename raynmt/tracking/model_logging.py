@@ -1,0 +1,42 @@
+"""Logs a model folder to MLflow as code and safetensors, so that it loads and serves without pickle."""
+
+import contextlib
+import shutil
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+import mlflow
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+
+from raynmt.storage import Location
+
+_PACKAGE = Path(__file__).parents[1]
+_NEEDED_TO_TRANSLATE = ("numpy", "pyarrow", "safetensors", "sentencepiece", "torch")
+
+
+def log_model(model: Location, uri: str, run_id: str) -> None:
+    """raynmt's own code goes along, since no package index has it."""
+    usage, text = (model / "model.json").read_json()["usage"], Schema([ColSpec("string")])
+    settings = [
+        ParamSpec("beam", "long", usage["beam"]),
+        ParamSpec("length_penalty", "double", float(usage["length_penalty"])),
+        ParamSpec("tag", "string", usage["tag"] or ""),
+    ]
+    mlflow.set_tracking_uri(uri)
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model")
+        folder.mkdir()
+        for file in model.children():
+            with file.reading() as path:
+                shutil.copyfile(path, folder / file.name)
+        stack.enter_context(mlflow.start_run(run_id))
+        mlflow.pyfunc.log_model(
+            name="model",
+            python_model=str(Path(__file__).with_name("served_model.py")),
+            artifacts={"model": str(folder)},
+            code_paths=[str(_PACKAGE)],
+            pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _NEEDED_TO_TRANSLATE],
+            signature=ModelSignature(text, text, ParamSchema(settings)),
+        )

@@ -1,0 +1,26 @@
+"""The code of a run's model in MLflow. MLflow stores this file, and runs it to load the model."""
+
+from typing import Any
+
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel
+
+
+class Translation(PythonModel):
+    def load_context(self, context: Any) -> None:
+        self._folder, self._translator = context.artifacts["model"], None
+
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+        """Sentences, as a list or as a table's one column -> their translations.
+
+        MLflow would read annotations here as a schema that allows only lists.
+        """
+        import raynmt
+
+        self._translator = self._translator or raynmt.load(self._folder)
+        sentences = model_input.iloc[:, 0] if hasattr(model_input, "iloc") else model_input
+        settings = {name: value for name, value in (params or {}).items() if value != ""}
+        return self._translator.translate(list(sentences), **settings)
+
+
+set_model(Translation())
