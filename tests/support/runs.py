@@ -45,13 +45,13 @@ def prepare(folder, overrides):
 
 
 class _Pausing(Monitor):
-    def __init__(self, run, step):
+    def __init__(self, run, when):
         super().__init__(run)
-        self._step = step
+        self._when = when if callable(when) else lambda progress: progress.step == when
 
     def send(self, event):
         super().send(event)
-        if isinstance(event, Progress) and event.step == self._step:
+        if isinstance(event, Progress) and self._when(event):
             self.stop = Stop.PAUSE
 
 
@@ -62,7 +62,7 @@ def _train(mesh, job, pause_at):
 
 
 def train(folder, overrides, pause_at=None):
-    """Returns the run folder and the summary, which is None after a pause."""
+    """Returns the run folder and the summary, which is None after a pause at a step, or on a test of progress."""
     config, run = configure(overrides), RunFolder(Location.of(folder))
     run.check_config(config)
     corpus = prepare(run.corpus, overrides)

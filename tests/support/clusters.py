@@ -1,0 +1,62 @@
+"""Real Ray clusters of several nodes on this machine's loopback addresses."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.commands import free_port, serving
+
+ROOT = Path(__file__).parents[2]
+RAY = Path(sys.executable).parent / "ray"
+HEAD = "127.0.0.2"
+# Ray allows a second node only in the mode that rewrites 127.0.0.1, so such clusters take other loopback addresses.
+SEVERAL_NODES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "GLOO_SOCKET_IFNAME": "lo"}
+SEVERAL_NODES |= {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "1000"}
+
+
+def private_environment(home):
+    """A home in which Ray asks no cloud's metadata address, reports to nobody, and has a token of its own."""
+    home.mkdir(parents=True, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    variables = os.environ | {"HOME": str(home), "RAY_AUTH_MODE": "token", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    variables |= {"RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{free_port()}/", "RAY_worker_niceness": "0"}
+    variables["PATH"] = f"{RAY.parent}{os.pathsep}{variables['PATH']}"
+    variables.pop("RAY_ADDRESS", None)
+    subprocess.run([RAY, "get-auth-token", "--generate"], env=variables, check=True, capture_output=True)
+    return variables
+
+
+def node(environment, log, port, *options, host="127.0.0.1", wrapper=()):
+    """A node that lasts for a `with` block, and then dies without notice."""
+    common = ["--block", f"--node-ip-address={host}", "--disable-usage-stats", "--object-store-memory=200000000"]
+    return serving([*wrapper, RAY, "start", *common, *options], port, log, host, env=environment)
+
+
+@contextlib.contextmanager
+def head(environment, log, cpus):
+    """Yields the environment of a command, or a `worker`, that joins it."""
+    port, environment = free_port(), environment | SEVERAL_NODES
+    options = ["--head", f"--port={port}", f"--num-cpus={cpus}", "--include-dashboard=false"]
+    with node(environment, log, port, *options, host=HEAD):
+        yield environment | {"RAY_ADDRESS": f"{HEAD}:{port}"}
+
+
+def worker(joining, log, cpus, host="127.0.0.3", wrapper=()):
+    port = free_port()
+    options = [f"--address={joining['RAY_ADDRESS']}", f"--num-cpus={cpus}", f"--node-manager-port={port}"]
+    return node(joining, log, port, *options, host=host, wrapper=wrapper)
+
+
+def submit(environment, port, *arguments):
+    """`ray job submit` to the dashboard on `port`, as docs/cluster.md has it."""
+    options = [f"--address=http://127.0.0.1:{port}", "--runtime-env=jobs/runtime-env.yaml", "--", "python"]
+    command = [RAY, "job", "submit", *options, *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900)
+
+
+def actors_of(run):
+    with contextlib.suppress(FileNotFoundError):
+        return json.loads((run / "actors.json").read_text())
