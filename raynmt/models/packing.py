@@ -78,7 +78,8 @@ class Packed:
     @classmethod
     def _of(cls, ids: Ragged, size: int, device: torch.device) -> Packed:
         both = np.stack([with_slack(ids.values, size, PAD), with_slack(ids.positions(), size)])
-        return cls(ids, *to_device(both, device).unbind())
+        tokens, positions = to_device(both, device).unbind()
+        return cls(ids, tokens, positions)
 
     @classmethod
     def source(cls, ids: Ragged, reverse: bool, device: torch.device) -> Packed:

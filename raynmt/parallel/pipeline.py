@@ -70,7 +70,8 @@ class Pipeline:
             else:
                 flight = flights[action.micro]
                 assert flight.outputs is not None
-                flight.outputs.backward(sum(flight.gradients[1:], flight.gradients[0]))
+                # Handing `backward` the gradient itself would import sympy, which slows every actor's start.
+                flight.outputs.flatten().dot(sum(flight.gradients[1:], flight.gradients[0]).flatten()).backward()
                 flight.outputs, flight.gradients = None, []
         return loss
 
