@@ -15,10 +15,15 @@ import psutil
 RAYNMT = [sys.executable, "-m", "raynmt"]
 
 
-def arguments(description: str | None) -> argparse.ArgumentParser:
+def _absolute(path: str) -> Path:
+    return Path(path).absolute()
+
+
+def arguments(description: str | None, data: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=lambda path: Path(path).absolute(), required=True, help="see docs/corpora.md")
-    parser.add_argument("--out", type=lambda path: Path(path).absolute(), required=True, help="runs and results")
+    if data:
+        parser.add_argument("--data", type=_absolute, required=True, help="see docs/corpora.md")
+    parser.add_argument("--out", type=_absolute, required=True, help="runs and results")
     return parser
 
 
@@ -26,6 +31,11 @@ def multi30k(data: Path, target: str = "fr") -> dict[str, Any]:
     sets = {"train": "train", "valid": "val", "test": "test2016"}
     keys = {f"data.{key}": [f"{data}/multi30k/{name}.{lang}" for lang in ("en", target)] for key, name in sets.items()}
     return keys | {"data.source_lang": "en", "data.target_lang": target}
+
+
+def europarl(data: Path) -> dict[str, Any]:
+    files = [f"{data}/europarl/europarl.{lang}.gz" for lang in ("en", "fr")]
+    return {"data.train": files, "data.source_lang": "en", "data.target_lang": "fr"}
 
 
 def flags(overrides: dict[str, Any]) -> list[str]:

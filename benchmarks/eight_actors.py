@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from common import RAYNMT, arguments, flags, multi30k, saved
+
+from benchmarks.common import RAYNMT, arguments, flags, multi30k, saved
 
 QUICK = {"data.test": None, "decode.beam": 1, "train.log_every": 1, "train.max_epochs": None}
 

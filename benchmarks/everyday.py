@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
-from common import RAYNMT, arguments, flags, multi30k, saved
 
 import raynmt
+from benchmarks.common import RAYNMT, arguments, europarl, flags, multi30k, saved
 
 SHORT = {"train.max_minutes": None, "train.max_steps": 500, "train.validate_every": None, "parallel.cpus_per_actor": 1}
 
@@ -28,8 +28,7 @@ def chinese(data: Path, out: Path) -> dict[str, Any]:
 
 def fine_tuning(data: Path, out: Path) -> dict[str, Any]:
     keys = {"data.source_lang": "en", "data.target_lang": "fr", "decode.beam": 1}
-    europarl = [data / f"europarl/europarl.{lang}.gz" for lang in ("en", "fr")]
-    parent = train(out / "europarl", keys | {"data.train": europarl, "vocab.sample": 50_000})
+    parent = train(out / "europarl", keys | europarl(data) | {"vocab.sample": 50_000})
     keys |= {"data.train": data / "tmx/tico19.en-fr.tmx", "train.init_from": out / "europarl"}
     tuned = train(out / "tico", keys | {"train.max_steps": 100, "train.learning_rate": 0.002})
     files = [out / "tico-held-out.en", out / "tico-held-out.fr"]

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import sacrebleu
-from common import RAYNMT, arguments, flags, multi30k, saved
 
 import raynmt
+from benchmarks.common import RAYNMT, arguments, flags, multi30k, saved
 
 SEEDS = {"reversed": (1, 2, 3, 4, 5), "forward": (1, 2, 3)}
 LENGTHS = ((1, 9), (10, 12), (13, 15), (16, 99))

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from common import RAYNMT, arguments, flags, measured, multi30k, saved
+from benchmarks.common import RAYNMT, arguments, flags, measured, multi30k, saved
 
 
 def main() -> None:

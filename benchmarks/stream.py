@@ -1,0 +1,64 @@
+"""What the stream costs: training on windows that Ray Data reads, against the same batches held in memory.
+
+The two take turns, a window at a time, so that the machine's drift falls on both. The competence is below 1, where
+windows are shortest and so cost the most.
+"""
+
+import json
+import time
+from concurrent.futures import wait
+from typing import Any
+
+import torch
+
+import raynmt
+from benchmarks.common import arguments, europarl, saved
+from raynmt.cluster import runtime
+from raynmt.cluster.actor import keep_freed_memory
+from raynmt.cluster.data import read_window
+from raynmt.config.loading import load_config
+from raynmt.corpus.prepared import PreparedCorpus
+from raynmt.parallel.layout import Layout
+from raynmt.parallel.mesh import Mesh
+from raynmt.storage import Location
+from raynmt.training.engine import Engine
+from raynmt.training.stream import Stream
+from raynmt.training.worker import engine_settings
+
+COMPETENCE, WINDOWS = 0.5, 10
+
+
+def compare(corpus: PreparedCorpus) -> dict[str, Any]:
+    config = load_config("tiny", {"curriculum.c0": COMPETENCE})
+    spec = config.model.spec(len(corpus.vocabularies.source), len(corpus.vocabularies.target))
+    engine = Engine(spec, engine_settings(config), Mesh(Layout(), 0, torch.device("cpu")))
+    stream, seconds, steps = Stream(corpus, config, read_window, None), {"stream": 0.0, "memory": 0.0}, 0
+    for window in range(1 + WINDOWS):
+        began, batches = time.perf_counter(), []
+        while not batches or stream.position.offset < len(stream._request(stream.position.window).result()[1]):
+            batches.append(stream.draw(lambda _: COMPETENCE).batch)
+            engine.step(batches[-1], steps, 0.001)
+        wait(stream._loading.values())
+        between = time.perf_counter()
+        for batch in batches:
+            engine.step(batch, steps, 0.001)
+        if window:  # The first window warms up the kernels and Ray's worker.
+            seconds["stream"] += between - began
+            seconds["memory"] += time.perf_counter() - between
+            steps += len(batches)
+    stream.close()
+    return {"steps": steps, **seconds, "cost": round(seconds["stream"] / seconds["memory"] - 1, 4)}
+
+
+def main() -> None:
+    options = arguments(__doc__).parse_args()
+    raynmt.prepare("tiny", europarl(options.data), out=options.out / "europarl")
+    corpus = PreparedCorpus.open(Location.of(options.out / "europarl"))
+    keep_freed_memory()
+    with runtime.chatter_to(Location.of(options.out / "ray.log")), runtime.private_ray():
+        found = saved(options.out / "stream.json", lambda: compare(corpus))
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main()
