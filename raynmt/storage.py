@@ -101,6 +101,11 @@ class Location:
         elif self.exists():
             filesystem.delete_file(path)
 
+    @property
+    def parallel_reads(self) -> int:
+        """How many small reads to have under way at once. A remote store is slow to answer each."""
+        return 1 if self.is_local else 16
+
     def open(self) -> pa.NativeFile:
         filesystem, path = self._resolve()
         return filesystem.open_input_file(path)

@@ -1,4 +1,4 @@
-"""Out-of-core work in parts: Parquet files, tasks that commit and resume, and a shuffle between them."""
+"""Out-of-core work in parts: Parquet files, and tasks that commit and resume."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -55,17 +55,6 @@ def read_groups(file: Location, groups: Sequence[int] | None = None) -> pa.Table
     with file.open() as stream:
         parquet = pq.ParquetFile(stream)
         return parquet.read_row_groups(range(parquet.num_row_groups) if groups is None else groups, use_threads=False)
-
-
-def scatter(file: Location, table: pa.Table, destinations: np.ndarray, count: int) -> None:
-    """The first half of a shuffle: write one row group for each of `count` destinations."""
-    order = np.argsort(destinations, kind="stable")
-    write_groups(file, table.take(order), np.searchsorted(destinations[order], np.arange(count + 1)).tolist())
-
-
-def gather(folder: Location, parts: int, destinations: Sequence[int]) -> pa.Table:
-    """The second half: read what every part wrote for these destinations."""
-    return pa.concat_tables(read_groups(part_file(folder, part), destinations) for part in range(parts))
 
 
 def to_column(ids: Ragged) -> pa.Array:

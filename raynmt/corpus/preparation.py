@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from raynmt.config.schema import Config
-from raynmt.corpus import cleaning, intake, parts, vocabulary_learning
+from raynmt.corpus import cleaning, intake, parts, shuffle, vocabulary_learning
 from raynmt.corpus.parts import Mapper, part_file, read_groups, run_stage
 from raynmt.corpus.prepared import FORMAT_VERSION, MANIFEST, PreparedCorpus
 from raynmt.corpus.vocabulary import Vocabularies
@@ -75,11 +75,11 @@ class Preparation:
         ):
             table = table.append_column(name, pa.array(column))
         buckets = ((source_hashes >> 32) * self.buckets) >> 32
-        parts.scatter(part_file(self.work / "clean", part), table.filter(sieve.kept), buckets[sieve.kept], self.buckets)
+        shuffle.scatter(self.work / "clean", part, table.filter(sieve.kept), buckets[sieve.kept], self.buckets)
         return sieve.dropped
 
     def deduplicate(self, bucket: int) -> dict[str, Any]:
-        table = parts.gather(self.work / "clean", len(self.read["parts"]), [bucket])
+        table = shuffle.gather(self.work / "clean", len(self.read["parts"]), bucket)
         table = table.sort_by([(key, "ascending") for key in (*_ORDER, "score")])
         sieve = cleaning.Sieve(len(table))
         if self.config.data.deduplicate and len(table):

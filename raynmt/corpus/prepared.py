@@ -82,7 +82,7 @@ class PreparedCorpus:
 
 def read_window(folder: Location, groups: Sequence[tuple[int, Sequence[int]]]) -> pa.Table:
     """Read these row groups of these shards of a ranking, in the order given."""
-    with ThreadPoolExecutor(1 if folder.is_local else 16) as pool:
+    with ThreadPoolExecutor(folder.parallel_reads) as pool:
         tables = pool.map(lambda wanted: parts.read_groups(parts.part_file(folder, wanted[0]), wanted[1]), groups)
         return pa.concat_tables(tables).combine_chunks()
 

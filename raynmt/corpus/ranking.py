@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raynmt.corpus import parts, word_vectors
+from raynmt.corpus import parts, shuffle, word_vectors
 from raynmt.corpus.parts import Mapper, part_file, read_groups, run_stage
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.curriculum.difficulty import rank_correlation, token_costs
@@ -92,14 +92,14 @@ class _Ranking:
         difficulties = self._difficulties(table)
         shards = np.searchsorted(bounds, self._keys(table, difficulties), side="right")
         table = table.drop_columns("score").append_column("difficulty", pa.array(difficulties))
-        parts.scatter(part_file(self.work / "scatter", part), table, shards, len(bounds) + 1)
+        shuffle.scatter(self.work / "scatter", part, table, shards, len(bounds) + 1)
         return list(np.bincount(shards, minlength=len(bounds) + 1).tolist())
 
     def gather(self, shards: list[int], rows: np.ndarray) -> list[int]:
         """Write these shards, given every shard's rows. Returns how many row groups each has."""
         groups = []
         for shard in shards:
-            table = parts.gather(self.work / "scatter", self.corpus.manifest["parts"], [shard])
+            table = shuffle.gather(self.work / "scatter", self.corpus.manifest["parts"], shard)
             table = table.sort_by([("hash", "ascending"), ("corpus", "ascending")])
             keys = self._keys(table, table["difficulty"].to_numpy())
             ranks = np.argsort(np.lexsort((keys["tie"], keys["difficulty"]))) + rows[:shard].sum() + 1
