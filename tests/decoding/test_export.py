@@ -1,11 +1,8 @@
-import json
-
-import ctranslate2
 import pytest
-import sentencepiece
 import transformers
 
 import raynmt
+from tests.support.exports import with_ctranslate2, with_transformers
 from tests.support.runs import train
 
 ODD = ["Un café  à 5 €, s'il vous plaît !", "猫 sees\ta dog\u00a0."]
@@ -14,13 +11,6 @@ ODD = ["Un café  à 5 €, s'il vous plaît !", "猫 sees\ta dog\u00a0."]
 @pytest.fixture(scope="module")
 def sentences(corpus):
     return corpus.text("valid")[0]
-
-
-def with_ctranslate2(folder, sentences, files=("vocabulary", "vocabulary"), **options):
-    source, target = (sentencepiece.SentencePieceProcessor(f"{folder}/{name}.model") for name in files)
-    options = json.loads((folder / "generation.json").read_text()) | {"beam_size": 1} | options
-    results = ctranslate2.Translator(str(folder)).translate_batch(source.encode(sentences, out_type=str), **options)
-    return [target.decode(result.hypotheses[0]) for result in results]
 
 
 @pytest.mark.parametrize(("quantization", "least"), [("float32", 100), ("int8", 90)])
@@ -45,10 +35,8 @@ def test_transformers_translates_as_we_do(transformer, corpus, sentences, tmp_pa
     raynmt.export(transformer, format="transformers", out=tmp_path)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert tokenizer(ODD).input_ids == corpus.vocabularies.source.encode(ODD).append(2).tolist()
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)
-    output = model.generate(**tokenizer(sentences, padding=True, return_tensors="pt"), num_beams=1)
-    assert tokenizer.batch_decode(output, skip_special_tokens=True) == raynmt.translate(transformer, sentences, beam=1)
-    assert model.generation_config.num_beams == 3
+    assert with_transformers(tmp_path, sentences) == raynmt.translate(transformer, sentences, beam=1)
+    assert transformers.GenerationConfig.from_pretrained(tmp_path).num_beams == 3
 
 
 def test_a_unigram_vocabulary_and_its_tags_reach_transformers(tmp_path, sentences):
