@@ -1,5 +1,6 @@
 """The `raynmt` command."""
 
+import errno
 import io
 import os
 import sys
@@ -43,7 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"Error: {error}" if error.exit_code < 128 else error, file=sys.stderr)
         sys.exit(error.exit_code)
     except OSError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        cure = ". Make room, and run this again." if error.errno == errno.ENOSPC else ""
+        print(f"Error: {error}{cure}", file=sys.stderr)
         sys.exit(
             2 if isinstance(error, PermissionError | IsADirectoryError | NotADirectoryError | FileExistsError) else 1
         )

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.commands import free_port, serving
+from tests.support.commands import free_port, serving, wait_until
 
 ROOT = Path(__file__).parents[2]
 RAY = Path(sys.executable).parent / "ray"
@@ -29,10 +29,15 @@ def private_environment(home):
     return variables
 
 
+@contextlib.contextmanager
 def node(environment, log, port, *options, host="127.0.0.1", wrapper=()):
     """A node that lasts for a `with` block, and then dies without notice."""
     common = ["--block", f"--node-ip-address={host}", "--disable-usage-stats", "--object-store-memory=200000000"]
-    return serving([*wrapper, RAY, "start", *common, *options], port, log, host, env=environment)
+    log.write_text("")
+    command = [*wrapper, RAY, "start", *common, *options]
+    with serving(command, port, log, host, env=environment | {"PYTHONUNBUFFERED": "1"}) as process:
+        wait_until(lambda: "Ray runtime started" in log.read_text())  # Its port opens before it has joined.
+        yield process
 
 
 @contextlib.contextmanager
