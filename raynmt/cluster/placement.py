@@ -28,6 +28,11 @@ def draining_nodes() -> set[str]:
     return set(ray._private.state.state.get_draining_nodes())
 
 
+def _autoscaling_ceiling() -> dict[str, float]:
+    """Empty where nothing autoscales."""
+    return ray._private.state.state.get_max_resources_from_cluster_config() or {}
+
+
 def uses_gpus(parallel: ParallelConfig) -> bool:
     return parallel.device == "cuda" or (parallel.device == "auto" and any(node.get("GPU") for node in _nodes()))
 
@@ -56,7 +61,7 @@ def lone_actor_demand(parallel: ParallelConfig) -> dict[str, float] | None:
 def check_feasible(parallel: ParallelConfig) -> None:
     """Refuse a layout that neither the cluster nor its autoscaler can ever hold."""
     layout = parallel.layout(parallel.fewest_replicas)
-    ceiling = ray._private.state.state.get_max_resources_from_cluster_config() or {}
+    ceiling = _autoscaling_ceiling()
     cures = {
         "GPU": "Use a smaller layout, share GPUs with parallel.actors_per_gpu, or set parallel.device=cpu.",
         "CPU": "Lower parallel.cpus_per_actor, or leave it null.",
@@ -108,17 +113,21 @@ class Reservations:
         """Wait until the fewest replicas fit, and give back the room for Ray Train to take. None if interrupted."""
         parallel, began, said = self._parallel, time.monotonic(), 0
         demand = actor_demand(parallel, self._gpus, _nodes())
-        each = " and ".join(f"{amount:g} {resource}" for resource, amount in demand.items())
-        wanted = f"{parallel.fewest_replicas * self._seats} actors of {each} each"
         try:
-            self.ask(self.most, demand)
             granted: list[list[str]] = []
             while not interrupted():
+                # Without an autoscaler, the nodes that join may be all there will be, so share what they have.
+                if not _autoscaling_ceiling() and (now := actor_demand(parallel, self._gpus, _nodes())) != demand:
+                    self.release()
+                    demand, granted = now, []
+                self.ask(self.most, demand)
                 time.sleep(0.1 if self.most == parallel.fewest_replicas else 1)
                 before, granted = granted, self.granted()
                 if len(granted) == self.most or len(before) == len(granted) >= parallel.fewest_replicas:
                     return Placement(len(granted), demand, [node for replica in sorted(granted) for node in replica])
                 waited = time.monotonic() - began
+                each = " and ".join(f"{amount:g} {resource}" for resource, amount in demand.items())
+                wanted = f"{parallel.fewest_replicas * self._seats} actors of {each} each"
                 if waited > 60 * parallel.wait_minutes:
                     raise TrainingError(
                         f"Gave up after {parallel.wait_minutes:g} minutes of waiting for nodes for {wanted}. "

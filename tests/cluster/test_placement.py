@@ -1,11 +1,24 @@
 import logging
+import subprocess
+import sys
 
 import pytest
 
 from raynmt.config.schema import ParallelConfig
 from raynmt.errors import TrainingError
+from tests.support import clusters
 
 pytestmark = pytest.mark.ray
+
+WAIT_FOR_THREE_ACTORS = """
+import ray
+from raynmt.cluster.placement import Reservations
+from raynmt.config.schema import ParallelConfig
+
+ray.init()
+room = Reservations(ParallelConfig(stages=3, wait_minutes=2)).wait(lambda: print("waiting", flush=True))
+print(room.demand)
+"""
 
 
 def test_a_run_says_what_it_waits_for_and_gives_up(caplog):
@@ -17,3 +30,12 @@ def test_a_run_says_what_it_waits_for_and_gives_up(caplog):
     with runtime.private_ray(num_cpus=1), pytest.raises(TrainingError, match=r"raise parallel\.wait_minutes"):
         Reservations(parallel).wait(lambda: False)
     assert "Waiting for nodes for 2 actors of 1 CPU each; 1 have room" in caplog.text
+
+
+def test_actors_share_the_cores_of_a_node_that_joins_while_they_wait(tmp_path):
+    with clusters.head(clusters.private_environment(tmp_path), tmp_path / "head.log", cpus=0) as joining:
+        command = [sys.executable, "-c", WAIT_FOR_THREE_ACTORS]
+        with subprocess.Popen(command, env=joining, stdout=subprocess.PIPE, text=True) as process:
+            assert "waiting\n" in process.stdout
+            with clusters.worker(joining, tmp_path / "worker.log", cpus=2):
+                assert process.stdout.read().splitlines()[-1] == "{'CPU': 0.66}"
