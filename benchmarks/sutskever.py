@@ -105,7 +105,7 @@ class Experiments:
         vectors = np.concatenate([raynmt.embed(run, sentences) for run in self.runs("reversed")])
         vectors = vectors.reshape(-1, 4, vectors.shape[1])
         distances = np.linalg.norm(vectors[:, 1:] - vectors[:, :1], axis=2)
-        means = dict(zip(("passive", "swapped", "swapped_passive"), distances.mean(0).round(2).tolist(), strict=True))
+        means = dict(zip(("passive", "swapped", "swapped_passive"), distances.mean(0).tolist(), strict=True))
         return means | {"nearer_to_passive": int((distances[:, 0] < distances[:, 1]).sum()), "cases": len(distances)}
 
 
