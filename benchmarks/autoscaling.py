@@ -15,7 +15,7 @@ from tests.support import clusters, runs
 from tests.support.commands import assert_equal_runs, flags, free_port, wait_until
 
 HEAD_ID = "f" * 51 + "0" * 5
-PORT = 6379  # The provider knows no other.
+PORT = 6379  # The provider knows no other, and no other name for the head's type.
 CLUSTER = {
     "cluster_name": "fake",
     "max_workers": 2,
@@ -27,9 +27,9 @@ CLUSTER = {
         **dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True),
         "launch_multiple": True,
     },
-    "head_node_type": "head",
+    "head_node_type": "ray.head.default",
     "available_node_types": {
-        "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
         "worker": {"resources": {"CPU": 1, "object_store_memory": 2 * 10**8}, "node_config": {}, "max_workers": 2},
     },
     "auth": {},

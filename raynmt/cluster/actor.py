@@ -89,11 +89,9 @@ def _join_process_group(rank: int, size: int, timeout: timedelta) -> None:
 
 
 def train_in_worker(job: Job, placement: Placement, mailbox: Any) -> None:
-    from ray.train import get_context
-
     parallel, node = job.config.parallel, ray.get_runtime_context().get_node_id()
     layout = parallel.layout(placement.replicas)
-    rank = [rank for rank, where in enumerate(placement.nodes) if where == node][get_context().get_local_rank()]
+    rank = [rank for rank, where in enumerate(placement.nodes) if where == node][ray.get(mailbox.arrive.remote(node))]
     own_log = logging.getLogger("raynmt")
     own_log.setLevel(logging.INFO)
     own_log.addHandler(MailLog(mailbox))

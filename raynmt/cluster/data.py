@@ -31,7 +31,9 @@ def map_tasks(task: Callable[[int], None], indices: Sequence[int]) -> None:
             task(index)
         return block
 
-    items(indices).map_batches(run, batch_size=None, batch_format="pyarrow").materialize()
+    # A head that offers no CPUs, with no workers yet, does the work itself. Ray Data would wait without a word.
+    alone = {} if ray.cluster_resources().get("CPU") else {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=2)}
+    items(indices).map_batches(run, batch_size=None, batch_format="pyarrow", **alone).materialize()
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from typing import Any
 
 import ray
@@ -19,6 +20,12 @@ class Mailbox:
         self._letters: list[Any] = []
         self._stop: Stop | None = None
         self._in_hand = False
+        self._arrivals: Counter[str] = Counter()
+
+    def arrive(self, node: str) -> int:
+        """How many actors came before on this node. Ray Train's local rank mixes up nodes that share an address."""
+        self._arrivals[node] += 1
+        return self._arrivals[node] - 1
 
     def post(self, letter: Any) -> Stop | None:
         self._letters.append(letter)

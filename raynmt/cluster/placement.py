@@ -9,6 +9,8 @@ from typing import Any
 
 import ray
 import ray._private.state
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 
 from raynmt.config.schema import ParallelConfig
@@ -28,9 +30,10 @@ def draining_nodes() -> set[str]:
     return set(ray._private.state.state.get_draining_nodes())
 
 
-def _autoscaling_ceiling() -> dict[str, float]:
-    """Empty where nothing autoscales."""
-    return ray._private.state.state.get_max_resources_from_cluster_config() or {}
+def _may_autoscale() -> bool:
+    """`ray up` and KubeRay give each node its cloud instance's id. Ray does not say how far they would scale."""
+    state = get_cluster_resource_state(internal_kv_get_gcs_client())
+    return any(node.instance_id for node in state.node_states)
 
 
 def uses_gpus(parallel: ParallelConfig) -> bool:
@@ -38,7 +41,7 @@ def uses_gpus(parallel: ParallelConfig) -> bool:
 
 
 def actor_demand(parallel: ParallelConfig, gpus: bool, nodes: list[dict[str, float]]) -> dict[str, float]:
-    """What one actor reserves. Unless the config says otherwise, actors share the cores that exist."""
+    """What one actor reserves. Unless the config says otherwise, or more can come, actors share the cores."""
     if gpus:
         shares = [node.get("CPU", 0) / node["GPU"] / parallel.actors_per_gpu for node in nodes if node.get("GPU")]
         share = min([*shares, _CPUS_PER_GPU_ACTOR]) if shares else 1
@@ -46,6 +49,7 @@ def actor_demand(parallel: ParallelConfig, gpus: bool, nodes: list[dict[str, flo
         cpus = [node["CPU"] for node in nodes if node.get("CPU")]
         per_node = math.ceil(parallel.fewest_replicas / max(1, len(cpus))) * parallel.layout(1).seats
         share = min(cpus) / per_node if cpus else 1
+        share = max(share, 1) if _may_autoscale() else share
     demand = {"CPU": parallel.cpus_per_actor or (math.floor(share) or math.floor(share * 100) / 100)}
     return demand | ({"GPU": math.floor(1000 / parallel.actors_per_gpu) / 1000} if gpus else {})
 
@@ -59,19 +63,20 @@ def lone_actor_demand(parallel: ParallelConfig) -> dict[str, float] | None:
 
 
 def check_feasible(parallel: ParallelConfig) -> None:
-    """Refuse a layout that neither the cluster nor its autoscaler can ever hold."""
+    """Refuse a layout that a cluster of fixed size cannot hold."""
+    if _may_autoscale():
+        return
     layout = parallel.layout(parallel.fewest_replicas)
-    ceiling = _autoscaling_ceiling()
     cures = {
         "GPU": "Use a smaller layout, share GPUs with parallel.actors_per_gpu, or set parallel.device=cpu.",
         "CPU": "Lower parallel.cpus_per_actor, or leave it null.",
     }
     for resource, each in sorted(actor_demand(parallel, uses_gpus(parallel), _nodes()).items(), reverse=True):
-        most = max(sum(node.get(resource, 0) for node in _nodes()), ceiling.get(resource, 0))
+        most = sum(node.get(resource, 0) for node in _nodes())
         if (needed := math.ceil(each * layout.actors - 1e-6)) > most:
             raise InputError(
-                f"The layout {layout} needs {needed} {resource}s, but there are {most:.0f}, and nothing autoscales "
-                f"beyond that. {cures[resource]}"
+                f"The layout {layout} needs {needed} {resource}s, but there are {most:.0f}, and nothing autoscales. "
+                f"{cures[resource]}"
             )
 
 
@@ -116,8 +121,7 @@ class Reservations:
         try:
             granted: list[list[str]] = []
             while not interrupted():
-                # Without an autoscaler, the nodes that join may be all there will be, so share what they have.
-                if not _autoscaling_ceiling() and (now := actor_demand(parallel, self._gpus, _nodes())) != demand:
+                if (now := actor_demand(parallel, self._gpus, _nodes())) != demand:  # Nodes have come or gone.
                     self.release()
                     demand, granted = now, []
                 self.ask(self.most, demand)

@@ -39,3 +39,12 @@ def test_actors_share_the_cores_of_a_node_that_joins_while_they_wait(tmp_path):
             assert "waiting\n" in process.stdout
             with clusters.worker(joining, tmp_path / "worker.log", cpus=2):
                 assert process.stdout.read().splitlines()[-1] == "{'CPU': 0.66}"
+
+
+def test_a_cluster_that_a_launcher_manages_may_bring_what_it_lacks(monkeypatch):
+    from raynmt.cluster import placement, runtime
+
+    monkeypatch.setenv("RAY_CLOUD_INSTANCE_ID", "i-0123")
+    with runtime.private_ray(num_cpus=1):
+        placement.check_feasible(ParallelConfig(replicas=64, device="cuda"))
+        assert placement.actor_demand(ParallelConfig(replicas=2), False, [{"CPU": 1}]) == {"CPU": 1}
