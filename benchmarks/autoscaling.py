@@ -64,9 +64,9 @@ def measure(out: Path) -> dict[str, Any]:
                 time.sleep(1)
 
         def job(name: str, more: dict[str, Any]) -> str:
-            done = clusters.submit(
-                environment, port, f"jobs/{name}.py", "demo", *flags(keys | more), "--out", work / name
-            )
+            command = [clusters.ROOT / f"jobs/{name}.py", "demo", *flags(keys | more), "--out", work / name]
+            # These nodes share one folder for the job's files, and each new node replaces it. So stand elsewhere.
+            done = clusters.submit(environment, port, *command, wrapper=("env", f"--chdir={work}"))
             if done.returncode:
                 raise RuntimeError(done.stdout + done.stderr)
             wait_until(lambda: history[-1][1] == 0)

@@ -131,11 +131,11 @@ def _version(library: str) -> str:
         return "not installed"
 
 
-def _attempt(action: Any, *arguments: Any) -> bool:
+def _attempt(action: Any, *arguments: Any, with_traceback: bool = False) -> bool:
     try:
         action(*arguments)
     except Exception as error:
-        log.warning("MLflow: %r", error)
+        log.warning("MLflow: %r", error, exc_info=with_traceback)
         return False
     return True
 
@@ -164,7 +164,7 @@ def main(folder: str, uri: str, parent: str) -> int:
         except queue.Empty:
             continue
     for _ in range(_LAST_TRIES):
-        if _attempt(mirror.close, message["status"], message["summary"]):
+        if _attempt(mirror.close, message["status"], message["summary"], with_traceback=True):
             return 0
         time.sleep(_PERIOD_SECONDS)
     return 1

@@ -32,6 +32,7 @@ def test_jobs_train_and_translate_on_a_real_head(tmp_path, environment, transfor
         assert "vanish with it" in submit("jobs/train.py", "demo", "--out", "runs/lost").stdout
         trained = submit("jobs/train.py", "demo", *flags({}), "--out", tmp_path / "run")
         assert trained.returncode == 0, trained.stdout
+        assert "MLflow does not have" not in trained.stdout
         files = ["--input", tmp_path / "in", "--output", tmp_path / "out", "--beam", 1]
         translated = submit("jobs/translate.py", transformer, *files)
         assert translated.returncode == 0, translated.stdout

@@ -55,9 +55,9 @@ def worker(joining, log, cpus, host="127.0.0.3", wrapper=()):
     return node(joining, log, port, *options, host=host, wrapper=wrapper)
 
 
-def submit(environment, port, *arguments):
+def submit(environment, port, *arguments, wrapper=()):
     """`ray job submit` to the dashboard on `port`, as docs/cluster.md has it."""
-    options = [f"--address=http://127.0.0.1:{port}", "--runtime-env=jobs/runtime-env.yaml", "--", "python"]
+    options = [f"--address=http://127.0.0.1:{port}", "--runtime-env=jobs/runtime-env.yaml", "--", *wrapper, "python"]
     command = [RAY, "job", "submit", *options, *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900)
 
