@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import random
 import subprocess
 import sys
 import time
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from raynmt.text import read_aligned
 
 RAYNMT = [sys.executable, "-m", "raynmt"]
 
@@ -36,6 +39,18 @@ def multi30k(data: Path, target: str = "fr") -> dict[str, Any]:
 def europarl(data: Path) -> dict[str, Any]:
     files = [f"{data}/europarl/europarl.{lang}.gz" for lang in ("en", "fr")]
     return {"data.train": files, "data.source_lang": "en", "data.target_lang": "fr"}
+
+
+def europarl_with_held_out(data: Path, folder: Path) -> dict[str, Any]:
+    """Writes a validation and a test set into `folder`. `prepare` drops the training pairs that have their sources."""
+    keys = europarl(data)
+    pairs = {source: target for source, target in zip(*read_aligned(keys["data.train"]), strict=True) if source}
+    chosen = random.Random(0).sample(sorted(pairs), 3000)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, sources in {"valid": chosen[:1000], "test": chosen[1000:]}.items():
+        keys[f"data.{name}"] = file = folder / f"{name}.jsonl"
+        file.write_text("".join(json.dumps({"en": source, "fr": pairs[source]}) + "\n" for source in sources))
+    return keys
 
 
 def flags(overrides: dict[str, Any]) -> list[str]:

@@ -1,7 +1,5 @@
 """The ablation of Liu et al. 2020 with `tiny` on Europarl En-Fr, through `raynmt sweep`. It resumes."""
 
-import json
-import random
 import statistics
 import subprocess
 from pathlib import Path
@@ -10,31 +8,17 @@ from typing import Any
 import sacrebleu
 
 import raynmt
-from benchmarks.common import RAYNMT, arguments, europarl, flags, saved
+from benchmarks.common import RAYNMT, arguments, europarl_with_held_out, flags, saved
 from raynmt.storage import Location
 from raynmt.text import read_aligned
 from raynmt.training.run_folder import RunFolder
 
-HELD_OUT = {"valid": 1000, "test": 2000}
 SEEDS = (1, 2, 3)
 VALIDATIONS = 12
 PAPERS_SHARE = 0.29  # Its norm brought competence to 1 near step 29,000 of 100,000.
 TRAINING = {"train.batch_tokens": 1536, "train.learning_rate": 0.008, "train.warmup_steps": 150, "model.dropout": 0.0}
 TRAINING |= {"train.schedule": "inverse_sqrt", "train.max_minutes": None, "decode.beam": 1}
 TRAINING |= {"curriculum.competence": "norm", "curriculum.c0": 0.01, "curriculum.deadline": None}
-
-
-def prepare(data: Path, out: Path) -> None:
-    """`prepare` drops the training pairs whose source is in a held-out set."""
-    keys = europarl(data)
-    pairs = {source: target for source, target in zip(*read_aligned(keys["data.train"]), strict=True) if source}
-    chosen = random.Random(0).sample(sorted(pairs), sum(HELD_OUT.values()))
-    out.mkdir(parents=True, exist_ok=True)
-    for name, size in HELD_OUT.items():
-        keys[f"data.{name}"] = file = out / f"{name}.jsonl"
-        file.write_text("".join(json.dumps({"en": source, "fr": pairs[source]}) + "\n" for source in chosen[:size]))
-        del chosen[:size]
-    raynmt.prepare("tiny", keys, out=out / "corpus")
 
 
 def paces(keys: dict[str, Any], run: Path) -> dict[str, Any]:
@@ -73,7 +57,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=1800)
     options = parser.parse_args()
     data, out = options.data, options.out
-    saved(out / "prepared.json", lambda: prepare(data, out))
+    raynmt.prepare("tiny", europarl_with_held_out(data, out), out=out / "corpus")
     keys = TRAINING | {"data.prepared": out / "corpus", "train.max_steps": options.steps}
     keys["train.validate_every"] = keys["train.checkpoint_every"] = options.steps // VALIDATIONS
     keys |= saved(out / "paces.json", lambda: paces(keys, out / "pilot"))

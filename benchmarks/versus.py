@@ -1,0 +1,165 @@
+"""raynmt's commands against eole, Marian and Sockeye, in one sitting on an idle machine."""
+
+import functools
+import json
+import shutil
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import sacrebleu
+
+import raynmt
+from benchmarks import peers
+from benchmarks.common import RAYNMT, arguments, europarl_with_held_out, flags, measured, multi30k, saved
+from raynmt.config.loading import load_config
+from raynmt.corpus.prepared import PreparedCorpus
+from raynmt.decoding.search import longest_translation
+from raynmt.ragged import Ragged
+from raynmt.storage import Location
+from raynmt.training.run_folder import RunFolder
+from tests.support.commands import await_step
+
+WIDE = {"vocab.size": 8000, "model.width": 256}
+WORKLOADS = {
+    "A": WIDE | {"model.encoder_layers": 3, "model.decoder_layers": 3, "model.inner": 1024},
+    "B": WIDE | {"model.arch": "lstm", "model.encoder_layers": 2, "model.decoder_layers": 2},
+}
+LAYOUTS = {"replicas": {"parallel.replicas": 2}, "stages": {"parallel.stages": 2}}
+TIMED = {"train.optimizer": "adam", "train.learning_rate": 0.001, "curriculum.competence": "none", "decode.beam": 1}
+TIMED |= {"train.max_steps": 101, "train.max_minutes": None, "train.log_every": 1}
+LADDER = (1, 1.25, 1.5, 2, 3, 5, 10)  # Minutes. The rate is fitted to the run, so each rung is a run of its own.
+SOURCE_TOKENS, SENTENCES = 8, 1024
+
+
+@dataclass(frozen=True)
+class Contest:
+    data: Path
+    out: Path
+    programs: Path
+
+    def corpus(self, name: str) -> dict[str, Any]:
+        return europarl_with_held_out(self.data, self.out) if name == "europarl" else multi30k(self.data, name)
+
+    def peers(self, name: str, keys: dict[str, Any]) -> peers.Peers:
+        raynmt.prepare("tiny", keys | {"curriculum.competence": "none"}, out=self.out / name / "corpus")
+        corpus = PreparedCorpus.open(Location.of(self.out / name / "corpus"))
+        return peers.Peers(self.programs, self.out / name / "peers", corpus, load_config("tiny", keys).model)
+
+    def on_workload(self, workload: str) -> tuple[peers.Peers, dict[str, Any]]:
+        """The peers, and raynmt's keys for the same corpus. Validation is not timed, so it has one sentence."""
+        (valid := self.out / "valid.tsv").write_text("A dog runs.\tUn chien court.\n")
+        keys = self.corpus("fr") | {"data.valid": str(valid), "data.test": None} | WORKLOADS[workload]
+        others = self.peers(workload, keys)
+        return others, WORKLOADS[workload] | TIMED | {"data.prepared": str(others.corpus.folder)}
+
+    def command(self, name: str, keys: dict[str, Any]) -> tuple[list[Any], Path]:
+        shutil.rmtree(run := self.out / "runs" / name, ignore_errors=True)
+        return [*RAYNMT, "train", "tiny", *flags(keys), "--out", run], run
+
+    def timed(self, name: str, keys: dict[str, Any]) -> dict[str, float]:
+        (command, run), began = self.command(name, keys), time.monotonic()
+        process = psutil.Popen(command, stderr=subprocess.PIPE)
+        await_step(process, run, 1)
+        waited = time.monotonic() - began
+        errors = process.communicate()[1]
+        assert not process.returncode, errors
+        records = RunFolder(Location.of(run)).records()
+        first, last = records[19], records[-2]
+        return {
+            "seconds_to_first_step": waited,
+            "tokens_per_second": (last["tokens"] - first["tokens"]) / (last["seconds"] - first["seconds"]),
+            "actors": json.loads((run / "summary.json").read_text())["actors"],
+        }
+
+    def training(self, workload: str) -> dict[str, Any]:
+        others, keys = self.on_workload(workload)
+        found = {"eole": others.train_eole(60), "raynmt": self.timed(workload, keys)}
+        layouts = LAYOUTS if workload == "A" else {}
+        return found | {name: self.timed(name, keys | layout) for name, layout in layouts.items()}
+
+    def translating(self) -> dict[str, Any]:
+        """Untrained models run to their limit, which is set alike. The time for 64 sentences is taken off."""
+        others, keys = self.on_workload("A")
+        raynmt.train("tiny", keys | {"train.max_steps": 1, "train.learning_rate": 1e-9}, out=self.out / "untrained")
+        vocabulary, longest = others.corpus.vocabularies.source, longest_translation(SOURCE_TOKENS)
+        heads = (row[:SOURCE_TOKENS] for row in peers.read_tokens(others.folder / "source"))
+        lines = list(dict.fromkeys(map(vocabulary.decode, heads)))
+        sources = vocabulary.encode(lines)
+        sources = sources.take(np.flatnonzero(sources.lengths == SOURCE_TOKENS)[: 64 + SENTENCES])
+
+        def ours(precision: str, sources: Ragged) -> tuple[float, list[int]]:
+            (file := self.out / "input").write_text("\n".join(map(vocabulary.decode, sources.tolist())))
+            options = ["--beam", "5", "--nbest", "1", "--input", file, "--precision", precision]
+            began = time.monotonic()
+            output = subprocess.check_output([*RAYNMT, "translate", self.out / "untrained", *options], text=True)
+            seconds, scores = time.monotonic() - began, [line.split(" ") for line in output.split("\n")[:-1]]
+            return seconds, [round(float(total) / float(mean)) - 1 for *_, total, _, mean in scores]
+
+        def theirs(name: str, sources: Ragged) -> tuple[float, list[int]]:
+            seconds, translations = others.translate(name, sources, longest)
+            return seconds, list(map(len, translations))
+
+        for name in peers.NAMES:
+            others.make_untrained(name)
+        found, translators = {}, {name: functools.partial(theirs, name) for name in peers.NAMES}
+        translators |= {f"raynmt {name}": functools.partial(ours, name) for name in ("float32", "bfloat16")}
+        for name, translate in translators.items():
+            (short, _), (long, lengths) = translate(sources.take(np.arange(64))), translate(sources)
+            found[name] = {"sentences_per_second": SENTENCES / (long - short), "tokens": np.mean(lengths)}
+        return found
+
+    def eole_after(self, name: str, minutes: float) -> dict[str, float]:
+        """Its rate decays over a number of steps, which a probe finds. The probe is not charged."""
+        others = self.peers(name, self.corpus(name))
+        probe, vocabulary = others.train_eole(80), others.corpus.vocabularies.source
+        found = others.train_eole(80 + round((60 * minutes - probe["seconds"]) / probe["step_seconds"]))
+        for part in ("valid", "test"):
+            sources, references = others.corpus.text(part)
+            _, translations = others.translate("eole", vocabulary.encode(sources), 150)
+            found[f"{part}_bleu"] = sacrebleu.corpus_bleu(
+                list(map(vocabulary.decode, translations)), [references]
+            ).score
+        return found
+
+    def raynmt_after(self, name: str, minutes: float, **keys: Any) -> dict[str, float]:
+        command, run = self.command(f"{name}-{minutes}", self.corpus(name) | {"train.max_minutes": minutes} | keys)
+        cost, summary = measured(command), json.loads((run / "summary.json").read_text())
+        return {key: summary[key] for key in ("steps", "seconds", "valid_bleu", "test_bleu")} | cost
+
+    def once(self, method: str, *arguments: Any, **keys: Any) -> Any:
+        name = "-".join(map(str, [method, *arguments]))
+        found = saved(self.out / f"{name}.json", lambda: getattr(self, method)(*arguments, **keys))
+        print(name, json.dumps(found), flush=True)
+        return found
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--peers", type=Path, required=True, help="the bin folder of their environment")
+    parser.add_argument("--minutes", type=float, default=10, help="for Multi30k En-De and Europarl")
+    parser.add_argument("parts", nargs="*", default=["A", "B", "translating", "fr", "ladder", "de", "europarl"])
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    contest = Contest(options.data, options.out, options.peers.absolute())
+    for part in options.parts:
+        if part in WORKLOADS:
+            contest.once("training", part)
+        elif part == "translating":
+            contest.once(part)
+        elif part == "ladder":
+            goal = contest.once("eole_after", "fr", 10)["valid_bleu"]
+            for minutes in LADDER:
+                if contest.once("raynmt_after", "fr", minutes, **{"data.test": None})["valid_bleu"] >= goal:
+                    break
+        else:
+            for method in ("eole_after", "raynmt_after"):
+                contest.once(method, part, 10 if part == "fr" else options.minutes)
+
+
+if __name__ == "__main__":
+    main()
