@@ -4,6 +4,7 @@ import gzip
 import itertools
 import json
 import shutil
+import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -56,14 +57,18 @@ def train(folder: Path) -> dict[str, Any]:
     return {"trainer_mib": found["start"]["mib"], "seconds_to_resume": found["resume"]["seconds"]}
 
 
+def median_of_three(folder: Path) -> dict[str, Any]:
+    runs = [train(folder) for _ in range(3)]
+    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+
+
 def main() -> None:
     options = arguments(__doc__).parse_args()
     for size in (10**6, 10**7):
         folder = options.out / str(size)
         found = saved(options.out / f"prepare-{size}.json", lambda f=folder, n=size: prepare(options.data, f, n))
-        print(
-            size, json.dumps(found | saved(options.out / f"train-{size}.json", lambda f=folder: train(f))), flush=True
-        )
+        found |= saved(options.out / f"train-{size}.json", lambda f=folder: median_of_three(f))
+        print(size, json.dumps(found), flush=True)
 
 
 if __name__ == "__main__":
