@@ -13,8 +13,8 @@ import torch
 
 import raynmt
 from benchmarks.common import arguments, europarl, saved
+from raynmt.allocator import keep_freed_memory
 from raynmt.cluster import runtime
-from raynmt.cluster.actor import keep_freed_memory
 from raynmt.cluster.data import read_window
 from raynmt.config.loading import load_config
 from raynmt.corpus.prepared import PreparedCorpus

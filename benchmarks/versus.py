@@ -45,7 +45,7 @@ class Contest:
     def corpus(self, name: str) -> dict[str, Any]:
         return europarl_with_held_out(self.data, self.out) if name == "europarl" else multi30k(self.data, name)
 
-    def peers(self, name: str, keys: dict[str, Any]) -> peers.Peers:
+    def peers_for(self, name: str, keys: dict[str, Any]) -> peers.Peers:
         raynmt.prepare("tiny", keys | {"curriculum.competence": "none"}, out=self.out / name / "corpus")
         corpus = PreparedCorpus.open(Location.of(self.out / name / "corpus"))
         return peers.Peers(self.programs, self.out / name / "peers", corpus, load_config("tiny", keys).model)
@@ -54,7 +54,7 @@ class Contest:
         """The peers, and raynmt's keys for the same corpus. Validation is not timed, so it has one sentence."""
         (valid := self.out / "valid.tsv").write_text("A dog runs.\tUn chien court.\n")
         keys = self.corpus("fr") | {"data.valid": str(valid), "data.test": None} | WORKLOADS[workload]
-        others = self.peers(workload, keys)
+        others = self.peers_for(workload, keys)
         return others, WORKLOADS[workload] | TIMED | {"data.prepared": str(others.corpus.folder)}
 
     def command(self, name: str, keys: dict[str, Any]) -> tuple[list[Any], Path]:
@@ -115,7 +115,7 @@ class Contest:
 
     def eole_after(self, name: str, minutes: float) -> dict[str, float]:
         """Its rate decays over a number of steps, which a probe finds. The probe is not charged."""
-        others = self.peers(name, self.corpus(name))
+        others = self.peers_for(name, self.corpus(name))
         probe, vocabulary = others.train_eole(80), others.corpus.vocabularies.source
         found = others.train_eole(80 + round((60 * minutes - probe["seconds"]) / probe["step_seconds"]))
         for part in ("valid", "test"):

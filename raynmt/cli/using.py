@@ -10,6 +10,7 @@ from typing import IO, Annotated
 import typer
 
 from raynmt import api
+from raynmt.allocator import keep_freed_memory
 from raynmt.cli.console import displaying
 from raynmt.errors import InputError
 from raynmt.storage import Location
@@ -73,6 +74,7 @@ def translate(
         with displaying():
             translate_on_actors(models, _lines(input_file), Location.of(output), actors, device, precision, render)
         return
+    keep_freed_memory()
     translator, done = api.load(models, device=device, precision=precision), 0
     with displaying(), _writing(output) as stream:
         for batch in as_they_come(_lines(input_file)):

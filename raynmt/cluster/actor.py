@@ -1,11 +1,9 @@
 """What runs in a Ray Train worker, or in the command's own process when the layout has one actor."""
 
 import contextlib
-import ctypes
 import errno
 import logging
 import os
-import platform
 import socket
 from collections.abc import Iterator
 from datetime import timedelta
@@ -16,6 +14,7 @@ import ray
 import torch
 import torch.distributed as dist
 
+from raynmt.allocator import keep_freed_memory
 from raynmt.cluster.data import read_window
 from raynmt.cluster.mailbox import MailChannel, MailLog
 from raynmt.cluster.placement import Placement
@@ -24,15 +23,6 @@ from raynmt.parallel.mesh import Mesh
 from raynmt.training import loop
 from raynmt.training.events import Channel
 from raynmt.training.run_folder import Job
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from giving each large tensor back to the kernel, only to fault its pages in again a step later."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**28)
-        libc.mallopt(mmap_threshold, 2**25)
 
 
 @contextlib.contextmanager

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from raynmt.models.base import Memory, Model
+from raynmt.models.layers import linear
 from raynmt.models.packing import Packed, labels
 from raynmt.ragged import Ragged
 
@@ -23,7 +23,7 @@ def _mean_probability(log_probabilities: list[Tensor]) -> Tensor:
 
 
 def _log_probabilities(model: Model, hidden: Tensor) -> Tensor:
-    return F.linear(hidden, model.output_weight).log_softmax(1, dtype=model.output_weight.dtype)
+    return linear(hidden, model.output_weight).log_softmax(1, dtype=model.output_weight.dtype)
 
 
 @dataclass(frozen=True)

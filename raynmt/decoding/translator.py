@@ -26,7 +26,7 @@ from raynmt.text import normalize
 log = logging.getLogger(__name__)
 Models = PathLike | Sequence[PathLike]
 
-_BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # Source tokens x beams.
+_BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}  # Source tokens x beams.
 # Where a long line is cut, in order of preference: after a sentence, after a clause, at a space.
 _CUTS = [re.compile(p) for p in (r"[.!?][\"'»”)]*\s+|[。！？]", r"[,;:]\s+|[，；、]", r"\s+")]
 

@@ -9,6 +9,8 @@ from raynmt.models import attention_kernel
 from raynmt.models.layers import Linear
 from raynmt.models.packing import Packed
 
+_GROWTH = 4
+
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
     """All are [sentences, length, heads, head width], and so is the result."""
@@ -38,11 +40,18 @@ class SelfAttention(nn.Module):
         query, key, value = sentences.pad(projected).unflatten(2, (3, self.heads, -1)).unbind(2)
         return self.out(sentences.unpad(_attend(query, key, value, None if causal else sentences.mask, causal)))
 
-    def advance(self, x: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
-        """`x` is [beams, width] and `past` [beams, steps, 2, heads, head width]. Returns both, a step later."""
+    def advance(self, x: Tensor, past: Tensor | None, step: int) -> tuple[Tensor, Tensor]:
+        """`x` is [beams, width] and `past` [beams, `step` or more, 2, heads, head width]. Returns both, a step later.
+
+        `past` grows by several steps at once, and is written in place, so that most steps do not copy it.
+        """
         projected = self.query_key_value(x).view(len(x), 1, 3, self.heads, -1)
-        past = projected[:, :, 1:] if past is None else torch.cat([past, projected[:, :, 1:]], dim=1)
-        return self.out(_attend(projected[:, :, 0], *past.unbind(2)).flatten(1)), past
+        if past is None or step == past.shape[1]:
+            room = projected[:, :, 1:].expand(-1, _GROWTH, -1, -1, -1)
+            past = torch.cat([room] if past is None else [past, room], dim=1)
+        past[:, step] = projected[:, 0, 1:]
+        key, value = past[:, : step + 1].unbind(2)
+        return self.out(_attend(projected[:, :, 0], key, value).flatten(1)), past
 
 
 class SourceAttention(nn.Module):

@@ -4,6 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+_HAS_WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """When translating in float32 this calls oneDNN, since torch's default, MKL, leaves AMD's AVX-512 idle."""
+    plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
+    if _HAS_WIDE_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not plain:
+        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+    return F.linear(x, weight)
+
 
 class Linear(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -11,7 +21,7 @@ class Linear(nn.Module):
         self.weight = nn.Parameter(torch.empty(outputs, inputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight)
+        return linear(x, self.weight)
 
 
 class Dropout(nn.Module):

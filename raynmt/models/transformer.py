@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -73,8 +73,10 @@ class DecoderLayer(Layer):
         y = self.around_source.leave(y, self.source_attention(self.around_source.enter(y), target, keys_values, mask))
         return self.feed_forward(y)
 
-    def advance(self, y: Tensor, past: Tensor | None, keys_values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        attended, grown = self.attention.advance(self.around_attention.enter(y), past)
+    def advance(
+        self, y: Tensor, past: Tensor | None, step: int, keys_values: Tensor, mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        attended, grown = self.attention.advance(self.around_attention.enter(y), past, step)
         y = self.around_attention.leave(y, attended)
         y = self.around_source.leave(y, self.source_attention.advance(self.around_source.enter(y), keys_values, mask))
         return self.feed_forward(y), grown
@@ -88,12 +90,14 @@ class Cache:
     mask: Tensor
     source: list[Tensor]
     past: list[Tensor]
+    steps: int = 0
 
     def select(self, sentences: Tensor | None, beams: Tensor) -> Cache:
         past = [x.index_select(0, beams) for x in self.past]
         if sentences is None:
-            return Cache(self.summary, self.mask, self.source, past)
-        return Cache(self.summary[sentences], self.mask[sentences], [x[sentences] for x in self.source], past)
+            return replace(self, past=past)
+        source = [x.index_select(0, sentences) for x in self.source]
+        return Cache(self.summary[sentences], self.mask[sentences], source, past, self.steps)
 
 
 class Transformer(Model):
@@ -144,10 +148,10 @@ class Transformer(Model):
         return self._run_decoder(self._embed_target(target), target, memory.source, memory.mask)
 
     def advance(self, tokens: Tensor, memory: Any) -> Tensor:
-        position = memory.past[0].shape[1] if memory.past else 0
-        y = self._place(self.look_up_target(tokens), position, position)
+        y = self._place(self.look_up_target(tokens), memory.steps, memory.steps)
         pasts, memory.past = memory.past or [None] * len(self.decoder), []
         for layer, past, keys_values in zip(self.decoder.values(), pasts, memory.source, strict=True):
-            y, grown = layer.advance(y, past, keys_values, memory.mask)
+            y, grown = layer.advance(y, past, memory.steps, keys_values, memory.mask)
             memory.past.append(grown)
+        memory.steps += 1
         return self.decoder_norm(y)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 # Logits held at once: on a CPU they should stay in the cache, and on a GPU fill the device with work.
-CHUNK_LOGITS = {"cpu": 2**21, "cuda": 2**27}
+CHUNK_LOGITS = {"cpu": 2**22, "cuda": 2**27}
 _FEWEST_TOKENS = 256
 
 
