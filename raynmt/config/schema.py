@@ -165,7 +165,7 @@ class ParallelConfig(Section):
     softmax_shards: NonNegativeInt = 0
     """Actors that share the output layer. 0 keeps it on the last stage."""
     stage_layers: tuple[PositiveInt, ...] | None = None
-    """How many layers each stage holds. `null` splits them evenly."""
+    """How many layers each stage holds. `null` gives each about the same work."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is `cuda` if the cluster shows a GPU now. One that scales from zero needs `cuda`."""
     actors_per_gpu: PositiveInt = 1

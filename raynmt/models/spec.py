@@ -27,6 +27,14 @@ class ModelSpec:
         return pipeline_layers(self.arch, self.encoder_layers, self.decoder_layers)
 
     @property
+    def layer_work(self) -> list[int]:
+        """Each layer's multiply-adds for a source token and a target token, in its matrix products."""
+        if self.arch == "lstm":
+            return [2 * 8 * self.width**2] * self.layers
+        attention, feed_forward = 4 * self.width**2, 2 * self.width * self.inner
+        return [attention + feed_forward] * self.encoder_layers + [2 * attention + feed_forward] * self.decoder_layers
+
+    @property
     def output_name(self) -> str:
         """The parameter that serves as the output layer."""
         return {"all": "source_embedding", "target": "target_embedding", "none": "output"}[self.tie]

@@ -1,7 +1,11 @@
 """Which actor holds what: replicas x (pipeline stages + softmax shards)."""
 
+import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from raynmt.models.spec import ModelSpec
 
 
 def even_range(total: int, parts: int, index: int) -> range:
@@ -9,6 +13,22 @@ def even_range(total: int, parts: int, index: int) -> range:
     size, extra = divmod(total, parts)
     start = index * size + min(index, extra)
     return range(start, start + size + (index < extra))
+
+
+def balance(work: Sequence[int], parts: int) -> tuple[int, ...]:
+    """The sizes of `parts` runs of `work` whose largest sum is least, and then the next largest, and so on."""
+
+    @functools.cache
+    def best(start: int, parts: int) -> tuple[list[int], tuple[int, ...]]:
+        if parts == 1:
+            return [sum(work[start:])], (len(work) - start,)
+        options = []
+        for end in range(start + 1, len(work) - parts + 2):
+            sums, sizes = best(end, parts - 1)
+            options.append((sorted([sum(work[start:end]), *sums], reverse=True), (end - start, *sizes)))
+        return min(options)
+
+    return best(0, parts)[1]
 
 
 @dataclass(frozen=True)
@@ -40,12 +60,14 @@ class Layout:
     def output_seats(self) -> range:
         return range(self.stages, self.seats) if self.softmax_shards else range(self.stages - 1, self.stages)
 
-    def layers(self, seat: int, total: int) -> range:
+    def layers(self, seat: int, spec: ModelSpec) -> range:
+        """The slowest stage sets the pace, and without shards the last one also has the output layer."""
         if seat >= self.stages:
             return range(0)
-        if self.stage_layers is None:
-            return even_range(total, self.stages, seat)
-        bounds = [0, *itertools.accumulate(self.stage_layers)]
+        work = spec.layer_work
+        if not self.softmax_shards:
+            work[-1] += spec.width * spec.target_vocab
+        bounds = [0, *itertools.accumulate(self.stage_layers or balance(work, self.stages))]
         return range(bounds[seat], bounds[seat + 1])
 
     def output_rows(self, seat: int, vocabulary: int) -> range:

@@ -11,7 +11,7 @@ from raynmt.parallel.mesh import Mesh
 
 
 def build_part(spec: ModelSpec, layout: Layout, seat: int) -> Model:
-    return build(spec, layout.layers(seat, spec.layers), layout.output_rows(seat, spec.target_vocab))
+    return build(spec, layout.layers(seat, spec), layout.output_rows(seat, spec.target_vocab))
 
 
 def outline(spec: ModelSpec, layout: Layout, seat: int) -> Model:
