@@ -13,7 +13,7 @@ from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 
 STAND_INS = {"liu2020-en-de": ("newstest2013.en-de", "en", "de"), "liu2020-zh-en": ("newstest2017.zh-en", "zh", "en")}
-RATES = {"muon": {}, "adam": {}, "sgd": {"train.learning_rate": 0.7}}  # The recipes' rates are not SGD's.
+SGD_PACES = {"tiny": 0.05, "tiny-lstm": 0.001}  # The recipes' rates and paces are for Muon and Adam.
 # The embedding, its rate and its warm-up are the recipe's. The rest is cut down to what a CPU can train.
 SMALLER_BASE = {"model.encoder_layers": 1, "model.decoder_layers": 1, "train.batch_tokens": 256, "parallel.replicas": 1}
 
@@ -37,6 +37,7 @@ def end_of_curriculum(recipe: str, keys: dict[str, Any], run: Path) -> dict[str,
     config = load_config(recipe, keys)
     last = round(config.curriculum.deadline * config.train.max_steps)
     keys = flatten(config.model_dump(mode="json")) | {"curriculum.deadline": None, "parallel.stages": 1}
+    keys |= {"curriculum.competence": "norm"}
     keys |= {"parallel.softmax_shards": 0, "train.log_every": 1, "train.validate_every": None}
     folder, _ = runs.train(run, keys, pause_at=lambda now: now.competence == 1 or now.step == last)
     record = folder.records()[-1]
@@ -52,10 +53,10 @@ def main() -> None:
     }
     debates = europarl(data) | {"data.valid": None, "data.test": None, "vocab.size": 32_000}
     plans = {"demo": ("demo", {})}
-    for recipe in ("tiny", "tiny-lstm"):
-        plans |= {
-            f"{recipe}-{kind}": (recipe, captions | {"train.optimizer": kind} | rate) for kind, rate in RATES.items()
-        }
+    for recipe, pace in SGD_PACES.items():
+        for kind in ("muon", "adam", "sgd"):
+            own = {"train.learning_rate": 0.7, "curriculum.lambda_m": pace} if kind == "sgd" else {}
+            plans[f"{recipe}-{kind}"] = recipe, captions | {"train.optimizer": kind} | own
     plans["base"] = "base", SMALLER_BASE | debates
     for name, (recipe, keys) in plans.items():
         found = saved(out / f"{name}.json", lambda r=recipe, k=keys, n=name: end_of_curriculum(r, k, out / n))

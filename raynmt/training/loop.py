@@ -113,11 +113,14 @@ class Leader:
 
     def _warn_of_floor(self, competence: float) -> None:
         if not self._warned:
-            key = "lambda_m" if self.config.curriculum.competence == "norm" else "steps"
+            state, cure = self.state, "curriculum.steps"
+            if self.config.curriculum.competence == "norm":
+                growth = state.highest_norm / state.first_norm - 1
+                cure = f"curriculum.lambda_m towards the norm's growth so far, {growth:.2g},"
             log.warning(
                 "The competence is only %.2f at step %d, so the floor of curriculum.deadline takes over. "
-                "Lower curriculum.%s for a curriculum that ends by itself.",
-                *(competence, self.state.step, key),
+                "Lower %s for a curriculum that ends by itself.",
+                *(competence, state.step, cure),
             )
         self._warned = True
 

@@ -1,4 +1,5 @@
 import dataclasses
+import re
 import shutil
 from pathlib import Path
 
@@ -101,6 +102,14 @@ def test_a_stalled_curriculum_ends_by_the_deadline_and_says_so(tmp_path, prepare
     assert competences == sorted(competences)
     assert competences[8] < 1 == competences[14]
     assert caplog.text.count("the floor of curriculum.deadline takes over") == 1
+
+
+def test_the_warning_gives_a_pace_that_suits_the_optimizer(tmp_path, prepared, caplog):
+    keys = prepared | {"train.optimizer": "sgd", "train.learning_rate": 0.7, "train.max_steps": 40}
+    train(tmp_path / "stalled", keys)
+    growth = float(re.search(r"growth so far, (\S+),", caplog.text)[1])
+    run, _ = train(tmp_path / "cured", keys | {"curriculum.lambda_m": growth, "curriculum.deadline": None})
+    assert run.records()[31]["competence"] == 1
 
 
 def test_the_norm_ends_a_curriculum_by_itself(tmp_path, prepared, caplog):
