@@ -49,23 +49,22 @@ class ShardedSoftmax:
         weight.grad.sub_(scaled_sum, alpha=self.smoothing / self.vocabulary)
 
         # Fresh memory for each chunk would cost more in page faults than the softmax does in arithmetic.
-        room = weight.new_empty(min(len(hidden), self.chunk_tokens), len(self.rows))
-        low_room = room if self.compute == room.dtype else torch.empty_like(room, dtype=self.compute)
+        room = low_weight.new_empty(min(len(hidden), self.chunk_tokens), len(self.rows))
         for start in range(0, len(hidden), self.chunk_tokens):
             chunk = slice(start, start + self.chunk_tokens)
-            states, scale = hidden[chunk], scales[chunk]
-            low = torch.mm(states.to(self.compute), low_weight.T, out=low_room[: len(states)])
-            logits = room[: len(states)].copy_(low)
-            label_logit, top = logits.gather(1, local[chunk])[:, 0], logits.amax(1)
+            states, scale, label = hidden[chunk], scales[chunk], local[chunk]
+            logits = torch.mm(states.to(self.compute), low_weight.T, out=room[: len(states)])
+            label_logit, top = logits.gather(1, label)[:, 0], logits.amax(1)
+            # In bfloat16 the kernel still sums in float32, and rounding its result loses less than the logits have.
             errors = torch.softmax(logits, 1, out=logits)
-            own_log_z = top - errors.amax(1).log()
+            own_log_z = top - errors.amax(1).to(weight.dtype).log()
             parts = self.stack_over_shards(own_log_z)
             log_z = parts.logsumexp(0)
             loss += scale @ (log_z / len(parts) - on_label[chunk] * label_logit)
 
             if len(parts) > 1:
                 errors.mul_((own_log_z - log_z).exp()[:, None])
-            errors = low.copy_(errors.scatter_add_(1, local[chunk], -on_label[chunk, None]))
+            errors.scatter_(1, label, (errors.gather(1, label) - on_label[chunk, None]).to(self.compute))
             gradient[chunk].addcmul_(errors @ low_weight, scale[:, None])
             weight.grad.add_(errors.T @ (states * scale[:, None]).to(self.compute))
         return loss, gradient
