@@ -1,4 +1,5 @@
 import os
+import sys
 from unittest import mock
 
 import pytest
@@ -19,9 +20,11 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def own_environment():
-    """Calls such as `mlflow.set_tracking_uri` set variables, which the commands of later tests would inherit."""
+    """Calls such as `mlflow.set_tracking_uri` set variables and a global, which later tests would inherit."""
     with mock.patch.dict(os.environ):
         yield
+        if mlflow := sys.modules.get("mlflow"):
+            mlflow.set_tracking_uri(None)
 
 
 @pytest.fixture(scope="session")

@@ -107,7 +107,7 @@ class Leader:
         done = self._deadline_progress(steps)
         own = scheduled_competence(curriculum, state.step + steps, done, state.highest_norm, state.first_norm)
         floor = deadline_floor(curriculum, done)
-        if floor > own + _FLOOR_MARGIN or floor == 1 > own:
+        if (state.step and floor > own + _FLOOR_MARGIN) or floor == 1 > own:
             self._warn_of_floor(own)
         return max(own, floor)
 
