@@ -16,6 +16,8 @@ import psutil
 from raynmt.text import read_aligned
 
 RAYNMT = [sys.executable, "-m", "raynmt"]
+NORM_CURRICULUM = {"curriculum.competence": "norm", "curriculum.difficulty": "norm", "curriculum.lambda_w": 0.5}
+NORM_CURRICULUM |= {"curriculum.window": 32}
 
 
 def _absolute(path: str) -> Path:

@@ -8,9 +8,10 @@ from typing import Any
 import pyarrow.parquet as pq
 
 import raynmt
-from benchmarks.common import RAYNMT, arguments, europarl, flags, multi30k, saved
+from benchmarks.common import NORM_CURRICULUM, RAYNMT, arguments, europarl, flags, multi30k, saved
 
 SHORT = {"train.max_minutes": None, "train.max_steps": 500, "train.validate_every": None, "parallel.cpus_per_actor": 1}
+SHORT |= NORM_CURRICULUM
 
 
 def train(run: Path, keys: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.common import RAYNMT, arguments, europarl, flags, measured, multi30k, saved
+from benchmarks.common import NORM_CURRICULUM, RAYNMT, arguments, europarl, flags, measured, multi30k, saved
 from raynmt.config.schema import DataConfig
 from raynmt.corpus.readers import read_pairs
 from tests.support.commands import await_step
@@ -35,7 +35,7 @@ def prepare(data: Path, folder: Path, size: int) -> dict[str, Any]:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     write_corpus(data, files := [folder / "train.en.gz", folder / "train.fr.gz"], size)
-    keys = {"data.train": files} | {f"data.{key}": value for key, value in LANGUAGES.items()}
+    keys = NORM_CURRICULUM | {"data.train": files} | {f"data.{key}": value for key, value in LANGUAGES.items()}
     cost = measured([*RAYNMT, "prepare", "tiny", *flags(keys), "--out", folder / "corpus"])
     kept = json.loads((folder / "corpus/manifest.json").read_text())["pairs_kept"]
     return cost | {"kept": round(kept / size, 4), "pairs_per_second": round(size / cost["wall_seconds"])}
@@ -44,7 +44,7 @@ def prepare(data: Path, folder: Path, size: int) -> dict[str, Any]:
 def train(folder: Path) -> dict[str, Any]:
     """At full competence, where windows are longest: 20 steps, SIGTERM, and the same command to its first step."""
     shutil.rmtree(run := folder / "run", ignore_errors=True)
-    keys = {"data.prepared": folder / "corpus", "curriculum.c0": 1, "train.log_every": 1}
+    keys = NORM_CURRICULUM | {"data.prepared": folder / "corpus", "curriculum.c0": 1, "train.log_every": 1}
     steps, found = 20, {}
     for name in ("start", "resume"):
         began = time.monotonic()

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import RAYNMT, arguments, europarl, flags, multi30k, saved
+from benchmarks.common import NORM_CURRICULUM, RAYNMT, arguments, europarl, flags, multi30k, saved
 from raynmt.config.loading import flatten, load_config
 from raynmt.storage import Location
 from raynmt.training.run_folder import RunFolder
@@ -37,7 +37,7 @@ def end_of_curriculum(recipe: str, keys: dict[str, Any], run: Path) -> dict[str,
     config = load_config(recipe, keys)
     last = round(config.curriculum.deadline * config.train.max_steps)
     keys = flatten(config.model_dump(mode="json")) | {"curriculum.deadline": None, "parallel.stages": 1}
-    keys |= {"curriculum.competence": "norm"}
+    keys |= NORM_CURRICULUM
     keys |= {"parallel.softmax_shards": 0, "train.log_every": 1, "train.validate_every": None}
     folder, _ = runs.train(run, keys, pause_at=lambda now: now.competence == 1 or now.step == last)
     record = folder.records()[-1]

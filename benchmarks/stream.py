@@ -1,6 +1,6 @@
 """What the stream costs: training on windows that Ray Data reads, against the same batches held in memory.
 
-The two take turns, a window at a time, so that the machine's drift falls on both. The competence is below 1, where
+The two take turns, a window at a time, so that the machine's drift falls on both. Below full competence,
 windows are shortest and so cost the most.
 """
 
@@ -25,18 +25,18 @@ from raynmt.training.engine import Engine
 from raynmt.training.stream import Stream
 from raynmt.training.worker import engine_settings
 
-COMPETENCE, WINDOWS = 0.5, 10
+CASES = [(0.5, 32, 10), (0.5, 64, 5), (1.0, 32, 1)]  # The competence, `curriculum.window`, and the windows timed.
 
 
-def compare(corpus: PreparedCorpus) -> dict[str, Any]:
-    config = load_config("tiny", {"curriculum.c0": COMPETENCE})
+def compare(corpus: PreparedCorpus, competence: float, length: int, windows: int) -> dict[str, Any]:
+    config = load_config("tiny", {"curriculum.c0": competence, "curriculum.window": length})
     spec = config.model.spec(len(corpus.vocabularies.source), len(corpus.vocabularies.target))
     engine = Engine(spec, engine_settings(config), Mesh(Layout(), 0, torch.device("cpu")))
     stream, seconds, steps = Stream(corpus, config, read_window, None), {"stream": 0.0, "memory": 0.0}, 0
-    for window in range(1 + WINDOWS):
+    for window in range(1 + windows):
         began, batches = time.perf_counter(), []
         while not batches or stream.position.offset < len(stream._request(stream.position.window).result()[1]):
-            batches.append(stream.draw(lambda _: COMPETENCE).batch)
+            batches.append(stream.draw(lambda _: competence).batch)
             engine.step(batches[-1], steps, 0.001)
         wait(stream._loading.values())
         between = time.perf_counter()
@@ -56,7 +56,7 @@ def main() -> None:
     corpus = PreparedCorpus.open(Location.of(options.out / "europarl"))
     keep_freed_memory()
     with runtime.chatter_to(Location.of(options.out / "ray.log")), runtime.private_ray():
-        found = saved(options.out / "stream.json", lambda: compare(corpus))
+        found = saved(options.out / "stream.json", lambda: {str(case): compare(corpus, *case) for case in CASES})
     print(json.dumps(found))
 
 

@@ -139,7 +139,7 @@ class CurriculumConfig(Section):
     lambda_w: NonNegativeFloat = 0.5
     """The exponent of the sentence weights, which hold until competence is 1. 0 turns them off."""
     steps: PositiveInt | None = None
-    """`T`, the step at which `sqrt`, `linear` and `root` reach 1. `null` is 30% of the run."""
+    """`T`, the step where `sqrt`, `linear` and `root` reach 1, at the deadline at latest. `null` is 30% of the run."""
     power: Annotated[float, Field(ge=1)] = 3.0
     """`p` of the `root` schedule."""
     deadline: Share | None = 0.8

@@ -24,7 +24,8 @@ def scheduled_competence(config: CurriculumConfig, step: int, progress: float, n
     if config.competence == "norm":
         return norm_competence(norm, first_norm, config.c0, config.lambda_m)
     power = {"linear": 1, "sqrt": 2, "root": config.power}[config.competence]
-    return root_competence(step / config.steps if config.steps else progress / _SHARE_OF_RUN, config.c0, power)
+    elapsed = step / config.steps if config.steps else progress / _SHARE_OF_RUN
+    return root_competence(max(elapsed, progress / config.deadline if config.deadline else 0), config.c0, power)
 
 
 def deadline_floor(config: CurriculumConfig, progress: float) -> float:

@@ -132,7 +132,7 @@ class Comparison:
         low, high = best.interval
         figures = f"{best.difference:+.2f} BLEU (95% interval {low:+.2f} to {high:+.2f})"
         if low <= 0 <= high:
-            return f"No difference: {best.arm.name} and {base} are level, at {figures}."
+            return f"No difference that chance could not explain: {best.arm.name} against {base} is {figures}."
         return f"{best.arm.name} is {'better' if low > 0 else 'worse'} than {base}, by {figures}."
 
     def differing(self) -> list[dict[str, Any]]:

@@ -113,14 +113,12 @@ class Leader:
 
     def _warn_of_floor(self, competence: float) -> None:
         if not self._warned:
-            state, cure = self.state, "curriculum.steps"
-            if self.config.curriculum.competence == "norm":
-                growth = state.highest_norm / state.first_norm - 1
-                cure = f"curriculum.lambda_m towards the norm's growth so far, {growth:.2g},"
+            state = self.state
             log.warning(
                 "The competence is only %.2f at step %d, so the floor of curriculum.deadline takes over. "
-                "Lower %s for a curriculum that ends by itself.",
-                *(competence, state.step, cure),
+                "Lower curriculum.lambda_m towards the norm's growth so far, %.2g, "
+                "for a curriculum that ends by itself.",
+                *(competence, state.step, state.highest_norm / state.first_norm - 1),
             )
         self._warned = True
 

@@ -14,9 +14,10 @@ from raynmt.curriculum.difficulty import rank_correlation, token_costs
         ({"competence": "linear"}, 25, 0, 0.325),  # 0.25 * 0.9 + 0.1
         ({"competence": "sqrt"}, 25, 0, 0.507445),  # sqrt(0.25 * 0.99 + 0.01)
         ({"competence": "root"}, 25, 0, 0.630590),  # cbrt(0.25 * 0.999 + 0.001)
-        ({"competence": "sqrt"}, 0, 0, 0.1),
+        ({"competence": "sqrt", "deadline": None}, 0, 0, 0.1),
         ({"competence": "sqrt"}, 100, 0, 1),
         ({"competence": "linear", "steps": None}, 0, 0, 0.55),  # 15% of the run is half of T.
+        ({"competence": "linear", "deadline": 0.2}, 25, 0, 0.775),  # The deadline is sooner than T: 0.75 * 0.9 + 0.1
         ({"competence": "none"}, 0, 0, 1),
         ({}, 0, 400, 0.637181),  # sqrt(200 * 0.99 / (2.5 * 200) + 0.01)
         ({}, 0, 700, 1),  # The printed formula ends at 3.5 m0,
