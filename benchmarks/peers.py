@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import torch
 
 from raynmt.config.schema import ModelConfig
@@ -44,8 +46,10 @@ class Peers:
 
     def __post_init__(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        pairs = parts.read_groups(parts.part_file(self.corpus.folder / "pairs", 0))
+        files = (parts.part_file(self.corpus.folder / "pairs", part) for part in range(self.corpus.manifest["parts"]))
+        pairs = pa.concat_tables(map(parts.read_groups, files))
         assert len(pairs) == self.corpus.manifest["train_pairs"]
+        pairs = pairs.take(np.random.default_rng(0).permutation(len(pairs)))  # eole shuffles only within a bucket.
         for side in ("source", "target"):
             write_tokens(self.folder / side, parts.from_column(pairs[side]))
         words = [f"w{token}" for token in range(4, len(self.corpus.vocabularies.source))]
