@@ -56,6 +56,10 @@ class PreparedCorpus:
     def epoch_pairs(self) -> float:
         return float(sum(corpus["weight"] * corpus["pairs"] for corpus in self.manifest["corpora"]))
 
+    def read_part(self, part: int) -> pa.Table:
+        """One of the `manifest["parts"]` files of training pairs, unranked."""
+        return parts.read_groups(parts.part_file(self.folder / "pairs", part))
+
     def text(self, name: str) -> tuple[list[str], list[str]] | None:
         """The sources and references of `valid` or `test`."""
         file = self.folder / f"{name}.parquet"

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from raynmt.corpus import parts, shuffle, word_vectors
-from raynmt.corpus.parts import Mapper, part_file, read_groups, run_stage
+from raynmt.corpus.parts import Mapper, part_file, run_stage
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.curriculum.difficulty import rank_correlation, token_costs
 from raynmt.errors import InputError
@@ -39,7 +39,7 @@ class _Ranking:
         """The first pairs, which the order of hashes makes a random sample."""
         tables: list[pa.Table] = []
         while len(tables) < self.corpus.manifest["parts"] and sum(map(len, tables)) < pairs:
-            tables.append(read_groups(part_file(self.corpus.folder / "pairs", len(tables))))
+            tables.append(self.corpus.read_part(len(tables)))
         return pa.concat_tables(tables).slice(0, pairs)
 
     def _difficulties(self, table: pa.Table) -> np.ndarray:
@@ -88,7 +88,7 @@ class _Ranking:
         return np.array([tuple(key) for key in (self.work / "survey" / "00000.json").read_json()["bounds"]], _KEY)
 
     def scatter(self, part: int) -> list[int]:
-        table, bounds = read_groups(part_file(self.corpus.folder / "pairs", part)), self._bounds()
+        table, bounds = self.corpus.read_part(part), self._bounds()
         difficulties = self._difficulties(table)
         shards = np.searchsorted(bounds, self._keys(table, difficulties), side="right")
         table = table.drop_columns("score").append_column("difficulty", pa.array(difficulties))
