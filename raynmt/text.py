@@ -15,10 +15,9 @@ from typing import IO, Any
 import pyarrow as pa
 
 from raynmt.errors import InputError
+from raynmt.limits import MAX_EXPANSION, MAX_LINE
 from raynmt.storage import Location, PathLike
 
-MAX_LINE = 2**22  # Characters. A book on one line is a quarter of this.
-MAX_EXPANSION = 500  # Text shrinks 3 to 10 times, and a very repetitive corpus some 100 times.
 _FREE_BYTES = 2**26  # An archive may always expand to this much.
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}

@@ -32,6 +32,8 @@ class TableCorpus(Section):
     columns: tuple[PositiveInt | str, PositiveInt | str] | None = None
     header: bool | None = None
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    quoted: bool | None = None
+    sheet: str | None = None
 
 
 Corpus = tuple[str, str] | str | HubCorpus | TableCorpus
@@ -70,6 +72,8 @@ class DataConfig(Section):
     """Training pairs whose length ratio is this many times off their corpus's median are dropped."""
     deduplicate: bool = True
     """Whether a pair that a corpus repeats is kept only once."""
+    check_text: bool = True
+    """Whether to refuse a corpus in which most pairs are markup, codes, numbers, URLs or one repeated value."""
 
 
 class VocabConfig(Section):
