@@ -121,7 +121,7 @@ def evaluate(
 
     sources, *targets = read_aligned([source, *as_list(references)])
     translator = load(models, device=device, precision=precision)
-    bleu = make_bleu(translator.usage.target_lang, tokenize, lowercase)
+    bleu = make_bleu(translator.defaults.target_lang, tokenize, lowercase)
     log_probability, tokens = sum(translator.score(sources, targets[0], tag)), sum(translator.target_tokens(targets[0]))
     return score_corpus(
         bleu, translator.translate(sources, beam, length_penalty, tag), targets, log_probability, tokens

@@ -47,7 +47,7 @@ def actor_demand(parallel: ParallelConfig, gpus: bool, nodes: list[dict[str, flo
         share = min([*shares, _CPUS_PER_GPU_ACTOR]) if shares else 1
     else:
         cpus = [node["CPU"] for node in nodes if node.get("CPU")]
-        per_node = math.ceil(parallel.fewest_replicas / max(1, len(cpus))) * parallel.layout(1).seats
+        per_node = math.ceil(parallel.fewest_replicas / max(1, len(cpus))) * parallel.layout(1).ranks_per_replica
         share = min(cpus) / per_node if cpus else 1
         share = max(share, 1) if _may_autoscale() else share
     demand = {"CPU": parallel.cpus_per_actor or (math.floor(share) or math.floor(share * 100) / 100)}
@@ -96,13 +96,17 @@ class Reservations:
     """
 
     def __init__(self, parallel: ParallelConfig) -> None:
-        self._parallel, self._gpus, self._seats = parallel, uses_gpus(parallel), parallel.layout(1).seats
+        self._parallel, self._gpus, self._ranks_per_replica = (
+            parallel,
+            uses_gpus(parallel),
+            parallel.layout(1).ranks_per_replica,
+        )
         self.most = parallel.max_replicas if parallel.replicas == "auto" else parallel.replicas
         self._groups: list[Any] = []
 
     def ask(self, replicas: int, demand: dict[str, float]) -> None:
-        fits = any(all(node.get(k, 0) >= x * self._seats for k, x in demand.items()) for node in _nodes())
-        bundles = [{key: amount for key, amount in demand.items() if amount}] * self._seats
+        fits = any(all(node.get(k, 0) >= x * self._ranks_per_replica for k, x in demand.items()) for node in _nodes())
+        bundles = [{key: amount for key, amount in demand.items() if amount}] * self._ranks_per_replica
         while len(self._groups) < replicas:
             self._groups.append(placement_group(bundles, "STRICT_PACK" if fits else "PACK"))
 
@@ -131,7 +135,7 @@ class Reservations:
                     return Placement(len(granted), demand, [node for replica in sorted(granted) for node in replica])
                 waited = time.monotonic() - began
                 each = " and ".join(f"{amount:g} {resource}" for resource, amount in demand.items())
-                wanted = f"{parallel.fewest_replicas * self._seats} actors of {each} each"
+                wanted = f"{parallel.fewest_replicas * self._ranks_per_replica} actors of {each} each"
                 if waited > 60 * parallel.wait_minutes:
                     raise TrainingError(
                         f"Gave up after {parallel.wait_minutes:g} minutes of waiting for nodes for {wanted}. "
@@ -139,7 +143,7 @@ class Reservations:
                     )
                 if waited > 3 + said * _REMINDER_SECONDS:
                     said += 1
-                    log.info("Waiting for nodes for %s; %d have room", wanted, len(granted) * self._seats)
+                    log.info("Waiting for nodes for %s; %d have room", wanted, len(granted) * self._ranks_per_replica)
             return None
         finally:
             self.release()

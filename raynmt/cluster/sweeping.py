@@ -29,7 +29,7 @@ from raynmt.sweeping.folder import SweepFolder
 from raynmt.sweeping.trials import Trial, fixed_trials, search_space
 from raynmt.tracking.tracker import Tracker, tracking_uri
 from raynmt.training.resolution import resolve
-from raynmt.training.state import merit
+from raynmt.training.state import validation_score
 
 log = logging.getLogger(__name__)
 _RANDOM_TRIALS = 5  # Before Optuna's model of the space takes over.
@@ -53,13 +53,13 @@ class _Searcher(OptunaSearch):
         known = sweep.trials()
         sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=config.train.seed + len(known))
         space = {key: _distribution(values) for key, values in self._values.items()}
-        super().__init__(space or {"none": _distribution([0])}, "merit", "max", sampler=sampler)
+        super().__init__(space or {"none": _distribution([0])}, "validation_score", "max", sampler=sampler)
         for trial in known:
             self._learn_from(trial)
 
     def _learn_from(self, trial: Trial) -> None:
         if trial.point and trial.summary:
-            self.add_evaluated_point(trial.point, merit(trial.summary, self._config.train.best_by))
+            self.add_evaluated_point(trial.point, validation_score(trial.summary, self._config.train.best_by))
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
         if self._waiting:
@@ -121,12 +121,12 @@ class _Runner:
         try:
             trial.summary = self._train(trial)
             trial.status = "pruned" if trial.summary["pruned"] else "finished"
-            score = merit(trial.summary, self.config.train.best_by)
+            score = validation_score(trial.summary, self.config.train.best_by)
         except Exception as error:
             traceback.print_exc()
             trial.status, trial.error = "failed", str(error) if isinstance(error, RaynmtError) else repr(error)
         self.sweep.record(trial)
-        return {"merit": score}
+        return {"validation_score": score}
 
 
 def _concurrency(config: Config, trials: list[Trial]) -> int:

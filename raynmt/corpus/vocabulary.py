@@ -58,7 +58,7 @@ class Vocabulary(ABC):
         return ids if tag is None else ids.prepend(self.tag_id(tag))
 
     @property
-    def unspeakable(self) -> list[int]:
+    def suppressed_ids(self) -> list[int]:
         """Tokens that a translation never holds."""
         return [BOS, PAD, *self.tags.values()]
 
@@ -104,8 +104,8 @@ class Subwords(Vocabulary):
         return str(self._model.decode(list(ids)))
 
     @property
-    def unspeakable(self) -> list[int]:
-        return [*super().unspeakable, UNK, *self._bytes("\0\n\v\f\r")]
+    def suppressed_ids(self) -> list[int]:
+        return [*super().suppressed_ids, UNK, *self._bytes("\0\n\v\f\r")]
 
     def halves(self) -> np.ndarray:
         """[pieces, 2]: the two likeliest pieces that spell each one, or -1 where there are none."""

@@ -40,10 +40,12 @@ class Ensemble:
         pairs = zip(self.models, sources, strict=True)
         return [model.encode(Packed.source(ids, model.spec.reverse_source, self.device)) for model, ids in pairs]
 
-    def advance(self, tokens: Tensor, memories: list[Memory]) -> Tensor:
+    def decode_step(self, tokens: Tensor, memories: list[Memory]) -> Tensor:
         """[beams] -> log-probabilities [beams, vocabulary]."""
         pairs = zip(self.models, memories, strict=True)
-        return _mean_probability([_log_probabilities(model, model.advance(tokens, memory)) for model, memory in pairs])
+        return _mean_probability(
+            [_log_probabilities(model, model.decode_step(tokens, memory)) for model, memory in pairs]
+        )
 
     def score(self, memories: list[Memory], target: Ragged) -> np.ndarray:
         """[sentences]: the log-probability of each whole target, its end included."""

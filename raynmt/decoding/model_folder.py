@@ -24,7 +24,7 @@ _DESCRIPTION, _WEIGHTS = "model.json", "model.safetensors"
 
 
 @dataclass(frozen=True)
-class Usage:
+class DecodingDefaults:
     """How the model was meant to be used."""
 
     source_lang: str | None = None
@@ -42,7 +42,7 @@ class ModelFolder:
     folder: Location
     spec: ModelSpec
     vocabularies: Vocabularies
-    usage: Usage
+    defaults: DecodingDefaults
     trained: dict[str, Any]
 
     @staticmethod
@@ -59,7 +59,9 @@ class ModelFolder:
             raise InputError(f"{given} {state}. Name a model folder, or a run that has been validated once.")
         stored = read_versioned(folder / _DESCRIPTION, FORMAT_VERSION)
         vocabularies = Vocabularies.load(folder, stored["vocabularies"])
-        return cls(folder, ModelSpec(**stored["spec"]), vocabularies, Usage(**stored["usage"]), stored["trained"])
+        return cls(
+            folder, ModelSpec(**stored["spec"]), vocabularies, DecodingDefaults(**stored["usage"]), stored["trained"]
+        )
 
     def write(self, model: Model) -> None:
         with (self.folder / _WEIGHTS).writing() as path:
@@ -70,7 +72,7 @@ class ModelFolder:
             "format_version": FORMAT_VERSION,
             "spec": dataclasses.asdict(self.spec),
             "vocabularies": self.vocabularies.save(self.folder),
-            "usage": dataclasses.asdict(self.usage),
+            "usage": dataclasses.asdict(self.defaults),
             "trained": self.trained,
         }
         (self.folder / _DESCRIPTION).write_json(description)
@@ -88,8 +90,8 @@ class ModelFolder:
     def fill(self, model: Model) -> None:
         """Give a model, or a part of one, these weights."""
         with self._weights() as weights:
-            for name, parameter in model.own_parameters().items():
-                first = model.first_row(name)
+            for name, parameter in model.owned_parameters().items():
+                first = model.row_offset(name)
                 parameter.copy_(weights.get_slice(name)[first : first + len(parameter)])
 
     def load(self, device: torch.device, dtype: torch.dtype) -> Model:

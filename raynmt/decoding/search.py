@@ -41,7 +41,7 @@ def beam_search(
 
     while live:
         length, width = history.shape[1], totals.shape[1]
-        steps = ensemble.advance(history[:, -1], memories).index_fill_(1, never, -math.inf)
+        steps = ensemble.decode_step(history[:, -1], memories).index_fill_(1, never, -math.inf)
         ended = steps[:, EOS].view(len(live), width) + totals
         if length == 1:
             ended.fill_(-math.inf)  # Text never translates to nothing.

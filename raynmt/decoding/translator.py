@@ -14,7 +14,7 @@ import torch
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.curriculum.batching import group_by_length
 from raynmt.decoding.ensemble import Ensemble
-from raynmt.decoding.model_folder import ModelFolder, Usage
+from raynmt.decoding.model_folder import DecodingDefaults, ModelFolder
 from raynmt.decoding.search import beam_search
 from raynmt.errors import InputError
 from raynmt.models.base import Model
@@ -55,9 +55,13 @@ class Translator:
     """Loaded models, ready for text. Get one from `raynmt.load`."""
 
     def __init__(
-        self, models: Sequence[Model], vocabularies: Sequence[Vocabularies], usage: Usage, precision: Precision
+        self,
+        models: Sequence[Model],
+        vocabularies: Sequence[Vocabularies],
+        defaults: DecodingDefaults,
+        precision: Precision,
     ) -> None:
-        self._ensemble, self._precision, self.usage = Ensemble(models), precision, usage
+        self._ensemble, self._precision, self.defaults = Ensemble(models), precision, defaults
         self._sources, self._target = [each.source for each in vocabularies], vocabularies[0].target
 
     @classmethod
@@ -76,7 +80,7 @@ class Translator:
         where = choose_device(device)
         chosen = Precision.for_decoding(precision, where)
         loaded = [folder.load(where, chosen.weights) for folder in folders]
-        return cls(loaded, [folder.vocabularies for folder in folders], folders[0].usage, chosen)
+        return cls(loaded, [folder.vocabularies for folder in folders], folders[0].defaults, chosen)
 
     @contextlib.contextmanager
     def _computing(self) -> Iterator[None]:
@@ -84,14 +88,14 @@ class Translator:
             yield
 
     def _encode(self, sentences: Sequence[str], tag: str | None) -> list[Ragged]:
-        return [vocabulary.encode(sentences, tag or self.usage.tag) for vocabulary in self._sources]
+        return [vocabulary.encode(sentences, tag or self.defaults.tag) for vocabulary in self._sources]
 
     def _groups(self, lengths: np.ndarray, beam: int = 1) -> list[np.ndarray]:
         return group_by_length(lengths + 1, _BATCH_TOKENS[self._ensemble.device.type] // beam)
 
     def _cut(self, sentence: str) -> list[str]:
         """Cut a line, at the best place nearest its middle, until the pieces are as short as those trained on."""
-        if len(sentence) < 2 or self._sources[0].encode([sentence]).lengths[0] <= self.usage.max_length:
+        if len(sentence) < 2 or self._sources[0].encode([sentence]).lengths[0] <= self.defaults.max_length:
             return [sentence]
         middle = len(sentence) // 2
         for pattern in _CUTS:
@@ -116,11 +120,11 @@ class Translator:
             raise InputError("Pass a list of sentences, not one string.")
         if nbest < 1 or (beam is not None and beam < nbest):
             raise InputError(f"nbest is {nbest} and the beam {beam}. Both must be 1 or more, and the beam no smaller.")
-        beam = beam or max(self.usage.beam, nbest)
-        penalty = self.usage.length_penalty if length_penalty is None else length_penalty
+        beam = beam or max(self.defaults.beam, nbest)
+        penalty = self.defaults.length_penalty if length_penalty is None else length_penalty
         lines = [normalize(sentence) for sentence in sentences]
         pieces = [[line] if line else [] for line in lines]
-        for index in np.flatnonzero(self._sources[0].encode(lines).lengths > self.usage.max_length):
+        for index in np.flatnonzero(self._sources[0].encode(lines).lengths > self.defaults.max_length):
             pieces[index] = self._cut(lines[index])
             log.warning("A very long line is translated in %d pieces: %.40s...", len(pieces[index]), lines[index])
 
@@ -129,7 +133,7 @@ class Translator:
         with self._computing():
             for rows in self._groups(sources[0].lengths, beam):
                 batch = [ids.take(rows) for ids in sources]
-                results = beam_search(self._ensemble, batch, beam, penalty, self._target.unspeakable)
+                results = beam_search(self._ensemble, batch, beam, penalty, self._target.suppressed_ids)
                 for row, hypotheses in zip(rows, results, strict=True):
                     found[distinct[row]] = [
                         Hypothesis(normalize(self._target.decode(each.tokens)), each.log_probability, each.score)

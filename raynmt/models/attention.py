@@ -40,7 +40,7 @@ class SelfAttention(nn.Module):
         query, key, value = sentences.pad(projected).unflatten(2, (3, self.heads, -1)).unbind(2)
         return self.out(sentences.unpad(_attend(query, key, value, None if causal else sentences.mask, causal)))
 
-    def advance(self, x: Tensor, past: Tensor | None, step: int) -> tuple[Tensor, Tensor]:
+    def decode_step(self, x: Tensor, past: Tensor | None, step: int) -> tuple[Tensor, Tensor]:
         """`x` is [beams, width] and `past` [beams, `step` or more, 2, heads, head width]. Returns both, a step later.
 
         `past` grows by several steps at once, and is written in place, so that most steps do not copy it.
@@ -75,7 +75,7 @@ class SourceAttention(nn.Module):
         key, value = keys_values.unbind(2)
         return self.out(target.unpad(_attend(target.pad(query).unflatten(2, (self.heads, -1)), key, value, mask)))
 
-    def advance(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
+    def decode_step(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
         """A sentence's beams ask as one sequence of queries, so its keys are never copied for each beam."""
         key, value = keys_values.unbind(2)
         query = self.query(x).view(len(key), -1, *key.shape[2:])

@@ -51,11 +51,11 @@ class Model(nn.Module, ABC):
         """[output rows, width]."""
         return self.output if self.borrows_output else self.get_parameter(self.spec.output_name)
 
-    def own_parameters(self) -> dict[str, nn.Parameter]:
+    def owned_parameters(self) -> dict[str, nn.Parameter]:
         """The parameters, without a copy of tied rows that another part owns."""
         return {name: p for name, p in self.named_parameters() if not (name == "output" and self.borrows_output)}
 
-    def first_row(self, name: str) -> int:
+    def row_offset(self, name: str) -> int:
         """Where this part's rows of a parameter start in the whole of it."""
         return self.output_rows.start if name == "output" else 0
 
@@ -80,5 +80,5 @@ class Model(nn.Module, ABC):
         """Read one whole target for each source. Returns [tokens, width]."""
 
     @abstractmethod
-    def advance(self, tokens: Tensor, memory: Memory) -> Tensor:
+    def decode_step(self, tokens: Tensor, memory: Memory) -> Tensor:
         """Read one more token [sentences x beams] into `memory`. Returns [sentences x beams, width]."""

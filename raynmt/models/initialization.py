@@ -31,12 +31,12 @@ def initialize(model: Model, seed: int) -> None:
 
     Each block of rows has a seed of its own, so a softmax shard draws only its rows.
     """
-    for name, parameter in model.own_parameters().items():
+    for name, parameter in model.owned_parameters().items():
         if "norm." in name:
             continue
         rows = model.spec.target_vocab if name == "output" else len(parameter)
         bound = model.spec.init_range or (math.sqrt(6 / (rows + parameter.shape[1])) if parameter.dim() == 2 else 0)
-        first = model.first_row(name)
+        first = model.row_offset(name)
         for start in range(first - first % _BLOCK_ROWS, first + len(parameter), _BLOCK_ROWS):
             generator = torch.Generator().manual_seed(derive_seed(seed, name, start))
             block = torch.empty(min(_BLOCK_ROWS, rows - start), *parameter.shape[1:])

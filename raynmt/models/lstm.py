@@ -90,7 +90,7 @@ class Lstm(Model):
     def decode(self, target: Packed, memory: Any) -> Tensor:
         return self._run_decoder(self.look_up_target(target.tokens), target, memory.layers)
 
-    def advance(self, tokens: Tensor, memory: Any) -> Tensor:
+    def decode_step(self, tokens: Tensor, memory: Any) -> Tensor:
         y = self.look_up_target(tokens)
         for index, lstm in enumerate(self.decoder.values()):
             hidden, cell = memory.layers[index]

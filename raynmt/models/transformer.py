@@ -73,12 +73,14 @@ class DecoderLayer(Layer):
         y = self.around_source.leave(y, self.source_attention(self.around_source.enter(y), target, keys_values, mask))
         return self.feed_forward(y)
 
-    def advance(
+    def decode_step(
         self, y: Tensor, past: Tensor | None, step: int, keys_values: Tensor, mask: Tensor
     ) -> tuple[Tensor, Tensor]:
-        attended, grown = self.attention.advance(self.around_attention.enter(y), past, step)
+        attended, grown = self.attention.decode_step(self.around_attention.enter(y), past, step)
         y = self.around_attention.leave(y, attended)
-        y = self.around_source.leave(y, self.source_attention.advance(self.around_source.enter(y), keys_values, mask))
+        y = self.around_source.leave(
+            y, self.source_attention.decode_step(self.around_source.enter(y), keys_values, mask)
+        )
         return self.feed_forward(y), grown
 
 
@@ -147,11 +149,11 @@ class Transformer(Model):
     def decode(self, target: Packed, memory: Any) -> Tensor:
         return self._run_decoder(self._embed_target(target), target, memory.source, memory.mask)
 
-    def advance(self, tokens: Tensor, memory: Any) -> Tensor:
+    def decode_step(self, tokens: Tensor, memory: Any) -> Tensor:
         y = self._place(self.look_up_target(tokens), memory.steps, memory.steps)
         pasts, memory.past = memory.past or [None] * len(self.decoder), []
         for layer, past, keys_values in zip(self.decoder.values(), pasts, memory.source, strict=True):
-            y, grown = layer.advance(y, past, memory.steps, keys_values, memory.mask)
+            y, grown = layer.decode_step(y, past, memory.steps, keys_values, memory.mask)
             memory.past.append(grown)
         memory.steps += 1
         return self.decoder_norm(y)

@@ -44,12 +44,12 @@ class Layout:
         return f"{self.replicas} x {self.stages} x {self.softmax_shards}"
 
     @property
-    def seats(self) -> int:
+    def ranks_per_replica(self) -> int:
         return self.stages + self.softmax_shards
 
     @property
     def actors(self) -> int:
-        return self.replicas * self.seats
+        return self.replicas * self.ranks_per_replica
 
     @property
     def depth(self) -> int:
@@ -57,8 +57,10 @@ class Layout:
         return self.stages + bool(self.softmax_shards)
 
     @property
-    def output_seats(self) -> range:
-        return range(self.stages, self.seats) if self.softmax_shards else range(self.stages - 1, self.stages)
+    def output_ranks(self) -> range:
+        return (
+            range(self.stages, self.ranks_per_replica) if self.softmax_shards else range(self.stages - 1, self.stages)
+        )
 
     def layers(self, seat: int, spec: ModelSpec) -> range:
         """The slowest stage sets the pace, and without shards the last one also has the output layer."""
@@ -71,10 +73,10 @@ class Layout:
         return range(bounds[seat], bounds[seat + 1])
 
     def output_rows(self, seat: int, vocabulary: int) -> range:
-        seats = self.output_seats
+        seats = self.output_ranks
         return even_range(vocabulary, len(seats), seat - seats.start) if seat in seats else range(0)
 
     def role(self, rank: int) -> str:
-        replica, seat = divmod(rank, self.seats)
+        replica, seat = divmod(rank, self.ranks_per_replica)
         role = f"stage {seat}" if seat < self.stages else f"softmax shard {seat - self.stages}"
         return role if self.replicas == 1 else f"replica {replica} {role}"

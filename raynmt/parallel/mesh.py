@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -29,7 +29,7 @@ class Mesh:
         long_timeout: timedelta = timedelta(minutes=60),
     ) -> None:
         self.layout, self.rank, self.device = layout, rank, device
-        self.replica, self.seat = divmod(rank, layout.seats)
+        self.replica, self.rank_in_replica = divmod(rank, layout.ranks_per_replica)
         self._wire = device if backend == "nccl" else torch.device("cpu")
         self._prompt, self._patient = (
             dist.new_group(backend="gloo", timeout=limit) if layout.actors > 1 else None
@@ -48,18 +48,20 @@ class Mesh:
                 dist.all_reduce(torch.zeros(1, device=self._wire), group=mine)
             return mine
 
-        firsts = range(0, layout.actors, layout.seats)
+        firsts = range(0, layout.actors, layout.ranks_per_replica)
         self._everyone = join([range(layout.actors)])
-        self._twins = join([range(seat, layout.actors, layout.seats) for seat in range(layout.seats)])
-        self._shards = join([range(first + layout.stages, first + layout.seats) for first in firsts])
+        self._twins = join(
+            [range(seat, layout.actors, layout.ranks_per_replica) for seat in range(layout.ranks_per_replica)]
+        )
+        self._shards = join([range(first + layout.stages, first + layout.ranks_per_replica) for first in firsts])
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         """Whether this is the rank that decides."""
         return self.rank == 0
 
     def _rank_of(self, seat: int) -> int:
-        return self.replica * self.layout.seats + seat
+        return self.replica * self.layout.ranks_per_replica + seat
 
     def exchange(self, sends: Sequence[tuple[Tensor, int]], receives: Sequence[tuple[Tensor, int]]) -> None:
         """Send and fill contiguous tensors, each paired with a seat of this replica, all at once."""
@@ -90,20 +92,20 @@ class Mesh:
 
     def stack_over_shards(self, row: Tensor) -> Tensor:
         """[n] on each holder of the output layer -> [holders, n] on all of them."""
-        seats = self.layout.output_seats
+        seats = self.layout.output_ranks
         stacked = row.new_zeros(len(seats), len(row))
-        stacked[self.seat - seats.start] = row
+        stacked[self.rank_in_replica - seats.start] = row
         self._sum(stacked, self._shards)
         return stacked
 
-    def tell(self, value: T | None, patient: bool = False) -> T:
-        """The leader's value, on every rank. `patient` allows the long time-out."""
+    def broadcast_object(self, value: T | None, timeout: Literal["step", "long"] = "step") -> T:
+        """The leader's value, on every rank. The long time-out allows for a validation or a checkpoint."""
         box: list[Any] = [value]
         if self.layout.actors > 1:
-            dist.broadcast_object_list(box, src=0, group=self._patient if patient else self._prompt)
+            dist.broadcast_object_list(box, src=0, group=self._patient if timeout == "long" else self._prompt)
         return box[0]
 
-    def gather(self, value: T) -> list[T]:
+    def all_gather_object(self, value: T) -> list[T]:
         """Every rank's value, on every rank, with the long time-out."""
         values = [value] * self.layout.actors
         if self.layout.actors > 1:

@@ -44,7 +44,7 @@ class Pipeline:
     def __init__(self, model: Model, mesh: Mesh, precision: Precision, smoothing: float) -> None:
         self.model, self.mesh, self.precision = model, mesh, precision
         vocabulary = model.spec.target_vocab
-        chunk = ShardedSoftmax.chunk_for(mesh.device, vocabulary, len(mesh.layout.output_seats))
+        chunk = ShardedSoftmax.chunk_for(mesh.device, vocabulary, len(mesh.layout.output_ranks))
         self.softmax = ShardedSoftmax(
             model.output_rows, vocabulary, smoothing, precision.compute, chunk, mesh.stack_over_shards
         )
@@ -53,7 +53,7 @@ class Pipeline:
         """Add to the parameters' gradients, and return this seat's term of the loss."""
         loss = torch.zeros((), dtype=self.precision.weights, device=self.mesh.device)
         flights = [_InFlight() for _ in micro_batches]
-        for action in schedule(self.mesh.layout, self.mesh.seat, len(micro_batches)):
+        for action in schedule(self.mesh.layout, self.mesh.rank_in_replica, len(micro_batches)):
             if isinstance(action, Exchange):
                 self.mesh.exchange(
                     [(self._outgoing(t, flights[t.micro]), t.peer) for t in action.transfers if t.sending],

@@ -42,7 +42,7 @@ def schedule(layout: Layout, seat: int, micro_batches: int) -> list[Action]:
     """What one seat does in a step."""
     place = min(seat, layout.stages)
     before = [place - 1] if place else []
-    after = [] if place == layout.depth - 1 else [place + 1] if place + 1 < layout.stages else layout.output_seats
+    after = [] if place == layout.depth - 1 else [place + 1] if place + 1 < layout.stages else layout.output_ranks
 
     def states(micro: int, sending: bool) -> list[Transfer]:
         peers = after if sending else before

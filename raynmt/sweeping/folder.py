@@ -15,7 +15,7 @@ from raynmt.errors import InputError, TrainingError
 from raynmt.storage import Location, read_versioned
 from raynmt.sweeping.trials import Trial
 from raynmt.training.run_folder import RunFolder, changed_keys
-from raynmt.training.state import merit
+from raynmt.training.state import validation_score
 
 FORMAT_VERSION = 1
 _CHANGEABLE = ("parallel", "data", "vocab", "sweep.trials", "sweep.seeds", "sweep.concurrency")
@@ -67,14 +67,14 @@ class SweepFolder:
     def falls_behind(self, trial: Trial, best_by: str, record: dict[str, Any]) -> bool:
         """The median rule, among trials at full competence: curricula lead early and end level."""
         rivals = [
-            merit(theirs, best_by)
+            validation_score(theirs, best_by)
             for other in self.trials()
             if other.name != trial.name
             for theirs in self.run(other).records()
             if theirs["step"] == record["step"] and "valid_bleu" in theirs and theirs.get("competence") == 1
         ]
         is_judged = record.get("competence") == 1 and len(rivals) >= _FEWEST_RIVALS
-        return is_judged and merit(record, best_by) < statistics.median(rivals)
+        return is_judged and validation_score(record, best_by) < statistics.median(rivals)
 
     def write_table(self) -> None:
         trials = self.trials()
@@ -96,7 +96,7 @@ class SweepFolder:
             raise TrainingError(f"Every trial failed. The first: {trials[0].error}")
 
         def score(trial: Trial) -> float:
-            return merit(trial.summary, config.train.best_by)
+            return validation_score(trial.summary, config.train.best_by)
 
         best = max(max(arms.values(), key=lambda seeds: statistics.mean(map(score, seeds))), key=score)
         (self.folder / "best.yaml").write_text(dump_config(best.config(config)))

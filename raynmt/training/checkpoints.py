@@ -34,19 +34,19 @@ def save(engine: Engine, root: Location, state: dict[str, Any], keep: int) -> No
     entry, failure = None, None
     try:
         if mesh.replica == 0 and tensors:
-            name = f"seat-{mesh.seat}.safetensors"
+            name = f"seat-{mesh.rank_in_replica}.safetensors"
             with (folder / name).writing() as path:
                 safetensors.torch.save_file({key: x.cpu().contiguous() for key, x in tensors.items()}, path)
-                firsts = {key: engine.model.first_row(key.partition("/")[2]) for key in tensors}
+                firsts = {key: engine.model.row_offset(key.partition("/")[2]) for key in tensors}
                 rows = {key: [first, first + len(tensors[key])] for key, first in firsts.items()}
                 entry = {"name": name, "crc32": _checksum(path), "rows": rows}
     except (OSError, safetensors.SafetensorError) as error:
         failure = error
-    results = mesh.gather((entry, failure and str(failure)))
+    results = mesh.all_gather_object((entry, failure and str(failure)))
     for _, message in results:
         if message:
             raise TrainingError(f"Could not write the checkpoint {folder}: {message}. Make room, and run this again.")
-    if mesh.leads:
+    if mesh.is_leader:
         files = [entry for entry, _ in results if entry]
         (folder / MANIFEST).write_json({"format_version": FORMAT_VERSION, "state": state, "files": files})
         kept = [other for other in committed(root) if step_of(other) <= state["step"]][:keep]
@@ -63,7 +63,7 @@ def _load(engine: Engine, folder: Location, manifest: dict[str, Any]) -> None:
         overlaps = []
         for key in wanted.keys() & entry["rows"].keys():
             (tensor, name), (start, stop) = wanted[key], entry["rows"][key]
-            first = engine.model.first_row(name)
+            first = engine.model.row_offset(name)
             low, high = max(start, first), min(stop, first + len(tensor))
             if low < high:
                 overlaps.append((key, tensor[low - first : high - first], slice(low - start, high - start)))
@@ -84,7 +84,7 @@ def _load(engine: Engine, folder: Location, manifest: dict[str, Any]) -> None:
 def resume(engine: Engine, root: Location) -> dict[str, Any] | None:
     """Load the newest checkpoint that is whole on every rank, and return its state. None if there is none yet."""
     mesh = engine.mesh
-    candidates = mesh.tell(committed(root) if mesh.leads else None, patient=True)
+    candidates = mesh.broadcast_object(committed(root) if mesh.is_leader else None, timeout="long")
     for folder in candidates:
         failure = None
         try:
@@ -96,10 +96,10 @@ def resume(engine: Engine, root: Location) -> dict[str, Any] | None:
             if not isinstance(error.__cause__, ValueError):
                 raise
             failure = "its manifest does not parse"
-        if not (failures := [each for each in mesh.gather(failure) if each]):
-            sharing.lend_tied_rows(engine.model, mesh)
+        if not (failures := [each for each in mesh.all_gather_object(failure) if each]):
+            sharing.broadcast_tied_weights(engine.model, mesh)
             return dict(manifest["state"])
-        if mesh.leads:
+        if mesh.is_leader:
             log.warning("Skipping the damaged checkpoint %s: %s.", folder, failures[0])
     if candidates:
         raise InputError(f"Every checkpoint in {root} is damaged. Restore one, or delete that folder to start again.")

@@ -46,11 +46,11 @@ class Engine:
     def __init__(self, spec: ModelSpec, settings: EngineSettings, mesh: Mesh) -> None:
         self.settings, self.mesh = settings, mesh
         self.precision = Precision.named(settings.precision, mesh.device)
-        self.model = sharing.build_part(spec, mesh.layout, mesh.seat)
+        self.model = sharing.build_part(spec, mesh.layout, mesh.rank_in_replica)
         initialize(self.model, settings.seed)
         self.model.to(mesh.device, self.precision.weights)
-        sharing.lend_tied_rows(self.model, mesh)
-        self.parameters = self.model.own_parameters()
+        sharing.broadcast_tied_weights(self.model, mesh)
+        self.parameters = self.model.owned_parameters()
 
         # All gradients lie in one buffer, so that one call sums, measures or scales them.
         sizes = [parameter.numel() for parameter in self.parameters.values()]
@@ -63,9 +63,9 @@ class Engine:
         self.optimizer = Optimizer(self.parameters, settings.optimizer, self.precision.compute)
         self.pipeline = Pipeline(self.model, mesh, self.precision, settings.label_smoothing)
 
-    def restart_from_weights(self) -> None:
+    def sync_after_loading(self) -> None:
         """Call this after setting the weights of a new engine from outside."""
-        sharing.lend_tied_rows(self.model, self.mesh)
+        sharing.broadcast_tied_weights(self.model, self.mesh)
         for name, average in self.optimizer.slots["average"].items():
             average.copy_(self.parameters[name].detach())
 
@@ -83,7 +83,7 @@ class Engine:
                 for index, p in enumerate(pieces)
             ]
         )
-        sharing.collect_tied_gradients(self.model, mesh)
+        sharing.reduce_tied_gradients(self.model, mesh)
         if self.parameters:
             mesh.sum_over_replicas(self._gradients)
         totals = torch.stack([loss, self._squared_norm() if mesh.replica == 0 else torch.zeros_like(loss)])
@@ -95,7 +95,7 @@ class Engine:
             if settings.clip_norm and result.gradient_norm > settings.clip_norm:
                 self._gradients.mul_(settings.clip_norm / result.gradient_norm)
             self.optimizer.step(rate, step)
-            sharing.lend_tied_rows(self.model, mesh)
+            sharing.broadcast_tied_weights(self.model, mesh)
         return result
 
     def _squared_norm(self) -> Tensor:
@@ -110,6 +110,6 @@ class Engine:
         """slot -> name -> tensor, for all that a checkpoint holds of this actor."""
         return {"weights": {name: p.detach() for name, p in self.parameters.items()}, **self.optimizer.slots}
 
-    def best_weights(self) -> dict[str, Tensor]:
+    def evaluation_weights(self) -> dict[str, Tensor]:
         """The weights to translate with: their average, if one is kept."""
         return self.optimizer.slots["average"] or self.state()["weights"]

@@ -11,7 +11,7 @@ from raynmt.errors import TrainingError
 from raynmt.parallel.mesh import Mesh
 from raynmt.training.events import Channel, Ended, Logged, Progress, Started, Stop
 from raynmt.training.run_folder import Job, committed, step_of
-from raynmt.training.state import TrainingState, learning_rate, merit, progress
+from raynmt.training.state import TrainingState, learning_rate, progress, validation_score
 from raynmt.training.stream import Reader, Stream
 from raynmt.training.worker import Worker
 
@@ -24,7 +24,7 @@ def train(job: Job, mesh: Mesh, node: str, channel: Channel, read: Reader) -> No
     """What every actor runs. Only the leader uses `channel` and `read`."""
     worker = Worker(job, mesh, node)
     stored = worker.resume()
-    if mesh.leads:
+    if mesh.is_leader:
         leader = Leader(worker, channel, read, stored)
         try:
             leader.run()
@@ -179,7 +179,7 @@ class Leader:
         state, best_by = self.state, self.config.train.best_by
         evaluation = self.worker.everyone(self.worker.validate)
         scores = {f"valid_{name}": evaluation.scores[name] for name in ("bleu", "chrf", "perplexity")}
-        score = merit(scores, best_by)
+        score = validation_score(scores, best_by)
         gained = state.best_score is None or score > state.best_score
         # A later model wins a tie, such as a BLEU that is still 0.
         if gained or score == state.best_score or not ModelFolder.exists(self.job.run.model):

@@ -44,7 +44,7 @@ def resolve(config: Config) -> Config:
         keys |= {f"model.{key}": value for key, value in ModelConfig.keys_of(parent.spec).items() if key != "dropout"}
         keys["train.init_from"] = str(parent.folder)
         for key in () if corpus else ("source_lang", "target_lang", "tag"):
-            keys[f"data.{key}"] = getattr(data, key) or getattr(parent.usage, key)
+            keys[f"data.{key}"] = getattr(data, key) or getattr(parent.defaults, key)
     config = load_config(config, keys)
     if config.model.tie == "all" and config.vocab.target_size is not None and not config.train.init_from:
         raise InputError("model.tie=all needs one vocabulary for both sides. Set model.tie=target, or share one.")

@@ -40,7 +40,7 @@ class TrainingState:
         return dataclasses.replace(cls(**stored), position=Position(**position | windows))
 
 
-def merit(scores: dict[str, Any], best_by: str) -> float:
+def validation_score(scores: dict[str, Any], best_by: str) -> float:
     """The validation score in a summary or a metrics record, with higher being better."""
     return float(scores[f"valid_{best_by}"]) * (-1 if best_by == "perplexity" else 1)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from raynmt.config.schema import Config
 from raynmt.curriculum.batching import Batch
-from raynmt.decoding.model_folder import ModelFolder, Usage
+from raynmt.decoding.model_folder import DecodingDefaults, ModelFolder
 from raynmt.decoding.translator import Translator
 from raynmt.evaluation.metrics import make_bleu, score_corpus
 from raynmt.models.base import Model
@@ -32,9 +32,9 @@ def engine_settings(config: Config) -> EngineSettings:
     return EngineSettings(optimizer, **train.model_dump(include=keys))
 
 
-def _usage(config: Config) -> Usage:
+def _decoding_defaults(config: Config) -> DecodingDefaults:
     data = config.data.model_dump(include={"source_lang", "target_lang", "tag", "max_length"})
-    return Usage(**data, **config.decode.model_dump())
+    return DecodingDefaults(**data, **config.decode.model_dump())
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class Worker:
         self.engine = Engine(self.spec, engine_settings(config), mesh)
         if config.train.init_from:
             ModelFolder.open(config.train.init_from).fill(self.engine.model)
-            self.engine.restart_from_weights()
+            self.engine.sync_after_loading()
 
     def _pass_on(self, order: Order | None) -> Order | None:
         """After a step the leader's next order is due promptly. After anything else it may have files to write."""
-        order = self.mesh.tell(order, patient=not self._stepping)
+        order = self.mesh.broadcast_object(order, timeout="step" if self._stepping else "long")
         self._stepping = order is not None and order[0] == "step"
         return order
 
@@ -78,7 +78,7 @@ class Worker:
         """Every actor's role, place and size."""
         parameters = sum(parameter.numel() for parameter in self.engine.model.parameters())
         role = self.mesh.layout.role(self.mesh.rank)
-        return self.mesh.gather(
+        return self.mesh.all_gather_object(
             {"role": role, "node": self._node, "pid": os.getpid(), "parameters": parameters, "peak_mib": _peak_mib()}
         )
 
@@ -92,30 +92,32 @@ class Worker:
         checkpoints.save(self.engine, self.job.run.checkpoints, state, self.job.config.train.keep_checkpoints)
 
     def validate(self) -> Evaluation | None:
-        return self._evaluate(sharing.assemble(self.spec, self.engine.best_weights(), self.mesh), "valid")
+        return self._evaluate(
+            sharing.gather_full_model(self.spec, self.engine.evaluation_weights(), self.mesh), "valid"
+        )
 
     def test(self) -> Evaluation | None:
         """Score the model that the run keeps."""
-        if self.mesh.seat:
+        if self.mesh.rank_in_replica:
             return self._evaluate(None, "test")
         kept = ModelFolder.open(self.job.run.model).load(self.mesh.device, self.engine.precision.weights)
         return self._evaluate(kept, "test")
 
     def keep(self, evaluation: Evaluation, step: int) -> None:
         """Write the model folder. Only the leader calls this."""
-        run, usage = self.job.run, _usage(self.job.config)
+        run, defaults = self.job.run, _decoding_defaults(self.job.config)
         trained = {"step": step} | {f"valid_{name}": value for name, value in evaluation.scores.items()}
         run.write_translations("valid", evaluation.translations)
-        ModelFolder(run.model, self.spec, self.job.corpus.vocabularies, usage, trained).write(evaluation.model)
+        ModelFolder(run.model, self.spec, self.job.corpus.vocabularies, defaults, trained).write(evaluation.model)
 
     def _evaluate(self, model: Model | None, name: str) -> Evaluation | None:
         """Each replica's stage 0, which has the whole `model`, takes a share. The leader gets the result."""
-        corpus, mesh, usage, share = self.job.corpus, self.mesh, _usage(self.job.config), None
+        corpus, mesh, defaults, share = self.job.corpus, self.mesh, _decoding_defaults(self.job.config), None
         if model is not None:
             sources, references = corpus.text(name) or ([], [])
             mine = slice(mesh.replica, None, mesh.layout.replicas)
             precision = Precision.for_decoding(self.job.config.train.precision, mesh.device)
-            translator = Translator([model], [corpus.vocabularies], usage, precision)
+            translator = Translator([model], [corpus.vocabularies], defaults, precision)
             log_probability = sum(translator.score(sources[mine], references[mine]))
             sane = math.isfinite(log_probability)
             translations = translator.translate(sources[mine]) if sane else [""] * len(sources[mine])
@@ -124,12 +126,12 @@ class Worker:
                 log_probability if sane else -math.inf,
                 sum(translator.target_tokens(references[mine])),
             )
-        shares = [each for each in mesh.gather(share) if each]
-        if model is None or not mesh.leads:
+        shares = [each for each in mesh.all_gather_object(share) if each]
+        if model is None or not mesh.is_leader:
             return None
         translations = [shares[index % len(shares)][0][index // len(shares)] for index in range(len(sources))]
         log_probability, tokens = sum(each[1] for each in shares), sum(each[2] for each in shares)
-        scores = score_corpus(make_bleu(usage.target_lang), translations, [references], log_probability, tokens)
+        scores = score_corpus(make_bleu(defaults.target_lang), translations, [references], log_probability, tokens)
         return Evaluation(model, scores, translations)
 
 

@@ -46,7 +46,7 @@ def plain_search(models, source, beam, penalty, banned):
 @pytest.mark.parametrize(("beam", "penalty"), [(1, 1.0), (3, 0.0), (4, 0.6)])
 def test_the_search_equals_a_plain_one_and_scoring_reproduces_it(models, corpus, sentences, beam, penalty):
     loaded = [ModelFolder.open(path).load(torch.device("cpu"), torch.float64) for path in models]
-    ensemble, banned = Ensemble(loaded), corpus.vocabularies.target.unspeakable
+    ensemble, banned = Ensemble(loaded), corpus.vocabularies.target.suppressed_ids
     source = corpus.vocabularies.source.encode(sentences[-4:])
     found = beam_search(ensemble, [source] * len(loaded), beam, penalty, banned)
     for ids, hypotheses in zip(source.tolist(), found, strict=True):
@@ -86,7 +86,7 @@ def test_a_source_is_encoded_once_however_many_targets_it_has(transformer, sente
 
 def test_a_very_long_line_is_translated_sentence_by_sentence(transformer, sentences, caplog):
     translator = raynmt.load(transformer)
-    translator.usage = type(translator.usage)(max_length=12, beam=3)
+    translator.defaults = type(translator.defaults)(max_length=12, beam=3)
     assert translator.translate([" ".join(sentences[:6])]) == [" ".join(translator.translate(sentences[:6]))]
     assert "translated in 6 pieces" in caplog.text
     assert len(translator.translate(["x" * 300, "猫" * 50])) == 2

@@ -52,7 +52,7 @@ def take_steps(mesh, spec, settings):
     engine.pipeline.softmax = dataclasses.replace(engine.pipeline.softmax, chunk_tokens=5)
 
     def whole(named):
-        model = sharing.assemble(spec, named, mesh)
+        model = sharing.gather_full_model(spec, named, mesh)
         return model and {name: x.detach().cpu().numpy() for name, x in model.named_parameters()}
 
     for step, batch in enumerate(make_batches(spec)):
@@ -81,7 +81,7 @@ def test_a_layout_equals_the_plain_reference(case, device):
     assert max(norm for _, norm, _, _ in expected) > settings.clip_norm
 
     results = on_ranks(layout, take_steps, spec, settings, device=device)
-    for first_stage in results[:: layout.seats]:
+    for first_stage in results[:: layout.ranks_per_replica]:
         for ours, (loss, norm, gradients, weights) in zip(first_stage, expected, strict=True):
             assert ours[:2] == pytest.approx((loss, norm), rel=1e-8)
             for actual, wanted in ((ours[2], gradients), (ours[3], weights)):

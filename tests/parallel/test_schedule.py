@@ -12,7 +12,7 @@ def play(layout, plans):
     """Run until nothing can move, and return the seats that have not finished."""
     plans = [list(plan) for plan in plans]
     posted = [None] * len(plans)  # The transfers of each seat's current exchange that are still open.
-    shards = range(layout.stages, layout.seats)
+    shards = range(layout.stages, layout.ranks_per_replica)
     moved = True
     while moved:
         moved = False
@@ -43,7 +43,7 @@ def play(layout, plans):
 def test_every_schedule_finishes_and_holds_few_micro_batches(stages, shards):
     layout = Layout(1, stages, shards)
     for count in range(10):
-        plans = [schedule(layout, seat, count) for seat in range(layout.seats)]
+        plans = [schedule(layout, seat, count) for seat in range(layout.ranks_per_replica)]
         assert play(layout, plans) == []
         for seat, plan in enumerate(plans):
             for kind in (Forward, Backward):

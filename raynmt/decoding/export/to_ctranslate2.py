@@ -16,9 +16,9 @@ _POSITIONS = 1024  # CTranslate2's own limit on the input.
 
 
 def write(folder: ModelFolder, weights: dict[str, Tensor], out: Path, quantization: str) -> None:
-    ours, usage, target = folder.spec, folder.usage, folder.vocabularies.target
+    ours, defaults, target = folder.spec, folder.defaults, folder.vocabularies.target
     activation = {"relu": Activation.RELU, "gelu": Activation.GELU, "swish": Activation.SWISH}[ours.activation]
-    layers, longest = (ours.encoder_layers, ours.decoder_layers), longest_translation(usage.max_length)
+    layers, longest = (ours.encoder_layers, ours.decoder_layers), longest_translation(defaults.max_length)
     spec = TransformerSpec.from_config(layers, ours.heads, pre_norm=ours.norm == "pre", activation=activation)
 
     def set_norm(norm: Any, name: str) -> None:
@@ -52,6 +52,6 @@ def write(folder: ModelFolder, weights: dict[str, Tensor], out: Path, quantizati
     spec.save(str(out))
 
     folder.vocabularies.save(Location.of(out))
-    settings = {"beam_size": usage.beam, "length_penalty": usage.length_penalty, "max_decoding_length": longest}
-    banned = [[target.pieces[token]] for token in target.unspeakable]
+    settings = {"beam_size": defaults.beam, "length_penalty": defaults.length_penalty, "max_decoding_length": longest}
+    banned = [[target.pieces[token]] for token in target.suppressed_ids]
     (Location.of(out) / "generation.json").write_json(settings | {"suppress_sequences": banned})

@@ -65,7 +65,7 @@ def _tokenizer(vocabulary: Vocabulary) -> transformers.PreTrainedTokenizerFast:
 
 @torch.no_grad()
 def write(folder: ModelFolder, weights: dict[str, Tensor], out: Path, quantization: str) -> None:
-    spec, usage = folder.spec, folder.usage
+    spec, defaults = folder.spec, folder.defaults
     both = {"attention_heads": spec.heads, "ffn_dim": spec.inner, "layerdrop": 0.0}
     config = transformers.M2M100Config(
         vocab_size=spec.target_vocab,
@@ -86,11 +86,11 @@ def write(folder: ModelFolder, weights: dict[str, Tensor], out: Path, quantizati
         for their_name, part in zip(theirs, weight.chunk(len(theirs)), strict=True):
             model.get_parameter(their_name).copy_(part)
     model.generation_config = transformers.GenerationConfig(
-        num_beams=usage.beam,
-        length_penalty=usage.length_penalty if usage.beam > 1 else None,
-        max_length=longest_translation(usage.max_length),
+        num_beams=defaults.beam,
+        length_penalty=defaults.length_penalty if defaults.beam > 1 else None,
+        max_length=longest_translation(defaults.max_length),
         min_new_tokens=1,
-        suppress_tokens=folder.vocabularies.target.unspeakable,
+        suppress_tokens=folder.vocabularies.target.suppressed_ids,
         **_TOKENS,
     )
     transformers.logging.disable_progress_bar()
