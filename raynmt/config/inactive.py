@@ -1,0 +1,92 @@
+"""The keys that have no effect under a config's other settings."""
+
+from collections.abc import Iterable
+
+from raynmt.config.loading import flatten
+from raynmt.config.schema import Config, CurriculumConfig, DataConfig, ModelConfig, VocabConfig
+
+
+def _keys(section: str, names: Iterable[str], but: Iterable[str] = ()) -> list[str]:
+    return [f"{section}.{name}" for name in names if name not in but]
+
+
+def inactive_keys(config: Config) -> dict[str, str]:
+    """Each key that a run with this config ignores, whatever its value, with the reason.
+
+    A reason completes the sentence "KEY has no effect, since ...".
+    """
+    model, curriculum, parallel, train = config.model, config.curriculum, config.parallel, config.train
+    has_curriculum = curriculum.competence != "none"
+    reasons: dict[str, str] = {}
+
+    def ignore(keys: Iterable[str], reason: str) -> None:
+        for key in keys:
+            reasons.setdefault(key, reason)  # The first reason is the broadest.
+
+    if config.data.prepared:
+        corpus_keys = _keys("data", DataConfig.model_fields, but=["prepared"])
+        corpus_keys += _keys("vocab", VocabConfig.model_fields)
+        ignore(corpus_keys, "data.prepared brings a corpus and a vocabulary that are already made")
+    if train.init_from:
+        ignore(_keys("model", ModelConfig.model_fields, but=["dropout"]), "the model comes from train.init_from")
+        # The word vectors behind norm difficulty still learn from vocab.sample pairs.
+        still_read = ["sample"] if has_curriculum and curriculum.difficulty == "norm" else []
+        ignore(_keys("vocab", VocabConfig.model_fields, but=still_read), "the vocabulary comes from train.init_from")
+    if model.arch == "lstm":
+        ignore(_keys("model", ["inner", "heads", "norm", "activation"]), "model.arch is lstm")
+
+    if not has_curriculum:
+        # The window still sets how many pairs are shuffled together.
+        unread = _keys("curriculum", CurriculumConfig.model_fields, but=["competence", "window"])
+        ignore([*unread, "data.scores"], "curriculum.competence is none")
+    if curriculum.c0 == 1:
+        pacing = _keys("curriculum", ["lambda_m", "lambda_w", "steps", "power", "deadline"])
+        ignore(pacing, "curriculum.c0 is 1, which opens the whole corpus at once")
+    competence = f"curriculum.competence is {curriculum.competence}"
+    ignore(["curriculum.steps" if curriculum.competence == "norm" else "curriculum.lambda_m"], competence)
+    if curriculum.competence != "root":
+        ignore(["curriculum.power"], competence)
+    if curriculum.difficulty != "scores":
+        ignore(["data.scores"], f"curriculum.difficulty is {curriculum.difficulty}")
+
+    if train.batch_sentences:
+        ignore(["train.batch_tokens"], "train.batch_sentences is set")
+    if train.optimizer == "sgd":
+        ignore(["train.betas"], "train.optimizer is sgd")
+    if train.schedule != "halving":
+        ignore(["train.halve_after_epochs", "train.halve_every_epochs"], f"train.schedule is {train.schedule}")
+    if train.validate_every is None:
+        ignore(["train.patience"], "train.validate_every is null")
+
+    if parallel.replicas != "auto":
+        ignore(["parallel.min_replicas", "parallel.max_replicas"], "parallel.replicas is not auto")
+    if parallel.device == "cpu":
+        ignore(["parallel.actors_per_gpu"], "parallel.device is cpu")
+    if config.sweep.arms:
+        ignore(["sweep.trials", "sweep.prune"], "sweep.arms runs every arm to its end")
+    return reasons
+
+
+def effective_settings(config: Config) -> dict[str, object]:
+    """The values that a run really uses, by dotted key. Two configs with equal settings give the same run.
+
+    Inactive keys and `sweep.*` are left out, and settings that can be written in two ways are written in one.
+    """
+    curriculum, train = config.curriculum, config.train
+    inactive = inactive_keys(config)
+    settings: dict[str, object] = {
+        key: value
+        for key, value in flatten(config.model_dump(mode="json")).items()
+        if key not in inactive and not key.startswith("sweep.")
+    }
+    if curriculum.competence == "root" and curriculum.power in (1, 2):
+        settings["curriculum.competence"] = "linear" if curriculum.power == 1 else "sqrt"
+        settings.pop("curriculum.power", None)
+
+    warmup_steps = max(1, train.warmup_steps)
+    if train.schedule == "fitted" and train.max_steps:
+        warmup_steps = min(warmup_steps, max(1, train.max_steps // 10))
+    settings["train.warmup_steps"] = warmup_steps
+    if train.schedule == "fitted" and not (train.max_steps or train.max_minutes or train.max_epochs):
+        settings["train.schedule"] = "inverse_sqrt"
+    return settings
