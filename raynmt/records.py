@@ -1,0 +1,31 @@
+"""Typed records to and from JSON. A record is a dataclass, and is validated wherever it is read."""
+
+from typing import TypeVar
+
+import msgspec
+
+from raynmt.errors import InputError
+
+Record = TypeVar("Record")
+JsonObject = dict[str, object]
+
+
+def parse(kind: type[Record], value: object, origin: object) -> Record:
+    """Build a record from parsed JSON. Unknown keys are ignored. `origin` names the file in the error."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{origin} is damaged: {error}. Restore it from a copy.") from error
+
+
+def to_json(record: object) -> JsonObject:
+    """The record as it reads back from a JSON file, with lists for its tuples."""
+    return {key: _plain(value) for key, value in msgspec.to_builtins(record).items()}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    return value
