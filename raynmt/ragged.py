@@ -9,13 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-# The ids of M2M100, so that an export needs no renumbering.
+# The special ids of raynmt's own vocabularies. They are M2M100's, so that an export needs no renumbering.
+# Code that runs a model asks its spec for them, since other families have others.
 BOS, PAD, EOS, UNK = range(4)
 
 
 @dataclass(frozen=True)
 class Ragged:
-    """`values` [tokens] holds every sentence in turn, and `lengths` [sentences] says where each ends."""
+    """`values` [tokens] holds every sentence in turn, and `lengths` [sentences] how many tokens each has."""
 
     values: np.ndarray
     lengths: np.ndarray
@@ -33,27 +34,43 @@ class Ragged:
         return np.cumsum(self.lengths) - self.lengths
 
     def rows(self) -> np.ndarray:
-        """Each token's sentence."""
+        """[tokens]: the index of each token's sentence."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def positions(self) -> np.ndarray:
-        """Each token's place in its sentence."""
+        """[tokens]: each token's place in its sentence."""
         return np.arange(len(self.values)) - np.repeat(self.starts, self.lengths)
 
     def take(self, rows: np.ndarray) -> Ragged:
+        """These sentences, in this order."""
         lengths = self.lengths[rows]
         shifts = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths)
         return Ragged(self.values[np.arange(len(shifts)) + shifts], lengths)
 
     def reversed(self) -> Ragged:
+        """Each sentence backwards."""
         last = np.repeat(self.starts + self.lengths - 1, self.lengths)
         return Ragged(self.values[last - self.positions()], self.lengths)
 
     def prepend(self, token: int) -> Ragged:
-        return Ragged(np.insert(self.values, self.starts, token), self.lengths + 1)
+        return self.surround([token], [])
 
     def append(self, token: int) -> Ragged:
-        return Ragged(np.insert(self.values, self.starts + self.lengths, token), self.lengths + 1)
+        return self.surround([], [token])
+
+    def surround(self, prefix: Sequence[int], suffix: Sequence[int]) -> Ragged:
+        """Each sentence with these tokens before it and after it."""
+        lengths = self.lengths + len(prefix) + len(suffix)
+        ends = np.cumsum(lengths)
+        prefix_places = (ends - lengths)[:, None] + np.arange(len(prefix))
+        suffix_places = ends[:, None] + np.arange(-len(suffix), 0)
+        values = np.empty(int(lengths.sum()), self.values.dtype)
+        is_original = np.ones(len(values), bool)
+        for places, tokens in ((prefix_places, prefix), (suffix_places, suffix)):
+            values[places] = tokens
+            is_original[places] = False
+        values[is_original] = self.values
+        return Ragged(values, lengths)
 
     def sums(self, per_token: np.ndarray) -> np.ndarray:
         """Add up `per_token` [tokens] within each sentence."""

@@ -41,14 +41,14 @@ class Batch:
 
 
 def _cut_evenly(costs: np.ndarray, limit: int) -> list[int]:
-    """Cut into the fewest runs of about equal cost. Only a run of one may exceed `limit`."""
+    """Where to cut `costs` into the fewest runs of about equal sum. Only a run of one may exceed `limit`."""
     totals = np.append(0, np.cumsum(costs))
     cuts = [0]
     while (start := cuts[-1]) < len(costs):
-        left = totals[-1] - totals[start]
-        even = np.searchsorted(totals, totals[start] + left / math.ceil(left / limit))
-        most = np.searchsorted(totals, totals[start] + limit, side="right") - 1
-        cuts.append(int(max(start + 1, min(even, most))))
+        remaining = totals[-1] - totals[start]
+        even_end = np.searchsorted(totals, totals[start] + remaining / math.ceil(remaining / limit))
+        latest_end = np.searchsorted(totals, totals[start] + limit, side="right") - 1
+        cuts.append(int(max(start + 1, min(even_end, latest_end))))
     return cuts[1:-1]
 
 
@@ -57,7 +57,8 @@ def bucket(
 ) -> list[np.ndarray]:
     """One pass over the pairs as batches of similar length, in random order. Each is an array of rows.
 
-    A pair appears as often as its corpus's weight says, a fraction being a chance.
+    A batch has at most `sentences` pairs if that is set, and otherwise at most `tokens` target tokens.
+    `weights` [corpora] says how often a corpus's pairs appear: at 2.5, twice, and a third time with a chance of 0.5.
     """
     copies = (weights[pairs.corpus] + rng.random(len(pairs.cdf))).astype(int)
     rows = rng.permutation(np.repeat(np.arange(len(copies)), copies))
@@ -69,30 +70,36 @@ def bucket(
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
-def group_by_length(lengths: np.ndarray, limit: int, most_rows: int | None = None) -> list[np.ndarray]:
+def group_by_length(lengths: np.ndarray, limit: int, max_rows: int | None = None) -> list[np.ndarray]:
     """Rows, longest first, in groups of at most `limit` tokens with padding. Only a group of one may exceed it."""
     order = np.argsort(-lengths, kind="stable")
     groups, start = [], 0
     while start < len(order):
-        size = max(1, min(limit // max(1, int(lengths[order[start]])), most_rows or len(order)))
+        size = max(1, min(limit // max(1, int(lengths[order[start]])), max_rows or len(order)))
         groups.append(order[start : start + size])
         start += size
     return groups
 
 
-def micro_batches(batch: Batch, replica: int, replicas: int, limit: int, fewest: int) -> list[Batch]:
-    """A replica's share, in at least `fewest` pieces if it has that many sentences. It may have none."""
+def micro_batches(batch: Batch, replica: int, replicas: int, limit: int, min_count: int) -> list[Batch]:
+    """A replica's share, in at least `min_count` pieces if it has that many sentences. It may have none."""
     share = np.arange(replica, len(batch), replicas)
     lengths = np.maximum(batch.source.lengths, batch.target.lengths)[share] + 1
-    pieces = max(fewest, len(group_by_length(lengths, limit)))
+    pieces = max(min_count, len(group_by_length(lengths, limit)))
     return [batch.take(share[rows]) for rows in group_by_length(lengths, limit, math.ceil(len(share) / pieces))]
 
 
 def split_subwords(ids: Ragged, halves: np.ndarray, chance: float, rng: np.random.Generator) -> Ragged:
-    """Spell each token, with this chance, as its two `halves` [vocabulary, 2], and those likewise. The text stays."""
-    fresh = np.ones(len(ids.values), bool)
-    while (split := fresh & (halves[ids.values, 0] >= 0) & (rng.random(len(fresh)) < chance)).any():
-        values, fresh = np.repeat(ids.values, 1 + split), np.repeat(split, 1 + split)
-        values[fresh] = halves[ids.values[split]].ravel()
-        ids = Ragged(values, ids.lengths + ids.sums(split).astype(np.int64))
-    return ids
+    """Subword regularisation: replace each token, with this chance, by its two `halves` [vocabulary, 2].
+
+    The halves may be split in turn. The text that the tokens spell stays the same.
+    """
+    is_candidate = np.ones(len(ids.values), bool)
+    while True:
+        is_split = is_candidate & (halves[ids.values, 0] >= 0) & (rng.random(len(is_candidate)) < chance)
+        if not is_split.any():
+            return ids
+        values = np.repeat(ids.values, 1 + is_split)
+        is_candidate = np.repeat(is_split, 1 + is_split)  # Only the new halves get another chance.
+        values[is_candidate] = halves[ids.values[is_split]].ravel()
+        ids = Ragged(values, ids.lengths + ids.sums(is_split).astype(np.int64))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
 
+from raynmt import records
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.errors import InputError
 from raynmt.models.base import Model
@@ -20,7 +21,15 @@ from raynmt.models.spec import ModelSpec
 from raynmt.storage import Location, PathLike, read_versioned
 
 FORMAT_VERSION = 1
+EXTENDED_FORMAT_VERSION = 2
+"""For a spec that version 1 cannot describe, such as a published model's. Readers of version 1 then ask to upgrade."""
+
 _DESCRIPTION, _WEIGHTS = "model.json", "model.safetensors"
+_VERSION_1_SPEC_KEYS = (
+    *("arch", "source_vocab", "target_vocab", "encoder_layers", "decoder_layers", "width", "inner", "heads"),
+    *("tie", "norm", "activation", "dropout", "reverse_source", "init_range"),
+)
+_FLOAT_TYPES = ("F16", "BF16", "F32", "F64")
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,75 @@ class DecodingDefaults:
 
 
 @dataclass(frozen=True)
+class _Description:
+    """The content of `model.json`."""
+
+    format_version: int
+    spec: ModelSpec
+    vocabularies: tuple[str, str]
+    usage: DecodingDefaults
+    trained: dict[str, object]
+
+    def __post_init__(self) -> None:
+        self.spec.check()
+        if self.usage.max_length < 1 or self.usage.beam < 1 or not math.isfinite(self.usage.length_penalty):
+            raise ValueError("max_length and beam must be at least 1, and length_penalty finite")
+
+
+def _read_description(file: Location) -> _Description:
+    stored = read_versioned(file, EXTENDED_FORMAT_VERSION)
+    description = records.parse(_Description, stored, file)
+    # A lost or misspelt key would otherwise take its default, and the model would translate wrongly without a word.
+    spec_keys = [field.name for field in dataclasses.fields(ModelSpec)]
+    usage_keys = [field.name for field in dataclasses.fields(DecodingDefaults)]
+    problems = [f"it lacks spec.{key}" for key in _VERSION_1_SPEC_KEYS if key not in stored["spec"]]
+    problems += [f"it lacks usage.{key}" for key in usage_keys if key not in stored["usage"]]
+    problems += [f"there is no key spec.{key}" for key in stored["spec"] if key not in spec_keys]
+    if problems:
+        raise InputError(f"{file} is damaged: {problems[0]}. Restore it from a copy.")
+    return description
+
+
+def _stored_spec(spec: ModelSpec) -> tuple[int, records.JsonObject]:
+    """The oldest format version that can hold `spec`, and its JSON, which leaves out later keys at their defaults."""
+    stored = records.to_json(spec)
+    for field in dataclasses.fields(spec):
+        if field.name not in _VERSION_1_SPEC_KEYS and getattr(spec, field.name) == field.default:
+            del stored[field.name]
+    is_extended = len(stored) > len(_VERSION_1_SPEC_KEYS) or spec.tie == "inputs" or spec.activation == "gelu_tanh"
+    return (EXTENDED_FORMAT_VERSION if is_extended else FORMAT_VERSION), stored
+
+
+def _weights_problem(weights: safetensors.safe_open, spec: ModelSpec) -> str | None:
+    """The first way in which the file's tensors differ from a model of `spec`. Only the file's header is read."""
+    stored = {name: weights.get_slice(name) for name in weights.keys()}  # noqa: SIM118
+    shapes = {name: tuple(tensor.get_shape()) for name, tensor in stored.items()}
+
+    # Absurd sizes would overflow, or take for ever, even in a model that has no memory.
+    largest = max((max(shape, default=0) for shape in shapes.values()), default=0)
+    sizes = [spec.source_vocab, spec.target_vocab, spec.width, spec.inner, spec.attention_width]
+    if spec.arch == "lstm":
+        sizes = sizes[:3]
+    if spec.positions == "relative":
+        sizes.append(spec.relative_buckets)
+    if spec.layers > len(shapes) or max(sizes) > largest:
+        return "it holds a smaller model"
+
+    with torch.device("meta"):
+        expected = {name: tuple(parameter.shape) for name, parameter in build(spec).named_parameters()}
+    for name in sorted(expected.keys() | shapes.keys()):
+        if name not in shapes:
+            return f"it lacks {name}"
+        if name not in expected:
+            return f"such a model has no {name}"
+        if shapes[name] != expected[name]:
+            return f"{name} has the shape {list(shapes[name])}, not {list(expected[name])}"
+        if stored[name].get_dtype() not in _FLOAT_TYPES:
+            return f"{name} does not hold floating-point numbers"
+    return None
+
+
+@dataclass(frozen=True)
 class ModelFolder:
     """`trained` holds the step that the weights are from, and their validation scores."""
 
@@ -43,7 +121,7 @@ class ModelFolder:
     spec: ModelSpec
     vocabularies: Vocabularies
     defaults: DecodingDefaults
-    trained: dict[str, Any]
+    trained: Mapping[str, object]
 
     @staticmethod
     def exists(folder: Location) -> bool:
@@ -51,50 +129,73 @@ class ModelFolder:
 
     @classmethod
     def open(cls, where: PathLike | Location) -> ModelFolder:
-        """Open a model folder, or the one inside a run folder. The weights are not read yet."""
+        """Open a model folder, or the one inside a run folder. The weights are not read yet: see `verify`."""
         given = Location.of(where)
         folder = given if cls.exists(given) else given / "model"
         if not cls.exists(folder):
             state = f"holds no {_DESCRIPTION}" if given.exists() else "does not exist"
             raise InputError(f"{given} {state}. Name a model folder, or a run that has been validated once.")
-        stored = read_versioned(folder / _DESCRIPTION, FORMAT_VERSION)
-        vocabularies = Vocabularies.load(folder, stored["vocabularies"])
-        return cls(
-            folder, ModelSpec(**stored["spec"]), vocabularies, DecodingDefaults(**stored["usage"]), stored["trained"]
-        )
+        try:
+            description = _read_description(folder / _DESCRIPTION)
+        except OSError as error:
+            raise InputError(f"Cannot read {folder / _DESCRIPTION}: {error}. Copy the whole folder again.") from error
+        vocabularies = Vocabularies.load(folder, description.vocabularies)
+        opened = cls(folder, description.spec, vocabularies, description.usage, description.trained)
+        opened._check_vocabularies(*description.vocabularies)
+        return opened
+
+    def _check_vocabularies(self, source_file: str, target_file: str) -> None:
+        spec, source, target = self.spec, self.vocabularies.source, self.vocabularies.target
+        if len(source) != spec.source_vocab:
+            problem = f"{source_file} has {len(source)} entries, and the model {spec.source_vocab}"
+        elif len(target) != spec.target_vocab:
+            problem = f"{target_file} has {len(target)} entries, and the model {spec.target_vocab}"
+        else:
+            return
+        raise InputError(f"{self.folder} has another model's vocabulary: {problem}. Copy the whole folder again.")
 
     def write(self, model: Model) -> None:
+        """`model.json` comes last, so a folder that has it has the other files too."""
         with (self.folder / _WEIGHTS).writing() as path:
             weights = {name: x.detach().cpu().contiguous() for name, x in model.named_parameters()}
             safetensors.torch.save_file(weights, path)
             path.chmod(0o644)
-        description = {
-            "format_version": FORMAT_VERSION,
-            "spec": dataclasses.asdict(self.spec),
-            "vocabularies": self.vocabularies.save(self.folder),
-            "usage": dataclasses.asdict(self.defaults),
-            "trained": self.trained,
-        }
-        (self.folder / _DESCRIPTION).write_json(description)
+        version, spec = _stored_spec(self.spec)
+        source_file, target_file = self.vocabularies.save(self.folder)
+        description = _Description(version, self.spec, (source_file, target_file), self.defaults, dict(self.trained))
+        (self.folder / _DESCRIPTION).write_json(records.to_json(description) | {"spec": spec})
 
     @contextlib.contextmanager
-    def _weights(self) -> Iterator[Any]:
+    def _open_weights(self) -> Iterator[safetensors.safe_open]:
         file = self.folder / _WEIGHTS
         try:
             with file.reading() as path, safetensors.safe_open(path, "pt") as weights:
+                if problem := _weights_problem(weights, self.spec):
+                    raise InputError(f"{file} does not fit {_DESCRIPTION}: {problem}. Copy the whole folder again.")
                 yield weights
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"{file} is missing or damaged: {error}. Copy the whole folder again.") from error
 
-    @torch.no_grad()
+    def verify(self) -> None:
+        """Raise an InputError unless the weights file is whole and fits the spec. This loads no tensor."""
+        with self._open_weights():
+            pass
+
     def fill(self, model: Model) -> None:
         """Give a model, or a part of one, these weights."""
-        with self._weights() as weights:
-            for name, parameter in model.owned_parameters().items():
-                first = model.row_offset(name)
-                parameter.copy_(weights.get_slice(name)[first : first + len(parameter)])
+        with self._open_weights() as weights:
+            _copy_weights(weights, model)
 
     def load(self, device: torch.device, dtype: torch.dtype) -> Model:
-        model = build(self.spec).to(device, dtype).eval().requires_grad_(False)
-        self.fill(model)
+        """The whole model, ready to decode with."""
+        with self._open_weights() as weights:
+            model = build(self.spec).to(device, dtype).eval().requires_grad_(False)
+            _copy_weights(weights, model)
         return model
+
+
+@torch.no_grad()
+def _copy_weights(weights: safetensors.safe_open, model: Model) -> None:
+    for name, parameter in model.owned_parameters().items():
+        first = model.row_offset(name)
+        parameter.copy_(weights.get_slice(name)[first : first + len(parameter)])

@@ -1,6 +1,5 @@
 """Multi-head attention (Vaswani et al. 2017, section 3.2) over packed sentences, and over beams with a cache."""
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,75 +7,102 @@ from torch import Tensor, nn
 from raynmt.models import attention_kernel
 from raynmt.models.layers import Linear
 from raynmt.models.packing import Packed
+from raynmt.models.spec import ModelSpec
 
-_GROWTH = 4
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, causal: bool = False) -> Tensor:
-    """All are [sentences, length, heads, head width], and so is the result."""
-    query, key, value = (x.transpose(1, 2) for x in (query, key, value))
-    if query.dtype == torch.bfloat16 and not query.is_cuda:
-        # At the length of a sentence, a CPU's bfloat16 kernels lose to float32.
-        with torch.autocast("cpu", enabled=False):
-            mixed = F.scaled_dot_product_attention(query.float(), key.float(), value.float(), mask, is_causal=causal)
-    else:
-        mixed = F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
-    return mixed.transpose(1, 2)
+_CACHE_GROWTH = 4  # Steps that the key-value cache grows by, so that most steps do not copy it.
 
 
-class SelfAttention(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+class Attention(nn.Module):
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.heads = heads
-        self.query_key_value = Linear(width, 3 * width)
-        self.out = Linear(width, width)
+        self.heads, self.attention_width = spec.heads, spec.attention_width
+        self.scale = None if spec.scale_attention else 1.0  # None is torch's 1 / sqrt(head width).
 
-    def forward(self, x: Tensor, sentences: Packed, causal: bool) -> Tensor:
-        """[tokens, width] -> the same. Padding follows a sentence, so the causal mask hides it too."""
-        projected, width = self.query_key_value(x), x.shape[1]
-        if attention_kernel.serves(projected[:, :width], self.heads):
-            (query, key_value), spans = projected.split([width, 2 * width], 1), sentences.spans
-            return self.out(attention_kernel.attend(query, spans, key_value, spans, self.heads, causal))
-        query, key, value = sentences.pad(projected).unflatten(2, (3, self.heads, -1)).unbind(2)
-        return self.out(sentences.unpad(_attend(query, key, value, None if causal else sentences.mask, causal)))
+    def _uses_kernel(self, query: Tensor) -> bool:
+        return self.scale is None and attention_kernel.supports(query, self.heads)
 
-    def decode_step(self, x: Tensor, past: Tensor | None, step: int) -> tuple[Tensor, Tensor]:
-        """`x` is [beams, width] and `past` [beams, `step` or more, 2, heads, head width]. Returns both, a step later.
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
+        """`query`, `key`, `value` and the result are [sentences, length, heads, head width].
 
-        `past` grows by several steps at once, and is written in place, so that most steps do not copy it.
+        `mask` broadcasts to [sentences, heads, queries, keys]. It is true at visible keys, or is added to the scores.
+        """
+        query, key, value = (x.transpose(1, 2) for x in (query, key, value))
+        if query.dtype == torch.bfloat16 and not query.is_cuda:
+            # At the length of a sentence, a CPU's bfloat16 kernels are slower than its float32 ones.
+            query, key, value = query.float(), key.float(), value.float()
+            with torch.autocast("cpu", enabled=False):
+                context = F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=self.scale)
+        else:
+            context = F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=self.scale)
+        return context.transpose(1, 2)
+
+
+class SelfAttention(Attention):
+    def __init__(self, spec: ModelSpec, causal: bool) -> None:
+        super().__init__(spec)
+        self.causal = causal
+        self.query_key_value = Linear(spec.width, 3 * spec.attention_width, spec.linear_bias)
+        self.out = Linear(spec.attention_width, spec.width, spec.linear_bias)
+
+    def forward(self, x: Tensor, packed: Packed, bias: Tensor | None) -> Tensor:
+        """[tokens, width] -> the same. A `bias` is added to the scores, and must itself hide what may not be seen."""
+        projected, width = self.query_key_value(x), self.attention_width
+        if bias is None and self._uses_kernel(projected[:, :width]):
+            query, key_value = projected.split([width, 2 * width], dim=1)
+            spans = packed.spans
+            return self.out(attention_kernel.attend(query, spans, key_value, spans, self.heads, self.causal))
+        query, key, value = packed.pad(projected).unflatten(2, (3, self.heads, -1)).unbind(2)
+        if bias is not None:
+            context = self._attend(query, key, value, bias)
+        elif self.causal:  # Padding follows a sentence, so the causal mask hides it too.
+            context = self._attend(query, key, value, None, causal=True)
+        else:
+            context = self._attend(query, key, value, packed.mask)
+        return self.out(packed.unpad(context))
+
+    def decode_step(self, x: Tensor, cache: Tensor | None, step: int, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Attend from `x` [beams, width] to itself and to the earlier steps. Returns the result and the cache.
+
+        `cache` [beams, `step` or more, 2, heads, head width] holds keys and values, and is written in place.
         """
         projected = self.query_key_value(x).view(len(x), 1, 3, self.heads, -1)
-        if past is None or step == past.shape[1]:
-            room = projected[:, :, 1:].expand(-1, _GROWTH, -1, -1, -1)
-            past = torch.cat([room] if past is None else [past, room], dim=1)
-        past[:, step] = projected[:, 0, 1:]
-        key, value = past[:, : step + 1].unbind(2)
-        return self.out(_attend(projected[:, :, 0], key, value).flatten(1)), past
+        query, key_value = projected[:, :, 0], projected[:, :, 1:]
+        if cache is None or step == cache.shape[1]:
+            extension = key_value.expand(-1, _CACHE_GROWTH, -1, -1, -1)
+            cache = torch.cat([extension] if cache is None else [cache, extension], dim=1)
+        cache[:, step] = key_value[:, 0]
+        key, value = cache[:, : step + 1].unbind(2)
+        return self.out(self._attend(query, key, value, bias).flatten(1)), cache
 
 
-class SourceAttention(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.query = Linear(width, width)
-        self.key_value = Linear(width, 2 * width)
-        self.out = Linear(width, width)
+class CrossAttention(Attention):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.query = Linear(spec.width, spec.attention_width, spec.linear_bias)
+        self.key_value = Linear(spec.width, 2 * spec.attention_width, spec.linear_bias)
+        self.out = Linear(spec.attention_width, spec.width, spec.linear_bias)
 
     def project(self, encoded: Tensor, source: Packed) -> Tensor:
         """[source tokens, width] -> keys and values [sentences, longest, 2, heads, head width]."""
         return source.pad(self.key_value(encoded)).unflatten(2, (2, self.heads, -1))
 
     def forward(self, x: Tensor, target: Packed, keys_values: Tensor, mask: Tensor) -> Tensor:
+        """[target tokens, width] -> the same. `keys_values` comes from `project`, and `mask` is the source's."""
         query = self.query(x)
-        if attention_kernel.serves(query, self.heads):
-            spans = np.stack([np.arange(len(mask)) * mask.shape[3], mask.numpy().sum((1, 2, 3))], axis=1)
-            rows = keys_values.flatten(2).flatten(0, 1)
-            return self.out(attention_kernel.attend(query, target.spans, rows, spans, self.heads, causal=False))
+        if self._uses_kernel(query):
+            sentences, longest = keys_values.shape[:2]
+            key_spans = torch.stack([torch.arange(sentences) * longest, mask.sum((1, 2, 3))], dim=1)
+            key_value = keys_values.flatten(2).flatten(0, 1)
+            return self.out(attention_kernel.attend(query, target.spans, key_value, key_spans, self.heads, False))
         key, value = keys_values.unbind(2)
-        return self.out(target.unpad(_attend(target.pad(query).unflatten(2, (self.heads, -1)), key, value, mask)))
+        query = target.pad(query).unflatten(2, (self.heads, -1))
+        return self.out(target.unpad(self._attend(query, key, value, mask)))
 
     def decode_step(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
-        """A sentence's beams ask as one sequence of queries, so its keys are never copied for each beam."""
+        """[sentences x beams, width] -> the same.
+
+        A sentence's beams are treated as one sequence of queries, so its keys are never copied for each beam.
+        """
         key, value = keys_values.unbind(2)
         query = self.query(x).view(len(key), -1, *key.shape[2:])
-        return self.out(_attend(query, key, value, mask).reshape(x.shape))
+        return self.out(self._attend(query, key, value, mask).reshape(len(x), -1))

@@ -3,27 +3,65 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raynmt.models.layers import Dropout
+from raynmt.models.layers import Dropout, linear
 from raynmt.models.packing import Packed
 from raynmt.models.spec import ModelSpec
+from raynmt.ragged import Ragged
 
-VOCABULARY_MATRICES = ("source_embedding", "target_embedding", "output")
+EMBEDDINGS = ("source_embedding", "target_embedding")
+OUTPUT_PARAMETERS = ("output", "output_bias")  # These are split by rows among softmax shards.
+POSITION_BIASES = ("encoder_position_bias", "decoder_position_bias")
 
 
-class Memory(Protocol):
-    """What a decoder knows: the encoded sources, and the tokens of each beam so far."""
+def is_hidden_matrix(name: str, parameter: Tensor) -> bool:
+    """Whether this is a layer's weight matrix, and not a vector or a table with a row for each token or distance."""
+    return parameter.dim() == 2 and name not in (*EMBEDDINGS, *OUTPUT_PARAMETERS, *POSITION_BIASES)
+
+
+@dataclass(frozen=True)
+class TiedCopy:
+    """A part's parameter `name` copies the `rows` of `original`, which the part with layer `owner_layer` trains."""
+
+    name: str
+    original: str
+    rows: range
+    owner_layer: int
+
+
+def position_bias_layers(spec: ModelSpec, layers: range) -> dict[str, int]:
+    """The relative position biases that these layers use, each with the layer that owns it: its stack's first."""
+    if spec.positions != "relative":
+        return {}
+    stacks = range(spec.encoder_layers), range(spec.encoder_layers, spec.layers)
+    return {name: stack[0] for name, stack in zip(POSITION_BIASES, stacks, strict=True) if set(stack) & set(layers)}
+
+
+def tied_copies(spec: ModelSpec, layers: range, output_rows: range) -> list[TiedCopy]:
+    """What a part of a model needs of parameters that another part owns."""
+    copies = []
+    if spec.ties_output and output_rows and 0 not in layers:
+        copies.append(TiedCopy("output", spec.output_name, output_rows, owner_layer=0))
+    for name, owner_layer in position_bias_layers(spec, layers).items():
+        if owner_layer not in layers:
+            copies.append(TiedCopy(name, name, range(spec.relative_buckets), owner_layer))
+    return copies
+
+
+class DecoderState(Protocol):
+    """The encoded sources, and what the decoder has read on each beam: fairseq's incremental state."""
 
     @property
     def summary(self) -> Tensor:
         """[sentences, width]: one vector for each source."""
 
-    def select(self, sentences: Tensor | None, beams: Tensor) -> Memory:
+    def select(self, sentences: Tensor | None, beams: Tensor) -> DecoderState:
         """Keep these sentences (None for all), and these rows among the sentences x beams. Both may repeat."""
 
 
@@ -36,49 +74,74 @@ class Model(nn.Module, ABC):
     def __init__(self, spec: ModelSpec, layers: range, output_rows: range) -> None:
         super().__init__()
         self.spec, self.layers, self.output_rows = spec, layers, output_rows
+        self.tied_copies = {copy.name: copy for copy in tied_copies(spec, layers, output_rows)}
         self.dropout = Dropout(spec.dropout)
-        self.embeds = 0 in layers
-        if self.embeds:
+        if self.is_first_stage:
             self.source_embedding = nn.Parameter(torch.empty(spec.source_vocab, spec.width))
-            if spec.tie != "all":
+            if spec.target_embedding_name == "target_embedding":
                 self.target_embedding = nn.Parameter(torch.empty(spec.target_vocab, spec.width))
-        self.borrows_output = bool(output_rows) and spec.tie != "none" and not self.embeds
-        if self.borrows_output or (output_rows and spec.tie == "none"):
+        if "output" in self.tied_copies or (output_rows and not spec.ties_output):
             self.output = nn.Parameter(torch.empty(len(output_rows), spec.width))
+        self.output_bias = nn.Parameter(torch.empty(len(output_rows))) if output_rows and spec.output_bias else None
+
+    @property
+    def is_first_stage(self) -> bool:
+        return 0 in self.layers
+
+    @property
+    def is_last_stage(self) -> bool:
+        return self.spec.layers - 1 in self.layers
 
     @property
     def output_weight(self) -> Tensor:
         """[output rows, width]."""
-        return self.output if self.borrows_output else self.get_parameter(self.spec.output_name)
+        return self.output if "output" in self.tied_copies else getattr(self, self.spec.output_name)
 
     def owned_parameters(self) -> dict[str, nn.Parameter]:
-        """The parameters, without a copy of tied rows that another part owns."""
-        return {name: p for name, p in self.named_parameters() if not (name == "output" and self.borrows_output)}
+        """The parameters that this part saves, and trains unless they are frozen: all but its tied copies."""
+        return {name: parameter for name, parameter in self.named_parameters() if name not in self.tied_copies}
+
+    def zero_rows(self) -> list[tuple[nn.Parameter, int]]:
+        """The rows of this part's parameters that must stay zero."""
+        if not self.spec.zero_pad_embedding:
+            return []
+        return [(matrix, self.spec.tokens.pad) for name, matrix in self.named_parameters() if name in EMBEDDINGS]
 
     def row_offset(self, name: str) -> int:
         """Where this part's rows of a parameter start in the whole of it."""
-        return self.output_rows.start if name == "output" else 0
+        return self.output_rows.start if name in OUTPUT_PARAMETERS else 0
+
+    def pack_source(self, ids: Ragged, device: torch.device) -> Packed:
+        """Lay out the result of `encoder_input` as this architecture reads it."""
+        return Packed.of(ids, self.spec.tokens.pad, device)
+
+    def pack_target(self, ids: Ragged, device: torch.device) -> Packed:
+        """The same for `decoder_input`."""
+        return Packed.of(ids, self.spec.tokens.pad, device)
 
     def look_up_source(self, tokens: Tensor) -> Tensor:
         # A dense gradient would build and add a whole second matrix for each micro-batch.
         return F.embedding(tokens, self.source_embedding, sparse=True)
 
     def look_up_target(self, tokens: Tensor) -> Tensor:
-        matrix = self.source_embedding if self.spec.tie == "all" else self.target_embedding
-        return F.embedding(tokens, matrix, sparse=True)
+        return F.embedding(tokens, getattr(self, self.spec.target_embedding_name), sparse=True)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[tokens, width] -> [tokens, output rows]. Training uses `parallel.softmax`, which never holds them all."""
+        return linear(hidden, self.output_weight, self.output_bias)
 
     @abstractmethod
     def forward(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
-        """Run this part's layers on the states [tokens, width] of both sides. The first part is given None."""
+        """Run this part's layers on the states [tokens, width] of both sides. The first stage is given None."""
 
     @abstractmethod
-    def encode(self, source: Packed) -> Memory:
+    def encode(self, source: Packed) -> DecoderState:
         """Read the sources. Like the two below, this needs the whole model."""
 
     @abstractmethod
-    def decode(self, target: Packed, memory: Memory) -> Tensor:
+    def decode(self, target: Packed, state: DecoderState) -> Tensor:
         """Read one whole target for each source. Returns [tokens, width]."""
 
     @abstractmethod
-    def decode_step(self, tokens: Tensor, memory: Memory) -> Tensor:
-        """Read one more token [sentences x beams] into `memory`. Returns [sentences x beams, width]."""
+    def decode_step(self, tokens: Tensor, state: DecoderState) -> Tensor:
+        """Read one more token [sentences x beams] into `state`. Returns [sentences x beams, width]."""

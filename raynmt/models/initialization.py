@@ -1,11 +1,13 @@
-"""Building a model or a part of one, with weights that do not depend on how it is cut."""
+"""Building a model or a part of one, with initial weights that do not depend on how it is split."""
 
+import fnmatch
 import hashlib
 import math
 
 import torch
 
-from raynmt.models.base import Model
+from raynmt.errors import InputError
+from raynmt.models.base import OUTPUT_PARAMETERS, Model
 from raynmt.models.lstm import Lstm
 from raynmt.models.spec import ModelSpec
 from raynmt.models.transformer import Transformer
@@ -19,27 +21,53 @@ def derive_seed(*parts: object) -> int:
 
 
 def build(spec: ModelSpec, layers: range | None = None, output_rows: range | None = None) -> Model:
-    """The whole model, or the given part of it, with its weights not yet set."""
+    """The whole model, or the given part of it, with its weights not yet set. Frozen ones require no gradient."""
     layers = range(spec.layers) if layers is None else layers
     output_rows = range(spec.target_vocab) if output_rows is None else output_rows
-    return (Lstm if spec.arch == "lstm" else Transformer)(spec, layers, output_rows)
+    architecture = Lstm if spec.arch == "lstm" else Transformer
+    model = architecture(spec, layers, output_rows)
+    for name, parameter in model.named_parameters():
+        original = model.tied_copies[name].original if name in model.tied_copies else name
+        if any(fnmatch.fnmatchcase(original, pattern) for pattern in spec.frozen):
+            parameter.requires_grad_(False)
+    return model
+
+
+def check_frozen(spec: ModelSpec) -> None:
+    """Refuse a pattern in `spec.frozen` that matches nothing, and patterns that leave nothing to train."""
+    if not spec.frozen:
+        return
+    with torch.device("meta"):
+        parameters = dict(build(spec).named_parameters())
+    for pattern in spec.frozen:
+        if not any(fnmatch.fnmatchcase(name, pattern) for name in parameters):
+            starts = ", ".join(dict.fromkeys(name.partition(".")[0] for name in parameters))
+            raise InputError(f"The frozen pattern {pattern} matches no parameter. Their names start with: {starts}.")
+    if not any(parameter.requires_grad for parameter in parameters.values()):
+        raise InputError(f"The frozen patterns {', '.join(spec.frozen)} leave nothing to train. Freeze less.")
+
+
+def _bound(spec: ModelSpec, shape: tuple[int, ...]) -> float:
+    """The spec's range if it has one. Otherwise Glorot's for a matrix, and zero for a bias."""
+    if spec.init_range:
+        return spec.init_range
+    return math.sqrt(6 / sum(shape)) if len(shape) == 2 else 0
 
 
 @torch.no_grad()
 def initialize(model: Model, seed: int) -> None:
-    """Draw from U(-init_range, init_range), or from Glorot's range if there is none.
-
-    Each block of rows has a seed of its own, so a softmax shard draws only its rows.
-    """
+    """Draw uniform weights. Each block of rows has a seed of its own, so a softmax shard draws only its rows."""
     for name, parameter in model.owned_parameters().items():
         if "norm." in name:
             continue
-        rows = model.spec.target_vocab if name == "output" else len(parameter)
-        bound = model.spec.init_range or (math.sqrt(6 / (rows + parameter.shape[1])) if parameter.dim() == 2 else 0)
+        total_rows = model.spec.target_vocab if name in OUTPUT_PARAMETERS else len(parameter)
+        bound = _bound(model.spec, (total_rows, *parameter.shape[1:]))
         first = model.row_offset(name)
         for start in range(first - first % _BLOCK_ROWS, first + len(parameter), _BLOCK_ROWS):
             generator = torch.Generator().manual_seed(derive_seed(seed, name, start))
-            block = torch.empty(min(_BLOCK_ROWS, rows - start), *parameter.shape[1:])
+            block = torch.empty(min(_BLOCK_ROWS, total_rows - start), *parameter.shape[1:])
             block.uniform_(-bound, bound, generator=generator)
             low, high = max(start, first), min(start + len(block), first + len(parameter))
             parameter[low - first : high - first] = block[low - start : high - start]
+    for matrix, row in model.zero_rows():
+        matrix[row] = 0

@@ -4,24 +4,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_HAS_WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_HAS_AVX512_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def linear(x: Tensor, weight: Tensor) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """When translating in float32 this calls oneDNN, since torch's default, MKL, leaves AMD's AVX-512 idle."""
-    plain = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
-    if _HAS_WIDE_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not plain:
-        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
-    return F.linear(x, weight)
+    needs_torch = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
+    if _HAS_AVX512_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not needs_torch:
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return F.linear(x, weight, bias)
 
 
 class Linear(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, bias: bool) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(outputs, inputs))
+        self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight)
+        return linear(x, self.weight, self.bias)
 
 
 class Dropout(nn.Module):
@@ -40,6 +41,7 @@ class Dropout(nn.Module):
         if x.is_cuda:
             return F.dropout(x, self.rate)
         threshold = min(255, max(1, round(self.rate * 256)))
-        words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
-        kept = words.view(torch.uint8)[: x.numel()].view(x.shape).ge_(threshold)
+        random_words = torch.empty((x.numel() + 7) // 8, dtype=torch.int64).random_(-(2**63), None)
+        random_bytes = random_words.view(torch.uint8)[: x.numel()].view(x.shape)
+        kept = random_bytes.ge_(threshold)
         return x * kept.to(x.dtype).mul_(256 / (256 - threshold))

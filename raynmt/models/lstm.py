@@ -2,44 +2,69 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence
 
-from raynmt.models.base import Model
-from raynmt.models.packing import Packed
+from raynmt.models.base import DecoderState, Model
+from raynmt.models.packing import Packed, Rearrangement, to_device
 from raynmt.models.spec import ModelSpec
+from raynmt.ragged import Ragged
 
-State = tuple[Tensor, Tensor]  # Hidden and cell, each [1, sentences, width].
-_SHUT = -1e4  # Its sigmoid is exactly 0, in float64 too.
-
-
-def read_packed(lstm: nn.LSTM, x: Tensor, source: Packed) -> tuple[Tensor, State]:
-    """Read [tokens, width] as a packed sequence, which cuDNN's fused kernel takes."""
-    lengths = torch.from_numpy(source.ids.lengths)
-    outputs, state = lstm(pack_padded_sequence(source.pad(x), lengths, batch_first=True, enforce_sorted=False))
-    return source.unpad(pad_packed_sequence(outputs, batch_first=True)[0]), state
+HiddenAndCell = tuple[Tensor, Tensor]  # Each [1, sentences, width].
+_CLOSED_GATE = -1e4  # Its sigmoid is exactly 0, in float64 too.
 
 
-def read_gated(lstm: nn.LSTM, x: Tensor, source: Packed) -> tuple[Tensor, State]:
-    """The same as `read_packed`, for the CPU's fused kernel, which takes only rectangles.
+@dataclass(frozen=True)
+class TimeMajor(Packed):
+    """Sentences with the indices of a `PackedSequence`. Left to itself, torch would wait for the GPU to find them."""
 
-    The padding goes before each sentence, and one more input channel shuts the input gate on it.
+    by_time: Rearrangement
+    batch_sizes: Tensor  # On the host, where cuDNN wants it.
+    sorted_indices: Tensor
+    unsorted_indices: Tensor
+
+
+def pack_time_major(ids: Ragged, pad_id: int, device: torch.device) -> TimeMajor:
+    longest_first = np.argsort(-ids.lengths, kind="stable")
+    ranks, positions = np.argsort(longest_first), ids.positions()
+    batch_sizes = np.bincount(positions)
+    destinations = (batch_sizes.cumsum() - batch_sizes)[positions] + ranks[ids.rows()]
+    return TimeMajor(
+        **vars(Packed.of(ids, pad_id, device)),
+        by_time=Rearrangement.of(ids, destinations, len(destinations), device),
+        batch_sizes=torch.from_numpy(batch_sizes),
+        sorted_indices=to_device(longest_first, device),
+        unsorted_indices=to_device(ranks, device),
+    )
+
+
+def run_time_major(lstm: nn.Module, x: Tensor, source: TimeMajor) -> tuple[Tensor, HiddenAndCell]:
+    """Run `lstm` over `x` [tokens, width] with cuDNN's fused kernel. Returns its outputs and its final state."""
+    inputs = PackedSequence(source.by_time.apply(x), source.batch_sizes, source.sorted_indices, source.unsorted_indices)
+    outputs, final = lstm(inputs)
+    return source.by_time.undo(outputs.data), final
+
+
+def run_left_padded(lstm: nn.Module, x: Tensor, source: Packed) -> tuple[Tensor, HiddenAndCell]:
+    """The same with the CPU's fused kernel, which takes only padded batches.
+
+    The padding goes before each sentence, and one more input channel closes the input gate on it.
     So the state is still exactly zero when the first real token comes.
     """
-    source, width = replace(source, pads_in_front=True), lstm.hidden_size
+    width = x.shape[1]
     is_padding = (~source.mask[:, 0].mT).to(x.dtype)
-    input_weight, *others = lstm.parameters()
-    gate = input_weight.new_zeros(4 * width, 1)
-    gate[:width] = _SHUT
-    zero = x.new_zeros(1, len(source.ids), width)
+    input_weight, *other_weights = lstm.parameters()
+    padding_weight = input_weight.new_zeros(4 * width, 1)
+    padding_weight[:width] = _CLOSED_GATE
+    zero = x.new_zeros(1, source.sentences, width)
     outputs, hidden, cell = torch.lstm(
         torch.cat([source.pad(x), is_padding], dim=2),
         (zero, zero),
-        [torch.cat([input_weight, gate], dim=1), *others],
+        [torch.cat([input_weight, padding_weight], dim=1), *other_weights],
         has_biases=True,
         num_layers=1,
         dropout=0.0,
@@ -51,49 +76,61 @@ def read_gated(lstm: nn.LSTM, x: Tensor, source: Packed) -> tuple[Tensor, State]
 
 
 @dataclass
-class States:
+class LstmState:
     summary: Tensor
-    layers: list[State]
+    layers: list[HiddenAndCell]
 
-    def select(self, sentences: Tensor | None, beams: Tensor) -> States:
+    def select(self, sentences: Tensor | None, beams: Tensor) -> LstmState:
         summary = self.summary if sentences is None else self.summary[sentences]
-        return States(summary, [(hidden[:, beams], cell[:, beams]) for hidden, cell in self.layers])
+        return LstmState(summary, [(hidden[:, beams], cell[:, beams]) for hidden, cell in self.layers])
 
 
 class Lstm(Model):
     def __init__(self, spec: ModelSpec, layers: range, output_rows: range) -> None:
         super().__init__(spec, layers, output_rows)
-        self.encoder: Any = nn.ModuleDict({str(i): nn.LSTM(spec.width, spec.width, batch_first=True) for i in layers})
-        self.decoder: Any = nn.ModuleDict({str(i): nn.LSTM(spec.width, spec.width, batch_first=True) for i in layers})
+        self.encoder = nn.ModuleDict({str(i): nn.LSTM(spec.width, spec.width, batch_first=True) for i in layers})
+        self.decoder = nn.ModuleDict({str(i): nn.LSTM(spec.width, spec.width, batch_first=True) for i in layers})
 
-    def _run_encoder(self, x: Tensor, source: Packed) -> tuple[Tensor, list[State]]:
+    def pack_source(self, ids: Ragged, device: torch.device) -> Packed:
+        if device.type == "cuda":
+            return pack_time_major(ids, self.spec.tokens.pad, device)
+        return Packed.of(ids, self.spec.tokens.pad, device, left_pad=True)
+
+    def _run_encoder(self, x: Tensor, source: Packed) -> tuple[Tensor, list[HiddenAndCell]]:
         finals = []
         for lstm in self.encoder.values():
-            x, final = (read_packed if x.is_cuda else read_gated)(lstm, self.dropout(x), source)
+            if isinstance(source, TimeMajor):
+                x, final = run_time_major(lstm, self.dropout(x), source)
+            else:
+                x, final = run_left_padded(lstm, self.dropout(x), source)
             finals.append(final)
         return x, finals
 
-    def _run_decoder(self, y: Tensor, target: Packed, finals: list[State]) -> Tensor:
+    def _run_decoder(self, y: Tensor, target: Packed, finals: list[HiddenAndCell]) -> Tensor:
         for lstm, final in zip(self.decoder.values(), finals, strict=True):
-            y = target.unpad(lstm(target.pad(self.dropout(y)), final)[0])
-        return self.dropout(y) if self.spec.layers - 1 in self.layers else y
+            outputs, _ = lstm(target.pad(self.dropout(y)), final)
+            y = target.unpad(outputs)
+        return self.dropout(y) if self.is_last_stage else y
 
     def forward(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
         x, y = states or (self.look_up_source(source.tokens), self.look_up_target(target.tokens))
         x, finals = self._run_encoder(x, source)
         return x, self._run_decoder(y, target, finals)
 
-    def encode(self, source: Packed) -> States:
+    def encode(self, source: Packed) -> LstmState:
         _, finals = self._run_encoder(self.look_up_source(source.tokens), source)
-        return States(torch.cat([part[0] for final in finals for part in final], dim=1), finals)
+        summary = torch.cat([hidden_or_cell[0] for final in finals for hidden_or_cell in final], dim=1)
+        return LstmState(summary, finals)
 
-    def decode(self, target: Packed, memory: Any) -> Tensor:
-        return self._run_decoder(self.look_up_target(target.tokens), target, memory.layers)
+    def decode(self, target: Packed, state: DecoderState) -> Tensor:
+        assert isinstance(state, LstmState)
+        return self._run_decoder(self.look_up_target(target.tokens), target, state.layers)
 
-    def decode_step(self, tokens: Tensor, memory: Any) -> Tensor:
+    def decode_step(self, tokens: Tensor, state: DecoderState) -> Tensor:
+        assert isinstance(state, LstmState)
         y = self.look_up_target(tokens)
         for index, lstm in enumerate(self.decoder.values()):
-            hidden, cell = memory.layers[index]
+            hidden, cell = state.layers[index]
             y, cell = torch.lstm_cell(y, (hidden[0], cell[0]), *lstm.parameters())
-            memory.layers[index] = y[None], cell[None]
+            state.layers[index] = y[None], cell[None]
         return y

@@ -1,16 +1,19 @@
-"""Sentences as the models see them: packed, so that no matrix product works on padding."""
+"""Sentences as the models see them: packed end to end, so that no matrix product works on padding.
+
+Packing is all of a batch's work on the host. What it returns holds only tensors and sizes.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
-from raynmt.ragged import BOS, EOS, PAD, Ragged
+from raynmt.models.spec import ModelSpec
+from raynmt.ragged import Ragged
 
 _SIZES_PER_DOUBLING = 16
 
@@ -20,111 +23,136 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
+def encoder_input(source: Ragged, spec: ModelSpec) -> Ragged:
+    ordered = source.reversed() if spec.reverse_source else source
+    return ordered.surround(spec.tokens.source_prefix, spec.tokens.source_suffix)
+
+
+def decoder_input(target: Ragged, spec: ModelSpec) -> Ragged:
+    return target.surround(spec.tokens.decoder_prefix, ())
+
+
+def decoder_labels(target: Ragged, spec: ModelSpec) -> tuple[Ragged, np.ndarray]:
+    """The token that follows each one of `decoder_input`, and whether it is predicted [tokens] rather than forced."""
+    labels = target.surround(spec.tokens.forced_prefix, (spec.tokens.eos,))
+    return labels, labels.positions() >= len(spec.tokens.forced_prefix)
+
+
 def packed_size(ids: Ragged) -> int:
-    """The tokens of these sentences with their marks, rounded up by 3% on average.
+    """The number of tokens with tail padding, which adds 3% on average.
 
     A CPU compiles and keeps a bfloat16 kernel for each shape, which costs time and memory unless the shapes are few.
     """
-    tokens = len(ids.values) + len(ids)
-    grain = max(4, 2 ** (tokens.bit_length() - 1) // _SIZES_PER_DOUBLING)
-    return tokens + -tokens % grain
+    tokens = len(ids.values)
+    multiple = max(4, 2 ** (tokens.bit_length() - 1) // _SIZES_PER_DOUBLING)
+    return tokens + -tokens % multiple
 
 
-def with_slack(values: np.ndarray, size: int, filler: float = 0) -> np.ndarray:
-    filled = np.full(size, filler, np.int64 if values.dtype.kind == "i" else values.dtype)
-    filled[: len(values)] = values
-    return filled
+def pad_tail(values: np.ndarray, size: int, filler: float = 0) -> np.ndarray:
+    """[tokens] -> [size]. Integers become int64, which torch wants of indices."""
+    padded = np.full(size, filler, np.int64 if values.dtype.kind == "i" else values.dtype)
+    padded[: len(values)] = values
+    return padded
 
 
 @dataclass(frozen=True)
-class _Route:
-    """For each row of the result, the row that it copies. Those in `blanks` are zero."""
+class RowIndex:
+    """Row `i` of a result is row `rows[i]` of the input, except that the result's `zero_rows` are zero."""
 
     rows: Tensor
-    blanks: Tensor
+    zero_rows: Tensor
 
     @classmethod
-    def of(cls, size: int, places: np.ndarray, rows: np.ndarray, device: torch.device) -> _Route:
-        taken = np.full(size, -1)
-        taken[places] = rows
-        return cls(to_device(taken.clip(0), device), to_device(np.flatnonzero(taken < 0), device))
+    def of(cls, size: int, destinations: np.ndarray, origins: np.ndarray, device: torch.device) -> RowIndex:
+        rows = np.full(size, -1)
+        rows[destinations] = origins
+        return cls(to_device(rows.clip(0), device), to_device(np.flatnonzero(rows < 0), device))
 
-    def follow(self, x: Tensor) -> Tensor:
-        return x.index_select(0, self.rows).index_fill_(0, self.blanks, 0)
+    def gather(self, x: Tensor) -> Tensor:
+        return x.index_select(0, self.rows).index_fill_(0, self.zero_rows, 0)
 
 
-class _Move(torch.autograd.Function):
-    """No row is copied twice, so the gradient is the opposite move, and needs no scattered sum."""
+class _GatherContext(FunctionCtx):
+    inverse: RowIndex
+
+
+class _GatherRows(torch.autograd.Function):
+    """No row is read twice, so the backward pass is the inverse gather, which is cheaper than a scatter-add."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, there: _Route, back: _Route) -> Tensor:
-        context.back = back
-        return there.follow(x)
+    def forward(context: _GatherContext, x: Tensor, index: RowIndex, inverse: RowIndex) -> Tensor:
+        context.inverse = inverse
+        return index.gather(x)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return context.back.follow(gradient), None, None
+    def backward(context: _GatherContext, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return context.inverse.gather(gradient), None, None
+
+
+@dataclass(frozen=True)
+class Rearrangement:
+    """Puts packed tokens in another order, and back. Rows that hold no token are zero in both."""
+
+    index: RowIndex
+    inverse: RowIndex
+
+    @classmethod
+    def of(cls, ids: Ragged, destinations: np.ndarray, size: int, device: torch.device) -> Rearrangement:
+        """`destinations` [tokens] gives each token of `ids` its row among `size`."""
+        origins = np.arange(len(ids.values))
+        index = RowIndex.of(size, destinations, origins, device)
+        return cls(index, RowIndex.of(packed_size(ids), origins, destinations, device))
+
+    def apply(self, x: Tensor) -> Tensor:
+        return _GatherRows.apply(x, self.index, self.inverse)
+
+    def undo(self, x: Tensor) -> Tensor:
+        return _GatherRows.apply(x, self.inverse, self.index)
 
 
 @dataclass(frozen=True)
 class Packed:
-    """`tokens` and `positions` are [tokens] on the device, and end in slack. `ids` has the sentences, on the host."""
+    """One side of a batch, on the device."""
 
-    ids: Ragged
     tokens: Tensor
+    """[tokens]: every sentence in turn, and then the tail padding."""
     positions: Tensor
-    pads_in_front: bool = False
+    """[tokens]: each token's place in its sentence."""
+    spans: Tensor
+    """[sentences, 2]: each sentence's first token, and its length."""
+    mask: Tensor
+    """[sentences, 1, 1, longest]: true where `pad` puts a token."""
+    padding: Rearrangement
 
-    @classmethod
-    def _of(cls, ids: Ragged, size: int, device: torch.device) -> Packed:
-        both = np.stack([with_slack(ids.values, size, PAD), with_slack(ids.positions(), size)])
-        tokens, positions = to_device(both, device).unbind()
-        return cls(ids, tokens, positions)
-
-    @classmethod
-    def source(cls, ids: Ragged, reverse: bool, device: torch.device) -> Packed:
-        """What the encoder reads."""
-        return cls._of((ids.reversed() if reverse else ids).append(EOS), packed_size(ids), device)
-
-    @classmethod
-    def target(cls, ids: Ragged, device: torch.device) -> Packed:
-        """What the decoder reads. `labels` gives what it should write."""
-        return cls._of(ids.prepend(BOS), packed_size(ids), device)
-
-    @cached_property
-    def longest(self) -> int:
-        return int(self.ids.lengths.max())
-
-    @cached_property
-    def spans(self) -> np.ndarray:
-        """[sentences, 2]: each one's first token, and its length."""
-        return np.stack([self.ids.starts, self.ids.lengths], axis=1)
-
-    @cached_property
-    def _routes(self) -> tuple[_Route, _Route]:
-        """From tokens to the slots of a rectangle, and back."""
-        ids, device = self.ids, self.tokens.device
-        firsts = np.arange(len(ids)) * self.longest + (self.longest - ids.lengths) * self.pads_in_front
-        slots, tokens = np.repeat(firsts, ids.lengths) + ids.positions(), np.arange(len(ids.values))
-        return (
-            _Route.of(len(ids) * self.longest, slots, tokens, device),
-            _Route.of(len(self.tokens), tokens, slots, device),
+    @staticmethod
+    def of(ids: Ragged, pad_id: int, device: torch.device, left_pad: bool = False) -> Packed:
+        size, longest, positions = packed_size(ids), int(ids.lengths.max()), ids.positions()
+        padded_starts = np.arange(len(ids)) * longest
+        if left_pad:
+            padded_starts += longest - ids.lengths
+        destinations = np.repeat(padded_starts, ids.lengths) + positions
+        mask = np.zeros(len(ids) * longest, bool)
+        mask[destinations] = True
+        return Packed(
+            tokens=to_device(pad_tail(ids.values, size, pad_id), device),
+            positions=to_device(pad_tail(positions, size), device),
+            spans=to_device(np.stack([ids.starts, ids.lengths], axis=1), device),
+            mask=to_device(mask.reshape(len(ids), 1, 1, longest), device),
+            padding=Rearrangement.of(ids, destinations, len(mask), device),
         )
 
-    @cached_property
-    def mask(self) -> Tensor:
-        """[sentences, 1, 1, longest], true at real tokens."""
-        return self._routes[0].follow(torch.ones_like(self.tokens, dtype=torch.bool)).view(-1, 1, 1, self.longest)
+    @property
+    def sentences(self) -> int:
+        return self.mask.shape[0]
+
+    @property
+    def longest(self) -> int:
+        return self.mask.shape[3]
 
     def pad(self, packed: Tensor) -> Tensor:
         """[tokens, width] -> [sentences, longest, width], with zeros where a sentence has no token."""
-        return _Move.apply(packed, *self._routes).view(-1, self.longest, packed.shape[1])
+        return self.padding.apply(packed).view(self.sentences, self.longest, -1)
 
     def unpad(self, padded: Tensor) -> Tensor:
         """[sentences, longest, ...] -> [tokens, width]."""
-        return _Move.apply(padded.reshape(len(self.ids) * self.longest, -1), *reversed(self._routes))
-
-
-def labels(target: Ragged, device: torch.device) -> Tensor:
-    """[tokens]: the token that follows each one of `Packed.target`."""
-    return to_device(with_slack(target.append(EOS).values, packed_size(target), PAD), device)
+        return self.padding.undo(padded.reshape(self.sentences * self.longest, -1))

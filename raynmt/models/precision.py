@@ -14,6 +14,7 @@ class Precision:
 
     @classmethod
     def named(cls, name: str, device: torch.device) -> "Precision":
+        """`auto` is what suits this one device. Ranks that train together must still agree on one."""
         if name == "auto":
             name = "bfloat16" if _has_bfloat16(device) else "float32"
         compute = getattr(torch, name)

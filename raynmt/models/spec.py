@@ -1,13 +1,56 @@
-"""The shape of a model: all that is needed to build it again."""
+"""A model's description of itself: all that is needed to build it, feed it and decode with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from raynmt.ragged import BOS, EOS, PAD
+
+
+@dataclass(frozen=True)
+class SpecialTokens:
+    """The ids that a model expects around the tokens of a sentence.
+
+    The encoder reads `source_prefix, source, source_suffix`. The decoder reads `decoder_start, forced_prefix, target`,
+    and predicts `target, eos`. The forced prefix is given to it, so it carries no loss and is no part of a score.
+    """
+
+    pad: int
+    eos: int
+    decoder_start: int
+    source_suffix: tuple[int, ...]
+    source_prefix: tuple[int, ...] = ()
+    forced_prefix: tuple[int, ...] = ()
+    forbidden: tuple[int, ...] = ()
+    """Ids that a search never generates, besides those that the tokenizer suppresses."""
+
+    @property
+    def decoder_prefix(self) -> tuple[int, ...]:
+        return (self.decoder_start, *self.forced_prefix)
+
+
+DEFAULT_TOKENS = SpecialTokens(pad=PAD, eos=EOS, decoder_start=BOS, source_suffix=(EOS,))
+
+_TRANSFORMER_ONLY = (
+    "head_width",
+    "linear_bias",
+    "norm_kind",
+    "norm_epsilon",
+    "gated_feed_forward",
+    "positions",
+    "scale_embedding",
+    "scale_attention",
+    "scale_output",
+)
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """The `model.*` keys, with the sizes of the vocabularies."""
+    """The sizes of the vocabularies and the `model.*` keys, and after them what other families of models need.
 
-    arch: str
+    The defaults describe raynmt's own models.
+    """
+
+    arch: Literal["transformer", "lstm"]
     source_vocab: int
     target_vocab: int
     encoder_layers: int
@@ -15,29 +58,114 @@ class ModelSpec:
     width: int
     inner: int
     heads: int
-    tie: str
-    norm: str = "pre"
-    activation: str = "relu"
+    tie: Literal["all", "target", "inputs", "none"]
+    """`target` ties the output layer to the target embedding, `inputs` ties the two embeddings, and `all` does both."""
+    norm: Literal["pre", "post"] = "pre"
+    """Pre-norm also has a norm at the end of the encoder and of the decoder."""
+    activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
     dropout: float = 0.0
     reverse_source: bool = False
     init_range: float | None = None
+
+    tokens: SpecialTokens = DEFAULT_TOKENS
+    head_width: int | None = None
+    """None is `width / heads`."""
+    linear_bias: bool = False
+    output_bias: bool = False
+    norm_kind: Literal["layer", "rms"] = "layer"
+    norm_epsilon: float = 1e-5
+    gated_feed_forward: bool = False
+    positions: Literal["fairseq", "marian", "relative"] = "fairseq"
+    """Sinusoids as either toolkit computes them, or T5's attention bias by relative position. See `positions.py`."""
+    relative_buckets: int = 32
+    relative_max_distance: int = 128
+    scale_embedding: bool = True
+    """Whether embeddings are multiplied by `sqrt(width)`."""
+    scale_attention: bool = True
+    """Whether attention scores are divided by the square root of a head's width."""
+    scale_output: bool = False
+    """Whether the decoder's states are divided by `sqrt(width)` before the output layer."""
+    zero_pad_embedding: bool = False
+    """Whether the embeddings' row for `tokens.pad` is zero, and is never trained."""
+    frozen: tuple[str, ...] = ()
+    """Shell-style patterns, such as `encoder*`, for the names of the parameters that are not trained."""
 
     @property
     def layers(self) -> int:
         return pipeline_layers(self.arch, self.encoder_layers, self.decoder_layers)
 
     @property
+    def attention_width(self) -> int:
+        """The width of all heads together."""
+        return self.width if self.head_width is None else self.heads * self.head_width
+
+    @property
     def layer_work(self) -> list[int]:
         """Each layer's multiply-adds for a source token and a target token, in its matrix products."""
         if self.arch == "lstm":
             return [2 * 8 * self.width**2] * self.layers
-        attention, feed_forward = 4 * self.width**2, 2 * self.width * self.inner
+        attention = 4 * self.width * self.attention_width
+        feed_forward = (3 if self.gated_feed_forward else 2) * self.width * self.inner
         return [attention + feed_forward] * self.encoder_layers + [2 * attention + feed_forward] * self.decoder_layers
+
+    @property
+    def target_embedding_name(self) -> str:
+        """The parameter that embeds the target."""
+        return "source_embedding" if self.tie in ("all", "inputs") else "target_embedding"
+
+    @property
+    def ties_output(self) -> bool:
+        return self.tie in ("all", "target")
 
     @property
     def output_name(self) -> str:
         """The parameter that serves as the output layer."""
-        return {"all": "source_embedding", "target": "target_embedding", "none": "output"}[self.tie]
+        return self.target_embedding_name if self.ties_output else "output"
+
+    def check(self) -> None:
+        """Raise a ValueError if no model has this description. Call this on a spec that comes from a file."""
+        for name in ("source_vocab", "target_vocab", "encoder_layers", "decoder_layers", "width"):
+            if getattr(self, name) < 1:
+                raise ValueError(f"{name} must be at least 1")
+        if not 0 <= self.dropout < 1:
+            raise ValueError("dropout must be at least 0 and below 1")
+        if self.target_embedding_name == "source_embedding" and self.source_vocab != self.target_vocab:
+            raise ValueError(f"tie={self.tie} needs source_vocab and target_vocab to be equal")
+        self._check_tokens()
+        if self.arch == "lstm":
+            self._check_lstm()
+        else:
+            self._check_transformer()
+
+    def _check_tokens(self) -> None:
+        tokens = self.tokens
+        source_ids = (tokens.pad, *tokens.source_prefix, *tokens.source_suffix)
+        target_ids = (tokens.pad, tokens.eos, *tokens.decoder_prefix, *tokens.forbidden)
+        for ids, size in ((source_ids, self.source_vocab), (target_ids, self.target_vocab)):
+            if min(ids) < 0 or max(ids) >= size:
+                raise ValueError(f"a special token lies outside the vocabulary of {size}")
+        if tokens.eos in tokens.forbidden:
+            raise ValueError("the end of a sentence cannot be forbidden")
+        if not tokens.source_prefix and not tokens.source_suffix:
+            raise ValueError("the source needs a prefix or a suffix, so that an empty one has a token")
+
+    def _check_lstm(self) -> None:
+        if self.encoder_layers != self.decoder_layers:
+            raise ValueError("an LSTM needs encoder_layers and decoder_layers to be equal")
+        for field in fields(self):
+            if field.name in _TRANSFORMER_ONLY and getattr(self, field.name) != field.default:
+                raise ValueError(f"an LSTM has no {field.name}")
+
+    def _check_transformer(self) -> None:
+        if min(self.inner, self.heads, self.attention_width) < 1 or self.attention_width % self.heads:
+            raise ValueError("inner, heads and the width of a head must be whole numbers of at least 1")
+        if not self.norm_epsilon > 0:
+            raise ValueError("norm_epsilon must be above 0")
+        if self.positions == "relative":
+            if self.relative_buckets < 4 or self.relative_max_distance <= self.relative_buckets // 2:
+                raise ValueError("relative_buckets must be at least 4, and below twice relative_max_distance")
+        elif self.width < 4 or self.width % 2:
+            raise ValueError("sinusoidal positions need an even width of at least 4")
 
 
 def pipeline_layers(arch: str, encoder_layers: int, decoder_layers: int) -> int:

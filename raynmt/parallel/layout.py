@@ -16,10 +16,14 @@ def even_range(total: int, parts: int, index: int) -> range:
 
 
 def balance(work: Sequence[int], parts: int) -> tuple[int, ...]:
-    """The sizes of `parts` runs of `work` whose largest sum is least, and then the next largest, and so on."""
+    """Split `work` into `parts` consecutive runs, and return their sizes.
+
+    The largest run's sum is as small as it can be. Ties are settled by the next largest, and so on.
+    """
 
     @functools.cache
     def best(start: int, parts: int) -> tuple[list[int], tuple[int, ...]]:
+        """The best split of `work[start:]`: its sums, largest first, and its sizes."""
         if parts == 1:
             return [sum(work[start:])], (len(work) - start,)
         options = []
@@ -33,7 +37,7 @@ def balance(work: Sequence[int], parts: int) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Layout:
-    """A replica's ranks are consecutive. A rank's *seat* is its place among them: the stages, then the shards."""
+    """A replica's ranks are consecutive: first its pipeline stages, then its softmax shards."""
 
     replicas: int = 1
     stages: int = 1
@@ -56,27 +60,39 @@ class Layout:
         """The length of the pipeline, in which the shards together are the last stage."""
         return self.stages + bool(self.softmax_shards)
 
+    def stage_of(self, rank_in_replica: int) -> int:
+        """A rank's place in the pipeline, below `depth`."""
+        return min(rank_in_replica, self.stages)
+
+    def ranks_of_stage(self, stage: int) -> range:
+        """The ranks in a replica at this place in the pipeline. There are none beyond its ends."""
+        if stage == self.stages:
+            return range(self.stages, self.ranks_per_replica)
+        return range(stage, stage + 1) if 0 <= stage < self.stages else range(0)
+
     @property
     def output_ranks(self) -> range:
-        return (
-            range(self.stages, self.ranks_per_replica) if self.softmax_shards else range(self.stages - 1, self.stages)
-        )
+        """The ranks in a replica that hold the output layer: the shards, or else the last stage."""
+        return self.ranks_of_stage(self.depth - 1)
 
-    def layers(self, seat: int, spec: ModelSpec) -> range:
-        """The slowest stage sets the pace, and without shards the last one also has the output layer."""
-        if seat >= self.stages:
+    def layers(self, rank_in_replica: int, spec: ModelSpec) -> range:
+        """A rank's layers. Stages get about equal work, in which the output layer counts unless shards hold it."""
+        if rank_in_replica >= self.stages:
             return range(0)
         work = spec.layer_work
         if not self.softmax_shards:
             work[-1] += spec.width * spec.target_vocab
         bounds = [0, *itertools.accumulate(self.stage_layers or balance(work, self.stages))]
-        return range(bounds[seat], bounds[seat + 1])
+        return range(bounds[rank_in_replica], bounds[rank_in_replica + 1])
 
-    def output_rows(self, seat: int, vocabulary: int) -> range:
-        seats = self.output_ranks
-        return even_range(vocabulary, len(seats), seat - seats.start) if seat in seats else range(0)
+    def output_rows(self, rank_in_replica: int, vocabulary: int) -> range:
+        """A rank's rows of the output layer."""
+        ranks = self.output_ranks
+        if rank_in_replica not in ranks:
+            return range(0)
+        return even_range(vocabulary, len(ranks), rank_in_replica - ranks.start)
 
     def role(self, rank: int) -> str:
-        replica, seat = divmod(rank, self.ranks_per_replica)
-        role = f"stage {seat}" if seat < self.stages else f"softmax shard {seat - self.stages}"
+        replica, index = divmod(rank, self.ranks_per_replica)
+        role = f"stage {index}" if index < self.stages else f"softmax shard {index - self.stages}"
         return role if self.replicas == 1 else f"replica {replica} {role}"

@@ -1,8 +1,8 @@
-"""One actor's links to the others. All communication goes through here. The NCCL path has never run on a GPU."""
+"""One actor's process groups. All communication goes through here. The NCCL path has never run on a GPU."""
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -14,9 +14,9 @@ T = TypeVar("T")
 
 
 class Mesh:
-    """Control goes over gloo, and tensors over `backend`. The default process group must exist.
+    """Python objects go over gloo, and tensors over `backend`. The default process group must exist.
 
-    A layout of one actor needs no process group, and every method then does what is trivially right.
+    A group of one rank is None, and a collective over it does nothing. So one actor needs no process group at all.
     """
 
     def __init__(
@@ -30,84 +30,94 @@ class Mesh:
     ) -> None:
         self.layout, self.rank, self.device = layout, rank, device
         self.replica, self.rank_in_replica = divmod(rank, layout.ranks_per_replica)
-        self._wire = device if backend == "nccl" else torch.device("cpu")
-        self._prompt, self._patient = (
-            dist.new_group(backend="gloo", timeout=limit) if layout.actors > 1 else None
-            for limit in (timeout, long_timeout)
+        self._backend, self._timeout = backend, timeout
+        self._communication_device = device if backend == "nccl" else torch.device("cpu")
+
+        distributed = layout.actors > 1
+        self._control_group = dist.new_group(backend="gloo", timeout=timeout) if distributed else None
+        self._long_control_group = dist.new_group(backend="gloo", timeout=long_timeout) if distributed else None
+
+        size = layout.ranks_per_replica
+        self._world_group = self._new_groups([range(layout.actors)])
+        self._data_parallel_group = self._new_groups([range(first, layout.actors, size) for first in range(size)])
+        self._softmax_group = self._new_groups(
+            [range(first + layout.stages, first + size) for first in range(0, layout.actors, size)]
         )
 
-        def join(teams: Sequence[range]) -> Any:
-            """Every rank must make every group, in the same order."""
-            mine = None
-            for team in teams:
-                if len(team) > 1:
-                    group = dist.new_group(list(team), timeout, backend)
-                    mine = group if rank in team else mine
-            if mine is not None:
-                # NCCL connects on first use, and then needs all members, which a transfer between two lacks.
-                dist.all_reduce(torch.zeros(1, device=self._wire), group=mine)
-            return mine
-
-        firsts = range(0, layout.actors, layout.ranks_per_replica)
-        self._everyone = join([range(layout.actors)])
-        self._twins = join(
-            [range(seat, layout.actors, layout.ranks_per_replica) for seat in range(layout.ranks_per_replica)]
-        )
-        self._shards = join([range(first + layout.stages, first + layout.ranks_per_replica) for first in firsts])
+    def _new_groups(self, memberships: Sequence[range]) -> "dist.ProcessGroup | None":
+        """Create a group for each range of ranks, and return this rank's. Every rank must create them all, in order."""
+        own_group = None
+        for ranks in memberships:
+            if len(ranks) > 1:
+                group = dist.new_group(list(ranks), self._timeout, self._backend)
+                if self.rank in ranks:
+                    own_group = group
+        if own_group is not None:
+            # NCCL connects on a group's first use, and needs every member then. A send between two would hang.
+            dist.all_reduce(torch.zeros(1, device=self._communication_device), group=own_group)
+        return own_group
 
     @property
     def is_leader(self) -> bool:
-        """Whether this is the rank that decides."""
+        """Whether this is rank 0, which reads the data and the clock for all."""
         return self.rank == 0
 
-    def _rank_of(self, seat: int) -> int:
-        return self.replica * self.layout.ranks_per_replica + seat
+    def _global_rank(self, rank_in_replica: int) -> int:
+        return self.replica * self.layout.ranks_per_replica + rank_in_replica
 
     def exchange(self, sends: Sequence[tuple[Tensor, int]], receives: Sequence[tuple[Tensor, int]]) -> None:
-        """Send and fill contiguous tensors, each paired with a seat of this replica, all at once."""
-        landings = [x if x.device == self._wire else torch.empty_like(x, device=self._wire) for x, _ in receives]
-        operations = [
-            dist.P2POp(dist.isend, x.to(self._wire), self._rank_of(seat), self._everyone) for x, seat in sends
-        ]
-        for landing, (_, seat) in zip(landings, receives, strict=True):
-            operations.append(dist.P2POp(dist.irecv, landing, self._rank_of(seat), self._everyone))
-        for request in dist.batch_isend_irecv(operations) if operations else []:
+        """Send and fill contiguous tensors, all in one batch. Each comes with its peer's rank in this replica."""
+        if not sends and not receives:
+            return
+        device, operations, staged = self._communication_device, [], []
+        for tensor, peer in sends:
+            operations.append(dist.P2POp(dist.isend, tensor.to(device), self._global_rank(peer), self._world_group))
+        for tensor, peer in receives:
+            buffer = tensor
+            if tensor.device != device:
+                buffer = torch.empty_like(tensor, device=device)
+                staged.append((tensor, buffer))
+            operations.append(dist.P2POp(dist.irecv, buffer, self._global_rank(peer), self._world_group))
+        for request in dist.batch_isend_irecv(operations):
             request.wait()
-        for landing, (tensor, _) in zip(landings, receives, strict=True):
-            if landing is not tensor:
-                tensor.copy_(landing)
+        for tensor, buffer in staged:
+            tensor.copy_(buffer)
 
-    def _sum(self, tensor: Tensor, group: Any) -> None:
-        if group is not None:
-            staged = tensor.to(self._wire)
-            dist.all_reduce(staged, group=group)
-            if staged is not tensor:
-                tensor.copy_(staged)
+    def _all_reduce(self, tensor: Tensor, group: "dist.ProcessGroup | None") -> None:
+        if group is None:
+            return
+        buffer = tensor.to(self._communication_device)
+        dist.all_reduce(buffer, group=group)
+        if buffer is not tensor:
+            tensor.copy_(buffer)
 
     def sum_over_replicas(self, tensor: Tensor) -> None:
-        self._sum(tensor, self._twins)
+        """All-reduce in place, among the ranks that hold the same part of the model."""
+        self._all_reduce(tensor, self._data_parallel_group)
 
-    def sum_over_everyone(self, tensor: Tensor) -> None:
-        self._sum(tensor, self._everyone)
+    def sum_over_world(self, tensor: Tensor) -> None:
+        """All-reduce in place, among all ranks."""
+        self._all_reduce(tensor, self._world_group)
 
     def stack_over_shards(self, row: Tensor) -> Tensor:
-        """[n] on each holder of the output layer -> [holders, n] on all of them."""
-        seats = self.layout.output_ranks
-        stacked = row.new_zeros(len(seats), len(row))
-        stacked[self.rank_in_replica - seats.start] = row
-        self._sum(stacked, self._shards)
+        """All-gather among this replica's ranks of the output layer: [n] on each -> [shards, n] on all of them."""
+        ranks = self.layout.output_ranks
+        stacked = row.new_zeros(len(ranks), len(row))
+        stacked[self.rank_in_replica - ranks.start] = row
+        self._all_reduce(stacked, self._softmax_group)
         return stacked
 
     def broadcast_object(self, value: T | None, timeout: Literal["step", "long"] = "step") -> T:
         """The leader's value, on every rank. The long time-out allows for a validation or a checkpoint."""
-        box: list[Any] = [value]
+        values = [value]
         if self.layout.actors > 1:
-            dist.broadcast_object_list(box, src=0, group=self._patient if timeout == "long" else self._prompt)
-        return box[0]
+            group = self._long_control_group if timeout == "long" else self._control_group
+            dist.broadcast_object_list(values, src=0, group=group)
+        return cast(T, values[0])
 
     def all_gather_object(self, value: T) -> list[T]:
         """Every rank's value, on every rank, with the long time-out."""
         values = [value] * self.layout.actors
         if self.layout.actors > 1:
-            dist.all_gather_object(values, value, group=self._patient)
+            dist.all_gather_object(values, value, group=self._long_control_group)
         return values

@@ -10,64 +10,70 @@ from raynmt.parallel.layout import Layout
 
 @dataclass(frozen=True)
 class Transfer:
-    """A micro-batch's states going forward, or their gradient coming back, to or from the `peer` seat."""
+    """A micro-batch's activations going forward, or their gradient coming back. `peer` is a rank in the replica."""
 
-    sending: bool
-    gradient: bool
-    micro: int
+    is_send: bool
+    is_gradient: bool
+    micro_batch: int
     peer: int
 
 
 @dataclass(frozen=True)
 class Exchange:
+    """Transfers that are posted together, as by `batch_isend_irecv`."""
+
     transfers: tuple[Transfer, ...]
 
 
 @dataclass(frozen=True)
 class Forward:
-    """On the seats of the output layer this includes the loss, for which the shards meet."""
+    """On the ranks of the output layer this includes the loss, which is a collective of the shards."""
 
-    micro: int
+    micro_batch: int
 
 
 @dataclass(frozen=True)
 class Backward:
-    micro: int
+    micro_batch: int
 
 
 Action = Exchange | Forward | Backward
 
 
-def schedule(layout: Layout, seat: int, micro_batches: int) -> list[Action]:
-    """What one seat does in a step."""
-    place = min(seat, layout.stages)
-    before = [place - 1] if place else []
-    after = [] if place == layout.depth - 1 else [place + 1] if place + 1 < layout.stages else layout.output_ranks
+def schedule(layout: Layout, rank_in_replica: int, micro_batches: int) -> list[Action]:
+    """What one rank does in a step."""
+    stage = layout.stage_of(rank_in_replica)
+    previous_ranks, next_ranks = layout.ranks_of_stage(stage - 1), layout.ranks_of_stage(stage + 1)
 
-    def states(micro: int, sending: bool) -> list[Transfer]:
-        peers = after if sending else before
-        return [Transfer(sending, False, micro, peer) for peer in peers if micro < micro_batches]
+    def recv_forward(index: int) -> tuple[Transfer, ...]:
+        return tuple(Transfer(False, False, index, peer) for peer in previous_ranks if index < micro_batches)
 
-    def gradient(micro: int, sending: bool) -> list[Transfer]:
-        return [Transfer(sending, True, micro, peer) for peer in (before if sending else after)]
+    def send_forward(index: int) -> tuple[Transfer, ...]:
+        return tuple(Transfer(True, False, index, peer) for peer in next_ranks)
 
+    def recv_backward(index: int) -> tuple[Transfer, ...]:
+        return tuple(Transfer(False, True, index, peer) for peer in next_ranks)
+
+    def send_backward(index: int) -> tuple[Transfer, ...]:
+        return tuple(Transfer(True, True, index, peer) for peer in previous_ranks)
+
+    warm_up = min(layout.depth - 1 - stage, micro_batches)
     actions: list[Action] = []
 
-    def exchange(transfers: list[Transfer]) -> None:
-        if transfers:
-            actions.append(Exchange(tuple(transfers)))
+    # Warm-up: forward passes only, one for each later stage, to fill the pipeline.
+    for index in range(warm_up):
+        actions += [Exchange(recv_forward(index)), Forward(index), Exchange(send_forward(index))]
 
-    ahead = min(layout.depth - 1 - place, micro_batches)
-    exchange(states(0, sending=False))
-    for micro in range(ahead):
-        actions.append(Forward(micro))
-        exchange(states(micro, sending=True))
-        exchange(states(micro + 1, sending=False))
-    for micro in range(micro_batches):
-        newest = micro + ahead
-        if newest < micro_batches:
-            actions.append(Forward(newest))
-        exchange(states(newest, sending=True) + gradient(micro, sending=False))
-        actions.append(Backward(micro))
-        exchange(gradient(micro, sending=True) + states(newest + 1, sending=False))
-    return actions
+    # Steady state: one forward pass, then one backward pass, of the oldest micro-batch in flight.
+    actions.append(Exchange(recv_forward(warm_up)))
+    for newest in range(warm_up, micro_batches):
+        oldest = newest - warm_up
+        actions += [Forward(newest), Exchange(send_forward(newest) + recv_backward(oldest))]
+        actions += [Backward(oldest), Exchange(send_backward(oldest) + recv_forward(newest + 1))]
+
+    # Cool-down: the backward passes that are left.
+    for index in range(micro_batches - warm_up, micro_batches):
+        actions += [Exchange(recv_backward(index)), Backward(index), Exchange(send_backward(index))]
+
+    # The first and the last stage have nobody on one side.
+    return [action for action in actions if action != Exchange(())]

@@ -1,71 +1,103 @@
-"""Moving weights between the seats of a replica: tied rows, and the whole model for validation."""
+"""Moving weights between the ranks of a replica: tied weights, and the whole model for validation.
+
+A tied weight has one owner, which alone updates it. Other ranks hold a copy, send their gradient to the owner, and get
+the new values back. So the copies cannot drift, and only the owner has optimizer state.
+"""
+
+import functools
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from raynmt.models.base import Model
+from raynmt.models.base import Model, TiedCopy, tied_copies
 from raynmt.models.initialization import build
 from raynmt.models.spec import ModelSpec
 from raynmt.parallel.layout import Layout
 from raynmt.parallel.mesh import Mesh
 
 
-def build_part(spec: ModelSpec, layout: Layout, seat: int) -> Model:
-    return build(spec, layout.layers(seat, spec), layout.output_rows(seat, spec.target_vocab))
+def build_part(spec: ModelSpec, layout: Layout, rank_in_replica: int) -> Model:
+    return build(spec, layout.layers(rank_in_replica, spec), layout.output_rows(rank_in_replica, spec.target_vocab))
 
 
-def build_meta_part(spec: ModelSpec, layout: Layout, seat: int) -> Model:
-    """A seat's part with shapes, but no memory."""
+def build_meta_part(spec: ModelSpec, layout: Layout, rank_in_replica: int) -> Model:
+    """A rank's part with shapes, but no memory."""
     with torch.device("meta"):
-        return build_part(spec, layout, seat)
+        return build_part(spec, layout, rank_in_replica)
 
 
-def _lent(model: Model, layout: Layout, matrix: Tensor) -> list[tuple[Tensor, int]]:
-    """The slices of the tied `matrix` that other seats copy, each with its seat."""
-    ranges = {seat: layout.output_rows(seat, model.spec.target_vocab) for seat in layout.output_ranks if seat}
-    return [(matrix[rows.start : rows.stop], seat) for seat, rows in ranges.items()]
+@dataclass(frozen=True)
+class _Tie:
+    copy: TiedCopy
+    owner: int
+    holder: int
+
+
+@functools.cache
+def _ties(spec: ModelSpec, layout: Layout) -> list[_Tie]:
+    """Every tied copy in a replica. All ranks list them in one order, so that their sends and receives match."""
+    layers = [layout.layers(rank, spec) for rank in range(layout.ranks_per_replica)]
+    rank_of_layer = {layer: rank for rank, held in enumerate(layers) for layer in held}
+    return [
+        _Tie(copy, owner=rank_of_layer[copy.owner_layer], holder=rank)
+        for rank, held in enumerate(layers)
+        for copy in tied_copies(spec, held, layout.output_rows(rank, spec.target_vocab))
+    ]
 
 
 @torch.no_grad()
 def reduce_tied_gradients(model: Model, mesh: Mesh) -> None:
-    """Add the output layer's gradient to the embedding's, on stage 0, which alone updates the tied matrix."""
-    if model.borrows_output:
-        assert model.output.grad is not None
-        mesh.exchange([(model.output.grad, 0)], [])
-        model.output.grad.zero_()
-    elif model.embeds and model.spec.tie != "none":
-        assert model.output_weight.grad is not None
-        slices = _lent(model, mesh.layout, model.output_weight.grad)
-        arrivals = [(torch.empty_like(rows), seat) for rows, seat in slices]
-        mesh.exchange([], arrivals)
-        for (rows, _), (arrived, _) in zip(slices, arrivals, strict=True):
-            rows += arrived
+    """Move each tied copy's gradient to its owner, which adds it to the original's. Frozen weights have none."""
+    sends, receives, destinations = [], [], []
+    for tie in _ties(model.spec, mesh.layout):
+        if tie.holder == mesh.rank_in_replica:
+            gradient = model.get_parameter(tie.copy.name).grad
+            if gradient is not None:
+                sends.append((gradient, tie.owner))
+        elif tie.owner == mesh.rank_in_replica:
+            gradient = model.get_parameter(tie.copy.original).grad
+            if gradient is not None:
+                destinations.append(gradient[tie.copy.rows.start : tie.copy.rows.stop])
+                receives.append((torch.empty_like(destinations[-1]), tie.holder))
+    mesh.exchange(sends, receives)
+    for destination, (received, _) in zip(destinations, receives, strict=True):
+        destination += received
+    for sent, _ in sends:
+        sent.zero_()
 
 
-def broadcast_tied_weights(model: Model, mesh: Mesh) -> None:
-    """Refresh the copies of the tied matrix from stage 0."""
-    if model.borrows_output:
-        mesh.exchange([], [(model.output.detach(), 0)])
-    elif model.embeds and model.spec.tie != "none":
-        mesh.exchange(_lent(model, mesh.layout, model.output_weight.detach()), [])
+def broadcast_tied_weights(model: Model, mesh: Mesh, include_frozen: bool = True) -> None:
+    """Refresh each tied copy from its owner."""
+    sends, receives = [], []
+    for tie in _ties(model.spec, mesh.layout):
+        if tie.holder == mesh.rank_in_replica:
+            copy = model.get_parameter(tie.copy.name)
+            if include_frozen or copy.requires_grad:
+                receives.append((copy.detach(), tie.owner))
+        elif tie.owner == mesh.rank_in_replica:
+            original = model.get_parameter(tie.copy.original)
+            if include_frozen or original.requires_grad:
+                sends.append((original.detach()[tie.copy.rows.start : tie.copy.rows.stop], tie.holder))
+    mesh.exchange(sends, receives)
 
 
 @torch.no_grad()
 def gather_full_model(spec: ModelSpec, weights: dict[str, Tensor], mesh: Mesh) -> Model | None:
-    """Join each seat's own `weights` into a whole model on stage 0. The other seats get None."""
-    if mesh.rank_in_replica:
-        mesh.exchange([(weight.detach(), 0) for weight in weights.values()], [])
+    """Join the `weights` that each rank owns into a whole model on stage 0. The other ranks get None."""
+    if mesh.rank_in_replica != 0:
+        mesh.exchange([(weights[name].detach(), 0) for name in sorted(weights)], [])
         return None
     whole = build(spec).to(mesh.device, weights["source_embedding"].dtype).eval()
-    for seat in range(mesh.layout.ranks_per_replica):
-        part = build_meta_part(spec, mesh.layout, seat)
-        places = {
-            name: whole.get_parameter(name).detach().narrow(0, part.row_offset(name), len(shape))
-            for name, shape in part.owned_parameters().items()
+    for rank in range(mesh.layout.ranks_per_replica):
+        part = build_meta_part(spec, mesh.layout, rank)
+        destinations = {
+            name: whole.get_parameter(name).detach().narrow(0, part.row_offset(name), len(parameter))
+            for name, parameter in part.owned_parameters().items()
         }
-        if seat:
-            mesh.exchange([], [(place, seat) for place in places.values()])
+        if rank == 0:
+            for name, destination in destinations.items():
+                destination.copy_(weights[name])
         else:
-            for name, place in places.items():
-                place.copy_(weights[name])
+            mesh.exchange([], [(destinations[name], rank) for name in sorted(destinations)])
     return whole

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from raynmt.models.base import VOCABULARY_MATRICES
+from raynmt.models.base import is_hidden_matrix
 
 MUON_MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_EPSILON = 1e-9
+_ADAM_EPSILON = 1e-9
+_ADAM_UPDATE_RMS = 0.2  # Muon's updates are scaled to this, so that Adam's learning rate suits both.
 
 
 def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
@@ -36,21 +37,27 @@ class OptimizerSettings:
 
 
 class Optimizer:
-    """`slots[slot][name]` is a tensor of the shape of the parameter `name`."""
+    """Updates those of `parameters` that require a gradient. `slots[slot][name]` is its state for one of them.
+
+    Weight decay applies to the layers' matrices. So does Muon, which leaves the other parameters to Adam.
+    """
 
     def __init__(self, parameters: dict[str, torch.nn.Parameter], settings: OptimizerSettings, compute: torch.dtype):
-        self.parameters, self.settings, self._compute = parameters, settings, compute
-        self._hidden = [name for name, p in parameters.items() if p.dim() == 2 and name not in VOCABULARY_MATRICES]
+        self.parameters = {name: parameter for name, parameter in parameters.items() if parameter.requires_grad}
+        self.settings, self._compute = settings, compute
+        self._hidden = [name for name, parameter in self.parameters.items() if is_hidden_matrix(name, parameter)]
         muon = self._hidden if settings.kind == "muon" else []
-        self._adam = [name for name in parameters if name not in muon and settings.kind != "sgd"]
+        self._adam = [] if settings.kind == "sgd" else [name for name in self.parameters if name not in muon]
         self._muon_by_shape = defaultdict(list)
         for name in muon:
             self._muon_by_shape[parameters[name].shape].append(name)
+        averaged = list(self.parameters) if settings.average_decay else []
         self.slots: dict[str, dict[str, Tensor]] = {
-            slot: {name: torch.zeros_like(parameters[name]) for name in names}
-            for slot, names in {"momentum": muon, "adam_mean": self._adam, "adam_square": self._adam}.items()
+            "momentum": {name: torch.zeros_like(parameters[name]) for name in muon},
+            "adam_mean": {name: torch.zeros_like(parameters[name]) for name in self._adam},
+            "adam_square": {name: torch.zeros_like(parameters[name]) for name in self._adam},
+            "average": {name: parameters[name].detach().clone() for name in averaged},
         }
-        self.slots["average"] = {name: p.detach().clone() for name, p in parameters.items() if settings.average_decay}
 
     def _gradient(self, name: str) -> Tensor:
         gradient = self.parameters[name].grad
@@ -70,7 +77,7 @@ class Optimizer:
         if self._adam:
             self._step_adam(rate, updates)
         for shape, names in self._muon_by_shape.items():
-            self._step_muon(names, rate * 0.2 * math.sqrt(max(shape)))  # Scaled so that Adam's rate suits it.
+            self._step_muon(names, rate * _ADAM_UPDATE_RMS * math.sqrt(max(shape)))
         if self.settings.average_decay:
             # The average forgets faster at first, so the initial weights do not linger in a short run.
             decay = min(self.settings.average_decay, (1 + updates) / (10 + updates))
@@ -78,20 +85,21 @@ class Optimizer:
 
     def _step_adam(self, rate: float, updates: int) -> None:
         parameters: list[Tensor] = [self.parameters[name] for name in self._adam]
+        step_counts = torch.full((len(parameters),), float(updates), device=parameters[0].device)
         adamw(
-            parameters,
-            [self._gradient(name) for name in self._adam],
-            list(self.slots["adam_mean"].values()),
-            list(self.slots["adam_square"].values()),
-            [],
-            list(torch.full((len(parameters),), float(updates), device=parameters[0].device).unbind()),
+            params=parameters,
+            grads=[self._gradient(name) for name in self._adam],
+            exp_avgs=list(self.slots["adam_mean"].values()),
+            exp_avg_sqs=list(self.slots["adam_square"].values()),
+            max_exp_avg_sqs=[],
+            state_steps=list(step_counts.unbind()),
             fused=True,
             amsgrad=False,
             beta1=self.settings.betas[0],
             beta2=self.settings.betas[1],
             lr=rate,
             weight_decay=0.0,
-            eps=_EPSILON,
+            eps=_ADAM_EPSILON,
             maximize=False,
         )
 
@@ -99,6 +107,6 @@ class Optimizer:
         """Nesterov momentum, orthogonalised. Matrices of one shape go through the iteration together."""
         gradients, momenta = [self._gradient(name) for name in names], [self.slots["momentum"][name] for name in names]
         torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
-        ahead = torch.stack(torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM))
-        for name, update in zip(names, orthogonalize(ahead, self._compute), strict=True):
+        nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM))
+        for name, update in zip(names, orthogonalize(nesterov, self._compute), strict=True):
             self.parameters[name].sub_(update, alpha=rate)

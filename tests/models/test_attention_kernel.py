@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from raynmt.models import attention_kernel
 from raynmt.models.initialization import build, initialize
-from raynmt.models.packing import Packed
+from raynmt.models.packing import decoder_input, encoder_input
 from raynmt.models.spec import ModelSpec
 from raynmt.ragged import Ragged
 
@@ -16,15 +16,15 @@ pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C co
 
 
 def spans_of(lengths):
-    return np.stack([np.cumsum(lengths) - lengths, lengths], axis=1)
+    return torch.from_numpy(np.stack([np.cumsum(lengths) - lengths, lengths], axis=1))
 
 
 def plain(query, key_value, query_lengths, key_lengths, heads, causal):
-    mixed = []
+    outputs = []
     for q, kv in zip(query.split(query_lengths), key_value.split(key_lengths), strict=True):
         q, k, v = (x.unflatten(1, (heads, -1)).transpose(0, 1) for x in (q, *kv.chunk(2, 1)))
-        mixed.append(F.scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(0, 1).flatten(1))
-    return torch.cat(mixed)
+        outputs.append(F.scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(0, 1).flatten(1))
+    return torch.cat(outputs)
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -40,7 +40,7 @@ def test_the_kernel_and_its_gradients_equal_torch(heads, head_width, dtype, tole
     key_value = torch.randn(sum(key_lengths), 2 * width).to(dtype).requires_grad_()
     gradient = torch.randn(query.shape).to(dtype)
 
-    assert attention_kernel.serves(query, heads)
+    assert attention_kernel.supports(query, heads)
     ours = attention_kernel.attend(query, spans_of(query_lengths), key_value, spans_of(key_lengths), heads, causal)
     exact = [x.detach().double().requires_grad_() for x in (query, key_value)]
     theirs = plain(*exact, query_lengths, key_lengths, heads, causal)
@@ -52,8 +52,8 @@ def test_the_kernel_and_its_gradients_equal_torch(heads, head_width, dtype, tole
 def test_a_number_that_is_not_finite_shows_in_its_sentence_alone():
     query, spans = torch.ones(7, 64).bfloat16(), spans_of([5, 2])
     query[4] = torch.inf
-    mixed = attention_kernel.attend(query, spans, torch.ones(7, 128).bfloat16(), spans, 2, False)
-    assert mixed.isnan().all(1).tolist() == [False] * 4 + [True] + [False] * 2
+    outputs = attention_kernel.attend(query, spans, torch.ones(7, 128).bfloat16(), spans, 2, False)
+    assert outputs.isnan().all(1).tolist() == [False] * 4 + [True] + [False] * 2
 
 
 def test_a_model_has_the_same_gradients_without_a_compiler(monkeypatch, caplog):
@@ -61,7 +61,8 @@ def test_a_model_has_the_same_gradients_without_a_compiler(monkeypatch, caplog):
     initialize(model := build(ModelSpec("transformer", 10, 10, 1, 1, 96, 8, 2, "all")), 1)
 
     def gradients():
-        _, y = model(Packed.source(ids.take(np.array([2, 0, 1])), False, cpu), Packed.target(ids, cpu), None)
+        source = model.pack_source(encoder_input(ids.take(np.array([2, 0, 1])), model.spec), cpu)
+        _, y = model(source, model.pack_target(decoder_input(ids, model.spec), cpu), None)
         return [x.to_dense() for x in torch.autograd.grad(y[:10].sin().sum(), list(model.parameters()))]
 
     compiled = gradients()

@@ -1,23 +1,31 @@
+import dataclasses
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
+from raynmt.decoding.ensemble import Ensemble
 from raynmt.models.initialization import build, initialize
 from raynmt.models.layers import Dropout
-from raynmt.models.lstm import read_gated, read_packed
+from raynmt.models.lstm import pack_time_major, run_left_padded, run_time_major
 from raynmt.models.packing import Packed
 from raynmt.models.spec import ModelSpec
 from raynmt.ragged import Ragged
+from tests.support import reference
+from tests.support.shapes import MARIAN, NLLB, PUBLISHED, T5, TRANSFORMER, random_model
 
 
-@pytest.mark.parametrize("read", [read_gated, read_packed])
+@pytest.mark.parametrize(
+    ("pack", "run"), [(partial(Packed.of, left_pad=True), run_left_padded), (pack_time_major, run_time_major)]
+)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_padding_never_reaches_the_final_state(read, dtype):
+def test_padding_never_reaches_the_final_state(pack, run, dtype):
     torch.manual_seed(0)
     lengths = [2, 7, 1, 4]
     lstm, x = torch.nn.LSTM(8, 8, batch_first=True).to(dtype), torch.randn(16, 8, dtype=dtype)
-    source = Packed.source(Ragged.of([[5] * (n - 1) for n in lengths]), False, torch.device("cpu"))
-    outputs, (hidden, cell) = read(lstm, x, source)
+    source = pack(Ragged.of([[5] * n for n in lengths]), 1, torch.device("cpu"))
+    outputs, (hidden, cell) = run(lstm, x, source)
     alone = [lstm(sentence) for sentence in x[:14].split(lengths)]
     torch.testing.assert_close(outputs[:14], torch.cat([each[0] for each in alone]))
     torch.testing.assert_close(hidden[0], torch.cat([each[1][0] for each in alone]))
@@ -43,3 +51,45 @@ def test_the_embedding_starts_with_the_norm_that_the_curriculum_expects():
 def test_the_papers_range_covers_every_weight_and_bias():
     initialize(model := build(ModelSpec("lstm", 50, 60, 2, 2, 32, 0, 0, "none", init_range=0.08)), seed=1)
     assert all(0.07 < parameter.abs().max() <= 0.08 for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("family", PUBLISHED)
+@torch.no_grad()
+def test_a_published_shape_decodes_and_scores_as_the_plain_reference(family, dtype):
+    spec, tolerance = PUBLISHED[family], 1e-4 if dtype == torch.float32 else 1e-10
+    sources, targets = [[4, 5, 6, 7, 8, 9, 10], [11]], [list(range(12, 21)), list(range(30, 21, -1))]
+    weights = dict(random_model(spec).named_parameters())
+    expected = [reference.logits(spec, weights, *pair).log_softmax(1) for pair in zip(sources, targets, strict=True)]
+
+    ensemble = Ensemble([random_model(spec).to(dtype).eval()])
+    states = ensemble.encode([Ragged.of(sources)])
+    steps = [ensemble.decode_prefix(states)]
+    steps += [ensemble.decode_step(tokens, states) for tokens in torch.tensor(targets).T]
+    torch.testing.assert_close(torch.stack(steps, dim=1).double(), torch.stack(expected), rtol=0, atol=tolerance)
+
+    shortened = [targets[0][:3], targets[1]]
+    labels = [[*target, spec.tokens.eos] for target in shortened]
+    sums = [rows[range(len(ids)), ids].sum().item() for rows, ids in zip(expected, labels, strict=True)]
+    scores = ensemble.score(ensemble.encode([Ragged.of(sources)]), Ragged.of(shortened))
+    assert scores == pytest.approx(sums, abs=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("spec", "change", "message"),
+    [
+        (TRANSFORMER, {"heads": 3}, "whole numbers"),
+        (TRANSFORMER, {"source_vocab": 30}, "to be equal"),
+        (MARIAN, {"source_vocab": 36, "target_vocab": 36}, "outside the vocabulary"),
+        (NLLB, {"arch": "lstm"}, "an LSTM has no linear_bias"),
+        (T5, {"relative_max_distance": 4}, "relative_buckets"),
+    ],
+)
+def test_a_spec_that_describes_no_model_is_refused(spec, change, message):
+    spec.check()
+    with pytest.raises(ValueError, match=message):
+        dataclasses.replace(spec, **change).check()
+
+
+def test_sentences_are_surrounded_even_when_empty():
+    assert Ragged.of([[], [4, 5], []]).surround([7, 8], [9]).tolist() == [[7, 8, 9], [7, 8, 4, 5, 9], [7, 8, 9]]

@@ -16,12 +16,14 @@ from raynmt.training.engine import Engine, EngineSettings
 from raynmt.training.optimizers import OptimizerSettings
 from tests.support import reference
 from tests.support.ranks import on_ranks
+from tests.support.shapes import MADLAD, MARIAN, NLLB, T5, TRANSFORMER, random_model
 
-TRANSFORMER = ModelSpec("transformer", 37, 37, 2, 2, 8, 12, 2, "all")
 PAPER = dataclasses.replace(TRANSFORMER, source_vocab=29, tie="target", norm="post", activation="swish")
 # More rows than one block of the initialisation, cut inside the blocks.
 UNTIED = dataclasses.replace(TRANSFORMER, target_vocab=1031, tie="none")
 LSTM = ModelSpec("lstm", 41, 37, 4, 4, 6, 0, 0, "none", reverse_source=True, init_range=0.5)
+# With three stages of 1, 2 and 1 layers, the first has nothing to train, and a tied copy of each kind is frozen.
+FROZEN = dataclasses.replace(T5, output_bias=True, frozen=("source_embedding", "encoder.0.*", "encoder_position_bias"))
 RATE = 0.02
 
 CASES = {
@@ -33,6 +35,11 @@ CASES = {
     "stages that cut encoder and decoder": (Layout(1, 3, 3, (1, 2, 1)), UNTIED, "muon"),
     "lstm on one actor": (Layout(), dataclasses.replace(LSTM, source_vocab=37, tie="all"), "muon"),
     "lstm as in the paper": (Layout(1, 4, 4), LSTM, "sgd"),
+    "marian, with its output bias on shards": (Layout(1, 1, 2), MARIAN, "muon"),
+    "nllb, with its forced prefix": (Layout(1, 2, 1), NLLB, "muon"),
+    "t5, with copies of both position biases": (Layout(1, 3, 0, (1, 2, 1)), T5, "muon"),
+    "madlad": (Layout(), MADLAD, "adam"),
+    "frozen parameters": (Layout(1, 3, 0, (1, 2, 1)), FROZEN, "muon"),
 }
 
 
@@ -47,8 +54,22 @@ def make_batches(spec):
     ]
 
 
-def take_steps(mesh, spec, settings):
+@torch.no_grad()
+def load(engine, model):
+    for name, parameter in engine.parameters.items():
+        parameter.copy_(model.get_parameter(name).narrow(0, engine.model.row_offset(name), len(parameter)))
+    engine.sync_after_loading()
+
+
+def starts_loaded(spec):
+    """Whether the test loads random weights. A new model's biases are 0 and its gains 1, which would hide mistakes."""
+    return spec.linear_bias or spec.output_bias or spec.norm_kind == "rms"
+
+
+def take_steps(mesh, spec, settings, rate=RATE):
     engine, steps = Engine(spec, settings, mesh), []
+    if starts_loaded(spec):
+        load(engine, random_model(spec))
     engine.pipeline.softmax = dataclasses.replace(engine.pipeline.softmax, chunk_tokens=5)
 
     def whole(named):
@@ -56,8 +77,8 @@ def take_steps(mesh, spec, settings):
         return model and {name: x.detach().cpu().numpy() for name, x in model.named_parameters()}
 
     for step, batch in enumerate(make_batches(spec)):
-        result = engine.step(batch, step, RATE)
-        gradients = whole({name: parameter.grad for name, parameter in engine.parameters.items()})
+        result = engine.step(batch, step, rate)
+        gradients = whole({name: x.grad if x.requires_grad else 0 * x for name, x in engine.parameters.items()})
         steps.append((result.loss, result.gradient_norm, gradients, whole(engine.parameters)))
     return steps
 
@@ -76,7 +97,11 @@ def test_a_layout_equals_the_plain_reference(case, device):
         clip_norm=0.08 if spec.arch == "lstm" else 0.5,
         normalize_by="sentences" if kind == "sgd" else "tokens",
     )
-    initialize(model := build(spec), settings.seed)
+    if starts_loaded(spec):
+        model = random_model(spec)
+    else:
+        model = build(spec)
+        initialize(model, settings.seed)
     expected = list(reference.train(spec, settings, dict(model.double().named_parameters()), make_batches(spec), RATE))
     assert max(norm for _, norm, _, _ in expected) > settings.clip_norm
 
@@ -90,10 +115,35 @@ def test_a_layout_equals_the_plain_reference(case, device):
                     np.testing.assert_allclose(actual[name], wanted[name], rtol=0, atol=1e-7, err_msg=name)
 
 
-def test_bfloat16_stays_close_to_float32():
-    def losses(precision):
-        settings = EngineSettings(OptimizerSettings("muon"), precision=precision)
-        return [step[0] for step in on_ranks(Layout(), take_steps, TRANSFORMER, settings)[0]]
+def test_the_padding_row_stays_zero():
+    settings = EngineSettings(OptimizerSettings("adam"), precision="float64")
+    *_, weights = on_ranks(Layout(), take_steps, MARIAN, settings)[0][-1]
+    assert np.flatnonzero(~weights["source_embedding"].any(axis=1)).tolist() == [MARIAN.tokens.pad]
 
-    assert losses("bfloat16") != losses("float32")
-    assert losses("bfloat16") == pytest.approx(losses("float32"), rel=0.02)
+
+def test_training_in_bfloat16_follows_training_in_float32():
+    start = build(TRANSFORMER)
+    initialize(start, seed=1)
+
+    def train(precision, rate):
+        """The losses, and how far each weight has moved."""
+        settings = EngineSettings(OptimizerSettings("muon"), precision=precision)
+        (steps,) = on_ranks(Layout(), take_steps, TRANSFORMER, settings, rate)
+        weights = steps[-1][3]
+        moves = [(weights[name] - x.detach().numpy()).ravel() for name, x in start.named_parameters()]
+        return np.array([step[0] for step in steps]), np.concatenate(moves)
+
+    def errors(precision, rate):
+        losses, moves = train(precision, rate)
+        return max(abs(losses / exact_losses - 1)), np.linalg.norm(moves - exact_moves) / np.linalg.norm(exact_moves)
+
+    exact_losses, exact_moves = train("float32", RATE)
+    loss_tolerance, move_tolerance = 0.003, 0.3
+    loss_error, move_error = errors("bfloat16", RATE)
+    assert 0 < loss_error < loss_tolerance
+    assert move_error < move_tolerance
+
+    # With a rate of zero the optimizer does nothing, and each of the two bounds must notice.
+    loss_error, move_error = errors("bfloat16", 0)
+    assert loss_error > 3 * loss_tolerance
+    assert move_error > 3 * move_tolerance

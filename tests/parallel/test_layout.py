@@ -20,7 +20,7 @@ LSTM = ModelSpec("lstm", 160_000, 80_000, 4, 4, 1000, 0, 0, "none")
     ],
 )
 def test_stages_share_the_work(layout, spec, sizes):
-    shares = [layout.layers(seat, spec) for seat in range(layout.ranks_per_replica)]
+    shares = [layout.layers(rank, spec) for rank in range(layout.ranks_per_replica)]
     assert list(map(len, shares)) == sizes
     assert list(itertools.chain(*shares)) == list(range(spec.layers))
 

@@ -1,84 +1,144 @@
 """Both models and a training step in plain torch: one sentence at a time, with no packing, chunks or ranks."""
 
+import fnmatch
 import math
 
 import torch
 import torch.nn.functional as F
 
-from raynmt.ragged import BOS, EOS
+_ACTIVATIONS = {
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda x: x / 2 * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    "swish": F.silu,
+}
 
 
-def _positions(length, width):
-    table = torch.zeros(length, width, dtype=torch.float64)
+def _sinusoids(spec, length):
+    half = spec.width // 2
+    table = torch.zeros(length, spec.width, dtype=torch.float64)
     for position in range(length):
-        for i in range(width // 2):
-            angle = (position + 2) / 10_000 ** (i / (width // 2 - 1))
-            table[position, i], table[position, width // 2 + i] = math.sin(angle), math.cos(angle)
+        for i in range(half):
+            if spec.positions == "fairseq":
+                angle = (position + 2) / 10_000 ** (i / (half - 1))
+            else:
+                angle = position / 10_000 ** (i / half)
+            table[position, i], table[position, half + i] = math.sin(angle), math.cos(angle)
     return table
 
 
-def _attention(query, key, value, heads, causal):
-    mixed = []
-    for q, k, v in zip(*(x.chunk(heads, 1) for x in (query, key, value)), strict=True):
-        scores = q @ k.T / math.sqrt(q.shape[1])
+def _bucket(spec, query, key, causal):
+    """T5's bucket for a pair of positions."""
+    buckets = spec.relative_buckets if causal else spec.relative_buckets // 2
+    distance, exact = abs(key - query), buckets // 2
+    if distance < exact:
+        bucket = distance
+    else:
+        growth = math.log(distance / exact) / math.log(spec.relative_max_distance / exact)
+        bucket = min(buckets - 1, exact + int(growth * (buckets - exact)))
+    return bucket + buckets if key > query and not causal else bucket
+
+
+def _attention(spec, query, key, value, causal=False, bias_table=None):
+    if bias_table is not None:
+        buckets = torch.tensor([[_bucket(spec, i, j, causal) for j in range(len(key))] for i in range(len(query))])
+    outputs = []
+    for head, (q, k, v) in enumerate(zip(*(x.chunk(spec.heads, 1) for x in (query, key, value)), strict=True)):
+        scores = q @ k.T
+        if spec.scale_attention:
+            scores = scores / math.sqrt(q.shape[1])
+        if bias_table is not None:
+            scores = scores + bias_table[buckets, head]
         if causal:
             scores = scores + torch.full_like(scores, -math.inf).triu(1)
-        mixed.append(scores.softmax(1) @ v)
-    return torch.cat(mixed, 1)
+        outputs.append(scores.softmax(1) @ v)
+    return torch.cat(outputs, 1)
 
 
-def _transformer(spec, w, x, y):
-    def norm(name, h):
-        return F.layer_norm(h, (spec.width,), w[f"{name}.weight"], w[f"{name}.bias"])
-
-    def stack(side, layers, h, encoded):
-        h = h * math.sqrt(spec.width) + _positions(len(h), spec.width)
-        for layer in range(layers):
-
-            def linear(name, h, layer=layer):
-                return h @ w[f"{side}.{layer}.{name}.weight"].T
-
-            def own(h):
-                parts = linear("attention.query_key_value", h).chunk(3, 1)
-                return linear("attention.out", _attention(*parts, spec.heads, side == "decoder"))
-
-            def across(h):
-                parts = linear("source_attention.query", h), *linear("source_attention.key_value", encoded).chunk(2, 1)
-                return linear("source_attention.out", _attention(*parts, spec.heads, False))
-
-            def forward(h):
-                return linear("down", {"relu": F.relu, "swish": F.silu}[spec.activation](linear("up", h)))
-
-            for name, branch in {"attention": own, "source": across, "feed_forward": forward}.items():
-                if name != "source" or side == "decoder":
-                    name = f"{side}.{layer}.around_{name}.norm"
-                    h = h + branch(norm(name, h)) if spec.norm == "pre" else norm(name, h + branch(h))
-        return norm(f"{side}_norm", h) if spec.norm == "pre" else h
-
-    return stack("decoder", spec.decoder_layers, y, stack("encoder", spec.encoder_layers, x, None))
+def _norm(spec, weights, name, x):
+    if spec.norm_kind == "rms":
+        return x / (x.square().mean(1, keepdim=True) + spec.norm_epsilon).sqrt() * weights[f"{name}.weight"]
+    return F.layer_norm(x, (spec.width,), weights[f"{name}.weight"], weights[f"{name}.bias"], spec.norm_epsilon)
 
 
-def _lstm(spec, w, x, y):
+def _layer(spec, weights, stack, index, x, encoded):
+    def linear(name, x):
+        y = x @ weights[f"{stack}.{index}.{name}.weight"].T
+        return y + weights[f"{stack}.{index}.{name}.bias"] if spec.linear_bias else y
+
+    def self_attention(x):
+        query, key, value = linear("attention.query_key_value", x).chunk(3, 1)
+        table = weights[f"{stack}_position_bias"] if spec.positions == "relative" else None
+        return linear("attention.out", _attention(spec, query, key, value, stack == "decoder", table))
+
+    def cross_attention(x):
+        key, value = linear("source_attention.key_value", encoded).chunk(2, 1)
+        return linear("source_attention.out", _attention(spec, linear("source_attention.query", x), key, value))
+
+    def feed_forward(x):
+        activation = _ACTIVATIONS[spec.activation]
+        if spec.gated_feed_forward:
+            return linear("down", activation(linear("gate", x)) * linear("up", x))
+        return linear("down", activation(linear("up", x)))
+
+    def residual(name, sublayer, x):
+        norm = f"{stack}.{index}.around_{name}.norm"
+        if spec.norm == "pre":
+            return x + sublayer(_norm(spec, weights, norm, x))
+        return _norm(spec, weights, norm, x + sublayer(x))
+
+    x = residual("attention", self_attention, x)
+    if stack == "decoder":
+        x = residual("source", cross_attention, x)
+    return residual("feed_forward", feed_forward, x)
+
+
+def _transformer(spec, weights, x, y):
+    def run(stack, layers, x, encoded):
+        if spec.scale_embedding:
+            x = x * math.sqrt(spec.width)
+        if spec.positions != "relative":
+            x = x + _sinusoids(spec, len(x))
+        for index in range(layers):
+            x = _layer(spec, weights, stack, index, x, encoded)
+        return _norm(spec, weights, f"{stack}_norm", x) if spec.norm == "pre" else x
+
+    y = run("decoder", spec.decoder_layers, y, run("encoder", spec.encoder_layers, x, None))
+    return y / math.sqrt(spec.width) if spec.scale_output else y
+
+
+def _lstm(spec, weights, x, y):
     def run(name, inputs, hidden, cell):
         outputs = []
         for row in inputs:
-            gates = w[f"{name}.weight_ih_l0"] @ row + w[f"{name}.weight_hh_l0"] @ hidden
-            i, f, g, o = (gates + w[f"{name}.bias_ih_l0"] + w[f"{name}.bias_hh_l0"]).chunk(4)
+            gates = weights[f"{name}.weight_ih_l0"] @ row + weights[f"{name}.weight_hh_l0"] @ hidden
+            i, f, g, o = (gates + weights[f"{name}.bias_ih_l0"] + weights[f"{name}.bias_hh_l0"]).chunk(4)
             cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
-            outputs.append(hidden := o.sigmoid() * cell.tanh())
+            hidden = o.sigmoid() * cell.tanh()
+            outputs.append(hidden)
         return torch.stack(outputs), hidden, cell
 
     for layer in range(spec.encoder_layers):
-        x, *state = run(f"encoder.{layer}", x, x.new_zeros(spec.width), x.new_zeros(spec.width))
-        y, *_ = run(f"decoder.{layer}", y, *state)
+        x, hidden, cell = run(f"encoder.{layer}", x, x.new_zeros(spec.width), x.new_zeros(spec.width))
+        y, _, _ = run(f"decoder.{layer}", y, hidden, cell)
     return y
 
 
 def logits(spec, weights, source, target):
-    x = weights["source_embedding"][[*(source[::-1] if spec.reverse_source else source), EOS]]
-    target_embedding = weights["source_embedding" if spec.tie == "all" else "target_embedding"]
-    hidden = (_lstm if spec.arch == "lstm" else _transformer)(spec, weights, x, target_embedding[[BOS, *target]])
-    return hidden @ (weights["output"] if spec.tie == "none" else target_embedding).T
+    """[len(target) + 1, vocabulary]: the logits for each token of the target, and for its end."""
+    tokens = spec.tokens
+    source_ids = [*tokens.source_prefix, *(source[::-1] if spec.reverse_source else source), *tokens.source_suffix]
+    target_ids = [tokens.decoder_start, *tokens.forced_prefix, *target]
+    target_embedding = weights["source_embedding" if spec.tie in ("all", "inputs") else "target_embedding"]
+    padding_idx = tokens.pad if spec.zero_pad_embedding else None
+    x = F.embedding(torch.tensor(source_ids), weights["source_embedding"], padding_idx)
+    y = F.embedding(torch.tensor(target_ids), target_embedding, padding_idx)
+    hidden = (_lstm if spec.arch == "lstm" else _transformer)(spec, weights, x, y)[len(tokens.forced_prefix) :]
+
+    output = target_embedding if spec.tie in ("all", "target") else weights["output"]
+    if spec.zero_pad_embedding and output is target_embedding:
+        output = output.index_fill(0, torch.tensor(tokens.pad), 0)
+    return hidden @ output.T + (weights["output_bias"] if spec.output_bias else 0)
 
 
 def _muon(matrix, momentum, rate):
@@ -91,28 +151,33 @@ def _muon(matrix, momentum, rate):
 
 
 def train(spec, settings, weights, batches, rate):
-    """Yield the loss, the clipped gradients and the new weights of each step."""
-    weights = {name: x.detach().clone().requires_grad_() for name, x in weights.items()}
+    """Yield the loss, the gradient's norm, the clipped gradients and the new weights of each step.
+
+    A frozen weight's gradient is zero.
+    """
+    weights = {name: x.detach().clone() for name, x in weights.items()}
+    frozen = {name for pattern in spec.frozen for name in fnmatch.filter(weights, pattern)}
+    trained = {name: x.requires_grad_() for name, x in weights.items() if name not in frozen}
     kind = settings.optimizer.kind
-    hidden = {name: x for name, x in weights.items() if x.dim() == 2 and "." in name}
+    hidden = {name: x for name, x in trained.items() if x.dim() == 2 and "." in name}
     momenta = {name: torch.zeros_like(x) for name, x in hidden.items() if kind == "muon"}
-    rest = [x for name, x in weights.items() if name not in momenta]
+    rest = [x for name, x in trained.items() if name not in momenta]
     optimizer = torch.optim.SGD(rest, rate) if kind == "sgd" else torch.optim.Adam(rest, rate, (0.9, 0.98), 1e-9)
     for batch in batches:
         total = 0
         for source, target, weight in zip(batch.source.tolist(), batch.target.tolist(), batch.weights, strict=True):
-            scores, labels = logits(spec, weights, source, target), torch.tensor([*target, EOS])
+            scores, labels = logits(spec, weights, source, target), torch.tensor([*target, spec.tokens.eos])
             total += weight * F.cross_entropy(scores, labels, reduction="sum", label_smoothing=settings.label_smoothing)
         (total / (batch.tokens if settings.normalize_by == "tokens" else len(batch))).backward()
-        norm = math.sqrt(sum(float(x.grad.square().sum()) for x in weights.values()))
-        for x in weights.values():
+        norm = math.sqrt(sum(float(x.grad.square().sum()) for x in trained.values()))
+        for x in trained.values():
             x.grad *= min(1, settings.clip_norm / norm)
-        gradients = {name: x.grad.clone() for name, x in weights.items()}
+        gradients = {name: torch.zeros_like(x) if name in frozen else x.grad.clone() for name, x in weights.items()}
         for x in hidden.values():
             x.data *= 1 - rate * settings.optimizer.weight_decay
         optimizer.step()
         for name, momentum in momenta.items():
             _muon(weights[name], momentum, rate)
-        for x in weights.values():
+        for x in trained.values():
             x.grad = None
         yield total.item() / batch.tokens, norm, gradients, {name: x.detach().clone() for name, x in weights.items()}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import longest_translation
-from raynmt.models.transformer import sinusoids
+from raynmt.models.positions import sinusoids
 from raynmt.storage import Location
 
 _POSITIONS = 1024  # CTranslate2's own limit on the input.
@@ -30,7 +30,7 @@ def write(folder: ModelFolder, weights: dict[str, Tensor], out: Path, quantizati
             linear.weight = weights[f"{layer}.{name}.weight"]
 
     for side, stack in {"encoder": spec.encoder, "decoder": spec.decoder}.items():
-        table = sinusoids(max(_POSITIONS, longest + 1), ours.width, torch.float32, torch.device("cpu"))
+        table = sinusoids(ours.positions, max(_POSITIONS, longest + 1), ours.width, torch.float32, torch.device("cpu"))
         stack.position_encodings.encodings = table
         if ours.norm == "pre":
             set_norm(stack.layer_norm, f"{side}_norm")

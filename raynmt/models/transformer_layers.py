@@ -1,0 +1,93 @@
+"""The Transformer's encoder and decoder layers, in all the variants that a `ModelSpec` can describe."""
+
+import functools
+from collections.abc import Callable
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from raynmt.models.attention import CrossAttention, SelfAttention
+from raynmt.models.layers import Dropout, Linear
+from raynmt.models.packing import Packed
+from raynmt.models.spec import ModelSpec
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu_,
+    "gelu": F.gelu,
+    "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
+    "swish": F.silu,
+}
+
+
+def make_norm(spec: ModelSpec) -> nn.Module:
+    kind = nn.RMSNorm if spec.norm_kind == "rms" else nn.LayerNorm
+    return kind(spec.width, eps=spec.norm_epsilon)
+
+
+class Residual(nn.Module):
+    """The norm and the dropout around a sublayer: the norm comes before the sublayer, or after the residual sum."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.norm = make_norm(spec)
+        self.dropout = Dropout(spec.dropout)
+        self.normalize_before = spec.norm == "pre"
+
+    def pre_norm(self, x: Tensor) -> Tensor:
+        return self.norm(x) if self.normalize_before else x
+
+    def add_and_post_norm(self, x: Tensor, sublayer_output: Tensor) -> Tensor:
+        x = x + self.dropout(sublayer_output)
+        return x if self.normalize_before else self.norm(x)
+
+    def forward(self, x: Tensor, sublayer: Callable[..., Tensor], *arguments: object) -> Tensor:
+        return self.add_and_post_norm(x, sublayer(self.pre_norm(x), *arguments))
+
+
+class Layer(nn.Module):
+    """Self-attention and the feed-forward block. States are [tokens, width] throughout."""
+
+    def __init__(self, spec: ModelSpec, causal: bool) -> None:
+        super().__init__()
+        self.attention = SelfAttention(spec, causal)
+        self.around_attention = Residual(spec)
+        self.gate = Linear(spec.width, spec.inner, spec.linear_bias) if spec.gated_feed_forward else None
+        self.up = Linear(spec.width, spec.inner, spec.linear_bias)
+        self.down = Linear(spec.inner, spec.width, spec.linear_bias)
+        self.activation = _ACTIVATIONS[spec.activation]
+        self.around_feed_forward = Residual(spec)
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        if self.gate is None:
+            return self.down(self.activation(self.up(x)))
+        return self.down(self.activation(self.gate(x)) * self.up(x))  # Shazeer 2020, equation 6.
+
+
+class EncoderLayer(Layer):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec, causal=False)
+
+    def forward(self, x: Tensor, source: Packed, bias: Tensor | None) -> Tensor:
+        x = self.around_attention(x, self.attention, source, bias)
+        return self.around_feed_forward(x, self.feed_forward)
+
+
+class DecoderLayer(Layer):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec, causal=True)
+        self.source_attention = CrossAttention(spec)
+        self.around_source = Residual(spec)
+
+    def forward(self, y: Tensor, target: Packed, bias: Tensor | None, keys_values: Tensor, mask: Tensor) -> Tensor:
+        y = self.around_attention(y, self.attention, target, bias)
+        y = self.around_source(y, self.source_attention, target, keys_values, mask)
+        return self.around_feed_forward(y, self.feed_forward)
+
+    def decode_step(
+        self, y: Tensor, cache: Tensor | None, step: int, bias: Tensor | None, keys_values: Tensor, mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the states of one more token on each beam, and the self-attention's cache with that token in it."""
+        attended, cache = self.attention.decode_step(self.around_attention.pre_norm(y), cache, step, bias)
+        y = self.around_attention.add_and_post_norm(y, attended)
+        y = self.around_source(y, self.source_attention.decode_step, keys_values, mask)
+        return self.around_feed_forward(y, self.feed_forward), cache

@@ -1,0 +1,58 @@
+"""Tiny models in the shapes of the published families."""
+
+import dataclasses
+
+import torch
+
+from raynmt.models.initialization import build, initialize
+from raynmt.models.spec import ModelSpec, SpecialTokens
+
+TRANSFORMER = ModelSpec("transformer", 37, 37, 2, 2, 8, 12, 2, "all")
+MARIAN = dataclasses.replace(
+    TRANSFORMER,
+    tokens=SpecialTokens(pad=36, eos=0, decoder_start=36, source_prefix=(5,), source_suffix=(0,), forbidden=(36,)),
+    norm="post",
+    activation="swish",
+    linear_bias=True,
+    output_bias=True,
+    positions="marian",
+    zero_pad_embedding=True,
+)
+NLLB = dataclasses.replace(
+    TRANSFORMER,
+    tokens=SpecialTokens(pad=1, eos=2, decoder_start=2, source_prefix=(34,), source_suffix=(2,), forced_prefix=(35,)),
+    linear_bias=True,
+)
+T5 = dataclasses.replace(
+    TRANSFORMER,
+    tokens=SpecialTokens(pad=0, eos=1, decoder_start=0, source_prefix=(7, 8, 9), source_suffix=(1,)),
+    head_width=3,
+    norm_kind="rms",
+    norm_epsilon=1e-6,
+    positions="relative",
+    relative_buckets=8,
+    relative_max_distance=7,
+    scale_embedding=False,
+    scale_attention=False,
+    scale_output=True,
+)
+MADLAD = dataclasses.replace(
+    T5,
+    tokens=SpecialTokens(pad=1, eos=2, decoder_start=0, source_prefix=(7,), source_suffix=(2,)),
+    tie="inputs",
+    activation="gelu_tanh",
+    gated_feed_forward=True,
+    scale_output=False,
+)
+PUBLISHED = {"marian": MARIAN, "nllb": NLLB, "t5": T5, "madlad": MADLAD}
+
+
+def random_model(spec, seed=1):
+    """A whole model in float64, with no bias at zero and no norm's gain at one."""
+    model = build(spec)
+    initialize(model, seed)
+    generator = torch.Generator().manual_seed(seed)
+    for parameter in model.parameters():
+        if parameter.dim() == 1:
+            parameter.data += 0.2 * torch.randn(parameter.shape, generator=generator)
+    return model.double()
