@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +12,14 @@ from raynmt.curriculum.windows import Selection
 from raynmt.storage import Location
 
 _GROUPS_PER_TASK = 1024
+_MAX_CONCURRENT_READS = 4
 
 
-def items(indices: Sequence[int]) -> Any:
-    """A dataset with a block for each index. `read_parquet` would start actors, and `from_arrow` wait for a CPU."""
+def items(indices: Sequence[int]) -> ray.data.Dataset:
+    """A dataset with one block for each index, for tasks that read their own files.
+
+    `ray.data.read_parquet` would start actors each time, and `from_arrow` would wait for a free CPU.
+    """
     dataset = ray.data.from_items([{"index": index} for index in indices], override_num_blocks=len(indices))
     dataset.context.enable_progress_bars = False
     dataset.context.execution_options.preserve_order = True
@@ -31,29 +34,32 @@ def map_tasks(task: Callable[[int], None], indices: Sequence[int]) -> None:
             task(index)
         return block
 
-    # A head that offers no CPUs, with no workers yet, does the work itself. Ray Data would wait without a word.
-    alone = {} if ray.cluster_resources().get("CPU") else {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=2)}
-    items(indices).map_batches(run, batch_size=None, batch_format="pyarrow", **alone).materialize()
+    options = {}
+    if not ray.cluster_resources().get("CPU"):
+        # A head that offers no CPUs and has no workers yet does the work itself. Ray Data would wait silently.
+        options = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=2)}
+    items(indices).map_batches(run, batch_size=None, batch_format="pyarrow", **options).materialize()
 
 
 @functools.cache
-def _stay_alive() -> Any:
+def _keep_worker_alive() -> ray.ObjectRef:
     """Ray ends an idle worker within a second unless it owns an object, and a new one takes seconds to start."""
     return ray.put(None)
 
 
 def read_window(folder: Location, selection: Selection) -> pa.Table:
     """The `training.stream.Reader` on Ray Data. Its tasks reserve no CPU, since the trainers may hold them all."""
-    tasks = min(len(selection), 1 + sum(len(groups) for _, groups in selection) // _GROUPS_PER_TASK)
+    row_groups = sum(len(groups) for _, groups in selection)
+    tasks = min(len(selection), 1 + row_groups // _GROUPS_PER_TASK)
     shares = [[selection[index] for index in share] for share in np.array_split(range(len(selection)), tasks)]
 
     def read(block: pa.Table) -> pa.Table:
-        _stay_alive()
+        _keep_worker_alive()
         return pa.concat_tables(prepared.read_window(folder, shares[index]) for index in block["index"].to_pylist())
 
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    pool = ray.data.TaskPoolStrategy(size=min(tasks, 4))
+    this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    pool = ray.data.TaskPoolStrategy(size=min(tasks, _MAX_CONCURRENT_READS))
     dataset = items(range(tasks)).map_batches(
-        read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=pool, label_selector=here
+        read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=pool, label_selector=this_node
     )
     return pa.concat_tables(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))

@@ -1,64 +1,101 @@
-"""The channel between the actors and the command, which holds the monitor."""
+"""The channel between the actors and the driver, which is the command's own process."""
 
 import logging
 import time
 from collections import Counter
-from typing import Any
+from dataclasses import dataclass
 
 import ray
+from ray.actor import ActorHandle
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raynmt.errors import RaynmtError
 from raynmt.training.events import Event, Progress, Stop
 
 _PROGRESS_SECONDS = 0.25
 
 
-@ray.remote(num_cpus=0)
+@dataclass(frozen=True)
+class LogMessage:
+    """A line of an actor's log."""
+
+    logger: str
+    level: int
+    text: str
+
+
+@dataclass(frozen=True)
+class FatalError:
+    """A failure that a restart cannot cure."""
+
+    error: RaynmtError
+
+
+@dataclass(frozen=True)
+class ControllerStarted:
+    """Ray Train's controller is running. The driver needs its handle to abort the workers."""
+
+    controller: ActorHandle
+
+
+Message = Event | LogMessage | FatalError | ControllerStarted
+
+
 class Mailbox:
-    """Holds events, log records, errors and the controller's handle until the command collects them."""
+    """A Ray actor that queues messages for the driver, and holds the driver's request to stop."""
 
     def __init__(self) -> None:
-        self._letters: list[Any] = []
+        self._queue: list[Message] = []
+        self._unacknowledged = False
         self._stop: Stop | None = None
-        self._in_hand = False
-        self._arrivals: Counter[str] = Counter()
+        self._actors_per_node: Counter[str] = Counter()
 
-    def arrive(self, node: str) -> int:
-        """How many actors came before on this node. Ray Train's local rank mixes up nodes that share an address."""
-        self._arrivals[node] += 1
-        return self._arrivals[node] - 1
+    def claim_local_rank(self, node: str) -> int:
+        """Number the actors of one node from 0. Ray Train's local rank mixes up nodes that share an address."""
+        local_rank = self._actors_per_node[node]
+        self._actors_per_node[node] += 1
+        return local_rank
 
-    def post(self, letter: Any) -> Stop | None:
-        self._letters.append(letter)
+    def send(self, message: Message) -> Stop | None:
+        """Queue a message. The reply is the driver's request to stop, if it has made one."""
+        self._queue.append(message)
         return self._stop
 
-    def collect(self, stop: Stop | None) -> list[Any]:
-        """Coming back for more says that the last letters are dealt with."""
-        letters, self._letters, self._stop = self._letters, [], stop
-        self._in_hand = bool(letters)
-        return letters
+    def receive(self, stop: Stop | None) -> list[Message]:
+        """Take the queued messages. Each call also acknowledges that those of the previous call were handled."""
+        messages, self._queue = self._queue, []
+        self._unacknowledged = bool(messages)
+        self._stop = stop
+        return messages
 
-    def is_settled(self) -> bool:
-        return not self._letters and not self._in_hand
+    def is_flushed(self) -> bool:
+        """Whether the driver has handled every message."""
+        return not self._queue and not self._unacknowledged
 
 
-class MailLog(logging.Handler):
-    """Forwards an actor's log to the command."""
+def start_mailbox() -> ActorHandle:
+    """Start a `Mailbox` on the driver's node, where it outlives any worker's node."""
+    drivers_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return ray.remote(num_cpus=0, scheduling_strategy=drivers_node)(Mailbox).remote()
 
-    def __init__(self, mailbox: Any) -> None:
+
+class MailboxLogHandler(logging.Handler):
+    """Forwards an actor's log to the driver."""
+
+    def __init__(self, mailbox: ActorHandle) -> None:
         super().__init__()
         self._mailbox = mailbox
 
     def emit(self, record: logging.LogRecord) -> None:
-        fields = {"name": record.name, "levelno": record.levelno, "levelname": record.levelname}
-        self._mailbox.post.remote(logging.makeLogRecord(fields | {"msg": record.getMessage()}))
+        self._mailbox.send.remote(LogMessage(record.name, record.levelno, record.getMessage()))
 
 
-class MailChannel:
-    """An actor's `training.events.Channel`. A step never waits for it."""
+class MailboxChannel:
+    """An actor's `training.events.Channel`. Only `flush` blocks, so a training step never waits for the driver."""
 
-    def __init__(self, mailbox: Any) -> None:
+    def __init__(self, mailbox: ActorHandle) -> None:
         self._mailbox = mailbox
-        self._receipt: Any = None
+        self._pending_reply: ray.ObjectRef | None = None
         self._stop: Stop | None = None
         self._last_progress = 0.0
 
@@ -67,14 +104,18 @@ class MailChannel:
             if time.monotonic() - self._last_progress < _PROGRESS_SECONDS:
                 return
             self._last_progress = time.monotonic()
-        receipt = self._mailbox.post.remote(event)
-        self._receipt = self._receipt or receipt
+        reply = self._mailbox.send.remote(event)
+        if self._pending_reply is None:
+            self._pending_reply = reply
 
     def flush(self) -> None:
-        while not ray.get(self._mailbox.is_settled.remote()):
+        while not ray.get(self._mailbox.is_flushed.remote()):
             time.sleep(0.02)
 
     def stop_request(self) -> Stop | None:
-        if self._receipt and ray.wait([self._receipt], timeout=0)[0]:
-            self._stop, self._receipt = self._stop or ray.get(self._receipt), None
+        if self._stop is None and self._pending_reply is not None:
+            ready, _ = ray.wait([self._pending_reply], timeout=0)
+            if ready:
+                self._stop = ray.get(self._pending_reply)
+                self._pending_reply = None
         return self._stop

@@ -3,27 +3,26 @@
 import contextlib
 import logging
 import os
+import re
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
-from unittest import mock
 
 import ray
-import ray._private.node
-import ray._private.ray_constants
-import ray._private.utils
+from ray.exceptions import AuthenticationError
 
+from raynmt.cluster import ray_internals
 from raynmt.errors import InputError
 from raynmt.storage import Location
 
 log = logging.getLogger(__name__)
 _PRIVATE_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else Ray rewrites 127.0.0.1 to the machine's network address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else Ray's processes rewrite 127.0.0.1 to the network address.
     "RAY_worker_niceness": "0",
     # What Ray does in the background takes a core from the training threads, which then all wait.
     "RAY_task_events_report_interval_ms": "0",
@@ -33,57 +32,129 @@ _PRIVATE_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_METRICS_ENABLED": "0",
 }
+_LIBRARY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune", "optuna")
+_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[\w:.%]+\]):\d{1,5}")
 
 
 @dataclass(frozen=True)
 class Session:
-    """`private` says that Ray runs for this command alone. `output` is the file for other programs' chatter."""
+    """`private` says that Ray runs for this command alone. `output` is the log file for Ray and other libraries."""
 
     private: bool
     output: IO[str]
 
 
 @contextlib.contextmanager
-def chatter_to(file: Location) -> Iterator[IO[str]]:
-    """Send what Ray prints and logs to `file`. raynmt's own log keeps its handlers."""
-    with contextlib.ExitStack() as stack:
-        path = Path(file.path if file.is_local else stack.enter_context(tempfile.TemporaryDirectory()) + "/log")
-        if not file.is_local:
-            stack.callback(lambda: file.write_bytes((file.read_bytes() if file.exists() else b"") + path.read_bytes()))
-        output = stack.enter_context(path.open("a", buffering=1, errors="replace"))
-        own = logging.getLogger("raynmt")
-        if not own.hasHandlers():
-            own.addHandler(fallback := logging.StreamHandler(sys.stderr))
-            stack.callback(own.removeHandler, fallback)
-        stack.enter_context(contextlib.redirect_stdout(output))
-        stack.enter_context(contextlib.redirect_stderr(output))
-        for name in ("ray", "ray.data", "ray.train", "ray.tune", "optuna"):
-            logger = logging.getLogger(name)
-            stack.enter_context(mock.patch.multiple(logger, handlers=[logging.StreamHandler(output)], propagate=False))
-        yield output
-
-
-def _running_cluster() -> str | None:
-    """The address in RAY_ADDRESS, or that of a `ray start` on this machine, unless its head has died."""
-    if address := os.environ.get("RAY_ADDRESS"):
-        return None if address == "local" else address
-    if address := ray._private.utils.read_ray_address():
-        host, _, port = address.rpartition(":")
-        with contextlib.suppress(OSError), socket.create_connection((host, int(port)), timeout=2):
-            return str(address)
-    return None
+def _appending_to(file: Location) -> Iterator[IO[str]]:
+    """An object store cannot append, so a remote file gets the new text when the block ends."""
+    if file.is_local:
+        with open(file.path, "a", buffering=1, errors="replace") as stream:
+            yield stream
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        local = Path(scratch) / "log"
+        try:
+            with local.open("a", buffering=1, errors="replace") as stream:
+                yield stream
+        finally:
+            earlier = file.read_bytes() if file.exists() else b""
+            file.write_bytes(earlier + local.read_bytes())
 
 
 @contextlib.contextmanager
-def private_ray(**options: object) -> Iterator[None]:
-    # Even with statistics and the dashboard off, the dashboard's process asks cloud metadata addresses where it is.
-    # Ray has no switch for that process, so its start is skipped.
-    with (
-        mock.patch.dict(os.environ, _PRIVATE_ENVIRONMENT),
-        mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
-        with mock.patch.object(ray._private.node.Node, "start_api_server"):
-            ray.init(address="local", include_dashboard=False, configure_logging=False, **options)
+def _redirect_logger(name: str, stream: IO[str]) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    handlers, propagate = logger.handlers, logger.propagate
+    logger.handlers, logger.propagate = [logging.StreamHandler(stream)], False
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagate
+
+
+@contextlib.contextmanager
+def redirect_library_output(file: Location) -> Iterator[IO[str]]:
+    """Append what Ray and Optuna print and log to `file`. raynmt's own log keeps its handlers."""
+    with contextlib.ExitStack() as stack:
+        output = stack.enter_context(_appending_to(file))
+        own_logger = logging.getLogger("raynmt")
+        if not own_logger.hasHandlers():
+            # Python's default handler would follow the redirection, and hide raynmt's warnings in the file.
+            terminal = logging.StreamHandler(sys.stderr)
+            own_logger.addHandler(terminal)
+            stack.callback(own_logger.removeHandler, terminal)
+        stack.enter_context(contextlib.redirect_stdout(output))
+        stack.enter_context(contextlib.redirect_stderr(output))
+        for name in _LIBRARY_LOGGERS:
+            stack.enter_context(_redirect_logger(name, output))
+        yield output
+
+
+chatter_to = redirect_library_output
+
+
+@contextlib.contextmanager
+def _temporary_environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set `variables`, and afterwards undo every change to the environment, since Ray makes some of its own."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _is_listening(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _cluster_address() -> str | None:
+    """The address in RAY_ADDRESS, or that of a `ray start` on this machine, unless its head has died."""
+    address = os.environ.get("RAY_ADDRESS")
+    if not address:
+        recorded = ray_internals.ray_start_address()
+        return recorded if recorded and _is_listening(recorded) else None
+    if address == "local":
+        return None
+    if address != "auto" and not _HOST_AND_PORT.fullmatch(address):
+        # Such an address may hold a password or a token, so it is neither quoted here nor given to Ray, which logs it.
+        raise InputError(
+            "RAY_ADDRESS must be a head's HOST:PORT, such as 10.0.0.1:6379, or auto, or local. To use a cluster from "
+            "outside it, submit a job with `ray job submit`. A token goes in RAY_AUTH_TOKEN."
+        )
+    return address
+
+
+@contextlib.contextmanager
+def private_ray(num_cpus: int | None = None) -> Iterator[None]:
+    """Start a Ray for this process alone: on loopback only, with no dashboard and no usage statistics."""
+    with _temporary_environment(_PRIVATE_ENVIRONMENT), ray_internals.private_head(num_cpus) as address:
+        try:
+            ray.init(address=address, configure_logging=False)
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextlib.contextmanager
+def _joined_ray(address: str) -> Iterator[None]:
+    with _temporary_environment({}):
+        try:
+            ray.init(address=address, configure_logging=False)
+        except AuthenticationError as error:
+            raise InputError(
+                f"The Ray cluster at {address} did not accept this command's token. Put the cluster's token in "
+                "RAY_AUTH_TOKEN or ~/.ray/auth_token, and set RAY_AUTH_MODE as it is set on the head."
+            ) from error
+        except (ConnectionError, ValueError) as error:
+            raise InputError(f"No Ray cluster answers at {address}. Start it, or set RAY_ADDRESS=local.") from error
         try:
             yield
         finally:
@@ -92,20 +163,14 @@ def private_ray(**options: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def connected(output: IO[str]) -> Iterator[Session]:
-    """A connection that the caller made is used, and left open."""
+    """Join a cluster if there is one, or else start a private Ray. The caller's own connection is left open."""
     if ray.is_initialized():
-        yield Session(False, output)
-    elif address := _running_cluster():
+        yield Session(private=False, output=output)
+    elif address := _cluster_address():
         log.info("Joining the Ray cluster at %s", address)
-        try:
-            ray.init(address=address, configure_logging=False)
-        except (ConnectionError, ValueError) as error:
-            raise InputError(f"No Ray cluster answers at {address}. Start it, or unset RAY_ADDRESS.") from error
-        try:
-            yield Session(False, output)
-        finally:
-            ray.shutdown()
+        with _joined_ray(address):
+            yield Session(private=False, output=output)
     else:
         log.info("Starting Ray on this machine")
         with private_ray():
-            yield Session(True, output)
+            yield Session(private=True, output=output)

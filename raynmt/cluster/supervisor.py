@@ -1,6 +1,6 @@
-"""Keeps a run going on Ray Train: restarts it after a loss, and resizes it by whole replicas.
+"""Keeps a run going on Ray Train: restarts it after a failure, and resizes it by whole replicas.
 
-Ray Train's own elastic groups count single workers and its failure count never resets, so each try here is one
+Ray Train's own elastic groups count single workers and its failure count never resets, so each attempt here is one
 `fit` of a fixed size.
 """
 
@@ -9,27 +9,27 @@ import tempfile
 import threading
 import time
 from concurrent.futures import Future, wait
-from typing import Any
 
 import ray
+from ray.actor import ActorHandle
+from ray.exceptions import RayError
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import Backend, BackendConfig
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2._internal.execution.callback import ControllerCallback
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raynmt.cluster.mailbox import Mailbox
+from raynmt.cluster import ray_internals
+from raynmt.cluster.mailbox import ControllerStarted, FatalError, LogMessage, Message, start_mailbox
 from raynmt.cluster.paths import check_shared
-from raynmt.cluster.placement import Placement, Reservations, draining_nodes
-from raynmt.errors import OUT_OF_MEMORY, RaynmtError, TrainingError
+from raynmt.cluster.placement import Placement, Reservations
+from raynmt.errors import OUT_OF_MEMORY, TrainingError
 from raynmt.training.events import Stop
 from raynmt.training.monitor import Monitor
 from raynmt.training.run_folder import Job
 
 log = logging.getLogger(__name__)
-_MOST_FRUITLESS_TRIES = 4
-_POLL_SECONDS, _WATCH_SECONDS = 0.1, 2.0
+_MAX_FAILURES_WITHOUT_CHECKPOINT = 4
+_MAILBOX_POLL_SECONDS = 0.1
+_CLUSTER_POLL_SECONDS = 2.0
+_ABORT_SECONDS = 30
 
 
 class _Backend(Backend):
@@ -42,128 +42,146 @@ class _BackendConfig(BackendConfig):
     backend_cls = _Backend
 
 
-class _Introduction(ControllerCallback):
-    """Hands the command the controller, which is the only way to abort a `fit` from outside."""
+def _fit(job: Job, placement: Placement, mailbox: ActorHandle) -> None:
+    """Run one worker for each rank on the placement's nodes, with Ray Train's own restarts turned off."""
 
-    def __init__(self, mailbox: Any) -> None:
-        self._mailbox = mailbox
+    def train() -> None:
+        from raynmt.cluster.actor import train_in_worker
 
-    def after_controller_start(self, train_run_context: Any) -> None:
-        self._mailbox.post.remote(ray.get_runtime_context().current_actor)
+        train_in_worker(job, placement, mailbox)
+
+    def report_controller(controller: ActorHandle) -> None:
+        mailbox.send.remote(ControllerStarted(controller))
+
+    scaling = ScalingConfig(
+        num_workers=len(placement.nodes),
+        use_gpu="GPU" in placement.demand,
+        resources_per_worker=placement.demand,
+        label_selector=[{"ray.io/node-id": node} for node in placement.nodes],
+    )
+    no_restarts = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
+    with tempfile.TemporaryDirectory() as scratch:
+        run = RunConfig(storage_path=scratch, failure_config=no_restarts)
+        ray_internals.make_trainer(train, _BackendConfig(), scaling, run, report_controller).fit()
 
 
-class _Trainer(DataParallelTrainer):
-    def _create_default_callbacks(self) -> list[Any]:
-        """The cleaner is one more process, which needs the dashboard. `_Attempt` always aborts in good order."""
-        return [c for c in super()._create_default_callbacks() if not isinstance(c, PlacementGroupCleanerCallback)]
+def _start_fit(job: Job, placement: Placement, mailbox: ActorHandle) -> Future[None]:
+    """Run `_fit` in a thread, where Ray Train leaves the signal handlers alone.
 
-
-def _work(arguments: dict[str, Any]) -> None:
-    from raynmt.cluster.actor import train_in_worker
-
-    train_in_worker(**arguments)
-
-
-def _fit(job: Job, placement: Placement, mailbox: Any) -> Future[None]:
-    """Run Ray Train in a thread, where it leaves the signal handlers alone."""
+    An executor's thread would keep the command from exiting while a `fit` is stuck, so this one is a daemon.
+    """
     outcome: Future[None] = Future()
 
-    def fit() -> None:
+    def run() -> None:
         try:
-            with tempfile.TemporaryDirectory() as scratch:
-                scaling = ScalingConfig(
-                    num_workers=len(placement.nodes),
-                    use_gpu="GPU" in placement.demand,
-                    resources_per_worker=placement.demand,
-                    label_selector=[{"ray.io/node-id": node} for node in placement.nodes],
-                )
-                failures = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
-                _Trainer(
-                    _work,
-                    train_loop_config={"job": job, "placement": placement, "mailbox": mailbox},
-                    backend_config=_BackendConfig(),
-                    scaling_config=scaling,
-                    run_config=RunConfig(
-                        storage_path=scratch, failure_config=failures, callbacks=[_Introduction(mailbox)]
-                    ),
-                ).fit()
-            outcome.set_result(None)
+            _fit(job, placement, mailbox)
         except BaseException as error:
             outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
 
-    threading.Thread(target=fit, daemon=True).start()
+    threading.Thread(target=run, daemon=True).start()
     return outcome
 
 
 class _Attempt:
+    """One group of actors, from its start until it finishes, pauses or fails."""
+
     def __init__(self, job: Job, placement: Placement, monitor: Monitor, reservations: Reservations) -> None:
-        self._placement, self._monitor, self._reservations = placement, monitor, reservations
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self._mailbox = Mailbox.options(scheduling_strategy=here).remote()  # type: ignore[attr-defined]
-        self._controller: Any = None
-        self._moving = False
+        self._placement = placement
+        self._monitor = monitor
+        self._reservations = reservations
+        self._controller: ActorHandle | None = None
+        self._pausing = False
+        self._cluster_polled_at = 0.0
         monitor.started = monitor.ended = None
-        self._fit = _fit(job, placement, self._mailbox)
+        self._mailbox = start_mailbox()
+        self._fit = _start_fit(job, placement, self._mailbox)
 
-    def _deliver(self) -> None:
-        stop = self._monitor.stop or (Stop.PAUSE if self._moving else None)
-        for letter in ray.get(self._mailbox.collect.remote(stop)):
-            if isinstance(letter, RaynmtError):
-                raise letter
-            if isinstance(letter, logging.LogRecord):
-                if (logger := logging.getLogger(letter.name)).isEnabledFor(letter.levelno):
-                    logger.handle(letter)
-            elif isinstance(letter, ray.actor.ActorHandle):
-                self._controller = letter
-            else:
-                self._monitor.send(letter)
-
-    def _reason_to_move(self) -> str | None:
-        if draining_nodes() & set(self._placement.nodes):
-            return "A node is being taken away"
-        self._reservations.ask(self._reservations.most - self._placement.replicas, self._placement.demand)
-        return "There is room for another replica" if self._reservations.granted() else None
-
-    def follow(self) -> BaseException | None:
-        """Relay the actors' letters until they end. Returns the failure, if a restart may cure it."""
-        watched = 0.0
+    def run(self) -> BaseException | None:
+        """Relay the actors' messages until they end. Returns their failure, if a restart may cure it."""
         try:
             while not self._fit.done():
-                time.sleep(_POLL_SECONDS)
-                self._deliver()
-                if self._monitor.stop is Stop.PAUSE and self._monitor.started is None:
-                    return None
-                if self._monitor.started and not self._moving and time.monotonic() - watched > _WATCH_SECONDS:
-                    watched = time.monotonic()
-                    if reason := self._reason_to_move():
-                        log.info("%s: saving, to go on from there", reason)
-                        self._moving = True
-            self._deliver()
+                time.sleep(_MAILBOX_POLL_SECONDS)
+                self._relay_messages()
+                if self._monitor.started is not None:
+                    self._pause_if_needed()
+                elif self._monitor.stop is Stop.PAUSE:
+                    return None  # Nothing was trained yet, so there is nothing to save.
+            self._relay_messages()
             return self._fit.exception()
+        except RayError as error:  # The mailbox is an actor too, and can be killed like any other.
+            return error
         finally:
-            self._reservations.release()
-            if self._controller is not None and not self._fit.done():
-                self._controller.abort.remote()
-                wait([self._fit], timeout=30)
-            ray.kill(self._mailbox)
+            self._shut_down()
+
+    def _relay_messages(self) -> None:
+        stop = self._monitor.stop or (Stop.PAUSE if self._pausing else None)
+        for message in ray.get(self._mailbox.receive.remote(stop)):
+            self._handle(message)
+
+    def _handle(self, message: Message) -> None:
+        if isinstance(message, FatalError):
+            raise message.error
+        if isinstance(message, LogMessage):
+            logging.getLogger(message.logger).log(message.level, "%s", message.text)
+        elif isinstance(message, ControllerStarted):
+            self._controller = message.controller
+        else:
+            self._monitor.send(message)
+
+    def _pause_if_needed(self) -> None:
+        if self._pausing:
+            return
+        if self._monitor.stop is Stop.PAUSE:
+            log.info("Saving a checkpoint before stopping. A second Ctrl-C stops at once.")
+            self._pausing = True
+        elif time.monotonic() - self._cluster_polled_at > _CLUSTER_POLL_SECONDS:
+            self._cluster_polled_at = time.monotonic()
+            if reason := self._reason_to_reschedule():
+                log.info("%s: saving a checkpoint, to restart from it", reason)
+                self._pausing = True
+
+    def _reason_to_reschedule(self) -> str | None:
+        if ray_internals.draining_nodes().intersection(self._placement.nodes):
+            return "A node is being drained"
+        missing_replicas = self._reservations.max_replicas - self._placement.replicas
+        self._reservations.request(missing_replicas, self._placement.demand)
+        return "There is room for another replica" if self._reservations.granted() else None
+
+    def _shut_down(self) -> None:
+        self._reservations.release()
+        if self._controller is not None and not self._fit.done():
+            ray_internals.abort_fit(self._controller)
+            wait([self._fit], timeout=_ABORT_SECONDS)
+        ray.kill(self._mailbox)
 
 
 def supervise(job: Job, monitor: Monitor) -> None:
     """Return when the run has finished, or has paused at the monitor's request."""
-    reservations, fruitless = Reservations(job.config.parallel), 0
-    while placement := reservations.wait(lambda: monitor.stop is Stop.PAUSE):
+    reservations = Reservations(job.config.parallel)
+    failures_without_checkpoint = 0
+    while placement := reservations.wait(interrupted=lambda: monitor.stop is Stop.PAUSE):
         check_shared([job.run.config_file, job.corpus.folder / "manifest.json"], placement.nodes)
-        layout, before = job.config.parallel.layout(placement.replicas), job.run.newest_checkpoint()
+        first_step = job.run.newest_checkpoint()
+        layout = job.config.parallel.layout(placement.replicas)
         log.info("Starting %s actors (replicas x stages x softmax shards)", layout)
-        failure = _Attempt(job, placement, monitor, reservations).follow()
-        if monitor.ended and monitor.ended.summary:
+        failure = _Attempt(job, placement, monitor, reservations).run()
+        if monitor.ended is not None and monitor.ended.summary is not None:
             return
         if failure is None:
-            continue
-        logging.getLogger("ray").error("The actors failed", exc_info=failure)
-        if "running low on memory" in str(failure):
+            continue  # It paused. If the monitor asked for that, `wait` returns None.
+
+        logging.getLogger("ray").error("The actors failed", exc_info=failure)  # This logger writes to ray.log.
+        if ray_internals.killed_for_memory(failure):
             raise TrainingError(f"A node {OUT_OF_MEMORY}, and run this again.")
-        fruitless = 0 if job.run.newest_checkpoint() > before else fruitless + 1
-        if fruitless == _MOST_FRUITLESS_TRIES:
-            raise TrainingError(f"{fruitless} tries in a row failed before their next checkpoint. The last:\n{failure}")
+        if job.run.newest_checkpoint() > first_step:
+            failures_without_checkpoint = 0
+        else:
+            failures_without_checkpoint += 1
+        if failures_without_checkpoint == _MAX_FAILURES_WITHOUT_CHECKPOINT:
+            raise TrainingError(
+                f"{failures_without_checkpoint} tries in a row failed before their next checkpoint. "
+                f"The last:\n{failure}"
+            )
         log.warning("An actor was lost; ray.log has the details. Restarting from the last checkpoint.")

@@ -1,0 +1,116 @@
+"""Every use of Ray's private parts, each with its reason. Look here first when Ray is upgraded.
+
+Nothing in Ray is modified: this file only calls and subclasses. tests/cluster/test_ray_internals.py has a test for
+each use. Ray Train takes seconds to import and a run of one actor does without it, so it is imported late.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import ray
+import ray._private.state
+import ray._private.utils
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+from ray.actor import ActorHandle
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+if TYPE_CHECKING:
+    from ray.train import RunConfig, ScalingConfig
+    from ray.train.backend import BackendConfig
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+LOOPBACK_ALIAS = "[::ffff:127.0.0.1]"
+"""127.0.0.1 as an IPv4-mapped address, which also works where IPv6 is off.
+
+Given "127.0.0.1" or "localhost", `ray.init` connects to the machine's network address instead, where a private head
+does not listen. The switch for that is read when Ray is imported, which may be before raynmt is.
+"""
+
+
+class HeadWithoutDashboard(Node):
+    """The dashboard's process asks cloud metadata addresses where it runs, even with usage statistics off.
+
+    `ray.init(include_dashboard=False)` still starts that process, and Ray has no switch for it.
+    """
+
+    def start_api_server(self, **options: object) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def private_head(num_cpus: int | None) -> Iterator[str]:
+    """Run a head node that listens on loopback only, and yield its address for `ray.init`.
+
+    `spawn_reaper` makes its processes die with this one, even on SIGKILL.
+    """
+    ensure_token_if_auth_enabled(create_token_if_missing=True)
+    parameters = RayParams(node_ip_address="127.0.0.1", num_cpus=num_cpus, include_dashboard=False, no_monitor=True)
+    head = HeadWithoutDashboard(parameters, head=True, shutdown_at_exit=False, spawn_reaper=True, ray_init_cluster=True)
+    try:
+        port = head.gcs_address.rpartition(":")[2]
+        yield f"{LOOPBACK_ALIAS}:{port}"
+    finally:
+        head.destroy_external_storage()
+        head.kill_all_processes(check_alive=False, allow_graceful=True)
+
+
+def ray_start_address() -> str | None:
+    """The address that the last `ray start` on this machine recorded. Its head may have died since.
+
+    `ray.init("auto")` finds it too, but retries a dead head for minutes.
+    """
+    return ray._private.utils.read_ray_address()
+
+
+def draining_nodes() -> set[str]:
+    """The ids of the nodes with a preemption notice. Ray Train's public way to ask is a barrier over all ranks."""
+    return set(ray._private.state.state.get_draining_nodes())
+
+
+def has_autoscaler() -> bool:
+    """Whether more nodes may come. No public call says, but `ray up` and KubeRay give each node an instance id."""
+    state = get_cluster_resource_state(internal_kv_get_gcs_client())
+    return any(node.instance_id for node in state.node_states)
+
+
+def killed_for_memory(failure: BaseException) -> bool:
+    """Whether Ray's memory monitor caused this failure. Ray Train passes on only the text of the cause."""
+    return "running low on memory" in str(failure)
+
+
+def make_trainer(
+    train: Callable[[], None],
+    backend: "BackendConfig",
+    scaling: "ScalingConfig",
+    run: "RunConfig",
+    on_controller_start: Callable[[ActorHandle], object],
+) -> "DataParallelTrainer":
+    """A Ray Train trainer whose `fit` can be aborted from outside, and that needs no dashboard.
+
+    `on_controller_start` runs in the controller's process, and is given the handle that `abort_fit` takes.
+    """
+    from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+    from ray.train.v2._internal.execution.callback import ControllerCallback
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    class ReportController(ControllerCallback):
+        def after_controller_start(self, train_run_context: object) -> None:
+            on_controller_start(ray.get_runtime_context().current_actor)
+
+    class Trainer(DataParallelTrainer):
+        def _create_default_callbacks(self) -> list[object]:
+            # The cleaner is one more process, and needs the dashboard. `abort_fit` frees the placement group anyway.
+            defaults = super()._create_default_callbacks()
+            kept = [callback for callback in defaults if not isinstance(callback, PlacementGroupCleanerCallback)]
+            return [*kept, ReportController()]
+
+    return Trainer(train, backend_config=backend, scaling_config=scaling, run_config=run)
+
+
+def abort_fit(controller: ActorHandle) -> None:
+    """Ask a running `fit` to end its workers. Ray Train's only public way to do so is SIGINT in the main thread."""
+    controller.abort.remote()
