@@ -5,7 +5,6 @@ import shutil
 import threading
 import time
 from pathlib import Path
-from typing import Any
 
 import psutil
 import yaml
@@ -42,16 +41,19 @@ CLUSTER = {
 
 
 def workers_of(head: psutil.Process) -> int:
-    names = (child.info["name"] for child in psutil.process_iter(["name"]) if head in child.parents())
-    return sum(name == "raylet" for name in names) - 1
+    """Each node has one raylet, and one of them is the head's."""
+    names = [child.info["name"] for child in psutil.process_iter(["name"]) if head in child.parents()]
+    return names.count("raylet") - 1
 
 
-def measure(out: Path) -> dict[str, Any]:
-    shutil.rmtree(work := out / "work", ignore_errors=True)
+def measure(out: Path) -> dict[str, object]:
+    work = out / "work"
+    shutil.rmtree(work, ignore_errors=True)
     environment = clusters.private_environment(work) | {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1"}
     identity = dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], HEAD_ID)
     (work / "cluster.yaml").write_text(yaml.safe_dump(CLUSTER))
-    port, agent, keys = free_port(), free_port(), {"train.max_steps": 100, "train.checkpoint_every": 50}
+    port, agent = free_port(), free_port()
+    keys = {"train.max_steps": 100, "train.checkpoint_every": 50}
     options = [f"--port={PORT}", f"--dashboard-port={port}", f"--dashboard-agent-listen-port={agent}", "--num-cpus=0"]
     options += ["--head", f"--autoscaling-config={work / 'cluster.yaml'}"]
     with clusters.node(environment | identity, work / "head.log", agent, *options) as head:
@@ -63,9 +65,9 @@ def measure(out: Path) -> dict[str, Any]:
                     history.append([round(time.monotonic() - began), count])
                 time.sleep(1)
 
-        def job(name: str, more: dict[str, Any]) -> str:
-            command = [clusters.ROOT / f"jobs/{name}.py", "demo", *flags(keys | more), "--out", work / name]
-            # These nodes share one folder for the job's files, and each new node replaces it. So stand elsewhere.
+        def run_job(name: str, overrides: dict[str, object]) -> str:
+            command = [clusters.ROOT / f"jobs/{name}.py", "demo", *flags(keys | overrides), "--out", work / name]
+            # These nodes share one folder for the job's files, and each new node replaces it. So run in another.
             done = clusters.submit(environment, port, *command, wrapper=("env", f"--chdir={work}"))
             if done.returncode:
                 raise RuntimeError(done.stdout + done.stderr)
@@ -73,11 +75,11 @@ def measure(out: Path) -> dict[str, Any]:
             return done.stdout
 
         threading.Thread(target=watch, daemon=True).start()
-        output = job("train", {"parallel.replicas": 2})
+        output = run_job("train", {"parallel.replicas": 2})
         assert_equal_runs(work / "train", runs.train(work / "plain", keys)[0])
         found = {"train": {"seconds_and_workers": list(history), "output": output.splitlines()}}
         del history[:-1]
-        job("sweep", {"sweep.trials": 2, "sweep.concurrency": 2})
+        run_job("sweep", {"sweep.trials": 2, "sweep.concurrency": 2})
         trials = json.loads((work / "sweep/summary.json").read_text())["trials"]
         return found | {"sweep": {"seconds_and_workers": list(history), "trials": trials}}
 

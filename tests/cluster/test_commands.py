@@ -13,14 +13,15 @@ import raynmt
 from raynmt.storage import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
-from tests.support.commands import assert_equal_runs, await_step, finish, start
+from tests.support.commands import assert_equal_runs, await_exit, await_step, finish, is_alive, start
 
 pytestmark = pytest.mark.ray
 
 
 def test_a_pipeline_survives_a_lost_actor_and_listens_on_loopback_only(tmp_path):
     keys = {"train.max_steps": 80, "curriculum.difficulty": "norm"}
-    process = start(tmp_path / "run", keys | {"parallel.stages": 2, "parallel.softmax_shards": 1})
+    linux_default = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}  # Ray prefers the network's address.
+    process = start(tmp_path / "run", keys | {"parallel.stages": 2, "parallel.softmax_shards": 1}, env=linux_default)
     await_step(process, tmp_path / "run", 10)
     shard = json.loads((tmp_path / "run/actors.json").read_text())[2]["pid"]
     os.kill(shard, signal.SIGSTOP)  # The run must not end while its sockets are looked at.
@@ -55,8 +56,11 @@ def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow
     assert f"Stopped, with step {saved} saved" in errors
 
     await_step(process := start(folder, keys), folder, 100)
+    rays_processes = process.children(recursive=True)
+    assert "raylet" in {each.name() for each in rays_processes if is_alive(each)}
     process.kill()
     finish(process)
+    await_exit(rays_processes)
     assert finish(start(folder, keys))[0] == 0
     assert_equal_runs(folder, runs.train(tmp_path / "plain", keys)[0])
 

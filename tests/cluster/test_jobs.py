@@ -1,7 +1,7 @@
 """Clusters that the user starts: a real head that takes jobs, and nodes that come and go."""
 
+import contextlib
 import functools
-import itertools
 import os
 import signal
 
@@ -10,9 +10,19 @@ import pytest
 import raynmt
 from raynmt.cluster.translation import PART_LINES
 from raynmt.corpus import demo
+from raynmt.storage import Location
+from raynmt.training.run_folder import RunFolder
 from tests.support import clusters, runs
-from tests.support.clusters import actors_of
-from tests.support.commands import assert_equal_runs, await_step, finish, flags, free_port, start, wait_until
+from tests.support.clusters import actors_of, await_restart
+from tests.support.commands import (
+    assert_equal_runs,
+    await_line,
+    await_step,
+    finish,
+    flags,
+    free_port,
+    start,
+)
 
 pytestmark = pytest.mark.ray
 
@@ -40,22 +50,49 @@ def test_jobs_train_and_translate_on_a_real_head(tmp_path, environment, transfor
     assert (tmp_path / "out").read_text().splitlines() == raynmt.translate(transformer, ["", *sources], beam=1)
 
 
-def test_a_run_grows_and_shrinks_by_replicas_as_nodes_come_and_go(tmp_path, environment, prepared):
+def test_a_run_follows_nodes_that_join_are_drained_and_die(tmp_path, environment, prepared):
     folder, keys = tmp_path / "run", prepared | {"train.max_steps": 500, "train.checkpoint_every": 50}
+    run = RunFolder(Location.of(folder))
     elastic = {"parallel.replicas": "auto", "parallel.max_replicas": 2}
-    with clusters.head(environment, tmp_path / "head.log", cpus=1) as joining:
+
+    @contextlib.contextmanager
+    def held_still():
+        """Keep the run from ending while a node starts, however slowly, and then wait for it to restart."""
+        actors = actors_of(folder)
+        os.kill(actors[0]["pid"], signal.SIGSTOP)
+        yield
+        os.kill(actors[0]["pid"], signal.SIGCONT)
+        await_restart(process, folder, actors)
+
+    def nodes_in_use():
+        return {actor["node"] for actor in actors_of(folder)}
+
+    with clusters.head(environment, tmp_path / "head.log", cpus=1) as joining, contextlib.ExitStack() as workers:
         process = start(folder, keys | elastic, env=joining)
         await_step(process, folder, 3)
-        leader = actors_of(folder)[0]["pid"]
-        os.kill(leader, signal.SIGSTOP)  # Hold the run still while the node starts, however slowly.
-        with clusters.worker(joining, tmp_path / "worker.log", cpus=1):
-            early = list(itertools.takewhile(lambda line: "room for another replica" not in line, process.stderr))
-            os.kill(leader, signal.SIGCONT)
-            wait_until(lambda: process.poll() is not None or len(actors_of(folder)) == 2)
-            assert len({actor["node"] for actor in actors_of(folder)}) == 2
-            await_step(process, folder, len((folder / "metrics.jsonl").read_text().splitlines()) + 70)
-        code, _, errors = finish(process)
+        (head,) = nodes_in_use()
+
+        with held_still():
+            workers.enter_context(clusters.worker(joining, tmp_path / "first.log", cpus=1))
+            errors = await_line(process, "room for another replica")
+        (drained,) = nodes_in_use() - {head}
+        await_step(process, folder, len(run.records()) + 3)
+
+        with held_still():
+            workers.enter_context(clusters.worker(joining, tmp_path / "second.log", cpus=1, host="127.0.0.4"))
+            clusters.drain(joining, drained)
+            errors += await_line(process, "A node is being drained")
+            step_at_notice = len(run.records())
+        assert len(nodes_in_use()) == 2
+        assert drained not in nodes_in_use()
+
+        await_step(process, folder, len(run.records()) + 70)
+        workers.close()
+        code, _, last_errors = finish(process)
+    errors += last_errors
     assert code == 0, errors
-    starts = [line.split()[1] for line in [*early, *errors.splitlines()] if line.startswith("Starting")]
-    assert starts == ["1", "2", "1"]
+    starts = [line.split()[1] for line in errors.splitlines() if line.startswith("Starting")]
+    assert starts == ["1", "2", "2", "1"]
+    assert errors.count("An actor was lost") == 1  # Only the nodes' death is a failure.
+    assert run.summary.read_json()["resumed_from"][1] >= step_at_notice  # The drain cost no step.
     assert_equal_runs(folder, runs.train(tmp_path / "plain", keys)[0])

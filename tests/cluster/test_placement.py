@@ -16,8 +16,8 @@ from raynmt.cluster.placement import Reservations
 from raynmt.config.schema import ParallelConfig
 
 ray.init()
-room = Reservations(ParallelConfig(stages=3, wait_minutes=2)).wait(lambda: print("waiting", flush=True))
-print(room.demand)
+placement = Reservations(ParallelConfig(stages=3, wait_minutes=2)).wait(lambda: print("waiting", flush=True))
+print(placement.demand)
 """
 
 

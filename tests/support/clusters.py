@@ -50,6 +50,7 @@ def head(environment, log, cpus):
 
 
 def worker(joining, log, cpus, host="127.0.0.3", wrapper=()):
+    """A further node. `joining` is the environment that `head` yields."""
     port = free_port()
     options = [f"--address={joining['RAY_ADDRESS']}", f"--num-cpus={cpus}", f"--node-manager-port={port}"]
     return node(joining, log, port, *options, host=host, wrapper=wrapper)
@@ -62,6 +63,18 @@ def submit(environment, port, *arguments, wrapper=()):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900)
 
 
+def drain(joining, node_id):
+    """Give a node the notice that a cloud gives a spot instance before taking it away."""
+    notice = ["--reason=DRAIN_NODE_REASON_PREEMPTION", "--reason-message=spot", "--deadline-remaining-seconds=600"]
+    subprocess.run([RAY, "drain-node", f"--node-id={node_id}", *notice], env=joining, check=True)
+
+
 def actors_of(run):
+    """The contents of a run's actors.json, or None before its actors have started."""
     with contextlib.suppress(FileNotFoundError):
         return json.loads((run / "actors.json").read_text())
+
+
+def await_restart(process, run, earlier_actors):
+    """Wait until other actors than `earlier_actors` have started, or the command has ended."""
+    wait_until(lambda: process.poll() is not None or actors_of(run) != earlier_actors)

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import select
 import socket
 import subprocess
 import sys
@@ -18,10 +20,12 @@ from tests.support import runs
 
 
 def flags(overrides):
+    """The small test model with `overrides`, as command-line arguments."""
     return [f"{key}={json.dumps(value)}" for key, value in (runs.SMALL | overrides).items()]
 
 
 def start(folder, overrides, command="train", **options):
+    """Start a command on the demo recipe, in a process group of its own. `options` go to `Popen`."""
     arguments = [sys.executable, "-m", "raynmt", command, "demo", *flags(overrides), "--out", folder]
     return psutil.Popen(
         arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True, **options
@@ -29,6 +33,7 @@ def start(folder, overrides, command="train", **options):
 
 
 def finish(process):
+    """Wait for a command to end. Returns its exit code, output and errors."""
     try:
         output, errors = process.communicate(timeout=600)
     finally:
@@ -43,6 +48,31 @@ def await_step(process, folder, step):
         time.sleep(0.02)
 
 
+def await_line(process, text):
+    """Read a command's standard error up to a line with `text`, and return those lines.
+
+    It reads byte by byte, since `finish` would not see what a buffered read had taken beyond the line.
+    """
+    seen = b""
+    while not (seen.endswith(b"\n") and text.encode() in seen):
+        assert select.select([process.stderr], [], [], 300)[0], f"No line has {text!r}:\n{seen.decode()}"
+        byte = os.read(process.stderr.fileno(), 1)
+        assert byte, f"The command ended, and no line has {text!r}:\n{seen.decode()}"
+        seen += byte
+    return seen.decode()
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def await_exit(processes):
+    wait_until(lambda: not any(map(is_alive, processes)), seconds=90)
+
+
 def assert_equal_runs(folder, expected):
     run = RunFolder(Location.of(folder))
     assert [r["loss"] for r in run.records()] == pytest.approx([r["loss"] for r in expected.records()], rel=1e-9)
@@ -53,7 +83,7 @@ def assert_equal_runs(folder, expected):
 def wait_until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline
+        assert time.monotonic() < deadline, f"Still not true after {seconds} s"
         time.sleep(0.1)
     return result
 
