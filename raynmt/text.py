@@ -6,10 +6,13 @@ import io
 import itertools
 import lzma
 import re
+import shlex
+import shutil
+import tempfile
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
@@ -19,11 +22,18 @@ from raynmt.limits import MAX_EXPANSION, MAX_LINE
 from raynmt.storage import Location, PathLike
 
 _FREE_BYTES = 2**26  # An archive may always expand to this much.
+_BUFFER_BYTES = 2**16
+
+SET_ENCODING = "Set data.encoding to the file's encoding, or save it as UTF-8."
+# zipfile raises RuntimeError for a password or an unknown method, and ValueError for a damaged name or offset.
+ARCHIVE_ERRORS = (OSError, EOFError, RuntimeError, ValueError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 COMPRESSIONS = (*_CODECS, ".xz", ".zip")
 _BREAKS = re.compile("[\0\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
 _UNDECODED = re.compile("[\ud800-\udfff]")
+_UTF16_WITHOUT_MARK = re.compile("\0?([^\0]\0){8}")
+_NOT_DATA = re.compile(r"(^|/)([._]|readme|licen[cs]e)", re.IGNORECASE)
 
 # Marks bytes that do not decode with a lone surrogate, so that the error can name their line.
 codecs.register_error("raynmt.mark", lambda error: ("\udcff", error.end))
@@ -31,103 +41,204 @@ codecs.register_error("raynmt.mark", lambda error: ("\udcff", error.end))
 
 def normalize(sentence: str) -> str:
     """NFC, with anything that some program takes for a line break made a space, and no space at the ends."""
-    unbroken = sentence if sentence.isprintable() else _BREAKS.sub(" ", sentence)  # The search is the slower.
-    return unicodedata.normalize("NFC", unbroken).lstrip("\ufeff").strip()
+    if not sentence.isprintable():  # This test is much faster than the search that it saves.
+        sentence = _BREAKS.sub(" ", sentence)
+    return unicodedata.normalize("NFC", sentence).lstrip("\ufeff").strip()
 
 
-class _Bounded(io.RawIOBase):
-    """Refuses an archive that expands out of all proportion, or is damaged."""
+def check_expansion(file: object, size: int, expanded_size: int) -> None:
+    """Refuse an archive of `size` bytes that expands out of all proportion."""
+    if expanded_size > max(_FREE_BYTES, MAX_EXPANSION * size):
+        raise InputError(f"{file} expands over {MAX_EXPANSION} times. If it is a corpus, unpack it first.")
 
-    def __init__(self, stream: Any, file: Location) -> None:
-        self._stream, self._file = stream, file
-        self._left = max(_FREE_BYTES, MAX_EXPANSION * file.info().size)
+
+class _CheckedStream(io.RawIOBase):
+    """An unpacked or remote stream whose failures, and unbounded expansion, raise `InputError`."""
+
+    def __init__(self, stream: IO[bytes], file: Location, is_packed: bool) -> None:
+        self._stream, self._file, self._is_packed = stream, file, is_packed
+        self._size = file.info().size or 0
+        self._bytes_read = 0
 
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return not self._is_packed
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._stream.seek(offset, whence)
+
     def readinto(self, buffer: Any) -> int:
         try:
             data = self._stream.read(len(buffer))
-        except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+        except ARCHIVE_ERRORS as error:
             raise InputError(f"{self._file} is damaged, or is not what its ending says: {error}.") from error
-        self._left -= len(data)
-        if self._left < 0:
-            raise InputError(f"{self._file} expands over {MAX_EXPANSION} times. If it is a corpus, unpack it first.")
+        self._bytes_read += len(data)
+        if self._is_packed:
+            check_expansion(self._file, self._size, self._bytes_read)
         buffer[: len(data)] = data
         return len(data)
+
+
+def _data_members(archive: zipfile.ZipFile) -> list[str]:
+    return [name for name in archive.namelist() if not name.endswith("/") and not _NOT_DATA.search(name)]
 
 
 def _choose_member(archive: zipfile.ZipFile, file: Location, member: str | None) -> str:
     names = [name for name in archive.namelist() if not name.endswith("/")]
     if member is None:
-        beside = re.compile(r"(^|/)([._]|readme|licen[cs]e)", re.IGNORECASE)
-        candidates = [name for name in names if not beside.search(name)]
+        candidates = _data_members(archive)
+    elif member in names:
+        candidates = [member]
     else:
-        candidates = [name for name in names if member in (name, name.rpartition("/")[2])]
-    if len(candidates) != 1:
-        raise InputError(f"{file} holds {', '.join(names[:8]) or 'nothing'}. Name one of them, as in {file}/NAME.")
-    return candidates[0]
+        candidates = [name for name in names if name.rpartition("/")[2] == member]
+    if len(candidates) == 1:
+        return candidates[0]
+    if not names:
+        raise InputError(f"{file} holds nothing. Give an archive with a file in it.")
+    example = shlex.quote(str(file / (candidates or _data_members(archive) or names)[0]))
+    raise InputError(f"{file} holds {', '.join(names[:8])}. Name one of them, as in {example}")
 
 
 def split_archive(where: PathLike | Location) -> tuple[Location, str | None]:
     """`corpus.zip/train.en` -> the archive and its member. Any other path has no member."""
     file = Location.of(where)
-    archive, separator, member = file.path.partition(".zip/")
-    holder = Location(archive + ".zip", file.query)
-    return (holder, member) if separator and not holder.is_folder() else (file, None)
+    if match := re.fullmatch(r"(.*?\.zip)/(.*)", file.path, re.IGNORECASE):
+        archive = Location(match[1], file.query)
+        if not archive.is_folder():
+            return archive, match[2]
+    return file, None
 
 
-@contextlib.contextmanager
-def open_bytes(where: PathLike | Location) -> Iterator[tuple[IO[bytes], str]]:
-    """Yield a file's content, unpacked as its ending says, and the name of that content."""
-    file, member = split_archive(where)
+def split_ending(name: str) -> tuple[str, str]:
+    """`train.TSV` -> `train` and `.tsv`."""
+    stem, dot, ending = name.rpartition(".")
+    return (stem, dot + ending.lower()) if dot else (name, "")
+
+
+def _open_file(file: Location) -> IO[bytes]:
     if not file.exists():
         raise InputError(f"{file} does not exist. Check the path.")
     if file.is_folder():
         raise InputError(f"{file} is a folder. Name a file.")
-    stem, dot, ending = file.name.rpartition(".")
-    ending = dot + ending.lower()
+    return open(file.path, "rb", _BUFFER_BYTES) if file.is_local else file.open()
+
+
+def zip_members(file: Location) -> list[str]:
+    """The files in a zip, without READMEs, licences and hidden files."""
+    try:
+        with _open_file(file) as stream, zipfile.ZipFile(stream) as archive:
+            return _data_members(archive)
+    except ARCHIVE_ERRORS as error:
+        raise InputError(f"Cannot read {file}: {error}.") from error
+
+
+@contextlib.contextmanager
+def open_bytes(where: PathLike | Location) -> Iterator[tuple[io.BufferedReader, str]]:
+    """Yield a file's content, unpacked as its ending says, and the name of that content."""
+    file, member = split_archive(where)
+    name = file.name
     with contextlib.ExitStack() as stack:
         try:
-            raw: Any = stack.enter_context(open(file.path, "rb")) if file.is_local else stack.enter_context(file.open())
-            if ending == ".zip":
-                archive = stack.enter_context(zipfile.ZipFile(raw))
-                stem = _choose_member(archive, file, member)
-                raw = archive.open(stem)
-        except (OSError, RuntimeError, zipfile.BadZipFile) as error:
+            stream = stack.enter_context(_open_file(file))
+            if split_ending(name)[1] == ".zip":
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                name = _choose_member(archive, file, member)
+                stream = archive.open(name)
+            stem, ending = split_ending(name)
+            if ending == ".xz":
+                stream, name = stack.enter_context(lzma.open(stream)), stem
+            elif ending in _CODECS:
+                stream, name = pa.CompressedInputStream(stream, _CODECS[ending]), stem
+        except ARCHIVE_ERRORS as error:
             raise InputError(f"Cannot read {file}: {error}.") from error
-        if ending == ".xz":
-            raw = stack.enter_context(lzma.open(raw))
-        elif ending in _CODECS:
-            raw = pa.CompressedInputStream(raw, _CODECS[ending])
-        if ending in COMPRESSIONS:
-            yield io.BufferedReader(_Bounded(raw, file), 2**16), stem
+        if isinstance(stream, io.BufferedReader):
+            yield stream, name
         else:
-            yield raw, file.name
+            is_packed = split_ending(file.name)[1] in COMPRESSIONS
+            yield io.BufferedReader(_CheckedStream(stream, file, is_packed), _BUFFER_BYTES), name
 
 
-def decode_lines(stream: IO[bytes], name: object, encoding: str | None = None) -> Iterator[str]:
-    """Yield the lines without their endings. `encoding` is `data.encoding`, or None where only UTF-8 is read."""
+@contextlib.contextmanager
+def seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The stream itself, or a temporary copy of one that can only be read forwards."""
+    if stream.seekable():
+        yield stream
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.seek(0)
+        yield copy
+
+
+def _codec(encoding: str | None) -> str:
     try:
         codec = codecs.lookup(encoding or "utf-8").name
-        text = io.TextIOWrapper(stream, "utf-8-sig" if codec == "utf-8" else codec, "raynmt.mark", newline="\n")
-    except LookupError:
+        b"text".decode(codec, "ignore")  # Codecs that do not give text, such as hex, fail here.
+    except (LookupError, ValueError):
         raise InputError(f"data.encoding: Python knows no text encoding {encoding}. Try utf-16 or cp1252.") from None
-    cure = "Set data.encoding to the file's encoding, or save it as UTF-8." if encoding else "Save it as UTF-8."
+    return codec
+
+
+def _open_text(stream: IO[bytes], codec: str) -> io.TextIOWrapper:
+    return io.TextIOWrapper(stream, "utf-8-sig" if codec == "utf-8" else codec, "raynmt.mark", newline="\n")
+
+
+def peek_text(stream: io.BufferedReader, encoding: str) -> str:
+    """The start of the text, which stays unread. Bytes that do not decode are left out."""
+    return stream.peek().decode(_codec(encoding), "ignore").lstrip("\ufeff")
+
+
+def _check_first_line(line: str, name: object, cure: str) -> None:
+    if "\n" not in line and line.count("\r") > 1:
+        raise InputError(f"{name} ends its lines with CR alone, as old Macs did. Save it with LF or CRLF.")
+    if _UTF16_WITHOUT_MARK.match(line):
+        raise InputError(f"{name}, line 1: every other byte is zero, as in utf-16-le or utf-16-be. {cure}")
+
+
+def decode_lines(
+    stream: IO[bytes], name: object, encoding: str | None = None, cure: str = SET_ENCODING
+) -> Iterator[str]:
+    """Yield the lines without their endings. `encoding` is `data.encoding`, or None where only UTF-8 is read."""
+    codec = _codec(encoding)
+    text = _open_text(stream, codec)
+    if encoding is None:
+        cure = "Save it as UTF-8."
     for number in itertools.count(1):
         try:
-            line = text.readline(MAX_LINE + 1)
+            line = text.readline(MAX_LINE + len("\r\n"))
         except UnicodeError as error:
             raise InputError(f"{name}, line {number}: not valid {codec} ({error}). {cure}") from error
         if not line:
             return
-        if len(line) > MAX_LINE:
-            raise InputError(f"{name}, line {number}: over {MAX_LINE:,} characters. Put one sentence on each line.")
-        if encoding and number == 1 and "\n" not in line and line.count("\r") > 1:
-            raise InputError(f"{name} ends its lines with CR alone, as old Macs did. Save it with LF or CRLF.")
         if not line.isascii() and _UNDECODED.search(line):
             raise InputError(f"{name}, line {number}: not valid {codec}. {cure}")
-        yield line.removesuffix("\n").removesuffix("\r")
+        if number == 1 and encoding:
+            _check_first_line(line, name, cure)
+        line = line.removesuffix("\n").removesuffix("\r")
+        if len(line) > MAX_LINE:
+            raise InputError(f"{name}, line {number}: over {MAX_LINE:,} characters. Put one sentence on each line.")
+        yield line
+
+
+def decode_chunks(stream: IO[bytes], name: object, encoding: str, cure: str = SET_ENCODING) -> Iterator[str]:
+    """Yield the text in pieces, for formats in which a whole file may be one line."""
+    codec = _codec(encoding)
+    text = _open_text(stream, codec)
+    line_number = 1
+    while True:
+        try:
+            chunk = text.read(_BUFFER_BYTES)
+        except UnicodeError as error:
+            raise InputError(f"{name}, line {line_number}: not valid {codec} ({error}). {cure}") from error
+        if not chunk:
+            return
+        if undecoded := _UNDECODED.search(chunk):
+            line_number += chunk.count("\n", 0, undecoded.start())
+            raise InputError(f"{name}, line {line_number}: not valid {codec}. {cure}")
+        line_number += chunk.count("\n")
+        yield chunk
 
 
 def read_lines(where: PathLike | Location, encoding: str | None = None) -> Iterator[str]:
@@ -135,7 +246,7 @@ def read_lines(where: PathLike | Location, encoding: str | None = None) -> Itera
         yield from decode_lines(stream, where, encoding)
 
 
-def zip_lines(streams: list[Iterator[str]], names: list[object]) -> Iterator[tuple[str, ...]]:
+def zip_lines(streams: Sequence[Iterator[str]], names: Sequence[object]) -> Iterator[tuple[str, ...]]:
     """Pair up the lines of aligned files. Blank lines at the end of the longer ones do not count."""
     rows = itertools.zip_longest(*streams)
     for done, row in enumerate(rows):

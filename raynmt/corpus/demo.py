@@ -21,16 +21,19 @@ _PLACES = {"in the garden": "dans le jardin", "near the river": "près de la riv
 
 
 def _noun_phrase(rng: random.Random) -> tuple[str, str]:
-    gender = rng.randrange(2)
-    noun, nom = rng.choice(list((_MASCULINE, _FEMININE)[gender].items()))
-    article, articles = rng.choice(list(_ARTICLES.items()))
+    """An English noun phrase and its translation."""
+    gender = rng.randrange(2)  # An index into the pairs of masculine and feminine forms.
+    nouns = _FEMININE if gender else _MASCULINE
+    noun, french_noun = rng.choice(list(nouns.items()))
+    article, french_articles = rng.choice(list(_ARTICLES.items()))
     if rng.random() < 0.5:
-        return f"{article} {noun}", f"{articles[gender]} {nom}"
-    adjective, adjectives = rng.choice(list(_ADJECTIVES.items()))
-    return f"{article} {adjective} {noun}", f"{articles[gender]} {nom} {adjectives[gender]}"
+        return f"{article} {noun}", f"{french_articles[gender]} {french_noun}"
+    adjective, french_adjectives = rng.choice(list(_ADJECTIVES.items()))
+    return f"{article} {adjective} {noun}", f"{french_articles[gender]} {french_noun} {french_adjectives[gender]}"
 
 
 def generate(name: str) -> Iterator[tuple[str, str]]:
+    """The pairs of one of the sets in `SIZES`, which are the same on every call."""
     rng = random.Random(name)
     for _ in range(SIZES[name]):
         parts = [_noun_phrase(rng), rng.choice(list(_VERBS.items())), _noun_phrase(rng)]

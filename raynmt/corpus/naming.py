@@ -2,7 +2,6 @@
 
 import fnmatch
 import glob
-from typing import Any
 
 from sacrebleu.dataset import DATASETS
 
@@ -44,18 +43,20 @@ def expand(pattern: str) -> list[Location]:
     return files
 
 
-def stamps(corpus: Corpus) -> list[Any]:
-    """What changes when the corpus does, and is cheap to look at."""
+def stamps(corpus: Corpus) -> list[object]:
+    """The corpus's settings and its files' sizes and times, as JSON values that show cheaply if it has changed."""
     if isinstance(corpus, HubCorpus):
         folder = Location.of(corpus.dataset)
         return [corpus.model_dump(), stamps(corpus.dataset) if folder.exists() else None]
     if isinstance(corpus, TableCorpus):
-        return [corpus.model_dump(mode="json"), stamps(corpus.file)]
+        # Stored stamps from before these keys existed must still match.
+        unset = {key for key in ("quoted", "sheet") if getattr(corpus, key) is None}
+        return [corpus.model_dump(mode="json", exclude=unset), stamps(corpus.file)]
     if isinstance(corpus, tuple):
         return [stamps(side) for side in corpus]
     if is_name(corpus):
         return [corpus]
-    found: list[Any] = []
+    found: list[object] = []
     for file in expand(corpus):
         if file.is_folder():
             found += [stamps(str(child)) for child in file.children()]

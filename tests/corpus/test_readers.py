@@ -1,65 +1,17 @@
 import bz2
-import csv
 import gzip
-import io
-import json
 import lzma
-import zipfile
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from raynmt import InputError, text
-from raynmt.config.schema import DataConfig
-from raynmt.corpus.readers import read_pairs
+from tests.support.corpus_files import as_csv, jsonl, parquet, read, saved, tmx, tsv, zipped
 from tests.support.runs import DATA, needs_corpora, write_pairs
 
 PAIRS = [('"Yes," he said; twice.', "« Oui », dit-il ; deux fois."), ("NA", "null"), ("007", "007"), ("Tea.", "Thé.")]
-
-
-def read(corpus, **keys):
-    plain = json.loads(json.dumps(corpus, default=str))
-    data = DataConfig(**{"train": plain, "source_lang": "en", "target_lang": "fr"} | keys)
-    return list(read_pairs(data.train, data, "data.train"))
-
-
-def saved(folder, name, content):
-    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return folder / name
-
-
-def tsv(rows):
-    return "".join("\t".join(row) + "\n" for row in rows)
-
-
-def as_csv(rows, delimiter=","):
-    csv.writer(content := io.StringIO(), delimiter=delimiter).writerows(rows)
-    return content.getvalue()
-
-
-def jsonl(records):
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def zipped(members):
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return content.getvalue()
-
-
-def parquet(records):
-    pq.write_table(pa.Table.from_pylist(records), content := io.BytesIO())
-    return content.getvalue()
-
-
-def tmx(units, head='<?xml version="1.0" encoding="UTF-8"?>'):
-    variant = '<tuv xml:lang="{}"><seg>{}</seg></tuv>'.format
-    body = "".join(f"<tu>{''.join(variant(*each) for each in unit.items())}</tu>" for unit in units)
-    return f"{head}<tmx><header/><body>{body}</body></tmx>"
 
 
 FLAT = [{"id": 1, "fr": fr, "en": en} for en, fr in PAIRS]
@@ -161,7 +113,7 @@ def test_tmx_markup_is_not_text_and_entities_are_never_fetched(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("three.tsv", tsv([("a b", "c d", "e f"), ("g", "h", "i")]), "3 columns hold text. Set data.train=.*columns"),
+        ("three.tsv", tsv([("a b", "c d", "e f"), ("g", "h", "i")]), "3 columns hold text. Set 'data.train=.*columns"),
         ("other.tsv", tsv([("en", "de"), *PAIRS]), "no columns for en and fr among en, de"),
         ("twice.csv", as_csv([("en", "fr-FR", "fr-CA"), ("a", "b", "c")]), "more than one of the columns"),
         ("tab.tsv", tsv([*PAIRS, ("a", "b", "c")]), "line 5 has 3 cells where others have 2"),
@@ -218,6 +170,8 @@ def test_any_text_reads_back_the_same_from_every_format(tmp_path, pairs):
         ([DATA / "wmt/newstest*.en-fr.en", DATA / "wmt/newstest*.en-fr.fr"], 6003),
         ([DATA / "wmt/newstest*.en-de.en", DATA / "wmt/newstest*.en-de.de"], 6003),
         ([DATA / "wmt/newstest2017.zh-en.zh", DATA / "wmt/newstest2017.zh-en.en"], 2001),
+        ([DATA / "subtitles/subtitles.en.gz", DATA / "subtitles/subtitles.de.gz"], 70_534),
+        (DATA / "paracrawl/en-fr.tsv.gz", 2000),
         (DATA / "tatoeba/fra-eng.zip", 167_130),
         (DATA / "tatoeba/cmn.txt", 29_155),
         (DATA / "tmx/tico19.en-fr.tmx", 3071),

@@ -1,0 +1,87 @@
+"""Pairs from a gettext PO catalogue."""
+
+from __future__ import annotations
+
+import gettext
+import io
+import logging
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
+from raynmt.corpus.readers.direction import LanguageFilter, describe
+from raynmt.corpus.readers.encodings import find_encoding
+from raynmt.errors import InputError
+from raynmt.text import decode_lines
+
+if TYPE_CHECKING:
+    import polib
+
+log = logging.getLogger(__name__)
+
+_CHARSET = re.compile(rb'"Content-Type:[^"]*charset=(?!CHARSET)([\w.:-]+)')  # A template has the word CHARSET.
+_STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("(?:[^"\\]|\\.)*+")')
+
+
+def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
+    import polib
+
+    encoding, cure = find_encoding(stream, _CHARSET, file.name, file.data.encoding)
+    lines = decode_lines(stream, file.name, encoding, cure)
+    text = "".join(_tidy(line, number, file) + "\n" for number, line in enumerate(lines, 1))
+    try:
+        catalogue = polib.pofile(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{file.name} is not a valid PO file: {error}. Mend it there.") from error
+
+    languages = (catalogue.metadata.get("X-Source-Language") or None, catalogue.metadata.get("Language") or None)
+    log.info("%s: its header says that it is from %s", file.name, describe(languages))
+    singular_form = _singular_form(catalogue.metadata.get("Plural-Forms", ""))
+    language_filter = LanguageFilter(file)
+    for entry in catalogue:
+        if entry.obsolete:
+            file.passed_over["obsolete"] += 1
+        elif "fuzzy" in entry.flags:
+            file.passed_over["fuzzy"] += 1
+        elif entry.msgid:  # Joined catalogues have more than one header.
+            for source, target in _entry_pairs(entry, singular_form):
+                if not target.strip():
+                    file.passed_over["untranslated"] += 1
+                elif pair := language_filter.select((source, target), languages):
+                    yield pair
+    language_filter.check_any_accepted()
+
+
+def _tidy(line: str, number: int, file: CorpusFile) -> str:
+    """The line as polib needs it. polib takes a string that is cut short for whole, and splits lines at U+2028."""
+    line = " ".join(line.splitlines()).strip()
+    if line.startswith("#,"):
+        return f"#, {line[2:].strip()}"
+    if line.startswith("#~") and not line.startswith("#~|") and line[2:].strip():
+        return f"#~ {line[2:].strip()}"
+    if not line or line.startswith("#"):
+        return ""
+    statement = _STATEMENT.fullmatch(line)
+    if statement is None:
+        raise InputError(f"{file.name}, line {number}: expected a PO keyword and a whole quoted string. Mend it there.")
+    return f"{statement[1] or ''} {statement[2]}"
+
+
+def _singular_form(plural_forms: str) -> int:
+    """The form that the language uses for one thing. It is not always the first: Arabic starts with zero."""
+    formula = plural_forms.partition("plural=")[2].partition(";")[0]
+    try:
+        return int(gettext.c2py(formula)(1))
+    except (ValueError, SyntaxError, ArithmeticError):  # The header is missing, or is still the template's.
+        return 0
+
+
+def _entry_pairs(entry: polib.POEntry, singular_form: int) -> list[Pair]:
+    """The singular goes with the form for one thing, and the plural with each other form. A lone form serves both."""
+    if not entry.msgid_plural:
+        return [(entry.msgid, entry.msgstr)]
+    forms = dict(sorted(entry.msgstr_plural.items()))
+    singular = forms.pop(singular_form, "")
+    plurals = list(dict.fromkeys(forms.values())) or [singular]
+    return [(entry.msgid, singular), *((entry.msgid_plural, plural) for plural in plurals)]
