@@ -46,8 +46,8 @@ class Peers:
 
     def __post_init__(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        pairs = pa.concat_tables(map(self.corpus.read_part, range(self.corpus.manifest["parts"])))
-        assert len(pairs) == self.corpus.manifest["train_pairs"]
+        pairs = pa.concat_tables(map(self.corpus.read_part, range(self.corpus.manifest.parts)))
+        assert len(pairs) == self.corpus.manifest.train_pairs
         pairs = pairs.take(np.random.default_rng(0).permutation(len(pairs)))  # eole shuffles only within a bucket.
         for side in ("source", "target"):
             write_tokens(self.folder / side, parts.from_column(pairs[side]))

@@ -15,6 +15,10 @@ class InputError(RaynmtError):
     exit_code = 2
 
 
+class DamagedFile(InputError):
+    """A file that raynmt stored is missing, or no longer holds what was written."""
+
+
 class TrainingError(RaynmtError):
     """Training could not go on. The last checkpoint is intact."""
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-import shutil
+import re
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,68 +17,120 @@ from raynmt.storage import Location
 
 log = logging.getLogger(__name__)
 LOCK_FILE = ".lock"
-_BEAT_SECONDS = 2.0
-_MISSED_BEATS = 4
+HEARTBEAT_SECONDS = 2.0
+_MISSED_HEARTBEATS = 4
+
+
+def is_lock_file(file: Location) -> bool:
+    """The lock itself, or the ticket of a command that is asking for it."""
+    return bool(re.fullmatch(r"\.lock(\.[0-9a-f]{32})?", file.name))
 
 
 def _remove_if_unused(folder: Path) -> None:
-    if all(entry.name == LOCK_FILE for entry in folder.iterdir()):
-        shutil.rmtree(folder)
+    with contextlib.suppress(OSError):
+        if all(entry.name == LOCK_FILE for entry in folder.iterdir()):
+            (folder / LOCK_FILE).unlink(missing_ok=True)
+            folder.rmdir()
 
 
-def _hold_locally(file: Location, stack: contextlib.ExitStack) -> bool:
+def _acquire_local(folder: Location, stack: contextlib.ExitStack) -> bool:
+    path = Path(folder.path)
     try:
-        if not (folder := Path(file.parent.path)).exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.callback(_remove_if_unused, folder)
-        stack.enter_context(filelock.FileLock(file.path, blocking=False))
+        if not path.exists():
+            path.mkdir(parents=True, exist_ok=True)
+            stack.callback(_remove_if_unused, path)
+        if ((folder / LOCK_FILE).info().size or 0) > 0:  # raynmt's is always empty.
+            raise InputError(f"{folder / LOCK_FILE} is in the way: raynmt needs that name. Move it, or change --out.")
+        stack.enter_context(filelock.FileLock(path / LOCK_FILE, blocking=False))
     except filelock.Timeout:
         return False
     except OSError as error:
-        raise InputError(f"Cannot write to {file.parent}: {error.strerror}. Choose another folder.") from error
+        raise InputError(f"Cannot write to {folder}: {error.strerror or error}. Choose another folder.") from error
     return True
 
 
-def _hold_remotely(file: Location, stack: contextlib.ExitStack) -> bool:
-    """An object store has no locks, so the holder keeps rewriting a file, and a still file is a dead holder's."""
+def _refresh(file: Location) -> None:
+    file.write_text(uuid.uuid4().hex)
 
-    def read() -> bytes | None:
-        return file.read_bytes() if file.exists() else None
 
-    def beat() -> None:
-        while not released.wait(_BEAT_SECONDS):
-            with contextlib.suppress(OSError):
-                file.write_text(uuid.uuid4().hex)
+def _read_other_locks(ticket: Location) -> dict[Location, bytes]:
+    contents = {}
+    for file in ticket.parent.children():
+        if is_lock_file(file) and file != ticket:
+            try:
+                contents[file] = file.read_bytes()
+            except FileNotFoundError:
+                contents[file] = b""  # It has just gone, perhaps to become the lock. The next listing will tell.
+    return contents
 
-    try:
-        seen = read()
-        for _ in range(_MISSED_BEATS if seen else 0):
-            # A store that is slow to take the holder's writes must hold this count up too.
-            (probe := file.parent / f"{LOCK_FILE}.probe").write_text("?")
-            probe.delete()
-            time.sleep(_BEAT_SECONDS)
-            if read() not in (seen, None):
+
+def _outlast_other_locks(ticket: Location) -> bool:
+    """Wait until no other lock or ticket is left. False if another command holds the lock, or goes first.
+
+    Each command writes its ticket before it lists the others', so of any two at least one sees the other.
+    If both do, the ticket that sorts first goes first. The lock's own name sorts before every ticket.
+    """
+    missed: Counter[Location] = Counter()
+    _refresh(ticket)
+    before = _read_other_locks(ticket)
+    while before:
+        time.sleep(HEARTBEAT_SECONDS)
+        _refresh(ticket)
+        now = _read_other_locks(ticket)
+        for file in now.keys() & before.keys():
+            is_alive = now[file] != before[file]
+            if is_alive and file.name < ticket.name:
                 return False
-        file.write_text(uuid.uuid4().hex)
+            missed[file] = 0 if is_alive else missed[file] + 1
+            if missed[file] >= _MISSED_HEARTBEATS:
+                file.delete()
+                del now[file]
+        before = now
+    return True
+
+
+def _acquire_remote(folder: Location, stack: contextlib.ExitStack) -> bool:
+    """An object store has no locks, so the holder keeps refreshing a file.
+
+    A lock file that is not refreshed belongs to a dead process.
+    """
+    lock, ticket = folder / LOCK_FILE, folder / f"{LOCK_FILE}.{uuid.uuid4().hex}"
+    try:
+        try:
+            if not _outlast_other_locks(ticket):
+                return False
+            _refresh(lock)
+        finally:
+            ticket.delete()
     except OSError as error:
-        raise InputError(f"Cannot write to {file.parent}: {error}. Check the bucket and the credentials.") from error
+        raise InputError(f"Cannot write to {folder}: {error}. Check the bucket and the credentials.") from error
+
+    def keep_refreshing() -> None:
+        while not released.wait(HEARTBEAT_SECONDS):
+            with contextlib.suppress(OSError):
+                _refresh(lock)
+
+    def release() -> None:
+        released.set()
+        heartbeat.join()
+        lock.delete()
+
     released = threading.Event()
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
-    for undo in (file.delete, heart.join, released.set):
-        stack.callback(undo)
+    heartbeat = threading.Thread(target=keep_refreshing, daemon=True)
+    heartbeat.start()
+    stack.callback(release)
     return True
 
 
 @contextlib.contextmanager
 def locked(folder: Location, wait: bool = False) -> Iterator[None]:
     """Hold the folder. If another command does, refuse, or `wait` for it."""
-    hold = _hold_locally if folder.is_local else _hold_remotely
+    acquire = _acquire_local if folder.is_local else _acquire_remote
     with contextlib.ExitStack() as stack:
-        if not hold(folder / LOCK_FILE, stack):
+        if not acquire(folder, stack):
             if not wait:
                 raise InputError(f"Another command is running in {folder}. Wait for it, stop it, or change --out.")
             log.info("Waiting for another command in %s", folder)
-            while not hold(folder / LOCK_FILE, stack):
+            while not acquire(folder, stack):
                 time.sleep(1)
         yield

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from raynmt.errors import InputError
+from raynmt.errors import DamagedFile
 
 Record = TypeVar("Record")
 JsonObject = dict[str, object]
@@ -15,7 +15,7 @@ def parse(kind: type[Record], value: object, origin: object) -> Record:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        raise InputError(f"{origin} is damaged: {error}. Restore it from a copy.") from error
+        raise DamagedFile(f"{origin} is damaged: {error}. Restore it from a copy.") from error
 
 
 def to_json(record: object) -> JsonObject:

@@ -6,24 +6,31 @@ A file appears whole or not at all, and a remote store is never asked to rename 
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import json
 import os
 import posixpath
+import re
+import stat
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
 
-from raynmt.errors import InputError
+from raynmt import records
+from raynmt.errors import DamagedFile, InputError
+from raynmt.records import Record
 
 PathLike = str | os.PathLike[str]
-_UNFINISHED = ".partial"
+_DRAFT = re.compile(r"\.[0-9a-f]{32}\.partial")  # The name of a file that is still being written.
+_CREDENTIALS = re.compile(
+    r"(?<=://)[^/@:]*:(?!\d+/)[^@]*(?=@)|(?<=[?&])(sig|token|session_token|secret_key|password)=[^&]*", re.IGNORECASE
+)
 
 
 @functools.lru_cache(maxsize=16)
@@ -48,6 +55,12 @@ class Location:
         text = os.fspath(where).removeprefix("file://")
         if "://" not in text:
             return cls(os.path.abspath(os.path.expanduser(text)))
+        if _CREDENTIALS.search(text):
+            # Addresses are printed, logged and stored in config.yaml.
+            raise InputError(
+                f"{_CREDENTIALS.sub('***', text)} holds a secret, which would end up in files and logs. "
+                "Take it out, and give it in the environment, as in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            )
         path, _, query = text.partition("?")
         return cls(path.rstrip("/"), query)
 
@@ -68,6 +81,10 @@ class Location:
     @property
     def is_local(self) -> bool:
         return "://" not in self.path
+
+    @property
+    def is_draft(self) -> bool:
+        return bool(_DRAFT.fullmatch(self.name))
 
     def _resolve(self) -> tuple[fs.FileSystem, str]:
         if self.is_local:
@@ -91,15 +108,34 @@ class Location:
         """The folder's entries by name, without files that are still being written."""
         filesystem, path = self._resolve()
         entries = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
-        names = sorted(entry.base_name for entry in entries)
-        return [self / name for name in names if not name.endswith(_UNFINISHED)]
+        return [self / name for name in sorted(entry.base_name for entry in entries) if not _DRAFT.fullmatch(name)]
+
+    def files_below(self) -> list[Location]:
+        """Every file in the folder and its subfolders. A link to another folder is not followed."""
+        if self.is_local:
+            return [Location(f"{folder}/{name}") for folder, _, names in os.walk(self.path) for name in names]
+        filesystem, path = self._resolve()
+        entries = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+        return [self / posixpath.relpath(entry.path, path) for entry in entries if entry.is_file]
 
     def delete(self) -> None:
+        """Delete this file, if it exists. `ownership` decides what may be deleted."""
         filesystem, path = self._resolve()
-        if self.is_folder():
-            filesystem.delete_dir(path)
-        elif self.exists():
-            filesystem.delete_file(path)
+        if self.exists():
+            with contextlib.suppress(FileNotFoundError):
+                filesystem.delete_file(path)
+
+    def delete_empty_folders(self) -> None:
+        """Delete this folder and those below it, as far as they hold no files."""
+        if self.is_local:
+            for folder, _, _ in os.walk(self.path, topdown=False):
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+        elif self.is_folder() and not self.files_below():
+            filesystem, path = self._resolve()
+            # On Google's store, a folder that has no marker object is gone with its last file.
+            with contextlib.suppress(FileNotFoundError):
+                filesystem.delete_dir(path)
 
     @property
     def parallel_reads(self) -> int:
@@ -114,11 +150,17 @@ class Location:
         with self.open() as file:
             return bytes(file.read())
 
-    def read_json(self) -> Any:
+    def read_json(self) -> records.JsonObject:
         try:
-            return json.loads(self.read_bytes())
-        except ValueError as error:
-            raise InputError(f"{self} is damaged: {error}. Restore it from a copy.") from error
+            content = json.loads(self.read_bytes())
+        except FileNotFoundError as error:
+            raise DamagedFile(f"{self} is missing. Restore it from a copy.") from error
+        except (ValueError, RecursionError) as error:
+            raise DamagedFile(f"{self} is damaged: {error}. Restore it from a copy.") from error
+        return records.parse(records.JsonObject, content, self)
+
+    def read_record(self, kind: type[Record]) -> Record:
+        return records.parse(kind, self.read_json(), self)
 
     def write_bytes(self, data: bytes) -> None:
         with self.writing() as path:
@@ -127,8 +169,8 @@ class Location:
     def write_text(self, text: str) -> None:
         self.write_bytes(text.encode())
 
-    def write_json(self, value: Any) -> None:
-        self.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+    def write_json(self, value: object) -> None:
+        self.write_text(json_text(value))
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Path]:
@@ -145,36 +187,68 @@ class Location:
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a local path to fill. It replaces this file only if the block succeeds."""
-        if self.is_local and os.path.exists(self.path) and not os.path.isfile(self.path):
-            yield Path(self.path)  # A device or a pipe, such as /dev/null, is written to and never replaced.
-            return
-        final = Path(os.path.realpath(self.path))
-        folder = final.parent if self.is_local else Path(tempfile.gettempdir())
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / f".{uuid.uuid4().hex}{_UNFINISHED}"
         try:
-            yield draft
-            if self.is_local:
-                with draft.open("rb") as file:
-                    os.fsync(file.fileno())
-                draft.replace(final)
+            if not self.is_local:
+                with _draft_in(Path(tempfile.gettempdir())) as draft:
+                    yield draft
+                    filesystem, path = self._resolve()
+                    fs.copy_files(str(draft), path, destination_filesystem=filesystem)
+            elif os.path.exists(self.path) and not os.path.isfile(self.path):
+                yield Path(self.path)  # A device or a pipe, such as /dev/null, is written to and never replaced.
             else:
-                filesystem, path = self._resolve()
-                fs.copy_files(str(draft), path, destination_filesystem=filesystem)
-        finally:
-            draft.unlink(missing_ok=True)
+                with _replacing(Path(os.path.realpath(self.path))) as draft:
+                    yield draft
+        except OSError as error:
+            # A failed write names no file, or only the draft.
+            if error.errno and (error.filename is None or Location(str(error.filename)).is_draft):
+                raise OSError(error.errno, os.strerror(error.errno), str(self)) from error
+            raise
+
+
+@contextlib.contextmanager
+def _draft_in(folder: Path) -> Iterator[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f".{uuid.uuid4().hex}.partial"
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _replacing(file: Path) -> Iterator[Path]:
+    """Yield a draft that then takes the place of `file`, with its permissions and, if allowed, its owner."""
+    before = file.stat() if file.exists() else None
+    if before and not os.access(file, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(file))
+    with _draft_in(file.parent) as draft:
+        if before:
+            draft.touch(stat.S_IRUSR | stat.S_IWUSR)  # Private text is private while it is written, too.
+        yield draft
+        with draft.open("rb+") as stream:
+            os.fsync(stream.fileno())
+        if before:
+            if hasattr(os, "chown"):
+                with contextlib.suppress(PermissionError):
+                    os.chown(draft, before.st_uid, before.st_gid)
+            draft.chmod(stat.S_IMODE(before.st_mode))
+        draft.replace(file)
+
+
+def json_text(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
 
 
 def as_list(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
-def read_versioned(manifest: Location, newest: int) -> dict[str, Any]:
+def read_versioned(manifest: Location, newest: int) -> records.JsonObject:
     """Read the JSON that heads a stored format, and refuse a version from the future."""
     content = manifest.read_json()
-    version = content.get("format_version") if isinstance(content, dict) else None
+    version = content.get("format_version")
     if not isinstance(version, int):
         raise InputError(f"{manifest} has no format_version, so raynmt did not write it. Check the path.")
     if version > newest:
         raise InputError(f"{manifest} has format_version {version}; this raynmt reads up to {newest}. Upgrade raynmt.")
-    return dict(content)
+    return content

@@ -1,5 +1,7 @@
 """What a command shows on standard error: its log, and a progress bar."""
 
+from __future__ import annotations
+
 import contextlib
 import datetime
 import logging
@@ -7,12 +9,17 @@ import sys
 import time
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import rich.progress
+
+    from raynmt.training.events import Progress
 
 _LINE_SECONDS = 30  # Between progress lines where there is no terminal to draw a bar on.
 
 
-def describe(progress: Any) -> str:
+def describe(progress: Progress) -> str:
     left = "" if progress.seconds_left is None else f"  {datetime.timedelta(seconds=round(progress.seconds_left))} left"
     return (
         f"step {progress.step}  loss {progress.loss:.3f}  competence {progress.competence:.2f}  "
@@ -23,11 +30,11 @@ def describe(progress: Any) -> str:
 class Display(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self._stream = sys.stderr  # Ray's chatter is diverted later, by replacing sys.stderr.
+        self._stream = sys.stderr  # Ray's output is diverted later, by replacing sys.stderr.
         self._last_line = time.monotonic() - _LINE_SECONDS
 
     @cached_property
-    def _bar(self) -> Any:
+    def _bar(self) -> rich.progress.Progress:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
 
@@ -46,16 +53,23 @@ class Display(logging.Handler):
         return bar
 
     def emit(self, record: logging.LogRecord) -> None:
+        # Weeks of training must not end because nobody reads their progress any more.
+        with contextlib.suppress(OSError):
+            self._show(record)
+
+    def _show(self, record: logging.LogRecord) -> None:
         if (progress := getattr(record, "progress", None)) is None:
-            self._say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+            self._print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
         elif self._stream.isatty():
             total = None if progress.done is None else 1
-            self._bar.update(0, description=describe(progress), completed=progress.done, total=total)
+            self._bar.update(
+                self._bar.task_ids[0], description=describe(progress), completed=progress.done, total=total
+            )
         elif time.monotonic() - self._last_line >= _LINE_SECONDS:
             self._last_line = time.monotonic()
-            self._say(describe(progress))
+            self._print(describe(progress))
 
-    def _say(self, line: str) -> None:
+    def _print(self, line: str) -> None:
         if "_bar" in self.__dict__:
             self._bar.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:

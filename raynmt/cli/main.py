@@ -1,15 +1,17 @@
 """The `raynmt` command."""
 
+import contextlib
 import errno
 import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import typer
 
 from raynmt.cli import training, using
-from raynmt.errors import RaynmtError
+from raynmt.errors import Interrupted, RaynmtError
 
 app = typer.Typer(
     help="Train neural machine translation models on Ray, and use them.",
@@ -35,17 +37,41 @@ def _repeat_reference(arguments: Sequence[str]) -> list[str]:
     return spread
 
 
+def _describe(error: OSError) -> str:
+    cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error)
+    return cause + (". Make room, and run this again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else "")
+
+
+def _run(arguments: Sequence[str]) -> None:
+    try:
+        app(_repeat_reference(arguments), prog_name="raynmt")
+    finally:
+        sys.stdout.flush()  # At the interpreter's exit, a failure to write would be a traceback.
+
+
+def _fail(message: str, exit_code: int) -> NoReturn:
+    with contextlib.suppress(OSError):
+        if message:
+            print(message, file=sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # The interpreter would try again at its exit.
+    sys.exit(exit_code)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A summary may quote text that the locale cannot spell.
     try:
-        app(_repeat_reference(sys.argv[1:] if arguments is None else arguments), prog_name="raynmt")
+        _run(sys.argv[1:] if arguments is None else arguments)
+    except Interrupted as error:
+        _fail(str(error), error.exit_code)
     except RaynmtError as error:
-        print(f"Error: {error}" if error.exit_code < 128 else error, file=sys.stderr)
-        sys.exit(error.exit_code)
+        _fail(f"Error: {error}", error.exit_code)
+    except BrokenPipeError:
+        _fail("", 1)  # The reader has gone, as `head` does.
     except OSError as error:
-        cure = ". Make room, and run this again." if error.errno == errno.ENOSPC else ""
-        print(f"Error: {error}{cure}", file=sys.stderr)
-        sys.exit(
-            2 if isinstance(error, PermissionError | IsADirectoryError | NotADirectoryError | FileExistsError) else 1
-        )
+        is_mistake = isinstance(error, PermissionError | IsADirectoryError | NotADirectoryError | FileExistsError)
+        _fail(f"Error: {_describe(error)}", 2 if is_mistake or error.errno == errno.ENAMETOOLONG else 1)

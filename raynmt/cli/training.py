@@ -1,11 +1,11 @@
 """The commands that prepare, train and compare."""
 
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from raynmt import api
+from raynmt import advice, api
 from raynmt.cli.console import displaying
 from raynmt.errors import InputError
 
@@ -13,7 +13,7 @@ Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A recipe's name, 
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides of dotted keys.")]
 
 
-def _parsed(overrides: list[str] | None) -> dict[str, Any]:
+def _parsed(overrides: list[str] | None) -> dict[str, object]:
     from raynmt.config.loading import parse_overrides
 
     return parse_overrides(overrides or [])
@@ -23,8 +23,12 @@ def prepare(
     config: Config, out: Annotated[str, typer.Option(help="The folder to write.")], overrides: Overrides = None
 ) -> None:
     """Clean, encode and rank a corpus. `train` does this itself."""
+    from raynmt.corpus.preview import describe_first_pairs, for_terminal
+
     with displaying():
         manifest = api.prepare(config, _parsed(overrides), out=out)
+    languages = (manifest["settings"][f"data.{side}_lang"] for side in ("source", "target"))
+    print(describe_first_pairs(manifest["first_pairs"], *languages))
     print(f"Read {manifest['pairs_read']:,} pairs and kept {manifest['pairs_kept']:,}.")
     for reason, count in manifest["dropped"].items():
         print(f"  dropped as {reason}: {count:,}")
@@ -40,7 +44,7 @@ def prepare(
             print(f"  Spearman's correlation of {meaning}: {found[key]:+.2f}")
     for end in ("easiest", "hardest"):
         for sentence in found[end]:
-            print(f"  {end}: {sentence[:150]}{'...' if len(sentence) > 150 else ''}")
+            print(f"  {end}: {for_terminal(sentence)}")
 
 
 def train(
@@ -49,9 +53,26 @@ def train(
     out: Annotated[str | None, typer.Option(help="The run folder. The same command again resumes.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what each actor would hold.")] = False,
 ) -> None:
-    """Train a model."""
+    """Train a model.
+
+    \b
+    Recipes:
+      demo            A generated corpus, offline, to see that everything works
+      tiny            A small Transformer for a laptop's CPU, ten minutes long
+      tiny-lstm       The same with the LSTM of Sutskever et al. 2014
+      base            Transformer-base, for one GPU and up
+      sutskever2014   That paper's settings, on WMT'14 En-Fr
+      liu2020-en-de   The settings of Liu et al. 2020, on WMT'14 En-De
+      liu2020-zh-en   The same on WMT'17 Zh-En
+
+    \b
+    Example:
+      raynmt train tiny 'data.train=[train.en,train.fr]' \\
+          data.source_lang=en data.target_lang=fr --out runs/first
+    """
     if dry_run:
-        plan = api.dry_run(config, _parsed(overrides))
+        with displaying():
+            plan = api.dry_run(config, _parsed(overrides))
         print(f"Layout: {plan['layout']} (replicas x stages x softmax shards)")
         for actor in plan["actors"]:
             print("  {role:<28}{parameters:>13,} parameters{memory_mib:>8,} MiB".format(**actor))
@@ -67,7 +88,8 @@ def train(
     if summary["test_bleu"] is not None:
         print(f"Test BLEU: {summary['test_bleu']:.2f}")
     print(f"Model: {out}")
-    print(f"MLflow: run {summary['mlflow_run_id']} in {summary['mlflow_tracking_uri']}")
+    if summary["mlflow_run_id"]:
+        print(f"MLflow: run {summary['mlflow_run_id']} in {summary['mlflow_tracking_uri']}")
 
 
 def sweep(
@@ -83,7 +105,7 @@ def sweep(
     print(f"Best: {summary['best_trial']}, with validation BLEU {summary['best_valid_bleu']:.2f}")
     for key, value in summary["best_overrides"].items():
         print(f"  {key}={value}")
-    print(f"See trials.csv and best.yaml in {out}, or make a page of it with `raynmt report`.")
+    print(f"See trials.csv and best.yaml in {out}, or run: {advice.command('report', out, '--out', 'report.html')}")
 
 
 def report(

@@ -13,6 +13,7 @@ from raynmt import api
 from raynmt.allocator import keep_freed_memory
 from raynmt.cli.console import displaying
 from raynmt.errors import InputError
+from raynmt.ownership import check_named_output
 from raynmt.storage import Location
 from raynmt.text import decode_lines, read_lines
 
@@ -35,15 +36,21 @@ def _lines(file: str | None) -> Iterator[str]:
     return decode_lines(stdin, "Standard input") if stdin else read_lines(str(file))
 
 
+def _check_outputs(input_file: str | None, *outputs: str | None) -> None:
+    inputs = ["/dev/stdin" if input_file in (None, "-") else str(input_file)]
+    for output in outputs:
+        if output not in (None, "-"):
+            check_named_output(Location.of(str(output)), inputs)
+            inputs.append(str(output))
+
+
 @contextlib.contextmanager
 def _writing(file: str | None) -> Iterator[IO[bytes]]:
     """A file is replaced only when it is complete."""
     if file in (None, "-"):
         yield sys.stdout.buffer
         return
-    if (place := Location.of(str(file))).is_folder():
-        raise InputError(f"--output {file} is a folder. Name a file.")
-    with place.writing() as path, path.open("wb") as stream:
+    with Location.of(str(file)).writing() as path, path.open("wb") as stream:
         yield stream
 
 
@@ -63,21 +70,25 @@ def translate(
 ) -> None:
     """Translate text: one line out for each line in."""
     from raynmt.decoding.nbest import output_lines
-    from raynmt.decoding.streaming import as_they_come
+    from raynmt.decoding.streaming import batch_stream
 
+    _check_outputs(input_file, output)
     render = functools.partial(output_lines, nbest=nbest, beam=beam, length_penalty=length_penalty, tag=tag)
     if actors is not None:
         if output is None:
             raise InputError("--actors writes to a file. Name it with --output.")
+        from raynmt.cluster.paths import check_lasting
         from raynmt.cluster.translation import translate_on_actors
 
-        with displaying():
-            translate_on_actors(models, _lines(input_file), Location.of(output), actors, device, precision, render)
+        check_lasting(file := Location.of(output))
+        with displaying(), _writing(output) as stream:
+            for part in translate_on_actors(models, _lines(input_file), file.parent, actors, device, precision, render):
+                stream.write(part.encode())
         return
     keep_freed_memory()
     translator, done = api.load(models, device=device, precision=precision), 0
     with displaying(), _writing(output) as stream:
-        for batch in as_they_come(_lines(input_file)):
+        for batch in batch_stream(_lines(input_file)):
             stream.write("".join(f"{line}\n" for line in render(translator, batch, done)).encode())
             stream.flush()
             done += len(batch)
@@ -143,10 +154,10 @@ def embed(
     """Write each sentence's vector."""
     import numpy as np
 
+    _check_outputs(input_file, output, plot)
     with displaying(), _writing(output) as stream:
-        np.save(
-            stream, api.embed(model, list(_lines(input_file)), plot=plot, tag=tag, device=device, precision=precision)
-        )
+        vectors = api.embed(model, list(_lines(input_file)), plot=plot, tag=tag, device=device, precision=precision)
+        np.save(stream, vectors)
 
 
 def export(

@@ -1,24 +1,29 @@
 """`train` from start to end: check the folder, prepare, run the actors, and write the summary."""
 
 import contextlib
+import dataclasses
 import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from raynmt.cluster import placement, runtime
 from raynmt.cluster.paths import check_lasting, check_shared
 from raynmt.cluster.preparing import CorpusPlan
 from raynmt.config.schema import Config
+from raynmt.corpus import folder as corpus_folder
+from raynmt.corpus.manifest import RankingIndex
 from raynmt.corpus.prepared import PreparedCorpus
+from raynmt.corpus.preview import describe_first_pairs, first_pairs
 from raynmt.errors import Interrupted
 from raynmt.locking import locked
+from raynmt.ownership import LOG_FILE
 from raynmt.storage import Location
 from raynmt.tracking.tracker import Tracker, tracking_uri
 from raynmt.training.events import Stop
 from raynmt.training.monitor import Monitor, Pruner
+from raynmt.training.records import RunSummary
 from raynmt.training.run_folder import Job, RunFolder
 
 log = logging.getLogger(__name__)
@@ -52,7 +57,7 @@ def _saving_on_signals(monitor: Monitor) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _run_actors(job: Job, monitor: Monitor, in_process: bool) -> dict[str, Any]:
+def _run_actors(job: Job, monitor: Monitor, in_process: bool) -> RunSummary:
     parallel = job.config.parallel
     with _saving_on_signals(monitor):
         if in_process and (demand := placement.lone_actor_demand(parallel)):
@@ -68,7 +73,7 @@ def _run_actors(job: Job, monitor: Monitor, in_process: bool) -> dict[str, Any]:
     return monitor.ended.summary
 
 
-def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, dict[str, Any]]:
+def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, RankingIndex]:
     """Finish the corpus and its ranking on Ray Data, which is imported only if there is something to do."""
 
     def mapper(task: Callable[[int], None], indices: Sequence[int]) -> None:
@@ -80,33 +85,59 @@ def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, dict[str, 
     return plan.complete(measure, mapper)
 
 
-def write_summary(folder: Location, tracker: Tracker, summary: dict[str, Any]) -> dict[str, Any]:
+def write_summary(folder: Location, tracker: Tracker, summary: dict[str, object]) -> dict[str, object]:
     summary = summary | {"mlflow_tracking_uri": tracker.uri, "mlflow_run_id": tracker.end("FINISHED", summary)}
     (folder / "summary.json").write_json(summary)
     return summary
 
 
-def train(config: Config, folder: Location, trial: WithinSweep | None = None) -> dict[str, Any]:
-    """`config` is resolved. Returns the summary."""
+def _conclude(run: RunFolder, tracker: Tracker, summary: RunSummary) -> RunSummary:
+    run_id = tracker.end("FINISHED", summary.to_json())
+    summary = dataclasses.replace(summary, mlflow_tracking_uri=tracker.uri, mlflow_run_id=run_id)
+    run.write_summary(summary)
+    return summary
+
+
+def is_finished(run: RunFolder, config: Config) -> bool:
+    """Whether the run has ended under this config, and has nothing to restore from a checkpoint."""
+    if not (run.summary.exists() and run.config() == config):
+        return False
+    from raynmt.training.best_model import read_best_step  # This brings torch.
+
+    can_restore = bool(run.checkpoints.usable_steps())
+    if read_best_step(run.model) is None:
+        if not can_restore:
+            log.warning("%s is missing or damaged, and no checkpoint is left. Training starts again.", run.model)
+        return False
+    datasets = ["valid"] if run.read_summary().test_bleu is None else ["valid", "test"]
+    return all(map(run.has_translations, datasets)) or not can_restore
+
+
+def train(config: Config, folder: Location, trial: WithinSweep | None = None) -> RunSummary:
+    """`config` is resolved."""
     check_lasting(folder)
     run = RunFolder(folder)
-    with locked(folder), contextlib.ExitStack() as stack:
-        run.check_config(config)
-        plan = CorpusPlan.make(config, run.corpus, replaceable=not run.has_results())
+    with run.claimed(config), contextlib.ExitStack() as stack:
+        plan = CorpusPlan.make(config, run.corpus, run.may_replace_corpus())
         if isinstance(plan.corpus, PreparedCorpus):
             run.check_corpus(plan.corpus)
-        output = stack.enter_context(runtime.chatter_to(folder / "ray.log"))
+        else:
+            pairs = first_pairs(run.corpus, config.data)
+            log.info("%s", describe_first_pairs(pairs, config.data.source_lang, config.data.target_lang))
+        output = stack.enter_context(runtime.chatter_to(run.files.reserve(LOG_FILE)))
         uri = trial.tracking_uri if trial else tracking_uri(folder)
         tracker = Tracker(folder, uri, output, trial.sweep if trial else None)
         stack.callback(tracker.abandon)
-        if run.summary.exists() and run.config() == config:
+        if isinstance(plan.corpus, PreparedCorpus) and is_finished(run, config):
             log.info("This run has finished. Raise its limit, such as train.max_steps, to go on.")
-            return write_summary(folder, tracker, run.summary.read_json())
+            return _conclude(run, tracker, run.read_summary())
 
         session = stack.enter_context(runtime.connected(output))
         placement.check_feasible(config.parallel)
         corpus, _ = complete(plan, config.curriculum.measure)
         run.check_corpus(corpus)
+        if not isinstance(plan.corpus, PreparedCorpus) and is_finished(run, config):
+            return _conclude(run, tracker, run.read_summary())  # Only its corpus was missing.
         run.begin(config, corpus)
         tracker.begin()
         monitor = Monitor(run, trial.pruner if trial else None)
@@ -115,17 +146,15 @@ def train(config: Config, folder: Location, trial: WithinSweep | None = None) ->
         except BaseException as error:
             tracker.end("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
             raise
-        return write_summary(folder, tracker, summary)
+        return _conclude(run, tracker, summary)
 
 
-def prepare(config: Config, folder: Location) -> dict[str, Any]:
-    """Returns the manifest, with what the ranking found under `difficulty`."""
+def prepare(config: Config, folder: Location) -> tuple[PreparedCorpus, RankingIndex]:
     check_lasting(folder)
     measure = config.curriculum.measure
     with locked(folder), contextlib.ExitStack() as stack:
         plan = CorpusPlan.make(config, folder)
         if not plan.is_ready(measure):
-            stack.enter_context(runtime.connected(stack.enter_context(runtime.chatter_to(folder / "ray.log"))))
-        corpus, index = complete(plan, measure)
-    found = {key: value for key, value in index.items() if key not in ("rows", "groups")}
-    return corpus.manifest | {"difficulty": {"measure": measure, **found}}
+            output = stack.enter_context(runtime.chatter_to(corpus_folder.owned(folder).reserve(LOG_FILE)))
+            stack.enter_context(runtime.connected(output))
+        return complete(plan, measure)

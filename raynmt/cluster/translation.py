@@ -9,11 +9,13 @@ import pyarrow as pa
 import ray.data
 
 from raynmt.cluster import data, runtime
-from raynmt.cluster.paths import check_lasting, check_shared
+from raynmt.cluster.paths import check_shared
 from raynmt.corpus.parts import part_file, read_groups, write_groups
 from raynmt.decoding.model_folder import ModelFolder
-from raynmt.decoding.translator import Translator
-from raynmt.storage import Location
+from raynmt.decoding.translator import Models, Translator, check_device_name
+from raynmt.errors import InputError
+from raynmt.ownership import LOG_FILE, delete_matching
+from raynmt.storage import Location, as_list
 
 PART_LINES = 2000
 
@@ -43,25 +45,39 @@ class _Actor:
 
 
 def translate_on_actors(
-    models: list[str], lines: Iterable[str], output: Location, actors: int, device: str, precision: str, render: Render
-) -> None:
-    """The text passes in parts through a folder beside `output`. 0 `actors` fills the cluster."""
-    check_lasting(output)
-    folders = [ModelFolder.open(model).folder for model in models]
-    parts, remaining, count = output.parent / f"{output.name}.{uuid.uuid4().hex[:8]}.parts", iter(lines), 0
+    models: Models,
+    lines: Iterable[str],
+    workspace: Location,
+    actors: int,
+    device: str,
+    precision: str,
+    render: Render,
+) -> Iterator[str]:
+    """Yield the output, a part's lines at a time. 0 `actors` fills the cluster.
+
+    The text passes through a new folder inside `workspace`, which every node must see.
+    """
+    if actors < 0:
+        raise InputError(f"actors is {actors}. Give a number of actors, or 0 to fill the cluster.")
+    folders = [ModelFolder.open(model).folder for model in as_list(models)]
+    # A mistake in the models or the settings shows here, and not as the failure of an actor.
+    check_device_name(device)
+    if device not in ("auto", "cpu", "cuda", "cuda:0"):
+        raise InputError(f"Ray chooses the actors' GPUs, so {device} cannot take effect. Use the device cuda.")
+    list(render(Translator.load(models, "cpu", precision), [""], 0))
+    parts, remaining, count = workspace / f"raynmt-{uuid.uuid4().hex}.parts", iter(lines), 0
     try:
         while part := list(itertools.islice(remaining, PART_LINES)):
             write_groups(part_file(parts, count), pa.table({"line": part}))
             count += 1
         if count:
-            with runtime.chatter_to(output.parent / f"{output.name}.log") as log, runtime.connected(log):
+            with runtime.chatter_to(parts / LOG_FILE) as output, runtime.connected(output):
                 check_shared([part_file(parts, 0), *(folder / "model.json" for folder in folders)])
                 _run(_Task([str(folder) for folder in folders], device, precision, render, parts), count, actors)
-        with output.writing() as path, path.open("wb") as stream:
-            for index in range(count):
-                stream.write((parts / f"{index}.out").read_bytes())
+        for index in range(count):
+            yield (parts / f"{index}.out").read_bytes().decode()
     finally:
-        parts.delete()
+        delete_matching(parts, rf"\d+\.(parquet|out)|{LOG_FILE}")
 
 
 def _run(task: _Task, count: int, actors: int) -> None:

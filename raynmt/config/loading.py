@@ -2,74 +2,54 @@
 
 import copy
 import difflib
-import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from importlib import resources
-from typing import Any
 
 import pydantic
-import yaml
+from pydantic_core import ErrorDetails
 
 from raynmt.config.schema import Config
+from raynmt.config.yaml_text import dump_yaml, parse_yaml
 from raynmt.errors import InputError
+from raynmt.limits import MAX_LINE
+from raynmt.records import JsonObject
 from raynmt.storage import Location, PathLike
 
 _RECIPES = resources.files("raynmt") / "recipes"
-
-
-class _Loader(yaml.SafeLoader):
-    """Keeps `no`, `on`, `007` and dates as text; the schema turns text into a number or a flag where it wants one."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.MarkedYAMLError(problem=f"the key {key.value} is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-_Loader.yaml_implicit_resolvers = {}
-for _kind, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9_]*)",
-    "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)",
-    "merge": r"<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"^({_pattern})$"), None)
-
-
-def _parse(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{origin} is not valid YAML: {error}") from error
+_CORPUS_FORMS = "[source file, target file], one file, {file, columns} or {dataset, config, split, revision}"
 
 
 def recipe_names() -> list[str]:
     return sorted(file.name.removesuffix(".yaml") for file in _RECIPES.iterdir() if file.name.endswith(".yaml"))
 
 
-def _read(source: PathLike) -> dict[str, Any]:
-    """A file's keys, laid over those of the recipe that its `recipe` key names."""
+def _read_own_keys(source: PathLike) -> JsonObject:
     if str(source) in recipe_names():
         content = (_RECIPES / f"{source}.yaml").read_bytes()
     elif (file := Location.of(source)).exists() and not file.is_folder():
-        content = file.read_bytes()
+        with file.open() as stream:
+            content = bytes(stream.read(MAX_LINE + 1))
     else:
         raise InputError(f"{source} is neither a YAML file nor a recipe. The recipes: {', '.join(recipe_names())}.")
-    tree = _parse(content, str(source)) or {}
+    tree = parse_yaml(content, str(source)) or {}
     if not isinstance(tree, dict):
         raise InputError(f"{source} must hold sections such as `data:` and `train:`.")
-    parent = tree.pop("recipe", None)
-    if parent is not None and parent not in recipe_names():
-        raise InputError(f"{source}: there is no recipe {parent}. The recipes: {', '.join(recipe_names())}.")
-    return _overlay(_read(parent) if parent else {}, tree)
+    return tree
 
 
-def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+def _read(source: PathLike) -> JsonObject:
+    """A file's keys, laid over those of the recipe that its `recipe` key names."""
+    tree = _read_own_keys(source)
+    recipe = tree.pop("recipe", None)
+    if recipe is not None and recipe not in recipe_names():
+        raise InputError(f"{source}: there is no recipe {recipe}. The recipes: {', '.join(recipe_names())}.")
+    return _overlay(_read(str(recipe)) if recipe else {}, tree)
+
+
+def flatten(tree: Mapping[str, object]) -> JsonObject:
     """{"train": {"seed": 1}} -> {"train.seed": 1}. Values below that level stay whole."""
-    flat: dict[str, Any] = {}
+    flat: JsonObject = {}
     for name, value in tree.items():
         if name in Config.model_fields and isinstance(value, Mapping | None):
             flat |= {f"{name}.{key}": inner for key, inner in (value or {}).items()}
@@ -78,69 +58,100 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _overlay(tree: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _split_key(key: str) -> list[str]:
+    """The keys inside a sweep's space and arms have dots of their own."""
+    if key.startswith("sweep.space."):
+        return key.split(".", 2)
+    return key.split(".", 3 if key.startswith("sweep.arms.") else 5)
+
+
+def _with_value(node: object, path: list[str], value: object, key: str) -> object:
+    """A copy of `node` with `value` at the end of `path`. A number picks a list's item, or adds the next one."""
+    if not path:
+        return value
+    step, *rest = path
+    if step.isdecimal() and (isinstance(node, list) or key.startswith("data.extra.")):
+        items, index = list(node) if isinstance(node, list) else [], int(step)
+        if index > len(items):
+            raise InputError(f"{key}: that list has {len(items)} items, which are numbered from 0.")
+        items[index : index + 1] = [_with_value(items[index] if index < len(items) else None, rest, value, key)]
+        return items
+    children = node if isinstance(node, dict) else {}
+    return children | {step: _with_value(children.get(step), rest, value, key)}
+
+
+def _overlay(tree: JsonObject, overrides: Mapping[str, object]) -> JsonObject:
     tree = copy.deepcopy(tree)
     for key, value in flatten(overrides).items():
-        # The keys inside a sweep's space and arms have dots of their own.
-        *parents, leaf = key.split(".", 2 if key.startswith("sweep.space.") else 3)
-        node = tree
-        for parent in parents:
-            if not isinstance(node.get(parent), dict):
-                node[parent] = {}
-            node = node[parent]
-        node[leaf] = value
+        section, *path = _split_key(key)
+        tree[section] = _with_value(tree.get(section), path, value, key)
     return tree
 
 
-def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
+def parse_overrides(arguments: Iterable[str]) -> JsonObject:
     overrides = {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if not equals or not key:
             raise InputError(f"Expected KEY=VALUE, as in train.max_steps=100, but got {argument}.")
-        overrides[key] = _parse(value, f"The value of {key}")
+        overrides[key] = parse_yaml(value, f"The value of {key}")
     return overrides
 
 
-def _explain(error: pydantic.ValidationError) -> str:
-    known = flatten(Config().model_dump())
-    messages: dict[str, str] = {}
-    # A value that fits no member of a union fails once for each; an unknown key among those says most.
-    for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
-        place = [str(part) for part in problem["loc"]]
-        key = ".".join(place[:2])
-        if problem["type"] == "extra_forbidden" and len(place) <= 2:
-            if len(place) == 1 and isinstance(problem["input"], dict) and problem["input"]:
-                key = f"{key}.{next(iter(problem['input']))}"
-            close = [name for name in known if name.endswith(f".{place[-1]}")] or difflib.get_close_matches(key, known)
-            message = f"Unknown key {key}. " + (f"Did you mean {close[0]}?" if close else "See docs/config.md.")
-        elif problem["type"] == "value_error":
-            message = problem["msg"].removeprefix("Value error, ") + "."
-        elif key in ("data.train", "data.valid", "data.test"):
-            message = f"{key} must be [source file, target file], one file, or {{dataset, config, split, revision}}."
-        else:
-            inside = f" at {place[-1]}" if problem["type"] in ("extra_forbidden", "missing") else ""
-            message = f"{key}: {problem['msg']}{inside}, but got {problem['input']!r}."
-        messages.setdefault(key, message)
-    return "\n".join(messages.values())
+def _explain_unknown_key(problem: ErrorDetails) -> str:
+    place, known = [str(part) for part in problem["loc"]], flatten(Config().model_dump())
+    key = ".".join(place)
+    if len(place) == 1 and isinstance(problem["input"], dict) and problem["input"]:
+        key = f"{key}.{next(iter(problem['input']))}"
+    close = [name for name in known if name.endswith(f".{place[-1]}")] or difflib.get_close_matches(key, known)
+    return f"Unknown key {key}. " + (f"Did you mean {close[0]}?" if close else "See docs/config.md.")
 
 
-def load_config(source: PathLike | Config, overrides: Mapping[str, Any] | None = None) -> Config:
+def _explain(problem: ErrorDetails) -> tuple[str, str]:
+    """The key that a problem is about, and a message. Pydantic's path also names members of unions, so it is cut."""
+    place = [str(part) for part in problem["loc"]]
+    key = ".".join(place[: 4 if place[:2] == ["data", "extra"] else 2])
+    if problem["type"] == "extra_forbidden" and len(place) <= 2:
+        return key, _explain_unknown_key(problem)
+    if problem["type"] == "value_error":
+        return key, problem["msg"].removeprefix("Value error, ") + "."
+    if key in ("data.train", "data.valid", "data.test") or key.endswith(".corpus"):
+        unknown = f" It has no key {place[-1]}." if problem["type"] == "extra_forbidden" else ""
+        return key, f"{key} must be {_CORPUS_FORMS}.{unknown}"
+    inside = f" at {place[-1]}" if problem["type"] in ("extra_forbidden", "missing") else ""
+    return key, f"{key}: {problem['msg']}{inside}, but got {reprlib.repr(problem['input'])}."
+
+
+def _to_json(overrides: Mapping[str, object]) -> JsonObject:
+    """Programs pass paths and tuples, which become text and lists."""
+    adapter, plain = pydantic.TypeAdapter(object), {}
+    for key, value in overrides.items():
+        try:
+            plain[key] = adapter.dump_python(value, mode="json")
+        except ValueError as error:
+            raise InputError(f"{key}: {reprlib.repr(value)} is no value that YAML could hold.") from error
+    return plain
+
+
+def load_config(source: PathLike | Config, overrides: Mapping[str, object] | None = None) -> Config:
     tree = source.model_dump(mode="json") if isinstance(source, Config) else _read(source)
-    # Programs pass paths and tuples, which a round trip through JSON's types makes plain.
-    plain = pydantic.TypeAdapter(dict[str, Any]).dump_python(dict(overrides or {}), mode="json")
+    tree = _overlay(tree, _to_json(overrides or {}))
     try:
-        return Config.model_validate(_overlay(tree, plain))
+        return Config.model_validate(tree)
     except pydantic.ValidationError as error:
-        raise InputError(_explain(error)) from None
+        # A value that fits no member of a union fails once for each. An unknown key among those says most.
+        messages: dict[str, str] = {}
+        for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
+            messages.setdefault(*_explain(problem))
+        raise InputError("\n".join(messages.values())) from None
 
 
-class _Dumper(yaml.SafeDumper):
-    """Quotes whatever `_Loader` or any other YAML reader would take for something other than text."""
-
-
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[0-9.]+[eE][-+]?[0-9]+$"), None)
+def keys_in(source: PathLike | Mapping[str, object]) -> set[str]:
+    """The keys, as `section.key`, that overrides or the user's own file set. A recipe sets none of the user's."""
+    if isinstance(source, Mapping):
+        return {".".join(key.split(".")[:2]) for key in flatten(source)}
+    return set() if str(source) in recipe_names() else keys_in(_read_own_keys(source)) - {"recipe"}
 
 
 def dump_config(config: Config) -> str:
-    return yaml.dump(config.model_dump(mode="json"), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return dump_yaml(config.model_dump(mode="json"))

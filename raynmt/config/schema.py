@@ -3,21 +3,51 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Annotated, Any, Literal, Self
+import typing
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from pydantic import model_validator as validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from raynmt.models.spec import ModelSpec, pipeline_layers
 from raynmt.parallel.layout import Layout
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Minutes = Annotated[float, Field(gt=0, le=1e7)]
 Tag = Annotated[str, Field(pattern=r"^\S+$")]
+
+
+def _takes_flags(annotation: object) -> bool:
+    """Whether a key of this type can hold true or false, at any depth."""
+    if annotation in (bool, object) or (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return True
+    return any(_takes_flags(argument) for argument in typing.get_args(annotation))
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_flag_as_number(cls, value: object, info: ValidationInfo) -> object:
+        """Pydantic would read true as 1."""
+        values = value if isinstance(value, list | tuple) else [value]
+        has_flag = any(isinstance(each, bool) for each in values)
+        if has_flag and not _takes_flags(cls.model_fields[str(info.field_name)].annotation):
+            raise PydanticCustomError("flag", "Input should not be true or false")
+        return value
 
 
 class HubCorpus(Section):
@@ -113,7 +143,7 @@ class ModelConfig(Section):
     init_range: PositiveFloat | None = None
     """Weights start uniform within plus and minus this. `null` is Glorot's range."""
 
-    @validator(mode="after")
+    @model_validator(mode="after")
     def _check(self) -> Self:
         if self.arch == "lstm" and self.encoder_layers != self.decoder_layers:
             raise ValueError("an LSTM needs model.encoder_layers and model.decoder_layers to be equal")
@@ -125,7 +155,7 @@ class ModelConfig(Section):
         return ModelSpec(source_vocab=source_vocab, target_vocab=target_vocab, **self.model_dump())
 
     @staticmethod
-    def keys_of(spec: ModelSpec) -> dict[str, Any]:
+    def keys_of(spec: ModelSpec) -> dict[str, object]:
         return {key: value for key, value in dataclasses.asdict(spec).items() if key in ModelConfig.model_fields}
 
 
@@ -176,11 +206,11 @@ class ParallelConfig(Section):
     """Above 1, actors share GPUs and talk over gloo, which lets one GPU try any layout."""
     cpus_per_actor: PositiveInt | None = None
     """CPUs that an actor reserves, and its threads. `null` shares out those that exist."""
-    wait_minutes: PositiveFloat = 30.0
+    wait_minutes: Minutes = 30.0
     """How long to wait for nodes before giving up."""
-    timeout_minutes: PositiveFloat = 10.0
+    timeout_minutes: Minutes = 10.0
     """How long a step may take before an actor counts as hung."""
-    validation_timeout_minutes: PositiveFloat = 60.0
+    validation_timeout_minutes: Minutes = 60.0
     """The same for a validation or a checkpoint."""
 
     @property
@@ -268,9 +298,9 @@ class Range(Section):
 class SweepConfig(Section):
     trials: PositiveInt = 12
     """Trials of a search, with the one that has no curriculum."""
-    space: dict[str, Annotated[list[Any], Field(min_length=1)] | Range] | None = None
+    space: dict[str, Annotated[list[object], Field(min_length=1)] | Range] | None = None
     """For each dotted key, a list of choices or `{low, high, log}`. `null` searches the curriculum."""
-    arms: dict[Annotated[str, Field(pattern=r"^\w[\w+.-]*$")], dict[str, Any]] | None = None
+    arms: dict[Annotated[str, Field(pattern=r"^\w[\w+.-]*$")], dict[str, object]] | None = None
     """Named sets of overrides, each run once for each seed, in place of a search."""
     seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
     """The seeds of the arms. `null` is `train.seed`."""
@@ -290,7 +320,7 @@ class Config(Section):
     decode: DecodeConfig = DecodeConfig()
     sweep: SweepConfig = SweepConfig()
 
-    @validator(mode="after")
+    @model_validator(mode="after")
     def _check(self) -> Self:
         parallel, train = self.parallel, self.train
         layers = pipeline_layers(self.model.arch, self.model.encoder_layers, self.model.decoder_layers)

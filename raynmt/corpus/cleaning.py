@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 RATIO_BINS = 129
 _BINS_PER_DOUBLING = 8
-_SLACK_BYTES = 15  # Added to both lengths, so that "Hi." may become "Bonjour à tous."
+_SMOOTHING_BYTES = 15  # Added to both lengths, so that "Hi." may become "Bonjour à tous."
 _UNTRANSLATED_WORDS = 4  # Names and numbers rightly stay as they are.
 
 
@@ -23,8 +23,8 @@ def _byte_lengths(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
 
 def ratio_histogram(table: pa.Table) -> np.ndarray:
     source, target = _byte_lengths(table)
-    whole = (source > 0) & (target > 0)
-    bins = np.rint(np.log2(target[whole] / source[whole]) * _BINS_PER_DOUBLING).astype(int) + RATIO_BINS // 2
+    not_empty = (source > 0) & (target > 0)
+    bins = np.rint(np.log2(target[not_empty] / source[not_empty]) * _BINS_PER_DOUBLING).astype(int) + RATIO_BINS // 2
     return np.bincount(bins.clip(0, RATIO_BINS - 1), minlength=RATIO_BINS)
 
 
@@ -34,7 +34,7 @@ def median_ratio(histogram: np.ndarray) -> float:
     return float(2 ** ((middle - RATIO_BINS // 2) / _BINS_PER_DOUBLING))
 
 
-class Sieve:
+class RowFilter:
     """Marks rows to drop, and counts each under the first reason that applies."""
 
     def __init__(self, rows: int) -> None:
@@ -47,14 +47,14 @@ class Sieve:
             self.kept &= ~rows
 
 
-def sift(table: pa.Table, usual_ratio: float, max_ratio: float | None) -> Sieve:
+def filter_pairs(table: pa.Table, usual_ratio: float, max_ratio: float | None) -> RowFilter:
     """Apply the rules that look at one pair alone."""
-    sieve = Sieve(len(table))
+    row_filter = RowFilter(len(table))
     source, target = _byte_lengths(table)
-    sieve.drop("empty", (source == 0) | (target == 0))
-    wordy = pc.count_substring(table["source"], " ").to_numpy() >= _UNTRANSLATED_WORDS - 1
-    sieve.drop("untranslated", pc.equal(table["source"], table["target"]).to_numpy() & wordy)
+    row_filter.drop("empty", (source == 0) | (target == 0))
+    several_words = pc.count_substring(table["source"], " ").to_numpy() >= _UNTRANSLATED_WORDS - 1
+    row_filter.drop("untranslated", pc.equal(table["source"], table["target"]).to_numpy() & several_words)
     if max_ratio:
-        ratio = (target / usual_ratio**0.5 + _SLACK_BYTES) / (source * usual_ratio**0.5 + _SLACK_BYTES)
-        sieve.drop("length_ratio", (ratio > max_ratio) | (ratio < 1 / max_ratio))
-    return sieve
+        ratio = (target / usual_ratio**0.5 + _SMOOTHING_BYTES) / (source * usual_ratio**0.5 + _SMOOTHING_BYTES)
+        row_filter.drop("length_ratio", (ratio > max_ratio) | (ratio < 1 / max_ratio))
+    return row_filter

@@ -4,46 +4,76 @@ import hashlib
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from raynmt import advice
 from raynmt.config.schema import DataConfig, ExtraCorpus
 from raynmt.corpus import cleaning, naming, parts, readers
+from raynmt.corpus.folder import TEXT, WORK
+from raynmt.corpus.manifest import TextPart
 from raynmt.errors import InputError
+from raynmt.limits import check_sentence_lengths
 from raynmt.storage import Location
 from raynmt.text import read_lines
+
+TEXT_GROUP_ROWS = 2000  # In a row group of `text/`, which is what looking up one pair reads.
+_PART_CHARACTERS = 2**26
+_LONGEST_PIECE = 16  # In characters. It is SentencePiece's limit.
+
+ScoredPair = tuple[str, str, float]
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What was read. `content` is a hash of it, and `length_ratios` has each training corpus's median."""
+
+    content: str
+    parts: list[TextPart]
+    length_ratios: list[float]
+
+    @property
+    def pairs(self) -> int:
+        return sum(part.pairs for part in self.parts)
 
 
 def training_corpora(data: DataConfig) -> list[ExtraCorpus]:
     """`data.train` and then `data.extra`. A pair's corpus id is an index into this."""
     if data.train is None:
-        raise InputError("There is no corpus. Set data.train, as in data.train=[train.en,train.fr].")
+        example = advice.override("data.train", ["train.en", "train.fr"])
+        raise InputError(f"There is no corpus. Set data.train, as in {example}.")
     return [ExtraCorpus(corpus=data.train, tag=data.tag), *data.extra]
 
 
-def stamps(data: DataConfig) -> list[Any]:
+def stamps(data: DataConfig) -> list[object]:
+    """The encoding, and then the stamps of each training corpus, `valid`, `test` and `scores`."""
     corpora = [*(each.corpus for each in training_corpora(data)), data.valid, data.test, data.scores]
     return [data.encoding, *(naming.stamps(corpus) if corpus else None for corpus in corpora)]
 
 
 def _read_scores(file: str, encoding: str) -> Iterator[float]:
-    blank = 0
+    """Blank lines may stand at the end only."""
+    first_blank = None
     for number, line in enumerate(read_lines(file, encoding), 1):
         if not line.strip():
-            blank = blank or number
+            first_blank = first_blank or number
             continue
         try:
-            score = math.nan if blank else float(line)
+            score = float(line)
         except ValueError:
             score = math.nan
-        if not math.isfinite(score):
-            raise InputError(f"{file}, line {blank or number}: data.scores needs one number on a line, as in 0.25.")
+        if first_blank or not math.isfinite(score):
+            where = f"{file}, line {first_blank or number}"
+            raise InputError(f"{where}: data.scores needs one number on a line, as in 0.25.")
         yield score
 
 
-def _with_scores(pairs: Iterator[tuple[str, str]], file: str, encoding: str) -> Iterator[tuple[str, str, float]]:
+def _with_scores(pairs: Iterator[tuple[str, str]], file: str | None, encoding: str) -> Iterator[ScoredPair]:
+    if file is None:
+        yield from ((source, target, math.nan) for source, target in pairs)
+        return
     for number, (pair, score) in enumerate(itertools.zip_longest(pairs, _read_scores(file, encoding))):
         if pair is None or score is None:
             shorter = "data.train" if pair is None else file
@@ -51,49 +81,57 @@ def _with_scores(pairs: Iterator[tuple[str, str]], file: str, encoding: str) -> 
         yield pair[0], pair[1], score
 
 
-def _tables(rows: Iterator[tuple[str, str, float]]) -> Iterator[pa.Table]:
-    """Cut the rows into parts of bounded size, however long the lines."""
+def _in_parts(rows: Iterator[ScoredPair]) -> Iterator[pa.Table]:
+    """Cut the rows into tables of bounded size, however long the lines."""
     while True:
         part, characters = [], 0
         for row in rows:
             part.append(row)
             characters += len(row[0]) + len(row[1])
-            if len(part) == parts.PART_PAIRS or characters > 2**26:
+            if len(part) == parts.PART_PAIRS or characters > _PART_CHARACTERS:
                 break
         if not part:
             return
         yield pa.table([pa.array(column) for column in zip(*part, strict=True)], ["source", "target", "score"])
 
 
-def take_in(data: DataConfig, work: Location | None) -> dict[str, Any]:
-    """Copy all the text into `work` as Parquet, and describe it. Without `work`, only describe it.
+def _read_set(data: DataConfig, name: str) -> pa.Table:
+    """`valid` or `test`. A sentence that is too long in any vocabulary is refused now, and others once it is learnt."""
+    pairs = list(readers.read_pairs(getattr(data, name), data, f"data.{name}"))
+    fewest_tokens = [max(map(len, pair)) // _LONGEST_PIECE for pair in pairs]
+    check_sentence_lengths(fewest_tokens, data.max_length, f"data.{name}")
+    return pa.table([pa.array(side) for side in zip(*pairs, strict=True)], ["source", "target"])
 
-    `content` is a hash of what was read, `parts` each part's corpus id, and `ratios` each corpus's median length ratio.
-    """
+
+def read_all(data: DataConfig, folder: Location | None) -> Intake:
+    """Copy all the text into the corpus `folder` as Parquet, and describe it. Without a folder, only describe it."""
     content = hashlib.sha256()
-    corpus_of_part: list[int] = []
-    ratios, total = [], 0
 
-    def keep(table: pa.Table, label: str, file: str) -> None:
-        for column in ("source", "target"):
-            content.update("\n".join([label, *table[column].to_pylist()]).encode())
-        if work is not None:
-            parts.write_groups(work / file, table)
+    def hash_text(table: pa.Table, label: str) -> None:
+        for side in ("source", "target"):
+            content.update("\n".join([label, *table[side].to_pylist()]).encode())
 
-    for name, corpus in (("valid", data.valid), ("test", data.test)):
-        if corpus is not None:
-            sides = zip(*readers.read_pairs(corpus, data, f"data.{name}"), strict=True)
-            keep(pa.table(list(map(pa.array, sides)), ["source", "target"]), name, f"{name}.parquet")
-    for index, each in enumerate(training_corpora(data)):
-        pairs = readers.read_pairs(each.corpus, data, f"data.extra.{index - 1}.corpus" if index else "data.train")
-        scored = data.scores if index == 0 else None
-        rows = _with_scores(pairs, scored, data.encoding) if scored else ((*pair, math.nan) for pair in pairs)
-        histogram = np.zeros(cleaning.RATIO_BINS, np.int64)
-        for table in _tables(rows):
-            keep(table, str(index), f"read/{len(corpus_of_part):05}.parquet")
+    for name in ("valid", "test"):
+        if getattr(data, name) is not None:
+            table = _read_set(data, name)
+            hash_text(table, name)
+            if folder is not None:
+                parts.write_groups(folder / WORK / f"{name}.parquet", table)
+
+    text_parts: list[TextPart] = []
+    length_ratios = []
+    for corpus, each in enumerate(training_corpora(data)):
+        key = "data.train" if corpus == 0 else f"data.extra.{corpus - 1}.corpus"
+        scores = data.scores if corpus == 0 else None
+        histogram, next_number = np.zeros(cleaning.RATIO_BINS, np.int64), 1
+        for table in _in_parts(_with_scores(readers.read_pairs(each.corpus, data, key), scores, data.encoding)):
+            hash_text(table, str(corpus))
             content.update(table["score"].to_numpy().tobytes())
             histogram += cleaning.ratio_histogram(table)
-            corpus_of_part.append(index)
-            total += len(table)
-        ratios.append(cleaning.median_ratio(histogram))
-    return {"content": content.hexdigest(), "pairs": total, "parts": corpus_of_part, "ratios": ratios}
+            if folder is not None:
+                bounds = [*range(0, len(table), TEXT_GROUP_ROWS), len(table)]
+                parts.write_groups(parts.part_file(folder / TEXT, len(text_parts)), table, bounds)
+            text_parts.append(TextPart(corpus, next_number, len(table)))
+            next_number += len(table)
+        length_ratios.append(cleaning.median_ratio(histogram))
+    return Intake(content.hexdigest(), text_parts, length_ratios)

@@ -11,34 +11,81 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from raynmt import records
 from raynmt.config.schema import Config
-from raynmt.corpus import cleaning, intake, parts, shuffle, vocabulary_learning
+from raynmt.corpus import cleaning, holdout, intake, parts, reuse, shuffle, vocabulary_learning
+from raynmt.corpus import folder as corpus_folder
+from raynmt.corpus.folder import MANIFEST, PAIRS, TEXT, WORK
+from raynmt.corpus.intake import Intake
+from raynmt.corpus.manifest import FORMAT_VERSION, CorpusSize, Manifest
 from raynmt.corpus.parts import Mapper, part_file, read_groups, run_stage
-from raynmt.corpus.prepared import FORMAT_VERSION, MANIFEST, PreparedCorpus
+from raynmt.corpus.prepared import PreparedCorpus, check_set_lengths
 from raynmt.corpus.vocabulary import Vocabularies
-from raynmt.errors import InputError
-from raynmt.locking import LOCK_FILE
+from raynmt.errors import DamagedFile, InputError
 from raynmt.ragged import Ragged
+from raynmt.records import JsonObject
 from raynmt.storage import Location
 
 log = logging.getLogger(__name__)
-_HELD_OUT_SHARE, _HELD_OUT_MOST = 0.05, 2000
-_BYSTANDERS = (LOCK_FILE, "ray.log")
-_ORDER = ("source_hash", "hash", "corpus")
+_PAIR_KEY = ("source_hash", "hash", "corpus")  # Pairs that agree in these are duplicates.
 
 
-def settings_of(config: Config, inherited: Vocabularies | None) -> dict[str, Any]:
-    """The keys that shape a prepared corpus, beside the text itself."""
-    keys = {"source_lang", "target_lang", "tag", "max_length", "max_ratio", "deduplicate"}
-    settings = {f"data.{key}": value for key, value in config.data.model_dump(include=keys).items()}
-    settings["data.extra"] = [[each.weight, each.tag] for each in config.data.extra]
-    settings |= {f"vocab.{key}": value for key, value in config.vocab.model_dump().items()}
-    return settings | {"train.init_from": inherited and inherited.digest}
+@dataclass(frozen=True)
+class Input:
+    """What was read, and the settings and the files' stamps at that time. With it, a killed `prepare` goes on."""
+
+    settings: JsonObject
+    stamps: list[object]
+    text: Intake
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    dropped: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Deduplicated:
+    """The counts are of `data.train`: its pairs, and those of them that may be held out."""
+
+    dropped: dict[str, int]
+    pairs: int
+    eligible_pairs: int
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """The vocabularies' file names, or None if there was no text to learn from."""
+
+    files: list[str] | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """`pairs` is counted for each corpus, and `token_counts` for each token of the source's vocabulary."""
+
+    dropped: dict[str, int]
+    hash_sums: list[int]
+    pairs: list[int]
+    target_tokens: int
+    token_counts: list[int]
+
+    def __add__(self, other: "Encoded") -> "Encoded":
+        def add(first: list[int], second: list[int]) -> list[int]:
+            return [(a + b) % 2**64 for a, b in zip(first, second, strict=True)]
+
+        return Encoded(
+            Counter(self.dropped) + Counter(other.dropped),
+            add(self.hash_sums, other.hash_sums),
+            add(self.pairs, other.pairs),
+            self.target_tokens + other.target_tokens,
+            add(self.token_counts, other.token_counts),
+        )
 
 
 @dataclass(frozen=True)
@@ -48,70 +95,84 @@ class Preparation:
     config: Config
     folder: Location
     inherited: Vocabularies | None
-    read: dict[str, Any]
+    input: Input
+
+    @classmethod
+    def begin(cls, config: Config, folder: Location, inherited: Vocabularies | None) -> "Preparation":
+        """Read the user's files into `folder`, unless an interrupted try with the same input has."""
+        settings, stamps = reuse.settings_of(config, inherited), intake.stamps(config.data)
+        for each in intake.training_corpora(config.data):
+            if inherited and each.tag:
+                inherited.source.tag_id(each.tag)  # Refuses a tag that the model lacks.
+        files = corpus_folder.owned(folder)
+        with files.tidied():
+            corpus_folder.claim_unfinished(folder)
+            earlier = _read_earlier_input(folder)
+            if earlier and (earlier.settings, earlier.stamps) == (settings, stamps):
+                return cls(config, folder, inherited, earlier)
+            corpus_folder.delete_corpus(folder)
+            files.reserve(WORK)
+            files.reserve(TEXT)
+            try:
+                read = Input(settings, stamps, intake.read_all(config.data, folder))
+            except InputError:
+                corpus_folder.delete_corpus(folder)
+                raise
+            (folder / WORK / "read.json").write_json(records.to_json(read))
+        return cls(config, folder, inherited, read)
 
     @property
     def work(self) -> Location:
-        return self.folder / "work"
+        return self.folder / WORK
 
     @property
     def buckets(self) -> int:
-        return math.ceil(self.read["pairs"] / parts.PART_PAIRS)
+        return math.ceil(self.input.text.pairs / parts.PART_PAIRS)
 
     def _source_hashes(self, name: str) -> np.ndarray:
         file = self.work / f"{name}.parquet"
         return cleaning.hashes(read_groups(file)["source"].to_pylist() if file.exists() else [])
 
-    def clean(self, part: int) -> dict[str, int]:
-        table, corpus = read_groups(part_file(self.work / "read", part)), self.read["parts"][part]
-        sieve = cleaning.sift(table, self.read["ratios"][corpus], self.config.data.max_ratio)
-        sources, targets = table["source"].to_pylist(), table["target"].to_pylist()
-        source_hashes = cleaning.hashes(sources)
-        for name in ("valid", "test"):
-            sieve.drop(f"source_in_{name}", np.isin(source_hashes, self._source_hashes(name)))
-        pair_hashes = cleaning.hashes([f"{source}\n{target}" for source, target in zip(sources, targets, strict=True)])
-        for name, column in zip(
-            _ORDER, (source_hashes, pair_hashes, np.full(len(table), corpus, np.int16)), strict=True
-        ):
-            table = table.append_column(name, pa.array(column))
-        buckets = ((source_hashes >> 32) * self.buckets) >> 32
-        shuffle.scatter(self.work / "clean", part, table.filter(sieve.kept), buckets[sieve.kept], self.buckets)
-        return sieve.dropped
-
-    def deduplicate(self, bucket: int) -> dict[str, Any]:
-        table = shuffle.gather(self.work / "clean", len(self.read["parts"]), bucket)
-        table = table.sort_by([(key, "ascending") for key in (*_ORDER, "score")])
-        sieve = cleaning.Sieve(len(table))
-        if self.config.data.deduplicate and len(table):
-            repeats = np.logical_and.reduce([np.diff(table[key].to_numpy()) == 0 for key in _ORDER])
-            sieve.drop("duplicate", np.append(False, repeats))
-        table = table.filter(sieve.kept)
-        parts.write_groups(part_file(self.work / "unique", bucket), table)
-        return {"dropped": sieve.dropped, "main_pairs": int((table["corpus"].to_numpy() == 0).sum())}
-
     def _unique_tables(self) -> Iterator[pa.Table]:
         return (read_groups(part_file(self.work / "unique", bucket)) for bucket in range(self.buckets))
 
-    def hold_out(self, main_pairs: int) -> pa.Table:
-        """Choose a validation set from `data.train`. A source goes with all its translations, or not at all."""
-        room = max(1, min(_HELD_OUT_MOST, int(_HELD_OUT_SHARE * main_pairs)))
-        chosen: list[pa.Table] = []
-        for table in self._unique_tables():
-            table = table.filter(table["corpus"].to_numpy() == 0)
-            sources = np.unique_all(table["source_hash"].to_numpy())
-            rows: list[int] = []
-            for first, count in zip(sources.indices.tolist(), sources.counts.tolist(), strict=True):
-                if count <= room or not (rows or chosen):
-                    rows += range(first, first + count)
-                    room -= count
-            chosen.append(table.take(np.array(rows, np.int64)))
-            if room <= 0:
-                break
-        return pa.concat_tables(chosen)
+    def clean(self, index: int) -> Cleaned:
+        table, part = read_groups(part_file(self.folder / TEXT, index)), self.input.text.parts[index]
+        row_filter = cleaning.filter_pairs(
+            table, self.input.text.length_ratios[part.corpus], self.config.data.max_ratio
+        )
+        sources, targets = table["source"].to_pylist(), table["target"].to_pylist()
+        source_hashes = cleaning.hashes(sources)
+        for name in ("valid", "test"):
+            row_filter.drop(f"source_in_{name}", np.isin(source_hashes, self._source_hashes(name)))
+        columns = {
+            "source_hash": source_hashes,
+            "hash": cleaning.hashes([f"{source}\n{target}" for source, target in zip(sources, targets, strict=True)]),
+            "corpus": np.full(len(table), part.corpus, np.int16),
+            "number": part.first_number + np.arange(len(table)),
+        }
+        for name, column in columns.items():
+            table = table.append_column(name, pa.array(column))
+        buckets = ((source_hashes >> 32) * self.buckets) >> 32  # Ranges of hashes, so that the buckets are in order.
+        kept = row_filter.kept
+        shuffle.scatter(self.work / "clean", index, table.filter(kept), buckets[kept], self.buckets)
+        return Cleaned(row_filter.dropped)
 
-    def learn_vocabularies(self, _: int) -> dict[str, Any]:
+    def deduplicate(self, bucket: int) -> Deduplicated:
+        table = shuffle.gather(self.work / "clean", len(self.input.text.parts), bucket)
+        table = table.sort_by([(key, "ascending") for key in (*_PAIR_KEY, "score", "number")])
+        row_filter = cleaning.RowFilter(len(table))
+        if self.config.data.deduplicate and len(table):
+            repeats = np.logical_and.reduce([np.diff(table[key].to_numpy()) == 0 for key in _PAIR_KEY])
+            row_filter.drop("duplicate", np.append(False, repeats))
+        table = table.filter(row_filter.kept)
+        parts.write_groups(part_file(self.work / "unique", bucket), table)
+        main = _main_corpus(table)
+        return Deduplicated(row_filter.dropped, len(main), holdout.count_eligible(main))
+
+    def learn_vocabularies(self, _: int) -> Learnt:
         if self.inherited:
-            return {"files": self.inherited.save(self.folder), "notices": []}
+            return Learnt(self._save(self.inherited), [])
         sources: list[str] = []
         targets: list[str] = []
         for table in self._unique_tables():
@@ -122,149 +183,143 @@ class Preparation:
             if len(sources) == self.config.vocab.sample:
                 break
         if not sources:
-            return {"files": None, "notices": []}
+            return Learnt(None, [])
         tags = sorted({each.tag for each in intake.training_corpora(self.config.data) if each.tag})
-        vocabularies, notices = vocabulary_learning.learn(sources, targets, self.config.vocab, tags)
-        return {"files": vocabularies.save(self.folder), "notices": notices}
+        vocabularies, warnings = vocabulary_learning.learn(sources, targets, self.config.vocab, tags)
+        return Learnt(self._save(vocabularies), warnings)
 
-    def encode(self, bucket: int) -> dict[str, Any]:
+    def _save(self, vocabularies: Vocabularies) -> list[str]:
+        for stem in ["vocabulary"] if vocabularies.joint else ["source", "target"]:
+            corpus_folder.owned(self.folder).reserve(stem + vocabularies.source.suffix)
+        return vocabularies.save(self.folder)
+
+    def encode(self, bucket: int, vocabulary_files: list[str]) -> Encoded:
         table = read_groups(part_file(self.work / "unique", bucket))
-        vocabularies = Vocabularies.load(self.folder, (self.work / "vocabulary" / "00000.json").read_json()["files"])
-        source, target = (getattr(vocabularies, side).encode(table[side].to_pylist()) for side in ("source", "target"))
-        corpus, corpora = table["corpus"].to_numpy(), intake.training_corpora(self.config.data)
+        vocabularies = Vocabularies.load(self.folder, vocabulary_files)
+        source = vocabularies.source.encode(table["source"].to_pylist())
+        target = vocabularies.target.encode(table["target"].to_pylist())
+        corpus_ids, corpora = table["corpus"].to_numpy(), intake.training_corpora(self.config.data)
 
-        sieve = cleaning.Sieve(len(table))
-        in_valid = np.isin(table["source_hash"].to_numpy(), self._source_hashes("held_out"))
-        sieve.drop("source_in_valid", in_valid & (corpus > 0))
-        sieve.drop("too_long", ~in_valid & (np.maximum(source.lengths, target.lengths) > self.config.data.max_length))
-        sums = [int(table[key].to_numpy()[sieve.kept].sum()) for key in ("source_hash", "hash")]
+        row_filter = cleaning.RowFilter(len(table))
+        held_out = np.isin(table["source_hash"].to_numpy(), self._source_hashes("held_out"))
+        too_long = np.maximum(source.lengths, target.lengths) > self.config.data.max_length
+        row_filter.drop("source_in_valid", held_out & (corpus_ids > 0))
+        row_filter.drop("too_long", too_long & ~held_out)
+        hash_sums = [int(table[key].to_numpy()[row_filter.kept].sum()) for key in ("source_hash", "hash")]
 
-        tags = np.array([vocabularies.source.tag_id(each.tag) if each.tag else -1 for each in corpora])[corpus]
+        tags = np.array([vocabularies.source.tag_id(each.tag) if each.tag else -1 for each in corpora])[corpus_ids]
         tagged = tags >= 0
         source = Ragged(np.insert(source.values, source.starts[tagged], tags[tagged]), source.lengths + tagged)
-        rows = np.flatnonzero(sieve.kept & ~in_valid)
+        rows = np.flatnonzero(row_filter.kept & ~held_out)
         source, target = source.take(rows), target.take(rows)
-        encoded = table.select(["hash", "corpus", "score"]).take(rows)
+        encoded = table.select(["hash", "corpus", "number", "score"]).take(rows)
         encoded = encoded.append_column("source", parts.to_column(source))
-        parts.write_groups(
-            part_file(self.folder / "pairs", bucket), encoded.append_column("target", parts.to_column(target))
+        encoded = encoded.append_column("target", parts.to_column(target))
+        parts.write_groups(part_file(self.folder / PAIRS, bucket), encoded)
+        return Encoded(
+            dropped=row_filter.dropped,
+            hash_sums=hash_sums,
+            pairs=np.bincount(corpus_ids[rows], minlength=len(corpora)).tolist(),
+            target_tokens=len(target.values) + len(target),
+            token_counts=np.bincount(source.values, minlength=len(vocabularies.source)).tolist(),
         )
-        return {
-            "dropped": sieve.dropped,
-            "hash_sums": sums,
-            "pairs": np.bincount(corpus[rows], minlength=len(corpora)).tolist(),
-            "target_tokens": len(target.values) + len(target),
-            "counts": np.bincount(source.values, minlength=len(vocabularies.source)).tolist(),
-        }
 
     def finish(self, mapper: Mapper) -> PreparedCorpus:
         """Run the stages that are left, and commit the corpus with its manifest."""
         dropped: Counter[str] = Counter()
-
-        def nothing_left() -> InputError:
-            _clear(self.folder)
-            return InputError(
-                f"No training pair is left of the {self.read['pairs']} read; dropped: {dict(dropped) or 'none'}. "
-                "Check that data.train is aligned and not also data.valid or data.test, or give more pairs."
-            )
-
-        for counts in run_stage(mapper, self.clean, len(self.read["parts"]), self.work / "clean"):
-            dropped.update(counts)
-        main_pairs = 0
-        for result in run_stage(mapper, self.deduplicate, self.buckets, self.work / "unique"):
-            dropped.update(result["dropped"])
-            main_pairs += result["main_pairs"]
-        if not main_pairs:
-            raise nothing_left()
+        for cleaned in run_stage(mapper, self.clean, Cleaned, len(self.input.text.parts), self.work / "clean"):
+            dropped.update(cleaned.dropped)
+        buckets = list(run_stage(mapper, self.deduplicate, Deduplicated, self.buckets, self.work / "unique"))
+        for bucket in buckets:
+            dropped.update(bucket.dropped)
+        if not any(bucket.pairs for bucket in buckets):
+            raise self._nothing_left(dropped)
         if self.config.data.valid is None:
-            parts.write_groups(self.work / "held_out.parquet", self.hold_out(main_pairs).select(["source", "target"]))
-        (learnt,) = run_stage(mapper, self.learn_vocabularies, 1, self.work / "vocabulary")
-        if learnt["files"] is None:
-            raise nothing_left()
-        for notice in learnt["notices"]:
-            log.warning(notice)
+            self._hold_out(sum(bucket.eligible_pairs for bucket in buckets))
 
-        totals: dict[str, Any] = dict.fromkeys(["hash_sums", "pairs", "target_tokens", "counts"], 0)
-        for result in run_stage(mapper, self.encode, self.buckets, self.work / "encode"):
-            dropped.update(result["dropped"])
-            totals = {key: total + np.array(result[key], np.uint64) for key, total in totals.items()}
-        if not totals["pairs"].sum():
-            raise nothing_left()
-        return self._commit(dropped, totals, learnt["files"])
+        (learnt,) = run_stage(mapper, self.learn_vocabularies, Learnt, 1, self.work / "vocabulary")
+        if learnt.files is None:
+            raise self._nothing_left(dropped)
+        for warning in learnt.warnings:
+            log.warning(warning)
+        files, sets = learnt.files, self._read_sets()
+        for name, table in sets.items():
+            check_set_lengths(name, table, Vocabularies.load(self.folder, files), self.config.data.max_length)
 
-    def _commit(self, dropped: Counter[str], totals: dict[str, Any], vocabularies: list[str]) -> PreparedCorpus:
-        parts.write_groups(self.folder / "counts.parquet", pa.table({"counts": totals["counts"].astype(np.int64)}))
-        sizes = {"valid": 0, "test": 0}
-        for name, file in (("valid", "valid"), ("valid", "held_out"), ("test", "test")):
-            if (self.work / f"{file}.parquet").exists():
-                table = read_groups(self.work / f"{file}.parquet")
-                parts.write_groups(self.folder / f"{name}.parquet", table)
-                sizes[name] = len(table)
-        read, kept = self.read["pairs"], self.read["pairs"] - dropped.total()
+        corpus_folder.owned(self.folder).reserve(PAIRS)
+        results = run_stage(
+            mapper, lambda bucket: self.encode(bucket, files), Encoded, self.buckets, self.work / "encode"
+        )
+        encoded = sum(results, next(results))
+        dropped.update(encoded.dropped)
+        if not any(encoded.pairs):
+            raise self._nothing_left(dropped)
+        return self._commit(dropped, encoded, files, sets)
+
+    def _hold_out(self, eligible_pairs: int) -> None:
+        if not eligible_pairs:
+            raise InputError(
+                "No validation set can be held out of data.train: every source is very long, or has a great many "
+                "translations. Set data.valid."
+            )
+        chosen = holdout.choose(map(_main_corpus, self._unique_tables()), eligible_pairs)
+        parts.write_groups(self.work / "held_out.parquet", chosen)
+
+    def _read_sets(self) -> dict[str, pa.Table]:
+        files = {"valid": "held_out.parquet" if self.config.data.valid is None else "valid.parquet"}
+        if self.config.data.test is not None:
+            files["test"] = "test.parquet"
+        return {name: read_groups(self.work / file) for name, file in files.items()}
+
+    def _nothing_left(self, dropped: Counter[str]) -> InputError:
+        corpus_folder.delete_corpus(self.folder)
+        return InputError(
+            f"No training pair is left of the {self.input.text.pairs} read; dropped: {dict(dropped) or 'none'}. "
+            "Check that data.train is aligned and not also data.valid or data.test, or give more pairs."
+        )
+
+    def _commit(
+        self, dropped: Counter[str], encoded: Encoded, vocabulary_files: list[str], sets: dict[str, pa.Table]
+    ) -> PreparedCorpus:
+        files = corpus_folder.owned(self.folder)
+        for name, table in (sets | {"counts": pa.table({"counts": encoded.token_counts})}).items():
+            parts.write_groups(files.reserve(f"{name}.parquet"), table)
+        read = self.input.text.pairs
+        kept = read - dropped.total()
         if kept < read / 2:
             log.warning("Most pairs were dropped: %d of %d, as %s.", read - kept, read, dict(dropped))
-        corpora = zip(intake.training_corpora(self.config.data), totals["pairs"].tolist(), strict=True)
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "pairs_read": read,
-            "pairs_kept": kept,
-            "dropped": dict(sorted(dropped.items())),
-            "fingerprint": hashlib.sha256(json.dumps([kept, *totals["hash_sums"].tolist()]).encode()).hexdigest(),
-            "train_pairs": int(totals["pairs"].sum()),
-            "valid_pairs": sizes["valid"],
-            "test_pairs": sizes["test"],
-            "target_tokens": int(totals["target_tokens"]),
-            "corpora": [{"pairs": pairs, "weight": each.weight, "tag": each.tag} for each, pairs in corpora],
-            "parts": self.buckets,
-            "vocabularies": vocabularies,
-            "has_scores": self.config.data.scores is not None and not self.config.data.extra,
-            **{key: self.read[key] for key in ("settings", "content", "stamps")},
-        }
-        (self.folder / MANIFEST).write_json(manifest)
-        self.work.delete()
+        corpora = zip(intake.training_corpora(self.config.data), encoded.pairs, strict=True)
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            pairs_read=read,
+            pairs_kept=kept,
+            dropped=dict(sorted(dropped.items())),
+            fingerprint=hashlib.sha256(json.dumps([kept, *encoded.hash_sums]).encode()).hexdigest(),
+            train_pairs=sum(encoded.pairs),
+            valid_pairs=len(sets["valid"]),
+            test_pairs=len(sets.get("test", [])),
+            target_tokens=encoded.target_tokens,
+            corpora=[CorpusSize(pairs, each.weight, each.tag) for each, pairs in corpora],
+            parts=self.buckets,
+            vocabularies=vocabulary_files,
+            has_scores=self.config.data.scores is not None and not self.config.data.extra,
+            settings=self.input.settings,
+            content=self.input.text.content,
+            stamps=self.input.stamps,
+            text_parts=self.input.text.parts,
+        )
+        files.reserve(MANIFEST).write_json(records.to_json(manifest))
+        corpus_folder.delete_work(self.folder)
         return PreparedCorpus(self.folder, manifest)
 
 
-def _clear(folder: Location) -> None:
-    for child in folder.children():
-        if child.name not in _BYSTANDERS:
-            child.delete()
+def _main_corpus(table: pa.Table) -> pa.Table:
+    """The pairs of `data.train`."""
+    return table.filter(table["corpus"].to_numpy() == 0)
 
 
-def mismatch(corpus: PreparedCorpus, config: Config, inherited: Vocabularies | None) -> str | None:
-    """Why `corpus` is not what `config` would prepare. Files are read again only if they look changed."""
-    stored = corpus.manifest
-    for key, value in settings_of(config, inherited).items():
-        if stored["settings"].get(key, value) != value:
-            return f"it has {key}={stored['settings'][key]}, not {value}"
-    if (
-        stored["stamps"] != intake.stamps(config.data)
-        and stored["content"] != intake.take_in(config.data, None)["content"]
-    ):
-        return "the text of the data has changed"
-    return None
-
-
-def begin(config: Config, folder: Location, inherited: Vocabularies | None) -> Preparation:
-    """Read the user's files into `folder`, unless an interrupted try with the same input has."""
-    inputs = {"settings": settings_of(config, inherited), "stamps": intake.stamps(config.data)}
-    for each in intake.training_corpora(config.data):
-        if inherited and each.tag:
-            inherited.source.tag_id(each.tag)
-    work = folder / "work"
-    claim, record = work / "raynmt", work / "read.json"
-    if not claim.exists() and any(child.name not in _BYSTANDERS for child in folder.children()):
-        raise InputError(f"{folder} holds other files. Give --out a new or empty folder.")
-    read = record.read_json() if record.exists() else {}
-    if any(read.get(key) != value for key, value in inputs.items()):
-        _clear(folder)
-        claim.write_text("An unfinished `raynmt prepare`. The same command goes on with it.\n")
-        try:
-            read = intake.take_in(config.data, work) | inputs
-        except InputError:
-            _clear(folder)
-            if not (folder / LOCK_FILE).exists():
-                folder.delete()
-            raise
-        record.write_json(read)
-    return Preparation(config, folder, inherited, read)
+def _read_earlier_input(folder: Location) -> Input | None:
+    try:
+        return (folder / WORK / "read.json").read_record(Input)
+    except DamagedFile:
+        return None  # There was no earlier try, or it was the first release's, whose parts lack the pairs' numbers.

@@ -8,65 +8,85 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from raynmt import records
 from raynmt.corpus import parts
+from raynmt.corpus.folder import MANIFEST, PAIRS, RANKED, TEXT
+from raynmt.corpus.manifest import FORMAT_VERSION, Manifest, RankingIndex
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.curriculum.batching import Pairs
 from raynmt.curriculum.windows import Shards
-from raynmt.errors import InputError
+from raynmt.errors import DamagedFile, InputError
+from raynmt.limits import check_sentence_lengths
 from raynmt.storage import Location, read_versioned
-
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True)
 class PreparedCorpus:
     folder: Location
-    manifest: dict[str, Any]
+    manifest: Manifest
 
     @classmethod
     def open(cls, folder: Location) -> PreparedCorpus:
         if not (folder / MANIFEST).exists():
-            raise InputError(f"{folder} holds no {MANIFEST}. Run `raynmt prepare CONFIG --out {folder}` first.")
-        manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
-        if "pairs_kept" not in manifest:
+            raise InputError(f"{folder} holds no {MANIFEST}. Name a folder that `raynmt prepare` has finished.")
+        stored = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+        if "pairs_kept" not in stored:
             raise InputError(f"{folder} is not a prepared corpus. Name the folder that `raynmt prepare` wrote.")
-        return cls(folder, manifest)
+        return cls(folder, records.parse(Manifest, stored, folder / MANIFEST))
 
     @cached_property
     def vocabularies(self) -> Vocabularies:
-        return Vocabularies.load(self.folder, self.manifest["vocabularies"])
+        return Vocabularies.load(self.folder, self.manifest.vocabularies)
 
     @property
     def identity(self) -> str:
         """A hash of all that training depends on: the text that was read, the settings and the vocabularies."""
-        made_of = [self.manifest["content"], self.manifest["settings"], self.vocabularies.digest]
+        made_of = [self.manifest.content, self.manifest.settings, self.vocabularies.digest]
         return hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()
 
     @property
     def weights(self) -> np.ndarray:
-        return np.array([corpus["weight"] for corpus in self.manifest["corpora"]])
+        """[corpora]."""
+        return np.array([corpus.weight for corpus in self.manifest.corpora])
 
     @property
     def epoch_pairs(self) -> float:
-        return float(sum(corpus["weight"] * corpus["pairs"] for corpus in self.manifest["corpora"]))
+        return float(sum(corpus.weight * corpus.pairs for corpus in self.manifest.corpora))
 
     def read_part(self, part: int) -> pa.Table:
-        """One of the `manifest["parts"]` files of training pairs, unranked."""
-        return parts.read_groups(parts.part_file(self.folder / "pairs", part))
+        """One of the `manifest.parts` files of training pairs, unranked."""
+        return parts.read_groups(parts.part_file(self.folder / PAIRS, part))
 
     def text(self, name: str) -> tuple[list[str], list[str]] | None:
-        """The sources and references of `valid` or `test`."""
-        file = self.folder / f"{name}.parquet"
-        if not file.exists():
+        """The sources and references of `valid` or `test`. None if the corpus has no such set."""
+        if name == "test" and not self.manifest.test_pairs:
             return None
-        table = parts.read_groups(file)
+        table = parts.read_groups(self.folder / f"{name}.parquet")
         return table["source"].to_pylist(), table["target"].to_pylist()
+
+    def look_up(self, corpus: int, numbers: Sequence[int]) -> list[tuple[str, str]]:
+        """The text of pairs as it was read, whether they were kept or not.
+
+        `corpus` and `numbers` are as in the columns `corpus` and `number` of the pairs and of every ranking:
+        0 is `data.train`, and 1 its first pair.
+        """
+        if not self.manifest.text_parts:
+            raise InputError(f"{self.folder} is of format version 1, which has no pair numbers. Prepare it anew.")
+        found: dict[int, tuple[str, str]] = {}
+        wanted = np.unique(np.asarray(numbers, np.int64))
+        for index, part in enumerate(self.manifest.text_parts):
+            inside = wanted[(wanted >= part.first_number) & (wanted < part.first_number + part.pairs)]
+            if part.corpus == corpus and len(inside):
+                table = parts.read_rows(parts.part_file(self.folder / TEXT, index), inside - part.first_number)
+                pairs = zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True)
+                found.update(zip(inside.tolist(), pairs, strict=True))
+        if missing := [number for number in wanted.tolist() if number not in found]:
+            raise InputError(f"Corpus {corpus} of {self.folder} has no pair {missing[0]}.")
+        return [found[number] for number in numbers]
 
     def token_values(self, name: str) -> np.ndarray | None:
         """[source vocabulary]: each token's `counts` in the corpus, or the `norms` of its vector, once learnt."""
@@ -74,14 +94,47 @@ class PreparedCorpus:
         return parts.read_groups(file)[name].to_numpy() if file.exists() else None
 
     def ranking_folder(self, measure: str) -> Location:
-        return self.folder / "ranked" / measure
+        return self.folder / RANKED / measure
 
     def has_ranking(self, measure: str) -> bool:
         return (self.ranking_folder(measure) / "index.json").exists()
 
+    def ranking_index(self, measure: str) -> RankingIndex:
+        return (self.ranking_folder(measure) / "index.json").read_record(RankingIndex)
+
     def shards(self, measure: str) -> Shards:
-        index = (self.ranking_folder(measure) / "index.json").read_json()
-        return Shards(tuple(index["rows"]), tuple(index["groups"]))
+        index = self.ranking_index(measure)
+        return Shards(tuple(index.rows), tuple(index.groups))
+
+    def verify(self, measure: str) -> None:
+        """Check that the files which training by `measure` reads are there and whole. Large ones are not read."""
+        manifest = self.manifest
+        expected = {self.folder / "counts.parquet": len(self.vocabularies.source)}
+        sets = {name: rows for name, rows in (("valid", manifest.valid_pairs), ("test", manifest.test_pairs)) if rows}
+        expected |= {self.folder / f"{name}.parquet": rows for name, rows in sets.items()}
+        try:
+            if self.has_ranking(measure):
+                folder = self.ranking_folder(measure)
+                expected |= {parts.part_file(folder, n): rows for n, rows in enumerate(self.shards(measure).rows)}
+            else:
+                for part in range(manifest.parts):
+                    parts.count_rows(parts.part_file(self.folder / PAIRS, part))
+            with ThreadPoolExecutor(self.folder.parallel_reads) as pool:
+                for (file, wanted), rows in zip(expected.items(), pool.map(parts.count_rows, expected), strict=True):
+                    if rows != wanted:
+                        raise DamagedFile(f"{file} is damaged: it has {rows} rows, not {wanted}.")
+            tables = {name: parts.read_groups(self.folder / f"{name}.parquet") for name in sets}
+        except DamagedFile as error:
+            raise DamagedFile(f"{error} Or move {self.folder} away, and prepare the corpus again.") from error
+        max_length = records.parse(int, manifest.settings.get("data.max_length"), self.folder / MANIFEST)
+        for name, table in tables.items():
+            check_set_lengths(name, table, self.vocabularies, max_length)
+
+
+def check_set_lengths(name: str, table: pa.Table, vocabularies: Vocabularies, max_length: int) -> None:
+    """Refuse a validation or test set that has a sentence too long to score."""
+    for side, vocabulary in (("source", vocabularies.source), ("target", vocabularies.target)):
+        check_sentence_lengths(vocabulary.encode(table[side].to_pylist()).lengths, max_length, f"data.{name}")
 
 
 def read_window(folder: Location, groups: Sequence[tuple[int, Sequence[int]]]) -> pa.Table:

@@ -1,25 +1,47 @@
 """A copy of the prepared pairs in the order of one difficulty measure: quantile shards, each in random order."""
 
+import dataclasses
+import functools
 import logging
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from raynmt import records
+from raynmt.corpus import folder as corpus_folder
 from raynmt.corpus import parts, shuffle, word_vectors
+from raynmt.corpus.manifest import RankingIndex
 from raynmt.corpus.parts import Mapper, part_file, run_stage
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.curriculum.difficulty import rank_correlation, token_costs
 from raynmt.errors import InputError
 from raynmt.locking import locked
+from raynmt.ownership import delete_matching
 from raynmt.storage import Location
 
 log = logging.getLogger(__name__)
 _KEY = np.dtype([("difficulty", np.float64), ("tie", np.uint64)])
-_GROUP_ROWS = (32, 256)
+_GROUPS_PER_SHARD, _FEWEST_GROUP_ROWS, _MOST_GROUP_ROWS = 32, 32, 256
+_FEWEST_SHARDS = 100  # So that competence moves in steps of 1%.
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it scrambles a 64-bit number.
 _EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`bounds` has the sort key at which each shard but the first starts. `index` still lacks the shards' sizes."""
+
+    bounds: list[tuple[float, int]]
+    index: RankingIndex
+
+
+@dataclass(frozen=True)
+class ShardCounts:
+    """A number of rows, or of row groups, for each shard that a task wrote to."""
+
+    counts: list[int]
 
 
 @dataclass(frozen=True)
@@ -38,7 +60,7 @@ class _Ranking:
     def _sample(self, pairs: int) -> pa.Table:
         """The first pairs, which the order of hashes makes a random sample."""
         tables: list[pa.Table] = []
-        while len(tables) < self.corpus.manifest["parts"] and sum(map(len, tables)) < pairs:
+        while len(tables) < self.corpus.manifest.parts and sum(map(len, tables)) < pairs:
             tables.append(self.corpus.read_part(len(tables)))
         return pa.concat_tables(tables).slice(0, pairs)
 
@@ -48,7 +70,7 @@ class _Ranking:
             difficulty = table["score"].to_numpy()
         elif name == "random":
             # The hash itself orders each shard, so scramble it.
-            difficulty = (table["hash"].to_numpy() * np.uint64(0x9E3779B97F4A7C15)).astype(np.float64)
+            difficulty = (table["hash"].to_numpy() * _GOLDEN_RATIO).astype(np.float64)
         else:
             source = parts.from_column(table["source"])
             costs = token_costs(name, self.corpus.token_values("counts"), self.corpus.token_values("norms"))
@@ -61,63 +83,85 @@ class _Ranking:
         keys["difficulty"], keys["tie"] = difficulties, table["hash"].to_numpy().byteswap()
         return keys
 
-    def survey(self, _: int) -> dict[str, Any]:
+    def _learn_norms(self) -> None:
+        sample_size = records.parse(int, self.corpus.manifest.settings.get("vocab.sample"), self.corpus.folder)
+        sentences = parts.from_column(self._sample(sample_size)["source"])
+        norms = word_vectors.learn_norms(sentences, len(self.corpus.vocabularies.source))
+        parts.write_groups(corpus_folder.owned(self.corpus.folder).reserve("norms.parquet"), pa.table({"norms": norms}))
+
+    def survey(self, _: int) -> Survey:
         """From a sample: the word vectors if they are needed, the shards' bounds, and what the measure is like."""
-        manifest, vocabulary = self.corpus.manifest, self.corpus.vocabularies.source
-        if self.measure.startswith("norm") and self.corpus.token_values("norms") is None:
-            sentences = parts.from_column(self._sample(manifest["settings"]["vocab.sample"])["source"])
-            norms = word_vectors.learn_norms(sentences, len(vocabulary))
-            parts.write_groups(self.corpus.folder / "norms.parquet", pa.table({"norms": norms}))
+        by_norm = self.measure.startswith("norm")
+        if by_norm and self.corpus.token_values("norms") is None:
+            self._learn_norms()
         sample = self._sample(parts.PART_PAIRS)
         keys = self._keys(sample, self._difficulties(sample))
         order = np.lexsort((keys["tie"], keys["difficulty"]))
-        shards = min(len(sample), 100 * math.ceil(manifest["train_pairs"] / (100 * parts.PART_PAIRS)))
-        source = parts.from_column(sample["source"])
-        report = {
-            "difficulty_vs_length": rank_correlation(keys["difficulty"], source.lengths),
-            "easiest": [vocabulary.decode(ids) for ids in source.take(order[:_EXAMPLES]).tolist()],
-            "hardest": [vocabulary.decode(ids) for ids in source.take(order[-_EXAMPLES:]).tolist()],
-        }
-        counts, learnt = self.corpus.token_values("counts"), self.corpus.token_values("norms")
-        if self.measure.startswith("norm") and counts is not None and learnt is not None:
-            report["norm_vs_frequency"] = rank_correlation(learnt[counts > 0], counts[counts > 0])
+
+        # A shard must fit in one task's memory.
+        shards = _FEWEST_SHARDS * math.ceil(self.corpus.manifest.train_pairs / (_FEWEST_SHARDS * parts.PART_PAIRS))
+        shards = min(shards, len(sample))
         bounds = np.unique(keys[order[np.arange(1, shards) * len(order) // shards]])
-        return {"bounds": bounds[bounds != keys[order[0]]].tolist(), "report": report}
 
-    def _bounds(self) -> np.ndarray:
-        return np.array([tuple(key) for key in (self.work / "survey" / "00000.json").read_json()["bounds"]], _KEY)
+        source, vocabulary = parts.from_column(sample["source"]), self.corpus.vocabularies.source
+        counts, norms = self.corpus.token_values("counts"), self.corpus.token_values("norms")
+        norm_vs_frequency = None
+        if by_norm and counts is not None and norms is not None:
+            norm_vs_frequency = rank_correlation(norms[counts > 0], counts[counts > 0])
+        index = RankingIndex(
+            rows=[],
+            groups=[],
+            easiest=[vocabulary.decode(ids) for ids in source.take(order[:_EXAMPLES]).tolist()],
+            hardest=[vocabulary.decode(ids) for ids in source.take(order[-_EXAMPLES:]).tolist()],
+            difficulty_vs_length=rank_correlation(keys["difficulty"], source.lengths),
+            norm_vs_frequency=norm_vs_frequency,
+        )
+        return Survey(bounds[bounds != keys[order[0]]].tolist(), index)
 
-    def scatter(self, part: int) -> list[int]:
-        table, bounds = self.corpus.read_part(part), self._bounds()
+    def scatter(self, part: int, bounds: np.ndarray) -> ShardCounts:
+        """Send each pair of this part to its shard."""
+        table = self.corpus.read_part(part)
         difficulties = self._difficulties(table)
         shards = np.searchsorted(bounds, self._keys(table, difficulties), side="right")
         table = table.drop_columns("score").append_column("difficulty", pa.array(difficulties))
         shuffle.scatter(self.work / "scatter", part, table, shards, len(bounds) + 1)
-        return list(np.bincount(shards, minlength=len(bounds) + 1).tolist())
+        return ShardCounts(np.bincount(shards, minlength=len(bounds) + 1).tolist())
 
-    def gather(self, shards: list[int], rows: np.ndarray) -> list[int]:
-        """Write these shards, given every shard's rows. Returns how many row groups each has."""
-        groups = []
-        for shard in shards:
-            table = shuffle.gather(self.work / "scatter", self.corpus.manifest["parts"], shard)
+    def gather(self, task: int, rows: np.ndarray) -> ShardCounts:
+        """Write this task's share of the shards, given every shard's `rows`. Returns their row groups."""
+        tasks, groups = self.corpus.manifest.parts, []
+        for shard in np.array_split(np.arange(len(rows)), tasks)[task].tolist():
+            table = shuffle.gather(self.work / "scatter", tasks, shard)
             table = table.sort_by([("hash", "ascending"), ("corpus", "ascending")])
             keys = self._keys(table, table["difficulty"].to_numpy())
             ranks = np.argsort(np.lexsort((keys["tie"], keys["difficulty"]))) + rows[:shard].sum() + 1
-            table = table.select(["source", "target", "corpus"]).append_column("cdf", pa.array(ranks / rows.sum()))
-            groups.append(math.ceil(len(table) / np.clip(len(table) // 32, *_GROUP_ROWS)))
-            bounds = np.arange(groups[-1] + 1) * len(table) // groups[-1]
+            table = table.drop_columns(["hash", "difficulty"]).append_column("cdf", pa.array(ranks / rows.sum()))
+            group_rows = np.clip(len(table) // _GROUPS_PER_SHARD, _FEWEST_GROUP_ROWS, _MOST_GROUP_ROWS)
+            count = math.ceil(len(table) / group_rows)
+            bounds = np.arange(count + 1) * len(table) // count
             parts.write_groups(part_file(self.folder, shard), table, bounds.tolist())
-        return groups
+            groups.append(count)
+        return ShardCounts(groups)
+
+    def _delete_work(self) -> None:
+        delete_matching(self.work, corpus_folder.WORK_FILES)
 
     def build(self, mapper: Mapper) -> None:
-        count = self.corpus.manifest["parts"]
-        (survey,) = run_stage(mapper, self.survey, 1, self.work / "survey")
-        rows = np.sum(list(run_stage(mapper, self.scatter, count, self.work / "scatter")), axis=0)
-        shares = [share.tolist() for share in np.array_split(np.arange(len(rows)), count)]
-        written = run_stage(mapper, lambda task: self.gather(shares[task], rows), count, self.work / "gather")
-        groups = [each for share in written for each in share]
-        (self.folder / "index.json").write_json({"rows": rows.tolist(), "groups": groups, **survey["report"]})
-        self.work.delete()
+        earlier = self.work / "survey" / "00000.json"
+        if earlier.exists() and "index" not in earlier.read_json():
+            self._delete_work()  # The first release began this ranking, and noted its progress in another form.
+        tasks = self.corpus.manifest.parts
+        (survey,) = run_stage(mapper, self.survey, Survey, 1, self.work / "survey")
+        scatter = functools.partial(self.scatter, bounds=np.array(survey.bounds, _KEY))
+        scattered = run_stage(mapper, scatter, ShardCounts, tasks, self.work / "scatter")
+        rows = np.sum([part.counts for part in scattered], axis=0)
+        gathered = run_stage(
+            mapper, functools.partial(self.gather, rows=rows), ShardCounts, tasks, self.work / "gather"
+        )
+        groups = [count for share in gathered for count in share.counts]
+        index = dataclasses.replace(survey.index, rows=rows.tolist(), groups=groups)
+        (self.folder / "index.json").write_json(records.to_json(index))
+        self._delete_work()
 
 
 def check_measure(measure: str, has_scores: bool) -> None:
@@ -127,13 +171,13 @@ def check_measure(measure: str, has_scores: bool) -> None:
         )
 
 
-def rank(corpus: PreparedCorpus, measure: str, mapper: Mapper) -> dict[str, Any]:
+def rank(corpus: PreparedCorpus, measure: str, mapper: Mapper) -> RankingIndex:
     """Make the ranking if the corpus lacks it. Returns its index, which also describes the measure."""
-    check_measure(measure, corpus.manifest["has_scores"])
-    index = corpus.ranking_folder(measure) / "index.json"
-    if not index.exists():
-        with locked(index.parent.parent, wait=True):
-            if not index.exists():
-                log.info("Ranking %s pairs by %s", f"{corpus.manifest['train_pairs']:,}", measure)
+    check_measure(measure, corpus.manifest.has_scores)
+    if not corpus.has_ranking(measure):
+        corpus_folder.adopt_finished(corpus.folder, corpus.manifest)
+        with locked(corpus_folder.owned(corpus.folder).reserve(corpus_folder.RANKED), wait=True):
+            if not corpus.has_ranking(measure):
+                log.info("Ranking %s pairs by %s", f"{corpus.manifest.train_pairs:,}", measure)
                 _Ranking(corpus, measure).build(mapper)
-    return dict(index.read_json())
+    return corpus.ranking_index(measure)

@@ -5,13 +5,13 @@ import operator
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from raynmt.decoding.translator import Hypothesis, Translator
 from raynmt.errors import InputError
 
 _BARS = "|||"
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|-inf")
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?|-inf")
+_SENTENCE_ID = re.compile(r"\d{1,18}")
 _HYPOTHESES_AT_ONCE = 2000
 
 
@@ -30,10 +30,17 @@ def _format_entry(sentence: int, hypothesis: Hypothesis) -> str:
 
 
 def output_lines(
-    translator: Translator, lines: list[str], first: int, nbest: int | None, **search: Any
+    translator: Translator,
+    lines: list[str],
+    first: int,
+    nbest: int | None,
+    beam: int | None,
+    length_penalty: float | None,
+    tag: str | None,
 ) -> Iterator[str]:
     """What `translate` writes for these lines, the `first` of which has that number: plain text, or n-best lists."""
-    for number, hypotheses in enumerate(translator.search(lines, nbest or 1, **search), first):
+    results = translator.search(lines, 1 if nbest is None else nbest, beam, length_penalty, tag)
+    for number, hypotheses in enumerate(results, first):
         for each in hypotheses:
             yield _format_entry(number, each) if nbest else each.text
 
@@ -45,7 +52,7 @@ def parse_entries(lines: Iterable[str], name: object) -> Iterator[Entry]:
             continue
         fields = [field.strip() for field in line.split(_BARS)]
         score = next((float(field) for field in fields[3:] if _NUMBER.fullmatch(field)), None)
-        if score is None or not fields[0].isdecimal():
+        if score is None or not _SENTENCE_ID.fullmatch(fields[0]):
             raise InputError(
                 f"{name}, line {number}: expected `id ||| text ||| features ||| score`, got {line[:80]!r}."
             )
@@ -70,6 +77,12 @@ def _match(sources: Iterable[str], entries: Iterable[Entry], name: object) -> It
         raise InputError(f"{name} ends at line {last_line}, with no list for line {expected + 1} of the source.")
 
 
+def _interpolate(log_probability: float, listed_score: float, weight: float) -> float:
+    if weight == 1:
+        return log_probability  # A listed score may be -inf, and 0 times that is no number.
+    return weight * log_probability + (1 - weight) * listed_score
+
+
 def rescore(
     translator: Translator, sources: Iterable[str], lines: Iterable[str], name: object, weight: float, tag: str | None
 ) -> Iterator[str]:
@@ -83,6 +96,9 @@ def rescore(
     while True:
         batch, size = [], 0
         for source, entries in lists:
+            translator.check_lengths([source], "source", "The source", entries[0].sentence + 1)
+            for entry in entries:
+                translator.check_lengths([entry.text], "target", name, entry.line)
             batch.append((source, entries))
             if (size := size + len(entries)) >= _HYPOTHESES_AT_ONCE:
                 break
@@ -91,5 +107,5 @@ def rescore(
         flat = [(source, entry.text) for source, entries in batch for entry in entries]
         scores = iter(translator.score([source for source, _ in flat], [text for _, text in flat], tag))
         for _, entries in batch:
-            totals = [weight * next(scores) + ((1 - weight) * e.score if weight < 1 else 0) for e in entries]
+            totals = [_interpolate(next(scores), entry.score, weight) for entry in entries]
             yield entries[totals.index(max(totals))].text

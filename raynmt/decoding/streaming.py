@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 _MOST_LINES = 2000
 _FIRST_LINES = 8  # So that the first answer comes at once.
-_PATIENCE_SECONDS = 0.02
+_PAUSE_SECONDS = 0.02
 
 
-def as_they_come(lines: Iterable[str]) -> Iterator[list[str]]:
+def batch_stream(lines: Iterable[str]) -> Iterator[list[str]]:
     """Yield batches that grow to a bound, and end early whenever the input pauses."""
     arrivals: queue.Queue[str | Exception | None] = queue.Queue(_MOST_LINES)
 
@@ -26,7 +26,7 @@ def as_they_come(lines: Iterable[str]) -> Iterator[list[str]]:
     size = _FIRST_LINES
     while True:
         try:
-            arrival = arrivals.get(timeout=_PATIENCE_SECONDS if batch else None)
+            arrival = arrivals.get(timeout=_PAUSE_SECONDS if batch else None)
         except queue.Empty:
             yield batch
             batch = []

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import re
+import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
 
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.curriculum.batching import group_by_length
+from raynmt.decoding import long_lines
 from raynmt.decoding.ensemble import Ensemble
 from raynmt.decoding.model_folder import DecodingDefaults, ModelFolder
 from raynmt.decoding.search import beam_search
 from raynmt.errors import InputError
+from raynmt.limits import MAX_LINE, MAX_SENTENCE_TOKENS, check_sentence_lengths
 from raynmt.models.base import Model
 from raynmt.models.precision import Precision
 from raynmt.ragged import Ragged
@@ -27,8 +32,8 @@ log = logging.getLogger(__name__)
 Models = PathLike | Sequence[PathLike]
 
 _BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}  # Source tokens x beams.
-# Where a long line is cut, in order of preference: after a sentence, after a clause, at a space.
-_CUTS = [re.compile(p) for p in (r"[.!?][\"'»”)]*\s+|[。！？]", r"[,;:]\s+|[，；、]", r"\s+")]
+_WIDEST_BEAM = 10_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -40,11 +45,28 @@ class Hypothesis:
     score: float
 
 
+def as_sentences(sentences: Iterable[str]) -> list[str]:
+    """Check what a program has passed, as the lines of a file are checked."""
+    if isinstance(sentences, str):
+        raise InputError("Pass a list of sentences, not one string.")
+    sentences = list(sentences)
+    for number, sentence in enumerate(sentences, 1):
+        if not isinstance(sentence, str) or _SURROGATE.search(sentence):
+            raise InputError(f"Sentence {number} is not text: {reprlib.repr(sentence)}.")
+        if len(sentence) > MAX_LINE:
+            raise InputError(f"Sentence {number} has over {MAX_LINE:,} characters. Pass one sentence at a time.")
+    return sentences
+
+
+def check_device_name(name: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
+        raise InputError(f"There is no device {name}. Use auto, cpu, cuda or cuda:N.")
+
+
 def choose_device(name: str) -> torch.device:
+    check_device_name(name)
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
-        raise InputError(f"There is no device {name}. Use auto, cpu, cuda or cuda:N.")
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"The device is {name}, but torch sees {torch.cuda.device_count()} GPUs. Use --device cpu.")
@@ -93,19 +115,19 @@ class Translator:
     def _groups(self, lengths: np.ndarray, beam: int = 1) -> list[np.ndarray]:
         return group_by_length(lengths + 1, _BATCH_TOKENS[self._ensemble.device.type] // beam)
 
-    def _cut(self, sentence: str) -> list[str]:
-        """Cut a line, at the best place nearest its middle, until the pieces are as short as those trained on."""
-        if len(sentence) < 2 or self._sources[0].encode([sentence]).lengths[0] <= self.defaults.max_length:
-            return [sentence]
-        middle = len(sentence) // 2
-        for pattern in _CUTS:
-            if places := [found.end() for found in pattern.finditer(sentence) if found.end() < len(sentence)]:
-                at = min(places, key=lambda place: abs(place - middle))
-                if abs(at - middle) < 0.45 * len(sentence):
-                    break
-        else:
-            at = middle
-        return [piece for half in (sentence[:at], sentence[at:]) if half.strip() for piece in self._cut(half.strip())]
+    def _fits(self, sentence: str) -> bool:
+        return bool(self._sources[0].encode([sentence]).lengths[0] <= self.defaults.max_length)
+
+    def check_lengths(
+        self, sentences: Sequence[str], side: Literal["source", "target"], origin: object, first_number: int = 1
+    ) -> None:
+        """Refuse a sentence that is too long to be read whole, as scoring and embedding must. `origin` names them."""
+        # No token is shorter than a byte, so most sentences need no encoding.
+        doubtful = [normalize(each) if 4 * len(each) >= MAX_SENTENCE_TOKENS else "" for each in sentences]
+        if any(doubtful):
+            for vocabulary in self._sources if side == "source" else [self._target]:
+                lengths = vocabulary.encode(doubtful).lengths
+                check_sentence_lengths(lengths, self.defaults.max_length, origin, first_number)
 
     def search(
         self,
@@ -116,16 +138,18 @@ class Translator:
         tag: str | None = None,
     ) -> list[list[Hypothesis]]:
         """The `nbest` best translations of each sentence, best first. A blank sentence has one, which is blank."""
-        if isinstance(sentences, str):
-            raise InputError("Pass a list of sentences, not one string.")
         if nbest < 1 or (beam is not None and beam < nbest):
             raise InputError(f"nbest is {nbest} and the beam {beam}. Both must be 1 or more, and the beam no smaller.")
         beam = beam or max(self.defaults.beam, nbest)
         penalty = self.defaults.length_penalty if length_penalty is None else length_penalty
-        lines = [normalize(sentence) for sentence in sentences]
+        if not math.isfinite(penalty):
+            raise InputError(f"The length penalty is {penalty}. Give a number, such as 1.")
+        if beam > _WIDEST_BEAM:
+            raise InputError(f"The beam is {beam}. Give one of at most {_WIDEST_BEAM:,}.")
+        lines = [normalize(sentence) for sentence in as_sentences(sentences)]
         pieces = [[line] if line else [] for line in lines]
         for index in np.flatnonzero(self._sources[0].encode(lines).lengths > self.defaults.max_length):
-            pieces[index] = self._cut(lines[index])
+            pieces[index] = long_lines.cut(lines[index], self._fits)
             log.warning("A very long line is translated in %d pieces: %.40s...", len(pieces[index]), lines[index])
 
         distinct = list(dict.fromkeys(piece for line in pieces for piece in line))
@@ -153,22 +177,26 @@ class Translator:
 
     def score(self, sources: Sequence[str], targets: Sequence[str], tag: str | None = None) -> list[float]:
         """Each target's log-probability, given its source. A source that repeats is encoded once."""
+        sources, targets = as_sentences(sources), as_sentences(targets)
+        self.check_lengths(sources, "source", "The sources")
+        self.check_lengths(targets, "target", "The targets")
         if len(sources) != len(targets):
             raise InputError(f"There are {len(sources)} sources but {len(targets)} targets. Give one for each.")
-        numbers = {source: index for index, source in enumerate(dict.fromkeys(sources))}
-        owners = np.array([numbers[source] for source in sources], int)
-        encoded = self._encode([normalize(source) for source in numbers], tag)
+        distinct = {source: index for index, source in enumerate(dict.fromkeys(sources))}
+        source_of_pair = np.array([distinct[source] for source in sources], int)
+        encoded = self._encode([normalize(source) for source in distinct], tag)
         target = self._target.encode([normalize(each) for each in targets])
-        scores, places = np.zeros(len(targets)), np.zeros(len(numbers), int)
+        scores, row_in_batch = np.zeros(len(targets)), np.zeros(len(distinct), int)
         with self._computing():
             for group in self._groups(encoded[0].lengths):
                 memories = self._ensemble.encode([ids.take(group) for ids in encoded])
-                places[group] = np.arange(len(group))
-                theirs = np.flatnonzero(np.isin(owners, group))
-                for rows in self._groups(np.maximum(target.lengths[theirs], encoded[0].lengths[group].max())):
-                    chosen = torch.from_numpy(places[owners[theirs[rows]]]).to(self._ensemble.device)
-                    repeated = [memory.select(chosen, chosen) for memory in memories]
-                    scores[theirs[rows]] = self._ensemble.score(repeated, target.take(theirs[rows]))
+                row_in_batch[group] = np.arange(len(group))
+                pairs_of_group = np.flatnonzero(np.isin(source_of_pair, group))
+                lengths = np.maximum(target.lengths[pairs_of_group], encoded[0].lengths[group].max())
+                for pairs in (pairs_of_group[rows] for rows in self._groups(lengths)):
+                    rows = torch.from_numpy(row_in_batch[source_of_pair[pairs]]).to(self._ensemble.device)
+                    repeated = [memory.select(rows, rows) for memory in memories]
+                    scores[pairs] = self._ensemble.score(repeated, target.take(pairs))
         return list(scores.tolist())
 
     def target_tokens(self, targets: Sequence[str]) -> list[int]:
@@ -177,6 +205,8 @@ class Translator:
 
     def embed(self, sentences: Sequence[str], tag: str | None = None) -> np.ndarray:
         """A float32 row for each sentence: an LSTM's final states, or the mean of a Transformer's encoder states."""
+        sentences = as_sentences(sentences)
+        self.check_lengths(sentences, "source", "The input")
         sources = self._encode([normalize(sentence) for sentence in sentences] or [""], tag)
         groups = self._groups(sources[0].lengths)
         with self._computing():
@@ -191,7 +221,7 @@ def _join(pieces: list[list[Hypothesis]]) -> list[Hypothesis]:
         return [Hypothesis("", 0.0, 0.0)]
     return [
         Hypothesis(
-            " ".join(each.text for each in rank),
+            long_lines.join(each.text for each in rank),
             sum(each.log_probability for each in rank),
             sum(each.score for each in rank) / len(rank),
         )

@@ -1,22 +1,65 @@
-"""Checkpoints that any layout can resume. Each seat writes one file, and a manifest, written last, commits them."""
+"""Checkpoints that any layout can resume.
+
+Each rank of the first replica writes one file, and a manifest, written last, commits them.
+"""
 
 import logging
 import zlib
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
+from torch import Tensor
 
-from raynmt.errors import InputError, TrainingError
+from raynmt import records
+from raynmt.errors import DamagedFile, TrainingError
 from raynmt.parallel import sharing
 from raynmt.storage import Location, read_versioned
+from raynmt.training.checkpoint_folders import MANIFEST, CheckpointFolders
 from raynmt.training.engine import Engine
-from raynmt.training.run_folder import MANIFEST, committed, step_of
+from raynmt.training.state import TrainingState
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class CheckpointFile:
+    """`rows` says, for each tensor in the file, where its rows start and end in the whole of that tensor."""
+
+    name: str
+    crc32: int
+    rows: dict[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class CheckpointManifest:
+    format_version: int
+    state: TrainingState
+    files: list[CheckpointFile]
+
+
+@dataclass(frozen=True)
+class _Slice:
+    """The rows `start` to `stop` of a tensor, which this rank holds."""
+
+    tensor: Tensor
+    start: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.tensor)
+
+
+def _local_slices(engine: Engine) -> dict[str, _Slice]:
+    """By the tensors' names in a checkpoint, which are `SLOT/PARAMETER`."""
+    return {
+        f"{slot}/{name}": _Slice(tensor, engine.model.row_offset(name))
+        for slot, tensors in engine.state().items()
+        for name, tensor in tensors.items()
+    }
 
 
 def _checksum(path: Path) -> int:
@@ -27,80 +70,84 @@ def _checksum(path: Path) -> int:
     return crc
 
 
-def save(engine: Engine, root: Location, state: dict[str, Any], keep: int) -> None:
-    """Every rank calls this, with the leader's `state`. Replicas are alike, so only the first writes."""
-    mesh, folder = engine.mesh, root / f"step-{state['step']:09}"
-    tensors = {f"{slot}/{name}": x for slot, named in engine.state().items() for name, x in named.items()}
-    entry, failure = None, None
-    try:
-        if mesh.replica == 0 and tensors:
-            name = f"seat-{mesh.rank_in_replica}.safetensors"
-            with (folder / name).writing() as path:
-                safetensors.torch.save_file({key: x.cpu().contiguous() for key, x in tensors.items()}, path)
-                firsts = {key: engine.model.row_offset(key.partition("/")[2]) for key in tensors}
-                rows = {key: [first, first + len(tensors[key])] for key, first in firsts.items()}
-                entry = {"name": name, "crc32": _checksum(path), "rows": rows}
-    except (OSError, safetensors.SafetensorError) as error:
-        failure = error
-    results = mesh.all_gather_object((entry, failure and str(failure)))
-    for _, message in results:
-        if message:
-            raise TrainingError(f"Could not write the checkpoint {folder}: {message}. Make room, and run this again.")
+def _write_file(file: Location, slices: dict[str, _Slice]) -> CheckpointFile:
+    with file.writing() as path:
+        safetensors.torch.save_file({key: each.tensor.cpu().contiguous() for key, each in slices.items()}, path)
+        return CheckpointFile(
+            file.name, _checksum(path), {key: (each.start, each.stop) for key, each in slices.items()}
+        )
+
+
+def save(engine: Engine, folders: CheckpointFolders, state: TrainingState) -> bool:
+    """Every rank calls this, with the leader's `state`. False if the weights have diverged, and nothing was written."""
+    mesh, folder, slices = engine.mesh, folders.folder(state.step), _local_slices(engine)
     if mesh.is_leader:
-        files = [entry for entry, _ in results if entry]
-        (folder / MANIFEST).write_json({"format_version": FORMAT_VERSION, "state": state, "files": files})
-        kept = [other for other in committed(root) if step_of(other) <= state["step"]][:keep]
-        for other in root.children():
-            if other not in kept and other.name.startswith("step-"):
-                other.delete()
+        folders.delete(state.step)  # An earlier try may have left half of one, or one that was set aside.
+    is_finite = all(weight.norm().isfinite() for weight in engine.state()["weights"].values())
+    if not all(mesh.all_gather_object(is_finite)):
+        return False
+
+    outcome: CheckpointFile | str | None = None
+    if mesh.replica == 0 and slices:
+        try:
+            outcome = _write_file(folder / f"rank-{mesh.rank_in_replica}.safetensors", slices)
+        except (OSError, safetensors.SafetensorError) as error:
+            outcome = str(error)
+    outcomes = mesh.all_gather_object(outcome)
+    for failure in outcomes:
+        if isinstance(failure, str):
+            raise TrainingError(f"Could not write the checkpoint {folder}: {failure}. Make room, and run this again.")
+    if mesh.is_leader:
+        files = [each for each in outcomes if isinstance(each, CheckpointFile)]
+        (folder / MANIFEST).write_json(records.to_json(CheckpointManifest(FORMAT_VERSION, state, files)))
+    return True
 
 
-def _load(engine: Engine, folder: Location, manifest: dict[str, Any]) -> None:
-    """Fill this actor's tensors from whichever files hold their rows."""
-    wanted = {f"{slot}/{name}": (x, name) for slot, named in engine.state().items() for name, x in named.items()}
-    missing = {key: len(tensor) for key, (tensor, _) in wanted.items()}
-    for entry in manifest["files"]:
-        overlaps = []
-        for key in wanted.keys() & entry["rows"].keys():
-            (tensor, name), (start, stop) = wanted[key], entry["rows"][key]
-            first = engine.model.row_offset(name)
-            low, high = max(start, first), min(stop, first + len(tensor))
-            if low < high:
-                overlaps.append((key, tensor[low - first : high - first], slice(low - start, high - start)))
-        if not overlaps:
-            continue
-        with (folder / entry["name"]).reading() as path:
-            if _checksum(path) != entry["crc32"]:
-                raise ValueError(f"{entry['name']} does not match its checksum")
-            with safetensors.safe_open(path, "pt") as file:
-                for key, place, rows in overlaps:
-                    place.copy_(file.get_slice(key)[rows])
-                    missing[key] -= len(place)
-    if lacking := [key for key, rows in missing.items() if rows]:
-        raise ValueError(f"it lacks {lacking[0]}")
+def _read_file(folder: Location, stored: CheckpointFile, slices: dict[str, _Slice]) -> dict[str, int]:
+    """Copy the rows that this file has of these slices. Returns how many each slice got."""
+    overlaps = {}
+    for key in slices.keys() & stored.rows.keys():
+        file_start, file_stop = stored.rows[key]
+        if rows := range(max(file_start, slices[key].start), min(file_stop, slices[key].stop)):
+            overlaps[key] = rows
+    if not overlaps:
+        return {}
+    with (folder / stored.name).reading() as path:
+        if _checksum(path) != stored.crc32:
+            raise DamagedFile(f"{stored.name} does not match its checksum")
+        with safetensors.safe_open(path, "pt") as file:
+            for key, rows in overlaps.items():
+                file_start, own = stored.rows[key][0], slices[key]
+                values = file.get_slice(key)[rows.start - file_start : rows.stop - file_start]
+                destination = own.tensor[rows.start - own.start : rows.stop - own.start]
+                if values.shape != destination.shape:
+                    raise DamagedFile(f"its {key} has another shape than the model's")
+                destination.copy_(values)
+    return {key: len(rows) for key, rows in overlaps.items()}
+
+
+def _read(engine: Engine, folder: Location) -> TrainingState:
+    """Fill this rank's tensors from whichever files hold their rows."""
+    manifest = records.parse(CheckpointManifest, read_versioned(folder / MANIFEST, FORMAT_VERSION), folder / MANIFEST)
+    slices = _local_slices(engine)
+    missing_rows = {key: len(each.tensor) for key, each in slices.items()}
+    for stored in manifest.files:
+        for key, rows in _read_file(folder, stored, slices).items():
+            missing_rows[key] -= rows
+    if incomplete := [key for key, rows in missing_rows.items() if rows]:
+        raise DamagedFile(f"it lacks {incomplete[0]}")
+    return manifest.state
 
 
 @torch.no_grad()
-def resume(engine: Engine, root: Location) -> dict[str, Any] | None:
-    """Load the newest checkpoint that is whole on every rank, and return its state. None if there is none yet."""
-    mesh = engine.mesh
-    candidates = mesh.broadcast_object(committed(root) if mesh.is_leader else None, timeout="long")
-    for folder in candidates:
-        failure = None
-        try:
-            manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
-            _load(engine, folder, manifest)
-        except (FileNotFoundError, ValueError) as error:
-            failure = str(error)
-        except InputError as error:
-            if not isinstance(error.__cause__, ValueError):
-                raise
-            failure = "its manifest does not parse"
-        if not (failures := [each for each in mesh.all_gather_object(failure) if each]):
-            sharing.broadcast_tied_weights(engine.model, mesh)
-            return dict(manifest["state"])
-        if mesh.is_leader:
-            log.warning("Skipping the damaged checkpoint %s: %s.", folder, failures[0])
-    if candidates:
-        raise InputError(f"Every checkpoint in {root} is damaged. Restore one, or delete that folder to start again.")
-    return None
+def load(engine: Engine, folder: Location) -> TrainingState | str:
+    """Every rank calls this. Returns the checkpoint's state, or else what is wrong with it on any rank."""
+    try:
+        outcome: TrainingState | str = _read(engine, folder)
+    except (FileNotFoundError, DamagedFile, safetensors.SafetensorError) as error:
+        outcome = str(error)
+    failure = outcome if isinstance(outcome, str) else None
+    if failures := [each for each in engine.mesh.all_gather_object(failure) if each]:
+        return failures[0]
+    sharing.broadcast_tied_weights(engine.model, engine.mesh)
+    return outcome

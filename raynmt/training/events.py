@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Protocol
+from typing import Protocol
+
+from raynmt.training.records import ActorInfo, MetricRow, RunSummary
 
 
 @dataclass(frozen=True)
@@ -10,11 +12,13 @@ class Started:
     """Training goes on after `step`. Anything logged beyond it by an earlier try is void."""
 
     step: int
-    actors: list[dict[str, Any]]
+    actors: list[ActorInfo]
 
 
 @dataclass(frozen=True)
 class Progress:
+    """`done` is the share of the run behind it, and is None in a run without limits."""
+
     step: int
     done: float | None
     seconds_left: float | None
@@ -27,7 +31,7 @@ class Progress:
 class Logged:
     """A line for `metrics.jsonl`."""
 
-    record: dict[str, Any]
+    row: MetricRow
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Ended:
     """`summary` is None if the run only paused."""
 
     step: int
-    summary: dict[str, Any] | None
+    summary: RunSummary | None
 
 
 Event = Started | Progress | Logged | Ended

@@ -1,213 +1,188 @@
-"""The training loop. One rank, the leader, reads the clock and decides; the others do as it says."""
+"""The training loop: step, validate, log, save. Rank 0, the leader, runs it, and the others execute its commands."""
 
+import dataclasses
 import logging
-import math
 import time
-from typing import Any
 
-from raynmt.curriculum.competence import deadline_floor, scheduled_competence
-from raynmt.decoding.model_folder import ModelFolder
 from raynmt.errors import TrainingError
 from raynmt.parallel.mesh import Mesh
+from raynmt.training import checkpointer
+from raynmt.training.best_model import BestModel, ValidatedStep
+from raynmt.training.commands import DescribeActors, ScoreBestModel, Shutdown, TrainStep, Validate
 from raynmt.training.events import Channel, Ended, Logged, Progress, Started, Stop
-from raynmt.training.run_folder import Job, committed, step_of
-from raynmt.training.state import TrainingState, learning_rate, progress, validation_score
+from raynmt.training.learning_rate import learning_rate
+from raynmt.training.pacing import Pacing
+from raynmt.training.progress import RunProgress
+from raynmt.training.records import MetricRow, RunSummary, validation_score
+from raynmt.training.run_folder import Job
+from raynmt.training.state import TrainingState
 from raynmt.training.stream import Reader, Stream
 from raynmt.training.worker import Worker
 
 log = logging.getLogger(__name__)
-_MOST_BAD_STEPS = 10
-_FLOOR_MARGIN = 0.1  # The floor may be ahead of a slow start by this much without a warning.
+_MOST_SKIPPED_STEPS = 10  # In a row.
 
 
 def train(job: Job, mesh: Mesh, node: str, channel: Channel, read: Reader) -> None:
     """What every actor runs. Only the leader uses `channel` and `read`."""
     worker = Worker(job, mesh, node)
-    stored = worker.resume()
-    if mesh.is_leader:
-        leader = Leader(worker, channel, read, stored)
-        try:
-            leader.run()
-        finally:
-            leader.stream.close()
+    if not mesh.is_leader:
+        worker.serve()
         return
-    worker.follow()
+    leader = Leader(worker, channel, read)
+    try:
+        leader.run()
+    finally:
+        leader.stream.close()
 
 
 class Leader:
-    def __init__(self, worker: Worker, channel: Channel, read: Reader, stored: dict[str, Any] | None) -> None:
-        self.worker, self.channel, self.job, self.config = worker, channel, worker.job, worker.job.config
-        if stored:
-            self.state = TrainingState.from_json(stored)
-            self.state.resumed_from.append(self.state.step)
+    def __init__(self, worker: Worker, channel: Channel, read: Reader) -> None:
+        self.worker, self.channel, self.job, self.config = worker, channel, worker.job, worker.job.config.train
+        self.best_model = BestModel(self.job)
+        if state := checkpointer.resume(worker, self.best_model):
+            state.resumed_from.append(state.step)
         else:
             norm = worker.engine.embedding_norm()
-            self.state = TrainingState(first_norm=norm, highest_norm=norm)
-        self.stream = Stream(self.job.corpus, self.config, read, self.state.position)
-        self.state.position = self.stream.position
-        self._clock_zero: float | None = None
-        self._saved = self.state.step, self.state.seconds
-        self._unlogged_tokens, self._unlogged_seconds = 0, 0.0
-        self._bad_steps, self._warned = 0, False
+            state = TrainingState(first_norm=norm, highest_norm=norm)
+        self.state = state
+        self.stream = Stream(self.job.corpus, self.job.config, read, state.position)
+        state.position = self.stream.position
+        self.progress = RunProgress(self.config, state, self.job.corpus.epoch_pairs)
+        self.pacing = Pacing(self.job.config.curriculum, state, self.progress, worker.engine.embedding_norm)
+        self.checkpointer = checkpointer.Checkpointer(worker, state)
+        self._tokens_since_log, self._seconds_since_log = 0, 0.0
+        self._skipped_in_a_row = 0
 
     def run(self) -> None:
-        state, train = self.state, self.config.train
-        self.channel.send(Started(state.step, self.worker.everyone(self.worker.describe)))
-        while not (self._is_over() or self.channel.stop_request()):
-            record = self._step()
-            if self._bad_steps:
+        state, config = self.state, self.config
+        self.channel.send(Started(state.step, self.worker.on_all_ranks(DescribeActors())))
+        while not self.progress.is_over and not self.channel.stop_request():
+            row = self._step()
+            if row is None:
                 continue
-            if self._is_over() or _is_due(state.step, train.validate_every):
-                record |= self._validate()
-            if state.validated_step == state.step or _is_due(state.step, train.log_every):
-                self._log(record)
-            overdue = train.checkpoint_minutes and state.seconds - self._saved[1] >= 60 * train.checkpoint_minutes
-            if overdue or _is_due(state.step, train.checkpoint_every):
+            if self.progress.is_over or _is_due(state.step, config.validate_every):
+                row = row.updated(self._validate())
+            if state.validated_step == state.step or _is_due(state.step, config.log_every):
+                self._log(row)
+            if self.checkpointer.is_due:
                 self._save()
 
-        pausing = self.channel.stop_request() is Stop.PAUSE and not self._is_over()
-        if self._bad_steps and not pausing:
-            raise self._divergence()
-        if not pausing and state.validated_step != state.step:
-            self.channel.send(Logged({"step": state.step, **self._validate()}))
-        if state.step > self._saved[0] and not self._bad_steps:
+        is_pausing = self.channel.stop_request() is Stop.PAUSE and not self.progress.is_over
+        if not is_pausing and (state.validated_step != state.step or self.best_model.kept is None):
+            self.channel.send(Logged(self._validate()))
+        # After a skipped step, only a validation shows that the weights are sound.
+        if not self._skipped_in_a_row or not is_pausing:
             self._save()
-        self.channel.send(Ended(state.step, None if pausing else self._summarize()))
+            self.checkpointer.delete_old()
+        self.channel.send(Ended(state.step, None if is_pausing else self._summarize()))
         self.channel.flush()
-        self.worker.dismiss()
+        self.worker.on_all_ranks(Shutdown())
 
-    def _done(self, steps_ahead: int = 0) -> float | None:
-        """The share of the run behind us, or as it will be at this pace."""
-        state = self.state
-        growth = 1 + steps_ahead / max(1, state.step)
-        return progress(self.config.train, state.step + steps_ahead, state.seconds * growth, self._epochs * growth)
-
-    @property
-    def _epochs(self) -> float:
-        return self.state.pairs / self.job.corpus.epoch_pairs
-
-    def _is_over(self) -> bool:
-        patience = self.config.train.patience
-        return (self._done() or 0) >= 1 or (patience is not None and self.state.validations_without_gain >= patience)
-
-    def _tick(self) -> None:
-        """The clock starts with the first batch in hand."""
-        if self._clock_zero is None:
-            self._clock_zero = time.monotonic() - self.state.seconds
-        self.state.seconds = time.monotonic() - self._clock_zero
-
-    def _deadline_progress(self, steps_ahead: int) -> float:
-        """A run without limits still has a deadline: ten epochs stand in for its length."""
-        done = self._done(steps_ahead)
-        return self._epochs / 10 if done is None else done
-
-    def _competence_in(self, steps: int) -> float:
-        state, curriculum = self.state, self.config.curriculum
-        state.highest_norm = max(state.highest_norm, self.worker.engine.embedding_norm())
-        done = self._deadline_progress(steps)
-        own = scheduled_competence(curriculum, state.step + steps, done, state.highest_norm, state.first_norm)
-        floor = deadline_floor(curriculum, done)
-        if (state.step and floor > own + _FLOOR_MARGIN) or floor == 1 > own:
-            self._warn_of_floor(own)
-        return max(own, floor)
-
-    def _warn_of_floor(self, competence: float) -> None:
-        if not self._warned:
-            state = self.state
-            log.warning(
-                "The competence is only %.2f at step %d, so the floor of curriculum.deadline takes over. "
-                "Lower curriculum.lambda_m towards the norm's growth so far, %.2g, "
-                "for a curriculum that ends by itself.",
-                *(competence, state.step, state.highest_norm / state.first_norm - 1),
-            )
-        self._warned = True
-
-    def _step(self) -> dict[str, Any]:
-        state, config, began = self.state, self.config, time.monotonic()
-        if self.stream.competence < 1 and deadline_floor(config.curriculum, self._deadline_progress(1)) == 1:
-            self._competence_in(1)
-            self.stream.open_fully()
-        draw = self.stream.draw(self._competence_in)
-        if self._clock_zero is None:
+    def _step(self) -> MetricRow | None:
+        """None if the step was skipped."""
+        state, progress, began = self.state, self.progress, time.monotonic()
+        draw = self.pacing.draw(self.stream)
+        if not progress.clock_is_running:
+            progress.start_clock()
             began = time.monotonic()
-            self._tick()
-        rate = learning_rate(config.train, state.step, self._done(), self._epochs)
-        result = self.worker.everyone(self.worker.step, draw.batch, state.step, rate)
+        rate = learning_rate(self.config, state.step, progress.share_done(), progress.epochs)
+        result = self.worker.on_all_ranks(TrainStep(draw.batch, state.step, rate))
 
         state.step += 1
         state.pairs += len(draw.batch)
         state.tokens += draw.batch.tokens
-        self._tick()
-        self._unlogged_tokens += draw.batch.tokens
-        self._unlogged_seconds += time.monotonic() - began
-        self._bad_steps = 0 if result.applied else self._bad_steps + 1
-        if self._bad_steps == _MOST_BAD_STEPS:
-            raise self._divergence()
-        if self._bad_steps == 1:
-            log.warning("Step %d is skipped, since its loss or its gradient is not finite.", state.step)
-
-        done, speed = self._done(), self._unlogged_tokens / self._unlogged_seconds
-        left = state.seconds * max(0.0, 1 - done) / done if done else None
-        self.channel.send(Progress(state.step, done, left, result.loss, draw.competence, speed))
-        return {
-            "step": state.step,
-            "loss": result.loss,
-            "competence": draw.competence,
-            "max_difficulty": draw.max_difficulty,
-            "tokens_per_second": speed,
-            "learning_rate": rate,
-            "gradient_norm": result.gradient_norm,
-        }
-
-    def _divergence(self) -> TrainingError:
-        last_good = self.state.step - self._bad_steps
-        for folder in committed(self.job.run.checkpoints):
-            if step_of(folder) >= last_good:  # Its weights never gave a finite step.
-                folder.delete()
-        return TrainingError(
-            f"The loss has been non-finite since step {last_good + 1}. Lower train.learning_rate, or set "
-            "train.precision=float32, and run this again to go on from the last good checkpoint."
+        progress.update_seconds()
+        self._tokens_since_log += draw.batch.tokens
+        self._seconds_since_log += time.monotonic() - began
+        speed = self._tokens_since_log / self._seconds_since_log
+        self.channel.send(
+            Progress(state.step, progress.share_done(), progress.seconds_left, result.loss, draw.competence, speed)
+        )
+        if not result.applied:
+            self._skip_step()
+            return None
+        self._skipped_in_a_row = 0
+        self.checkpointer.delete_old()
+        return MetricRow(
+            state.step, result.loss, draw.competence, draw.max_difficulty, speed, rate, result.gradient_norm
         )
 
-    def _log(self, record: dict[str, Any]) -> None:
-        state, norm = self.state, self.worker.engine.embedding_norm()
-        totals = {"embedding_norm": norm, "seconds": state.seconds, "epochs": self._epochs, "tokens": state.tokens}
-        self.channel.send(Logged(record | totals))
-        self._unlogged_tokens, self._unlogged_seconds = 0, 0.0
+    def _skip_step(self) -> None:
+        self._skipped_in_a_row += 1
+        if self._skipped_in_a_row == 1:
+            log.warning("Step %d is skipped, since its loss or its gradient is not finite.", self.state.step)
+        if self._skipped_in_a_row == _MOST_SKIPPED_STEPS:
+            raise self._divergence()
 
-    def _validate(self) -> dict[str, Any]:
-        state, best_by = self.state, self.config.train.best_by
-        evaluation = self.worker.everyone(self.worker.validate)
-        scores = {f"valid_{name}": evaluation.scores[name] for name in ("bleu", "chrf", "perplexity")}
-        score = validation_score(scores, best_by)
-        gained = state.best_score is None or score > state.best_score
-        # A later model wins a tie, such as a BLEU that is still 0.
-        if gained or score == state.best_score or not ModelFolder.exists(self.job.run.model):
-            self.worker.keep(evaluation, state.step)
-            state.best_score = score
-        waited = state.validations_without_gain + (self.stream.competence == 1)
-        state.validations_without_gain, state.validated_step = 0 if gained else waited, state.step
-        self._tick()
-        return scores
+    def _divergence(self) -> TrainingError:
+        self.checkpointer.set_aside_unproven()
+        last_update, folders = self.state.step - self._skipped_in_a_row, self.job.run.checkpoints
+        message = (
+            f"The loss has been non-finite since step {last_update + 1}. Lower train.learning_rate, or set "
+            "train.precision=float32, and run this again to go on from the last good checkpoint."
+        )
+        if last_update in folders.usable_steps():
+            message += f" If that does not help, move {folders.folder(last_update)} away, to go back further."
+        return TrainingError(message)
+
+    def _validate(self) -> MetricRow:
+        state, evaluation = self.state, self.worker.on_all_ranks(Validate())
+        if not evaluation.is_finite:
+            raise self._divergence()
+        self.best_model.offer(state.step, evaluation)
+        scores = ValidatedStep.of(state.step, evaluation)
+        score = validation_score(scores, self.config.best_by)
+        if state.best_score is None or score > state.best_score:
+            state.best_score, state.validations_without_gain = score, 0
+        elif self.stream.competence == 1:
+            state.validations_without_gain += 1
+        state.validated_step = state.step
+        self.progress.update_seconds()
+        return MetricRow(
+            state.step,
+            valid_bleu=scores.valid_bleu,
+            valid_chrf=scores.valid_chrf,
+            valid_perplexity=scores.valid_perplexity,
+        )
+
+    def _log(self, row: MetricRow) -> None:
+        state, norm = self.state, self.worker.engine.embedding_norm()
+        row = dataclasses.replace(
+            row, embedding_norm=norm, seconds=state.seconds, epochs=self.progress.epochs, tokens=state.tokens
+        )
+        self.channel.send(Logged(row))
+        self._tokens_since_log, self._seconds_since_log = 0, 0.0
 
     def _save(self) -> None:
-        if not math.isfinite(self.worker.engine.embedding_norm()):
-            return
         self.channel.flush()  # Steps before a checkpoint are never logged again.
-        self.worker.everyone(self.worker.save, self.state.to_json())
-        self._tick()
-        self._saved = self.state.step, self.state.seconds
+        self.checkpointer.save()
+        self.progress.update_seconds()
 
-    def _summarize(self) -> dict[str, Any]:
-        state, trained = self.state, dict(ModelFolder.open(self.job.run.model).trained)
-        summary = {"steps": state.step, "seconds": state.seconds, "resumed_from": state.resumed_from}
-        summary |= {"best_step": trained.pop("step"), "signature": trained.pop("valid_signature"), **trained}
-        summary |= {"pruned": not self._is_over(), "test_bleu": None}
-        if self.job.corpus.manifest["test_pairs"]:
-            evaluation = self.worker.everyone(self.worker.test)
-            self.job.run.write_translations("test", evaluation.translations)
-            summary |= {f"test_{name}": evaluation.scores[name] for name in ("bleu", "chrf", "perplexity")}
-        return summary | {"actors": self.worker.everyone(self.worker.describe)}
+    def _summarize(self) -> RunSummary:
+        state, best, run = self.state, self.best_model.kept, self.job.run
+        assert best is not None
+        if not run.has_translations("valid"):
+            run.write_translations("valid", self.worker.on_all_ranks(ScoreBestModel("valid")).translations)
+        test = None
+        if self.job.corpus.manifest.test_pairs:
+            test = self.worker.on_all_ranks(ScoreBestModel("test"))
+            run.write_translations("test", test.translations)
+        return RunSummary(
+            steps=state.step,
+            seconds=state.seconds,
+            resumed_from=state.resumed_from,
+            best_step=best.step,
+            signature=best.valid_signature,
+            valid_bleu=best.valid_bleu,
+            valid_chrf=best.valid_chrf,
+            valid_perplexity=best.valid_perplexity,
+            pruned=not self.progress.is_over,
+            actors=self.worker.on_all_ranks(DescribeActors()),
+            test_bleu=test.bleu if test else None,
+            test_chrf=test.chrf if test else None,
+            test_perplexity=test.perplexity if test else None,
+        )
 
 
 def _is_due(step: int, every: int | None) -> bool:

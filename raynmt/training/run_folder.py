@@ -1,18 +1,28 @@
 """The run folder: its files, and whether a config may go on in it. See `docs/formats.md`."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
+from raynmt import advice, records
 from raynmt.config.loading import dump_config, flatten, load_config
 from raynmt.config.schema import Config
+from raynmt.corpus import folder as corpus_folder
 from raynmt.corpus.prepared import PreparedCorpus
-from raynmt.errors import InputError
+from raynmt.errors import DamagedFile, InputError
+from raynmt.locking import locked
+from raynmt.ownership import LOG_FILE, OwnedFolder
+from raynmt.records import JsonObject
 from raynmt.storage import Location, read_versioned
+from raynmt.training.checkpoint_folders import CheckpointFolders
+from raynmt.training.records import ActorInfo, MetricRow, RunSummary
 
 FORMAT_VERSION = 1
 TRACKING_RECORD = "mlflow.json"  # The MLflow store, and the run's id there.
-MANIFEST = "manifest.json"  # A checkpoint's.
+# Entries that other processes write or append to, and those that the run replaces whole.
+_RESERVED = ("run.json", "config.yaml", "metrics.jsonl", "model", "checkpoints", TRACKING_RECORD)
+_RESULTS = ("summary.json", "actors.json", "valid.hyp", "test.hyp")
 
 # Sections and keys that may differ when a run resumes. `data` and `vocab` are judged by the corpus they give.
 CHANGEABLE = (
@@ -34,13 +44,20 @@ def changed_keys(old: Config, new: Config, changeable: tuple[str, ...]) -> str:
     )
 
 
-def committed(root: Location) -> list[Location]:
-    """The checkpoints that have a manifest, newest first."""
-    return [folder for folder in reversed(root.children()) if folder.is_folder() and (folder / MANIFEST).exists()]
+@dataclass(frozen=True)
+class RunRecord:
+    """`run.json`: the corpus's `fingerprint` and `identity`, and the config, since users edit `config.yaml`.
 
+    The first release stored no `config` here.
+    """
 
-def step_of(folder: Location) -> int:
-    return int(folder.name.removeprefix("step-"))
+    format_version: int
+    fingerprint: str
+    identity: str
+    config: JsonObject | None = None
+
+    def __getitem__(self, key: str):  # type: ignore[no-untyped-def]
+        return getattr(self, key)
 
 
 @dataclass(frozen=True)
@@ -48,8 +65,12 @@ class RunFolder:
     folder: Location
 
     @property
-    def checkpoints(self) -> Location:
-        return self.folder / "checkpoints"
+    def files(self) -> OwnedFolder:
+        return OwnedFolder(self.folder, "run")
+
+    @property
+    def checkpoints(self) -> CheckpointFolders:
+        return CheckpointFolders(self.folder / "checkpoints")
 
     @property
     def model(self) -> Location:
@@ -72,63 +93,112 @@ class RunFolder:
     def config_file(self) -> Location:
         return self.folder / "config.yaml"
 
-    @property
-    def _marker(self) -> Location:
-        return self.folder / "run.json"
-
     def exists(self) -> bool:
-        return self._marker.exists()
+        return (self.folder / "run.json").exists()
+
+    def origin(self) -> RunRecord:
+        file = self.folder / "run.json"
+        return records.parse(RunRecord, read_versioned(file, FORMAT_VERSION), file)
 
     def config(self) -> Config:
-        return load_config(str(self.config_file))
-
-    def origin(self) -> dict[str, Any]:
-        """The corpus that the run trains on."""
-        return read_versioned(self._marker, FORMAT_VERSION)
+        """The config that the run was last started with."""
+        stored = self.origin().config if self.exists() else None
+        return load_config(str(self.config_file)) if stored is None else load_config(Config(), stored)
 
     def newest_checkpoint(self) -> int:
-        return max(map(step_of, committed(self.checkpoints)), default=0)
+        return max(self.checkpoints.usable_steps(), default=0)
 
     def has_results(self) -> bool:
-        return bool(self.checkpoints.children() or self.model.children())
+        return bool(self.checkpoints.usable_steps() or self.model.children())
 
-    def records(self) -> list[dict[str, Any]]:
-        """The lines of `metrics.jsonl`, without one that is only half written."""
+    def metric_rows(self) -> list[MetricRow]:
+        """The lines of `metrics.jsonl`, without a last one that is only half written."""
         lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
-        return [json.loads(line) for line in lines]
+        rows = []
+        for number, line in enumerate(lines, 1):
+            try:
+                rows.append(records.parse(MetricRow, json.loads(line), self.metrics))
+            except (ValueError, RecursionError, DamagedFile) as error:
+                raise DamagedFile(f"{self.metrics}, line {number} is damaged. Delete that line.") from error
+        return rows
 
-    def write_translations(self, name: str, lines: list[str]) -> None:
-        (self.folder / f"{name}.hyp").write_text("".join(f"{line}\n" for line in lines))
+    def records(self) -> list[JsonObject]:
+        return [row.to_json() for row in self.metric_rows()]
 
-    def translations(self, name: str) -> list[str]:
-        return (self.folder / f"{name}.hyp").read_bytes().decode().split("\n")[:-1]
+    def read_summary(self) -> RunSummary:
+        return self.summary.read_record(RunSummary)
 
-    def refusal(self, cause: str) -> InputError:
-        return InputError(f"{self.folder} holds a run from another config: {cause}. Undo that, or choose a new --out.")
+    def write_summary(self, summary: RunSummary) -> None:
+        self.files.write_json(self.summary.name, summary.to_json())
 
-    def check_config(self, config: Config) -> None:
-        if not self.exists():
-            for file in (self.config_file, self.model, self.metrics, self.summary, self.checkpoints):
-                if file.exists():
-                    raise InputError(f"{self.folder} is not a run, yet holds {file.name}. Choose a new --out.")
-        elif self.has_results() and (changes := changed_keys(self.config(), config, CHANGEABLE)):
-            raise self.refusal(changes)
+    def write_actors(self, actors: list[ActorInfo]) -> None:
+        self.files.write_json("actors.json", [records.to_json(actor) for actor in actors])
 
-    def check_corpus(self, corpus: PreparedCorpus) -> None:
-        if self.has_results() and self.origin()["identity"] != corpus.identity:
-            raise self.refusal("the data has changed")
+    def has_translations(self, dataset: str) -> bool:
+        return (self.folder / f"{dataset}.hyp").exists()
 
-    def begin(self, config: Config, corpus: PreparedCorpus) -> None:
-        if not self.has_results():
-            (self.folder / TRACKING_RECORD).delete()  # A try that saved nothing is not continued in MLflow either.
-        origin = {"fingerprint": corpus.manifest["fingerprint"], "identity": corpus.identity}
-        self._marker.write_json({"format_version": FORMAT_VERSION, **origin})
-        self.config_file.write_text(dump_config(config))
-        self.summary.delete()
+    def write_translations(self, dataset: str, lines: list[str]) -> None:
+        self.files.write_text(f"{dataset}.hyp", "".join(f"{line}\n" for line in lines))
+
+    def translations(self, dataset: str) -> list[str]:
+        return (self.folder / f"{dataset}.hyp").read_bytes().decode().split("\n")[:-1]
 
     def open_corpus(self) -> PreparedCorpus:
         prepared = self.config().data.prepared
         return PreparedCorpus.open(Location.of(prepared) if prepared else self.corpus)
+
+    @contextlib.contextmanager
+    def claimed(self, config: Config) -> Iterator[None]:
+        """Hold the folder for a run with this config. Refuse another run's folder, and a user's file in the way."""
+        with locked(self.folder), self.files.tidied():
+            if self.exists():
+                self._check_config(config)
+            self.files.adopt(self._written_without_receipts())
+            self.files.check([*_RESERVED, *_RESULTS, LOG_FILE])
+            # A corpus that `raynmt prepare` has put here is used, but it is not the run's to replace.
+            if not config.data.prepared and not (self.corpus.is_folder() and self.corpus.children()):
+                self.files.reserve(self.corpus.name)
+            yield
+
+    def _written_without_receipts(self) -> list[str]:
+        if not self.exists():
+            is_preparing = corpus_folder.is_begun_by_first_release(self.corpus)
+            return [LOG_FILE, self.corpus.name] if is_preparing else []
+        names = [*_RESERVED, LOG_FILE, self.summary.name, "actors.json"]
+        if self.model.exists():
+            names.append("valid.hyp")
+        if self.summary.exists():
+            names.append("test.hyp")
+        return names
+
+    def may_replace_corpus(self) -> bool:
+        return self.files.owns(self.corpus.name) and not self.has_results()
+
+    def _refusal(self, cause: str) -> InputError:
+        return InputError(f"{self.folder} holds a run from another config: {cause}. Undo that, or choose a new --out.")
+
+    def _check_config(self, config: Config) -> None:
+        stored = self.config()
+        if self.has_results() and (changes := changed_keys(stored, config, CHANGEABLE)):
+            raise self._refusal(changes)
+        if self.summary.exists() and self.model.exists() and not self.checkpoints.usable_steps() and stored != config:
+            start = advice.override("train.init_from", str(self.model))
+            raise InputError(f"{self.folder} has no checkpoint left to go on from. Start a new run with {start}.")
+
+    def check_corpus(self, corpus: PreparedCorpus) -> None:
+        if self.has_results() and self.origin().identity != corpus.identity:
+            raise self._refusal("the data has changed")
+
+    def begin(self, config: Config, corpus: PreparedCorpus) -> None:
+        if not self.has_results():
+            self.files.delete(TRACKING_RECORD)  # A try that saved nothing is not continued in MLflow either.
+        self.metric_rows()  # A damaged line is found before the actors start.
+        for name in _RESERVED:
+            self.files.reserve(name)
+        self.files.delete(self.summary.name)
+        self.config_file.write_text(dump_config(config))
+        record = RunRecord(FORMAT_VERSION, corpus.manifest.fingerprint, corpus.identity, config.model_dump(mode="json"))
+        (self.folder / "run.json").write_json(records.to_json(record))
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Stream:
         self._config, self._read, self._weights = config, read, corpus.weights
         train, curriculum, manifest = config.train, config.curriculum, corpus.manifest
         self._folder = corpus.ranking_folder(curriculum.measure)
-        batch_pairs = train.batch_sentences or train.batch_tokens * manifest["train_pairs"] / manifest["target_tokens"]
+        batch_pairs = train.batch_sentences or train.batch_tokens * manifest.train_pairs / manifest.target_tokens
         run_steps = [train.max_steps, train.max_epochs and train.max_epochs * corpus.epoch_pairs / batch_pairs]
         steps = min([curriculum.window, *(max(_FEWEST_BATCHES, each / _FEWEST_WINDOWS) for each in run_steps if each)])
         window_pairs = position.window_pairs if position else max(1, round(steps * batch_pairs))

@@ -1,140 +1,95 @@
-"""What every actor can do. The leader says when: see `loop`."""
+"""One rank's part of the model, and the leader's commands as that rank carries them out."""
 
-import math
 import os
 import resource
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import overload
 
-from raynmt.config.schema import Config
-from raynmt.curriculum.batching import Batch
-from raynmt.decoding.model_folder import DecodingDefaults, ModelFolder
-from raynmt.decoding.translator import Translator
-from raynmt.evaluation.metrics import make_bleu, score_corpus
-from raynmt.models.base import Model
-from raynmt.models.precision import Precision
+from raynmt.decoding.model_folder import ModelFolder
 from raynmt.parallel import sharing
 from raynmt.parallel.mesh import Mesh
-from raynmt.training import checkpoints
-from raynmt.training.engine import Engine, EngineSettings, StepResult
-from raynmt.training.optimizers import OptimizerSettings
+from raynmt.training import checkpoints, validation
+from raynmt.training.commands import (
+    Command,
+    DescribeActors,
+    LoadCheckpoint,
+    SaveCheckpoint,
+    ScoreBestModel,
+    Shutdown,
+    TrainStep,
+    Validate,
+)
+from raynmt.training.engine import Engine, StepResult
+from raynmt.training.records import ActorInfo
 from raynmt.training.run_folder import Job
-
-Order = tuple[str, tuple[Any, ...]]  # A method of `Worker`, and its arguments.
-
-
-def engine_settings(config: Config) -> EngineSettings:
-    train = config.train
-    optimizer = OptimizerSettings(train.optimizer, train.betas, train.weight_decay, train.average_decay)
-    keys = {"seed", "precision", "micro_batch_tokens", "label_smoothing", "clip_norm", "normalize_by"}
-    return EngineSettings(optimizer, **train.model_dump(include=keys))
-
-
-def _decoding_defaults(config: Config) -> DecodingDefaults:
-    data = config.data.model_dump(include={"source_lang", "target_lang", "tag", "max_length"})
-    return DecodingDefaults(**data, **config.decode.model_dump())
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    model: Model
-    scores: dict[str, Any]
-    translations: list[str]
+from raynmt.training.settings import engine_settings
+from raynmt.training.state import TrainingState
+from raynmt.training.validation import Evaluation
 
 
 class Worker:
     def __init__(self, job: Job, mesh: Mesh, node: str) -> None:
         self.job, self.mesh, self._node = job, mesh, node
-        self._stepping = False
-        config, corpus = job.config, job.corpus
-        self.spec = config.model.spec(len(corpus.vocabularies.source), len(corpus.vocabularies.target))
+        self._last_was_a_step = False
+        config, vocabularies = job.config, job.corpus.vocabularies
+        self.spec = config.model.spec(len(vocabularies.source), len(vocabularies.target))
         self.engine = Engine(self.spec, engine_settings(config), mesh)
         if config.train.init_from:
             ModelFolder.open(config.train.init_from).fill(self.engine.model)
             self.engine.sync_after_loading()
 
-    def _pass_on(self, order: Order | None) -> Order | None:
-        """After a step the leader's next order is due promptly. After anything else it may have files to write."""
-        order = self.mesh.broadcast_object(order, timeout="step" if self._stepping else "long")
-        self._stepping = order is not None and order[0] == "step"
-        return order
+    @overload
+    def on_all_ranks(self, command: TrainStep) -> StepResult: ...
+    @overload
+    def on_all_ranks(self, command: Validate | ScoreBestModel) -> Evaluation: ...
+    @overload
+    def on_all_ranks(self, command: SaveCheckpoint) -> bool: ...
+    @overload
+    def on_all_ranks(self, command: LoadCheckpoint) -> TrainingState | str: ...
+    @overload
+    def on_all_ranks(self, command: DescribeActors) -> list[ActorInfo]: ...
+    @overload
+    def on_all_ranks(self, command: Shutdown) -> None: ...
+    def on_all_ranks(self, command: Command) -> object:
+        """On the leader: have every rank execute the command, and return this rank's result."""
+        return self.execute(self._broadcast(command))
 
-    def everyone(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        """On the leader: have all actors call this method of their worker."""
-        self._pass_on((method.__name__, arguments))
-        return method(*arguments)
+    def serve(self) -> None:
+        """On the other ranks: execute the leader's commands until it shuts them down."""
+        while not isinstance(command := self._broadcast(None), Shutdown):
+            self.execute(command)
 
-    def dismiss(self) -> None:
-        self._pass_on(None)
+    def _broadcast(self, command: Command | None) -> Command:
+        """After a step, the next command is due promptly. After anything else, the leader may have files to write."""
+        received = self.mesh.broadcast_object(command, timeout="step" if self._last_was_a_step else "long")
+        self._last_was_a_step = isinstance(received, TrainStep)
+        return received
 
-    def follow(self) -> None:
-        """On the others: do as the leader says, until dismissed."""
-        while order := self._pass_on(None):
-            getattr(self, order[0])(*order[1])
-
-    def describe(self) -> list[dict[str, Any]]:
-        """Every actor's role, place and size."""
-        parameters = sum(parameter.numel() for parameter in self.engine.model.parameters())
-        role = self.mesh.layout.role(self.mesh.rank)
-        return self.mesh.all_gather_object(
-            {"role": role, "node": self._node, "pid": os.getpid(), "parameters": parameters, "peak_mib": _peak_mib()}
-        )
-
-    def resume(self) -> dict[str, Any] | None:
-        return checkpoints.resume(self.engine, self.job.run.checkpoints)
-
-    def step(self, batch: Batch, step: int, rate: float) -> StepResult:
-        return self.engine.step(batch, step, rate)
-
-    def save(self, state: dict[str, Any]) -> None:
-        checkpoints.save(self.engine, self.job.run.checkpoints, state, self.job.config.train.keep_checkpoints)
-
-    def validate(self) -> Evaluation | None:
-        return self._evaluate(
-            sharing.gather_full_model(self.spec, self.engine.evaluation_weights(), self.mesh), "valid"
-        )
-
-    def test(self) -> Evaluation | None:
-        """Score the model that the run keeps."""
-        if self.mesh.rank_in_replica:
-            return self._evaluate(None, "test")
-        kept = ModelFolder.open(self.job.run.model).load(self.mesh.device, self.engine.precision.weights)
-        return self._evaluate(kept, "test")
-
-    def keep(self, evaluation: Evaluation, step: int) -> None:
-        """Write the model folder. Only the leader calls this."""
-        run, defaults = self.job.run, _decoding_defaults(self.job.config)
-        trained = {"step": step} | {f"valid_{name}": value for name, value in evaluation.scores.items()}
-        run.write_translations("valid", evaluation.translations)
-        ModelFolder(run.model, self.spec, self.job.corpus.vocabularies, defaults, trained).write(evaluation.model)
-
-    def _evaluate(self, model: Model | None, name: str) -> Evaluation | None:
-        """Each replica's stage 0, which has the whole `model`, takes a share. The leader gets the result."""
-        corpus, mesh, defaults, share = self.job.corpus, self.mesh, _decoding_defaults(self.job.config), None
-        if model is not None:
-            sources, references = corpus.text(name) or ([], [])
-            mine = slice(mesh.replica, None, mesh.layout.replicas)
-            precision = Precision.for_decoding(self.job.config.train.precision, mesh.device)
-            translator = Translator([model], [corpus.vocabularies], defaults, precision)
-            log_probability = sum(translator.score(sources[mine], references[mine]))
-            sane = math.isfinite(log_probability)
-            translations = translator.translate(sources[mine]) if sane else [""] * len(sources[mine])
-            share = (
-                translations,
-                log_probability if sane else -math.inf,
-                sum(translator.target_tokens(references[mine])),
-            )
-        shares = [each for each in mesh.all_gather_object(share) if each]
-        if model is None or not mesh.is_leader:
-            return None
-        translations = [shares[index % len(shares)][0][index // len(shares)] for index in range(len(sources))]
-        log_probability, tokens = sum(each[1] for each in shares), sum(each[2] for each in shares)
-        scores = score_corpus(make_bleu(defaults.target_lang), translations, [references], log_probability, tokens)
-        return Evaluation(model, scores, translations)
+    def execute(self, command: Command) -> object:
+        job, mesh, engine = self.job, self.mesh, self.engine
+        match command:
+            case TrainStep(batch, step, learning_rate):
+                return engine.step(batch, step, learning_rate)
+            case Validate():
+                model = sharing.gather_full_model(self.spec, engine.evaluation_weights(), mesh)
+                return validation.evaluate(job, mesh, model, "valid")
+            case ScoreBestModel(dataset):
+                model = None
+                if mesh.rank_in_replica == 0:
+                    model = ModelFolder.open(job.run.model).load(mesh.device, engine.precision.weights)
+                return validation.evaluate(job, mesh, model, dataset)
+            case SaveCheckpoint(state):
+                return checkpoints.save(engine, job.run.checkpoints, state)
+            case LoadCheckpoint(step):
+                return checkpoints.load(engine, job.run.checkpoints.folder(step))
+            case DescribeActors():
+                parameters = sum(parameter.numel() for parameter in engine.model.parameters())
+                own = ActorInfo(mesh.layout.role(mesh.rank), self._node, os.getpid(), parameters, _peak_mib())
+                return mesh.all_gather_object(own)
+            case Shutdown():
+                return None
 
 
 def _peak_mib() -> int:
-    """The most host memory that this process has held."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // (2**20 if sys.platform == "darwin" else 2**10)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # In bytes on macOS, and in KiB elsewhere.
+    return peak // (2**20 if sys.platform == "darwin" else 2**10)

@@ -31,8 +31,8 @@ def test_each_dropped_pair_is_counted_under_its_reason(tmp_path):
     keys |= {"data.train": write_pairs(tmp_path, [*faults, *PAIRS, ("Paris", "Paris")]), "data.max_length": 50}
     corpus = prepare(tmp_path / "out", keys)
     reasons = ["duplicate", "length_ratio", "source_in_test", "source_in_valid", "too_long", "untranslated"]
-    assert corpus.manifest["dropped"] == {"empty": 2} | dict.fromkeys(reasons, 1)
-    assert (corpus.manifest["pairs_read"], corpus.manifest["pairs_kept"]) == (609, 601)
+    assert corpus.manifest.dropped == {"empty": 2} | dict.fromkeys(reasons, 1)
+    assert (corpus.manifest.pairs_read, corpus.manifest.pairs_kept) == (609, 601)
     assert {pair[1:] for pair in ranked(corpus)} == {*PAIRS, ("Paris", "Paris")}
     assert list(zip(*corpus.text("valid"), strict=True)) == sets["valid"]
 
@@ -44,12 +44,12 @@ def test_the_corpus_depends_on_the_pairs_alone(tmp_path, monkeypatch):
     (tmp_path / "b.tsv").write_text("".join(f"{source}\t{target}\r\n" for source, target in shuffled))
     monkeypatch.setattr(parts, "PART_PAIRS", 90)
     second = prepare(tmp_path / "b", NO_SETS | {"data.train": tmp_path / "b.tsv", "train.seed": 9})
-    assert second.manifest["parts"] == 8
-    assert second.manifest["fingerprint"] == first.manifest["fingerprint"]
+    assert second.manifest.parts == 8
+    assert second.manifest.fingerprint == first.manifest.fingerprint
     assert second.text("valid") == first.text("valid")
     assert (ranked(second), ranked(second, "norm")) == expected
     other = prepare(tmp_path / "c", NO_SETS | {"data.train": write_pairs(tmp_path, [*PAIRS[1:], ("A.", "Un.")])})
-    assert other.manifest["fingerprint"] != first.manifest["fingerprint"]
+    assert other.manifest.fingerprint != first.manifest.fingerprint
 
 
 def test_a_held_out_set_shares_no_source_with_training(tmp_path):
@@ -59,8 +59,8 @@ def test_a_held_out_set_shares_no_source_with_training(tmp_path):
     held_out = corpus.text("valid")[0]
     assert len(held_out) == 50
     assert not set(held_out) & {source for _, source, _ in ranked(corpus)}
-    assert corpus.manifest["dropped"] == {"source_in_valid": len(set(held_out))}
-    assert corpus.manifest["pairs_kept"] == corpus.manifest["train_pairs"] + 50
+    assert corpus.manifest.dropped == {"source_in_valid": len(set(held_out))}
+    assert corpus.manifest.pairs_kept == corpus.manifest.train_pairs + 50
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_the_length_ratio_spares_scripts_without_spaces(tmp_path, letters, per_b
         "data.train": write_pairs(tmp_path, [*pairs, (sources[4] + "!", letters[0])]),
         "data.max_length": 400,
     }
-    assert prepare(tmp_path / "out", keys).manifest["dropped"] == {"length_ratio": 1}
+    assert prepare(tmp_path / "out", keys).manifest.dropped == {"length_ratio": 1}
 
 
 def test_dropping_most_pairs_warns_and_dropping_all_is_refused(tmp_path, caplog):

@@ -64,14 +64,15 @@ def _train(mesh, job, pause_at):
 def train(folder, overrides, pause_at=None):
     """Returns the run folder and the summary, which is None after a pause at a step, or on a test of progress."""
     config, run = configure(overrides), RunFolder(Location.of(folder))
-    run.check_config(config)
-    corpus = prepare(run.corpus, overrides)
-    run.check_corpus(corpus)
-    run.begin(config, corpus)
-    layout = config.parallel.layout(config.parallel.fewest_replicas)
-    if summary := on_ranks(layout, _train, Job(config, corpus, run), pause_at)[0].summary:
-        run.summary.write_json(summary)
-    return run, summary
+    with run.claimed(config):
+        plan = CorpusPlan.make(config, run.corpus, run.may_replace_corpus())
+        corpus = plan.complete(config.curriculum.measure, in_turn)[0]
+        run.check_corpus(corpus)
+        run.begin(config, corpus)
+        layout = config.parallel.layout(config.parallel.fewest_replicas)
+        if summary := on_ranks(layout, _train, Job(config, corpus, run), pause_at)[0].summary:
+            run.write_summary(summary)
+    return run, summary and summary.to_json()
 
 
 def write_pairs(folder, pairs, name="train"):

@@ -10,7 +10,7 @@ import torch
 import raynmt
 from raynmt.config.schema import TrainConfig
 from raynmt.corpus import demo
-from raynmt.training.state import learning_rate
+from raynmt.training.learning_rate import learning_rate
 from tests.support.runs import train, write_pairs
 
 STEADY = ("step", "loss", "competence", "max_difficulty", "embedding_norm", "learning_rate")
@@ -65,7 +65,7 @@ def test_an_untied_output_layer_is_cut_anew_with_its_optimizer_state(tmp_path, p
     assert_same_weights(cut, train(tmp_path / "whole", keys)[0], 1e-8)
 
 
-@pytest.mark.parametrize("file", ["seat-0.safetensors", "manifest.json"])
+@pytest.mark.parametrize("file", ["rank-0.safetensors", "manifest.json"])
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-9])])
 def test_a_damaged_checkpoint_loses_only_the_steps_since_the_last_good_one(tmp_path, keys, undisturbed, file, damage):
     train(tmp_path, keys, pause_at=10)

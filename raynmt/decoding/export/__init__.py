@@ -1,6 +1,7 @@
 """Writing a model in the formats of other libraries, each of which is an extra."""
 
 import importlib
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.errors import InputError
+from raynmt.ownership import OwnedFolder
 from raynmt.storage import Location
 
 _QUANTIZATIONS = {"ctranslate2": ("float32", "int8"), "transformers": ("float32",)}
@@ -34,8 +36,10 @@ def export(folder: ModelFolder, library: str, out: Location, quantization: str) 
         )
     if reason := _obstacle(folder, library):
         raise InputError(f"{library} cannot hold {folder.folder}: {reason}. Use it with `raynmt translate`.")
-    if out.exists() and (not out.is_folder() or out.children()):
-        raise InputError(f"{out} is not empty. Give --out a new folder.")
+    if out.exists() and not out.is_folder():
+        raise InputError(f"{out} is a file. Give --out a new folder.")
+    files = OwnedFolder(out, "export")
+    files.check_unused()
     try:
         writer = importlib.import_module(f"{__name__}.to_{library}")
     except ModuleNotFoundError as error:
@@ -43,5 +47,21 @@ def export(folder: ModelFolder, library: str, out: Location, quantization: str) 
     weights = {name: x.detach() for name, x in folder.load(torch.device("cpu"), torch.float32).named_parameters()}
     with tempfile.TemporaryDirectory() as scratch:
         writer.write(folder, weights, Path(scratch), quantization)
-        for file in Path(scratch).iterdir():
-            (out / file.name).write_bytes(file.read_bytes())
+        _publish(sorted(Path(scratch).iterdir()), files)
+
+
+def _publish(written: list[Path], files: OwnedFolder) -> None:
+    """Copy all the files or none. They have receipts until the last is there, so a killed export can be repeated."""
+    is_new = not files.folder.exists()
+    try:
+        files.delete_all()
+        for file in written:
+            with files.reserve(file.name).writing() as path:
+                shutil.copyfile(file, path)
+    except BaseException:
+        files.delete_all()
+        raise
+    finally:
+        files.hand_over()
+        if is_new:
+            files.folder.delete_empty_folders()

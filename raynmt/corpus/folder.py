@@ -1,0 +1,62 @@
+"""The files of a corpus folder, and which of them raynmt may replace."""
+
+from raynmt.corpus.manifest import Manifest
+from raynmt.ownership import LOG_FILE, OwnedFolder
+from raynmt.storage import Location
+
+MANIFEST = "manifest.json"
+TEXT, PAIRS, RANKED, WORK = "text", "pairs", "ranked", "work"
+
+_VOCABULARIES = [f"{side}.{kind}" for side in ("vocabulary", "source", "target") for kind in ("model", "json")]
+_TABLES = [f"{name}.parquet" for name in ("valid", "test", "counts", "norms")]
+# The manifest is first, so that a corpus stops looking whole before any other file of it is deleted.
+ENTRIES = (MANIFEST, *_VOCABULARIES, *_TABLES, TEXT, PAIRS, RANKED, WORK)
+
+# The paths that raynmt gives files inside its subfolders.
+_STAGES = "read|clean|unique|vocabulary|encode|survey|scatter|gather"
+WORK_FILES = rf"raynmt|read\.json|(valid|test|held_out)\.parquet|({_STAGES})/\d+\.(parquet|json|blocks)"
+_SUBFOLDER_FILES = {
+    TEXT: r"\d+\.parquet",
+    PAIRS: r"\d+\.parquet",
+    RANKED: rf"\.lock|[\w-]+/(index\.json|\d+\.parquet|work/({WORK_FILES}))",
+    WORK: WORK_FILES,
+}
+
+
+def owned(folder: Location) -> OwnedFolder:
+    return OwnedFolder(folder, "corpus")
+
+
+def is_begun_by_first_release(folder: Location) -> bool:
+    return (folder / WORK / "raynmt").exists()
+
+
+def adopt_finished(folder: Location, manifest: Manifest) -> None:
+    """Claim the files that a corpus without receipts has by its manifest."""
+    names = [MANIFEST, *manifest.vocabularies, "valid.parquet", "counts.parquet", "norms.parquet"]
+    names += [PAIRS, RANKED, LOG_FILE]
+    names += ["test.parquet"] if manifest.test_pairs else []
+    names += [TEXT] if manifest.text_parts else []
+    owned(folder).adopt(names)
+
+
+def claim_unfinished(folder: Location) -> None:
+    """Refuse a folder in which a corpus cannot be prepared, or go on being prepared, without loss to the user."""
+    files = owned(folder)
+    if is_begun_by_first_release(folder):
+        has_vocabulary = (folder / WORK / "vocabulary").exists()
+        files.adopt([WORK, LOG_FILE, *([PAIRS, *_VOCABULARIES] if has_vocabulary else [])])
+    elif not files.is_claimed:
+        files.check_unused()
+        files.adopt([])
+    files.check([*ENTRIES, LOG_FILE])
+
+
+def delete_work(folder: Location) -> None:
+    owned(folder).delete(WORK, WORK_FILES)
+
+
+def delete_corpus(folder: Location) -> None:
+    """Delete what raynmt wrote of a corpus, finished or not. The log and the user's files stay."""
+    for name in ENTRIES:
+        owned(folder).delete(name, _SUBFOLDER_FILES.get(name, ""))

@@ -1,0 +1,50 @@
+"""Whether a prepared corpus is what a config asks for."""
+
+from raynmt.config.schema import Config, DataConfig
+from raynmt.corpus import intake, naming
+from raynmt.corpus.manifest import Manifest
+from raynmt.corpus.vocabulary import Vocabularies
+from raynmt.errors import InputError
+from raynmt.records import JsonObject
+
+TEXT_KEYS = ("data.train", "data.valid", "data.test", "data.scores", "data.extra")
+
+
+def settings_of(config: Config, inherited: Vocabularies | None) -> JsonObject:
+    """The keys that shape a prepared corpus, beside the text itself."""
+    keys = {"source_lang", "target_lang", "tag", "max_length", "max_ratio", "deduplicate"}
+    settings: JsonObject = {f"data.{key}": value for key, value in config.data.model_dump(include=keys).items()}
+    settings["data.extra"] = [[each.weight, each.tag] for each in config.data.extra]
+    settings |= {f"vocab.{key}": value for key, value in config.vocab.model_dump().items()}
+    settings["train.init_from"] = inherited.digest if inherited else None
+    return settings
+
+
+def _has_same_text(manifest: Manifest, data: DataConfig) -> bool:
+    """The files are read again only if they look changed."""
+    return manifest.stamps == intake.stamps(data) or manifest.content == intake.read_all(data, None).content
+
+
+def mismatch(manifest: Manifest, config: Config, inherited: Vocabularies | None) -> str | None:
+    """Why the corpus is not what `config` would prepare, or None if it is."""
+    for key, value in settings_of(config, inherited).items():
+        if manifest.settings.get(key, value) != value:
+            return f"it has {key}={manifest.settings[key]}, not {value}"
+    return None if _has_same_text(manifest, config.data) else "the text of the data has changed"
+
+
+def was_made_from(manifest: Manifest, data: DataConfig, key: str) -> bool:
+    """Whether the corpus can be shown to hold what `data` names under one of the `TEXT_KEYS`."""
+    _, train, *extra, valid, test, scores = manifest.stamps
+    stored = {"data.train": [train], "data.valid": [valid], "data.test": [test], "data.scores": [scores]}
+    if key == "data.extra":
+        if manifest.settings[key] != [[each.weight, each.tag] for each in data.extra]:
+            return False
+        corpora = [each.corpus for each in data.extra]
+    else:
+        corpora = [getattr(data, key.removeprefix("data."))]
+    try:
+        stamps = [naming.stamps(corpus) if corpus else None for corpus in corpora]
+        return stamps == stored.get(key, extra) or _has_same_text(manifest, data)
+    except InputError:
+        return False

@@ -1,0 +1,50 @@
+"""What the leader tells every rank to do. It broadcasts one command at a time, and `Worker.execute` carries it out."""
+
+from dataclasses import dataclass
+
+from raynmt.curriculum.batching import Batch
+from raynmt.training.state import TrainingState
+
+
+@dataclass(frozen=True)
+class TrainStep:
+    """Train on the global batch, after `step` earlier steps."""
+
+    batch: Batch
+    step: int
+    learning_rate: float
+
+
+@dataclass(frozen=True)
+class Validate:
+    """Score the current weights on the validation set."""
+
+
+@dataclass(frozen=True)
+class ScoreBestModel:
+    """Score the model that the run keeps, on the set `valid` or `test`."""
+
+    dataset: str
+
+
+@dataclass(frozen=True)
+class SaveCheckpoint:
+    state: TrainingState
+
+
+@dataclass(frozen=True)
+class LoadCheckpoint:
+    step: int
+
+
+@dataclass(frozen=True)
+class DescribeActors:
+    pass
+
+
+@dataclass(frozen=True)
+class Shutdown:
+    pass
+
+
+Command = TrainStep | Validate | ScoreBestModel | SaveCheckpoint | LoadCheckpoint | DescribeActors | Shutdown
