@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import math
 
@@ -9,9 +10,10 @@ import raynmt
 from raynmt.decoding.ensemble import Ensemble
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import beam_search, longest_translation
-from raynmt.ragged import EOS, Ragged
+from raynmt.ragged import Ragged
 from tests.support import reference
 from tests.support.runs import train
+from tests.support.shapes import MARIAN, NLLB, PUBLISHED, TRANSFORMER, random_model
 
 
 @pytest.fixture(params=[["transformer"], ["lstm"], ["transformer", "lstm"]], ids="+".join)
@@ -31,13 +33,14 @@ def plain_search(models, source, beam, penalty, banned):
         rows = [reference.logits(model.spec, dict(model.named_parameters()), source, prefix)[-1] for model in models]
         return torch.stack([row.softmax(0) for row in rows]).mean(0).log().tolist()
 
+    eos, banned = models[0].spec.tokens.eos, [*banned, *models[0].spec.tokens.forbidden]
     live, finished = [(0.0, [])], []
     for length in itertools.count(1):
         options = [(total + p, [*ids, token]) for total, ids in live for token, p in enumerate(next_token(ids))]
-        options = sorted((o for o in options if o[1][-1] not in banned and o[1] != [EOS]), reverse=True)
+        options = sorted((o for o in options if o[1][-1] not in banned and o[1] != [eos]), reverse=True)
         ending = options if length > longest_translation(len(source)) else options[:beam]
-        finished += [(total / length**penalty, ids[:-1]) for total, ids in ending if ids[-1] == EOS]
-        live = [option for option in options if option[1][-1] != EOS][:beam]
+        finished += [(total / length**penalty, ids[:-1]) for total, ids in ending if ids[-1] == eos]
+        live = [option for option in options if option[1][-1] != eos][:beam]
         settled = len(finished) >= beam and live[0][0] / length**penalty <= max(finished)[0]
         if settled or ending is options:
             return sorted(finished, reverse=True)
@@ -56,6 +59,53 @@ def test_the_search_equals_a_plain_one_and_scoring_reproduces_it(models, corpus,
         memories = ensemble.encode([Ragged.of([ids] * len(hypotheses))] * len(loaded))
         scores = ensemble.score(memories, Ragged.of([each.tokens for each in hypotheses]))
         assert scores == pytest.approx([each.log_probability for each in hypotheses], abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "specs", [*([spec] for spec in PUBLISHED.values()), [NLLB, TRANSFORMER]], ids=[*PUBLISHED, "different prefixes"]
+)
+@torch.no_grad()
+def test_the_search_follows_the_models_own_special_tokens(specs):
+    models = [random_model(spec).eval() for spec in specs]
+    (found,) = beam_search(Ensemble(models), [Ragged.of([[11]])] * len(models), 2, 1.0, [])
+    expected = plain_search(models, [11], 2, 1.0, [])
+    assert [each.tokens for each in found] == [tokens for _, tokens in expected]
+    assert [each.score for each in found] == pytest.approx([score for score, _ in expected])
+
+
+@torch.no_grad()
+def test_an_id_that_the_model_forbids_is_never_generated():
+    def generated(forbidden):
+        model = random_model(
+            dataclasses.replace(MARIAN, tokens=dataclasses.replace(MARIAN.tokens, forbidden=forbidden))
+        )
+        model.output_bias[MARIAN.tokens.pad] = 20
+        (found,) = beam_search(Ensemble([model.eval()]), [Ragged.of([[11]])], 2, 1.0, [])
+        return {token for each in found for token in each.tokens}
+
+    assert MARIAN.tokens.pad in generated(())
+    assert MARIAN.tokens.pad not in generated((MARIAN.tokens.pad,))
+
+
+@pytest.mark.parametrize("penalty", [300, 300.0, 1e18, 1.7e308, -300.0, -1.7e308])
+@torch.no_grad()
+def test_an_extreme_length_penalty_ranks_by_length_and_then_by_probability(transformer, corpus, sentences, penalty):
+    ensemble = Ensemble([ModelFolder.open(transformer).load(torch.device("cpu"), torch.float32)])
+    (found,) = beam_search(ensemble, [corpus.vocabularies.source.encode(sentences[-1:])], 12, penalty, [])
+    lengths = [len(each.tokens) for each in found]
+    assert 1 < len(set(lengths)) < len(lengths)
+    assert max(lengths) > 11  # From here on, a length to the power of 300 is no float.
+    order = [(math.copysign(len(each.tokens), penalty), each.log_probability) for each in found]
+    assert order == sorted(order, reverse=True)
+    assert all(each.score <= 0 for each in found)
+
+
+def test_a_length_penalty_may_be_large_but_must_be_finite(command, transformer, tmp_path):
+    (source := tmp_path / "source.txt").write_text("The cat sees a goat.\n")
+    code, output, _ = command("translate", transformer, "--input", source, "--length-penalty", "300")
+    assert (code, output.count("\n")) == (0, 1)
+    with pytest.raises(raynmt.InputError, match="penalty"):
+        raynmt.load(transformer).translate(["Dog."], length_penalty=math.nan)
 
 
 def test_scoring_the_text_of_a_translation_gives_the_searchs_score(models, sentences):
