@@ -5,129 +5,142 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
+import posixpath
 import re
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import sentencepiece
 
+from raynmt.corpus.tokenizer import SpecialIds, Vocabulary
 from raynmt.errors import InputError
-from raynmt.ragged import BOS, PAD, UNK, Ragged
+from raynmt.ragged import BOS, EOS, PAD, UNK, Ragged
 from raynmt.storage import Location
 
-SPECIALS = ("<s>", "<pad>", "</s>", "<unk>")
+SPECIAL_PIECES = ("<s>", "<pad>", "</s>", "<unk>")
+SPECIAL_IDS = SpecialIds(pad=PAD, eos=EOS, unk=UNK, bos=BOS)
+BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))  # These spell a character that has no piece.
 WORD = re.compile(r" ?\w+| ?[^\w\s]|\s")  # A word or a mark, with the space before it, so that text can be rebuilt.
 SPACE_MARK = "\u2581"
-_SENTENCES_AT_ONCE = 50_000
+_TAG_START, _TAG_END = "<tag:", ">"
+_NEVER_IN_A_LINE = "\0\n\v\f\r"
+_PLAIN_FILE_NAME = re.compile(r"\w[\w.-]*")
 
 
 def tag_piece(tag: str) -> str:
-    return f"<tag:{tag}>"
+    return f"{_TAG_START}{tag}{_TAG_END}"
 
 
-class Vocabulary(ABC):
-    """`stored` is the vocabulary's file. A tag or a special token is never read out of text."""
-
-    suffix: str
+class _LearntVocabulary(Vocabulary):
+    """A vocabulary that raynmt learnt. Its pieces are the special ones, then the tags, then the rest."""
 
     def __init__(self, stored: bytes, pieces: list[str]) -> None:
-        self.stored, self.pieces = stored, pieces
-        self.ids = {piece: index for index, piece in enumerate(pieces)}
-        self.tags = {p[5:-1]: index for p, index in self.ids.items() if p.startswith("<tag:") and p.endswith(">")}
-
-    def __len__(self) -> int:
-        return len(self.pieces)
-
-    def __reduce__(self) -> tuple[type, tuple[bytes]]:
-        return type(self), (self.stored,)
-
-    def tag_id(self, tag: str) -> int:
-        if tag not in self.tags:
-            known = f"Its tags: {', '.join(self.tags)}." if self.tags else "It was trained without tags."
-            raise InputError(f"The model's vocabulary has no tag {tag}. {known}")
-        return self.tags[tag]
-
-    def encode(self, sentences: Sequence[str], tag: str | None = None) -> Ragged:
-        """`sentences` must have been through `text.normalize`."""
-        starts = range(0, max(1, len(sentences)), _SENTENCES_AT_ONCE)
-        parts = [self._encode(sentences[start : start + _SENTENCES_AT_ONCE]) for start in starts]
-        ids = Ragged(np.concatenate([p.values for p in parts]), np.concatenate([p.lengths for p in parts]))
-        return ids if tag is None else ids.prepend(self.tag_id(tag))
-
-    @property
-    def suppressed_ids(self) -> list[int]:
-        """Tokens that a translation never holds."""
-        return [BOS, PAD, *self.tags.values()]
-
-    @abstractmethod
-    def _encode(self, sentences: Sequence[str]) -> Ragged: ...
-
-    @abstractmethod
-    def decode(self, ids: Sequence[int]) -> str: ...
+        if tuple(pieces[: len(SPECIAL_PIECES)]) != SPECIAL_PIECES:
+            raise ValueError("it does not start with the special pieces")
+        tags = {
+            piece.removeprefix(_TAG_START).removesuffix(_TAG_END): index
+            for index, piece in enumerate(pieces)
+            if piece.startswith(_TAG_START) and piece.endswith(_TAG_END)
+        }
+        super().__init__(stored, pieces, SPECIAL_IDS, tags)
 
 
-class Subwords(Vocabulary):
+class Subwords(_LearntVocabulary):
     suffix = ".model"
 
     def __init__(self, stored: bytes) -> None:
-        self._model = sentencepiece.SentencePieceProcessor(model_proto=stored)
+        if not stored:  # SentencePiece would take this for no model at all, and log errors on every call.
+            raise ValueError("it is empty")
+        try:
+            self._model = sentencepiece.SentencePieceProcessor(model_proto=stored)
+        except RuntimeError as error:
+            raise ValueError("it is no SentencePiece model") from error
         super().__init__(stored, self._model.id_to_piece(list(range(len(self._model)))))
+        if not all(piece in self.ids for piece in BYTE_PIECES):
+            raise ValueError("it lacks the pieces for bytes")
 
-    def _bytes(self, text: str) -> list[int]:
-        return [self.ids[f"<0x{byte:02X}>"] for byte in text.encode()]
+    def _byte_ids(self, text: str) -> list[int]:
+        return [self.ids[BYTE_PIECES[byte]] for byte in text.encode()]
 
-    def _spell(self, words: list[str]) -> Ragged:
-        # SentencePiece would read its own mark for a space as a space. So the mark goes in as a line feed,
-        # which no sentence holds, and comes out as its bytes.
+    def _encode_words(self, words: list[str]) -> Ragged:
+        # SentencePiece would read a literal SPACE_MARK as a space. So it is replaced by a line feed, which no
+        # sentence holds, and the line feed's token is then replaced by the mark's bytes.
         rows = self._model.encode([word.replace(SPACE_MARK, "\n") for word in words], num_threads=1)
+        (line_feed,), mark = self._byte_ids("\n"), self._byte_ids(SPACE_MARK)
         for index, word in enumerate(words):
             if SPACE_MARK in word:
-                (feed,), mark = self._bytes("\n"), self._bytes(SPACE_MARK)
-                rows[index] = [part for token in rows[index] for part in (mark if token == feed else [token])]
+                rows[index] = [part for token in rows[index] for part in (mark if token == line_feed else [token])]
+        # An empty word stands between two spaces, and keeps the one before it.
         return Ragged.of([row or [self.ids[SPACE_MARK]] for row in rows])
 
     def _encode(self, sentences: Sequence[str]) -> Ragged:
-        """No piece spans a space, so each distinct word is spelt once, which is several times faster."""
+        """No piece spans a space, so each distinct word is encoded once, which is several times faster."""
         words = [word for sentence in sentences if sentence for word in sentence.split(" ")]
-        numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
+        word_numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)  # A new word gets the next one.
         text = Ragged(
-            np.fromiter(map(numbers.__getitem__, words), np.int64, len(words)),
-            np.array([sentence.count(" ") + bool(sentence) for sentence in sentences], np.int64),
+            np.fromiter(map(word_numbers.__getitem__, words), np.int64, len(words)),
+            np.array([sentence.count(" ") + 1 if sentence else 0 for sentence in sentences], np.int64),
         )
-        spelt = self._spell(list(numbers)).take(text.values)
-        return Ragged(spelt.values, text.sums(spelt.lengths).astype(np.int64))
+        tokens_by_word = self._encode_words(list(word_numbers)).take(text.values)
+        return Ragged(tokens_by_word.values, text.sums(tokens_by_word.lengths).astype(np.int64))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._model.decode(list(ids)))
 
     @property
     def suppressed_ids(self) -> list[int]:
-        return [*super().suppressed_ids, UNK, *self._bytes("\0\n\v\f\r")]
+        """Bytes can spell any text, so a translation never needs the unknown token."""
+        return [*super().suppressed_ids, self.special_ids.unk, *self._byte_ids(_NEVER_IN_A_LINE)]
 
     def halves(self) -> np.ndarray:
-        """[pieces, 2]: the two likeliest pieces that spell each one, or -1 where there are none."""
+        """Of the ways to split a piece, this takes the one whose rarer half is commonest. Lower ids are commoner."""
         table = np.full((len(self), 2), -1, np.int32)
-        for index in range(self._bytes("\x7f")[0] + 129, len(self)):
+        first_learnt_piece = self.ids[BYTE_PIECES[-1]] + 1
+        for index in range(first_learnt_piece, len(self)):
             piece = self.pieces[index]
-            cuts = [(self.ids.get(piece[:at], -1), self.ids.get(piece[at:], -1)) for at in range(1, len(piece))]
-            table[index] = min((cut for cut in cuts if min(cut) >= 0), key=max, default=(-1, -1))
+            splits = [(self.ids.get(piece[:at], -1), self.ids.get(piece[at:], -1)) for at in range(1, len(piece))]
+            possible = [split for split in splits if -1 not in split]
+            if possible:
+                table[index] = min(possible, key=max)
         return table
 
 
-class Words(Vocabulary):
+class Words(_LearntVocabulary):
     suffix = ".json"
 
     def __init__(self, stored: bytes) -> None:
-        super().__init__(stored, json.loads(stored))
+        pieces = json.loads(stored)
+        if not isinstance(pieces, list) or not all(isinstance(piece, str) for piece in pieces):
+            raise ValueError("it is not a list of words")
+        super().__init__(stored, pieces)
 
     def _encode(self, sentences: Sequence[str]) -> Ragged:
-        return Ragged.of([[self.ids.get(word, UNK) for word in WORD.findall(f" {s}")] if s else [] for s in sentences])
+        unk = self.special_ids.unk
+        split = (WORD.findall(f" {sentence}") if sentence else [] for sentence in sentences)
+        return Ragged.of([[self.ids.get(word, unk) for word in words] for words in split])
 
     def decode(self, ids: Sequence[int]) -> str:
-        return "".join(" <unk>" if token == UNK else self.pieces[token] for token in ids).removeprefix(" ")
+        words = (" <unk>" if token == self.special_ids.unk else self.pieces[token] for token in ids)
+        return "".join(words).removeprefix(" ")
+
+
+KINDS: dict[str, Callable[[bytes], Vocabulary]] = {kind.suffix: kind for kind in (Subwords, Words)}
+"""Every kind of vocabulary that can be loaded, by its file's suffix."""
+
+
+def _load(folder: Location, name: str) -> Vocabulary:
+    kind = KINDS.get(posixpath.splitext(name)[1])
+    if kind is None or not _PLAIN_FILE_NAME.fullmatch(name):
+        raise InputError(
+            f"{folder} names its vocabulary {name[:80]!r}, which is no vocabulary file inside it. "
+            "Copy the whole folder again."
+        )
+    try:
+        return kind((folder / name).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{folder / name} is missing or damaged. Copy the whole folder again.") from error
 
 
 @dataclass(frozen=True)
@@ -145,20 +158,23 @@ class Vocabularies:
     def digest(self) -> str:
         return hashlib.sha256(self.source.stored + self.target.stored).hexdigest()
 
+    @property
+    def file_names(self) -> list[str]:
+        """The source's and the target's, as `save` writes them."""
+        if self.joint:
+            return [f"vocabulary{self.source.suffix}"] * 2
+        return [f"source{self.source.suffix}", f"target{self.target.suffix}"]
+
     def save(self, folder: Location) -> list[str]:
         """Return the source's and the target's file names, for `load`."""
-        stems = ("vocabulary", "vocabulary") if self.joint else ("source", "target")
-        names = [stem + self.source.suffix for stem in stems]
-        for name, vocabulary in dict(zip(names, (self.source, self.target), strict=True)).items():
-            (folder / name).write_bytes(vocabulary.stored)
-        return names
+        source_name, target_name = self.file_names
+        (folder / source_name).write_bytes(self.source.stored)
+        if not self.joint:
+            (folder / target_name).write_bytes(self.target.stored)
+        return [source_name, target_name]
 
     @classmethod
     def load(cls, folder: Location, names: Sequence[str]) -> Vocabularies:
-        loaded = {}
-        for name in set(names):
-            try:
-                loaded[name] = (Words if name.endswith(Words.suffix) else Subwords)((folder / name).read_bytes())
-            except (OSError, RuntimeError, ValueError) as error:
-                raise InputError(f"{folder / name} is missing or damaged. Copy the whole folder again.") from error
-        return cls(loaded[names[0]], loaded[names[1]])
+        source_name, target_name = names
+        source = _load(folder, source_name)
+        return cls(source, source if target_name == source_name else _load(folder, target_name))

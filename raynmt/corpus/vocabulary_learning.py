@@ -8,39 +8,53 @@ import numpy as np
 import sentencepiece
 
 from raynmt.config.schema import VocabConfig
-from raynmt.corpus.vocabulary import SPECIALS, WORD, Subwords, Vocabularies, Vocabulary, Words, tag_piece
-from raynmt.ragged import BOS, EOS, PAD, UNK
+from raynmt.corpus.tokenizer import Vocabulary
+from raynmt.corpus.vocabulary import (
+    BYTE_PIECES,
+    SPECIAL_IDS,
+    SPECIAL_PIECES,
+    WORD,
+    Subwords,
+    Vocabularies,
+    Words,
+    tag_piece,
+)
 
 _COVERAGE = 0.9999  # The rarest characters are spelt in bytes.
-_LONGEST = 4000  # Characters of a line that are learnt from.
+_MAX_CHARACTERS = 4000  # Only this much of a line is learnt from.
+_MAX_BYTES_PER_CHARACTER = 4
 
 
 def _alphabet_size(sentences: list[str]) -> int:
+    """How many characters SentencePiece gives a piece of their own, or one more."""
     characters = np.frombuffer(" ".join(["", *sentences]).encode("utf-32-le"), np.uint32)
     counts = np.sort(np.unique_counts(characters).counts)[::-1]
-    return min(len(counts), int(np.searchsorted(counts.cumsum(), _COVERAGE * len(characters))) + 2)
+    covering = int(np.searchsorted(counts.cumsum(), _COVERAGE * len(characters))) + 1
+    return min(len(counts), covering + 1)
 
 
 def _learn_subwords(sentences: list[str], kind: str, size: int, tags: list[str]) -> Vocabulary:
-    sentences = [sentence[:_LONGEST] for sentence in sentences]
-    needed = len(SPECIALS) + len(tags) + 256 + _alphabet_size(sentences)
+    sentences = [sentence[:_MAX_CHARACTERS] for sentence in sentences]
+    needed = len(SPECIAL_PIECES) + len(tags) + len(BYTE_PIECES) + _alphabet_size(sentences)
+    if size <= needed:
+        size = needed + needed // 4  # Leave some room for pieces of several characters.
     stored = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(sentences),
         model_writer=stored,
         model_type=kind,
-        vocab_size=size if size > needed else needed + needed // 4,
+        vocab_size=size,
         hard_vocab_limit=False,
         character_coverage=_COVERAGE,
         byte_fallback=True,
         normalization_rule_name="identity",
         remove_extra_whitespaces=False,
-        max_sentence_length=4 * _LONGEST,
+        max_sentence_length=_MAX_BYTES_PER_CHARACTER * _MAX_CHARACTERS,
         control_symbols=tags,
-        bos_id=BOS,
-        pad_id=PAD,
-        eos_id=EOS,
-        unk_id=UNK,
+        bos_id=SPECIAL_IDS.bos,
+        pad_id=SPECIAL_IDS.pad,
+        eos_id=SPECIAL_IDS.eos,
+        unk_id=SPECIAL_IDS.unk,
         num_threads=4,  # Fixed, since the unigram model's sums depend on it.
         minloglevel=2,
     )
@@ -49,8 +63,9 @@ def _learn_subwords(sentences: list[str], kind: str, size: int, tags: list[str])
 
 def _learn_words(sentences: list[str], size: int, tags: list[str]) -> Vocabulary:
     counts = Counter(word for sentence in sentences for word in WORD.findall(f" {sentence}"))
-    words = sorted(counts, key=lambda word: (-counts[word], word))[: max(1, size - len(SPECIALS) - len(tags))]
-    return Words(json.dumps([*SPECIALS, *tags, *words], ensure_ascii=False, indent=0).encode())
+    commonest_first = sorted(counts, key=lambda word: (-counts[word], word))
+    words = commonest_first[: max(1, size - len(SPECIAL_PIECES) - len(tags))]
+    return Words(json.dumps([*SPECIAL_PIECES, *tags, *words], ensure_ascii=False, indent=0).encode())
 
 
 def learn(
@@ -59,7 +74,7 @@ def learn(
     """Return the vocabularies, and a notice for each size that had to adapt."""
     notices = []
 
-    def one(sentences: list[str], key: str, size: int, tags: list[str]) -> Vocabulary:
+    def learn_one(sentences: list[str], key: str, size: int, tags: list[str]) -> Vocabulary:
         pieces = [tag_piece(tag) for tag in tags]
         if config.type == "word":
             vocabulary = _learn_words(sentences, size, pieces)
@@ -71,7 +86,7 @@ def learn(
         return vocabulary
 
     if config.target_size is None:
-        joint = one(sources + targets, "vocab.size", config.size, tags)
+        joint = learn_one(sources + targets, "vocab.size", config.size, tags)
         return Vocabularies(joint, joint), notices
-    source = one(sources, "vocab.size", config.size, tags)
-    return Vocabularies(source, one(targets, "vocab.target_size", config.target_size, [])), notices
+    source = learn_one(sources, "vocab.size", config.size, tags)
+    return Vocabularies(source, learn_one(targets, "vocab.target_size", config.target_size, [])), notices

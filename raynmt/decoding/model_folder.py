@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -56,8 +55,8 @@ class _Description:
 
     def __post_init__(self) -> None:
         self.spec.check()
-        if self.usage.max_length < 1 or self.usage.beam < 1 or not math.isfinite(self.usage.length_penalty):
-            raise ValueError("max_length and beam must be at least 1, and length_penalty finite")
+        if self.usage.max_length < 1 or self.usage.beam < 1:
+            raise ValueError("max_length and beam must be at least 1")
 
 
 def _read_description(file: Location) -> _Description:
@@ -150,6 +149,8 @@ class ModelFolder:
             problem = f"{source_file} has {len(source)} entries, and the model {spec.source_vocab}"
         elif len(target) != spec.target_vocab:
             problem = f"{target_file} has {len(target)} entries, and the model {spec.target_vocab}"
+        elif target.special_ids.eos != spec.tokens.eos:
+            problem = f"a sentence ends with {target.special_ids.eos} in {target_file}, not with {spec.tokens.eos}"
         else:
             return
         raise InputError(f"{self.folder} has another model's vocabulary: {problem}. Copy the whole folder again.")

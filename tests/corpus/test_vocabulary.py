@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from raynmt.config.schema import VocabConfig
 from raynmt.corpus import demo
 from raynmt.corpus.vocabulary_learning import learn
-from raynmt.ragged import UNK
 from raynmt.text import normalize
 
 SOURCES, TARGETS = map(list, zip(*demo.generate("demo:valid"), strict=True))
@@ -50,6 +49,14 @@ def test_words_keep_the_most_frequent_and_mark_the_rest():
     config = VocabConfig(type="word", size=8, target_size=9)
     vocabularies, _ = learn(["a cat, a dog.", "a cat, a hen."], ["un chat", "un </s>"], config, [])
     ids = vocabularies.source.encode(["a dog, a cat."]).tolist()[0]
-    assert ids[1] == UNK
+    assert ids[1] == vocabularies.source.special_ids.unk == 3
     assert vocabularies.source.decode(ids) == "a <unk>, a cat."
     assert not vocabularies.joint
+
+
+def test_a_vocabulary_names_its_special_and_suppressed_tokens(subwords):
+    special = subwords.special_ids
+    names = [subwords.pieces[token] for token in (special.bos, special.pad, special.eos, special.unk)]
+    assert names == ["<s>", "<pad>", "</s>", "<unk>"]
+    suppressed = [subwords.pieces[token] for token in subwords.suppressed_ids]
+    assert suppressed == ["<s>", "<pad>", "<tag:bt>", "<unk>", "<0x00>", "<0x0A>", "<0x0B>", "<0x0C>", "<0x0D>"]

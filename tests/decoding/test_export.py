@@ -1,9 +1,17 @@
+import dataclasses
+
 import pytest
+import torch
 import transformers
 
 import raynmt
+from raynmt.decoding.export import m2m100
+from raynmt.decoding.model_folder import ModelFolder
+from raynmt.storage import Location
+from tests.support import reference
 from tests.support.exports import with_ctranslate2, with_transformers
 from tests.support.runs import train
+from tests.support.shapes import NLLB, random_model
 
 ODD = ["Un café  à 5 €, s'il vous plaît !", "猫 sees\ta dog\u00a0."]
 
@@ -53,3 +61,25 @@ def test_an_lstm_and_a_full_folder_are_refused(command, lstm, transformer, tmp_p
     assert (code, list(tmp_path.iterdir())) == (2, [])
     assert "it is an LSTM" in errors
     assert "is not empty" in command("export", transformer, "--format", "transformers", "--out", transformer)[2]
+
+
+@torch.no_grad()
+def test_the_m2m100_adapter_carries_every_weight_and_bias():
+    weights, tokens = dict(random_model(NLLB).named_parameters()), NLLB.tokens
+    source, target = [4, 5, 6], [7, 8]
+    theirs = m2m100.to_hf(NLLB, weights).eval()(
+        input_ids=torch.tensor([[*tokens.source_prefix, *source, *tokens.source_suffix]]),
+        decoder_input_ids=torch.tensor([[*tokens.decoder_prefix, *target]]),
+    )
+    ours = reference.logits(NLLB, weights, source, target)
+    torch.testing.assert_close(theirs.logits[0, len(tokens.forced_prefix) :], ours.float())
+
+
+@pytest.mark.parametrize("library", ["transformers", "ctranslate2"])
+def test_a_shape_that_an_export_cannot_write_is_refused(transformer, tmp_path, library):
+    folder = ModelFolder.open(transformer)
+    spec = dataclasses.replace(folder.spec, positions="marian")
+    dataclasses.replace(folder, folder=Location.of(tmp_path / "model"), spec=spec).write(random_model(spec))
+    with pytest.raises(raynmt.InputError, match="positions"):
+        raynmt.export(tmp_path / "model", format=library, out=tmp_path / "out")
+    assert not list(tmp_path.glob("out/*"))

@@ -1,57 +1,105 @@
 """A CTranslate2 model, with its SentencePiece files and the arguments for `translate_batch`."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
-from ctranslate2.specs import Activation, TransformerSpec
+from ctranslate2.specs import Activation, TransformerSpec, common_spec, transformer_spec
 from torch import Tensor
 
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import longest_translation
+from raynmt.errors import InputError
 from raynmt.models.positions import sinusoids
+from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
 from raynmt.storage import Location
 
-_POSITIONS = 1024  # CTranslate2's own limit on the input.
+_MIN_POSITIONS = 1024  # CTranslate2's own limit on the input.
+_ACTIVATIONS = {
+    "relu": Activation.RELU,
+    "gelu": Activation.GELU,
+    "gelu_tanh": Activation.GELUTanh,
+    "swish": Activation.SWISH,
+}
+# The fields of a spec of which this export writes only one value.
+_FIXED = {
+    "tokens": DEFAULT_TOKENS,
+    "head_width": None,
+    "linear_bias": False,
+    "output_bias": False,
+    "norm_kind": "layer",
+    "gated_feed_forward": False,
+    "positions": "fairseq",
+    "scale_embedding": True,
+    "scale_attention": True,
+    "scale_output": False,
+}
+
+Weights = dict[str, Tensor]
+_Layer = transformer_spec.TransformerEncoderLayerSpec | transformer_spec.TransformerDecoderLayerSpec
 
 
-def write(folder: ModelFolder, weights: dict[str, Tensor], out: Path, quantization: str) -> None:
-    ours, defaults, target = folder.spec, folder.defaults, folder.vocabularies.target
-    activation = {"relu": Activation.RELU, "gelu": Activation.GELU, "swish": Activation.SWISH}[ours.activation]
-    layers, longest = (ours.encoder_layers, ours.decoder_layers), longest_translation(defaults.max_length)
-    spec = TransformerSpec.from_config(layers, ours.heads, pre_norm=ours.norm == "pre", activation=activation)
+def _set_norm(norm: common_spec.LayerNormSpec, weights: Weights, name: str) -> None:
+    norm.gamma, norm.beta = weights[f"{name}.weight"], weights[f"{name}.bias"]
 
-    def set_norm(norm: Any, name: str) -> None:
-        norm.gamma, norm.beta = weights[f"{name}.weight"], weights[f"{name}.bias"]
 
-    def set_branch(branch: Any, linears: list[Any], layer: str, around: str, names: list[str]) -> None:
-        set_norm(branch.layer_norm, f"{layer}.around_{around}.norm")
-        for linear, name in zip(linears, names, strict=True):
-            linear.weight = weights[f"{layer}.{name}.weight"]
+def _set_layer(layer: _Layer, weights: Weights, name: str) -> None:
+    norms = {"around_attention": layer.self_attention.layer_norm, "around_feed_forward": layer.ffn.layer_norm}
+    linears = {
+        "attention.query_key_value": layer.self_attention.linear[0],
+        "attention.out": layer.self_attention.linear[1],
+        "up": layer.ffn.linear_0,
+        "down": layer.ffn.linear_1,
+    }
+    if isinstance(layer, transformer_spec.TransformerDecoderLayerSpec):
+        norms["around_source"] = layer.attention.layer_norm
+        linears["source_attention.query"] = layer.attention.linear[0]
+        linears["source_attention.key_value"] = layer.attention.linear[1]
+        linears["source_attention.out"] = layer.attention.linear[2]
+    for module, norm in norms.items():
+        _set_norm(norm, weights, f"{name}.{module}.norm")
+    for module, linear in linears.items():
+        linear.weight = weights[f"{name}.{module}.weight"]
 
-    for side, stack in {"encoder": spec.encoder, "decoder": spec.decoder}.items():
-        table = sinusoids(ours.positions, max(_POSITIONS, longest + 1), ours.width, torch.float32, torch.device("cpu"))
+
+def _convert(spec: ModelSpec, weights: Weights, positions: int) -> TransformerSpec:
+    layers, pre_norm = (spec.encoder_layers, spec.decoder_layers), spec.norm == "pre"
+    model = TransformerSpec.from_config(layers, spec.heads, pre_norm=pre_norm, activation=_ACTIVATIONS[spec.activation])
+    for name, stack in (("encoder", model.encoder), ("decoder", model.decoder)):
+        table = sinusoids(spec.positions, positions, spec.width, torch.float32, torch.device("cpu"))
         stack.position_encodings.encodings = table
-        if ours.norm == "pre":
-            set_norm(stack.layer_norm, f"{side}_norm")
+        if pre_norm:
+            _set_norm(stack.layer_norm, weights, f"{name}_norm")
         for index, layer in enumerate(stack.layer):
-            name, own, forward = f"{side}.{index}", layer.self_attention, layer.ffn
-            set_branch(own, own.linear, name, "attention", ["attention.query_key_value", "attention.out"])
-            set_branch(forward, [forward.linear_0, forward.linear_1], name, "feed_forward", ["up", "down"])
-            if side == "decoder":
-                names = [f"source_attention.{part}" for part in ("query", "key_value", "out")]
-                set_branch(layer.attention, layer.attention.linear, name, "source", names)
-    spec.encoder.embeddings[0].weight = weights["source_embedding"]
-    spec.decoder.embeddings.weight = weights.get("target_embedding", weights["source_embedding"])
-    spec.decoder.projection.weight = weights[ours.output_name]
-    spec.register_source_vocabulary(folder.vocabularies.source.pieces)
-    spec.register_target_vocabulary(target.pieces)
-    spec.config.add_source_eos, spec.config.layer_norm_epsilon = True, 1e-5
-    spec.validate()
-    spec.optimize(quantization)
-    spec.save(str(out))
+            _set_layer(layer, weights, f"{name}.{index}")
+    model.encoder.embeddings[0].weight = weights["source_embedding"]
+    model.decoder.embeddings.weight = weights[spec.target_embedding_name]
+    model.decoder.projection.weight = weights[spec.output_name]
+    model.config.add_source_eos = True
+    model.config.layer_norm_epsilon = spec.norm_epsilon
+    return model
+
+
+def write(folder: ModelFolder, weights: Weights, out: Path, quantization: str) -> None:
+    for name, value in _FIXED.items():
+        if getattr(folder.spec, name) != value:
+            raise InputError(
+                f"{folder.folder} differs from raynmt's own models in {name}, which the export to ctranslate2 "
+                "does not write. Use it with `raynmt translate`."
+            )
+    defaults, target = folder.defaults, folder.vocabularies.target
+    longest = longest_translation(defaults.max_length)
+    model = _convert(folder.spec, weights, positions=max(_MIN_POSITIONS, longest + 1))
+    model.register_source_vocabulary(folder.vocabularies.source.pieces)
+    model.register_target_vocabulary(target.pieces)
+    model.validate()
+    model.optimize(quantization)
+    model.save(str(out))
 
     folder.vocabularies.save(Location.of(out))
-    settings = {"beam_size": defaults.beam, "length_penalty": defaults.length_penalty, "max_decoding_length": longest}
-    banned = [[target.pieces[token]] for token in target.suppressed_ids]
-    (Location.of(out) / "generation.json").write_json(settings | {"suppress_sequences": banned})
+    arguments = {
+        "beam_size": defaults.beam,
+        "length_penalty": defaults.length_penalty,
+        "max_decoding_length": longest,
+        "suppress_sequences": [[target.pieces[token]] for token in target.suppressed_ids],
+    }
+    (Location.of(out) / "generation.json").write_json(arguments)

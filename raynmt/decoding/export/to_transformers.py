@@ -1,98 +1,61 @@
-"""An M2M100 model with a generic tokenizer, which transformers loads without remote code."""
+"""A folder for transformers' `from_pretrained`. Each family of models has an adapter: a module like `m2m100`."""
 
 from pathlib import Path
+from typing import Protocol
 
-import sentencepiece
-import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, normalizers, processors
 from torch import Tensor
 
-from raynmt.corpus.vocabulary import SPACE_MARK, SPECIALS, Vocabulary
+from raynmt.decoding.export import m2m100
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import longest_translation
-from raynmt.ragged import BOS, EOS, PAD, UNK
-
-_TOKENS = {"bos_token_id": BOS, "pad_token_id": PAD, "eos_token_id": EOS, "decoder_start_token_id": BOS}
-_LAYER_NAMES = {
-    "attention.query_key_value": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-    "attention.out": ["self_attn.out_proj"],
-    "around_attention.norm": ["self_attn_layer_norm"],
-    "source_attention.query": ["encoder_attn.q_proj"],
-    "source_attention.key_value": ["encoder_attn.k_proj", "encoder_attn.v_proj"],
-    "source_attention.out": ["encoder_attn.out_proj"],
-    "around_source.norm": ["encoder_attn_layer_norm"],
-    "up": ["fc1"],
-    "down": ["fc2"],
-    "around_feed_forward.norm": ["final_layer_norm"],
-}
+from raynmt.errors import InputError
+from raynmt.models.spec import ModelSpec
 
 
-def _their_names(name: str) -> list[str]:
-    """The M2M100 parameters that one of ours is cut into."""
-    if name == "source_embedding":
-        return ["model.shared.weight"]
-    side, *path, kind = name.split(".")
-    if not path:
-        return [f"model.{side.removesuffix('_norm')}.layer_norm.{kind}"]
-    return [f"model.{side}.layers.{path[0]}.{part}.{kind}" for part in _LAYER_NAMES[".".join(path[1:])]]
+class Adapter(Protocol):
+    def obstacle(self, folder: ModelFolder) -> str | None:
+        """Why the family cannot hold this model, or None if it can."""
+
+    def to_hf(self, spec: ModelSpec, weights: dict[str, Tensor]) -> transformers.PreTrainedModel: ...
+
+    def tokenizer_to_hf(self, folder: ModelFolder) -> transformers.PreTrainedTokenizerBase: ...
 
 
-def _tokenizer(vocabulary: Vocabulary) -> transformers.PreTrainedTokenizerFast:
-    source, ids = sentencepiece.SentencePieceProcessor(model_proto=vocabulary.stored), vocabulary.ids
-    scores = [source.get_score(index) for index in range(len(vocabulary))]
-    if all(score.is_integer() for score in scores):  # BPE's scores are ranks, and the unigram model's are logarithms.
-        cuts = ((piece[:at], piece[at:]) for piece in vocabulary.pieces for at in range(1, len(piece)))
-        merges = [cut for cut in cuts if cut[0] in ids and cut[1] in ids]
-        tokenizer = Tokenizer(models.BPE(ids, merges, unk_token=SPECIALS[UNK], byte_fallback=True))
-    else:
-        tokenizer = Tokenizer(models.Unigram(list(zip(vocabulary.pieces, scores, strict=True)), UNK, True))
-    tokenizer.normalizer = normalizers.Sequence(
-        [normalizers.NFC(), normalizers.Strip(), normalizers.Prepend(" "), normalizers.Replace(" ", SPACE_MARK)]
-    )
-    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", EOS)])
-    tokenizer.decoder = decoders.Sequence(
-        [decoders.Replace(SPACE_MARK, " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
-    )
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer,
-        **dict(zip(("bos_token", "pad_token", "eos_token", "unk_token"), SPECIALS, strict=True)),
-        extra_special_tokens=[vocabulary.pieces[tag] for tag in vocabulary.tags.values()],
-        model_input_names=["input_ids", "attention_mask"],
-        clean_up_tokenization_spaces=False,
+ADAPTERS: list[Adapter] = [m2m100]
+
+
+def _choose_adapter(folder: ModelFolder) -> Adapter:
+    obstacles = []
+    for adapter in ADAPTERS:
+        obstacle = adapter.obstacle(folder)
+        if obstacle is None:
+            return adapter
+        obstacles.append(obstacle)
+    raise InputError(
+        f"transformers cannot hold {folder.folder}: {'; '.join(obstacles)}. Use it with `raynmt translate`."
     )
 
 
-@torch.no_grad()
-def write(folder: ModelFolder, weights: dict[str, Tensor], out: Path, quantization: str) -> None:
-    spec, defaults = folder.spec, folder.defaults
-    both = {"attention_heads": spec.heads, "ffn_dim": spec.inner, "layerdrop": 0.0}
-    config = transformers.M2M100Config(
-        vocab_size=spec.target_vocab,
-        d_model=spec.width,
-        encoder_layers=spec.encoder_layers,
-        decoder_layers=spec.decoder_layers,
-        activation_function=spec.activation,
-        dropout=spec.dropout,
-        attention_dropout=0.0,
-        **{f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in both.items()},
-        **_TOKENS,
-    )
-    model = transformers.M2M100ForConditionalGeneration(config)
-    for parameter in model.parameters():
-        parameter.zero_()  # Its linear layers have biases, and ours none.
-    for name, weight in weights.items():
-        theirs = _their_names(name)
-        for their_name, part in zip(theirs, weight.chunk(len(theirs)), strict=True):
-            model.get_parameter(their_name).copy_(part)
-    model.generation_config = transformers.GenerationConfig(
+def _generation_config(folder: ModelFolder) -> transformers.GenerationConfig:
+    tokens, defaults, target = folder.spec.tokens, folder.defaults, folder.vocabularies.target
+    return transformers.GenerationConfig(
         num_beams=defaults.beam,
         length_penalty=defaults.length_penalty if defaults.beam > 1 else None,
         max_length=longest_translation(defaults.max_length),
         min_new_tokens=1,
-        suppress_tokens=folder.vocabularies.target.suppressed_ids,
-        **_TOKENS,
+        suppress_tokens=list(dict.fromkeys([*target.suppressed_ids, *tokens.forbidden])),
+        bos_token_id=target.special_ids.bos,
+        pad_token_id=tokens.pad,
+        eos_token_id=tokens.eos,
+        decoder_start_token_id=tokens.decoder_start,
     )
+
+
+def write(folder: ModelFolder, weights: dict[str, Tensor], out: Path, quantization: str) -> None:
+    adapter = _choose_adapter(folder)
+    model = adapter.to_hf(folder.spec, weights)
+    model.generation_config = _generation_config(folder)
     transformers.logging.disable_progress_bar()
     model.save_pretrained(out)
-    _tokenizer(folder.vocabularies.source).save_pretrained(out)
+    adapter.tokenizer_to_hf(folder).save_pretrained(out)

@@ -1,0 +1,102 @@
+"""The adapter for transformers' M2M100, as which raynmt's own Transformers are exported.
+
+This has all that is particular to the family: which models it can hold, its config, tokenizer and parameters' names.
+"""
+
+import torch
+import transformers
+from torch import Tensor
+
+from raynmt.corpus.vocabulary import Subwords
+from raynmt.decoding.export.hf_tokenizer import subwords_to_hf
+from raynmt.decoding.model_folder import ModelFolder
+from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
+
+# Our modules in a layer, each with those of theirs whose rows it holds, in order.
+_LAYER_MODULES = {
+    "attention.query_key_value": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "attention.out": ["self_attn.out_proj"],
+    "around_attention.norm": ["self_attn_layer_norm"],
+    "source_attention.query": ["encoder_attn.q_proj"],
+    "source_attention.key_value": ["encoder_attn.k_proj", "encoder_attn.v_proj"],
+    "source_attention.out": ["encoder_attn.out_proj"],
+    "around_source.norm": ["encoder_attn_layer_norm"],
+    "up": ["fc1"],
+    "down": ["fc2"],
+    "around_feed_forward.norm": ["final_layer_norm"],
+}
+_FINAL_NORMS = {"encoder_norm": "model.encoder.layer_norm", "decoder_norm": "model.decoder.layer_norm"}
+_ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_tanh": "gelu_new", "swish": "swish"}
+
+# The fields of a spec for which M2M100 has no choice.
+_FIXED = {
+    "arch": "transformer",
+    "reverse_source": False,
+    "tie": "all",
+    "norm": "pre",
+    "norm_kind": "layer",
+    "norm_epsilon": 1e-5,
+    "head_width": None,
+    "output_bias": False,
+    "gated_feed_forward": False,
+    "positions": "fairseq",
+    "scale_attention": True,
+    "scale_output": False,
+}
+
+
+def obstacle(folder: ModelFolder) -> str | None:
+    """Why M2M100 cannot hold this model, or None if it can."""
+    for name, value in _FIXED.items():
+        if getattr(folder.spec, name) != value:
+            return f"M2M100 has {name}={value}"
+    if folder.spec.tokens != DEFAULT_TOKENS or not isinstance(folder.vocabularies.source, Subwords):
+        return "M2M100 is written only with raynmt's own subwords and special tokens"
+    return None
+
+
+def hf_names(name: str) -> list[str]:
+    """The parameters of theirs that, joined by rows, are our parameter `name`."""
+    if name == "source_embedding":
+        return ["model.shared.weight"]
+    module, _, weight_or_bias = name.rpartition(".")
+    if module in _FINAL_NORMS:
+        return [f"{_FINAL_NORMS[module]}.{weight_or_bias}"]
+    stack, index, inner = module.split(".", 2)
+    return [f"model.{stack}.layers.{index}.{theirs}.{weight_or_bias}" for theirs in _LAYER_MODULES[inner]]
+
+
+@torch.no_grad()
+def to_hf(spec: ModelSpec, weights: dict[str, Tensor]) -> transformers.PreTrainedModel:
+    config = transformers.M2M100Config(
+        vocab_size=spec.target_vocab,
+        d_model=spec.width,
+        encoder_layers=spec.encoder_layers,
+        decoder_layers=spec.decoder_layers,
+        encoder_attention_heads=spec.heads,
+        decoder_attention_heads=spec.heads,
+        encoder_ffn_dim=spec.inner,
+        decoder_ffn_dim=spec.inner,
+        encoder_layerdrop=0.0,
+        decoder_layerdrop=0.0,
+        activation_function=_ACTIVATIONS[spec.activation],
+        scale_embedding=spec.scale_embedding,
+        dropout=spec.dropout,
+        attention_dropout=0.0,
+        pad_token_id=spec.tokens.pad,
+        eos_token_id=spec.tokens.eos,
+        decoder_start_token_id=spec.tokens.decoder_start,
+    )
+    model = transformers.M2M100ForConditionalGeneration(config)
+    for parameter in model.parameters():
+        parameter.zero_()  # Its linear layers always have biases, which stay zero where ours have none.
+    for name, weight in weights.items():
+        theirs = hf_names(name)
+        for their_name, rows in zip(theirs, weight.chunk(len(theirs)), strict=True):
+            model.get_parameter(their_name).copy_(rows)
+    return model
+
+
+def tokenizer_to_hf(folder: ModelFolder) -> transformers.PreTrainedTokenizerBase:
+    assert isinstance(folder.vocabularies.source, Subwords)
+    return subwords_to_hf(folder.vocabularies.source)
