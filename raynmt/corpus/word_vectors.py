@@ -1,7 +1,7 @@
 """The norms of skip-gram word vectors, which give the norm-based difficulty (Liu et al. 2020, section 3.1).
 
 The paper's premise is that rare words get the larger norms. That needs their vectors to be trained as well as the
-others, and at gensim's defaults they barely leave their start. See "Word vectors" in docs/curriculum.md.
+others, and at gensim's defaults they barely move from their initial values. See "Word vectors" in docs/curriculum.md.
 """
 
 import numpy as np
@@ -9,28 +9,39 @@ import numpy as np
 from raynmt.ragged import Ragged
 
 _DIMENSIONS = 100
-_RUNNING_TOKENS = 1_000_000
-_FEWEST_SIGHTINGS = 60
-_CONTEXT = 3  # Tokens on either side of an added sighting.
-_RATE = 0.15  # At 0.2 the vectors of long sentences can diverge.
+_RUNNING_TEXT_TOKENS = 1_000_000
+_MIN_OCCURRENCES = 60
+_CONTEXT_TOKENS = 3  # On either side of an added occurrence.
+_LEARNING_RATE = 0.15  # At 0.2 the vectors of long sentences can diverge.
+
+
+def _added_occurrences(tokens: np.ndarray, running_tokens: int, vocabulary: int) -> np.ndarray:
+    """Places in `tokens` that bring each token up to `_MIN_OCCURRENCES`, with those in the first `running_tokens`.
+
+    They are the token's next occurrences, and start again from its first if it has too few.
+    """
+    counts = np.bincount(tokens, minlength=vocabulary)
+    running_counts = np.bincount(tokens[:running_tokens], minlength=vocabulary)
+    lacking = np.maximum(0, _MIN_OCCURRENCES - running_counts) * (counts > 0)
+    added = Ragged(np.repeat(np.arange(vocabulary), lacking), lacking)
+    occurrence = (running_counts[added.values] + added.positions()) % counts[added.values]
+    places_by_token = Ragged(np.argsort(tokens, kind="stable"), counts)
+    return places_by_token.values[places_by_token.starts[added.values] + occurrence]
 
 
 def _passages(sentences: Ragged, vocabulary: int) -> list[list[str]]:
-    """Running text, and for each token that is scarce in it, more of its contexts, repeated if there are few."""
+    """The text to train on, shuffled: the first sentences whole, and more contexts of tokens that are rare in those."""
     tokens, starts, ends = sentences.values, sentences.starts, sentences.starts + sentences.lengths
-    running = starts < _RUNNING_TOKENS
-    counts = np.bincount(tokens, minlength=vocabulary)
-    sightings = np.bincount(tokens[: ends[running][-1]], minlength=vocabulary)
-    lacking = np.maximum(0, _FEWEST_SIGHTINGS - sightings) * (counts > 0)
-    added = Ragged(np.repeat(np.arange(vocabulary), lacking), lacking)
-    nth = (sightings[added.values] + added.positions()) % counts[added.values]
-    places = np.argsort(tokens, kind="stable")[(counts.cumsum() - counts)[added.values] + nth]
+    is_running_text = starts < _RUNNING_TEXT_TOKENS
+    places = _added_occurrences(tokens, ends[is_running_text][-1], vocabulary)
     rows = np.searchsorted(ends, places, side="right")
-    firsts = np.append(starts[running], np.maximum(places - _CONTEXT, starts[rows]))
-    lasts = np.append(ends[running], np.minimum(places + _CONTEXT + 1, ends[rows]))
-    words = np.array([str(token) for token in range(vocabulary)], object)[tokens].tolist()
-    order = np.random.default_rng(0).permutation(len(firsts))
-    return [words[first:last] for first, last in zip(firsts[order].tolist(), lasts[order].tolist(), strict=True)]
+    passage_starts = np.append(starts[is_running_text], np.maximum(places - _CONTEXT_TOKENS, starts[rows]))
+    passage_ends = np.append(ends[is_running_text], np.minimum(places + _CONTEXT_TOKENS + 1, ends[rows]))
+
+    words = np.array([str(token) for token in range(vocabulary)], object)[tokens].tolist()  # gensim wants strings.
+    order = np.random.default_rng(0).permutation(len(passage_starts))
+    bounds = zip(passage_starts[order].tolist(), passage_ends[order].tolist(), strict=True)
+    return [words[start:end] for start, end in bounds]
 
 
 def learn_norms(sentences: Ragged, vocabulary: int) -> np.ndarray:
@@ -42,13 +53,13 @@ def learn_norms(sentences: Ragged, vocabulary: int) -> np.ndarray:
         vector_size=_DIMENSIONS,
         sg=1,
         min_count=1,
-        alpha=_RATE,
+        alpha=_LEARNING_RATE,
         sample=1e-4,
         epochs=2,
         workers=1,  # More would make the result depend on timing.
         seed=0,
     )
-    seen = np.linalg.norm(model.wv.vectors, axis=1)
-    norms = np.full(vocabulary, seen.max(), np.float64)
-    norms[[int(name) for name in model.wv.index_to_key]] = seen
+    learnt = np.linalg.norm(model.wv.vectors, axis=1)
+    norms = np.full(vocabulary, learnt.max(), np.float64)
+    norms[[int(name) for name in model.wv.index_to_key]] = learnt
     return norms

@@ -9,7 +9,9 @@ _SHARE_OF_RUN = 0.3  # `T` where `curriculum.steps` is not set.
 
 def root_competence(elapsed: float, c0: float, power: float) -> float:
     """Platanios et al. 2019: `(t (1 - c0^p) / T + c0^p)^(1/p)`, with `elapsed` for `t / T`."""
-    return float(min(1.0, (elapsed * (1 - c0**power) + c0**power) ** (1 / power))) if elapsed < 1 else 1.0
+    if elapsed >= 1:
+        return 1.0
+    return float(min(1.0, (elapsed * (1 - c0**power) + c0**power) ** (1 / power)))
 
 
 def norm_competence(norm: float, first_norm: float, c0: float, lambda_m: float) -> float:
@@ -25,14 +27,16 @@ def scheduled_competence(config: CurriculumConfig, step: int, progress: float, n
         return norm_competence(norm, first_norm, config.c0, config.lambda_m)
     power = {"linear": 1, "sqrt": 2, "root": config.power}[config.competence]
     elapsed = step / config.steps if config.steps else progress / _SHARE_OF_RUN
-    return root_competence(max(elapsed, progress / config.deadline if config.deadline else 0), config.c0, power)
+    if config.deadline:  # If the deadline comes before `T`, the schedule is compressed to end there.
+        elapsed = max(elapsed, progress / config.deadline)
+    return root_competence(elapsed, config.c0, power)
 
 
 def deadline_floor(config: CurriculumConfig, progress: float) -> float:
-    """A straight line under any schedule, which reaches 1 at the deadline."""
+    """The least competence at this share of the run, whatever the schedule: a line that is 1 at the deadline."""
     return root_competence(progress / config.deadline, config.c0, 1) if config.deadline else 0.0
 
 
 def sentence_weights(cdf: np.ndarray, competence: float, lambda_w: float) -> np.ndarray:
-    """Liu et al. 2020: `(d / c)^lambda_w`. As in their code, weighting ends with the curriculum."""
+    """[sentences]. Liu et al. 2020: `(d / c)^lambda_w`. As in their code, weighting ends with the curriculum."""
     return (cdf / competence) ** lambda_w if competence < 1 else np.ones(len(cdf))

@@ -15,12 +15,13 @@ def token_costs(measure: str, counts: np.ndarray | None, norms: np.ndarray | Non
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
+    """Ranks from 1. Equal values share the mean of their ranks."""
     _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
     return np.asarray((counts.cumsum() - (counts - 1) / 2)[inverse])
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float | None:
-    """Spearman's, or None if either is constant."""
+    """Spearman's correlation, or None if either is constant."""
     if np.ptp(first) == 0 or np.ptp(second) == 0:
         return None
     return round(float(np.corrcoef(_ranks(first), _ranks(second))[0, 1]), 3)

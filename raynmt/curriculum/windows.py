@@ -1,7 +1,9 @@
 """Which row groups a window holds: a function of the seed, the window's index and its competence, and nothing else.
 
-The eligible shards are the *pool*. A *cycle* deals the pool's row groups out over a few consecutive windows, each group
-to exactly one, so all eligible pairs are equally likely. At full competence a cycle is an epoch.
+The corpus is stored in shards by difficulty, and each shard in Parquet row groups. A *window* is the data that is in
+memory at one time: the shuffle buffer. The shards that the competence allows are the *pool*. A *cycle* is a few
+consecutive windows that hold each of the pool's row groups exactly once, so all eligible pairs are equally likely.
+At full competence a cycle is an epoch.
 """
 
 from dataclasses import dataclass
@@ -9,8 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-_FULL_FACTOR = 8  # Windows lengthen once competence has stopped moving.
-_FULL_MOST_PAIRS = 500_000
+# At full competence, windows grow by this factor, up to this many pairs.
+_FULL_COMPETENCE_GROWTH = 8
+_FULL_COMPETENCE_MAX_PAIRS = 500_000
 
 Selection = list[tuple[int, list[int]]]
 """Shards, each with some of its row groups."""
@@ -32,44 +35,55 @@ class Window:
 
 @dataclass(frozen=True)
 class WindowPlan:
+    """`window_pairs` is the size that a window aims at, and `min_pool_pairs` the least that a pool may hold."""
+
     shards: Shards
     seed: int
     window_pairs: int
-    fewest_pairs: int
+    min_pool_pairs: int
 
     @cached_property
-    def _ends(self) -> np.ndarray:
+    def _cumulative_rows(self) -> np.ndarray:
         return np.cumsum(self.shards.rows)
 
     @property
     def whole(self) -> int:
+        """The pool at full competence."""
         return len(self.shards.rows)
 
     def pool_for(self, competence: float) -> int:
         """Round competence down to whole shards, but not below the smallest pool."""
-        eligible = np.searchsorted(self._ends / self._ends[-1], competence, side="right")
-        return min(self.whole, max(int(eligible), int(np.searchsorted(self._ends, self.fewest_pairs)) + 1))
+        eligible = np.searchsorted(self._cumulative_rows / self._cumulative_rows[-1], competence, side="right")
+        smallest = np.searchsorted(self._cumulative_rows, self.min_pool_pairs) + 1
+        return min(self.whole, int(max(eligible, smallest)))
+
+    def _pool_pairs(self, pool: int) -> int:
+        return int(self._cumulative_rows[pool - 1])
 
     def competence(self, window: Window) -> float:
-        return float(self._ends[window.pool - 1] / self._ends[-1])
+        """The share of the corpus that is in the window's pool."""
+        return self._pool_pairs(window.pool) / self._pool_pairs(self.whole)
 
     def _wanted_pairs(self, pool: int) -> int:
         if pool < self.whole:
             return self.window_pairs
-        return max(self.window_pairs, min(_FULL_FACTOR * self.window_pairs, _FULL_MOST_PAIRS))
+        return max(self.window_pairs, min(_FULL_COMPETENCE_GROWTH * self.window_pairs, _FULL_COMPETENCE_MAX_PAIRS))
 
     def cycle(self, pool: int) -> int:
         """How many windows share the pool."""
-        return int(np.clip(round(self._ends[pool - 1] / self._wanted_pairs(pool)), 1, sum(self.shards.groups[:pool])))
+        windows = round(self._pool_pairs(pool) / self._wanted_pairs(pool))
+        return int(np.clip(windows, 1, sum(self.shards.groups[:pool])))
 
     def passes(self, window: Window) -> int:
         """How often a pool smaller than a window is gone through."""
-        return 1 if window.pool == self.whole else max(1, round(self.window_pairs / self._ends[window.pool - 1]))
+        if window.pool == self.whole:
+            return 1
+        return max(1, round(self.window_pairs / self._pool_pairs(window.pool)))
 
     def after(self, window: Window, pool: int) -> Window:
         """The next window. The first at full competence skips to the start of an epoch."""
         index = window.index + 1
-        if window.pool < pool == self.whole:
+        if pool == self.whole and window.pool < pool:
             index += -index % self.cycle(pool)
         return Window(index, pool)
 
@@ -78,10 +92,12 @@ class WindowPlan:
         length = self.cycle(window.pool)
         cycle, slot = divmod(window.index, length)
         rng = np.random.default_rng([self.seed, cycle, window.pool])
-        phases = (rng.permutation(window.pool) + rng.random()) / window.pool
+        # Each shard starts at another offset, so that shards with few groups do not all fall in the same windows.
+        offsets = (rng.permutation(window.pool) + rng.random()) / window.pool
         selection = []
         for shard, groups in enumerate(self.shards.groups[: window.pool]):
-            slots = np.minimum(((rng.permutation(groups) + phases[shard]) * length / groups).astype(int), length - 1)
+            places = (rng.permutation(groups) + offsets[shard]) * length / groups
+            slots = np.minimum(places.astype(int), length - 1)
             if chosen := np.flatnonzero(slots == slot).tolist():
                 selection.append((shard, chosen))
         return selection
