@@ -1,6 +1,7 @@
 """A CTranslate2 model, with its SentencePiece files and the arguments for `translate_batch`."""
 
 from pathlib import Path
+from typing import TypeAlias
 
 import torch
 from ctranslate2.specs import Activation, TransformerSpec, common_spec, transformer_spec
@@ -35,7 +36,7 @@ _FIXED = {
 }
 
 Weights = dict[str, Tensor]
-_Layer = transformer_spec.TransformerEncoderLayerSpec | transformer_spec.TransformerDecoderLayerSpec
+_Layer: TypeAlias = transformer_spec.TransformerEncoderLayerSpec | transformer_spec.TransformerDecoderLayerSpec
 
 
 def _set_norm(norm: common_spec.LayerNormSpec, weights: Weights, name: str) -> None:
