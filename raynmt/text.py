@@ -31,12 +31,13 @@ ARCHIVE_ERRORS = (OSError, EOFError, RuntimeError, ValueError, lzma.LZMAError, z
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 COMPRESSIONS = (*_CODECS, ".xz", ".zip")
 _BREAKS = re.compile("[\0\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
-_UNDECODED = re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_UNDECODED = "\udcff"
 _UTF16_WITHOUT_MARK = re.compile("\0?([^\0]\0){8}")
 _NOT_DATA = re.compile(r"(^|/)([._]|readme|licen[cs]e)", re.IGNORECASE)
 
 # Marks bytes that do not decode with a lone surrogate, so that the error can name their line.
-codecs.register_error("raynmt.mark", lambda error: ("\udcff", error.end))
+codecs.register_error("raynmt.mark", lambda error: (_UNDECODED, error.end))
 
 
 def normalize(sentence: str) -> str:
@@ -212,7 +213,8 @@ def decode_lines(
             raise InputError(f"{name}, line {number}: not valid {codec} ({error}). {cure}") from error
         if not line:
             return
-        if not line.isascii() and _UNDECODED.search(line):
+        # The search is slow, and UTF-8 can give no surrogate but the mark.
+        if _UNDECODED in line or (codec != "utf-8" and _SURROGATE.search(line)):
             raise InputError(f"{name}, line {number}: not valid {codec}. {cure}")
         if number == 1 and encoding:
             _check_first_line(line, name, cure)
@@ -234,7 +236,7 @@ def decode_chunks(stream: IO[bytes], name: object, encoding: str, cure: str = SE
             raise InputError(f"{name}, line {line_number}: not valid {codec} ({error}). {cure}") from error
         if not chunk:
             return
-        if undecoded := _UNDECODED.search(chunk):
+        if undecoded := _SURROGATE.search(chunk):
             line_number += chunk.count("\n", 0, undecoded.start())
             raise InputError(f"{name}, line {line_number}: not valid {codec}. {cure}")
         line_number += chunk.count("\n")

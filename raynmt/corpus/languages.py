@@ -14,9 +14,19 @@ _TARGET_WORDS = {"target", "tgt", "trg", "translation", "translated", "reference
 _FILLER_WORDS = {"text", "sentence", "sentences", "segment", "phrase", "simplified", "traditional"}
 _LANGUAGE_WORDS = {"lang", "language", "locale"}
 _METADATA_WORDS = {"id", "url", "file", "length", "count", "code"} | _LANGUAGE_WORDS
-_MAX_HEADING_WORDS = 6
+_MAX_HEADING_WORDS = 10
 _MAX_NAME_LENGTH = 100
 _CODE = re.compile(r"[a-z]{2,3}([-_](?P<script>[a-z]{4}))?([-_]([a-z]{2}|\d{3}))?", re.IGNORECASE)
+# Among other words, `en` or `it` is a code only where it is set apart.
+_CODE_SET_APART = re.compile(
+    r"""
+    (?<=[(\[]) [A-Za-z]{2,3} (?=[-_)\]])    # Caption (en)
+    | \b [A-Z]{2,3} \b                      # Caption EN
+    | (?<=_) [a-z]{2,3} $                   # caption_en
+    | ^ [a-z]{2,3} (?=_)                    # en_caption
+    """,
+    re.VERBOSE,
+)
 
 
 class _Fit(enum.IntEnum):
@@ -32,7 +42,9 @@ class _Fit(enum.IntEnum):
 
 
 def _words(name: str) -> list[str]:
+    """`EnglishText` and `english_text` -> `english` and `text`."""
     name = name[:_MAX_NAME_LENGTH]  # A cell that is tried as a name may be a whole book.
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return [word for word in re.split(r"[\s_\-./:()\[\],]+", name.casefold()) if word]
 
 
@@ -102,8 +114,7 @@ def languages_in_heading(name: str, source_lang: str | None, target_lang: str | 
         return set()
     # Only languages with two-letter codes count, since many rarer ones have names and codes that are everyday words.
     found = {_codes_by_name().get(word, "") for word in words}
-    # Among words, `en` or `it` is a code only where it is set apart.
-    codes = re.findall(r"(?<=[(\[])[A-Za-z]{2,3}\b|\b[A-Z]{2,3}\b|(?<=_)[a-z]{2,3}$|^[a-z]{2,3}(?=_)", name.strip())
+    codes = _CODE_SET_APART.findall(name.strip())
     found |= {base_language(code) for code in codes if is_language_code(code)}
     found = {language for language in found if len(language) == 2}
 
@@ -140,7 +151,8 @@ def _fit(name: str, code: str | None, other_code: str | None, role_words: set[st
 
 
 def _best(fits: list[_Fit]) -> list[int]:
-    return [index for index, fit in enumerate(fits) if fit != _Fit.NONE and fit == max(fits)]
+    best = max(fits, default=_Fit.NONE)
+    return [] if best == _Fit.NONE else [index for index, fit in enumerate(fits) if fit == best]
 
 
 def find_sides(names: Sequence[str], source_lang: str | None, target_lang: str | None) -> tuple[list[int], list[int]]:
@@ -159,7 +171,7 @@ def find_language_columns(names: Sequence[str]) -> tuple[int | None, int | None]
 
     def find(role_words: set[str]) -> int | None:
         for index, name in enumerate(names):
-            words = _words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+            words = _words(name)
             if role_words.intersection(words) and _LANGUAGE_WORDS.intersection(words):
                 return index
         return None

@@ -161,6 +161,8 @@ def test_po_contexts_continuations_and_what_is_passed_over(tmp_path, caplog):
     file = saved(tmp_path, "a.po", (CASES / "home.po").read_text() + more)
     assert read(file) == [*EXPECTED, ("Open it", "Ouvrez le")]
     assert "passed over 1 fuzzy, 1 untranslated, 1 obsolete" in caplog.text
+    escaped = saved(tmp_path, "escaped.po", r'msgid "C:\\101"' + "\n" + r'msgstr "th\303\251 \x22"')
+    assert read(escaped) == [("C:\\101", 'thé "')]
     with pytest.raises(InputError, match="has no pairs, only 1 untranslated"):
         read(saved(tmp_path, "a.pot", 'msgid "Open"\nmsgstr ""\n'))
     with pytest.raises(InputError, match="line 2: expected a PO keyword and a whole quoted string"):
@@ -318,6 +320,8 @@ def test_columns_of_language_codes_choose_and_turn_the_rows(tmp_path, caplog):
         ("French words/sentences", "English words/sentences"),
         ("Phrase en français", "Phrase en anglais"),
         ("Source (French)", "Target (English)"),
+        ("FrenchText", "EnglishText"),
+        ("Sentence in French (as translated by the agency)", "Sentence in English (as written)"),
         ("caption_fr", "caption_en"),
         ("Translated text", "Original lines"),
         ("Product name (FR)", "Product name (EN)"),

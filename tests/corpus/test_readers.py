@@ -120,6 +120,7 @@ def test_tmx_markup_is_not_text_and_entities_are_never_fetched(tmp_path):
         ("either.csv", "a,b;c\nd,e;f\n", "could separate its cells.*delimiter"),
         ("open.csv", 'en,fr\na,b\n"c,d\ne,f\n', "line 3: broken quoting"),
         ("mac.tsv", tsv(PAIRS).replace("\n", "\r"), "ends its lines with CR alone"),
+        ("joined.tsv", "a\t" * 20_000, "line 1: over 16,384 cells"),
         ("one.txt", "a\nb\n", "has one column"),
         ("keys.jsonl", '{"a": "x", "b": "y"}\n', "no columns for en and fr among a, b"),
         ("cut.jsonl", jsonl(FLAT)[:-5], "line 4: not JSON"),

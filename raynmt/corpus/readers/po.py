@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CHARSET = re.compile(rb'"Content-Type:[^"]*charset=(?!CHARSET)([\w.:-]+)')  # A template has the word CHARSET.
+_ESCAPES = re.compile(r"((?:\\[0-7]{1,3}|\\x[0-9a-fA-F]{2})+)|\\.")
 _STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("(?:[^"\\]|\\.)*+")')
 
 
@@ -29,7 +30,7 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
 
     encoding, cure = find_encoding(stream, _CHARSET, file.name, file.data.encoding)
     lines = decode_lines(stream, file.name, encoding, cure)
-    text = "".join(_tidy(line, number, file) + "\n" for number, line in enumerate(lines, 1))
+    text = "".join(_tidy(line, number, encoding, file) + "\n" for number, line in enumerate(lines, 1))
     try:
         catalogue = polib.pofile(text, encoding="utf-8")
     except OSError as error:
@@ -53,7 +54,7 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
     language_filter.check_any_accepted()
 
 
-def _tidy(line: str, number: int, file: CorpusFile) -> str:
+def _tidy(line: str, number: int, encoding: str, file: CorpusFile) -> str:
     """The line as polib needs it. polib takes a string that is cut short for whole, and splits lines at U+2028."""
     line = " ".join(line.splitlines()).strip()
     if line.startswith("#,"):
@@ -65,7 +66,19 @@ def _tidy(line: str, number: int, file: CorpusFile) -> str:
     statement = _STATEMENT.fullmatch(line)
     if statement is None:
         raise InputError(f"{file.name}, line {number}: expected a PO keyword and a whole quoted string. Mend it there.")
-    return f"{statement[1] or ''} {statement[2]}"
+    try:
+        string = _ESCAPES.sub(lambda match: _decode_escapes(match, encoding), statement[2])
+    except ValueError as error:
+        raise InputError(f"{file.name}, line {number}: its escapes are not valid {encoding}. Mend it there.") from error
+    return f"{statement[1] or ''} {string}"
+
+
+def _decode_escapes(match: re.Match[str], encoding: str) -> str:
+    """Decode the octal and hexadecimal bytes that `msgcat --escape` writes. polib knows only the other escapes."""
+    if match[1] is None:
+        return match[0]
+    codes = [int(code[1:], 16) if code.startswith("x") else int(code, 8) for code in match[1].split("\\")[1:]]
+    return " ".join(bytes(codes).decode(encoding).replace("\\", "\\\\").replace('"', '\\"').splitlines()) or " "
 
 
 def _singular_form(plural_forms: str) -> int:

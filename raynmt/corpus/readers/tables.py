@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 Row = tuple[int, list[str]]  # The line it starts on, and its cells.
 
 HEAD_ROWS = 200  # The layout is found from this many rows.
+_MAX_COLUMNS = 2**14  # As in Excel.
 TITLE_ROWS = 20  # A header is looked for among this many.
 
 
@@ -35,7 +36,7 @@ def count_filled(cells: Sequence[str]) -> int:
 
 def names_both_sides(cells: Sequence[str], file: CorpusFile) -> bool:
     """Whether a row is a header that names the config's languages, or the source and the target."""
-    sources, targets = find_sides(cells, file.data.source_lang, file.data.target_lang)
+    sources, targets = find_sides(cells[:_MAX_COLUMNS], file.data.source_lang, file.data.target_lang)
     return bool(sources and targets) and len({*sources, *targets}) > 1
 
 
@@ -172,6 +173,9 @@ def read_rows(rows: Iterator[Row], file: CorpusFile, is_delimited: bool = False)
     head = list(itertools.islice(rows, HEAD_ROWS))
     if not head:
         return
+    for number, cells in head:
+        if len(cells) > _MAX_COLUMNS:
+            raise InputError(f"{file.name}, line {number}: over {_MAX_COLUMNS:,} cells. Put one pair on each line.")
     layout = _find_layout([cells for _, cells in head], file)
     source, target = layout.sides
     above = f", below a title or a header that ends at row {head[layout.start - 1][0]}" if layout.start else ""
