@@ -18,11 +18,12 @@ _NEEDED_TO_TRANSLATE = ("numpy", "pyarrow", "safetensors", "sentencepiece", "tor
 
 def log_model(model: Location, uri: str, run_id: str) -> None:
     """raynmt's own code goes along, since no package index has it."""
-    usage, text = (model / "model.json").read_json()["usage"], Schema([ColSpec("string")])
+    defaults = (model / "model.json").read_json()["usage"]
+    text = Schema([ColSpec("string")])
     settings = [
-        ParamSpec("beam", "long", usage["beam"]),
-        ParamSpec("length_penalty", "double", float(usage["length_penalty"])),
-        ParamSpec("tag", "string", usage["tag"] or ""),
+        ParamSpec("beam", "long", defaults["beam"]),
+        ParamSpec("length_penalty", "double", float(defaults["length_penalty"])),
+        ParamSpec("tag", "string", defaults["tag"] or ""),
     ]
     mlflow.set_tracking_uri(uri)
     with contextlib.ExitStack() as stack:

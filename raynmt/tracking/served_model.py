@@ -1,13 +1,11 @@
 """The code of a run's model in MLflow. MLflow stores this file, and runs it to load the model."""
 
-from typing import Any
-
 from mlflow.models import set_model
-from mlflow.pyfunc import PythonModel
+from mlflow.pyfunc import PythonModel, PythonModelContext
 
 
 class Translation(PythonModel):
-    def load_context(self, context: Any) -> None:
+    def load_context(self, context: PythonModelContext) -> None:
         self._folder, self._translator = context.artifacts["model"], None
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
