@@ -3,7 +3,6 @@
 import statistics
 import subprocess
 from pathlib import Path
-from typing import Any
 
 import sacrebleu
 
@@ -21,22 +20,21 @@ TRAINING |= {"train.schedule": "inverse_sqrt", "train.max_minutes": None, "decod
 TRAINING |= NORM_CURRICULUM | {"curriculum.c0": 0.01, "curriculum.deadline": None}
 
 
-def paces(keys: dict[str, Any], run: Path) -> dict[str, Any]:
+def paces(keys: dict[str, object], run: Path) -> dict[str, object]:
     """From a pilot without a curriculum: Platanios's `T`, and the `lambda_m` that ends where the paper's did."""
     pilot = {"curriculum.competence": "none", "train.seed": 0, "train.log_every": 1, "parallel.cpus_per_actor": 1}
     subprocess.run([*RAYNMT, "train", "tiny", *flags(keys | pilot), "--out", run], check=True)
-    records = RunFolder(Location.of(run)).records()
-    norms, scores = (
-        [r["embedding_norm"] for r in records],
-        {r["step"]: r["valid_bleu"] for r in records if "valid_bleu" in r},
-    )
+    rows = RunFolder(Location.of(run)).metric_rows()
+    norms = [row.embedding_norm for row in rows if row.embedding_norm is not None]
+    scores = {row.step: row.valid_bleu for row in rows if row.valid_bleu is not None}
+    last_bleu = scores[max(scores)]
     return {
-        "curriculum.steps": next(step for step, bleu in scores.items() if bleu >= 0.9 * scores[max(scores)]),
+        "curriculum.steps": next(step for step, bleu in scores.items() if bleu >= 0.9 * last_bleu),
         "curriculum.lambda_m": round(norms[int(PAPERS_SHARE * len(norms))] / norms[0] - 1, 1),
     }
 
 
-def arms() -> dict[str, dict[str, Any]]:
+def arms() -> dict[str, dict[str, object]]:
     platanios = {"curriculum.competence": "sqrt", "curriculum.difficulty": "rarity"}
     return {
         "baseline": {"curriculum.competence": "none"},

@@ -1,4 +1,4 @@
-"""`sweep` on Ray Tune with Optuna.
+"""`sweep` on Ray Tune.
 
 A trial's driver reserves no CPU, so trials cannot deadlock a small cluster. A pruned trial ends itself, in good order,
 rather than being killed by a Tune scheduler.
@@ -8,125 +8,119 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import os
+import signal
 import tempfile
+import threading
 import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-import optuna
 import ray
 from ray import tune
-from ray.tune.search.optuna import OptunaSearch
+from ray.tune.search import Searcher
 
+from raynmt import records
 from raynmt.cluster import placement, running, runtime
 from raynmt.cluster.paths import check_lasting
 from raynmt.cluster.preparing import CorpusPlan
 from raynmt.config.loading import load_config
-from raynmt.config.schema import Config, Range
-from raynmt.errors import Interrupted, RaynmtError
-from raynmt.locking import locked
+from raynmt.config.schema import Config
+from raynmt.corpus.prepared import PreparedCorpus
+from raynmt.errors import InputError, Interrupted, RaynmtError
+from raynmt.records import JsonObject
 from raynmt.storage import Location
+from raynmt.sweeping.conclusion import conclude
 from raynmt.sweeping.folder import SweepFolder
+from raynmt.sweeping.pruning import falls_behind
+from raynmt.sweeping.resuming import check_shared_corpus, check_sweep
+from raynmt.sweeping.search import next_trial
 from raynmt.sweeping.trials import Trial, fixed_trials, search_space
-from raynmt.tracking.tracker import Tracker, tracking_uri
+from raynmt.tracking.tracker import Tracker, tracking_environment, tracking_uri
+from raynmt.training.records import Metric
 from raynmt.training.resolution import resolve
-from raynmt.training.state import validation_score
 
 log = logging.getLogger(__name__)
-_RANDOM_TRIALS = 5  # Before Optuna's model of the space takes over.
+_STOPPED = "Stopped. The same command goes on with the sweep."
 
 
-def _distribution(values: list[Any] | Range) -> optuna.distributions.BaseDistribution:
-    """A list is searched by index, since Optuna takes only scalars for choices."""
-    if isinstance(values, list):
-        return optuna.distributions.CategoricalDistribution(range(len(values)))
-    if isinstance(values.low, int) and isinstance(values.high, int):
-        return optuna.distributions.IntDistribution(values.low, values.high, values.log)
-    return optuna.distributions.FloatDistribution(values.low, values.high, values.log)
-
-
-class _Searcher(OptunaSearch):
-    """Hands out the `waiting` trials, and then Optuna's choices. Optuna is first told of the trials that are over."""
+class _TrialSource(Searcher):
+    """Hands Tune the `waiting` trials, and then the search's choices."""
 
     def __init__(self, sweep: SweepFolder, config: Config, waiting: list[Trial]) -> None:
-        self._sweep, self._config, self._waiting, self._values = sweep, config, waiting, search_space(config)
-        self._running: dict[str, Trial] = {}
-        known = sweep.trials()
-        sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=config.train.seed + len(known))
-        space = {key: _distribution(values) for key, values in self._values.items()}
-        super().__init__(space or {"none": _distribution([0])}, "validation_score", "max", sampler=sampler)
-        for trial in known:
-            self._learn_from(trial)
+        super().__init__()
+        self._sweep, self._config, self._waiting = sweep, config, list(waiting)
+        self._names: dict[str, str] = {}  # By Tune's id.
 
-    def _learn_from(self, trial: Trial) -> None:
-        if trial.point and trial.summary:
-            self.add_evaluated_point(trial.point, validation_score(trial.summary, self._config.train.best_by))
-
-    def suggest(self, trial_id: str) -> dict[str, Any]:
-        if self._waiting:
-            trial = self._waiting.pop(0)
-        else:
-            point, name = super().suggest(trial_id), f"trial-{len(self._sweep.trials()):03}"
-            chosen = {key: v[point[key]] if isinstance(v, list) else point[key] for key, v in self._values.items()}
-            trial = Trial(name, name, chosen, point)
-            self._sweep.record(trial)
-        self._running[trial_id] = trial
+    def suggest(self, trial_id: str) -> dict[str, object] | str:
+        trial = self._waiting.pop(0) if self._waiting else next_trial(self._config, self._sweep.trials())
+        if trial is None:
+            return str(Searcher.FINISHED)
+        self._sweep.record(trial)
+        self._names[trial_id] = trial.name
         log.info("Starting %s", trial.name)
-        return {"trial": trial}
-
-    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        """A trial reports once, when it is complete."""
+        try:
+            # Resolved here, since paths in the overrides are relative to the command's working folder.
+            return {"trial": trial, "config": resolve(trial.config(self._config))}
+        except InputError as error:
+            return {"trial": dataclasses.replace(trial, status="failed", error=str(error)), "config": None}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        name = self._running.pop(trial_id).name
-        trial = next(each for each in self._sweep.trials() if each.name == name)
+        trial = self._sweep.read_trial(self._names.pop(trial_id))
         if trial.status == "pending":
-            self._sweep.record(trial := dataclasses.replace(trial, status="failed", error="Its process died."))
-        if trial_id in self._ot_trials:
-            super().on_trial_complete(trial_id, result if trial.summary else None, error=not trial.summary)
+            trial = dataclasses.replace(trial, status="failed", error="Its process died.")
+            self._sweep.record(trial)
+        if trial.has_result:
+            log.info("%s %s with validation BLEU %.2f", trial.name, trial.status, trial.result.valid_bleu)
         else:
-            self._learn_from(trial)
-        if trial.summary:
-            log.info("%s %s with validation BLEU %.2f", name, trial.status, trial.summary["valid_bleu"])
-        else:
-            log.warning("%s failed: %s", name, trial.error)
-        self._sweep.write_table()
+            log.warning("%s failed: %s", trial.name, trial.error)
+        self._sweep.write_table(self._config)
 
     def save(self, checkpoint_path: str) -> None:
         """The sweep folder holds the state."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _Runner:
     """A one-actor trial on CPUs gets `threads`. `in_process` lets it train in its driver, without Ray Train."""
 
     sweep: SweepFolder
-    config: Config
     corpus: Location
-    uri: str
+    prune: bool
+    metric: Metric
     threads: int | None
     in_process: bool
 
-    def _train(self, trial: Trial) -> dict[str, Any]:
-        config = trial.config(self.config)
-        keys: dict[str, Any] = {"data.prepared": str(self.corpus)} if trial.shares_corpus else {}
-        if self.threads and config.parallel.layout(config.parallel.fewest_replicas).actors == 1:
-            keys["parallel.cpus_per_actor"] = config.parallel.cpus_per_actor or self.threads
-        may_prune = self.config.sweep.prune and trial.point and config.curriculum.competence != "none"
-        pruner = functools.partial(self.sweep.falls_behind, trial, config.train.best_by) if may_prune else None
-        within = running.WithinSweep(self.sweep.folder, self.uri, self.in_process, pruner)
-        return running.train(resolve(load_config(config, keys)), self.sweep.run(trial).folder, within)
+    def _train(self, trial: Trial, config: Config) -> Trial:
+        keys: JsonObject = {}
+        if trial.shares_corpus:
+            keys |= {"data.prepared": str(self.corpus), "data.extra": []}
+            keys |= dict.fromkeys(["data.train", "data.valid", "data.test", "data.scores"])
+        parallel = config.parallel
+        if self.threads and parallel.layout(parallel.fewest_replicas).actors == 1:
+            keys["parallel.cpus_per_actor"] = parallel.cpus_per_actor or self.threads
+        may_prune = self.prune and trial.point is not None and config.curriculum.competence != "none"
+        pruner = functools.partial(falls_behind, self.sweep, trial, self.metric) if may_prune else None
+        within = running.WithinSweep(self.sweep.folder, tracking_uri(self.sweep.folder), self.in_process, pruner)
+        summary = running.train(load_config(config, keys), self.sweep.run(trial).folder, within)
+        return dataclasses.replace(trial, status="pruned" if summary.pruned else "finished", summary=summary.to_json())
 
-    def run(self, parameters: dict[str, Any]) -> dict[str, float]:
-        trial, score = parameters["trial"], float("nan")
+    def run(self, trial: Trial, config: Config | None) -> None:
+        """`config` is None for a trial that has already failed on its overrides."""
         try:
-            trial.summary = self._train(trial)
-            trial.status = "pruned" if trial.summary["pruned"] else "finished"
-            score = validation_score(trial.summary, self.config.train.best_by)
+            if config is not None:
+                trial = self._train(trial, config)
         except Exception as error:
             traceback.print_exc()
-            trial.status, trial.error = "failed", str(error) if isinstance(error, RaynmtError) else repr(error)
+            message = str(error) if isinstance(error, RaynmtError) else repr(error)
+            trial = dataclasses.replace(trial, status="failed", error=message)
         self.sweep.record(trial)
-        return {"validation_score": score}
+
+
+def _run_trial(parameters: dict[str, Any], runner: _Runner, environment: dict[str, str]) -> None:
+    os.environ.update(environment)
+    runner.run(parameters["trial"], parameters["config"])
 
 
 def _concurrency(config: Config, trials: list[Trial]) -> int:
@@ -141,26 +135,56 @@ def _concurrency(config: Config, trials: list[Trial]) -> int:
     return max(1, int(resources.get("CPU", 0) // (actors * (parallel.cpus_per_actor or 1))))
 
 
-def _tune(sweep: SweepFolder, config: Config, corpus: Location, uri: str, private: bool) -> None:
-    known = {trial.name: trial for trial in sweep.trials()}
-    for trial in fixed_trials(config):
-        if trial.name not in known:
-            sweep.record(known.setdefault(trial.name, trial))
-    order = [trial.name for trial in fixed_trials(config)]
-    waiting = [known[name] for name in dict.fromkeys([*order, *known]) if known[name].status == "pending"]
-    count = len(waiting) + (0 if config.sweep.arms else max(0, config.sweep.trials - len(known)))
+def _waiting_trials(sweep: SweepFolder, config: Config) -> list[Trial]:
+    """Record the fixed trials that are new, and return all that have yet to end. Each seed's arms come together."""
+    recorded = {trial.name: trial for trial in sweep.trials()}
+    fixed = {trial.name: trial for trial in fixed_trials(config, list(recorded.values()))}
+    for name, trial in fixed.items():
+        if name not in recorded:
+            sweep.record(trial)
+    return [trial for trial in (fixed | recorded).values() if trial.status == "pending"]
+
+
+def _unchosen_trials(sweep: SweepFolder, config: Config) -> int:
+    """How many more points a search may choose."""
+    trials = sweep.trials()
+    if config.sweep.arms or len(trials) >= config.sweep.trials or next_trial(config, trials) is None:
+        return 0
+    return config.sweep.trials - len(trials)
+
+
+@contextlib.contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    """Tune stops in good order on SIGINT, and leaves its handler behind. This has SIGTERM do the same, and tidies."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.getsignal(number) for number in numbers}
+    if numbers:
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _tune(sweep: SweepFolder, config: Config, corpus: Location, on_private_ray: bool) -> None:
+    waiting = _waiting_trials(sweep, config)
+    count = len(waiting) + _unchosen_trials(sweep, config)
     if not count:
         return
     concurrency = min(count, config.sweep.concurrency or _concurrency(config, waiting))
     on_cpus = not placement.uses_gpus(config.parallel)
     threads = max(1, int(ray.cluster_resources().get("CPU", 0) // concurrency)) if on_cpus else None
-    runner = _Runner(sweep, config, corpus, uri, threads, private and on_cpus)
+    runner = _Runner(sweep, corpus, config.sweep.prune, config.train.best_by, threads, on_private_ray and on_cpus)
+    # Tune writes the function and each trial's parameters to files. What `with_parameters` passes stays in the object
+    # store, so MLflow's credentials go that way.
+    trainable = tune.with_parameters(_run_trial, runner=runner, environment=tracking_environment(sweep.folder))
     beside_the_driver = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, _stopping_on_signals():
         tune.Tuner(
-            tune.with_resources(lambda parameters: runner.run(parameters), beside_the_driver),
+            tune.with_resources(trainable, beside_the_driver),
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(sweep, config, waiting),
+                search_alg=_TrialSource(sweep, config, waiting),
                 num_samples=count,
                 max_concurrent_trials=concurrency,
                 reuse_actors=True,
@@ -169,29 +193,54 @@ def _tune(sweep: SweepFolder, config: Config, corpus: Location, uri: str, privat
         ).fit()
 
 
-def sweep(config: Config, folder: Location) -> dict[str, Any]:
+def _run_trials(sweep: SweepFolder, config: Config, corpus: Location, on_private_ray: bool) -> None:
+    """Run until every trial has ended, or raise `Interrupted`."""
+    try:
+        _tune(sweep, config, corpus, on_private_ray)
+    except KeyboardInterrupt:
+        raise Interrupted(_STOPPED) from None
+    sweep.write_table(config)
+    trials = sweep.trials()
+    if any(trial.status == "pending" for trial in trials) or _unchosen_trials(sweep, config):
+        raise Interrupted(_STOPPED)
+    if not config.sweep.arms and len(trials) < config.sweep.trials:
+        log.warning("The search ends after %d trials, since any other point would repeat one of them.", len(trials))
+
+
+def _complete_corpus(sweep: SweepFolder, config: Config, plan: CorpusPlan) -> PreparedCorpus:
+    """Finish the shared corpus, with the rankings that the fixed trials read."""
+    corpus, _ = running.complete(plan, "random")
+    check_shared_corpus(sweep, corpus)
+    sharing = [trial for trial in fixed_trials(config) if trial.shares_corpus]
+    for measure in dict.fromkeys(trial.config(config).curriculum.measure for trial in sharing):
+        running.complete(CorpusPlan(corpus), measure)
+    return corpus
+
+
+def sweep(config: Config, folder: Location) -> JsonObject:
     """`config` is resolved. Returns the summary."""
     check_lasting(folder)
-    search_space(config)
-    measures = [trial.config(config).curriculum.measure for trial in fixed_trials(config) if trial.shares_corpus]
-    place = SweepFolder(folder)
-    with locked(folder), contextlib.ExitStack() as stack:
-        place.check_config(config)
-        plan = CorpusPlan.make(config, place.corpus, replaceable=not place.trials())
-        output = stack.enter_context(runtime.chatter_to(folder / "ray.log"))
+    sweep = SweepFolder(folder)
+    with sweep.claimed(), contextlib.ExitStack() as stack:
+        check_sweep(sweep, config)
+        plan = CorpusPlan.make(config, sweep.corpus, replaceable=sweep.may_replace_corpus())
+        if isinstance(plan.corpus, PreparedCorpus):
+            check_shared_corpus(sweep, plan.corpus)
+        output = stack.enter_context(runtime.redirect_library_output(sweep.reserve_log()))
         tracker = Tracker(folder, tracking_uri(folder), output)
         stack.callback(tracker.abandon)
+
         session = stack.enter_context(runtime.connected(output))
         placement.check_feasible(config.parallel)
-        corpus, _ = running.complete(plan, "random")
-        for measure in measures:
-            running.complete(CorpusPlan(corpus), measure)
-        place.begin(config)
+        corpus = _complete_corpus(sweep, config, plan)
+        sweep.begin(config)
         tracker.begin()
-        _tune(place, config, corpus.folder, tracker.uri, session.private)
-        place.write_table()
-        trials = place.trials()
-        if any(t.status == "pending" for t in trials) or (not config.sweep.arms and len(trials) < config.sweep.trials):
-            tracker.end("KILLED")
-            raise Interrupted("Stopped. The same command goes on with the sweep.")
-        return running.write_summary(folder, tracker, place.conclude(config))
+        try:
+            _run_trials(sweep, config, corpus.folder, session.private)
+            summary = records.to_json(conclude(sweep, config))
+        except BaseException as error:
+            tracker.end("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
+            raise
+        summary |= {"mlflow_tracking_uri": tracker.uri, "mlflow_run_id": tracker.end("FINISHED", summary)}
+        sweep.write_summary(summary)
+        return summary

@@ -1,151 +1,185 @@
-"""Comparing arms, each of one or more seeds, with a baseline."""
+"""Comparing arms with a baseline, and saying no more than their runs show."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics import CHRF
 
+from raynmt.evaluation.arms import Arm, TestSet, differing_keys, is_curriculum_key
+from raynmt.evaluation.bootstrap import Bootstrap, Difference, bleu_of, sentence_counts
 from raynmt.evaluation.metrics import make_bleu
 
-_RESAMPLES = 1000
+LOWEST_USEFUL_BLEU = 1.0
+_CHANCE_MARGIN = 1.5  # A model has learnt once it beats by this factor what its output scores on the wrong sentences.
+_FEWEST_SEEDS = 3
 _EXAMPLES = 5
-
-
-@dataclass(frozen=True)
-class Run:
-    records: list[dict[str, Any]]
-    translations: list[str]
-    valid_bleu: float
-    pruned: bool
-
-
-@dataclass(frozen=True)
-class Arm:
-    """`curriculum` describes it in words, and is None without one."""
-
-    name: str
-    curriculum: str | None
-    runs: list[Run]
-
-    @property
-    def valid_bleu(self) -> float:
-        return float(np.mean([run.valid_bleu for run in self.runs]))
-
-    def curve(self, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
-        """The mean `x` [points] and each seed's `y` [seeds, points], at the steps that all seeds logged."""
-        logs = [{r["step"]: (r[x], r[y]) for r in run.records if x in r and y in r} for run in self.runs]
-        steps = sorted(set.intersection(*map(set, logs)))
-        points = np.array([[log[step] for step in steps] for log in logs], float).reshape(len(logs), -1, 2)
-        return points[:, :, 0].mean(0), points[:, :, 1]
-
-
-@dataclass(frozen=True)
-class TestSet:
-    """`difficulties` has each sentence's difficulty, by each measure."""
-
-    name: str
-    sources: list[str]
-    references: list[str]
-    language: str | None
-    difficulties: dict[str, np.ndarray]
+_NAMED_KEYS = 4
 
 
 @dataclass(frozen=True)
 class Standing:
-    """`interval` holds 95% of the resampled differences from the baseline."""
+    """`bleus` has each seed's score, and `thirds` the scores on the easy, middle and hard third, by measure.
+
+    `difference` is None for the baseline, and for an arm that cannot be compared with it.
+    """
 
     arm: Arm
     bleus: list[float]
-    difference: float
-    interval: tuple[float, float]
-    p_value: float
-    speed_up: float | None
+    has_learnt: bool
     thirds: dict[str, list[float]]
+    difference: Difference | None
+
+    @property
+    def bleu(self) -> float:
+        return float(np.mean(self.bleus))
+
+    @property
+    def deviation(self) -> float | None:
+        return float(np.std(self.bleus, ddof=1)) if len(self.bleus) > 1 else None
+
+
+@dataclass(frozen=True)
+class Example:
+    """`gain` is the challenger's chrF minus the baseline's."""
+
+    source: str
+    reference: str
+    baseline: str
+    challenger: str
+    gain: float
 
 
 def speed_up(arm: Arm, baseline: Arm) -> float | None:
     """Liu et al. 2020: the baseline's updates to its best validation BLEU, over the arm's to that same score."""
-    (base_steps, base_scores), (steps, scores) = (each.curve("step", "valid_bleu") for each in (baseline, arm))
-    if not len(base_steps):
+    baseline_steps, baseline_scores = baseline.curve("step", "valid_bleu")
+    steps, scores = arm.curve("step", "valid_bleu")
+    if not len(baseline_steps):
         return None
-    best = base_scores.mean(0).argmax()
-    reached = steps[scores.mean(0) >= base_scores.mean(0)[best]]
-    return float(base_steps[best] / reached[0]) if len(reached) else None
+    target = baseline_scores.mean(axis=0)
+    reached = steps[scores.mean(axis=0) >= target.max()]
+    return float(baseline_steps[target.argmax()] / reached[0]) if len(reached) else None
 
 
-def _bleu(totals: np.ndarray) -> float:
-    counts = [int(each) for each in totals]
-    return BLEU.compute_bleu(counts[:4], counts[4:8], counts[8], counts[9], smooth_method="exp").score
+def _choose_baseline(arms: list[Arm]) -> Arm:
+    """The arm named `baseline`, or else the first without a curriculum, or else the first. Never a pruned one."""
+    return min(arms, key=lambda arm: (arm.is_pruned, arm.name.rpartition("/")[2] != "baseline", arm.has_curriculum))
+
+
+def _cut_into_thirds(test_set: TestSet) -> dict[str, list[np.ndarray]]:
+    """The rows of each third, by measure. Measures that cut the set alike share one entry."""
+    measures_by_cut: dict[tuple[tuple[int, ...], ...], list[str]] = {}
+    for measure, difficulties in test_set.difficulties.items():
+        thirds = np.array_split(np.argsort(difficulties, stable=True), 3)
+        if all(len(rows) for rows in thirds):
+            measures_by_cut.setdefault(tuple(tuple(sorted(rows)) for rows in thirds), []).append(measure)
+    return {" or ".join(measures): [np.array(rows) for rows in cut] for cut, measures in measures_by_cut.items()}
+
+
+def _listed(keys: list[str]) -> str:
+    if len(keys) > _NAMED_KEYS:
+        keys = [*keys[: _NAMED_KEYS - 1], f"{len(keys) - _NAMED_KEYS + 1} other keys"]
+    return keys[0] if len(keys) == 1 else f"{', '.join(keys[:-1])} and {keys[-1]}"
+
+
+def _describe_cause(first: Arm, second: Arm) -> str:
+    """What a difference between the two arms may be put down to."""
+    keys = differing_keys([first, second])
+    others = [key for key in keys if not is_curriculum_key(key)]
+    if not keys:
+        return "They ran with the same settings."
+    if others and len(others) < len(keys):
+        return f"They differ in the curriculum and also in {_listed(others)}, so this does not show what either did."
+    return f"They differ in {_listed(keys)}."
 
 
 class Comparison:
+    """`standings` has the baseline first, then the other arms from the best on validation, and pruned arms last."""
+
     def __init__(self, arms: list[Arm], test_set: TestSet) -> None:
-        self.test_set, self._bleu = test_set, make_bleu(test_set.language)
-        self.baseline = next((arm for arm in arms if arm.curriculum is None), arms[0])
-        others = sorted((arm for arm in arms if arm is not self.baseline), key=lambda arm: -arm.valid_bleu)
-        self._rng, size = np.random.default_rng(0), len(test_set.sources)
-        self._draws = self._rng.multinomial(size, np.full(size, 1 / size), _RESAMPLES).astype(float)
-        self._base = self._measure(self.baseline)
-        self.standings = [self._stand(self.baseline, *self._base), *(self._stand(a, *self._measure(a)) for a in others)]
+        self.test_set, self.baseline = test_set, _choose_baseline(arms)
+        self.shares_validation = len({arm.validation_set for arm in arms}) == 1
+        self.thirds = _cut_into_thirds(test_set)
+        self._bleu = make_bleu(test_set.language)
+
+        counts = self._count(self.baseline)
+        self._bootstrap = Bootstrap(counts)
+        self.standings = [self._score(self.baseline, counts)]
+        others = [arm for arm in arms if arm is not self.baseline]
+        others.sort(key=lambda arm: (arm.is_pruned, -arm.valid_bleu if self.shares_validation else 0))
+        for arm in others:
+            self.standings.append(self._score(arm, self._count(arm)))
         self.signature = str(self._bleu.get_signature())
 
-    def _measure(self, arm: Arm) -> tuple[np.ndarray, np.ndarray]:
-        """BLEU's counts [seeds, sentences, 10], and the arm's mean BLEU in each resampling.
+    def _count(self, arm: Arm) -> np.ndarray:
+        """[seeds, sentences, 10]."""
+        return np.array([sentence_counts(self._bleu, run.translations, self.test_set.references) for run in arm.runs])
 
-        Every arm gets the same resampled sentences (Koehn 2004). Its seeds are resampled too.
-        """
-        rows = []
-        for run in arm.runs:
-            pairs = zip(run.translations, self.test_set.references, strict=True)
-            scores = (self._bleu.corpus_score([translation], [[reference]]) for translation, reference in pairs)
-            rows.append([[*score.counts, *score.totals, score.sys_len, score.ref_len] for score in scores])
-        counts = np.array(rows, float)
-        bleus = np.array([[_bleu(totals) for totals in self._draws @ seed] for seed in counts])
-        return counts, np.take_along_axis(bleus, self._rng.integers(len(counts), size=bleus.shape), axis=0).mean(0)
+    def _bleu_by_chance(self, arm: Arm) -> float:
+        """The score against other sentences' references. A model that ignores its source scores as much."""
+        references = self.test_set.references
+        half = len(references) // 2
+        if not half:
+            return 0.0
+        return self._bleu.corpus_score(arm.runs[0].translations, [references[half:] + references[:half]]).score
 
-    def _stand(self, arm: Arm, counts: np.ndarray, resampled: np.ndarray) -> Standing:
-        def bleus(counts: np.ndarray, rows: Any = slice(None)) -> list[float]:
-            return [_bleu(seed[rows].sum(0)) for seed in counts]
-
-        differences = resampled - self._base[1]
-        low, high = np.percentile(differences, [2.5, 97.5])
-        p_value = min(1.0, 2 * (1 + min((differences <= 0).sum(), (differences >= 0).sum())) / (_RESAMPLES + 1))
+    def _score(self, arm: Arm, counts: np.ndarray) -> Standing:
+        bleus = [bleu_of(seed.sum(axis=0)) for seed in counts]
+        has_learnt = bool(np.mean(bleus) >= LOWEST_USEFUL_BLEU + _CHANCE_MARGIN * self._bleu_by_chance(arm))
         thirds = {
-            measure: [
-                float(np.mean(bleus(counts, rows))) for rows in np.array_split(np.argsort(values, stable=True), 3)
-            ]
-            for measure, values in self.test_set.difficulties.items()
+            measure: [float(np.mean([bleu_of(seed[rows].sum(axis=0)) for seed in counts])) for rows in cut]
+            for measure, cut in self.thirds.items()
         }
-        difference = float(np.mean(bleus(counts)) - np.mean(bleus(self._base[0])))
-        return Standing(arm, bleus(counts), difference, (low, high), p_value, speed_up(arm, self.baseline), thirds)
+        is_compared = arm is not self.baseline and not arm.is_pruned and (has_learnt or self.standings[0].has_learnt)
+        return Standing(arm, bleus, has_learnt, thirds, self._bootstrap.compare(counts) if is_compared else None)
 
     @property
     def challenger(self) -> Standing | None:
-        """The arm that did best on validation, beside the baseline. The test set chooses nothing."""
-        return self.standings[1] if len(self.standings) > 1 else None
+        """The arm that did best on validation, of those compared with the baseline. The test set chooses nothing."""
+        return next((standing for standing in self.standings if standing.difference), None)
+
+    @property
+    def measures_speed_up(self) -> bool:
+        """A speed-up needs a baseline with a learning curve, on the same validation set as the others."""
+        steps, _ = self.baseline.curve("step", "valid_bleu")
+        return bool(self.challenger) and self.shares_validation and self.standings[0].has_learnt and len(steps) > 1
 
     def verdict(self) -> str:
-        base, best = self.baseline.name, self.challenger
-        if best is None:
-            return f"Nothing to compare: {base} scores {np.mean(self.standings[0].bleus):.2f} BLEU."
-        low, high = best.interval
-        figures = f"{best.difference:+.2f} BLEU (95% interval {low:+.2f} to {high:+.2f})"
-        if low <= 0 <= high:
-            return f"No difference that chance could not explain: {best.arm.name} against {base} is {figures}."
-        return f"{best.arm.name} is {'better' if low > 0 else 'worse'} than {base}, by {figures}."
+        baseline, challenger = self.standings[0], self.challenger
+        if not any(standing.has_learnt for standing in self.standings):
+            best = max(standing.bleu for standing in self.standings)
+            return f"No verdict: no model has learnt to translate yet, and the best scores {best:.2f} BLEU."
+        if challenger is None or challenger.difference is None:
+            pruned = ", and a pruned arm is not compared" if any(each.arm.is_pruned for each in self.standings) else ""
+            return f"Nothing to compare: {baseline.arm.name} scores {baseline.bleu:.2f} BLEU{pruned}."
 
-    def differing(self) -> list[dict[str, Any]]:
+        ours, theirs, difference = challenger.arm.name, baseline.arm.name, challenger.difference
+        cause = _describe_cause(baseline.arm, challenger.arm)
+        if difference.low <= 0 <= difference.high:
+            return (
+                f"No difference that chance could not explain: {ours} against {theirs} is {difference.bleu:+.2f} BLEU "
+                f"(95% interval {difference.low:+.2f} to {difference.high:+.2f}). {cause}"
+            )
+        least, most = sorted([abs(difference.low), abs(difference.high)])
+        verdict = (
+            f"{ours} is {'better' if difference.low > 0 else 'worse'} than {theirs} by {abs(difference.bleu):.2f} BLEU "
+            f"(95% interval {least:.2f} to {most:.2f}). {cause}"
+        )
+        if min(len(baseline.bleus), len(challenger.bleus)) < _FEWEST_SEEDS:
+            verdict += " With fewer than three seeds, luck in training may explain it."
+        return verdict
+
+    def examples(self) -> list[Example]:
         """The sentences where the challenger gains most, and loses most, by chrF on each arm's first seed."""
         if self.challenger is None:
             return []
-        chrf, rows = CHRF(), []
-        outputs = (arm.runs[0].translations for arm in (self.baseline, self.challenger.arm))
-        for source, reference, base, ours in zip(
+        chrf, examples = CHRF(), []
+        outputs = [arm.runs[0].translations for arm in (self.baseline, self.challenger.arm)]
+        for source, reference, theirs, ours in zip(
             self.test_set.sources, self.test_set.references, *outputs, strict=True
         ):
-            if base != ours:
-                gain = chrf.sentence_score(ours, [reference]).score - chrf.sentence_score(base, [reference]).score
-                rows.append({"source": source, "reference": reference, "base": base, "ours": ours, "gain": gain})
-        rows.sort(key=lambda row: -row["gain"])
-        return rows[:_EXAMPLES] + rows[_EXAMPLES:][-_EXAMPLES:]
+            if theirs != ours:
+                gain = chrf.sentence_score(ours, [reference]).score - chrf.sentence_score(theirs, [reference]).score
+                examples.append(Example(source, reference, theirs, ours, gain))
+        examples.sort(key=lambda example: -example.gain)
+        best, rest = examples[:_EXAMPLES], examples[_EXAMPLES:]
+        return best + rest[-_EXAMPLES:]

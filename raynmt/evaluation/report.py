@@ -2,54 +2,90 @@
 
 import base64
 import io
+import json
+import warnings
+from dataclasses import dataclass
 from importlib import resources
 
 import jinja2
-import numpy as np
 from matplotlib.figure import Figure
 
-from raynmt.evaluation.comparison import Arm, Comparison
+from raynmt.evaluation.arms import Arm, differing_keys, is_curriculum_key
+from raynmt.evaluation.comparison import Comparison, speed_up
 
 _MOST_CURVES = 7
-_AXES = {
+_LABELS = {
     "step": "Updates",
     "seconds": "Seconds of training",
+    "loss": "Training loss",
     "valid_bleu": "Validation BLEU",
     "competence": "Competence",
     "embedding_norm": "Norm of the source embedding",
 }
-_CHARTS = (("step", "valid_bleu"), ("seconds", "valid_bleu"), ("step", "competence"), ("step", "embedding_norm"))
+_CHARTS = [("step", "loss"), ("step", "valid_bleu"), ("seconds", "valid_bleu")]
+_CURRICULUM_CHARTS = [("step", "competence"), ("step", "embedding_norm")]
 
 
-def _chart(arms: list[Arm], x: str, y: str) -> dict[str, str]:
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    svg_base64: str
+
+
+def _draw(arms: list[Arm], x: str, y: str) -> Chart:
     """Each arm's mean over seeds, in a band from its lowest seed to its highest. The baseline is first, in black."""
     figure = Figure(figsize=(5.4, 3.6), layout="constrained")
     axes, lines = figure.subplots(), []
     for index, arm in enumerate(arms):
         xs, ys = arm.curve(x, y)
         colour = f"C{index - 1}" if index else "black"
-        lines += axes.plot(xs, ys.mean(0), color=colour, marker="." if y == "valid_bleu" or len(xs) == 1 else None)
-        axes.fill_between(xs, ys.min(0), ys.max(0), color=colour, alpha=0.15, linewidth=0)
-    axes.set(xlabel=_AXES[x], ylabel=_AXES[y])
+        marker = "." if y == "valid_bleu" or len(xs) == 1 else None
+        lines += axes.plot(xs, ys.mean(axis=0), color=colour, marker=marker)
+        axes.fill_between(xs, ys.min(axis=0), ys.max(axis=0), color=colour, alpha=0.15, linewidth=0)
+    axes.set(xlabel=_LABELS[x], ylabel=_LABELS[y])
     axes.grid(alpha=0.25)
     for label in axes.legend(lines, [arm.name for arm in arms], fontsize=8).get_texts():
         label.set_parse_math(False)
-    figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
-    return {"title": f"{_AXES[y]} against {_AXES[x].lower()}", "data": base64.b64encode(image.getvalue()).decode()}
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(image, format="svg", metadata={"Date": None})
+    return Chart(f"{_LABELS[y]} against {_LABELS[x].lower()}", base64.b64encode(image.getvalue()).decode())
+
+
+def _charts(arms: list[Arm]) -> list[Chart]:
+    wanted = _CHARTS + (_CURRICULUM_CHARTS if any(arm.has_curriculum for arm in arms) else [])
+    return [_draw(arms, x, y) for x, y in wanted if any(len(arm.curve(x, y)[0]) for arm in arms)]
+
+
+def _shown_keys(arms: list[Arm]) -> list[str]:
+    """The keys that differ, and those of a curriculum that only some arms have."""
+    differing = differing_keys(arms)
+    return [
+        key
+        for key in dict.fromkeys(key for arm in arms for key in arm.settings)
+        if key in differing or (is_curriculum_key(key) and not all(key in arm.settings for arm in arms))
+    ]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def render(comparison: Comparison, unfinished: list[str]) -> str:
-    drawn = [standing.arm for standing in comparison.standings[:_MOST_CURVES]]
+    arms = [standing.arm for standing in comparison.standings]
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["as_text"] = _as_text
     template = (resources.files("raynmt.evaluation") / "report.html").read_text(encoding="utf-8")
-    return (
-        jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-        .from_string(template)
-        .render(
-            comparison=comparison,
-            charts=[_chart(drawn, x, y) for x, y in _CHARTS],
-            undrawn=len(comparison.standings) - len(drawn),
-            unfinished=unfinished,
-            mean=np.mean,
-            spread=lambda values: np.std(values, ddof=1),
-        )
+    return environment.from_string(template).render(
+        comparison=comparison,
+        arms=arms,
+        keys=sorted(_shown_keys(arms)),
+        charts=_charts(arms[:_MOST_CURVES]),
+        undrawn=len(arms[_MOST_CURVES:]),
+        unfinished=unfinished,
+        repeats=[name for arm in arms for name in arm.repeats],
+        speed_up=speed_up,
     )

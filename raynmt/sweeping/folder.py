@@ -1,33 +1,38 @@
 """The sweep folder. Its records of the trials are all that a resumed sweep needs. See `docs/formats.md`."""
 
-import csv
-import dataclasses
-import io
-import json
-import statistics
-from collections import defaultdict
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
+from raynmt import records
 from raynmt.config.loading import dump_config, load_config
 from raynmt.config.schema import Config
-from raynmt.errors import InputError, TrainingError
+from raynmt.corpus.folder import is_begun_by_first_release
+from raynmt.corpus.prepared import PreparedCorpus
+from raynmt.errors import DamagedFile, InputError
+from raynmt.locking import locked
+from raynmt.ownership import LOG_FILE, OwnedFolder
+from raynmt.records import JsonObject
 from raynmt.storage import Location, read_versioned
-from raynmt.sweeping.trials import Trial
-from raynmt.training.run_folder import RunFolder, changed_keys
-from raynmt.training.state import validation_score
+from raynmt.sweeping.table import as_csv
+from raynmt.sweeping.trials import TRIAL_NAME, Trial
+from raynmt.training.records import RunSummary
+from raynmt.training.run_folder import TRACKING_RECORD, RunFolder
 
 FORMAT_VERSION = 1
-_CHANGEABLE = ("parallel", "data", "vocab", "sweep.trials", "sweep.seeds", "sweep.concurrency")
-_FIGURES = ("steps", "seconds", "valid_bleu", "valid_chrf", "valid_perplexity", "test_bleu", "mlflow_run_id")
-_FEWEST_RIVALS = 3
+_MARKER, _CONFIG, _TRIALS = "sweep.json", "config.yaml", "trials"
+_TABLE, _BEST, _SUMMARY = "trials.csv", "best.yaml", "summary.json"
+# Entries that other processes write or that change often, and those that the sweep replaces whole.
+_RESERVED = (_MARKER, _CONFIG, _TRIALS, TRACKING_RECORD)
+_RESULTS = (_TABLE, _BEST, _SUMMARY)
 
 
-def _cell(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
-    if isinstance(value, str):
-        return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-    return json.dumps(value) if isinstance(value, list | dict | bool) else value
+@dataclass(frozen=True)
+class SweepRecord:
+    """`sweep.json`. It has the config too, since users edit `config.yaml`. The first release stored none here."""
+
+    format_version: int
+    config: JsonObject | None = None
 
 
 @dataclass(frozen=True)
@@ -35,71 +40,109 @@ class SweepFolder:
     folder: Location
 
     @property
+    def _files(self) -> OwnedFolder:
+        return OwnedFolder(self.folder, "sweep")
+
+    @property
     def corpus(self) -> Location:
+        """Where the sweep prepares its trials' corpus, unless `data.prepared` gives one."""
         return self.folder / "corpus"
 
+    @property
+    def trials_folder(self) -> Location:
+        return self.folder / _TRIALS
+
     def exists(self) -> bool:
-        return (self.folder / "sweep.json").exists()
+        return (self.folder / _MARKER).exists()
+
+    def _record(self) -> SweepRecord:
+        file = self.folder / _MARKER
+        return records.parse(SweepRecord, read_versioned(file, FORMAT_VERSION), file)
 
     def config(self) -> Config:
-        read_versioned(self.folder / "sweep.json", FORMAT_VERSION)
-        return load_config(str(self.folder / "config.yaml"))
+        """The config that the sweep was last started with."""
+        stored = self._record().config
+        return load_config(str(self.folder / _CONFIG)) if stored is None else load_config(Config(), stored)
 
-    def check_config(self, config: Config) -> None:
-        if not self.exists() and (self.folder / "config.yaml").exists():
-            raise InputError(f"{self.folder} is not a sweep, yet holds config.yaml. Choose a new --out.")
-        if self.trials() and (changes := changed_keys(self.config(), config, _CHANGEABLE)):
-            raise InputError(f"{self.folder} holds a sweep from another config: {changes}. Undo that, or change --out.")
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder for a sweep. Refuse a run's folder, and a user's file in the way."""
+        with locked(self.folder), self._files.tidied():
+            if RunFolder(self.folder).exists():
+                raise InputError(f"{self.folder} holds a run, not a sweep. Choose a new --out.")
+            self._files.adopt(self._written_without_receipts())
+            self._files.check([*_RESERVED, *_RESULTS, LOG_FILE])
+            if not self.corpus.children():
+                self._files.reserve(self.corpus.name)  # One that `raynmt prepare` made is used, but never replaced.
+            yield
+
+    def _written_without_receipts(self) -> list[str]:
+        if not self.exists():
+            return [LOG_FILE, self.corpus.name] if is_begun_by_first_release(self.corpus) else []
+        self._record()  # A user's own sweep.json shows nothing to be raynmt's.
+        trials = self.trials()
+        names = [*_RESERVED, LOG_FILE]
+        if any(trial.status != "pending" for trial in trials):
+            names.append(_TABLE)
+        if any(trial.has_result for trial in trials) and (self.folder / _SUMMARY).exists():
+            names += [_BEST, _SUMMARY]
+        return names
+
+    def may_replace_corpus(self) -> bool:
+        return self._files.owns(self.corpus.name) and not self.trials()
+
+    def reserve_log(self) -> Location:
+        return self._files.reserve(LOG_FILE)
 
     def begin(self, config: Config) -> None:
-        (self.folder / "sweep.json").write_json({"format_version": FORMAT_VERSION})
-        (self.folder / "config.yaml").write_text(dump_config(config))
+        for name in _RESERVED:
+            self._files.reserve(name)
+        (self.folder / _CONFIG).write_text(dump_config(config))
+        (self.folder / _MARKER).write_json(records.to_json(SweepRecord(FORMAT_VERSION, config.model_dump(mode="json"))))
 
     def run(self, trial: Trial) -> RunFolder:
-        return RunFolder(self.folder / "trials" / trial.name)
+        return RunFolder(self.trials_folder / trial.name)
+
+    def record_file(self, name: str) -> Location:
+        return self.trials_folder / f"{name}.json"
+
+    def corpus_of(self, trial: Trial) -> PreparedCorpus:
+        """The corpus of a trial that has begun. The shared one is found also after the sweep has been moved."""
+        if not trial.shares_corpus:
+            return self.run(trial).open_corpus()
+        prepared = self.config().data.prepared
+        return PreparedCorpus.open(Location.of(prepared) if prepared else self.corpus)
+
+    def read_trial(self, name: str) -> Trial:
+        file = self.record_file(name)
+        try:
+            trial = file.read_record(Trial)
+            if trial.name != name:
+                raise DamagedFile(f"{file} is damaged: it is the record of {trial.name}. Restore it from a copy.")
+            if trial.has_result:
+                records.parse(RunSummary, trial.summary, file)
+        except DamagedFile as error:
+            raise DamagedFile(f"{error} Or delete it, and run the sweep again.") from error
+        return trial
 
     def trials(self) -> list[Trial]:
-        return [Trial(**file.read_json()) for file in (self.folder / "trials").children() if not file.is_folder()]
+        """The recorded trials, by name. Files with other names are the user's."""
+        files = [file.name for file in self.trials_folder.children() if file.name.endswith(".json")]
+        names = sorted(file.removesuffix(".json") for file in files)
+        return [self.read_trial(name) for name in names if TRIAL_NAME.fullmatch(name)]
 
     def record(self, trial: Trial) -> None:
-        (self.folder / "trials" / f"{trial.name}.json").write_json(dataclasses.asdict(trial))
+        self.record_file(trial.name).write_json(records.to_json(trial))
 
-    def falls_behind(self, trial: Trial, best_by: str, record: dict[str, Any]) -> bool:
-        """The median rule, among trials at full competence: curricula lead early and end level."""
-        rivals = [
-            validation_score(theirs, best_by)
-            for other in self.trials()
-            if other.name != trial.name
-            for theirs in self.run(other).records()
-            if theirs["step"] == record["step"] and "valid_bleu" in theirs and theirs.get("competence") == 1
-        ]
-        is_judged = record.get("competence") == 1 and len(rivals) >= _FEWEST_RIVALS
-        return is_judged and validation_score(record, best_by) < statistics.median(rivals)
+    def write_table(self, config: Config) -> None:
+        self._files.write_text(_TABLE, as_csv(self.trials(), config))
 
-    def write_table(self) -> None:
-        trials = self.trials()
-        keys = sorted({key for trial in trials for key in trial.overrides})
-        writer = csv.writer(table := io.StringIO(), lineterminator="\n")
-        writer.writerow(["trial", "arm", "status", *_FIGURES, *keys, "error"])
-        for trial in trials:
-            row = [trial.name, trial.arm, trial.status, *map(trial.summary.get, _FIGURES)]
-            writer.writerow(map(_cell, [*row, *map(trial.overrides.get, keys), trial.error]))
-        (self.folder / "trials.csv").write_text(table.getvalue())
+    def write_best(self, config: Config | None) -> None:
+        """None takes an earlier winner away."""
+        if config is None:
+            self._files.delete(_BEST)
+        else:
+            self._files.write_text(_BEST, dump_config(config))
 
-    def conclude(self, config: Config) -> dict[str, Any]:
-        """Write `best.yaml` for the arm with the best mean validation score, and return the sweep's summary."""
-        trials, arms = self.trials(), defaultdict(list)
-        for trial in trials:
-            if trial.status == "finished":
-                arms[trial.arm].append(trial)
-        if not arms:
-            raise TrainingError(f"Every trial failed. The first: {trials[0].error}")
-
-        def score(trial: Trial) -> float:
-            return validation_score(trial.summary, config.train.best_by)
-
-        best = max(max(arms.values(), key=lambda seeds: statistics.mean(map(score, seeds))), key=score)
-        (self.folder / "best.yaml").write_text(dump_config(best.config(config)))
-        figures = {f"best_{key}": best.summary[key] for key in ("valid_bleu", "test_bleu")}
-        statuses = {trial.name: trial.status for trial in trials}
-        return {"best_trial": best.name, "best_overrides": best.overrides, **figures, "trials": statuses}
+    def write_summary(self, summary: JsonObject) -> None:
+        self._files.write_json(_SUMMARY, summary)

@@ -1,66 +1,188 @@
 """Gathers finished runs and sweeps into the arms that a report compares."""
 
-from collections.abc import Sequence
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+from raynmt.config.inactive import effective_settings
+from raynmt.config.loading import load_config
 from raynmt.config.schema import Config
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.curriculum.difficulty import token_costs
-from raynmt.errors import InputError
-from raynmt.evaluation.comparison import Arm, Run, TestSet
+from raynmt.errors import DamagedFile, InputError
+from raynmt.evaluation.arms import Arm, Run, TestSet
+from raynmt.records import JsonObject
 from raynmt.storage import Location
 from raynmt.sweeping.folder import SweepFolder
-from raynmt.training.run_folder import CHANGEABLE, RunFolder, changed_keys
+from raynmt.sweeping.scores import Validation
+from raynmt.sweeping.trials import config_key, named_arms
+from raynmt.training.run_folder import RunFolder
 
-_SAME_ARM = ("train.seed", *(key for key in CHANGEABLE if key in ("parallel", "sweep") or "checkpoint" in key))
+# Keys that do not make a run another arm, unless a sweep varies them.
+_INCIDENTAL = ("parallel.", "train.seed", "train.log_every", "train.checkpoint_", "train.keep_checkpoints")
+_HASH_DIGITS = 8
 
 
-def _named_runs(folders: Sequence[Location]) -> list[tuple[str, RunFolder]]:
-    """Each run with its arm's name. Runs that differ only in seed or layout are one arm."""
-    found: list[tuple[str, RunFolder]] = []
-    plain: dict[str, Config] = {}
-    for folder in dict.fromkeys(folders):
-        if (sweep := SweepFolder(folder)).exists():
-            prefix = f"{folder.name}/" if len(folders) > 1 else ""
-            found += [(prefix + trial.arm, sweep.run(trial)) for trial in sweep.trials()]
-        elif (run := RunFolder(folder)).exists():
-            config = run.config()
-            name = next((name for name, other in plain.items() if not changed_keys(other, config, _SAME_ARM)), None)
-            name = name or (folder.path if folder.name in plain else folder.name)
-            plain.setdefault(name, config)
-            found.append((name, run))
+@dataclass(frozen=True)
+class _Finished:
+    """A finished run. `label` is its arm's name in a sweep, and None for a run on its own."""
+
+    run: RunFolder
+    label: str | None
+    config: Config
+    corpus: PreparedCorpus
+    settings: JsonObject
+
+
+def _corpus_settings(config: Config, corpus: PreparedCorpus) -> JsonObject:
+    """The corpus by what it holds and how it was made, wherever it and its input files lie."""
+    manifest = corpus.manifest
+    active = effective_settings(load_config(config, {"data.prepared": None}))
+    settings = {key: value for key, value in manifest.settings.items() if key in active and key != "train.init_from"}
+    settings["data.train"] = f"{manifest.train_pairs:,} pairs ({manifest.fingerprint[:_HASH_DIGITS]})"
+    if "data.scores" in active:
+        settings["data.scores"] = manifest.content[:_HASH_DIGITS]
+    return settings
+
+
+def _finished(run: RunFolder, label: str | None, corpus: PreparedCorpus, varied: set[str]) -> _Finished:
+    if corpus.identity != run.origin().identity:
+        raise InputError(f"{corpus.folder} is no longer the corpus that {run.folder} was trained on. Restore it.")
+    config = run.config()
+    settings = {
+        key: value
+        for key, value in effective_settings(config).items()
+        if not key.startswith(("data.", "vocab.")) and (key in varied or not key.startswith(_INCIDENTAL))
+    }
+    return _Finished(run, label, config, corpus, settings | _corpus_settings(config, corpus))
+
+
+def _trials_of(sweep: SweepFolder, prefix: str) -> Iterator[_Finished | str]:
+    """Each trial that has ended, in the order of the arms, and the name of each other one."""
+    config, trials = sweep.config(), sweep.trials()
+    order = {name: index for index, name in enumerate(named_arms(config))}
+    varied = {config_key(key) for trial in trials for key in trial.overrides}
+    if config.sweep.arms:
+        varied.discard("train.seed")
+    for trial in sorted(trials, key=lambda trial: order.get(trial.arm, -1)):
+        run = sweep.run(trial)
+        if trial.has_result and not run.summary.exists():
+            raise DamagedFile(f"The trial {trial.name} has ended, but {run.summary} is missing. Restore it.")
+        if run.summary.exists():
+            yield _finished(run, prefix + trial.arm, sweep.corpus_of(trial), varied)
         else:
+            yield prefix + trial.name
+
+
+def _short_name(folder: Location, folders: Sequence[Location]) -> str:
+    is_unique = sum(other.name == folder.name for other in folders) == 1
+    return folder.name if is_unique else folder.path
+
+
+def _find_runs(folders: Sequence[Location]) -> Iterator[_Finished | str]:
+    """Each finished run, and the name of each unfinished one."""
+    for folder in folders:
+        sweep, run = SweepFolder(folder), RunFolder(folder)
+        if sweep.exists():
+            yield from _trials_of(sweep, f"{_short_name(folder, folders)}/" if len(folders) > 1 else "")
+        elif not run.exists():
             raise InputError(f"{folder} is neither a run nor a sweep. Name a folder that was given to --out.")
-    return found
+        elif run.summary.exists():
+            yield _finished(run, None, run.open_corpus(), set())
+        else:
+            yield _short_name(folder, folders)
 
 
-def _test_set(corpora: list[PreparedCorpus], language: str | None) -> TestSet:
-    name = "test" if all(corpus.manifest["test_pairs"] for corpus in corpora) else "valid"
+def _test_set(runs: Sequence[_Finished]) -> TestSet:
+    corpora = [each.corpus for each in runs]
+    name = "test" if all(corpus.manifest.test_pairs for corpus in corpora) else "valid"
     texts = [corpus.text(name) for corpus in corpora]
     if texts[0] is None or any(text != texts[0] for text in texts):
         raise InputError(f"These runs have different data.{name} sets, so they cannot be compared. Report them apart.")
+    sources, references = texts[0]
+    # Only a corpus that has been ranked by norm has word vectors.
     corpus = max(corpora, key=lambda each: each.token_values("norms") is not None)
-    ids, counts, norms = corpus.vocabularies.source.encode(texts[0][0]), *map(corpus.token_values, ("counts", "norms"))
-    measures = ["length", "rarity", *([] if norms is None else ["norm"])]
-    difficulties = {each: ids.sums(token_costs(each, counts, norms)[ids.values]) for each in measures}
-    return TestSet(name, *texts[0], language, difficulties)
+    counts, norms = corpus.token_values("counts"), corpus.token_values("norms")
+    if counts is None:
+        raise DamagedFile(f"{corpus.folder / 'counts.parquet'} is missing. Restore it from a copy.")
+    ids = corpus.vocabularies.source.encode(sources)
+    measures = ["length", "rarity"] if norms is None else ["length", "rarity", "norm"]
+    difficulties = {measure: ids.sums(token_costs(measure, counts, norms)[ids.values]) for measure in measures}
+    return TestSet(name, sources, references, runs[0].config.data.target_lang, difficulties)
+
+
+def _count_parameters(model: Location) -> int | None:
+    """From the header of the weights' file, which spares loading torch and fetching the weights. None without it."""
+    try:
+        with (model / "model.safetensors").open() as file:
+            header_bytes = min(int.from_bytes(file.read(8), "little"), file.size())
+            header = json.loads(file.read(header_bytes))
+        return sum(math.prod(tensor["shape"]) for name, tensor in header.items() if name != "__metadata__")
+    except (OSError, ValueError):
+        return None
+
+
+def _read_translations(run: RunFolder, test_set: TestSet) -> list[str]:
+    file = run.folder / f"{test_set.name}.hyp"
+    try:
+        translations = run.translations(test_set.name)
+    except (FileNotFoundError, UnicodeDecodeError) as error:
+        raise DamagedFile(f"{file} is missing or damaged. Restore it from a copy.") from error
+    if len(translations) != len(test_set.sources):
+        raise DamagedFile(
+            f"{file} is damaged: it has {len(translations)} lines, not {len(test_set.sources)}. Restore it from a copy."
+        )
+    return translations
+
+
+def _read_run(finished: _Finished, test_set: TestSet) -> Run:
+    metrics: dict[str, dict[int, float]] = defaultdict(dict)
+    for row in finished.run.metric_rows():
+        for name, value in row.to_json().items():
+            if isinstance(value, int | float):
+                metrics[name][row.step] = value
+    summary = finished.run.read_summary()
+    translations = _read_translations(finished.run, test_set)
+    return Run(finished.config.train.seed, dict(metrics), translations, summary.valid_bleu, summary.pruned)
+
+
+def _arm_key(finished: _Finished) -> str:
+    """Runs with the same key are seeds of one arm."""
+    return json.dumps([finished.label, finished.settings, Validation.of(finished.corpus).text], sort_keys=True)
+
+
+def _read_arm(name: str, members: Sequence[_Finished], test_set: TestSet) -> Arm:
+    """A seed counts once. Its copy, or its repeat on another layout, would feign a small spread."""
+    by_seed: dict[int, Run] = {}
+    repeats = []
+    for member in members:
+        if member.config.train.seed in by_seed:
+            repeats.append(member.run.folder.name)
+        else:
+            by_seed[member.config.train.seed] = _read_run(member, test_set)
+    first = members[0]
+    parameters, validation = _count_parameters(first.run.model), Validation.of(first.corpus)
+    return Arm(name, first.settings, list(by_seed.values()), parameters, validation.text, repeats)
 
 
 def gather(folders: Sequence[Location]) -> tuple[list[Arm], TestSet, list[str]]:
     """The arms, the set that they are scored on, and the names of runs that have not finished."""
-    runs = _named_runs(folders)
-    unfinished = [run.folder.name for _, run in runs if not run.summary.exists()]
-    runs = [(name, run) for name, run in runs if run.summary.exists()]
+    folders = list(dict.fromkeys(folders))
+    found = list(_find_runs(folders))
+    runs = [each for each in found if isinstance(each, _Finished)]
     if not runs:
         raise InputError("None of these runs has finished. Let one end first.")
-    test_set = _test_set([run.open_corpus() for _, run in runs], runs[0][1].config().data.target_lang)
-    arms: dict[str, Arm] = {}
-    for name, run in runs:
-        curriculum, summary = run.config().curriculum, run.summary.read_json()
-        weights = f"lambda_w {curriculum.lambda_w:.2g}" if curriculum.lambda_w else "no weights"
-        pace = f"lambda_m {curriculum.lambda_m:.2g}, " if curriculum.competence == "norm" else ""
-        described = (
-            f"{curriculum.competence} competence by {curriculum.measure}, c0 {curriculum.c0:.2g}, {pace}{weights}"
-        )
-        arm = arms.setdefault(name, Arm(name, None if curriculum.competence == "none" else described, []))
-        arm.runs.append(Run(run.records(), run.translations(test_set.name), summary["valid_bleu"], summary["pruned"]))
-    return list(arms.values()), test_set, unfinished
+    test_set = _test_set(runs)
+    groups = defaultdict(list)
+    for run in runs:
+        groups[_arm_key(run)].append(run)
+    arms: list[Arm] = []
+    for members in groups.values():
+        first = members[0]
+        name = first.label or _short_name(first.run.folder, folders)
+        if any(arm.name == name for arm in arms):
+            name = f"{name} (seed {first.config.train.seed})"  # The seeds of one arm were trained on different corpora.
+        arms.append(_read_arm(name, members, test_set))
+    return arms, test_set, [each for each in found if isinstance(each, str)]

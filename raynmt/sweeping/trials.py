@@ -1,45 +1,82 @@
-"""What a sweep runs: its arms, or its search space, and always a trial without a curriculum."""
+"""What a sweep runs: its arms once for each seed, or the points of a search beside a trial without a curriculum."""
 
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
+from raynmt import records
+from raynmt.config.inactive import effective_settings
 from raynmt.config.loading import flatten, load_config
 from raynmt.config.schema import Config, Range, SweepConfig
 from raynmt.errors import InputError
+from raynmt.records import JsonObject
+from raynmt.training.records import RunSummary
 
 BASELINE = "baseline"
-_NO_CURRICULUM = {"curriculum.competence": "none"}
+SEARCH_TRIAL_NAME = re.compile(r"trial-\d+")
+TRIAL_NAME = re.compile(rf"{BASELINE}|{SEARCH_TRIAL_NAME.pattern}|\w[\w+.-]*-seed\d+")
+_NO_CURRICULUM: JsonObject = {"curriculum.competence": "none"}
 _CORPUS_KEYS = ("data.", "vocab.", "train.init_from")
 
+Space = Mapping[str, Sequence[object] | Range]
+"""For each dotted key, its choices or its range."""
 
-@dataclass
+
+def config_key(override: str) -> str:
+    """The config key that an override sets or reaches into: `data.train` for `data.train.file`."""
+    return ".".join(override.split(".")[:2])
+
+
+def apply_overrides(base: Config, overrides: Mapping[str, object]) -> Config:
+    """The config of one run of the sweep `base`."""
+    return load_config(base.model_copy(update={"sweep": SweepConfig()}), overrides)
+
+
+@dataclass(frozen=True)
 class Trial:
-    """`point` is what the searcher chose, if it did. `status` ends as finished, pruned or failed."""
+    """`point` is Optuna's choice, with a list's index for its value. `summary` is the run's, once it has ended."""
 
     name: str
     arm: str
-    overrides: dict[str, Any]
-    point: dict[str, Any] | None = None
-    status: str = "pending"
+    overrides: JsonObject
+    point: dict[str, int | float] | None = None
+    status: Literal["pending", "finished", "pruned", "failed"] = "pending"
     error: str = ""
-    summary: dict[str, Any] = field(default_factory=dict)
+    summary: JsonObject = field(default_factory=dict)
 
     @property
     def shares_corpus(self) -> bool:
         return not any(key.startswith(_CORPUS_KEYS) for key in self.overrides)
 
+    @property
+    def has_result(self) -> bool:
+        return self.status in ("finished", "pruned")
+
+    @property
+    def result(self) -> RunSummary:
+        return records.parse(RunSummary, self.summary, f"The record of the trial {self.name}")
+
     def config(self, base: Config) -> Config:
-        return load_config(base.model_copy(update={"sweep": SweepConfig()}), self.overrides)
+        return apply_overrides(base, self.overrides)
+
+    def effective_overrides(self, base: Config) -> JsonObject:
+        """The overrides as the run uses them, without those that it ignores."""
+        try:
+            settings = effective_settings(self.config(base))
+        except InputError:
+            return self.overrides  # They are why the trial failed.
+        return {key: settings.get(key, value) for key, value in self.overrides.items() if config_key(key) in settings}
 
 
-def search_space(config: Config) -> dict[str, list[Any] | Range]:
+def search_space(config: Config) -> Space:
     """Empty for an ablation."""
     if config.sweep.arms:
         if config.sweep.space:
             raise InputError("sweep.arms runs an ablation and sweep.space a search. Set only one of them.")
         return {}
     lambda_m = config.curriculum.lambda_m
-    space = config.sweep.space or {
+    space: Space = config.sweep.space or {
         "curriculum.competence": ["norm", "sqrt", "linear"],
         "curriculum.difficulty": ["norm", "rarity", "length"],
         "curriculum.c0": Range(low=0.01, high=0.3, log=True),
@@ -55,21 +92,24 @@ def search_space(config: Config) -> dict[str, list[Any] | Range]:
     return space
 
 
-def fixed_trials(config: Config) -> list[Trial]:
-    """The trials that no searcher chooses."""
-    sweep = config.sweep
-    if not sweep.arms:
-        if sweep.seeds:
+def named_arms(config: Config) -> dict[str, JsonObject]:
+    """Each arm's overrides, by dotted key."""
+    return {name: flatten(overrides) for name, overrides in (config.sweep.arms or {}).items()}
+
+
+def fixed_trials(config: Config, recorded: Sequence[Trial] = ()) -> list[Trial]:
+    """The trials that no searcher chooses.
+
+    The first release added an arm without a curriculum. A sweep that has `recorded` such an arm keeps it.
+    """
+    arms = named_arms(config)
+    if not arms:
+        if config.sweep.seeds:
             raise InputError("sweep.seeds repeats the arms of an ablation. Set sweep.arms, or use train.seed.")
         return [Trial(BASELINE, BASELINE, _NO_CURRICULUM)]
-    arms = {name: flatten(overrides) for name, overrides in sweep.arms.items()}
-    if all(load_config(config, overrides).curriculum.competence != "none" for overrides in arms.values()):
-        arms = {"no-curriculum" if BASELINE in arms else BASELINE: _NO_CURRICULUM} | arms
-    trials = [
+    added = {trial.arm: _NO_CURRICULUM for trial in recorded if trial.arm not in arms}
+    return [
         Trial(f"{arm}-seed{seed}", arm, overrides | {"train.seed": seed})
-        for seed in dict.fromkeys(sweep.seeds or [config.train.seed])
-        for arm, overrides in arms.items()
+        for seed in dict.fromkeys(config.sweep.seeds or [config.train.seed])
+        for arm, overrides in (added | arms).items()
     ]
-    for trial in trials:
-        trial.config(config)
-    return trials

@@ -11,6 +11,7 @@ from raynmt.config.loading import flatten
 from raynmt.storage import Location
 from raynmt.tracking.record import read_record, run_id_in, write_record
 from raynmt.tracking.store import Store, recognizing_refusals
+from raynmt.training.records import MetricRow
 from raynmt.training.run_folder import RunFolder
 
 _LIBRARIES = ("raynmt", "torch", "ray", "sentencepiece", "sacrebleu")
@@ -27,6 +28,10 @@ def _version(library: str) -> str:
         return metadata.version(library)
     except metadata.PackageNotFoundError:
         return "not installed"
+
+
+def _numbers(row: MetricRow) -> dict[str, float]:
+    return {name: value for name, value in row.to_json().items() if name != "step" and isinstance(value, int | float)}
 
 
 class Mirror:
@@ -61,7 +66,7 @@ class Mirror:
                 raise ParentNotReady(f"MLflow has no run for {self._parent.path} yet")
             tags["mlflow.parentRunId"] = parent_id
         if self._run.exists():
-            tags["corpus.fingerprint"] = self._run.origin()["fingerprint"]
+            tags["corpus.fingerprint"] = self._run.origin().fingerprint
         return self._client.create_run(experiment_id, tags=tags, run_name=folder.name)
 
     def _log_config(self, run: Run) -> None:
@@ -95,7 +100,7 @@ class Mirror:
         size = self._run.metrics.info().size
         if size == self._sent_bytes:
             return
-        steps = [(row.pop("step"), row) for row in self._run.records() if row["step"] > self._sent_step]
+        steps = [(row.step, _numbers(row)) for row in self._run.metric_rows() if row.step > self._sent_step]
         for start in range(0, len(steps), _ROWS_PER_BATCH):
             batch = steps[start : start + _ROWS_PER_BATCH]
             self._send(batch)

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import tempfile
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
@@ -16,14 +17,28 @@ _PACKAGE = Path(__file__).parents[1]
 _NEEDED_TO_TRANSLATE = ("numpy", "pyarrow", "safetensors", "sentencepiece", "torch")
 
 
+@dataclass(frozen=True)
+class _Defaults:
+    beam: int
+    length_penalty: float
+    tag: str | None
+
+
+@dataclass(frozen=True)
+class _Description:
+    """The part of `model.json` that the signature needs. `ModelFolder` would bring torch into this process."""
+
+    usage: _Defaults
+
+
 def log_model(model: Location, uri: str, run_id: str) -> None:
     """raynmt's own code goes along, since no package index has it."""
-    defaults = (model / "model.json").read_json()["usage"]
+    defaults = (model / "model.json").read_record(_Description).usage
     text = Schema([ColSpec("string")])
     settings = [
-        ParamSpec("beam", "long", defaults["beam"]),
-        ParamSpec("length_penalty", "double", float(defaults["length_penalty"])),
-        ParamSpec("tag", "string", defaults["tag"] or ""),
+        ParamSpec("beam", "long", defaults.beam),
+        ParamSpec("length_penalty", "double", float(defaults.length_penalty)),
+        ParamSpec("tag", "string", defaults.tag or ""),
     ]
     mlflow.set_tracking_uri(uri)
     with contextlib.ExitStack() as stack:

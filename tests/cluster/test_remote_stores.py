@@ -36,16 +36,17 @@ def test_a_run_on_s3_outlasts_an_mlflow_outage(tmp_path, bucket, monkeypatch):
     from mlflow import MlflowClient
 
     port, run = free_port(), bucket("run")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ada:hunter2@127.0.0.1:{port}")
     files = runs.write_pairs(tmp_path, demo.generate("demo:train"))
     for file in files:
         Location.of(bucket(file.name)).write_bytes(file.read_bytes())
     keys = {"train.max_steps": 30, "train.checkpoint_every": 10}
     process = start(run, keys | {"data.train": [bucket(file.name) for file in files]})
     await_step(process, run, 1)
-    code, _, errors = finish(process)
+    code, output, errors = finish(process)
     assert code == 0, errors
-    assert "MLflow does not have all of this run" in errors
+    assert errors.index("is failing. The run goes on") < errors.index("MLflow does not have all of this run")
+    assert "hunter2" not in output + errors
     assert_equal_runs(run, runs.train(tmp_path / "plain", keys)[0])
     assert raynmt.translate(run, ["A dog."]) == raynmt.translate(tmp_path / "plain", ["A dog."])
 
@@ -54,8 +55,11 @@ def test_a_run_on_s3_outlasts_an_mlflow_outage(tmp_path, bucket, monkeypatch):
     with serving([*server, "--backend-store-uri=sqlite:///server.db"], port, tmp_path / "mlflow.log", cwd=tmp_path):
         assert finish(start(run, keys | {"data.train": [bucket(file.name) for file in files]}))[0] == 0
         folder = RunFolder(Location.of(run))
-        history = MlflowClient().get_metric_history(folder.summary.read_json()["mlflow_run_id"], "loss")
-    assert sorted((m.step, m.value) for m in history) == [(r["step"], r["loss"]) for r in folder.records()]
+        history = MlflowClient().get_metric_history(folder.read_summary().mlflow_run_id, "loss")
+    assert sorted((m.step, m.value) for m in history) == [(row.step, row.loss) for row in folder.metric_rows()]
+    assert list((tmp_path / "mlartifacts").rglob("MLmodel"))
+    stored = [Location.of(tmp_path / "server.db"), *Location.of(tmp_path / "mlartifacts").files_below()]
+    assert not [file for file in [*folder.folder.files_below(), *stored] if b"hunter2" in file.read_bytes()]
 
 
 def test_a_live_holder_of_a_remote_folder_is_respected_and_a_dead_one_is_not(bucket):

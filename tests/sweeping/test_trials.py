@@ -1,53 +1,97 @@
-import csv
+"""What a sweep runs, and what it refuses to."""
+
+import dataclasses
 
 import pytest
 
 from raynmt import InputError
 from raynmt.config.loading import load_config
-from raynmt.storage import Location
-from raynmt.sweeping.folder import SweepFolder
+from raynmt.sweeping.effects import check_effects
+from raynmt.sweeping.search import next_trial
 from raynmt.sweeping.trials import Trial, fixed_trials, search_space
+from tests.support import runs
+
+ARMS = {"plain": {"curriculum": {"lambda_w": 0}}, "words": {"vocab.size": 900}}
 
 
-def test_arms_run_once_for_each_seed_beside_a_baseline():
-    arms = {"plain": {"curriculum": {"lambda_w": 0}}, "words": {"vocab.size": 900}}
-    trials = fixed_trials(load_config("tiny", {"sweep.arms": arms, "sweep.seeds": [3, 4]}))
-    assert [trial.name for trial in trials[:4]] == ["baseline-seed3", "plain-seed3", "words-seed3", "baseline-seed4"]
-    assert trials[4].overrides == {"curriculum.lambda_w": 0, "train.seed": 4}
-    assert [trial.shares_corpus for trial in trials] == [True, True, False] * 2
-    assert len(fixed_trials(load_config("tiny", {"sweep.arms": {"none": {"curriculum.competence": "none"}}}))) == 1
+def test_named_arms_run_once_for_each_seed_and_get_no_baseline():
+    trials = fixed_trials(load_config("tiny", {"sweep.arms": ARMS, "sweep.seeds": [3, 4]}))
+    assert [trial.name for trial in trials] == ["plain-seed3", "words-seed3", "plain-seed4", "words-seed4"]
+    assert trials[2].overrides == {"curriculum.lambda_w": 0, "train.seed": 4}
+    assert [trial.shares_corpus for trial in trials] == [True, False] * 2
+
+
+def test_a_sweep_that_began_with_an_added_baseline_keeps_it_for_new_seeds():
+    baseline = Trial("baseline-seed3", "baseline", {"curriculum.competence": "none", "train.seed": 3})
+    trials = fixed_trials(load_config("tiny", {"sweep.arms": ARMS, "sweep.seeds": [3, 4]}), [baseline])
+    assert [trial.arm for trial in trials] == ["baseline", "plain", "words"] * 2
+    assert trials[0] == baseline
 
 
 def test_a_mistake_in_a_sweep_is_found_before_any_trial():
     with pytest.raises(InputError, match=r"unknown key curriculum\.c00"):
         search_space(load_config("tiny", {"sweep.space": {"curriculum.c00": [0.1]}}))
     with pytest.raises(InputError, match=r"Unknown key train\.sed"):
-        fixed_trials(
-            load_config("tiny", {"sweep.arms": {"a": {"curriculum.competence": "none"}, "b": {"train.sed": 1}}})
-        )
+        check_effects(load_config("tiny", {"sweep.arms": {"a": {}, "b": {"train.sed": 1}}}))
 
 
-def test_pruning_spares_a_trial_until_its_competence_is_one(tmp_path):
-    sweep, ours = SweepFolder(Location.of(tmp_path)), Trial("ours", "ours", {})
-    for name, competence, bleu in [("a", 1, 10), ("b", 1, 20), ("c", 1, 30), ("early", 0.5, 90), ("also", 0.5, 90)]:
-        sweep.record(rival := Trial(name, name, {}))
-        sweep.run(rival).metrics.write_text(f'{{"step": 50, "competence": {competence}, "valid_bleu": {bleu}}}\n')
+@pytest.mark.parametrize(
+    ("base", "key", "values"),
+    [
+        ({"curriculum.competence": "sqrt"}, "curriculum.lambda_m", [1, 2]),
+        ({"curriculum.competence": "norm"}, "curriculum.steps", [5, 9]),
+        ({"curriculum.competence": "none"}, "curriculum.c0", [0.1, 0.2]),
+        ({"curriculum.c0": 1}, "curriculum.lambda_w", [0, 1]),
+        ({"curriculum.power": 2}, "curriculum.competence", ["sqrt", "root"]),
+        ({"model.arch": "lstm"}, "model.heads", [2, 4]),
+        ({"train.batch_sentences": 8}, "train.batch_tokens", [100, 200]),
+        ({"train.optimizer": "sgd"}, "train.betas", [[0.8, 0.9], [0.9, 0.99]]),
+        ({"train.max_steps": 100}, "train.warmup_steps", [50, 400]),
+        ({}, "train.halve_every_epochs", [1, 2]),
+    ],
+)
+def test_values_that_give_the_same_run_are_refused(base, key, values):
+    with pytest.raises(InputError, match="The arms a and b would be the same run"):
+        check_effects(runs.configure(base | {"sweep.arms": {"a": {key: values[0]}, "b": {key: values[1]}}}))
+    with pytest.raises(InputError, match=f"sweep.space: {key}"):
+        check_effects(runs.configure(base | {"sweep.space": {"model.dropout": [0, 0.1], key: values}}))
 
-    def is_pruned(step, competence, bleu):
-        return sweep.falls_behind(ours, "bleu", {"step": step, "competence": competence, "valid_bleu": bleu})
 
-    assert [is_pruned(50, 1, 19), is_pruned(50, 1, 21), is_pruned(50, 0.9, 1), is_pruned(99, 1, 1)] == [1, 0, 0, 0]
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("vocab.size", 300, "data.prepared brings"),
+        ("data.max_length", 9, "data.prepared brings"),
+        ("data.train", "demo:valid", "data.prepared brings"),
+        ("model.width", 64, "comes from train.init_from"),
+        ("sweep.prune", False, "holds for the whole sweep"),
+    ],
+)
+def test_a_key_that_would_be_dropped_is_refused_even_beside_one_that_is_not(prepared, transformer, key, value, cause):
+    base = prepared | {"train.init_from": transformer}
+    for sweep in ({"arms": {"a": {key: value, "model.dropout": 0.2}}}, {"space": {key: [value]}}):
+        with pytest.raises(InputError, match=cause):
+            check_effects(runs.configure(base | {"sweep": sweep}))
 
 
-def test_the_best_arm_is_the_best_on_average_and_text_stays_text(tmp_path):
-    sweep = SweepFolder(Location.of(tmp_path))
-    for name, bleu, c0 in [("lucky-1", 30, 0.1), ("lucky-2", 10, 0.1), ("steady-1", 24, 0.2), ("steady-2", 25, 0.2)]:
-        summary = {"valid_bleu": bleu, "test_bleu": 50 - bleu}
-        sweep.record(Trial(name, name[:-2], {"curriculum.c0": c0}, status="finished", summary=summary))
-    sweep.record(Trial("odd", "odd", {"data.tag": "=1+1"}, status="failed", error='a "b",\nc'))
-    assert sweep.conclude(load_config("tiny"))["best_trial"] == "steady-2"
-    assert load_config(tmp_path / "best.yaml").curriculum.c0 == 0.2
-    sweep.write_table()
-    with (tmp_path / "trials.csv").open(newline="") as file:
-        odd = list(csv.DictReader(file))[2]
-    assert (odd["data.tag"], odd["error"]) == ("'=1+1", 'a "b",\nc')
+def test_an_arm_has_no_seed_of_its_own():
+    with pytest.raises(InputError, match=r"sweep\.arms\.a sets train\.seed"):
+        check_effects(runs.configure({"sweep.arms": {"a": {"train.seed": 7}}}))
+
+
+def test_an_idle_key_in_distinct_arms_is_told_of_and_not_listed(caplog):
+    arms = {"plain": {"curriculum.competence": "none", "curriculum.c0": 0.5}, "curriculum": {}}
+    check_effects(config := runs.configure({"sweep.arms": arms}))
+    assert "In the arm plain: curriculum.c0 has no effect, since curriculum.competence is none." in caplog.text
+    assert fixed_trials(config)[0].effective_overrides(config) == {"curriculum.competence": "none", "train.seed": 1}
+
+
+def test_a_search_repeats_no_run_and_ends_with_its_space():
+    space = {"curriculum.competence": ["none", "sqrt", "norm"], "curriculum.lambda_m": [1, 2]}
+    check_effects(config := runs.configure({"sweep.space": space}))
+    trials = fixed_trials(config)
+    while trial := next_trial(config, trials):
+        trials.append(dataclasses.replace(trial, status="failed"))
+    assert [trial.name for trial in trials] == ["baseline", "trial-001", "trial-002", "trial-003"]
+    tried = sorted(tuple(trial.effective_overrides(config).values()) for trial in trials)
+    assert tried == [("none",), ("norm", 1), ("norm", 2), ("sqrt",)]

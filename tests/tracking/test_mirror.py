@@ -1,10 +1,7 @@
 """A real MLflow store in SQLite, and a local server that refuses everyone."""
 
-import base64
-import http.server
 import json
 import shutil
-import threading
 
 import psutil
 import pytest
@@ -15,6 +12,7 @@ from raynmt.tracking.store import Refusal, Store, default_experiment_name
 from raynmt.tracking.tracker import Tracker
 from raynmt.tracking.uris import check_database, tracking_uri
 from tests.support.commands import wait_until
+from tests.support.tracking import refusing_server
 
 
 @pytest.fixture(scope="module")
@@ -69,25 +67,13 @@ def test_the_default_experiment_on_databricks_is_an_absolute_path():
 
 
 @pytest.fixture
-def refusing_server():
-    """Its port, and the credentials that it was sent. Its answer quotes them, as a careless proxy might."""
-    logins = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            logins.append(base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode())
-            self.send_response(401)
-            self.end_headers()
-            self.wfile.write(f"No such login: {logins[-1]}".encode())
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server.server_port, logins
-        server.shutdown()
+def server():
+    with refusing_server() as port_and_logins:
+        yield port_and_logins
 
 
-def test_a_refusal_is_told_at_once_and_the_password_reaches_only_the_server(run, refusing_server, tmp_path, caplog):
-    port, logins = refusing_server
+def test_a_refusal_is_told_at_once_and_the_password_reaches_only_the_server(run, server, tmp_path, caplog):
+    port, logins = server
     stored = {"tracking_uri": f"http://ada:former@127.0.0.1:{port}", "run_id": "0" * 32}
     (run / "mlflow.json").write_text(json.dumps(stored))
     with (tmp_path / "ray.log").open("w") as output:

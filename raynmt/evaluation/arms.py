@@ -1,0 +1,81 @@
+"""What a report compares: arms of one or more seeds, and the set that they are scored on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+_CURRICULUM_KEYS = ("curriculum.", "data.scores")
+
+
+@dataclass(frozen=True)
+class Run:
+    """`metrics[name][step]` is a logged value. `translations` are those of the report's test set."""
+
+    seed: int
+    metrics: Mapping[str, Mapping[int, float]]
+    translations: list[str]
+    valid_bleu: float
+    pruned: bool = False
+
+
+@dataclass(frozen=True)
+class Arm:
+    """Runs that differ only in their seed.
+
+    `settings` has the keys that took effect. Arms with the same `validation_set` have comparable validation scores.
+    `repeats` names the runs that are left out, since they repeat a seed.
+    """
+
+    name: str
+    settings: Mapping[str, object]
+    runs: list[Run]
+    parameters: int | None = None
+    validation_set: str = ""
+    repeats: list[str] = field(default_factory=list)
+
+    @property
+    def has_curriculum(self) -> bool:
+        return self.settings.get("curriculum.competence", "none") != "none"
+
+    @property
+    def is_pruned(self) -> bool:
+        return any(run.pruned for run in self.runs)
+
+    @property
+    def valid_bleu(self) -> float:
+        return float(np.mean([run.valid_bleu for run in self.runs]))
+
+    def curve(self, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
+        """The mean `x` [points] and each seed's `y` [seeds, points], at the steps that all seeds logged."""
+        steps = sorted(set.intersection(*(set(run.metrics.get(name, {})) for run in self.runs for name in (x, y))))
+
+        def values(name: str) -> np.ndarray:
+            return np.array([[run.metrics[name][step] for step in steps] for run in self.runs], float)
+
+        return values(x).mean(axis=0), values(y)
+
+
+@dataclass(frozen=True)
+class TestSet:
+    """`name` is `test` or `valid`. `difficulties` has the sentences' difficulties [sentences], by measure."""
+
+    name: str
+    sources: list[str]
+    references: list[str]
+    language: str | None
+    difficulties: dict[str, np.ndarray]
+
+
+def differing_keys(arms: Sequence[Arm]) -> list[str]:
+    """The keys that have different values among the arms in which they take effect."""
+    differing = []
+    for key in dict.fromkeys(key for arm in arms for key in arm.settings):
+        values = [arm.settings[key] for arm in arms if key in arm.settings]
+        if any(value != values[0] for value in values):
+            differing.append(key)
+    return differing
+
+
+def is_curriculum_key(key: str) -> bool:
+    return key.startswith(_CURRICULUM_KEYS)

@@ -1,0 +1,39 @@
+"""The median rule, among trials at full competence: a curriculum can lead early and end level."""
+
+import statistics
+from collections.abc import Iterator
+
+from raynmt.errors import InputError
+from raynmt.sweeping.folder import SweepFolder
+from raynmt.sweeping.scores import Validation
+from raynmt.sweeping.trials import Trial
+from raynmt.training.records import Metric, MetricRow, validation_score
+
+_FEWEST_RIVALS = 3
+
+
+def _is_validated_alike(sweep: SweepFolder, trial: Trial, other: Trial, metric: Metric) -> bool:
+    if trial.shares_corpus and other.shares_corpus:
+        return True
+    return Validation.of(sweep.corpus_of(trial)).is_comparable(Validation.of(sweep.corpus_of(other)), metric)
+
+
+def _rival_scores(sweep: SweepFolder, trial: Trial, metric: Metric, step: int) -> Iterator[float]:
+    for other in sweep.trials():
+        if other.name == trial.name:
+            continue
+        try:
+            for row in sweep.run(other).metric_rows():
+                is_judged = row.step == step and row.valid_bleu is not None and row.competence == 1
+                if is_judged and _is_validated_alike(sweep, trial, other, metric):
+                    yield validation_score(row, metric)
+        except InputError:
+            continue  # Another trial's damaged file must not end this one.
+
+
+def falls_behind(sweep: SweepFolder, trial: Trial, metric: Metric, row: MetricRow) -> bool:
+    """Whether the trial should end at this validated step."""
+    if row.competence != 1:
+        return False
+    rivals = list(_rival_scores(sweep, trial, metric, row.step))
+    return len(rivals) >= _FEWEST_RIVALS and validation_score(row, metric) < statistics.median(rivals)
