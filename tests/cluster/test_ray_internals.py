@@ -63,7 +63,7 @@ def test_the_search_for_private_uses_finds_each_kind(source):
 def test_no_other_file_uses_rays_private_parts_or_mocks():
     found = {(file.name, name) for file in PACKAGE.rglob("*.py") for name in private_uses(file.read_text())}
     assert not [name for _, name in found if "mock" in name]
-    assert {use for use in found if use[0] != "ray_internals.py"} <= {("sweeping.py", "_ot_trials")}
+    assert {file for file, _ in found} == {"ray_internals.py"}
 
 
 def test_a_run_of_one_actor_does_not_import_ray_train():
