@@ -14,22 +14,29 @@ from tests.support.clusters import ROOT
 
 
 @pytest.mark.parametrize("name", ["base", "sutskever2014"])
-def test_both_loops_run_the_recipes_shape(name):
-    spec, kind, smoothing, _ = engine.WORKLOADS[name]
-    config = load_config(name)
-    assert (spec.layers, spec.width, spec.source_vocab) == (
-        config.model.spec(1, 1).layers,
-        config.model.width,
-        config.vocab.size,
-    )
-    small = dataclasses.replace(spec, source_vocab=50, target_vocab=50, width=16, inner=32)
-    found = engine.measure((small, kind, smoothing, 100), torch.device("cpu"), steps=2)
-    assert [found[loop]["loss"] for loop in ("raynmt", "plain")] == pytest.approx([math.log(50)] * 2, rel=0.25)
+def test_a_workload_has_its_recipes_shape_and_optimizer(name):
+    workload, config = engine.WORKLOADS[name], load_config(name)
+    assert workload.spec.layers == config.model.spec(1, 1).layers
+    assert workload.spec.width == config.model.width
+    assert workload.spec.source_vocab == config.vocab.size
+    assert workload.optimizer == config.train.optimizer
+
+
+def shrunk(name):
+    workload = engine.WORKLOADS[name]
+    sizes = {"source_vocab": 50, "target_vocab": 50, "width": 16, "inner": 32, "encoder_layers": 1, "decoder_layers": 1}
+    return dataclasses.replace(workload, spec=dataclasses.replace(workload.spec, **sizes), batch_tokens=100)
+
+
+@pytest.mark.parametrize("name", ["base", "base-adam", "sutskever2014"])
+def test_both_loops_run(name):
+    timings = engine.measure(shrunk(name), torch.device("cpu"), steps=2)
+    assert [timings[loop].loss for loop in ("raynmt", "plain")] == pytest.approx([math.log(50)] * 2, rel=0.25)
 
 
 def test_operations_are_six_for_each_weight_and_token():
-    spec = engine.WORKLOADS["base"][0]
-    (batch,) = engine.make_batches(spec, 100, 1)
+    spec = engine.WORKLOADS["base"].spec
+    (batch,) = engine.make_batches(spec, 100, [20])
     reading, writing = 6 * (4 + 8 + 2) * 512**2, 6 * (4 + 8 + 2) * 512**2 + 32_000 * 512
     assert engine.operations(spec, batch) == 6 * (
         reading * (len(batch.source.values) + len(batch)) + writing * batch.tokens
