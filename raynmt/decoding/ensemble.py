@@ -49,6 +49,7 @@ class Ensemble:
         """Ids that any of the models must never generate."""
         return sorted({token for model in self.models for token in model.spec.tokens.forbidden})
 
+    @torch.no_grad()
     def encode(self, sources: Sequence[Ragged]) -> list[DecoderState]:
         """`sources` has the sentences in each model's vocabulary."""
         return [
@@ -56,6 +57,7 @@ class Ensemble:
             for model, ids in zip(self.models, sources, strict=True)
         ]
 
+    @torch.no_grad()
     def decode_prefix(self, states: list[DecoderState]) -> Tensor:
         """Read each model's start token and forced prefix. Returns log-probabilities [sentences, vocabulary]."""
         per_model = []
@@ -65,11 +67,13 @@ class Ensemble:
             per_model.append(_log_probabilities(model, hidden))
         return _log_mean_exp(per_model)
 
+    @torch.no_grad()
     def decode_step(self, tokens: Tensor, states: list[DecoderState]) -> Tensor:
         """Read one more token on each beam: [beams] -> log-probabilities of the next [beams, vocabulary]."""
         pairs = zip(self.models, states, strict=True)
         return _log_mean_exp([_log_probabilities(model, model.decode_step(tokens, state)) for model, state in pairs])
 
+    @torch.no_grad()
     def score(self, states: list[DecoderState], target: Ragged) -> np.ndarray:
         """[sentences]: the log-probability of each whole target, its end included."""
         pairs = zip(self.models, states, strict=True)

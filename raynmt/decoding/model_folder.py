@@ -15,7 +15,7 @@ from raynmt import records
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.errors import InputError
 from raynmt.models.base import Model
-from raynmt.models.initialization import build
+from raynmt.models.initialization import build, build_for_decoding
 from raynmt.models.spec import ModelSpec
 from raynmt.storage import Location, PathLike, read_versioned
 
@@ -190,7 +190,7 @@ class ModelFolder:
     def load(self, device: torch.device, dtype: torch.dtype) -> Model:
         """The whole model, ready to decode with."""
         with self._open_weights() as weights:
-            model = build(self.spec).to(device, dtype).eval().requires_grad_(False)
+            model = build_for_decoding(self.spec, device, dtype)
             _copy_weights(weights, model)
         return model
 

@@ -33,6 +33,15 @@ def build(spec: ModelSpec, layers: range | None = None, output_rows: range | Non
     return model
 
 
+def build_for_decoding(spec: ModelSpec, device: torch.device, dtype: torch.dtype) -> Model:
+    """The whole model, with its weights not yet set, to be run under `torch.no_grad`.
+
+    Every weight requires a gradient all the same: autocast would cast a frozen one again at every step of a search.
+    """
+    with device:
+        return build(spec).to(device, dtype).eval().requires_grad_()
+
+
 def check_frozen(spec: ModelSpec) -> None:
     """Refuse a pattern in `spec.frozen` that matches nothing, and patterns that leave nothing to train."""
     if not spec.frozen:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from raynmt.models.base import Model, TiedCopy, tied_copies
-from raynmt.models.initialization import build
+from raynmt.models.initialization import build, build_for_decoding
 from raynmt.models.spec import ModelSpec
 from raynmt.parallel.layout import Layout
 from raynmt.parallel.mesh import Mesh
@@ -88,7 +88,7 @@ def gather_full_model(spec: ModelSpec, weights: dict[str, Tensor], mesh: Mesh) -
     if mesh.rank_in_replica != 0:
         mesh.exchange([(weights[name].detach(), 0) for name in sorted(weights)], [])
         return None
-    whole = build(spec).to(mesh.device, weights["source_embedding"].dtype).eval()
+    whole = build_for_decoding(spec, mesh.device, weights["source_embedding"].dtype)
     for rank in range(mesh.layout.ranks_per_replica):
         part = build_meta_part(spec, mesh.layout, rank)
         destinations = {

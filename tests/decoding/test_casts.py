@@ -1,0 +1,36 @@
+import dataclasses
+
+import pytest
+import torch
+
+from raynmt.decoding.ensemble import Ensemble
+from raynmt.decoding.model_folder import ModelFolder
+from raynmt.decoding.search import beam_search
+from raynmt.parallel.layout import Layout
+from raynmt.parallel.mesh import Mesh
+from raynmt.parallel.sharing import gather_full_model
+from raynmt.ragged import Ragged
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])
+@pytest.mark.parametrize("use", ["translating", "validating a frozen model"])
+def test_a_search_casts_a_weight_once_and_plans_no_attention(transformer, use, device):
+    device = torch.device(device)
+    model = ModelFolder.open(transformer).load(device, torch.float32)
+    if use != "translating":
+        frozen = dataclasses.replace(model.spec, frozen=("decoder.*",))
+        model = gather_full_model(frozen, dict(model.named_parameters()), Mesh(Layout(), 0, device))
+    with (
+        torch.no_grad(),
+        torch.autocast(device.type, torch.bfloat16),
+        torch.profiler.profile(record_shapes=True) as profiler,
+    ):
+        (hypotheses,) = beam_search(Ensemble([model]), [Ragged.of([[5, 6, 7, 8]])], 2, 1.0, [])
+    assert len(hypotheses[0].tokens) > 1
+
+    shape = list(model.decoder["0"].down.weight.shape)
+    casts = [event for event in profiler.events() if event.name == "aten::_to_copy" and event.input_shapes[0] == shape]
+    assert len(casts) == model.spec.layers
+    assert not [event.name for event in profiler.events() if "cudnn" in event.name]
