@@ -3,7 +3,20 @@
 The names in `__all__` are the public API. Every module is internal.
 """
 
-from raynmt.api import dry_run, embed, evaluate, export, load, prepare, report, rescore, sweep, train, translate
+from raynmt.api import (
+    dry_run,
+    embed,
+    evaluate,
+    export,
+    import_model,
+    load,
+    prepare,
+    report,
+    rescore,
+    sweep,
+    train,
+    translate,
+)
 from raynmt.errors import InputError, Interrupted, RaynmtError, TrainingError
 
 __all__ = [
@@ -15,6 +28,7 @@ __all__ = [
     "embed",
     "evaluate",
     "export",
+    "import_model",
     "load",
     "prepare",
     "report",

@@ -25,6 +25,7 @@ for command in (
     *(using.translate, using.evaluate, using.rescore, using.embed, using.export),
 ):
     app.command()(command)
+app.command("import")(using.import_model)
 
 
 def _repeat_reference(arguments: Sequence[str]) -> list[str]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import sentencepiece
 
+from raynmt.corpus.published_vocabulary import PublishedVocabulary
 from raynmt.corpus.tokenizer import SpecialIds, Vocabulary
 from raynmt.errors import InputError
 from raynmt.ragged import BOS, EOS, PAD, UNK, Ragged
@@ -126,7 +127,7 @@ class Words(_LearntVocabulary):
         return "".join(words).removeprefix(" ")
 
 
-KINDS: dict[str, Callable[[bytes], Vocabulary]] = {kind.suffix: kind for kind in (Subwords, Words)}
+KINDS: dict[str, Callable[[bytes], Vocabulary]] = {kind.suffix: kind for kind in (Subwords, Words, PublishedVocabulary)}
 """Every kind of vocabulary that can be loaded, by its file's suffix."""
 
 

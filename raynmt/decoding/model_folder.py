@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import safetensors
 import safetensors.torch
@@ -17,6 +18,7 @@ from raynmt.errors import InputError
 from raynmt.models.base import Model
 from raynmt.models.initialization import build, build_for_decoding
 from raynmt.models.spec import ModelSpec
+from raynmt.published.origin import Origin
 from raynmt.storage import Location, PathLike, read_versioned
 
 FORMAT_VERSION = 1
@@ -52,6 +54,7 @@ class _Description:
     vocabularies: tuple[str, str]
     usage: DecodingDefaults
     trained: dict[str, object]
+    origin: Origin | None = None
 
     def __post_init__(self) -> None:
         self.spec.check()
@@ -62,12 +65,13 @@ class _Description:
 def _read_description(file: Location) -> _Description:
     stored = read_versioned(file, EXTENDED_FORMAT_VERSION)
     description = records.parse(_Description, stored, file)
+    spec, usage = (records.parse(records.JsonObject, stored[key], file) for key in ("spec", "usage"))
     # A lost or misspelt key would otherwise take its default, and the model would translate wrongly without a word.
     spec_keys = [field.name for field in dataclasses.fields(ModelSpec)]
     usage_keys = [field.name for field in dataclasses.fields(DecodingDefaults)]
-    problems = [f"it lacks spec.{key}" for key in _VERSION_1_SPEC_KEYS if key not in stored["spec"]]
-    problems += [f"it lacks usage.{key}" for key in usage_keys if key not in stored["usage"]]
-    problems += [f"there is no key spec.{key}" for key in stored["spec"] if key not in spec_keys]
+    problems = [f"it lacks spec.{key}" for key in _VERSION_1_SPEC_KEYS if key not in spec]
+    problems += [f"it lacks usage.{key}" for key in usage_keys if key not in usage]
+    problems += [f"there is no key spec.{key}" for key in spec if key not in spec_keys]
     if problems:
         raise InputError(f"{file} is damaged: {problems[0]}. Restore it from a copy.")
     return description
@@ -78,7 +82,7 @@ def _stored_spec(spec: ModelSpec) -> tuple[int, records.JsonObject]:
     stored = records.to_json(spec)
     for field in dataclasses.fields(spec):
         if field.name not in _VERSION_1_SPEC_KEYS and getattr(spec, field.name) == field.default:
-            del stored[field.name]
+            stored.pop(field.name, None)  # A spec that was read from a file lacks the keys that the file lacked.
     is_extended = len(stored) > len(_VERSION_1_SPEC_KEYS) or spec.tie == "inputs" or spec.activation == "gelu_tanh"
     return (EXTENDED_FORMAT_VERSION if is_extended else FORMAT_VERSION), stored
 
@@ -114,13 +118,17 @@ def _weights_problem(weights: safetensors.safe_open, spec: ModelSpec) -> str | N
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """`trained` holds the step that the weights are from, and their validation scores."""
+    """`trained` holds the step that the weights are from, and their validation scores.
+
+    `origin` is set in an imported model, and in every model that is fine-tuned from one.
+    """
 
     folder: Location
     spec: ModelSpec
     vocabularies: Vocabularies
     defaults: DecodingDefaults
     trained: Mapping[str, object]
+    origin: Origin | None = None
 
     @staticmethod
     def exists(folder: Location) -> bool:
@@ -139,7 +147,7 @@ class ModelFolder:
         except OSError as error:
             raise InputError(f"Cannot read {folder / _DESCRIPTION}: {error}. Copy the whole folder again.") from error
         vocabularies = Vocabularies.load(folder, description.vocabularies)
-        opened = cls(folder, description.spec, vocabularies, description.usage, description.trained)
+        opened = cls(folder, description.spec, vocabularies, description.usage, description.trained, description.origin)
         opened._check_vocabularies(*description.vocabularies)
         return opened
 
@@ -155,16 +163,32 @@ class ModelFolder:
             return
         raise InputError(f"{self.folder} has another model's vocabulary: {problem}. Copy the whole folder again.")
 
+    @property
+    def file_names(self) -> list[str]:
+        return [_DESCRIPTION, _WEIGHTS, *dict.fromkeys(self.vocabularies.file_names)]
+
     def write(self, model: Model) -> None:
-        """`model.json` comes last, so a folder that has it has the other files too."""
-        with (self.folder / _WEIGHTS).writing() as path:
+        with self.writing_weights() as path:
             weights = {name: x.detach().cpu().contiguous() for name, x in model.named_parameters()}
             safetensors.torch.save_file(weights, path)
+
+    @contextlib.contextmanager
+    def writing_weights(self) -> Iterator[Path]:
+        """Yield the safetensors file to fill, and then write the other files.
+
+        `model.json` comes last, so a folder that has it has the other files too.
+        """
+        with (self.folder / _WEIGHTS).writing() as path:
+            yield path
             path.chmod(0o644)
         version, spec = _stored_spec(self.spec)
         source_file, target_file = self.vocabularies.save(self.folder)
-        description = _Description(version, self.spec, (source_file, target_file), self.defaults, dict(self.trained))
-        (self.folder / _DESCRIPTION).write_json(records.to_json(description) | {"spec": spec})
+        files = source_file, target_file
+        description = _Description(version, self.spec, files, self.defaults, dict(self.trained), self.origin)
+        stored = records.to_json(description) | {"spec": spec}
+        if self.origin is None:
+            del stored["origin"]
+        (self.folder / _DESCRIPTION).write_json(stored)
 
     @contextlib.contextmanager
     def _open_weights(self) -> Iterator[safetensors.safe_open]:
@@ -176,6 +200,10 @@ class ModelFolder:
                 yield weights
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"{file} is missing or damaged: {error}. Copy the whole folder again.") from error
+
+    def open_weights(self) -> contextlib.AbstractContextManager[safetensors.safe_open]:
+        """The weights file, checked against the spec, for a caller that reads its rows itself."""
+        return self._open_weights()
 
     def verify(self) -> None:
         """Raise an InputError unless the weights file is whole and fits the spec. This loads no tensor."""

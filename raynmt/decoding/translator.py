@@ -73,6 +73,23 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def _check_one_target_language(folders: Sequence[ModelFolder]) -> None:
+    """Imports of one multilingual model share its vocabulary, whichever language each of them writes."""
+    imported = [folder for folder in folders if folder.origin and folder.defaults.target_lang]
+    if len(imported) < 2:
+        return
+    from raynmt.corpus.languages import is_language
+
+    first, *others = imported
+    for other in others:
+        languages = str(first.defaults.target_lang), str(other.defaults.target_lang)
+        if not is_language(*languages):
+            raise InputError(
+                f"{first.folder} translates into {languages[0]} and {other.folder} into {languages[1]}, so they "
+                "cannot form an ensemble. Name models of one target language."
+            )
+
+
 class Translator:
     """Loaded models, ready for text. Get one from `raynmt.load`."""
 
@@ -97,6 +114,7 @@ class Translator:
                     f"{folders[0].folder} and {other.folder} have different target vocabularies, so they cannot form "
                     "an ensemble. Train its members on one prepared corpus."
                 )
+        _check_one_target_language(folders)
         if precision not in ("auto", "bfloat16", "float32", "float64"):
             raise InputError(f"There is no precision {precision}. Use auto, bfloat16, float32 or float64.")
         where = choose_device(device)

@@ -16,6 +16,8 @@ _QUANTIZATIONS = {"ctranslate2": ("float32", "int8"), "transformers": ("float32"
 
 
 def _obstacle(folder: ModelFolder, library: str) -> str | None:
+    if folder.origin:
+        return None
     spec = folder.spec
     obstacles = {
         "it is an LSTM": spec.arch == "lstm",
@@ -40,8 +42,9 @@ def export(folder: ModelFolder, library: str, out: Location, quantization: str) 
         raise InputError(f"{out} is a file. Give --out a new folder.")
     files = OwnedFolder(out, "export")
     files.check_unused()
+    module = "published" if folder.origin and library == "transformers" else f"to_{library}"
     try:
-        writer = importlib.import_module(f"{__name__}.to_{library}")
+        writer = importlib.import_module(f"{__name__}.{module}")
     except ModuleNotFoundError as error:
         raise InputError(f"This export needs {error.name}. Install raynmt with its `{library}` extra.") from error
     weights = {name: x.detach() for name, x in folder.load(torch.device("cpu"), torch.float32).named_parameters()}

@@ -1,6 +1,6 @@
 """The adapter for transformers' M2M100, as which raynmt's own Transformers are exported.
 
-This has all that is particular to the family: which models it can hold, its config, tokenizer and parameters' names.
+An imported model goes back through its own family's adapter instead: see `published`.
 """
 
 import torch
@@ -11,21 +11,8 @@ from raynmt.corpus.vocabulary import Subwords
 from raynmt.decoding.export.hf_tokenizer import subwords_to_hf
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
+from raynmt.published import bart_layers
 
-# Our modules in a layer, each with those of theirs whose rows it holds, in order.
-_LAYER_MODULES = {
-    "attention.query_key_value": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-    "attention.out": ["self_attn.out_proj"],
-    "around_attention.norm": ["self_attn_layer_norm"],
-    "source_attention.query": ["encoder_attn.q_proj"],
-    "source_attention.key_value": ["encoder_attn.k_proj", "encoder_attn.v_proj"],
-    "source_attention.out": ["encoder_attn.out_proj"],
-    "around_source.norm": ["encoder_attn_layer_norm"],
-    "up": ["fc1"],
-    "down": ["fc2"],
-    "around_feed_forward.norm": ["final_layer_norm"],
-}
-_FINAL_NORMS = {"encoder_norm": "model.encoder.layer_norm", "decoder_norm": "model.decoder.layer_norm"}
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_tanh": "gelu_new", "swish": "swish"}
 
 # The fields of a spec for which M2M100 has no choice.
@@ -55,17 +42,6 @@ def obstacle(folder: ModelFolder) -> str | None:
     return None
 
 
-def hf_names(name: str) -> list[str]:
-    """The parameters of theirs that, joined by rows, are our parameter `name`."""
-    if name == "source_embedding":
-        return ["model.shared.weight"]
-    module, _, weight_or_bias = name.rpartition(".")
-    if module in _FINAL_NORMS:
-        return [f"{_FINAL_NORMS[module]}.{weight_or_bias}"]
-    stack, index, inner = module.split(".", 2)
-    return [f"model.{stack}.layers.{index}.{theirs}.{weight_or_bias}" for theirs in _LAYER_MODULES[inner]]
-
-
 @torch.no_grad()
 def to_hf(spec: ModelSpec, weights: dict[str, Tensor]) -> transformers.PreTrainedModel:
     config = transformers.M2M100Config(
@@ -91,7 +67,7 @@ def to_hf(spec: ModelSpec, weights: dict[str, Tensor]) -> transformers.PreTraine
     for parameter in model.parameters():
         parameter.zero_()  # Its linear layers always have biases, which stay zero where ours have none.
     for name, weight in weights.items():
-        theirs = hf_names(name)
+        theirs = [bart_layers.EMBEDDINGS.shared] if name == "source_embedding" else bart_layers.hf_names(name)
         for their_name, rows in zip(theirs, weight.chunk(len(theirs)), strict=True):
             model.get_parameter(their_name).copy_(rows)
     return model

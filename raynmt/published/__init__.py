@@ -1,0 +1,1 @@
+"""Published families of models, to and from the files that transformers uses. `families` has the table of them."""

@@ -1,0 +1,64 @@
+"""Finding the code by which a model knows a language. A wrong code would otherwise become the unknown token."""
+
+import difflib
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from babel import Locale
+
+from raynmt.corpus.languages import base_language, is_language, language_of
+from raynmt.errors import InputError
+
+_MOST_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Languages:
+    """As the user spells them. None is unknown."""
+
+    source: str | None
+    target: str | None
+
+
+def english_name(language: str) -> str | None:
+    """`fr`, `fra_Latn` and `french` -> `French`."""
+    name = Locale("en").languages.get(language_of(language) or "")
+    return None if name is None else str(name)
+
+
+def _listed(codes: Collection[str]) -> str:
+    described = [f"{code} ({name})" if (name := english_name(code)) else code for code in list(codes)[:_MOST_LISTED]]
+    return ", ".join(described) + (f" and {len(codes) - _MOST_LISTED} more" if len(codes) > _MOST_LISTED else "")
+
+
+def matching_codes(language: str, codes: Collection[str]) -> list[str]:
+    """The codes that `language` may mean: itself, or else those of the same language, such as `fra_Latn` for `fr`."""
+    spelling = language.strip("<>_").replace("-", "_").casefold()
+    same = [code for code in codes if code.replace("-", "_").casefold() == spelling]
+    if same or language_of(language) is None:
+        return same
+    return [code for code in codes if is_language(code, language)]
+
+
+def _near_codes(language: str, codes: Collection[str]) -> list[str]:
+    by_spelling = {code.casefold(): code for code in codes}
+    by_spelling |= {name.casefold(): code for code in codes if (name := english_name(code))}
+    close = [by_spelling[each] for each in difflib.get_close_matches(language.casefold(), by_spelling, n=4, cutoff=0.5)]
+    same_language = [code for code in codes if base_language(code) == base_language(language)]
+    return list(dict.fromkeys(same_language + close))
+
+
+def find_code(language: str | None, codes: Collection[str], side: str) -> str:
+    """The one of `codes` that means `language`. `side` is `source`, `target` or `related`, for the messages."""
+    if language is None:
+        if len(codes) == 1:
+            return next(iter(codes))
+        raise InputError(f"The model needs a {side} language. Give --{side}-lang one of {_listed(codes)}.")
+    matches = matching_codes(language, codes)
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise InputError(f"The model has several codes for the {side} language {language}. Use {' or '.join(matches)}.")
+    near = _near_codes(language, codes) if len(codes) > _MOST_LISTED else []
+    advice = f"The nearest are {_listed(near)}" if near else f"It has {_listed(codes)}"
+    raise InputError(f"The model has no {side} language {language}. {advice}.")
