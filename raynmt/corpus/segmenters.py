@@ -5,7 +5,9 @@ SentencePiece and tokenizers disagree on some untidy text, so neither can stand 
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -122,10 +124,35 @@ class TokenizersSegmenter:
         pieces = [f" {piece}" if piece in reserved else piece for piece in record.pieces]
         self._tokenizer = build_tokenizer(record, pieces)
         self._characters = {piece for piece in pieces if len(piece) == 1}
+        self._space_id = self._tokenizer.token_to_id(SPACE_MARK)
+        self._has_added_words = bool(record.added_words)
+
+    def _encode_whole(self, texts: Sequence[str]) -> Ragged:
+        encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+        return Ragged.of([encoding.ids for encoding in encodings])
 
     def encode(self, sentences: Sequence[str]) -> Ragged:
-        encodings = self._tokenizer.encode_batch_fast(list(sentences), add_special_tokens=False)
-        return Ragged.of([encoding.ids for encoding in encodings])
+        """No piece spans a space, so each distinct word is encoded once, which is several times faster."""
+        if self._has_added_words:
+            return self._encode_whole(sentences)
+        # A word keeps the space before it, since normalization treats a space and an accent after it as one.
+        split = [sentence.replace(" ", "\n ").split("\n") for sentence in sentences]
+        word_numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)  # A new word gets the next one.
+        text = Ragged.of([list(map(word_numbers.__getitem__, words)) for words in split])
+        by_word = self._encode_whole(list(word_numbers)).take(text.values)
+        ids = Ragged(by_word.values, text.sums(by_word.lengths).astype(np.int64))
+
+        # A word that ends in a space once it is normalized runs into the next, so its sentence is encoded whole.
+        filled = np.flatnonzero(by_word.lengths)
+        last_tokens = by_word.values[by_word.starts[filled] + by_word.lengths[filled] - 1]
+        rows = np.unique(text.rows()[filled[last_tokens == self._space_id]])
+        if not len(rows):
+            return ids
+        whole = self._encode_whole([sentences[row] for row in rows])
+        order = np.arange(len(ids))
+        order[rows] = len(ids) + np.arange(len(rows))
+        both = Ragged(np.concatenate([ids.values, whole.values]), np.concatenate([ids.lengths, whole.lengths]))
+        return both.take(order)
 
     def missing(self, sentence: str) -> list[str]:
         if self._tokenizer.normalizer:

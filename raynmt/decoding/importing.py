@@ -26,6 +26,7 @@ from raynmt.published.weight_files import WeightFiles
 from raynmt.storage import Location
 
 log = logging.getLogger(__name__)
+_MOST_ROWS = 2**24  # Each row gets a name before the weights can show that the config is wrong.
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ def import_model(name_or_folder: str, out: Location, asked: Languages, revision:
 def _check(spec: ModelSpec, repository: Repository) -> None:
     try:
         spec.check()
+        if max(spec.source_vocab, spec.target_vocab) > _MOST_ROWS:
+            raise ValueError(f"the vocabulary has over {_MOST_ROWS:,} entries")
     except ValueError as error:
         raise repository.damaged("config.json", error) from error
 

@@ -166,8 +166,10 @@ class T5(Family):
         return f"translate {names[0]} to {names[1]}: "
 
     def languages_from_hf(self, vocabularies: Vocabularies, asked: Languages) -> Languages:
-        tasks = self._tasks()
-        if sides(vocabularies)[0].record.codes or not tasks:
+        tasks, codes = self._tasks(), sides(vocabularies)[0].record.codes
+        if codes and asked.source and not matching_codes(asked.source, codes):
+            find_code(asked.source, codes, "source")  # MADLAD is not told the source, but a slip should still show.
+        if codes or not tasks:
             return asked
         # Flan-T5 lists T5's three pairs, but was trained on more.
         is_flan = str(self.origin.config.get("feed_forward_proj")).startswith("gated-")

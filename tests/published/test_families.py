@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 import shutil
 
 import pytest
@@ -11,6 +12,7 @@ import torch
 import raynmt
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.published.families import special_tokens
+from raynmt.text import normalize
 from tests.published import agreement
 from tests.published.families import VARIANTS
 from tests.published.peers import CTranslate2, Transformers, load_tokenizer
@@ -30,6 +32,13 @@ def test_an_import_has_transformers_ids_scores_and_translations(name, saved, imp
     agreement.assert_same_ids(imported(name), peer, **known)
     agreement.assert_same_scores(imported(name), peer, **known)
     agreement.assert_same_translations(imported(name), peer)
+
+
+@pytest.mark.parametrize("name", ["marian", "m2m100", "nllb", "t5"])
+def test_random_untidy_text_has_transformers_ids(name, saved, imported):
+    rng, parts = random.Random(0), [*"at.è猫ﬁ…´", *"\u200b\u200d\u0301\u00a0\u3000\u0600\u2581\x01", "cat", *" " * 8]
+    lines = [normalize("".join(rng.choices(parts, k=rng.randint(0, 8)))) for _ in range(400)]
+    agreement.assert_same_ids(imported(name), original(name, saved(name)), lines, lines)
 
 
 def test_madlad_reads_a_missing_character_as_unknown(imported):

@@ -89,6 +89,7 @@ def test_an_import_is_a_model_folder_like_any_other(command, saved, imported, tm
         ("marian", None, "de", r"It has fr \(French\)"),
         ("marian-codes", None, None, r"Give --target-lang one of fra \(French\), spa"),
         ("madlad", None, "xx", "no target language xx"),
+        ("madlad", "enn", "fr", "no source language enn"),
         ("t5", "en", "es", r"It has .*fr \(French\)"),
         ("t5", None, None, "Give --target-lang"),
     ],
