@@ -55,7 +55,7 @@ def main() -> None:
     raynmt.prepare("tiny", europarl(options.data), out=options.out / "europarl")
     corpus = PreparedCorpus.open(Location.of(options.out / "europarl"))
     keep_freed_memory()
-    with runtime.chatter_to(Location.of(options.out / "ray.log")), runtime.private_ray():
+    with runtime.redirect_library_output(Location.of(options.out / "ray.log")), runtime.private_ray():
         found = saved(options.out / "stream.json", lambda: {str(case): compare(corpus, *case) for case in CASES})
     print(json.dumps(found))
 

@@ -27,7 +27,7 @@ Result = dict[str, Any]
 
 
 def _resolved(config: PathLike, overrides: Overrides) -> Config:
-    from raynmt.training.resolution import load_resolved
+    from raynmt.command_config import load_resolved
 
     return load_resolved(config, overrides)
 

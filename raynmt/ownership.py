@@ -151,9 +151,12 @@ class OwnedFolder:
             self._receipt_file(name).delete()
 
     def delete_all(self) -> None:
-        """Delete every file of this owner's. Subfolders need `delete`, with their pattern."""
+        """Delete every file of this owner's, and half-written ones. Subfolders need `delete`, with their pattern."""
         for name in self._names():
             self.delete(name)
+        for file in self.folder.files_below():
+            if file.is_draft and file.parent == self.folder:
+                file.delete()
 
     def _names(self) -> list[str]:
         """The names that have a receipt of this owner's."""

@@ -102,10 +102,12 @@ def sweep(
         summary = api.sweep(config, _parsed(overrides), out=out)
     counts = Counter(summary["trials"].values())
     print("Trials:", ", ".join(f"{count} {status}" for status, count in counts.items()))
-    print(f"Best: {summary['best_trial']}, with validation BLEU {summary['best_valid_bleu']:.2f}")
-    for key, value in summary["best_overrides"].items():
-        print(f"  {key}={value}")
-    print(f"See trials.csv and best.yaml in {out}, or run: {advice.command('report', out, '--out', 'report.html')}")
+    if summary["best_trial"]:
+        print(f"Best: {summary['best_trial']}, with validation BLEU {summary['best_valid_bleu']:.2f}")
+        for key, value in summary["best_overrides"].items():
+            print(f"  {advice.override(key, value)}")
+    files = "trials.csv and best.yaml" if summary["best_trial"] else "trials.csv"
+    print(f"See {files} in {out}, or run: {advice.command('report', out, '--out', 'report.html')}")
 
 
 def report(

@@ -85,12 +85,6 @@ def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, RankingInd
     return plan.complete(measure, mapper)
 
 
-def write_summary(folder: Location, tracker: Tracker, summary: dict[str, object]) -> dict[str, object]:
-    summary = summary | {"mlflow_tracking_uri": tracker.uri, "mlflow_run_id": tracker.end("FINISHED", summary)}
-    (folder / "summary.json").write_json(summary)
-    return summary
-
-
 def _conclude(run: RunFolder, tracker: Tracker, summary: RunSummary) -> RunSummary:
     run_id = tracker.end("FINISHED", summary.to_json())
     summary = dataclasses.replace(summary, mlflow_tracking_uri=tracker.uri, mlflow_run_id=run_id)
@@ -124,7 +118,7 @@ def train(config: Config, folder: Location, trial: WithinSweep | None = None) ->
         else:
             pairs = first_pairs(run.corpus, config.data)
             log.info("%s", describe_first_pairs(pairs, config.data.source_lang, config.data.target_lang))
-        output = stack.enter_context(runtime.chatter_to(run.files.reserve(LOG_FILE)))
+        output = stack.enter_context(runtime.redirect_library_output(run.files.reserve(LOG_FILE)))
         uri = trial.tracking_uri if trial else tracking_uri(folder)
         tracker = Tracker(folder, uri, output, trial.sweep if trial else None)
         stack.callback(tracker.abandon)
@@ -155,6 +149,6 @@ def prepare(config: Config, folder: Location) -> tuple[PreparedCorpus, RankingIn
     with locked(folder), contextlib.ExitStack() as stack:
         plan = CorpusPlan.make(config, folder)
         if not plan.is_ready(measure):
-            output = stack.enter_context(runtime.chatter_to(corpus_folder.owned(folder).reserve(LOG_FILE)))
+            output = stack.enter_context(runtime.redirect_library_output(corpus_folder.owned(folder).reserve(LOG_FILE)))
             stack.enter_context(runtime.connected(output))
         return complete(plan, measure)

@@ -90,9 +90,6 @@ def redirect_library_output(file: Location) -> Iterator[IO[str]]:
         yield output
 
 
-chatter_to = redirect_library_output
-
-
 @contextlib.contextmanager
 def _temporary_environment(variables: Mapping[str, str]) -> Iterator[None]:
     """Set `variables`, and afterwards undo every change to the environment, since Ray makes some of its own."""

@@ -71,7 +71,7 @@ def translate_on_actors(
             write_groups(part_file(parts, count), pa.table({"line": part}))
             count += 1
         if count:
-            with runtime.chatter_to(parts / LOG_FILE) as output, runtime.connected(output):
+            with runtime.redirect_library_output(parts / LOG_FILE) as output, runtime.connected(output):
                 check_shared([part_file(parts, 0), *(folder / "model.json" for folder in folders)])
                 _run(_Task([str(folder) for folder in folders], device, precision, render, parts), count, actors)
         for index in range(count):

@@ -9,7 +9,7 @@ from importlib import resources
 import pydantic
 from pydantic_core import ErrorDetails
 
-from raynmt.config.schema import Config
+from raynmt.config.schema import Config, HubCorpus, TableCorpus
 from raynmt.config.yaml_text import dump_yaml, parse_yaml
 from raynmt.errors import InputError
 from raynmt.limits import MAX_LINE
@@ -98,6 +98,12 @@ def parse_overrides(arguments: Iterable[str]) -> JsonObject:
     return overrides
 
 
+def _is_unknown_key(problem: ErrorDetails) -> bool:
+    """A corpus is tried as each of its forms, and a key of one form is not unknown just because another lacks it."""
+    is_corpus_key = len(problem["loc"]) > 2 and problem["loc"][-1] in HubCorpus.model_fields | TableCorpus.model_fields
+    return problem["type"] == "extra_forbidden" and not is_corpus_key
+
+
 def _explain_unknown_key(problem: ErrorDetails) -> str:
     place, known = [str(part) for part in problem["loc"]], flatten(Config().model_dump())
     key = ".".join(place)
@@ -116,7 +122,7 @@ def _explain(problem: ErrorDetails) -> tuple[str, str]:
     if problem["type"] == "value_error":
         return key, problem["msg"].removeprefix("Value error, ") + "."
     if key in ("data.train", "data.valid", "data.test") or key.endswith(".corpus"):
-        unknown = f" It has no key {place[-1]}." if problem["type"] == "extra_forbidden" else ""
+        unknown = f" It has no key {place[-1]}." if _is_unknown_key(problem) else ""
         return key, f"{key} must be {_CORPUS_FORMS}.{unknown}"
     inside = f" at {place[-1]}" if problem["type"] in ("extra_forbidden", "missing") else ""
     return key, f"{key}: {problem['msg']}{inside}, but got {reprlib.repr(problem['input'])}."
@@ -141,7 +147,7 @@ def load_config(source: PathLike | Config, overrides: Mapping[str, object] | Non
     except pydantic.ValidationError as error:
         # A value that fits no member of a union fails once for each. An unknown key among those says most.
         messages: dict[str, str] = {}
-        for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
+        for problem in sorted(error.errors(), key=_is_unknown_key, reverse=True):
             messages.setdefault(*_explain(problem))
         raise InputError("\n".join(messages.values())) from None
 

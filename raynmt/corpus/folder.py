@@ -1,13 +1,14 @@
 """The files of a corpus folder, and which of them raynmt may replace."""
 
 from raynmt.corpus.manifest import Manifest
+from raynmt.corpus.vocabulary import KINDS
 from raynmt.ownership import LOG_FILE, OwnedFolder
 from raynmt.storage import Location
 
 MANIFEST = "manifest.json"
 TEXT, PAIRS, RANKED, WORK = "text", "pairs", "ranked", "work"
 
-_VOCABULARIES = [f"{side}.{kind}" for side in ("vocabulary", "source", "target") for kind in ("model", "json")]
+_VOCABULARIES = [side + suffix for side in ("vocabulary", "source", "target") for suffix in KINDS]
 _TABLES = [f"{name}.parquet" for name in ("valid", "test", "counts", "norms")]
 # The manifest is first, so that a corpus stops looking whole before any other file of it is deleted.
 ENTRIES = (MANIFEST, *_VOCABULARIES, *_TABLES, TEXT, PAIRS, RANKED, WORK)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from raynmt.records import JsonObject
 
 FORMAT_VERSION = 2
+TEXT_KEYS = ("data.train", "data.valid", "data.test", "data.scores", "data.extra")  # The keys that name files.
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,6 @@ class Manifest:
     content: str
     stamps: list[object]
     text_parts: list[TextPart] = field(default_factory=list)
-
-    def __getitem__(self, key: str):  # type: ignore[no-untyped-def]
-        return getattr(self, key)
 
 
 @dataclass(frozen=True)

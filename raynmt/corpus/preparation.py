@@ -189,8 +189,8 @@ class Preparation:
         return Learnt(self._save(vocabularies), warnings)
 
     def _save(self, vocabularies: Vocabularies) -> list[str]:
-        for stem in ["vocabulary"] if vocabularies.joint else ["source", "target"]:
-            corpus_folder.owned(self.folder).reserve(stem + vocabularies.source.suffix)
+        for name in vocabularies.file_names:
+            corpus_folder.owned(self.folder).reserve(name)
         return vocabularies.save(self.folder)
 
     def encode(self, bucket: int, vocabulary_files: list[str]) -> Encoded:

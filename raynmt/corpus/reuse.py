@@ -7,8 +7,6 @@ from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.errors import InputError
 from raynmt.records import JsonObject
 
-TEXT_KEYS = ("data.train", "data.valid", "data.test", "data.scores", "data.extra")
-
 
 def settings_of(config: Config, inherited: Vocabularies | None) -> JsonObject:
     """The keys that shape a prepared corpus, beside the text itself."""
@@ -34,7 +32,7 @@ def mismatch(manifest: Manifest, config: Config, inherited: Vocabularies | None)
 
 
 def was_made_from(manifest: Manifest, data: DataConfig, key: str) -> bool:
-    """Whether the corpus can be shown to hold what `data` names under one of the `TEXT_KEYS`."""
+    """Whether the corpus can be shown to hold what `data` names under one of `manifest.TEXT_KEYS`."""
     _, train, *extra, valid, test, scores = manifest.stamps
     stored = {"data.train": [train], "data.valid": [valid], "data.test": [test], "data.scores": [scores]}
     if key == "data.extra":

@@ -46,7 +46,8 @@ def _cut_evenly(costs: np.ndarray, limit: int) -> list[int]:
     cuts = [0]
     while (start := cuts[-1]) < len(costs):
         remaining = totals[-1] - totals[start]
-        even_end = np.searchsorted(totals, totals[start] + remaining / math.ceil(remaining / limit))
+        even_cost = math.ceil(remaining / math.ceil(remaining / limit))  # A float would have all `totals` converted.
+        even_end = np.searchsorted(totals, totals[start] + even_cost)
         latest_end = np.searchsorted(totals, totals[start] + limit, side="right") - 1
         cuts.append(int(max(start + 1, min(even_end, latest_end))))
     return cuts[1:-1]

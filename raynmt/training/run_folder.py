@@ -56,9 +56,6 @@ class RunRecord:
     identity: str
     config: JsonObject | None = None
 
-    def __getitem__(self, key: str):  # type: ignore[no-untyped-def]
-        return getattr(self, key)
-
 
 @dataclass(frozen=True)
 class RunFolder:

@@ -20,7 +20,3 @@ class TrainingState:
     validated_step: int | None = None
     validations_without_gain: int = 0
     resumed_from: list[int] = field(default_factory=list)
-
-
-def validation_score(scores, best_by):  # type: ignore[no-untyped-def]
-    return float(scores[f"valid_{best_by}"]) * (-1 if best_by == "perplexity" else 1)

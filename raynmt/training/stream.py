@@ -1,5 +1,7 @@
 """The leader's endless stream of batches. The next window loads while this one is trained on."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,7 +11,6 @@ import pyarrow as pa
 
 from raynmt.config.schema import Config
 from raynmt.corpus.prepared import PreparedCorpus, to_pairs
-from raynmt.corpus.vocabulary import Subwords
 from raynmt.curriculum.batching import Batch, Pairs, bucket, split_subwords
 from raynmt.curriculum.competence import sentence_weights
 from raynmt.curriculum.windows import Selection, Window, WindowPlan
@@ -20,16 +21,22 @@ Reader = Callable[[Location, Selection], pa.Table]
 
 _FEWEST_BATCHES = 4  # In the first pool, and in a window.
 _FEWEST_WINDOWS = 25  # In a run, so that competence can move in a short one.
+_MOST_COPIES = 4  # Of a pair in one pass over a window, on average.
 
 
 @dataclass
 class Position:
-    """All that the stream needs to go on: this window, the next one, and the batches taken from this one."""
+    """All that the stream needs to go on: this window, the `coming` one, and the batches taken from this one.
+
+    `weight_scale` multiplies every corpus's weight. Only their ratios matter to the mix, and weights in the
+    thousands would otherwise make a window thousands of times longer than `curriculum.window` asks.
+    """
 
     window_pairs: int
     window: Window
     coming: Window | None = None
     offset: int = 0
+    weight_scale: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -39,48 +46,68 @@ class Draw:
     max_difficulty: float
 
 
+@dataclass(frozen=True)
+class _LoadedWindow:
+    """Each of `batches` is an array of rows of `pairs`. A window may be empty."""
+
+    pairs: Pairs | None
+    batches: list[np.ndarray]
+
+
+def _pairs_per_batch(corpus: PreparedCorpus, config: Config) -> float:
+    train, manifest = config.train, corpus.manifest
+    return train.batch_sentences or train.batch_tokens * manifest.train_pairs / manifest.target_tokens
+
+
+def _pairs_per_window(corpus: PreparedCorpus, config: Config) -> int:
+    train, batch_pairs = config.train, _pairs_per_batch(corpus, config)
+    step_limits = [train.max_steps or math.inf, (train.max_epochs or math.inf) * corpus.epoch_pairs / batch_pairs]
+    steps = min(config.curriculum.window, max(_FEWEST_BATCHES, min(step_limits) / _FEWEST_WINDOWS))
+    return max(1, round(steps * batch_pairs))
+
+
 class Stream:
     def __init__(self, corpus: PreparedCorpus, config: Config, read: Reader, position: Position | None) -> None:
-        self._config, self._read, self._weights = config, read, corpus.weights
-        train, curriculum, manifest = config.train, config.curriculum, corpus.manifest
+        self._config, self._read = config, read
+        train, curriculum = config.train, config.curriculum
         self._folder = corpus.ranking_folder(curriculum.measure)
-        batch_pairs = train.batch_sentences or train.batch_tokens * manifest.train_pairs / manifest.target_tokens
-        run_steps = [train.max_steps, train.max_epochs and train.max_epochs * corpus.epoch_pairs / batch_pairs]
-        steps = min([curriculum.window, *(max(_FEWEST_BATCHES, each / _FEWEST_WINDOWS) for each in run_steps if each)])
-        window_pairs = position.window_pairs if position else max(1, round(steps * batch_pairs))
-        self.plan = WindowPlan(
-            corpus.shards(curriculum.measure), train.seed, window_pairs, round(_FEWEST_BATCHES * batch_pairs)
-        )
-        first = self.plan.pool_for(1.0 if curriculum.competence == "none" else curriculum.c0)
-        self.position = position or Position(window_pairs, Window(0, first))
+        window_pairs = position.window_pairs if position else _pairs_per_window(corpus, config)
+        min_pool_pairs = round(_FEWEST_BATCHES * _pairs_per_batch(corpus, config))
+        self.plan = WindowPlan(corpus.shards(curriculum.measure), train.seed, window_pairs, min_pool_pairs)
+        if position is None:
+            first_pool = self.plan.pool_for(1.0 if curriculum.competence == "none" else curriculum.c0)
+            mean_weight = corpus.epoch_pairs / corpus.manifest.train_pairs
+            scale = min(1.0, _MOST_COPIES / mean_weight)
+            position = Position(window_pairs, Window(0, first_pool), weight_scale=scale)
+        self.position, self._weights = position, corpus.weights * position.weight_scale
 
         sides = (corpus.vocabularies.source, corpus.vocabularies.target) if train.subword_sampling else ()
-        self._halves = [side.halves() for side in sides if isinstance(side, Subwords)]
+        self._halves = [halves for side in sides if (halves := side.halves()) is not None]
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="window")
-        self._loading: dict[Window, Future[tuple[Pairs | None, list[np.ndarray]]]] = {}
+        self._loading: dict[Window, Future[_LoadedWindow]] = {}
         self._last_read: tuple[Selection, Pairs] | None = None
 
     @property
     def competence(self) -> float:
         return self.plan.competence(self.position.window)
 
-    def _load(self, window: Window) -> tuple[Pairs | None, list[np.ndarray]]:
+    def _load(self, window: Window) -> _LoadedWindow:
         selection, train = self.plan.select(window), self._config.train
         if not selection:
-            return None, []
+            return _LoadedWindow(None, [])
         if self._last_read is None or self._last_read[0] != selection:
             self._last_read = selection, to_pairs(self._read(self._folder, selection))
         pairs, rng = self._last_read[1], np.random.default_rng([train.seed, window.index, window.pool, 1])
         if self._halves:
             source = split_subwords(pairs.source, self._halves[0], train.subword_sampling, rng)
             target = split_subwords(pairs.target, self._halves[1], train.subword_sampling, rng)
-            pairs = Pairs(source, target, pairs.cdf, pairs.corpus)
+            pairs = dataclasses.replace(pairs, source=source, target=target)
         batches = []
         for _ in range(self.plan.passes(window)):
             batches += bucket(pairs, self._weights, train.batch_tokens, train.batch_sentences, rng)
-        return pairs, batches
+        return _LoadedWindow(pairs, batches)
 
-    def _request(self, window: Window) -> Future[tuple[Pairs | None, list[np.ndarray]]]:
+    def _request(self, window: Window) -> Future[_LoadedWindow]:
         if window not in self._loading:
             self._loading[window] = self._loader.submit(self._load, window)
         return self._loading[window]
@@ -97,7 +124,8 @@ class Stream:
         """The next batch. At each window's start, `competence_in` is asked for the competence that many steps on."""
         position = self.position
         while True:
-            pairs, batches = self._request(position.window).result()
+            loaded = self._request(position.window).result()
+            pairs, batches = loaded.pairs, loaded.batches
             if position.coming is None:
                 pool = position.window.pool
                 if pool < self.plan.whole:

@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ import pytest
 import sacrebleu
 
 import raynmt
+from raynmt.cli import using
 from raynmt.corpus import demo
 from raynmt.evaluation.metrics import make_bleu
 from tests.support.runs import write_pairs
@@ -112,4 +114,12 @@ def test_a_full_disk_is_named_with_its_cure(command, transformer, tmp_path):
     (tmp_path / "in").write_text("A dog.\n")
     code, _, errors = command("translate", transformer, "--input", tmp_path / "in", "--output", "/dev/full")
     assert code == 1
-    assert "No space left on device. Make room" in errors
+    assert "/dev/full: No space left on device. Make room" in errors
+
+
+def test_every_option_of_translate_is_a_keyword_of_the_function(command, transformer, tmp_path):
+    (tmp_path / "in").write_text("A dog.\nThe cat sees a goat.\n")
+    _, output, _ = command("translate", transformer, "--input", tmp_path / "in", "--nbest", 3)
+    assert raynmt.translate(transformer, ["A dog.", "The cat sees a goat."], nbest=3) == output.splitlines()
+    options = set(inspect.signature(using.translate).parameters) - {"input_file", "output"}
+    assert options <= set(inspect.signature(raynmt.translate).parameters)

@@ -1,3 +1,5 @@
+import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -5,6 +7,7 @@ import pytest
 import raynmt
 from raynmt.config import reference
 from raynmt.config.loading import dump_config, load_config, parse_overrides, recipe_names
+from raynmt.config.schema import TableCorpus
 
 
 def load(*arguments, recipe="tiny"):
@@ -43,11 +46,37 @@ def test_a_file_builds_on_a_recipe(tmp_path):
         ("parallel.stage_layers=[1,1]", "needs 1 numbers that add up to 4"),
         ("data.train=[a", r"The value of data\.train is not valid YAML"),
         ("seed", "Expected KEY=VALUE"),
+        ("train.max_steps=true", r"train\.max_steps: Input should not be true or false"),
+        ("train.betas=[false, 0.9]", r"train\.betas: Input should not be true or false"),
+        ("data.extra=[{corpus: a, weight: 0}]", r"data\.extra\.0\.weight: Input should be greater than 0"),
+        ("data.extra.1.corpus=a", r"data\.extra\.1\.corpus: that list has 0 items"),
+        ("data.train={file: a, column: 1}", "It has no key column"),
+        ("data.train=" + "[" * 2000, "nested over 100 levels"),
+        ("data.train=&a [*a]", "over 100 levels"),
+        (
+            "data.train=[&a [1,1,1,1,1,1,1], &b [*a,*a,*a,*a,*a,*a,*a], &c [" + "*b," * 50 + "], [" + "*c," * 50 + "]]",
+            "100,000",
+        ),
+        ("train.seed=!!int x", "not valid YAML"),
+        ("parallel.timeout_minutes=1e30", r"parallel\.timeout_minutes: Input should be less than"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_mistake_names_the_key(argument, message):
     with pytest.raises(raynmt.InputError, match=message):
         load(argument)
+
+
+def test_an_override_reaches_into_a_list():
+    config = load("data.extra=[{corpus: a, tag: t}]", "data.extra.0.corpus={file: b}", "data.extra.1.corpus=[c, d]")
+    assert [(each.corpus, each.tag) for each in config.data.extra] == [(TableCorpus(file="b"), "t"), (("c", "d"), None)]
+
+
+def test_the_help_of_train_lists_every_recipe_and_its_example_parses(command):
+    _, output, _ = command("train", "--help")
+    assert [name for name in recipe_names() if f" {name} " not in output] == []
+    _, _, recipe, *overrides, _, _ = shlex.split(re.search(r"raynmt train tiny.*\n.*", output)[0].replace("\\\n", ""))
+    assert load(*overrides, recipe=recipe).data.train == ("train.en", "train.fr")
 
 
 @pytest.mark.parametrize("recipe", recipe_names())

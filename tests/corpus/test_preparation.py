@@ -5,7 +5,7 @@ import pytest
 
 from raynmt import InputError
 from raynmt.cluster.preparing import CorpusPlan
-from raynmt.corpus import demo, parts, ranking
+from raynmt.corpus import demo, intake, parts, ranking
 from raynmt.corpus.prepared import read_window, to_pairs
 from raynmt.storage import Location
 from tests.support.runs import configure, prepare, write_pairs
@@ -139,3 +139,32 @@ def test_a_folder_is_reused_for_the_same_text_and_refused_for_other(tmp_path):
     with pytest.raises(InputError, match="holds other files"):
         prepare(tmp_path, keys)
     assert (tmp_path / "train.en").exists()
+
+
+def test_one_source_with_very_many_translations_does_not_empty_the_training_set(tmp_path):
+    pairs = PAIRS + [("Click here.", f"Cliquez ici {n}.") for n in range(20_000)]
+    pairs += [(f"{source} " * 90, f"{target} " * 90) for source, target in PAIRS[:100]]  # Too long to validate on.
+    corpus = prepare(tmp_path / "out", NO_SETS | {"data.train": write_pairs(tmp_path, pairs), "vocab.type": "word"})
+    held_out = set(zip(*corpus.text("valid"), strict=True))
+    assert len(held_out) == 30
+    assert held_out < set(PAIRS)
+
+
+def test_a_pair_leads_back_to_its_number_and_text_in_the_users_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "PART_PAIRS", 250)
+    monkeypatch.setattr(intake, "TEXT_GROUP_ROWS", 40)
+    files = [[("", "Vide."), *PAIRS[:400], PAIRS[0], ("A zebu.", "Un zébu.")], PAIRS[400:]]
+    keys = {"data.train": write_pairs(tmp_path, files[0]), "vocab.type": "word", "vocab.size": 60}
+    corpus = prepare(tmp_path / "out", keys | {"data.extra": [{"corpus": write_pairs(tmp_path, files[1], "more")}]})
+    everything = [(shard, range(groups)) for shard, groups in enumerate(corpus.shards("rarity").groups)]
+    rows = read_window(corpus.ranking_folder("rarity"), everything).to_pylist()
+    for index, pairs in enumerate(files):
+        numbers, targets = zip(*((row["number"], row["target"]) for row in rows if row["corpus"] == index), strict=True)
+        found = corpus.look_up(index, numbers)
+        assert found == [pairs[number - 1] for number in numbers]
+        assert corpus.vocabularies.target.encode([target for _, target in found]).tolist() == list(targets)
+    kept = {row["number"] for row in rows if row["corpus"] == 0}
+    assert kept & {1, 2, 402, 403} == {2, 403}  # Of a repeated pair, the first is kept.
+    assert corpus.look_up(0, [403, 1]) == [("A zebu.", "Un zébu."), ("", "Vide.")]  # Unknown words, and a dropped pair.
+    with pytest.raises(InputError, match="has no pair 201"):
+        corpus.look_up(1, [201])

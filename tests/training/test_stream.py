@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raynmt.corpus import ranking
+from raynmt.corpus import demo, ranking
 from raynmt.corpus.parts import in_turn
 from raynmt.corpus.prepared import read_window, to_pairs
 from raynmt.training.stream import Stream
-from tests.support.runs import configure
+from tests.support.runs import configure, prepare
 
 few = settings(max_examples=8)
 seeds, paces = st.integers(0, 1000), st.floats(0.02, 0.6)
@@ -107,3 +107,13 @@ def test_only_two_windows_are_ever_read_ahead_of_training(corpus):
     for _ in range(60):
         trained += len(draws(stream, 1, 1)[0].batch)
         assert sum(map(len, tables)) - trained < 2.5 * 8 * stream.position.window_pairs < corpus.epoch_pairs / 3
+
+
+def test_a_weight_of_a_thousand_sets_the_mix_and_not_the_length_of_a_window(tmp_path):
+    keys = {"data.train": "demo:valid", "data.valid": None, "data.extra": [{"corpus": "demo:test", "weight": 1000}]}
+    keys |= {"data.test": None, "curriculum.competence": "none"}
+    corpus = prepare(tmp_path, keys)
+    stream, extra = open_stream(corpus, 1, **keys), {source for source, _ in demo.generate("demo:test")}
+    drawn = [corpus.vocabularies.source.decode(ids) for batch in sources(draws(stream, 100, 1)) for ids in batch]
+    assert stream.position.window.index >= 3
+    assert 0.995 < sum(source in extra for source in drawn) / len(drawn) <= 1

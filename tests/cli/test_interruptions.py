@@ -1,0 +1,57 @@
+"""Ctrl-C, a kill and a reader that goes away, on real processes."""
+
+import io
+import logging
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from raynmt.cli.console import Display
+
+# Sends the signal at the worst moment: when the export has put one file in place and is copying the next.
+EXPORT = """
+import os, shutil, sys
+from raynmt.cli.main import main
+
+copy, copied = shutil.copyfile, []
+def copy_and_signal(*paths):
+    copied.append(copy(*paths))
+    if len(copied) == 2:
+        os.kill(os.getpid(), int(sys.argv[1]))
+shutil.copyfile = copy_and_signal
+main(sys.argv[2:])
+"""
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_an_interrupted_export_can_be_run_again(command, transformer, tmp_path, number, code):
+    arguments = ["export", transformer, "--format", "ctranslate2", "--out", tmp_path / "out"]
+    ended = subprocess.run([sys.executable, "-c", EXPORT, str(int(number)), *arguments], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr.strip()) == (code, "")
+    assert (tmp_path / "out").exists() == (number == signal.SIGKILL)
+    assert command(*arguments)[0] == 0
+    names = sorted(file.name for file in (tmp_path / "out").iterdir())
+    assert names == ["config.json", "generation.json", "model.bin", "shared_vocabulary.json", "vocabulary.model"]
+
+
+def test_a_closed_output_pipe_ends_translate_quietly(transformer):
+    reading, writing = os.pipe()
+    os.close(reading)
+    arguments = [sys.executable, "-m", "raynmt", "translate", transformer]
+    ended = subprocess.run(arguments, input=b"A dog.\n" * 50, stdout=writing, stderr=subprocess.PIPE, timeout=120)
+    os.close(writing)
+    assert (ended.returncode, ended.stderr) == (1, b"")
+
+
+def test_training_goes_on_when_nobody_reads_its_progress(monkeypatch):
+    reading, writing = os.pipe()
+    with io.TextIOWrapper(open(writing, "wb", buffering=0), write_through=True) as pipe:
+        monkeypatch.setattr(sys, "stderr", pipe)
+        display = Display()
+        display.handle(logging.makeLogRecord({"msg": "first", "levelno": logging.INFO}))
+        assert os.read(reading, 99) == b"first\n"
+        os.close(reading)
+        assert display.handle(logging.makeLogRecord({"msg": "second", "levelno": logging.INFO}))

@@ -1,0 +1,54 @@
+"""A key that the user sets takes effect, or is refused or warned of."""
+
+import pytest
+
+from raynmt import InputError
+from raynmt.command_config import load_resolved
+from raynmt.corpus import demo
+from tests.support.runs import write_pairs
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("vocab.size", 300, "vocab.size is 300, but data.prepared brings 500"),
+        ("data.max_length", 9, "data.max_length is 9, but data.prepared brings 200"),
+        ("data.target_lang", "de", 'data.target_lang is "de", but data.prepared brings "fr"'),
+        ("data.valid", "demo:test", "data.valid names text that data.prepared cannot be shown to hold"),
+        ("data.extra.0.corpus", "demo:test", "data.extra names text"),
+    ],
+)
+def test_a_key_that_a_prepared_corpus_would_overrule_is_refused(prepared, key, value, message):
+    with pytest.raises(InputError, match=message):
+        load_resolved("demo", prepared | {key: value})
+
+
+def test_keys_that_agree_with_a_prepared_corpus_pass_without_a_word(prepared, tmp_path, caplog):
+    same = {
+        "vocab.size": 500,
+        "data.valid": "demo:valid",
+        "data.train": write_pairs(tmp_path, demo.generate("demo:train")),
+    }
+    assert load_resolved("demo", prepared | same) == load_resolved("demo", prepared)
+    assert load_resolved("tiny", prepared).vocab.size == 500  # A recipe's 4,000 is not the user's wish.
+    assert caplog.text == ""
+
+
+def test_an_override_wins_over_the_file_with_a_warning(prepared, tmp_path, caplog):
+    (file := tmp_path / "my.yaml").write_text("recipe: demo\nvocab: {size: 300}\n")
+    assert load_resolved(file, prepared).vocab.size == 500
+    assert "vocab.size is 300, but data.prepared brings 500, and that is used" in caplog.text
+    file.write_text(f"{file.read_text()}data: {{prepared: {prepared['data.prepared']}}}\n")
+    with pytest.raises(InputError, match=r"vocab\.size is 300"):
+        load_resolved(file, {})
+
+
+def test_a_shape_that_the_parent_model_would_overrule_is_refused(transformer):
+    with pytest.raises(InputError, match=r"model\.width is 64, but train\.init_from brings 32"):
+        load_resolved("demo", {"train.init_from": transformer, "model.width": 64})
+    assert load_resolved("demo", {"train.init_from": transformer, "model.dropout": 0.3}).model.dropout == 0.3
+
+
+def test_an_override_that_the_other_settings_leave_unused_is_warned_of(caplog):
+    load_resolved("tiny", {"curriculum.lambda_m": 2})
+    assert "curriculum.lambda_m has no effect, since curriculum.competence is sqrt" in caplog.text
