@@ -241,6 +241,9 @@ def test_the_hub_and_its_refusals(hub, tmp_path, monkeypatch):
     assert "the Hub has no such model" in refusal("someone/missing")
     assert "has no revision v9" in refusal("someone/marian", revision="v9")
     assert "neither a folder nor a name" in refusal("./no/such/folder")
+    hub.shutdown()
+    hub.server_close()
+    assert "cannot be reached. Check the network" in refusal("someone/other")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert "HF_HUB_OFFLINE" in refusal("someone/other")
     assert raynmt.import_model("someone/marian", out=tmp_path / "cached") == result
