@@ -20,7 +20,7 @@ from raynmt.storage import Location, PathLike, json_text
 
 RECEIPTS = ".raynmt-files"
 LOG_FILE = "ray.log"  # Commands only append to it, so it may serve a corpus and a run in the same folder.
-_MODEL_FILES = ("model.json", "model.safetensors", "vocabulary.model", "source.model", "target.model")
+_MODEL_FILES = re.compile(r"model\.(json|safetensors)|(vocabulary|source|target)\.(model|json|tokenizer)")
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class OwnedFolder:
                 continue
             if self._receipt(name):
                 cause = f"{self.folder / name} has been changed since raynmt wrote it"
-            elif self._names():
+            elif self.names():
                 cause = f"{self.folder / name} was not written by this {self.owner}"
             else:
                 cause = f"{self.folder} is not a {self.owner}, yet holds {name}"
@@ -152,13 +152,13 @@ class OwnedFolder:
 
     def delete_all(self) -> None:
         """Delete every file of this owner's, and half-written ones. Subfolders need `delete`, with their pattern."""
-        for name in self._names():
+        for name in self.names():
             self.delete(name)
         for file in self.folder.files_below():
             if file.is_draft and file.parent == self.folder:
                 file.delete()
 
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         """The names that have a receipt of this owner's."""
         files = (self.folder / RECEIPTS).children()
         names = [file.name.removesuffix(".receipt") for file in files if file.name.endswith(".receipt")]
@@ -166,7 +166,7 @@ class OwnedFolder:
 
     def hand_over(self) -> None:
         """Give up all claims, so that what is left in the folder is the user's."""
-        for name in self._names():
+        for name in self.names():
             self._receipt_file(name).delete()
         self._readme.delete()
         (self.folder / RECEIPTS).delete_empty_folders()
@@ -178,7 +178,7 @@ class OwnedFolder:
             yield
         finally:
             with contextlib.suppress(OSError, InputError):
-                if not any((self.folder / name).exists() for name in self._names()):
+                if not any((self.folder / name).exists() for name in self.names()):
                     self.hand_over()
 
 
@@ -192,7 +192,7 @@ def check_named_output(output: Location, inputs: Iterable[PathLike | Location]) 
         both_files = output.is_local and os.path.isfile(output.path) and os.path.isfile(each.path)
         if each == output or (both_files and os.path.samefile(each.path, output.path)):
             raise InputError(f"The output {output} is also an input, and would be lost. Name another file.")
-    is_model_file = output.name in _MODEL_FILES and (output.parent / "model.json").exists()
+    is_model_file = _MODEL_FILES.fullmatch(output.name) and (output.parent / "model.json").exists()
     if is_model_file or (output.parent / RECEIPTS / f"{output.name}.receipt").exists():
         raise InputError(f"The output {output} is a file that raynmt keeps in {output.parent}. Name another file.")
 

@@ -60,6 +60,7 @@ def train(
       demo            A generated corpus, offline, to see that everything works
       tiny            A small Transformer for a laptop's CPU, ten minutes long
       tiny-lstm       The same with the LSTM of Sutskever et al. 2014
+      finetune        Adapts the model in train.init_from to your corpus
       base            Transformer-base, for one GPU and up
       sutskever2014   That paper's settings, on WMT'14 En-Fr
       liu2020-en-de   The settings of Liu et al. 2020, on WMT'14 En-De
@@ -84,7 +85,12 @@ def train(
     with displaying():
         summary = api.train(config, _parsed(overrides), out=out)
     print(f"Trained {summary['steps']:,} steps in {summary['seconds'] / 60:.1f} minutes.")
-    print(f"Validation BLEU: {summary['valid_bleu']:.2f}, at step {summary['best_step']:,}")
+    initial = summary["initial"]
+    before = f" (before training: {initial['valid_bleu']:.2f})" if initial else ""
+    print(f"Validation BLEU: {summary['valid_bleu']:.2f}, at step {summary['best_step']:,}{before}")
+    for name, scores in summary["valid_sets"].items():
+        before = f" (before training: {initial['valid_sets'][name]['bleu']:.2f})" if initial else ""
+        print(f"  on {name}: {scores['bleu']:.2f}{before}")
     if summary["test_bleu"] is not None:
         print(f"Test BLEU: {summary['test_bleu']:.2f}")
     print(f"Model: {out}")

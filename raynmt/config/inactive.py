@@ -29,9 +29,10 @@ def inactive_keys(config: Config) -> dict[str, str]:
         ignore(corpus_keys, "data.prepared brings a corpus and a vocabulary that are already made")
     if train.init_from:
         ignore(_keys("model", ModelConfig.model_fields, but=["dropout"]), "the model comes from train.init_from")
-        # The word vectors behind norm difficulty still learn from vocab.sample pairs.
-        still_read = ["sample"] if has_curriculum and curriculum.difficulty == "norm" else []
-        ignore(_keys("vocab", VocabConfig.model_fields, but=still_read), "the vocabulary comes from train.init_from")
+        learning_keys = _keys("vocab", ["type", "size", "target_size"])
+        ignore(learning_keys, "the vocabulary comes from train.init_from")
+    else:
+        ignore(["vocab.add_characters"], "train.init_from is not set")
     if model.arch == "lstm":
         ignore(_keys("model", ["inner", "heads", "norm", "activation"]), "model.arch is lstm")
 

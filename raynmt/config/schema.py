@@ -80,6 +80,8 @@ class DataConfig(Section):
     """The training corpus: two files, one file with both sides, or `{dataset, config, split, revision}`."""
     valid: Corpus | None = None
     """The validation set. `null` holds out 5% of `train`, or 2,000 pairs if that is less."""
+    valid_sets: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")], Corpus] = {}
+    """More validation sets, by names in lower case. They show forgetting, and do not pick the model."""
     test: Corpus | None = None
     """A set to score the final model on."""
     extra: tuple[ExtraCorpus, ...] = ()
@@ -115,6 +117,12 @@ class VocabConfig(Section):
     """Entries in a separate target vocabulary. `null` makes one vocabulary for both sides."""
     sample: PositiveInt = 500_000
     """The most pairs that the vocabulary and the word vectors learn from."""
+    add_characters: bool = True
+    """Whether an imported model gets tokens for the corpus's characters that it lacks."""
+    new_languages: dict[str, str] = {}
+    """Language codes to add to an imported model, each with the related language that it starts from."""
+    prune: bool = False
+    """Whether an imported model keeps only the tokens that the training and validation text uses."""
 
 
 class ModelConfig(Section):
@@ -130,11 +138,11 @@ class ModelConfig(Section):
     """The width inside a Transformer's feed-forward block."""
     heads: PositiveInt = 8
     """A Transformer's attention heads."""
-    tie: Literal["all", "target", "none"] = "all"
-    """Which embeddings are also the output layer. `all` needs a joint vocabulary."""
+    tie: Literal["all", "target", "inputs", "none"] = "all"
+    """Which embeddings are the output layer too. `inputs` ties the two embeddings. It and `all` need one vocabulary."""
     norm: Literal["pre", "post"] = "pre"
     """Whether a Transformer normalises before each branch or after each sum."""
-    activation: Literal["relu", "gelu", "swish"] = "relu"
+    activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
     """A Transformer's activation."""
     dropout: Rate = 0.1
     """Dropout on embeddings and residual branches, or between an LSTM's layers."""
@@ -147,8 +155,6 @@ class ModelConfig(Section):
     def _check(self) -> Self:
         if self.arch == "lstm" and self.encoder_layers != self.decoder_layers:
             raise ValueError("an LSTM needs model.encoder_layers and model.decoder_layers to be equal")
-        if self.arch == "transformer" and (self.width % self.heads or self.width % 2):
-            raise ValueError(f"model.width ({self.width}) must be even and a multiple of model.heads ({self.heads})")
         return self
 
     def spec(self, source_vocab: int, target_vocab: int) -> ModelSpec:
@@ -240,8 +246,8 @@ class TrainConfig(Section):
     """Pairs trained on, in units of the corpus's size."""
     optimizer: Literal["muon", "adam", "sgd"] = "muon"
     """Muon takes the hidden matrices and leaves the rest to Adam. SGD has no momentum."""
-    learning_rate: PositiveFloat = 0.002
-    """The peak rate."""
+    learning_rate: PositiveFloat | Literal["auto"] = 0.002
+    """The peak rate. `auto` is in proportion to the size of the weights of `init_from`."""
     schedule: Literal["fitted", "inverse_sqrt", "halving"] = "fitted"
     """`fitted` falls linearly to 0 over the last 70% of the run, and is `inverse_sqrt` in a run without limits."""
     warmup_steps: NonNegativeInt = 200
@@ -266,6 +272,10 @@ class TrainConfig(Section):
     """The chance that a subword is split into two smaller ones each time it is trained on."""
     init_from: str | None = None
     """A model to fine-tune. Its shape and vocabularies are inherited."""
+    freeze: tuple[str, ...] = ()
+    """What is not trained: `embeddings`, `encoder`, `decoder`, or patterns of names such as `encoder.0.*`."""
+    validate_first: bool = False
+    """Whether to validate `init_from` before the first step. The run then keeps it unless a later step does as well."""
     log_every: PositiveInt = 20
     """Steps between lines of `metrics.jsonl`."""
     validate_every: PositiveInt | None = 1000
@@ -284,7 +294,9 @@ class TrainConfig(Section):
 
 class DecodeConfig(Section):
     beam: PositiveInt = 5
-    """The beam of validation and the test, and the model's default."""
+    """The beam of the test, and the model's default."""
+    valid_beam: PositiveInt | None = None
+    """The beam of validation. `null` is `beam`."""
     length_penalty: NonNegativeFloat = 1.0
     """A hypothesis's log-probability is divided by its length to this power."""
 
@@ -320,10 +332,10 @@ class Config(Section):
     decode: DecodeConfig = DecodeConfig()
     sweep: SweepConfig = SweepConfig()
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        parallel, train = self.parallel, self.train
-        layers = pipeline_layers(self.model.arch, self.model.encoder_layers, self.model.decoder_layers)
+    def check_stages(self) -> None:
+        """Raise a ValueError if the model's layers cannot be shared out as asked."""
+        model, parallel = self.model, self.parallel
+        layers = pipeline_layers(model.arch, model.encoder_layers, model.decoder_layers)
         if parallel.stages > layers:
             raise ValueError(
                 f"parallel.stages is {parallel.stages}, but the model has only {layers} layers to share out. "
@@ -332,6 +344,15 @@ class Config(Section):
         split = parallel.stage_layers
         if split and (len(split) != parallel.stages or sum(split) != layers):
             raise ValueError(f"parallel.stage_layers needs {parallel.stages} numbers that add up to {layers} layers")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        model, parallel, train = self.model, self.parallel, self.train
+        # A published model's heads need not share out its width.
+        if model.arch == "transformer" and not train.init_from and (model.width % model.heads or model.width % 2):
+            raise ValueError(f"model.width ({model.width}) must be even and a multiple of model.heads ({model.heads})")
+        if not train.init_from:  # The parent's layers are checked once they are known.
+            self.check_stages()
         if parallel.min_replicas > parallel.max_replicas:
             raise ValueError("parallel.min_replicas is above parallel.max_replicas. Lower it")
         if train.subword_sampling and self.vocab.type == "word":

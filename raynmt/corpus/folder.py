@@ -10,12 +10,11 @@ TEXT, PAIRS, RANKED, WORK = "text", "pairs", "ranked", "work"
 
 _VOCABULARIES = [side + suffix for side in ("vocabulary", "source", "target") for suffix in KINDS]
 _TABLES = [f"{name}.parquet" for name in ("valid", "test", "counts", "norms")]
-# The manifest is first, so that a corpus stops looking whole before any other file of it is deleted.
 ENTRIES = (MANIFEST, *_VOCABULARIES, *_TABLES, TEXT, PAIRS, RANKED, WORK)
 
 # The paths that raynmt gives files inside its subfolders.
 _STAGES = "read|clean|unique|vocabulary|encode|survey|scatter|gather"
-WORK_FILES = rf"raynmt|read\.json|(valid|test|held_out)\.parquet|({_STAGES})/\d+\.(parquet|json|blocks)"
+WORK_FILES = rf"raynmt|read\.json|(valid|valid-\w+|test|held_out)\.parquet|({_STAGES})/\d+\.(parquet|json|blocks)"
 _SUBFOLDER_FILES = {
     TEXT: r"\d+\.parquet",
     PAIRS: r"\d+\.parquet",
@@ -34,9 +33,9 @@ def is_begun_by_first_release(folder: Location) -> bool:
 
 def adopt_finished(folder: Location, manifest: Manifest) -> None:
     """Claim the files that a corpus without receipts has by its manifest."""
-    names = [MANIFEST, *manifest.vocabularies, "valid.parquet", "counts.parquet", "norms.parquet"]
+    names = [MANIFEST, *manifest.vocabularies, "counts.parquet", "norms.parquet"]
     names += [PAIRS, RANKED, LOG_FILE]
-    names += ["test.parquet"] if manifest.test_pairs else []
+    names += [f"{stem}.parquet" for stem in manifest.set_sizes]
     names += [TEXT] if manifest.text_parts else []
     owned(folder).adopt(names)
 
@@ -59,5 +58,7 @@ def delete_work(folder: Location) -> None:
 
 def delete_corpus(folder: Location) -> None:
     """Delete what raynmt wrote of a corpus, finished or not. The log and the user's files stay."""
-    for name in ENTRIES:
-        owned(folder).delete(name, _SUBFOLDER_FILES.get(name, ""))
+    files = owned(folder)
+    for name in [MANIFEST, *files.names()]:  # The manifest is first, so that half a corpus never looks whole.
+        if name != LOG_FILE:
+            files.delete(name, _SUBFOLDER_FILES.get(name, ""))

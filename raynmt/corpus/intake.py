@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from raynmt import advice
-from raynmt.config.schema import DataConfig, ExtraCorpus
+from raynmt.config.schema import Corpus, DataConfig, ExtraCorpus
 from raynmt.corpus import cleaning, naming, parts, readers
 from raynmt.corpus.folder import TEXT, WORK
-from raynmt.corpus.manifest import TextPart
+from raynmt.corpus.manifest import TextPart, key_of_set, named_set
 from raynmt.errors import InputError
 from raynmt.limits import check_sentence_lengths
 from raynmt.storage import Location
@@ -47,10 +47,21 @@ def training_corpora(data: DataConfig) -> list[ExtraCorpus]:
     return [ExtraCorpus(corpus=data.train, tag=data.tag), *data.extra]
 
 
+def evaluation_sets(data: DataConfig) -> dict[str, Corpus]:
+    """The validation and test sets that the config names, by the stems of their files in a prepared corpus."""
+    sets = {"valid": data.valid, "test": data.test} | {
+        named_set(n): each for n, each in sorted(data.valid_sets.items())
+    }
+    return {stem: corpus for stem, corpus in sets.items() if corpus is not None}
+
+
 def stamps(data: DataConfig) -> list[object]:
-    """The encoding, and then the stamps of each training corpus, `valid`, `test` and `scores`."""
+    """The encoding, and then the stamps of each training corpus, `valid`, `test`, `scores` and any named sets."""
     corpora = [*(each.corpus for each in training_corpora(data)), data.valid, data.test, data.scores]
-    return [data.encoding, *(naming.stamps(corpus) if corpus else None for corpus in corpora)]
+    found: list[object] = [data.encoding, *(naming.stamps(corpus) if corpus else None for corpus in corpora)]
+    if data.valid_sets:
+        found.append({name: naming.stamps(corpus) for name, corpus in data.valid_sets.items()})
+    return found
 
 
 def _read_scores(file: str, encoding: str) -> Iterator[float]:
@@ -95,11 +106,11 @@ def _in_parts(rows: Iterator[ScoredPair]) -> Iterator[pa.Table]:
         yield pa.table([pa.array(column) for column in zip(*part, strict=True)], ["source", "target", "score"])
 
 
-def _read_set(data: DataConfig, name: str) -> pa.Table:
-    """`valid` or `test`. A sentence that is too long in any vocabulary is refused now, and others once it is learnt."""
-    pairs = list(readers.read_pairs(getattr(data, name), data, f"data.{name}"))
+def _read_set(corpus: Corpus, data: DataConfig, key: str) -> pa.Table:
+    """A sentence that is too long in any vocabulary is refused now, and others once it is learnt."""
+    pairs = list(readers.read_pairs(corpus, data, key))
     fewest_tokens = [max(map(len, pair)) // _LONGEST_PIECE for pair in pairs]
-    check_sentence_lengths(fewest_tokens, data.max_length, f"data.{name}")
+    check_sentence_lengths(fewest_tokens, data.max_length, key)
     return pa.table([pa.array(side) for side in zip(*pairs, strict=True)], ["source", "target"])
 
 
@@ -111,12 +122,11 @@ def read_all(data: DataConfig, folder: Location | None) -> Intake:
         for side in ("source", "target"):
             content.update("\n".join([label, *table[side].to_pylist()]).encode())
 
-    for name in ("valid", "test"):
-        if getattr(data, name) is not None:
-            table = _read_set(data, name)
-            hash_text(table, name)
-            if folder is not None:
-                parts.write_groups(folder / WORK / f"{name}.parquet", table)
+    for stem, evaluation_set in evaluation_sets(data).items():
+        table = _read_set(evaluation_set, data, key_of_set(stem))
+        hash_text(table, stem)
+        if folder is not None:
+            parts.write_groups(folder / WORK / f"{stem}.parquet", table)
 
     text_parts: list[TextPart] = []
     length_ratios = []

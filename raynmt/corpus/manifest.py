@@ -5,7 +5,17 @@ from dataclasses import dataclass, field
 from raynmt.records import JsonObject
 
 FORMAT_VERSION = 2
-TEXT_KEYS = ("data.train", "data.valid", "data.test", "data.scores", "data.extra")  # The keys that name files.
+# The config keys that name files.
+TEXT_KEYS = ("data.train", "data.valid", "data.test", "data.scores", "data.extra", "data.valid_sets")
+
+
+def named_set(name: str) -> str:
+    """The stem of the file of one of `data.valid_sets`."""
+    return f"valid-{name}"
+
+
+def key_of_set(stem: str) -> str:
+    return "data." + stem.replace("valid-", "valid_sets.")
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,15 @@ class Manifest:
     content: str
     stamps: list[object]
     text_parts: list[TextPart] = field(default_factory=list)
+    valid_sets: dict[str, int] = field(default_factory=dict)
+    """The pairs in each of `data.valid_sets`."""
+
+    @property
+    def set_sizes(self) -> dict[str, int]:
+        """The pairs in each validation or test set that the corpus has, by the stem of its file's name."""
+        sizes = {"valid": self.valid_pairs, "test": self.test_pairs}
+        sizes |= {named_set(name): pairs for name, pairs in self.valid_sets.items()}
+        return {stem: pairs for stem, pairs in sizes.items() if pairs}
 
 
 @dataclass(frozen=True)

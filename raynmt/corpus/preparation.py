@@ -5,6 +5,7 @@ and the first rows are a random sample.
 """
 
 import hashlib
+import itertools
 import json
 import logging
 import math
@@ -20,8 +21,9 @@ from raynmt.config.schema import Config
 from raynmt.corpus import cleaning, holdout, intake, parts, reuse, shuffle, vocabulary_learning
 from raynmt.corpus import folder as corpus_folder
 from raynmt.corpus.folder import MANIFEST, PAIRS, TEXT, WORK
+from raynmt.corpus.inherited import Inherited
 from raynmt.corpus.intake import Intake
-from raynmt.corpus.manifest import FORMAT_VERSION, CorpusSize, Manifest
+from raynmt.corpus.manifest import FORMAT_VERSION, CorpusSize, Manifest, named_set
 from raynmt.corpus.parts import Mapper, part_file, read_groups, run_stage
 from raynmt.corpus.prepared import PreparedCorpus, check_set_lengths
 from raynmt.corpus.vocabulary import Vocabularies
@@ -59,10 +61,11 @@ class Deduplicated:
 
 @dataclass(frozen=True)
 class Learnt:
-    """The vocabularies' file names, or None if there was no text to learn from."""
+    """The vocabularies' file names, or None if there was no text to learn from. `report` says how they fit."""
 
     files: list[str] | None
     warnings: list[str]
+    report: list[str]
 
 
 @dataclass(frozen=True)
@@ -94,19 +97,20 @@ class Preparation:
 
     config: Config
     folder: Location
-    inherited: Vocabularies | None
+    inherited: Inherited | None
     input: Input
 
     @classmethod
-    def begin(cls, config: Config, folder: Location, inherited: Vocabularies | None) -> "Preparation":
+    def begin(cls, config: Config, folder: Location, inherited: Inherited | None) -> "Preparation":
         """Read the user's files into `folder`, unless an interrupted try with the same input has."""
         settings, stamps = reuse.settings_of(config, inherited), intake.stamps(config.data)
         for each in intake.training_corpora(config.data):
             if inherited and each.tag:
-                inherited.source.tag_id(each.tag)  # Refuses a tag that the model lacks.
+                inherited.vocabularies.source.tag_id(each.tag)  # Refuses a tag that the model lacks.
         files = corpus_folder.owned(folder)
         with files.tidied():
             corpus_folder.claim_unfinished(folder)
+            files.check(f"{stem}.parquet" for stem in intake.evaluation_sets(config.data))
             earlier = _read_earlier_input(folder)
             if earlier and (earlier.settings, earlier.stamps) == (settings, stamps):
                 return cls(config, folder, inherited, earlier)
@@ -143,8 +147,9 @@ class Preparation:
         )
         sources, targets = table["source"].to_pylist(), table["target"].to_pylist()
         source_hashes = cleaning.hashes(sources)
-        for name in ("valid", "test"):
-            row_filter.drop(f"source_in_{name}", np.isin(source_hashes, self._source_hashes(name)))
+        for stem in intake.evaluation_sets(self.config.data):
+            reason = "source_in_test" if stem == "test" else "source_in_valid"
+            row_filter.drop(reason, np.isin(source_hashes, self._source_hashes(stem)))
         columns = {
             "source_hash": source_hashes,
             "hash": cleaning.hashes([f"{source}\n{target}" for source, target in zip(sources, targets, strict=True)]),
@@ -171,8 +176,6 @@ class Preparation:
         return Deduplicated(row_filter.dropped, len(main), holdout.count_eligible(main))
 
     def learn_vocabularies(self, _: int) -> Learnt:
-        if self.inherited:
-            return Learnt(self._save(self.inherited), [])
         sources: list[str] = []
         targets: list[str] = []
         for table in self._unique_tables():
@@ -183,10 +186,19 @@ class Preparation:
             if len(sources) == self.config.vocab.sample:
                 break
         if not sources:
-            return Learnt(None, [])
+            return Learnt(None, [], [])
+        if self.inherited:
+            vocabularies, report = self.inherited.adapt((sources, targets), self._text("source"), self._text("target"))
+            return Learnt(self._save(vocabularies), [], report)
         tags = sorted({each.tag for each in intake.training_corpora(self.config.data) if each.tag})
         vocabularies, warnings = vocabulary_learning.learn(sources, targets, self.config.vocab, tags)
-        return Learnt(self._save(vocabularies), warnings)
+        return Learnt(self._save(vocabularies), warnings, [])
+
+    def _text(self, side: str) -> Iterator[str]:
+        """One side of the training pairs and of the validation sets. The test set must shape nothing."""
+        validation_sets = [table for stem, table in self._read_sets().items() if stem != "test"]
+        for table in itertools.chain(self._unique_tables(), validation_sets):
+            yield from table[side].to_pylist()
 
     def _save(self, vocabularies: Vocabularies) -> list[str]:
         for name in vocabularies.file_names:
@@ -242,6 +254,8 @@ class Preparation:
             raise self._nothing_left(dropped)
         for warning in learnt.warnings:
             log.warning(warning)
+        for sentence in learnt.report:
+            log.info("%s", sentence)
         files, sets = learnt.files, self._read_sets()
         for name, table in sets.items():
             check_set_lengths(name, table, Vocabularies.load(self.folder, files), self.config.data.max_length)
@@ -266,9 +280,8 @@ class Preparation:
         parts.write_groups(self.work / "held_out.parquet", chosen)
 
     def _read_sets(self) -> dict[str, pa.Table]:
-        files = {"valid": "held_out.parquet" if self.config.data.valid is None else "valid.parquet"}
-        if self.config.data.test is not None:
-            files["test"] = "test.parquet"
+        files = {"valid": "held_out.parquet"}
+        files |= {stem: f"{stem}.parquet" for stem in intake.evaluation_sets(self.config.data)}
         return {name: read_groups(self.work / file) for name, file in files.items()}
 
     def _nothing_left(self, dropped: Counter[str]) -> InputError:
@@ -307,6 +320,7 @@ class Preparation:
             content=self.input.text.content,
             stamps=self.input.stamps,
             text_parts=self.input.text.parts,
+            valid_sets={name: len(sets[named_set(name)]) for name in self.config.data.valid_sets},
         )
         files.reserve(MANIFEST).write_json(records.to_json(manifest))
         corpus_folder.delete_work(self.folder)

@@ -15,7 +15,7 @@ import pyarrow as pa
 from raynmt import records
 from raynmt.corpus import parts
 from raynmt.corpus.folder import MANIFEST, PAIRS, RANKED, TEXT
-from raynmt.corpus.manifest import FORMAT_VERSION, Manifest, RankingIndex
+from raynmt.corpus.manifest import FORMAT_VERSION, Manifest, RankingIndex, key_of_set
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.curriculum.batching import Pairs
 from raynmt.curriculum.windows import Shards
@@ -62,8 +62,8 @@ class PreparedCorpus:
         return parts.read_groups(parts.part_file(self.folder / PAIRS, part))
 
     def text(self, name: str) -> tuple[list[str], list[str]] | None:
-        """The sources and references of `valid` or `test`. None if the corpus has no such set."""
-        if name == "test" and not self.manifest.test_pairs:
+        """The sources and references of `valid`, `test` or a `manifest.named_set`. None if there is no such set."""
+        if name not in self.manifest.set_sizes:
             return None
         table = parts.read_groups(self.folder / f"{name}.parquet")
         return table["source"].to_pylist(), table["target"].to_pylist()
@@ -110,7 +110,7 @@ class PreparedCorpus:
         """Check that the files which training by `measure` reads are there and whole. Large ones are not read."""
         manifest = self.manifest
         expected = {self.folder / "counts.parquet": len(self.vocabularies.source)}
-        sets = {name: rows for name, rows in (("valid", manifest.valid_pairs), ("test", manifest.test_pairs)) if rows}
+        sets = manifest.set_sizes
         expected |= {self.folder / f"{name}.parquet": rows for name, rows in sets.items()}
         try:
             if self.has_ranking(measure):
@@ -134,7 +134,7 @@ class PreparedCorpus:
 def check_set_lengths(name: str, table: pa.Table, vocabularies: Vocabularies, max_length: int) -> None:
     """Refuse a validation or test set that has a sentence too long to score."""
     for side, vocabulary in (("source", vocabularies.source), ("target", vocabularies.target)):
-        check_sentence_lengths(vocabulary.encode(table[side].to_pylist()).lengths, max_length, f"data.{name}")
+        check_sentence_lengths(vocabulary.encode(table[side].to_pylist()).lengths, max_length, key_of_set(name))
 
 
 def read_window(folder: Location, groups: Sequence[tuple[int, Sequence[int]]]) -> pa.Table:

@@ -1,29 +1,18 @@
 """The run's `model/` folder, which holds the best weights that were validated."""
 
-from dataclasses import dataclass
+import dataclasses
+import logging
 
 from raynmt import records
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.errors import InputError
 from raynmt.storage import Location
-from raynmt.training.records import validation_score
+from raynmt.training.records import ValidatedStep, validation_score
 from raynmt.training.run_folder import Job
 from raynmt.training.validation import Evaluation, decoding_defaults
 
-
-@dataclass(frozen=True)
-class ValidatedStep:
-    """A step's validation scores. The model folder stores this for the step that its weights are from."""
-
-    step: int
-    valid_bleu: float
-    valid_chrf: float
-    valid_perplexity: float
-    valid_signature: str
-
-    @classmethod
-    def of(cls, step: int, evaluation: Evaluation) -> "ValidatedStep":
-        return cls(step, evaluation.bleu, evaluation.chrf, evaluation.perplexity, evaluation.signature)
+log = logging.getLogger(__name__)
+_NOTICEABLE_BLEU = 1.0
 
 
 def read_best_step(folder: Location) -> ValidatedStep | None:
@@ -41,15 +30,39 @@ class BestModel:
 
     def __init__(self, job: Job) -> None:
         self._job = job
+        parent = job.config.train.init_from
+        self._origin = ModelFolder.open(parent).origin if parent else None
         self.kept = read_best_step(job.run.model)
 
     def offer(self, step: int, evaluation: Evaluation) -> None:
         """Keep the model unless a better one is kept. A later one wins a tie, such as a BLEU that is still 0."""
-        job, offered = self._job, ValidatedStep.of(step, evaluation)
+        job, offered = self._job, evaluation.at_step(step)
         best_by = job.config.train.best_by
         if self.kept and validation_score(offered, best_by) < validation_score(self.kept, best_by):
             return
         job.run.write_translations("valid", evaluation.translations)
-        model, defaults = evaluation.model, decoding_defaults(job.config)
-        ModelFolder(job.run.model, model.spec, job.corpus.vocabularies, defaults, records.to_json(offered)).write(model)
+        spec = dataclasses.replace(evaluation.model.spec, frozen=())
+        vocabularies, defaults, trained = (
+            job.corpus.vocabularies,
+            decoding_defaults(job.config),
+            records.to_json(offered),
+        )
+        ModelFolder(job.run.model, spec, vocabularies, defaults, trained, self._origin).write(evaluation.model)
         self.kept = offered
+
+    def warn_of_losses(self, initial: ValidatedStep) -> None:
+        """Say where the kept model is no better than the one that the run started from."""
+        assert self.kept is not None
+        best_by = self._job.config.train.best_by
+        if self.kept.step == 0:
+            log.warning(
+                "Training never improved on the model that it started from, so the run keeps that model's weights. "
+                "Check the corpus, or lower train.learning_rate."
+            )
+        elif validation_score(self.kept, best_by) < validation_score(initial, best_by):
+            log.warning("The kept model has a worse validation %s than the model that it started from.", best_by)
+        for name, scores in self.kept.valid_sets.items():
+            if (lost := initial.valid_sets[name].bleu - scores.bleu) > _NOTICEABLE_BLEU:
+                log.warning(
+                    "The model has lost %.1f BLEU on %s. To keep it, mix such text in as data.extra.", lost, name
+                )

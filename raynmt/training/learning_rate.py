@@ -9,6 +9,7 @@ _FALLING_SHARE = 0.7  # Of a run, under the `fitted` schedule.
 
 def learning_rate(config: TrainConfig, step: int, done: float | None, epochs: float) -> float:
     """The rate for the step that follows `step` earlier ones, with the share `done` of the run behind it."""
+    assert config.learning_rate != "auto", "resolving the config turns that into a number"
     warmup = max(1, config.warmup_steps)
     if config.schedule == "halving":  # Sutskever et al. 2014, section 3.4.
         epochs_past = epochs - config.halve_after_epochs

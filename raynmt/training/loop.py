@@ -7,7 +7,7 @@ import time
 from raynmt.errors import TrainingError
 from raynmt.parallel.mesh import Mesh
 from raynmt.training import checkpointer
-from raynmt.training.best_model import BestModel, ValidatedStep
+from raynmt.training.best_model import BestModel
 from raynmt.training.commands import DescribeActors, ScoreBestModel, Shutdown, TrainStep, Validate
 from raynmt.training.events import Channel, Ended, Logged, Progress, Started, Stop
 from raynmt.training.learning_rate import learning_rate
@@ -57,6 +57,8 @@ class Leader:
     def run(self) -> None:
         state, config = self.state, self.config
         self.channel.send(Started(state.step, self.worker.on_all_ranks(DescribeActors())))
+        if config.validate_first and state.validated_step is None:
+            self.channel.send(Logged(self._validate()))
         while not self.progress.is_over and not self.channel.stop_request():
             row = self._step()
             if row is None:
@@ -131,20 +133,17 @@ class Leader:
         if not evaluation.is_finite:
             raise self._divergence()
         self.best_model.offer(state.step, evaluation)
-        scores = ValidatedStep.of(state.step, evaluation)
+        scores = evaluation.at_step(state.step)
         score = validation_score(scores, self.config.best_by)
         if state.best_score is None or score > state.best_score:
             state.best_score, state.validations_without_gain = score, 0
         elif self.stream.competence == 1:
             state.validations_without_gain += 1
         state.validated_step = state.step
+        if state.step == 0:
+            state.initial_scores = scores
         self.progress.update_seconds()
-        return MetricRow(
-            state.step,
-            valid_bleu=scores.valid_bleu,
-            valid_chrf=scores.valid_chrf,
-            valid_perplexity=scores.valid_perplexity,
-        )
+        return scores.as_row()
 
     def _log(self, row: MetricRow) -> None:
         state, norm = self.state, self.worker.engine.embedding_norm()
@@ -162,6 +161,8 @@ class Leader:
     def _summarize(self) -> RunSummary:
         state, best, run = self.state, self.best_model.kept, self.job.run
         assert best is not None
+        if state.initial_scores:
+            self.best_model.warn_of_losses(state.initial_scores)
         if not run.has_translations("valid"):
             run.write_translations("valid", self.worker.on_all_ranks(ScoreBestModel("valid")).translations)
         test = None
@@ -182,6 +183,8 @@ class Leader:
             test_bleu=test.bleu if test else None,
             test_chrf=test.chrf if test else None,
             test_perplexity=test.perplexity if test else None,
+            valid_sets=best.valid_sets,
+            initial=state.initial_scores,
         )
 
 

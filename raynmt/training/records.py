@@ -3,13 +3,47 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from raynmt import records
 from raynmt.records import JsonObject
 
 Metric = Literal["bleu", "chrf", "perplexity"]
+
+
+@dataclass(frozen=True)
+class Scores:
+    bleu: float
+    chrf: float
+    perplexity: float
+
+
+@dataclass(frozen=True)
+class ValidatedStep:
+    """A step's scores on the validation set, and on each of `data.valid_sets`."""
+
+    step: int
+    valid_bleu: float
+    valid_chrf: float
+    valid_perplexity: float
+    valid_signature: str
+    valid_sets: dict[str, Scores] = field(default_factory=dict)
+
+    def as_row(self) -> MetricRow:
+        named_scores = {
+            f"valid_{name}_{metric}": value
+            for name, scores in self.valid_sets.items()
+            for metric, value in dataclasses.asdict(scores).items()
+        }
+        return MetricRow(
+            self.step,
+            valid_bleu=self.valid_bleu,
+            valid_chrf=self.valid_chrf,
+            valid_perplexity=self.valid_perplexity,
+            named_scores=named_scores,
+        )
 
 
 @dataclass(frozen=True)
@@ -30,13 +64,23 @@ class MetricRow:
     seconds: float | None = None
     epochs: float | None = None
     tokens: int | None = None
+    named_scores: dict[str, float] = field(default_factory=dict)
+    """Those of `data.valid_sets`. The file has them beside the others, as in `valid_news_bleu`."""
 
     def to_json(self) -> JsonObject:
-        return {key: value for key, value in records.to_json(self).items() if value is not None}
+        taken = {key: value for key, value in records.to_json(self).items() if value is not None}
+        del taken["named_scores"]
+        return taken | dict(self.named_scores)
+
+    @classmethod
+    def from_json(cls, value: object, origin: object) -> MetricRow:
+        stored = records.parse(JsonObject, value, origin)
+        named_scores = {key: stored[key] for key in stored if re.fullmatch(r"valid_\w+_(bleu|chrf|perplexity)", key)}
+        return records.parse(cls, stored | {"named_scores": named_scores}, origin)
 
     def updated(self, later: MetricRow) -> MetricRow:
         """This row, with the measurements of a later one of the same step."""
-        return dataclasses.replace(self, **{key: getattr(later, key) for key in later.to_json()})
+        return MetricRow.from_json(self.to_json() | later.to_json(), "A metric row")
 
 
 @dataclass(frozen=True)
@@ -52,7 +96,7 @@ class ActorInfo:
 
 @dataclass(frozen=True)
 class RunSummary:
-    """The scores are those of the model that the run keeps, which is from `best_step`."""
+    """The scores are those of the kept model, which is from `best_step`. `initial` has those of step 0."""
 
     steps: int
     seconds: float
@@ -69,6 +113,8 @@ class RunSummary:
     test_perplexity: float | None = None
     mlflow_tracking_uri: str | None = None
     mlflow_run_id: str | None = None
+    valid_sets: dict[str, Scores] = field(default_factory=dict)
+    initial: ValidatedStep | None = None
 
     def to_json(self) -> JsonObject:
         return records.to_json(self)

@@ -1,67 +1,88 @@
-"""Completing a config with what its `data.prepared` and `train.init_from` bring, so that it stands alone."""
+"""Completing a config with what its `data.prepared` and `train.init_from` bring, so that it stands alone.
 
-from __future__ import annotations
+Torch is imported only for a config that needs it, since most commands' drivers never do.
+"""
 
-from typing import TYPE_CHECKING
-
+from raynmt import advice
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, DataConfig, ModelConfig
 from raynmt.corpus import naming
+from raynmt.corpus.inherited import Inherited
 from raynmt.corpus.manifest import TEXT_KEYS
 from raynmt.corpus.prepared import PreparedCorpus
-from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.errors import InputError
 from raynmt.records import JsonObject
 from raynmt.storage import Location
 
-if TYPE_CHECKING:
+
+def inherited_vocabularies(config: Config) -> Inherited | None:
+    if not config.train.init_from:
+        return None
     from raynmt.decoding.model_folder import ModelFolder
+    from raynmt.training.parent import ParentVocabularies
 
-
-def _open_model(where: str) -> ModelFolder:
-    from raynmt.decoding.model_folder import ModelFolder  # This brings torch, which most commands' drivers never need.
-
-    return ModelFolder.open(where)
-
-
-def inherited_vocabularies(config: Config) -> Vocabularies | None:
-    return _open_model(config.train.init_from).vocabularies if config.train.init_from else None
+    return ParentVocabularies(ModelFolder.open(config.train.init_from), config)
 
 
 def _keys_from_corpus(corpus: PreparedCorpus) -> JsonObject:
-    keys = {key: value for key, value in corpus.manifest.settings.items() if key != "train.init_from"}
-    return keys | dict.fromkeys(TEXT_KEYS) | {"data.extra": [], "data.prepared": str(corpus.folder)}
+    keys: JsonObject = {"vocab.new_languages": {}, "vocab.prune": False}
+    keys |= {key: value for key, value in corpus.manifest.settings.items() if key != "train.init_from"}
+    keys |= dict.fromkeys(TEXT_KEYS) | {"data.extra": [], "data.valid_sets": {}}
+    return keys | {"data.prepared": str(corpus.folder)}
 
 
 def _absolute_paths(data: DataConfig) -> JsonObject:
     keys: JsonObject = {}
     for name, corpus in (("train", data.train), ("valid", data.valid), ("test", data.test)):
         keys[f"data.{name}"] = naming.anchored(corpus) if corpus else None
+    keys["data.valid_sets"] = {name: naming.anchored(corpus) for name, corpus in data.valid_sets.items()}
     keys["data.extra"] = [each.model_copy(update={"corpus": naming.anchored(each.corpus)}) for each in data.extra]
     keys["data.scores"] = str(Location.of(data.scores)) if data.scores else None
     return keys
 
 
-def _keys_from_parent(parent: ModelFolder, data: DataConfig, corpus: PreparedCorpus | None) -> JsonObject:
-    if corpus and corpus.vocabularies.digest != parent.vocabularies.digest:
-        raise InputError(
-            f"data.prepared has another vocabulary than {parent.folder}. Prepare it with train.init_from too."
-        )
-    parent.verify()
+def _with_parent(config: Config, init_from: str, corpus: PreparedCorpus | None) -> Config:
+    from raynmt.decoding.model_folder import ModelFolder
+    from raynmt.training.parent import check_parent, suited_learning_rate
+
+    parent = ModelFolder.open(init_from)
     keys = {f"model.{key}": value for key, value in ModelConfig.keys_of(parent.spec).items() if key != "dropout"}
     keys["train.init_from"] = str(parent.folder)
     if corpus is None:
         for key in ("source_lang", "target_lang", "tag"):
-            keys[f"data.{key}"] = getattr(data, key) or getattr(parent.defaults, key)
-    return keys
+            keys[f"data.{key}"] = getattr(config.data, key) or getattr(parent.defaults, key)
+    if config.train.learning_rate == "auto":
+        keys["train.learning_rate"] = suited_learning_rate(parent)
+    config = load_config(config, keys)
+    try:
+        config.check_stages()
+    except ValueError as error:
+        raise InputError(f"{error}.") from error
+    check_parent(parent, config, corpus.vocabularies if corpus else None)
+    return config
+
+
+def _check_without_parent(config: Config) -> None:
+    if config.train.learning_rate == "auto" or config.train.validate_first:
+        example = advice.override("train.init_from", "my-model")
+        raise InputError(f"This config fine-tunes, so it needs a model to start from. Name one, as in {example}.")
+    if not config.data.prepared and (config.vocab.prune or config.vocab.new_languages):
+        raise InputError("vocab.prune and vocab.new_languages change an imported model. Name one in train.init_from.")
+    if config.model.tie in ("all", "inputs") and config.vocab.target_size is not None:
+        raise InputError(
+            f"model.tie={config.model.tie} needs one vocabulary for both sides. Set model.tie=target, or share one."
+        )
 
 
 def resolve(config: Config) -> Config:
     corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
-    keys = _keys_from_corpus(corpus) if corpus else _absolute_paths(config.data)
+    config = load_config(config, _keys_from_corpus(corpus) if corpus else _absolute_paths(config.data))
     if config.train.init_from:
-        keys |= _keys_from_parent(_open_model(config.train.init_from), config.data, corpus)
-    config = load_config(config, keys)
-    if config.model.tie == "all" and config.vocab.target_size is not None and not config.train.init_from:
-        raise InputError("model.tie=all needs one vocabulary for both sides. Set model.tie=target, or share one.")
+        config = _with_parent(config, config.train.init_from, corpus)
+    else:
+        _check_without_parent(config)
+    if config.train.freeze:
+        from raynmt.training.settings import check_freeze
+
+        check_freeze(config)
     return config

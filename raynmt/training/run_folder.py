@@ -114,7 +114,7 @@ class RunFolder:
         rows = []
         for number, line in enumerate(lines, 1):
             try:
-                rows.append(records.parse(MetricRow, json.loads(line), self.metrics))
+                rows.append(MetricRow.from_json(json.loads(line), self.metrics))
             except (ValueError, RecursionError, DamagedFile) as error:
                 raise DamagedFile(f"{self.metrics}, line {number} is damaged. Delete that line.") from error
         return rows

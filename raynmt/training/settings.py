@@ -1,8 +1,44 @@
-"""The engine's settings from a config. The engine itself must import without the config's libraries."""
+"""The model's spec and the engine's settings from a config. The engine must import without the config's libraries."""
+
+import dataclasses
+import fnmatch
 
 from raynmt.config.schema import Config
+from raynmt.corpus.vocabulary import Vocabularies
+from raynmt.decoding.inheritance import inherited_spec
+from raynmt.decoding.model_folder import ModelFolder
+from raynmt.errors import InputError
+from raynmt.models.initialization import check_frozen
+from raynmt.models.spec import ModelSpec
 from raynmt.training.engine import EngineSettings
 from raynmt.training.optimizers import OptimizerSettings
+
+_PARTS = {"embeddings": "*_embedding", "encoder": "encoder*", "decoder": "decoder*"}
+
+
+def model_spec(config: Config, vocabularies: Vocabularies | None) -> ModelSpec:
+    """Without `vocabularies`, their sizes are those of the parent, or those that the config asks for."""
+    data, vocab = config.data, config.vocab
+    if config.train.init_from:
+        parent = ModelFolder.open(config.train.init_from)
+        spec = inherited_spec(parent, vocabularies, data.source_lang, data.target_lang) if vocabularies else parent.spec
+    elif vocabularies:
+        spec = config.model.spec(len(vocabularies.source), len(vocabularies.target))
+    else:
+        spec = config.model.spec(vocab.size, vocab.target_size or vocab.size)
+    frozen = tuple(_PARTS.get(part, part) for part in config.train.freeze)
+    return dataclasses.replace(spec, dropout=config.model.dropout, frozen=frozen)
+
+
+def check_freeze(config: Config) -> None:
+    spec = model_spec(config, None)
+    check_frozen(spec)
+    is_embedding_frozen = any(fnmatch.fnmatchcase("source_embedding", pattern) for pattern in spec.frozen)
+    if is_embedding_frozen and config.curriculum.competence == "norm":
+        raise InputError(
+            "curriculum.competence=norm follows the source embedding, which train.freeze keeps still. "
+            "Set curriculum.competence=sqrt or curriculum.competence=none."
+        )
 
 
 def engine_settings(config: Config) -> EngineSettings:

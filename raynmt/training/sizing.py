@@ -6,12 +6,10 @@ import torch
 
 from raynmt.config.schema import Config
 from raynmt.corpus.prepared import PreparedCorpus
-from raynmt.models.spec import ModelSpec
 from raynmt.parallel.sharing import build_meta_part
 from raynmt.storage import Location
 from raynmt.training.optimizers import Optimizer
-from raynmt.training.resolution import inherited_vocabularies
-from raynmt.training.settings import engine_settings
+from raynmt.training.settings import engine_settings, model_spec
 
 
 @dataclass(frozen=True)
@@ -30,17 +28,9 @@ class LayoutSize:
     actors: list[ActorSize]
 
 
-def _model_spec(config: Config) -> ModelSpec:
-    vocabularies = inherited_vocabularies(config)
-    if config.data.prepared:
-        vocabularies = PreparedCorpus.open(Location.of(config.data.prepared)).vocabularies
-    if vocabularies:
-        return config.model.spec(len(vocabularies.source), len(vocabularies.target))
-    return config.model.spec(config.vocab.size, config.vocab.target_size or config.vocab.size)
-
-
 def size_up(config: Config) -> LayoutSize:
-    spec, layout = _model_spec(config), config.parallel.layout(config.parallel.fewest_replicas)
+    prepared = PreparedCorpus.open(Location.of(config.data.prepared)).vocabularies if config.data.prepared else None
+    spec, layout = model_spec(config, prepared), config.parallel.layout(config.parallel.fewest_replicas)
     bytes_per_number = 8 if config.train.precision == "float64" else 4
     sizes, total = [], 0
     for rank in range(layout.ranks_per_replica):
@@ -48,7 +38,8 @@ def size_up(config: Config) -> LayoutSize:
         slots = Optimizer(part.owned_parameters(), engine_settings(config).optimizer, torch.float32).slots
         parameters = sum(parameter.numel() for parameter in part.parameters())
         optimizer_state = sum(tensor.numel() for slot in slots.values() for tensor in slot.values())
-        sizes.append((parameters, round((2 * parameters + optimizer_state) * bytes_per_number / 2**20)))
+        gradients = sum(parameter.numel() for parameter in part.parameters() if parameter.requires_grad)
+        sizes.append((parameters, round((parameters + gradients + optimizer_state) * bytes_per_number / 2**20)))
         total += sum(parameter.numel() for parameter in part.owned_parameters().values())
     actors = [ActorSize(layout.role(rank), *sizes[rank % layout.ranks_per_replica]) for rank in range(layout.actors)]
     return LayoutSize(str(layout), total, actors)

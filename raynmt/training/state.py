@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from raynmt.training.records import ValidatedStep
 from raynmt.training.stream import Position
 
 
@@ -20,3 +21,4 @@ class TrainingState:
     validated_step: int | None = None
     validations_without_gain: int = 0
     resumed_from: list[int] = field(default_factory=list)
+    initial_scores: ValidatedStep | None = None

@@ -1,15 +1,18 @@
 """Scoring a model on the validation or the test set, with the sentences shared out among the replicas."""
 
+import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from raynmt.config.schema import Config
+from raynmt.corpus.manifest import named_set
 from raynmt.decoding.model_folder import DecodingDefaults
 from raynmt.decoding.translator import Translator
 from raynmt.evaluation.metrics import make_bleu, score_corpus
 from raynmt.models.base import Model
 from raynmt.models.precision import Precision
 from raynmt.parallel.mesh import Mesh
+from raynmt.training.records import Scores, ValidatedStep
 from raynmt.training.run_folder import Job
 
 
@@ -24,6 +27,10 @@ class Evaluation:
     chrf: float
     perplexity: float
     signature: str
+    named_sets: dict[str, Scores] = field(default_factory=dict)
+
+    def at_step(self, step: int) -> ValidatedStep:
+        return ValidatedStep(step, self.bleu, self.chrf, self.perplexity, self.signature, self.named_sets)
 
 
 @dataclass(frozen=True)
@@ -37,16 +44,18 @@ class _ReplicaResult:
 
 def decoding_defaults(config: Config) -> DecodingDefaults:
     data = config.data.model_dump(include={"source_lang", "target_lang", "tag", "max_length"})
-    return DecodingDefaults(**data, **config.decode.model_dump())
+    return DecodingDefaults(**data, beam=config.decode.beam, length_penalty=config.decode.length_penalty)
 
 
-def _score(job: Job, mesh: Mesh, model: Model, sources: list[str], references: list[str]) -> _ReplicaResult:
+def _score(
+    job: Job, mesh: Mesh, model: Model, sources: list[str], references: list[str], beam: int | None
+) -> _ReplicaResult:
     precision = Precision.for_decoding(job.config.train.precision, mesh.device)
     translator = Translator([model], [job.corpus.vocabularies], decoding_defaults(job.config), precision)
     log_probability, tokens = sum(translator.score(sources, references)), sum(translator.target_tokens(references))
     if not math.isfinite(log_probability):
         return _ReplicaResult([""] * len(sources), -math.inf, tokens)
-    return _ReplicaResult(translator.translate(sources), log_probability, tokens)
+    return _ReplicaResult(translator.translate(sources, beam), log_probability, tokens)
 
 
 def evaluate(job: Job, mesh: Mesh, model: Model | None, dataset: str) -> Evaluation | None:
@@ -55,8 +64,8 @@ def evaluate(job: Job, mesh: Mesh, model: Model | None, dataset: str) -> Evaluat
         mesh.all_gather_object(None)
         return None
     sources, references = job.corpus.text(dataset) or ([], [])
-    replicas = mesh.layout.replicas
-    own = _score(job, mesh, model, sources[mesh.replica :: replicas], references[mesh.replica :: replicas])
+    replicas, beam = mesh.layout.replicas, None if dataset == "test" else job.config.decode.valid_beam
+    own = _score(job, mesh, model, sources[mesh.replica :: replicas], references[mesh.replica :: replicas], beam)
     results = [each for each in mesh.all_gather_object(own) if each is not None]
     if not mesh.is_leader:
         return None
@@ -67,3 +76,12 @@ def evaluate(job: Job, mesh: Mesh, model: Model | None, dataset: str) -> Evaluat
     log_probability, tokens = sum(each.log_probability for each in results), sum(each.tokens for each in results)
     scores = score_corpus(make_bleu(job.config.data.target_lang), translations, [references], log_probability, tokens)
     return Evaluation(model, translations, math.isfinite(log_probability), **scores)
+
+
+def validate(job: Job, mesh: Mesh, model: Model | None) -> Evaluation | None:
+    """`evaluate` on the validation set, and on each of `data.valid_sets`."""
+    main, named_sets = evaluate(job, mesh, model, "valid"), {}
+    for name in job.corpus.manifest.valid_sets:
+        if result := evaluate(job, mesh, model, named_set(name)):
+            named_sets[name] = Scores(result.bleu, result.chrf, result.perplexity)
+    return dataclasses.replace(main, named_sets=named_sets) if main else None

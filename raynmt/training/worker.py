@@ -5,6 +5,7 @@ import resource
 import sys
 from typing import overload
 
+from raynmt.decoding.inheritance import inherit_weights
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.parallel import sharing
 from raynmt.parallel.mesh import Mesh
@@ -22,7 +23,7 @@ from raynmt.training.commands import (
 from raynmt.training.engine import Engine, StepResult
 from raynmt.training.records import ActorInfo
 from raynmt.training.run_folder import Job
-from raynmt.training.settings import engine_settings
+from raynmt.training.settings import engine_settings, model_spec
 from raynmt.training.state import TrainingState
 from raynmt.training.validation import Evaluation
 
@@ -32,10 +33,10 @@ class Worker:
         self.job, self.mesh, self._node = job, mesh, node
         self._last_was_a_step = False
         config, vocabularies = job.config, job.corpus.vocabularies
-        self.spec = config.model.spec(len(vocabularies.source), len(vocabularies.target))
+        self.spec = model_spec(config, vocabularies)
         self.engine = Engine(self.spec, engine_settings(config), mesh)
         if config.train.init_from:
-            ModelFolder.open(config.train.init_from).fill(self.engine.model)
+            inherit_weights(ModelFolder.open(config.train.init_from), vocabularies, self.engine.model)
             self.engine.sync_after_loading()
 
     @overload
@@ -72,7 +73,7 @@ class Worker:
                 return engine.step(batch, step, learning_rate)
             case Validate():
                 model = sharing.gather_full_model(self.spec, engine.evaluation_weights(), mesh)
-                return validation.evaluate(job, mesh, model, "valid")
+                return validation.validate(job, mesh, model)
             case ScoreBestModel(dataset):
                 model = None
                 if mesh.rank_in_replica == 0:

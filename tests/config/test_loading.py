@@ -79,7 +79,7 @@ def test_the_help_of_train_lists_every_recipe_and_its_example_parses(command):
     assert load(*overrides, recipe=recipe).data.train == ("train.en", "train.fr")
 
 
-@pytest.mark.parametrize("recipe", recipe_names())
+@pytest.mark.parametrize("recipe", [name for name in recipe_names() if name != "finetune"])  # That has no shape.
 def test_every_recipe_builds(recipe):
     plan = raynmt.dry_run(recipe)
     assert sum(actor["parameters"] for actor in plan["actors"]) >= plan["parameters"] > 100_000

@@ -35,8 +35,8 @@ SMALL = {
 }
 
 
-def configure(overrides):
-    return resolve(load_config("demo", SMALL | overrides))
+def configure(overrides, recipe="demo"):
+    return resolve(load_config(recipe, SMALL | overrides if recipe == "demo" else overrides))
 
 
 def prepare(folder, overrides):
@@ -61,9 +61,9 @@ def _train(mesh, job, pause_at):
     return monitor.ended
 
 
-def train(folder, overrides, pause_at=None):
+def train(folder, overrides, pause_at=None, recipe="demo"):
     """Returns the run folder and the summary, which is None after a pause at a step, or on a test of progress."""
-    config, run = configure(overrides), RunFolder(Location.of(folder))
+    config, run = configure(overrides, recipe), RunFolder(Location.of(folder))
     with run.claimed(config):
         plan = CorpusPlan.make(config, run.corpus, run.may_replace_corpus())
         corpus = plan.complete(config.curriculum.measure, in_turn)[0]

@@ -1,0 +1,16 @@
+# Adapts the model in train.init_from to a corpus of thousands of pairs. docs/published.md has the measurements.
+model: {dropout: 0.1}
+curriculum: {competence: none}
+train:
+  optimizer: adam
+  learning_rate: auto
+  warmup_steps: 5
+  batch_tokens: 1024
+  micro_batch_tokens: 4096
+  max_epochs: 4
+  validate_first: true
+  validate_every: 150
+  patience: 3
+  log_every: 10
+  checkpoint_every: null
+decode: {valid_beam: 1}

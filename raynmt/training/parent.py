@@ -1,0 +1,102 @@
+"""What a fine-tuning run takes from the model in `train.init_from`: its vocabularies, its shape and a learning rate."""
+
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from raynmt import advice
+from raynmt.config.schema import Config
+from raynmt.corpus.vocabulary import Vocabularies
+from raynmt.corpus.vocabulary_fit import measure_fit
+from raynmt.decoding.inheritance import inherited_spec
+from raynmt.decoding.model_folder import ModelFolder
+from raynmt.errors import InputError
+from raynmt.models.spec import ModelSpec
+from raynmt.published import vocabulary_edits
+from raynmt.records import JsonObject
+
+_RELATIVE_RATE = 0.002  # Chosen on validation data: see docs/published.md.
+_SAMPLED_ROWS = 64
+_PRUNING_SHARE = 0.4  # Of the parameters. A vocabulary that holds more is worth pruning.
+
+
+@dataclass(frozen=True)
+class ParentVocabularies:
+    """The `corpus.preparation.Inherited` of a run."""
+
+    parent: ModelFolder
+    config: Config
+
+    @property
+    def vocabularies(self) -> Vocabularies:
+        """The parent's, with `vocab.new_languages`."""
+        vocabularies = self.parent.vocabularies
+        for code, related in self.config.vocab.new_languages.items():
+            vocabularies = vocabulary_edits.with_language(vocabularies, code, related)
+        return vocabularies
+
+    @property
+    def settings(self) -> JsonObject:
+        settings: JsonObject = {"train.init_from": self.parent.vocabularies.digest}
+        if self.parent.origin:
+            edits = self.config.vocab.model_dump(include={"add_characters", "new_languages", "prune"})
+            settings |= {f"vocab.{key}": value for key, value in edits.items()}
+        return settings
+
+    def adapt(
+        self, sample: tuple[list[str], list[str]], all_sources: Iterable[str], all_targets: Iterable[str]
+    ) -> tuple[Vocabularies, list[str]]:
+        vocabularies, data, wanted = self.vocabularies, self.config.data, self.config.vocab
+        source_fit, target_fit = (
+            measure_fit(vocabularies.source, sample[0]),
+            measure_fit(vocabularies.target, sample[1]),
+        )
+        report = [source_fit.describe("the source"), target_fit.describe("the target")]
+        if self.parent.origin is None:
+            return vocabularies, report
+        if wanted.add_characters and (source_fit.missing or target_fit.missing):
+            vocabularies = vocabulary_edits.with_characters(vocabularies, source_fit.missing, target_fit.missing)
+            report.append(f"Added the {len(source_fit.missing | target_fit.missing):,} characters that it lacks.")
+        spec = inherited_spec(self.parent, vocabularies, data.source_lang, data.target_lang)
+        if wanted.prune:
+            vocabularies = vocabulary_edits.pruned(vocabularies, all_sources, all_targets, spec.tokens)
+            report.append(f"Pruned the vocabulary from {spec.target_vocab:,} to {len(vocabularies.target):,} entries.")
+        elif (share := _vocabulary_share(spec)) >= _PRUNING_SHARE:
+            option = advice.override("vocab.prune", True)
+            report.append(f"The vocabulary is {share:.0%} of this model. {option} keeps only what your text uses.")
+        return vocabularies, report
+
+
+def _vocabulary_share(spec: ModelSpec) -> float:
+    matrices = len({"source_embedding", spec.target_embedding_name, spec.output_name})
+    parameters = matrices * spec.target_vocab * spec.width
+    return parameters / (parameters + sum(spec.layer_work))  # A layer has one weight for each multiply-add.
+
+
+def check_parent(parent: ModelFolder, config: Config, prepared: Vocabularies | None) -> None:
+    """Refuse, before any work, what the parent cannot be fine-tuned with. `prepared` are those of `data.prepared`."""
+    parent.verify()
+    if prepared and not vocabulary_edits.descends_from(prepared, parent.vocabularies):
+        raise InputError(
+            f"data.prepared has another vocabulary than {parent.folder}. Prepare it with train.init_from too."
+        )
+    vocabularies = prepared or ParentVocabularies(parent, config).vocabularies
+    inherited_spec(parent, vocabularies, config.data.source_lang, config.data.target_lang)  # Checks the languages.
+    if parent.origin is None and (config.vocab.prune or config.vocab.new_languages):
+        raise InputError(f"vocab.prune and vocab.new_languages need an imported model, and {parent.folder} is none.")
+    if config.train.subword_sampling and vocabularies.source.halves() is None:
+        raise InputError(f"train.subword_sampling cannot split the tokens of {parent.folder}. Set it to 0.")
+
+
+def suited_learning_rate(parent: ModelFolder) -> float:
+    """A rate in proportion to the size of the hidden weights, which differs tenfold between families of models.
+
+    Adam moves each weight by about the rate, so this is the relative step of Shazeer and Stern (2018, section 8).
+    """
+    sizes = []
+    with parent.open_weights() as weights:
+        for name in weights.keys():  # noqa: SIM118
+            stored = weights.get_slice(name)
+            if "." in name and len(stored.get_shape()) == 2:
+                sizes.append(float(stored[:_SAMPLED_ROWS].float().square().mean().sqrt()))
+    return float(f"{_RELATIVE_RATE * statistics.median(sizes):.2g}")
