@@ -1,6 +1,7 @@
 """Ray Data as the executor of corpus tasks, and as the reader of the curriculum's windows."""
 
 import functools
+import pickle
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,10 +10,14 @@ import ray.data
 
 from raynmt.corpus import prepared
 from raynmt.curriculum.windows import Selection
+from raynmt.errors import RaynmtError
 from raynmt.storage import Location
 
 _GROUPS_PER_TASK = 1024
 _MAX_CONCURRENT_READS = 4
+_FAILURE_COLUMN = "raynmt_failure"
+
+BlockTask = Callable[[pa.Table], pa.Table]
 
 
 def items(indices: Sequence[int]) -> ray.data.Dataset:
@@ -26,8 +31,34 @@ def items(indices: Sequence[int]) -> ray.data.Dataset:
     return dataset
 
 
+def returning_failures(task: BlockTask) -> BlockTask:
+    """Make a task return the errors that users are told in one line, for `collect` to raise.
+
+    If the task raised one, Ray Data would replace it with an exception of its own, whose text is a traceback.
+    """
+
+    @functools.wraps(task)
+    def run(block: pa.Table) -> pa.Table:
+        try:
+            return task(block)
+        except (RaynmtError, OSError) as error:
+            return pa.table({_FAILURE_COLUMN: [pickle.dumps(error)]})
+
+    return run
+
+
+def collect(dataset: ray.data.Dataset) -> list[pa.Table]:
+    """Run the dataset and return its blocks in order. The first failure is raised, and ends the run."""
+    blocks = []
+    for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+        if _FAILURE_COLUMN in block.column_names:
+            raise pickle.loads(block[_FAILURE_COLUMN][0].as_py())
+        blocks.append(block)
+    return blocks
+
+
 def map_tasks(task: Callable[[int], None], indices: Sequence[int]) -> None:
-    """The `corpus.parts.Mapper` on Ray Data."""
+    """Call `task(index)` for each index, in parallel on Ray Data. This is a `corpus.parts.Mapper`."""
 
     def run(block: pa.Table) -> pa.Table:
         for index in block["index"].to_pylist():
@@ -38,7 +69,7 @@ def map_tasks(task: Callable[[int], None], indices: Sequence[int]) -> None:
     if not ray.cluster_resources().get("CPU"):
         # A head that offers no CPUs and has no workers yet does the work itself. Ray Data would wait silently.
         options = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=2)}
-    items(indices).map_batches(run, batch_size=None, batch_format="pyarrow", **options).materialize()
+    collect(items(indices).map_batches(returning_failures(run), batch_size=None, batch_format="pyarrow", **options))
 
 
 @functools.cache
@@ -48,7 +79,10 @@ def _keep_worker_alive() -> ray.ObjectRef:
 
 
 def read_window(folder: Location, selection: Selection) -> pa.Table:
-    """The `training.stream.Reader` on Ray Data. Its tasks reserve no CPU, since the trainers may hold them all."""
+    """Read the selected row groups of a ranking, in order, on Ray Data. This is a `training.stream.Reader`.
+
+    Its tasks run on the caller's node and reserve no CPU, since the trainers may hold them all.
+    """
     row_groups = sum(len(groups) for _, groups in selection)
     tasks = min(len(selection), 1 + row_groups // _GROUPS_PER_TASK)
     shares = [[selection[index] for index in share] for share in np.array_split(range(len(selection)), tasks)]
@@ -60,6 +94,11 @@ def read_window(folder: Location, selection: Selection) -> pa.Table:
     this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     pool = ray.data.TaskPoolStrategy(size=min(tasks, _MAX_CONCURRENT_READS))
     dataset = items(range(tasks)).map_batches(
-        read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=pool, label_selector=this_node
+        returning_failures(read),
+        batch_size=None,
+        batch_format="pyarrow",
+        num_cpus=0,
+        compute=pool,
+        label_selector=this_node,
     )
-    return pa.concat_tables(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
+    return pa.concat_tables(collect(dataset))
