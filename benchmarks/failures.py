@@ -31,7 +31,7 @@ Findings = dict[str, object]
 
 
 def steps_of(run: Path) -> int:
-    return len(RunFolder(Location.of(run)).records())
+    return len(RunFolder(Location.of(run)).metric_rows())
 
 
 def checkpoint_of(run: Path) -> int:
@@ -70,7 +70,7 @@ class Failures:
         both = [RunFolder(Location.of(each)) for each in (run, self.out / "undisturbed")]
         return {
             "same_weights": len({(each.model / "model.safetensors").read_bytes() for each in both}) == 1,
-            "same_losses": len({tuple(record["loss"] for record in each.records()) for each in both}) == 1,
+            "same_losses": len({tuple(row.loss for row in each.metric_rows()) for each in both}) == 1,
             "resumed_from": json.loads((run / "summary.json").read_text())["resumed_from"],
         }
 
@@ -152,7 +152,7 @@ class Failures:
             (disk / "filler").unlink()
 
             found["truncated"] = checkpoint_of(run)
-            os.truncate(run / f"checkpoints/step-{found['truncated']:09}/seat-0.safetensors", 1000)
+            os.truncate(run / f"checkpoints/step-{found['truncated']:09}/rank-0.safetensors", 1000)
             return found | self.compare_with_undisturbed(run, self.start(run))
 
     def memory(self) -> Findings:

@@ -28,7 +28,7 @@ def few_steps(data: Path, out: Path, recipe: str) -> list[float]:
     keys = {"data.train": files, "data.valid": valid, "data.test": None, "decode.beam": 1, "vocab.size": 4000}
     keys |= {"vocab.target_size": 4000, "train.batch_tokens": 256, "train.max_steps": 4, "train.log_every": 1}
     subprocess.run([*RAYNMT, "train", recipe, *flags(keys), "--out", out / recipe], check=True)
-    return [record["loss"] for record in RunFolder(Location.of(out / recipe)).records()]
+    return [row.loss for row in RunFolder(Location.of(out / recipe)).metric_rows()]
 
 
 def end_of_curriculum(recipe: str, keys: dict[str, Any], run: Path) -> dict[str, Any]:
@@ -40,8 +40,8 @@ def end_of_curriculum(recipe: str, keys: dict[str, Any], run: Path) -> dict[str,
     keys |= NORM_CURRICULUM
     keys |= {"parallel.softmax_shards": 0, "train.log_every": 1, "train.validate_every": None}
     folder, _ = runs.train(run, keys, pause_at=lambda now: now.competence == 1 or now.step == last)
-    record = folder.records()[-1]
-    return {"step": record["step"], "competence": record["competence"], "deadline_step": last}
+    row = folder.metric_rows()[-1]
+    return {"step": row.step, "competence": row.competence, "deadline_step": last}
 
 
 def main() -> None:

@@ -22,8 +22,8 @@ from raynmt.parallel.layout import Layout
 from raynmt.parallel.mesh import Mesh
 from raynmt.storage import Location
 from raynmt.training.engine import Engine
+from raynmt.training.settings import engine_settings
 from raynmt.training.stream import Stream
-from raynmt.training.worker import engine_settings
 
 CASES = [(0.5, 32, 10), (0.5, 64, 5), (1.0, 32, 1)]  # The competence, `curriculum.window`, and the windows timed.
 
@@ -35,7 +35,7 @@ def compare(corpus: PreparedCorpus, competence: float, length: int, windows: int
     stream, seconds, steps = Stream(corpus, config, read_window, None), {"stream": 0.0, "memory": 0.0}, 0
     for window in range(1 + windows):
         began, batches = time.perf_counter(), []
-        while not batches or stream.position.offset < len(stream._request(stream.position.window).result()[1]):
+        while not batches or stream.position.offset < len(stream._request(stream.position.window).result().batches):
             batches.append(stream.draw(lambda _: competence).batch)
             engine.step(batches[-1], steps, 0.001)
         wait(stream._loading.values())

@@ -68,11 +68,11 @@ class Contest:
         waited = time.monotonic() - began
         errors = process.communicate()[1]
         assert not process.returncode, errors
-        records = RunFolder(Location.of(run)).records()
-        first, last = records[19], records[-2]
+        rows = RunFolder(Location.of(run)).metric_rows()
+        first, last = rows[19], rows[-2]  # The first steps warm up, and the last one validates.
         return {
             "seconds_to_first_step": waited,
-            "tokens_per_second": (last["tokens"] - first["tokens"]) / (last["seconds"] - first["seconds"]),
+            "tokens_per_second": (last.tokens - first.tokens) / (last.seconds - first.seconds),
             "actors": json.loads((run / "summary.json").read_text())["actors"],
         }
 
