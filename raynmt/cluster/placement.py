@@ -148,7 +148,7 @@ class Reservations:
         each = " and ".join(f"{amount:g} {name}" for name, amount in demand.items())
         return f"{self._parallel.fewest_replicas * self._ranks_per_replica} actors of {each} each"
 
-    def wait(self, interrupted: Callable[[], object]) -> Placement | None:
+    def wait(self, interrupted: Callable[[], bool]) -> Placement | None:
         """Wait until enough replicas fit, then release their resources for Ray Train. None if interrupted."""
         parallel = self._parallel
         began, next_reminder = time.monotonic(), _FIRST_REMINDER_SECONDS

@@ -14,7 +14,9 @@ _UNTRANSLATED_WORDS = 4  # Names and numbers rightly stay as they are.
 
 
 def hashes(texts: list[str]) -> np.ndarray:
-    return np.frombuffer(b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts), "<u8")
+    """[texts]: a 64-bit hash of each, which is the same on every machine."""
+    digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def _byte_lengths(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
@@ -22,6 +24,7 @@ def _byte_lengths(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
 
 
 def ratio_histogram(table: pa.Table) -> np.ndarray:
+    """[RATIO_BINS]: the pairs by the log of their length ratio. Histograms add up, so a median needs no sorting."""
     source, target = _byte_lengths(table)
     not_empty = (source > 0) & (target > 0)
     bins = np.rint(np.log2(target[not_empty] / source[not_empty]) * _BINS_PER_DOUBLING).astype(int) + RATIO_BINS // 2
@@ -29,7 +32,7 @@ def ratio_histogram(table: pa.Table) -> np.ndarray:
 
 
 def median_ratio(histogram: np.ndarray) -> float:
-    """Target bytes to a source byte. Measuring pairs against it treats every script alike."""
+    """The median of target bytes over source bytes. Measuring pairs against it treats every script alike."""
     middle = int(np.searchsorted(histogram.cumsum(), histogram.sum() / 2))
     return float(2 ** ((middle - RATIO_BINS // 2) / _BINS_PER_DOUBLING))
 
@@ -48,13 +51,14 @@ class RowFilter:
 
 
 def filter_pairs(table: pa.Table, usual_ratio: float, max_ratio: float | None) -> RowFilter:
-    """Apply the rules that look at one pair alone."""
+    """Apply the rules that look at one pair alone. `usual_ratio` is the corpus's `median_ratio`."""
     row_filter = RowFilter(len(table))
     source, target = _byte_lengths(table)
     row_filter.drop("empty", (source == 0) | (target == 0))
     several_words = pc.count_substring(table["source"], " ").to_numpy() >= _UNTRANSLATED_WORDS - 1
     row_filter.drop("untranslated", pc.equal(table["source"], table["target"]).to_numpy() & several_words)
     if max_ratio:
+        # Both lengths are scaled halfway towards each other, so that a usual pair has a ratio of 1.
         ratio = (target / usual_ratio**0.5 + _SMOOTHING_BYTES) / (source * usual_ratio**0.5 + _SMOOTHING_BYTES)
         row_filter.drop("length_ratio", (ratio > max_ratio) | (ratio < 1 / max_ratio))
     return row_filter

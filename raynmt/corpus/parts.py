@@ -1,4 +1,7 @@
-"""Out-of-core work in parts: Parquet files, and tasks that commit and resume."""
+"""Work on a corpus that is larger than memory: Parquet files of one part each, and stages of tasks that can resume.
+
+A stage has one task for each part. A task ends by writing its result as JSON, which marks it as done.
+"""
 
 import contextlib
 import functools
@@ -30,17 +33,17 @@ def part_file(folder: Location, index: int) -> Location:
     return folder / f"{index:05}.parquet"
 
 
-def _commit(task: Callable[[int], object], folder: Location, index: int) -> None:
+def _run_and_record(task: Callable[[int], object], folder: Location, index: int) -> None:
     (folder / f"{index:05}.json").write_json(records.to_json(task(index)))
 
 
 def run_stage(
     mapper: Mapper, task: Callable[[int], Record], kind: type[Record], count: int, folder: Location
 ) -> Iterator[Record]:
-    """Run the tasks that an earlier try has not committed in `folder`, and yield every task's result."""
+    """Run those of the `count` tasks that have no result in `folder` yet, and yield every result as a `kind`."""
     done = {file.name for file in folder.children()}
     if pending := [index for index in range(count) if f"{index:05}.json" not in done]:
-        mapper(functools.partial(_commit, task, folder), pending)
+        mapper(functools.partial(_run_and_record, task, folder), pending)
     return ((folder / f"{index:05}.json").read_record(kind) for index in range(count))
 
 
@@ -79,7 +82,7 @@ def read_groups(file: Location, groups: Sequence[int] | None = None) -> pa.Table
 
 
 def read_rows(file: Location, rows: np.ndarray) -> pa.Table:
-    """These rows, from only the row groups that hold them."""
+    """Read the rows with these indices, from only the row groups that hold them."""
     with _open_parquet(file) as parquet:
         sizes = [parquet.metadata.row_group(index).num_rows for index in range(parquet.num_row_groups)]
         group_of_row = np.repeat(np.arange(len(sizes)), sizes)
@@ -89,6 +92,7 @@ def read_rows(file: Location, rows: np.ndarray) -> pa.Table:
 
 
 def to_column(ids: Ragged) -> pa.Array:
+    """Token ids as an Arrow column, with a list for each sentence."""
     return pa.ListArray.from_arrays(np.append(ids.starts, len(ids.values)).astype(np.int32), ids.values)
 
 

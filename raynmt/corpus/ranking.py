@@ -22,8 +22,11 @@ from raynmt.ownership import delete_matching
 from raynmt.storage import Location
 
 log = logging.getLogger(__name__)
-_KEY = np.dtype([("difficulty", np.float64), ("tie", np.uint64)])
-_GROUPS_PER_SHARD, _FEWEST_GROUP_ROWS, _MOST_GROUP_ROWS = 32, 32, 256
+_KEY = np.dtype([("difficulty", np.float64), ("tie", np.uint64)])  # Pairs are sorted by this.
+# A window draws whole row groups, so small groups mix better, and large ones read faster.
+_GROUPS_PER_SHARD = 32
+_FEWEST_GROUP_ROWS = 32
+_MOST_GROUP_ROWS = 256
 _FEWEST_SHARDS = 100  # So that competence moves in steps of 1%.
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it scrambles a 64-bit number.
 _EXAMPLES = 3
@@ -31,7 +34,10 @@ _EXAMPLES = 3
 
 @dataclass(frozen=True)
 class Survey:
-    """`bounds` has the sort key at which each shard but the first starts. `index` still lacks the shards' sizes."""
+    """What a sample shows before the pairs are sorted.
+
+    `bounds` has the sort key at which each shard but the first starts. `index` still lacks the shards' sizes.
+    """
 
     bounds: list[tuple[float, int]]
     index: RankingIndex
@@ -46,6 +52,8 @@ class ShardCounts:
 
 @dataclass(frozen=True)
 class _Ranking:
+    """A distributed sample sort. Its three stages are `survey`, `scatter` and `gather`, and `build` runs them."""
+
     corpus: PreparedCorpus
     measure: str
 
@@ -58,13 +66,14 @@ class _Ranking:
         return self.folder / "work"
 
     def _sample(self, pairs: int) -> pa.Table:
-        """The first pairs, which the order of hashes makes a random sample."""
+        """The first pairs. The parts are sorted by hash, so these are a random sample."""
         tables: list[pa.Table] = []
         while len(tables) < self.corpus.manifest.parts and sum(map(len, tables)) < pairs:
             tables.append(self.corpus.read_part(len(tables)))
         return pa.concat_tables(tables).slice(0, pairs)
 
     def _difficulties(self, table: pa.Table) -> np.ndarray:
+        """[pairs]. A measure is a name such as `norm`, or `norm-reversed` for the hardest first."""
         name, _, reverse = self.measure.partition("-")
         if name == "scores":
             difficulty = table["score"].to_numpy()
@@ -79,8 +88,10 @@ class _Ranking:
 
     @staticmethod
     def _keys(table: pa.Table, difficulties: np.ndarray) -> np.ndarray:
+        """[pairs] of `_KEY`. The hash breaks ties, with its bytes swapped since the plain hash orders a shard."""
         keys = np.empty(len(table), _KEY)
-        keys["difficulty"], keys["tie"] = difficulties, table["hash"].to_numpy().byteswap()
+        keys["difficulty"] = difficulties
+        keys["tie"] = table["hash"].to_numpy().byteswap()
         return keys
 
     def _learn_norms(self) -> None:
@@ -116,7 +127,8 @@ class _Ranking:
             difficulty_vs_length=rank_correlation(keys["difficulty"], source.lengths),
             norm_vs_frequency=norm_vs_frequency,
         )
-        return Survey(bounds[bounds != keys[order[0]]].tolist(), index)
+        easiest_key = keys[order[0]]  # A bound there would leave the first shard empty.
+        return Survey(bounds[bounds != easiest_key].tolist(), index)
 
     def scatter(self, part: int, bounds: np.ndarray) -> ShardCounts:
         """Send each pair of this part to its shard."""
@@ -128,13 +140,15 @@ class _Ranking:
         return ShardCounts(np.bincount(shards, minlength=len(bounds) + 1).tolist())
 
     def gather(self, task: int, rows: np.ndarray) -> ShardCounts:
-        """Write this task's share of the shards, given every shard's `rows`. Returns their row groups."""
-        tasks, groups = self.corpus.manifest.parts, []
+        """Write this task's share of the shards, and count their row groups. `rows` has each shard's size."""
+        tasks = self.corpus.manifest.parts
+        groups = []
         for shard in np.array_split(np.arange(len(rows)), tasks)[task].tolist():
             table = shuffle.gather(self.work / "scatter", tasks, shard)
             table = table.sort_by([("hash", "ascending"), ("corpus", "ascending")])
             keys = self._keys(table, table["difficulty"].to_numpy())
-            ranks = np.argsort(np.lexsort((keys["tie"], keys["difficulty"]))) + rows[:shard].sum() + 1
+            ranks_in_shard = np.argsort(np.lexsort((keys["tie"], keys["difficulty"])))
+            ranks = rows[:shard].sum() + ranks_in_shard + 1
             table = table.drop_columns(["hash", "difficulty"]).append_column("cdf", pa.array(ranks / rows.sum()))
             group_rows = np.clip(len(table) // _GROUPS_PER_SHARD, _FEWEST_GROUP_ROWS, _MOST_GROUP_ROWS)
             count = math.ceil(len(table) / group_rows)

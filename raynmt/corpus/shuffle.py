@@ -20,22 +20,27 @@ def _file(folder: Location, sender: int) -> Location:
 
 
 def _block(rows: pa.Table) -> pa.Buffer:
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     with pa.ipc.new_stream(sink, rows.schema, options=options) as stream:
         stream.write_table(rows)
     return sink.getvalue()
 
 
 def scatter(folder: Location, sender: int, table: pa.Table, receivers: np.ndarray, count: int) -> None:
-    """`receivers` has each row's, from 0 to below `count`."""
+    """Write this sender's file. `receivers` [rows] says which of the `count` receivers gets each row of `table`."""
     order = np.argsort(receivers, kind="stable")
-    table, bounds = table.take(order), np.searchsorted(receivers[order], np.arange(count + 1)).tolist()
+    table = table.take(order)
+    bounds = np.searchsorted(receivers[order], np.arange(count + 1)).tolist()
     blocks = [_block(table.slice(start, end - start)) for start, end in itertools.pairwise(bounds)]
-    offsets = np.cumsum([(count + 1) * _OFFSET.itemsize, *map(len, blocks)], dtype=_OFFSET)
+    header_bytes = (count + 1) * _OFFSET.itemsize
+    offsets = np.cumsum([header_bytes, *map(len, blocks)], dtype=_OFFSET)
     _file(folder, sender).write_bytes(b"".join([offsets.tobytes(), *blocks]))
 
 
 def gather(folder: Location, senders: int, receiver: int) -> pa.Table:
+    """The rows that were sent to `receiver`, in the order of their senders."""
+
     def read(sender: int) -> pa.Table:
         with _file(folder, sender).open() as file:
             start, end = np.frombuffer(file.read_at(2 * _OFFSET.itemsize, receiver * _OFFSET.itemsize), _OFFSET)

@@ -174,12 +174,11 @@ class Comparison:
             return []
         chrf, examples = CHRF(), []
         outputs = [arm.runs[0].translations for arm in (self.baseline, self.challenger.arm)]
-        for source, reference, theirs, ours in zip(
-            self.test_set.sources, self.test_set.references, *outputs, strict=True
-        ):
-            if theirs != ours:
-                gain = chrf.sentence_score(ours, [reference]).score - chrf.sentence_score(theirs, [reference]).score
-                examples.append(Example(source, reference, theirs, ours, gain))
+        rows = zip(self.test_set.sources, self.test_set.references, *outputs, strict=True)
+        for source, reference, baseline, challenger in rows:
+            if baseline != challenger:
+                before, after = (chrf.sentence_score(text, [reference]).score for text in (baseline, challenger))
+                examples.append(Example(source, reference, baseline, challenger, after - before))
         examples.sort(key=lambda example: -example.gain)
         best, rest = examples[:_EXAMPLES], examples[_EXAMPLES:]
         return best + rest[-_EXAMPLES:]
