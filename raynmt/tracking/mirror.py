@@ -17,6 +17,7 @@ from raynmt.training.run_folder import RunFolder
 _LIBRARIES = ("raynmt", "torch", "ray", "sentencepiece", "sacrebleu")
 _LONGEST_PARAMETER = 6000  # MLflow's limit. The logged config.yaml has every value whole.
 _ROWS_PER_BATCH = 50
+_NO_STEP = -1  # Step 0 has a row if the run validates before it trains.
 
 
 class ParentNotReady(Exception):
@@ -40,7 +41,7 @@ class Mirror:
     def __init__(self, folder: Location, store: Store, parent: Location | None) -> None:
         self._run, self._store, self._client, self._parent = RunFolder(folder), store, store.client, parent
         self._run_id: str | None = None
-        self._sent_step = 0
+        self._sent_step = _NO_STEP
         self._sent_bytes: int | None = None
 
     def _find_run(self) -> Run | None:
@@ -88,7 +89,8 @@ class Mirror:
             self._client.update_run(run_id, "RUNNING")
             self._log_config(run)
         sent = [metric for key in ("loss", "valid_bleu") for metric in self._client.get_metric_history(run_id, key)]
-        self._sent_step, self._sent_bytes = max((metric.step for metric in sent), default=0), None
+        self._sent_step = max((metric.step for metric in sent), default=_NO_STEP)
+        self._sent_bytes = None
         self._run_id = run_id
 
     def _send(self, steps: Sequence[tuple[int, Mapping[str, float]]]) -> None:

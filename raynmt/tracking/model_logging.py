@@ -14,7 +14,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from raynmt.storage import Location
 
 _PACKAGE = Path(__file__).parents[1]
-_NEEDED_TO_TRANSLATE = ("msgspec", "numpy", "pyarrow", "safetensors", "sentencepiece", "torch")
+_NEEDED_TO_TRANSLATE = ("msgspec", "numpy", "pyarrow", "safetensors", "sentencepiece", "tokenizers", "torch")
 
 
 @dataclass(frozen=True)

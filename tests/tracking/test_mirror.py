@@ -43,6 +43,15 @@ def test_the_database_and_its_artifacts_lie_beside_the_run_whatever_the_path(run
     assert list((home / "mlflow-artifacts").rglob("config.yaml"))
 
 
+def test_a_validation_before_the_first_step_is_sent_once(run):
+    metrics = run / "metrics.jsonl"
+    metrics.write_bytes(b'{"step": 0, "valid_bleu": 1.5}\n' + metrics.read_bytes())
+    send(run, [])
+    client, logged = send(run, [])
+    history = client.get_metric_history(logged.info.run_id, "valid_bleu")
+    assert [metric.value for metric in history if metric.step == 0] == [1.5]
+
+
 def test_a_record_with_a_password_keeps_its_run_and_loses_the_password(run):
     _, first = send(run, [])
     (run / "mlflow.json").write_json({"tracking_uri": "http://ada:hunter2@old.test", "run_id": first.info.run_id})
