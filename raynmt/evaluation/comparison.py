@@ -1,5 +1,6 @@
 """Comparing arms with a baseline, and saying no more than their runs show."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,14 +51,21 @@ class Example:
 
 
 def speed_up(arm: Arm, baseline: Arm) -> float | None:
-    """Liu et al. 2020: the baseline's updates to its best validation BLEU, over the arm's to that same score."""
+    """Liu et al. 2020: the baseline's updates to its best validation BLEU, over the arm's to that same score.
+
+    None if the arm never has that score, or if the baseline is best before any update, as a fine-tuned model may be.
+    Infinite if only the arm has that score from the start.
+    """
     baseline_steps, baseline_scores = baseline.curve("step", "valid_bleu")
     steps, scores = arm.curve("step", "valid_bleu")
     if not len(baseline_steps):
         return None
     target = baseline_scores.mean(axis=0)
+    baseline_updates = baseline_steps[target.argmax()]
     reached = steps[scores.mean(axis=0) >= target.max()]
-    return float(baseline_steps[target.argmax()] / reached[0]) if len(reached) else None
+    if not len(reached) or baseline_updates == 0:
+        return None
+    return math.inf if reached[0] == 0 else float(baseline_updates / reached[0])
 
 
 def _choose_baseline(arms: list[Arm]) -> Arm:
@@ -141,7 +149,8 @@ class Comparison:
     def measures_speed_up(self) -> bool:
         """A speed-up needs a baseline with a learning curve, on the same validation set as the others."""
         steps, _ = self.baseline.curve("step", "valid_bleu")
-        return bool(self.challenger) and self.shares_validation and self.standings[0].has_learnt and len(steps) > 1
+        has_curve = len(steps) > 1 and speed_up(self.baseline, self.baseline) is not None
+        return bool(self.challenger) and self.shares_validation and self.standings[0].has_learnt and has_curve
 
     def verdict(self) -> str:
         baseline, challenger = self.standings[0], self.challenger

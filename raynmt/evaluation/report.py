@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import math
 import warnings
 from dataclasses import dataclass
 from importlib import resources
@@ -74,6 +75,13 @@ def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def _describe_speed_up(arm: Arm, baseline: Arm) -> str:
+    factor = speed_up(arm, baseline)
+    if factor is None:
+        return "not reached"
+    return "from the start" if math.isinf(factor) else f"{factor:.2f}&times;"
+
+
 def render(comparison: Comparison, unfinished: list[str]) -> str:
     arms = [standing.arm for standing in comparison.standings]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -87,5 +95,5 @@ def render(comparison: Comparison, unfinished: list[str]) -> str:
         undrawn=len(arms[_MOST_CURVES:]),
         unfinished=unfinished,
         repeats=[name for arm in arms for name in arm.repeats],
-        speed_up=speed_up,
+        describe_speed_up=_describe_speed_up,
     )
