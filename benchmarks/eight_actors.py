@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 
@@ -16,7 +15,7 @@ from benchmarks.common import RAYNMT, arguments, flags, multi30k, saved
 QUICK = {"data.test": None, "decode.beam": 1, "train.log_every": 1, "train.max_epochs": None}
 
 
-def command(keys: dict[str, Any], run: Path) -> list[Any]:
+def command(keys: dict[str, object], run: Path) -> list[object]:
     return [*RAYNMT, "train", "sutskever2014", *flags(QUICK | keys), "--out", run]
 
 
@@ -25,7 +24,7 @@ def losses(run: Path) -> list[float]:
     return [json.loads(line)["loss"] for line in file.read_text().splitlines()] if file.exists() else []
 
 
-def equality(data: Path, out: Path) -> dict[str, Any]:
+def equality(data: Path, out: Path) -> dict[str, object]:
     keys = multi30k(data)
     keys |= {"data.train": keys["data.valid"], "data.valid": None, "data.test": None, "model.width": 24}
     keys |= {"vocab.size": 1001, "vocab.target_size": 803, "train.precision": "float64", "train.max_steps": 10}
@@ -40,7 +39,7 @@ def equality(data: Path, out: Path) -> dict[str, Any]:
     }
 
 
-def full_size(out: Path) -> dict[str, Any]:
+def full_size(out: Path) -> dict[str, object]:
     """No corpus at hand has 160,000 words, so the text is made up. Reading peaks during training needs Linux."""
     rng, run = random.Random(0), out / "full"
     shutil.rmtree(run, ignore_errors=True)

@@ -3,7 +3,6 @@
 import json
 import subprocess
 from pathlib import Path
-from typing import Any
 
 import pyarrow.parquet as pq
 
@@ -14,20 +13,20 @@ SHORT = {"train.max_minutes": None, "train.max_steps": 500, "train.validate_ever
 SHORT |= NORM_CURRICULUM
 
 
-def train(run: Path, keys: dict[str, Any]) -> dict[str, Any]:
+def train(run: Path, keys: dict[str, object]) -> dict[str, object]:
     subprocess.run([*RAYNMT, "train", "tiny", *flags(SHORT | keys), "--out", run], check=True)
     summary, manifest = (json.loads((run / name).read_text()) for name in ("summary.json", "corpus/manifest.json"))
     figures = {key: summary[key] for key in ("steps", "valid_bleu", "valid_chrf", "signature")}
     return figures | {key: manifest[key] for key in ("pairs_read", "pairs_kept", "dropped", "valid_pairs")}
 
 
-def chinese(data: Path, out: Path) -> dict[str, Any]:
+def chinese(data: Path, out: Path) -> dict[str, object]:
     keys = {"data.train": data / "tatoeba/cmn.txt", "data.source_lang": "en", "data.target_lang": "zh"}
     result = train(out / "en-zh", keys | {"vocab.size": 6000, "train.batch_tokens": 1024, "train.max_steps": 800})
     return result | {"examples": raynmt.translate(out / "en-zh", ["Where is my book?", "I don't want to go today."])}
 
 
-def fine_tuning(data: Path, out: Path) -> dict[str, Any]:
+def fine_tuning(data: Path, out: Path) -> dict[str, object]:
     keys = {"data.source_lang": "en", "data.target_lang": "fr", "decode.beam": 1}
     parent = train(out / "europarl", keys | europarl(data) | {"vocab.sample": 50_000})
     keys |= {"data.train": data / "tmx/tico19.en-fr.tmx", "train.init_from": out / "europarl"}
@@ -39,7 +38,7 @@ def fine_tuning(data: Path, out: Path) -> dict[str, Any]:
     return {"parent": parent, "tuned": tuned, "before": scores["europarl"], "after": scores["tico"]}
 
 
-def two_languages(data: Path, out: Path) -> dict[str, Any]:
+def two_languages(data: Path, out: Path) -> dict[str, object]:
     sets, run = {lang: multi30k(data, lang) for lang in ("fr", "de")}, out / "fr-and-de"
     extra = [{"corpus": sets["de"]["data.train"], "tag": "de"}]
     result = train(run, sets["fr"] | {"data.test": None, "data.tag": "fr", "data.extra": extra, "decode.beam": 1})

@@ -8,7 +8,6 @@ import statistics
 import subprocess
 import time
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -31,7 +30,7 @@ def write_corpus(data: Path, files: list[Path], size: int) -> None:
                 stream.write(block.encode())
 
 
-def prepare(data: Path, folder: Path, size: int) -> dict[str, Any]:
+def prepare(data: Path, folder: Path, size: int) -> dict[str, object]:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     write_corpus(data, files := [folder / "train.en.gz", folder / "train.fr.gz"], size)
@@ -41,7 +40,7 @@ def prepare(data: Path, folder: Path, size: int) -> dict[str, Any]:
     return cost | {"kept": round(kept / size, 4), "pairs_per_second": round(size / cost["wall_seconds"])}
 
 
-def train(folder: Path) -> dict[str, Any]:
+def train(folder: Path) -> dict[str, object]:
     """At full competence, where windows are longest: 20 steps, SIGTERM, and the same command to its first step."""
     shutil.rmtree(run := folder / "run", ignore_errors=True)
     keys = NORM_CURRICULUM | {"data.prepared": folder / "corpus", "curriculum.c0": 1, "train.log_every": 1}
@@ -57,7 +56,7 @@ def train(folder: Path) -> dict[str, Any]:
     return {"trainer_mib": found["start"]["mib"], "seconds_to_resume": found["resume"]["seconds"]}
 
 
-def median_of_three(folder: Path) -> dict[str, Any]:
+def median_of_three(folder: Path) -> dict[str, object]:
     runs = [train(folder) for _ in range(3)]
     return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 

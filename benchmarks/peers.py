@@ -6,7 +6,6 @@ import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +30,7 @@ def read_tokens(file: Path) -> list[list[int]]:
     return [[int(token) for token in re.findall(r"w(\d+)", line)] for line in file.read_text().splitlines()]
 
 
-def _options(**values: Any) -> list[Any]:
+def _options(**values: object) -> list[object]:
     return [part for name, value in values.items() for part in ("--" + name.replace("_", "-"), value)]
 
 
@@ -57,7 +56,7 @@ class Peers:
         for file, first in specials.items():
             (self.folder / file).write_text(json.dumps({word: index for index, word in enumerate(first + words)}))
 
-    def _run(self, program: str, *arguments: Any) -> tuple[float, str]:
+    def _run(self, program: str, *arguments: object) -> tuple[float, str]:
         """Its seconds and its output."""
         began, log = time.monotonic(), self.folder / "last.log"
         with log.open("w") as output:

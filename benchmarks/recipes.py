@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Any
 
 from benchmarks.common import NORM_CURRICULUM, RAYNMT, arguments, europarl, flags, multi30k, saved
 from raynmt.config.loading import flatten, load_config
@@ -31,7 +30,7 @@ def few_steps(data: Path, out: Path, recipe: str) -> list[float]:
     return [row.loss for row in RunFolder(Location.of(out / recipe)).metric_rows()]
 
 
-def end_of_curriculum(recipe: str, keys: dict[str, Any], run: Path) -> dict[str, Any]:
+def end_of_curriculum(recipe: str, keys: dict[str, object], run: Path) -> dict[str, object]:
     """Train without a floor until the competence is 1, or the step at which the floor would have been."""
     shutil.rmtree(run, ignore_errors=True)
     config = load_config(recipe, keys)

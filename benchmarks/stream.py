@@ -7,7 +7,6 @@ windows are shortest and so cost the most.
 import json
 import time
 from concurrent.futures import wait
-from typing import Any
 
 import torch
 
@@ -28,7 +27,7 @@ from raynmt.training.stream import Stream
 CASES = [(0.5, 32, 10), (0.5, 64, 5), (1.0, 32, 1)]  # The competence, `curriculum.window`, and the windows timed.
 
 
-def compare(corpus: PreparedCorpus, competence: float, length: int, windows: int) -> dict[str, Any]:
+def compare(corpus: PreparedCorpus, competence: float, length: int, windows: int) -> dict[str, object]:
     config = load_config("tiny", {"curriculum.c0": competence, "curriculum.window": length})
     spec = config.model.spec(len(corpus.vocabularies.source), len(corpus.vocabularies.target))
     engine = Engine(spec, engine_settings(config), Mesh(Layout(), 0, torch.device("cpu")))

@@ -6,7 +6,6 @@ import statistics
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import sacrebleu
@@ -64,7 +63,7 @@ class Experiments:
         score = sacrebleu.corpus_bleu([translations[row] for row in rows], [[self.references[row] for row in rows]])
         return round(score.score, 2)
 
-    def directions(self) -> dict[str, Any]:
+    def directions(self) -> dict[str, object]:
         found = {}
         for direction in SEEDS:
             runs = self.runs(direction)[:3]
@@ -77,14 +76,14 @@ class Experiments:
             }
         return found
 
-    def beams(self) -> dict[str, Any]:
+    def beams(self) -> dict[str, object]:
         five, found = self.runs("reversed"), {}
         for name, models in {five[0].name: five[:1], "ensemble": five}.items():
             found[name] = {beam: self.bleu(self.translations(name, models, beam)) for beam in (1, 2, 12)}
         found["ensemble_by_length"] = [self.bleu(self.translations("ensemble", five, 12), span) for span in LENGTHS]
         return found
 
-    def rescoring(self) -> dict[str, Any]:
+    def rescoring(self) -> dict[str, object]:
         """A briefly trained Transformer stands in for the paper's phrase-based system."""
         lists, five = self.out / "transformer.nbest", self.runs("reversed")
         if not lists.exists():
@@ -97,7 +96,7 @@ class Experiments:
             found[name] = self.bleu(saved(file, lambda m=models: list(raynmt.rescore(m, self.source, lists))))
         return found
 
-    def word_order(self) -> dict[str, Any]:
+    def word_order(self) -> dict[str, object]:
         """Is a sentence's vector nearer to its passive, which means the same, than to its roles swapped?"""
         shown = [s for verb in VERBS[:2] for s in clauses(*ROLES[0], verb)]
         raynmt.embed(self.runs("reversed")[0], shown, plot=self.out / "word-order.png")

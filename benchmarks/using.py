@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 import sacrebleu
 
@@ -17,7 +16,7 @@ from raynmt.text import read_aligned
 from tests.support.exports import with_ctranslate2, with_transformers
 
 
-def seconds_to_answer(command: list[Any]) -> float:
+def seconds_to_answer(command: list[object]) -> float:
     """From the start to the first line of output, while the input is still open."""
     began = time.monotonic()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
@@ -33,7 +32,7 @@ def first_line(model: str) -> dict[str, float]:
     return {name: round(statistics.median(each[name] for each in rounds), 2) for name in commands}
 
 
-def exports(model: str, data: Path) -> dict[str, Any]:
+def exports(model: str, data: Path) -> dict[str, object]:
     sources, references = read_aligned(multi30k(data)["data.valid"])
     outputs = {"raynmt": raynmt.translate(model, sources, beam=1)}
     for format, quantization in (("ctranslate2", "float32"), ("ctranslate2", "int8"), ("transformers", "float32")):

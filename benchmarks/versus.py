@@ -5,9 +5,10 @@ import json
 import shutil
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import psutil
@@ -34,6 +35,7 @@ TIMED = {"train.optimizer": "adam", "train.learning_rate": 0.001, "curriculum.co
 TIMED |= {"train.max_steps": 101, "train.max_minutes": None, "train.log_every": 1}
 LADDER = (1, 1.25, 1.5, 2, 3, 5, 10)  # Minutes. The rate is fitted to the run, so each rung is a run of its own.
 SOURCE_TOKENS, SENTENCES = 8, 1024
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -42,26 +44,26 @@ class Contest:
     out: Path
     programs: Path
 
-    def corpus(self, name: str) -> dict[str, Any]:
+    def corpus(self, name: str) -> dict[str, object]:
         return europarl_with_held_out(self.data, self.out) if name == "europarl" else multi30k(self.data, name)
 
-    def peers_for(self, name: str, keys: dict[str, Any]) -> peers.Peers:
+    def peers_for(self, name: str, keys: dict[str, object]) -> peers.Peers:
         raynmt.prepare("tiny", keys | {"curriculum.competence": "none"}, out=self.out / name / "corpus")
         corpus = PreparedCorpus.open(Location.of(self.out / name / "corpus"))
         return peers.Peers(self.programs, self.out / name / "peers", corpus, load_config("tiny", keys).model)
 
-    def on_workload(self, workload: str) -> tuple[peers.Peers, dict[str, Any]]:
+    def on_workload(self, workload: str) -> tuple[peers.Peers, dict[str, object]]:
         """The peers, and raynmt's keys for the same corpus. Validation is not timed, so it has one sentence."""
         (valid := self.out / "valid.tsv").write_text("A dog runs.\tUn chien court.\n")
         keys = self.corpus("fr") | {"data.valid": str(valid), "data.test": None} | WORKLOADS[workload]
         others = self.peers_for(workload, keys)
         return others, WORKLOADS[workload] | TIMED | {"data.prepared": str(others.corpus.folder)}
 
-    def command(self, name: str, keys: dict[str, Any]) -> tuple[list[Any], Path]:
+    def command(self, name: str, keys: dict[str, object]) -> tuple[list[object], Path]:
         shutil.rmtree(run := self.out / "runs" / name, ignore_errors=True)
         return [*RAYNMT, "train", "tiny", *flags(keys), "--out", run], run
 
-    def timed(self, name: str, keys: dict[str, Any]) -> dict[str, float]:
+    def timed(self, name: str, keys: dict[str, object]) -> dict[str, float]:
         (command, run), began = self.command(name, keys), time.monotonic()
         process = psutil.Popen(command, stderr=subprocess.PIPE)
         await_step(process, run, 1)
@@ -76,13 +78,13 @@ class Contest:
             "actors": json.loads((run / "summary.json").read_text())["actors"],
         }
 
-    def training(self, workload: str) -> dict[str, Any]:
+    def training(self, workload: str) -> dict[str, object]:
         others, keys = self.on_workload(workload)
         found = {"eole": others.train_eole(60), "raynmt": self.timed(workload, keys)}
         layouts = LAYOUTS if workload == "A" else {}
         return found | {name: self.timed(name, keys | layout) for name, layout in layouts.items()}
 
-    def translating(self) -> dict[str, Any]:
+    def translating(self) -> dict[str, object]:
         """Untrained models run to their limit, which is set alike. The time for 64 sentences is taken off."""
         others, keys = self.on_workload("A")
         raynmt.train("tiny", keys | {"train.max_steps": 1, "train.learning_rate": 1e-9}, out=self.out / "untrained")
@@ -126,14 +128,15 @@ class Contest:
             ).score
         return found
 
-    def raynmt_after(self, name: str, minutes: float, **keys: Any) -> dict[str, float]:
+    def raynmt_after(self, name: str, minutes: float, **keys: object) -> dict[str, float]:
         command, run = self.command(f"{name}-{minutes}", self.corpus(name) | {"train.max_minutes": minutes} | keys)
         cost, summary = measured(command), json.loads((run / "summary.json").read_text())
         return {key: summary[key] for key in ("steps", "seconds", "valid_bleu", "test_bleu")} | cost
 
-    def once(self, method: str, *arguments: Any, **keys: Any) -> Any:
-        name = "-".join(map(str, [method, *arguments]))
-        found = saved(self.out / f"{name}.json", lambda: getattr(self, method)(*arguments, **keys))
+    def once(self, measure: Callable[..., Result], *arguments: object, **keys: object) -> Result:
+        """Call one of the methods above, unless its result for these arguments is saved."""
+        name = "-".join(map(str, [measure.__name__, *arguments]))
+        found = saved(self.out / f"{name}.json", lambda: measure(*arguments, **keys))
         print(name, json.dumps(found), flush=True)
         return found
 
@@ -148,16 +151,16 @@ def main() -> None:
     contest = Contest(options.data, options.out, options.peers.absolute())
     for part in options.parts:
         if part in WORKLOADS:
-            contest.once("training", part)
+            contest.once(contest.training, part)
         elif part == "translating":
-            contest.once(part)
+            contest.once(contest.translating)
         elif part == "ladder":
-            goal = contest.once("eole_after", "fr", 10)["valid_bleu"]
+            goal = contest.once(contest.eole_after, "fr", 10)["valid_bleu"]
             for minutes in LADDER:
-                if contest.once("raynmt_after", "fr", minutes, **{"data.test": None})["valid_bleu"] >= goal:
+                if contest.once(contest.raynmt_after, "fr", minutes, **{"data.test": None})["valid_bleu"] >= goal:
                     break
         else:
-            for method in ("eole_after", "raynmt_after"):
+            for method in (contest.eole_after, contest.raynmt_after):
                 contest.once(method, part, 10 if part == "fr" else options.minutes)
 
 
