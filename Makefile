@@ -21,11 +21,11 @@ demo: install
 	printf '%s\n' 'The black cat sees a white goat.' 'My tired horse follows this fox near the river.' \
 		| tee /dev/stderr | $(BIN)/raynmt translate runs/demo
 
-test: install
-	$(BIN)/pytest
+test: test-quick
+	$(BIN)/pytest -m ray
 
 test-quick: install
-	$(BIN)/pytest -m 'not ray'
+	$(BIN)/pytest -m 'not ray' --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .

@@ -147,6 +147,7 @@ def evaluate(
     precision: str = "auto",
 ) -> Result:
     """Translate the file `source`, and return `bleu`, `chrf`, `perplexity` (of the first reference) and `signature`."""
+    from raynmt import records
     from raynmt.evaluation.metrics import make_bleu, score_corpus
     from raynmt.storage import as_list
     from raynmt.text import read_aligned
@@ -161,7 +162,7 @@ def evaluate(
     bleu = make_bleu(translator.defaults.target_lang, tokenize, lowercase)
     translations = translator.translate(sources, beam, length_penalty, tag)
     log_probability, tokens = sum(translator.score(sources, targets[0], tag)), sum(translator.target_tokens(targets[0]))
-    return score_corpus(bleu, translations, targets, log_probability, tokens)
+    return records.to_json(score_corpus(bleu, translations, targets, log_probability, tokens))
 
 
 def rescore(

@@ -1,5 +1,7 @@
 """Typed records to and from JSON. A record is a dataclass, and is validated wherever it is read."""
 
+import dataclasses
+from collections.abc import Mapping
 from typing import TypeVar
 
 import msgspec
@@ -20,11 +22,14 @@ def parse(kind: type[Record], value: object, origin: object) -> Record:
 
 def to_json(record: object) -> JsonObject:
     """The record as it reads back from a JSON file, with lists for its tuples."""
-    return {key: _plain(value) for key, value in msgspec.to_builtins(record).items()}
+    assert dataclasses.is_dataclass(record)
+    return {field.name: _plain(getattr(record, field.name)) for field in dataclasses.fields(record)}
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, dict):
+    if dataclasses.is_dataclass(value):
+        return to_json(value)
+    if isinstance(value, Mapping):
         return {key: _plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(inner) for inner in value]

@@ -37,6 +37,9 @@ class _Actor:
         self._task, self._translator = task, Translator.load(task.models, task.device, task.precision)
 
     def __call__(self, block: pa.Table) -> pa.Table:
+        return data.returning_failures(self._translate)(block)
+
+    def _translate(self, block: pa.Table) -> pa.Table:
         for index in block["index"].to_pylist():
             lines = read_groups(part_file(self._task.parts, index))["line"].to_pylist()
             output = self._task.render(self._translator, lines, index * PART_LINES)
@@ -84,7 +87,7 @@ def _run(task: _Task, count: int, actors: int) -> None:
     resources = ray.cluster_resources()
     on_gpus = task.device.startswith("cuda") or (task.device == "auto" and "GPU" in resources)
     size = min(count, actors or max(1, int(resources.get("GPU" if on_gpus else "CPU", 0))))
-    data.items(range(count)).map_batches(
+    translated = data.items(range(count)).map_batches(
         _Actor,
         fn_constructor_args=(task,),
         batch_size=None,
@@ -92,4 +95,5 @@ def _run(task: _Task, count: int, actors: int) -> None:
         compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=size),
         num_cpus=1,
         num_gpus=int(on_gpus),
-    ).materialize()
+    )
+    data.collect(translated)

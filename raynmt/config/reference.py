@@ -25,7 +25,7 @@ train: {max_minutes: 30}
 | `demo` | A generated corpus on 2 stages and 2 softmax shards, offline |
 | `tiny`, `tiny-lstm` | Your corpus on a laptop's CPU, for 10 minutes unless you change `train.max_minutes` |
 | `finetune` | Your corpus and a [model to start from](published.md#fine-tuning), in `train.init_from` |
-| `base` | Your corpus with Transformer-base on one GPU and up |
+| `base` | Your corpus with Transformer-base on one GPU and up. Never run on a GPU |
 | `sutskever2014`, `liu2020-en-de`, `liu2020-zh-en` | The papers' settings, on WMT from the Hugging Face Hub |
 
 The tables give the defaults under any recipe. `raynmt/recipes/` has what each recipe changes.

@@ -82,7 +82,7 @@ def _stored_spec(spec: ModelSpec) -> tuple[int, records.JsonObject]:
     stored = records.to_json(spec)
     for field in dataclasses.fields(spec):
         if field.name not in _VERSION_1_SPEC_KEYS and getattr(spec, field.name) == field.default:
-            stored.pop(field.name, None)  # A spec that was read from a file lacks the keys that the file lacked.
+            del stored[field.name]
     is_extended = len(stored) > len(_VERSION_1_SPEC_KEYS) or spec.tie == "inputs" or spec.activation == "gelu_tanh"
     return (EXTENDED_FORMAT_VERSION if is_extended else FORMAT_VERSION), stored
 

@@ -1,6 +1,7 @@
 """N-best lists in Moses's format, `id ||| text ||| features ||| score`, and rescoring them."""
 
 import itertools
+import logging
 import operator
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from raynmt.decoding.translator import Hypothesis, Translator
 from raynmt.errors import InputError
 
+log = logging.getLogger(__name__)
 _BARS = "|||"
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?|-inf")
 _SENTENCE_ID = re.compile(r"\d{1,18}")
@@ -41,6 +43,8 @@ def output_lines(
     """What `translate` writes for these lines, the `first` of which has that number: plain text, or n-best lists."""
     results = translator.search(lines, 1 if nbest is None else nbest, beam, length_penalty, tag)
     for number, hypotheses in enumerate(results, first):
+        if hypotheses[0].is_cut:
+            log.warning("Line %d: the translation was ended at its greatest length, and may be incomplete.", number + 1)
         for each in hypotheses:
             yield _format_entry(number, each) if nbest else each.text
 

@@ -19,7 +19,7 @@ from raynmt.curriculum.batching import group_by_length
 from raynmt.decoding import long_lines
 from raynmt.decoding.ensemble import Ensemble
 from raynmt.decoding.model_folder import DecodingDefaults, ModelFolder
-from raynmt.decoding.search import beam_search
+from raynmt.decoding.search import Finished, beam_search, longest_translation
 from raynmt.errors import InputError
 from raynmt.limits import MAX_LINE, MAX_SENTENCE_TOKENS, check_sentence_lengths
 from raynmt.models.base import Model
@@ -43,6 +43,8 @@ class Hypothesis:
     text: str
     log_probability: float
     score: float
+    is_cut: bool = False
+    """Whether the limit on a translation's length ended it."""
 
 
 def as_sentences(sentences: Iterable[str]) -> list[str]:
@@ -177,11 +179,13 @@ class Translator:
                 batch = [ids.take(rows) for ids in sources]
                 results = beam_search(self._ensemble, batch, beam, penalty, self._target.suppressed_ids)
                 for row, hypotheses in zip(rows, results, strict=True):
-                    found[distinct[row]] = [
-                        Hypothesis(normalize(self._target.decode(each.tokens)), each.log_probability, each.score)
-                        for each in hypotheses[:nbest]
-                    ]
+                    limit = longest_translation(sources[0].lengths[row])
+                    found[distinct[row]] = [self._to_text(each, limit) for each in hypotheses[:nbest]]
         return [_join([found[piece] for piece in line]) for line in pieces]
+
+    def _to_text(self, finished: Finished, limit: int) -> Hypothesis:
+        text = normalize(self._target.decode(finished.tokens))
+        return Hypothesis(text, finished.log_probability, finished.score, bool(len(finished.tokens) >= limit))
 
     def translate(
         self,
@@ -242,6 +246,7 @@ def _join(pieces: list[list[Hypothesis]]) -> list[Hypothesis]:
             long_lines.join(each.text for each in rank),
             sum(each.log_probability for each in rank),
             sum(each.score for each in rank) / len(rank),
+            any(each.is_cut for each in rank),
         )
         for rank in zip(*pieces, strict=False)
     ]

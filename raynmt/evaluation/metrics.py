@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 from sacrebleu.metrics import BLEU, CHRF
 
@@ -27,13 +27,23 @@ def make_bleu(target_lang: str | None, tokenize: str | None = None, lowercase: b
         raise InputError(f"sacreBLEU's tokenizer {tokenize} is not available: {error}") from error
 
 
+@dataclass(frozen=True)
+class CorpusScores:
+    """Perplexity is per token of the model's vocabulary. `signature` is sacreBLEU's."""
+
+    bleu: float
+    chrf: float
+    perplexity: float
+    signature: str
+
+
 def score_corpus(
     bleu: BLEU, hypotheses: Sequence[str], references: Sequence[Sequence[str]], log_probability: float, tokens: int
-) -> dict[str, Any]:
-    """`references` holds one list for each set of them. Perplexity is per token of the model's vocabulary."""
-    return {
-        "bleu": bleu.corpus_score(hypotheses, references).score,
-        "chrf": CHRF(lowercase=bleu.lowercase).corpus_score(hypotheses, references).score,
-        "perplexity": math.exp(min(_LARGEST_EXPONENT, -log_probability / tokens)),
-        "signature": str(bleu.get_signature()),
-    }
+) -> CorpusScores:
+    """`references` holds one list for each set of them."""
+    return CorpusScores(
+        bleu=bleu.corpus_score(hypotheses, references).score,
+        chrf=CHRF(lowercase=bleu.lowercase).corpus_score(hypotheses, references).score,
+        perplexity=math.exp(min(_LARGEST_EXPONENT, -log_probability / tokens)),
+        signature=str(bleu.get_signature()),
+    )

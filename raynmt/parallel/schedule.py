@@ -46,16 +46,20 @@ def schedule(layout: Layout, rank_in_replica: int, micro_batches: int) -> list[A
     previous_ranks, next_ranks = layout.ranks_of_stage(stage - 1), layout.ranks_of_stage(stage + 1)
 
     def recv_forward(index: int) -> tuple[Transfer, ...]:
-        return tuple(Transfer(False, False, index, peer) for peer in previous_ranks if index < micro_batches)
+        return tuple(
+            Transfer(is_send=False, is_gradient=False, micro_batch=index, peer=peer)
+            for peer in previous_ranks
+            if index < micro_batches
+        )
 
     def send_forward(index: int) -> tuple[Transfer, ...]:
-        return tuple(Transfer(True, False, index, peer) for peer in next_ranks)
+        return tuple(Transfer(is_send=True, is_gradient=False, micro_batch=index, peer=peer) for peer in next_ranks)
 
     def recv_backward(index: int) -> tuple[Transfer, ...]:
-        return tuple(Transfer(False, True, index, peer) for peer in next_ranks)
+        return tuple(Transfer(is_send=False, is_gradient=True, micro_batch=index, peer=peer) for peer in next_ranks)
 
     def send_backward(index: int) -> tuple[Transfer, ...]:
-        return tuple(Transfer(True, True, index, peer) for peer in previous_ranks)
+        return tuple(Transfer(is_send=True, is_gradient=True, micro_batch=index, peer=peer) for peer in previous_ranks)
 
     warm_up = min(layout.depth - 1 - stage, micro_batches)
     actions: list[Action] = []

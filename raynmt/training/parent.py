@@ -22,7 +22,7 @@ _PRUNING_SHARE = 0.4  # Of the parameters. A vocabulary that holds more is worth
 
 @dataclass(frozen=True)
 class ParentVocabularies:
-    """The `corpus.preparation.Inherited` of a run."""
+    """The `corpus.inherited.Inherited` of a run."""
 
     parent: ModelFolder
     config: Config

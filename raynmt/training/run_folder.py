@@ -119,9 +119,6 @@ class RunFolder:
                 raise DamagedFile(f"{self.metrics}, line {number} is damaged. Delete that line.") from error
         return rows
 
-    def records(self) -> list[JsonObject]:
-        return [row.to_json() for row in self.metric_rows()]
-
     def read_summary(self) -> RunSummary:
         return self.summary.read_record(RunSummary)
 

@@ -75,7 +75,7 @@ def evaluate(job: Job, mesh: Mesh, model: Model | None, dataset: str) -> Evaluat
         translations[replica::replicas] = result.translations
     log_probability, tokens = sum(each.log_probability for each in results), sum(each.tokens for each in results)
     scores = score_corpus(make_bleu(job.config.data.target_lang), translations, [references], log_probability, tokens)
-    return Evaluation(model, translations, math.isfinite(log_probability), **scores)
+    return Evaluation(model, translations, math.isfinite(log_probability), **dataclasses.asdict(scores))
 
 
 def validate(job: Job, mesh: Mesh, model: Model | None) -> Evaluation | None:

@@ -14,6 +14,7 @@ from raynmt.storage import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 from tests.support.commands import assert_equal_runs, await_exit, await_step, finish, is_alive, start
+from tests.support.runs import metrics
 
 pytestmark = pytest.mark.ray
 
@@ -51,7 +52,7 @@ def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow
     await_step(process := start(folder, keys), folder, 5)
     os.killpg(process.pid, signal.SIGINT)
     code, _, errors = finish(process)
-    saved = RunFolder(Location.of(folder)).records()[-1]["step"]
+    saved = metrics(RunFolder(Location.of(folder)))[-1]["step"]
     assert code == 130
     assert f"Stopped, with step {saved} saved" in errors
 
@@ -69,7 +70,7 @@ def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow
     assert summary["mlflow_tracking_uri"] == f"sqlite:///{tmp_path}/mlflow.db"
     client = MlflowClient(summary["mlflow_tracking_uri"])
     history = sorted((m.step, m.value) for m in client.get_metric_history(summary["mlflow_run_id"], "loss"))
-    assert history == [(r["step"], r["loss"]) for r in RunFolder(Location.of(folder)).records()]
+    assert history == [(r["step"], r["loss"]) for r in metrics(RunFolder(Location.of(folder)))]
     logged = client.get_run(summary["mlflow_run_id"])
     assert (logged.info.status, logged.data.params["model.width"]) == ("FINISHED", "16")
     assert logged.data.metrics["test_bleu"] == summary["test_bleu"]
@@ -80,7 +81,7 @@ def test_the_python_api_prepares_trains_and_logs_a_model_that_mlflow_loads(tmp_p
 
     manifest = raynmt.prepare("demo", runs.SMALL, out=tmp_path / "corpus")
     summary = raynmt.train("demo", runs.SMALL | {"data.prepared": tmp_path / "corpus"}, out=tmp_path / "run")
-    assert manifest["fingerprint"] == runs.prepare(tmp_path / "plain", {}).manifest["fingerprint"]
+    assert manifest["fingerprint"] == runs.prepare(tmp_path / "plain", {}).manifest.fingerprint
     assert (summary["steps"], summary["resumed_from"]) == (12, [])
     assert capsys.readouterr() == ("", "")
     assert raynmt.train(tmp_path / "run/config.yaml", out=tmp_path / "run") == summary

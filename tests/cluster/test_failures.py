@@ -11,6 +11,7 @@ from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 from tests.support.clusters import actors_of, await_restart
 from tests.support.commands import assert_equal_runs, await_exit, await_line, await_step, finish, start
+from tests.support.runs import metrics
 
 pytestmark = pytest.mark.ray
 TWO_STAGES = {"parallel.stages": 2}
@@ -35,7 +36,7 @@ def test_a_pipeline_goes_on_after_ctrl_c_a_hung_rank_and_a_second_ctrl_c(tmp_pat
     process, actors = start_training(folder, keys | TWO_STAGES)
     os.killpg(process.pid, signal.SIGINT)  # A terminal signals the whole process group.
     code, _, errors = finish(process)
-    saved = run.records()[-1]["step"]
+    saved = metrics(run)[-1]["step"]
     assert (code, run.newest_checkpoint()) == (130, saved), errors
     assert f"Stopped, with step {saved} saved" in errors
     assert "An actor was lost" not in errors

@@ -23,6 +23,7 @@ from tests.support.commands import (
     free_port,
     start,
 )
+from tests.support.runs import metrics
 
 pytestmark = pytest.mark.ray
 
@@ -76,17 +77,17 @@ def test_a_run_follows_nodes_that_join_are_drained_and_die(tmp_path, environment
             workers.enter_context(clusters.worker(joining, tmp_path / "first.log", cpus=1))
             errors = await_line(process, "room for another replica")
         (drained,) = nodes_in_use() - {head}
-        await_step(process, folder, len(run.records()) + 3)
+        await_step(process, folder, len(metrics(run)) + 3)
 
         with held_still():
             workers.enter_context(clusters.worker(joining, tmp_path / "second.log", cpus=1, host="127.0.0.4"))
             clusters.drain(joining, drained)
             errors += await_line(process, "A node is being drained")
-            step_at_notice = len(run.records())
+            step_at_notice = len(metrics(run))
         assert len(nodes_in_use()) == 2
         assert drained not in nodes_in_use()
 
-        await_step(process, folder, len(run.records()) + 70)
+        await_step(process, folder, len(metrics(run)) + 70)
         workers.close()
         code, _, last_errors = finish(process)
     errors += last_errors

@@ -49,3 +49,13 @@ def test_a_test_sentence_is_measured_in_the_vocabulary_that_is_learnt(tmp_path):
     keys = {"data.train": "demo:valid", "data.test": runs.write_pairs(tmp_path, [("猫" * 700, "Chat.")])}
     with pytest.raises(raynmt.InputError, match=r"data\.test, line 1: over 2,048 tokens"):
         runs.prepare(tmp_path / "corpus", keys | {"data.valid": None})
+
+
+def test_a_translation_that_the_length_limit_ends_is_reported(tmp_path, transformer, caplog):
+    raynmt.translate(transformer, ["The dog sees a cat."])
+    assert caplog.text == ""
+    files = runs.write_pairs(tmp_path, [(f"dog {letter}", "chien " * 40) for letter in "abcdefghijklmnopqrst"])
+    keys = {"data.train": files, "data.valid": None, "data.test": None, "vocab.type": "word", "data.max_ratio": None}
+    runs.train(tmp_path / "run", keys | {"train.learning_rate": 0.05})
+    assert raynmt.translate(tmp_path / "run", ["", "dog a"]) == ["", " ".join(["chien"] * 16)]
+    assert "Line 2: the translation was ended at its greatest length" in caplog.text

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import raynmt
 from tests.support import runs
+from tests.support.runs import metrics
 
 SAVED_STEP = 40
 KEYS = {"data.train": "demo:valid", "data.valid": "demo:test", "data.test": None, "curriculum.difficulty": "norm"}
@@ -21,11 +22,14 @@ LAYOUTS = {
     "transformer": {"parallel.softmax_shards": 2},
     "lstm": {"model.arch": "lstm", "model.reverse_source": True, "vocab.type": "word"},
 }
+PUBLISHED = ("marian", "m2m100", "nllb", "t5")  # Imported models, from version 2 on.
 SOURCES = ["The black cat sees a goat.", "My wolf hears this hen on the hill."]
 TARGETS = ["Le chat noir voit une chèvre.", "Mon loup entend cette poule sur la colline."]
 
 
 def main(archive):
+    from tests.published import families
+
     if Path(f"{archive}.tar.xz").exists():
         sys.exit(f"{archive}.tar.xz exists.")
     with tempfile.TemporaryDirectory() as kept, tempfile.TemporaryDirectory() as scratch:
@@ -36,8 +40,14 @@ def main(archive):
             expected = {
                 "translations": model.translate(SOURCES),
                 "scores": list(model.score(SOURCES, TARGETS)),
-                "losses": [record["loss"] for record in continued.records()],
+                "losses": [record["loss"] for record in metrics(continued)],
             }
+            Path(kept, f"{name}.json").write_text(json.dumps(expected))
+        for name in PUBLISHED:
+            families.save(name, original := Path(scratch, name))
+            raynmt.import_model(original, out=Path(kept, name, "model"), source_lang="en", target_lang="fr")
+            model = raynmt.load(Path(kept, name, "model"), precision="float64")
+            expected = {"translations": model.translate(SOURCES), "scores": model.score(SOURCES, TARGETS)}
             Path(kept, f"{name}.json").write_text(json.dumps(expected))
         shutil.make_archive(archive, "xztar", kept)
 

@@ -12,8 +12,9 @@ from raynmt.corpus import demo, prepared
 from raynmt.decoding import model_folder
 from raynmt.storage import Location
 from raynmt.training import checkpoints, run_folder
-from tests.formats.make import LAYOUTS, SAVED_STEP, SOURCES, TARGETS
+from tests.formats.make import LAYOUTS, PUBLISHED, SAVED_STEP, SOURCES, TARGETS
 from tests.support import runs
+from tests.support.runs import metrics
 
 ARCHIVES = sorted(Path(__file__).parent.glob("version-*.tar.xz"))
 
@@ -27,6 +28,7 @@ def stored(request, tmp_path):
 
 def test_todays_versions_have_an_archive():
     newest = max(module.FORMAT_VERSION for module in (prepared, model_folder, checkpoints, run_folder))
+    newest = max(newest, model_folder.EXTENDED_FORMAT_VERSION)
     assert {archive.name for archive in ARCHIVES} == {f"version-{n}.tar.xz" for n in range(1, newest + 1)}
 
 
@@ -40,7 +42,12 @@ def test_a_corpus_holds_all_its_pairs(stored):
     assert list(zip(*corpus.text("valid"), strict=True)) == valid
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize(
+    ("stored", "name"),
+    [(archive, name) for archive in ARCHIVES for name in [*LAYOUTS, *(PUBLISHED if archive != ARCHIVES[0] else [])]],
+    indirect=["stored"],
+    ids=lambda value: getattr(value, "name", value),
+)
 def test_a_model_translates_and_scores_as_it_did(stored, name):
     expected = json.loads((stored / f"{name}.json").read_text())
     model = raynmt.load(stored / name / "model", precision="float64")
@@ -54,4 +61,4 @@ def test_a_run_goes_on_as_it_would_have(stored, name):
     run, summary = runs.train(stored / name, keys | {"parallel.softmax_shards": 0})
     assert summary["resumed_from"] == [SAVED_STEP]
     expected = json.loads((stored / f"{name}.json").read_text())["losses"]
-    assert [record["loss"] for record in run.records()] == pytest.approx(expected, rel=1e-6)
+    assert [record["loss"] for record in metrics(run)] == pytest.approx(expected, rel=1e-6)

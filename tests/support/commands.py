@@ -17,6 +17,7 @@ import torch
 from raynmt.storage import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
+from tests.support.runs import metrics
 
 
 def flags(overrides):
@@ -43,7 +44,7 @@ def finish(process):
 
 
 def await_step(process, folder, step):
-    while len(RunFolder(Location.of(folder)).records()) < step:
+    while len(metrics(RunFolder(Location.of(folder)))) < step:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.02)
 
@@ -75,7 +76,7 @@ def await_exit(processes):
 
 def assert_equal_runs(folder, expected):
     run = RunFolder(Location.of(folder))
-    assert [r["loss"] for r in run.records()] == pytest.approx([r["loss"] for r in expected.records()], rel=1e-9)
+    assert [r["loss"] for r in metrics(run)] == pytest.approx([r["loss"] for r in metrics(expected)], rel=1e-9)
     ours, theirs = (safetensors.torch.load((e.model / "model.safetensors").read_bytes()) for e in (run, expected))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-7)
 

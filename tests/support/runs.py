@@ -75,6 +75,11 @@ def train(folder, overrides, pause_at=None, recipe="demo"):
     return run, summary and summary.to_json()
 
 
+def metrics(run):
+    """The lines of a run's `metrics.jsonl`."""
+    return [row.to_json() for row in run.metric_rows()]
+
+
 def write_pairs(folder, pairs, name="train"):
     """Two aligned files, as a value for `data.train`."""
     files = [folder / f"{name}.en", folder / f"{name}.fr"]

@@ -11,13 +11,13 @@ import raynmt
 from raynmt.config.schema import TrainConfig
 from raynmt.corpus import demo
 from raynmt.training.learning_rate import learning_rate
-from tests.support.runs import train, write_pairs
+from tests.support.runs import metrics, train, write_pairs
 
 STEADY = ("step", "loss", "competence", "max_difficulty", "embedding_norm", "learning_rate")
 
 
 def steady(run):
-    return [[record[key] for key in STEADY] for record in run.records()]
+    return [[record[key] for key in STEADY] for record in metrics(run)]
 
 
 def weights(run):
@@ -93,12 +93,12 @@ def test_a_loss_that_stays_non_finite_names_the_key_and_keeps_the_good_checkpoin
         train(tmp_path, keys | {"train.learning_rate": 1e30})
     run, summary = train(tmp_path, keys)
     assert summary["resumed_from"] == [4]
-    assert [record["step"] for record in run.records()] == list(range(1, 31))
+    assert [record["step"] for record in metrics(run)] == list(range(1, 31))
 
 
 def test_a_stalled_curriculum_ends_by_the_deadline_and_says_so(tmp_path, prepared, caplog):
     run, _ = train(tmp_path, prepared | {"curriculum.lambda_m": 1e6, "curriculum.deadline": 0.5, "train.max_steps": 30})
-    competences = [record["competence"] for record in run.records()]
+    competences = [record["competence"] for record in metrics(run)]
     assert competences == sorted(competences)
     assert competences[8] < 1 == competences[14]
     assert caplog.text.count("the floor of curriculum.deadline takes over") == 1
@@ -109,14 +109,14 @@ def test_the_warning_gives_a_pace_that_suits_the_optimizer(tmp_path, prepared, c
     train(tmp_path / "stalled", keys)
     growth = float(re.search(r"growth so far, (\S+),", caplog.text)[1])
     run, _ = train(tmp_path / "cured", keys | {"curriculum.lambda_m": growth, "curriculum.deadline": None})
-    assert run.records()[31]["competence"] == 1
+    assert metrics(run)[31]["competence"] == 1
 
 
 def test_the_norm_ends_a_curriculum_by_itself(tmp_path, prepared, caplog):
     run, _ = train(
         tmp_path, prepared | {"curriculum.lambda_m": 0.1, "curriculum.deadline": None, "train.max_steps": 40}
     )
-    records = run.records()
+    records = metrics(run)
     full = next(index for index, record in enumerate(records) if record["competence"] == 1)
     assert records[full]["embedding_norm"] > 1.1 * records[0]["embedding_norm"]
     assert len({record["competence"] for record in records}) > 3
@@ -127,7 +127,7 @@ def test_patience_counts_from_full_competence_and_the_best_model_stays(tmp_path,
     keys = {"train.learning_rate": 1e-30, "train.validate_every": 4, "train.patience": 2, "train.max_steps": 100}
     keys |= {"curriculum.competence": "linear", "curriculum.steps": 14, "train.best_by": "perplexity"}
     run, summary = train(tmp_path, prepared | keys)
-    validated = [record for record in run.records() if "valid_bleu" in record]
+    validated = [record for record in metrics(run) if "valid_bleu" in record]
     assert [record["competence"] == 1 for record in validated[-4:]] == [False, False, True, True]
     assert summary["steps"] == validated[-1]["step"]
 
@@ -137,7 +137,7 @@ def test_the_model_folder_holds_the_best_validated_step(tmp_path, prepared, best
     keys = prepared | {"train.validate_every": 10, "train.max_steps": 50, "train.best_by": best_by}
     train(tmp_path, keys | {"train.learning_rate": 0.03}, pause_at=40)
     run, summary = train(tmp_path, keys | {"train.learning_rate": 30})
-    winner = best((r for r in run.records() if "valid_bleu" in r), key=lambda record: record[f"valid_{best_by}"])
+    winner = best((r for r in metrics(run) if "valid_bleu" in r), key=lambda record: record[f"valid_{best_by}"])
     assert summary["best_step"] == winner["step"] < 50
     scores = raynmt.evaluate(tmp_path, *write_pairs(tmp_path, demo.generate("demo:valid")), precision="float64")
     assert scores[best_by] == pytest.approx(winner[f"valid_{best_by}"])
@@ -162,7 +162,7 @@ def test_fine_tuning_inherits_the_model_and_its_curriculum_ends(tmp_path, transf
     keys = {"train.init_from": tmp_path / "parent", "data.train": files, "train.learning_rate": 1e-5}
     run, summary = train(tmp_path / "run", keys | {"parallel.stages": 2, "parallel.softmax_shards": 2})
     assert run.config().model.width == 32
-    assert run.records()[-1]["competence"] == 1
+    assert metrics(run)[-1]["competence"] == 1
     parent = raynmt.evaluate(transformer, *write_pairs(tmp_path, demo.generate("demo:valid"), "valid"))
     assert summary["valid_perplexity"] == pytest.approx(parent["perplexity"], rel=0.02)
 
