@@ -38,6 +38,13 @@ def multi30k(data: Path, target: str = "fr") -> dict[str, Any]:
     return keys | {"data.source_lang": "en", "data.target_lang": target}
 
 
+def tico(data: Path) -> dict[str, Any]:
+    keys = {
+        f"data.{name}": [f"{data}/tico/{name}.{lang}" for lang in ("en", "fr")] for name in ("train", "valid", "test")
+    }
+    return keys | {"data.source_lang": "en", "data.target_lang": "fr"}
+
+
 def europarl(data: Path) -> dict[str, Any]:
     files = [f"{data}/europarl/europarl.{lang}.gz" for lang in ("en", "fr")]
     return {"data.train": files, "data.source_lang": "en", "data.target_lang": "fr"}

@@ -1,0 +1,132 @@
+"""Fine-tuning and translating with a published model, against transformers. Each part is saved, so this resumes."""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+import raynmt
+from benchmarks import published_shapes
+from benchmarks.common import RAYNMT, arguments, flags, measured, saved, tico
+from benchmarks.seq2seq_trainer import UNTIMED_STEPS
+from raynmt.allocator import keep_freed_memory
+from raynmt.decoding.search import longest_translation
+from raynmt.storage import Location
+from raynmt.text import read_aligned
+from raynmt.training.run_folder import RunFolder
+
+PROMPTS = {"t5": "translate English to French: ", "marian": ""}
+NEWS_LINES, BEAM_LINES, GENERATE_BATCH = 150, 48, 16
+PARTS = ("t5", "t5_peer", "marian", "marian_peer", "t5_beam", "marian_beam", "nllb", "before")
+
+
+@dataclass(frozen=True)
+class Contest:
+    data: Path
+    out: Path
+    t5_small: Path
+
+    def original(self, family: str) -> Path:
+        folder = self.t5_small if family == "t5" else self.out / f"{family}-original"
+        if not (folder / "config.json").exists():
+            getattr(published_shapes, f"save_{family}")(folder, tico(self.data)["data.train"])
+        return folder
+
+    def imported(self, name: str, original: Path | None = None) -> Path:
+        if not (folder := self.out / f"{name}-imported").exists():
+            raynmt.import_model(original or self.original(name), out=folder, source_lang="en", target_lang="fr")
+        return folder
+
+    def greedy_bleu(self, model: Path) -> dict[str, float]:
+        """Every model is decoded by raynmt, whose greedy lines are transformers' own."""
+        news = [self.out / f"news.{lang}" for lang in ("en", "fr")]
+        sides = read_aligned([self.data / f"wmt/newstest2014.en-fr.{lang}" for lang in ("en", "fr")])
+        for file, lines in zip(news, sides, strict=True):
+            file.write_text("".join(f"{line}\n" for line in lines[:NEWS_LINES]))
+        sets = {"test": tico(self.data)["data.test"], "news": news}
+        return {f"greedy_{name}_bleu": raynmt.evaluate(model, *files, beam=1)["bleu"] for name, files in sets.items()}
+
+    def train(self, family: str, keys: dict[str, Any]) -> dict[str, Any]:
+        run, keys = self.out / f"{family}-run", tico(self.data) | {"train.init_from": self.imported(family)} | keys
+        cost = measured([*RAYNMT, "train", "finetune", *flags(keys | {"train.log_every": 1}), "--out", run])
+        rows = [row for row in RunFolder(Location.of(run)).metric_rows() if row.step >= UNTIMED_STEPS]
+        result = json.loads((run / "summary.json").read_text()) | cost
+        if len(rows) > 2:  # The last step's seconds include its validation.
+            result["tokens_per_second"] = (rows[-2].tokens - rows[0].tokens) / (rows[-2].seconds - rows[0].seconds)
+        return result
+
+    def untrained_keys(self) -> dict[str, Any]:
+        """Random weights translate nothing, so one sentence serves for validation."""
+        (valid := self.out / "valid.tsv").write_text("Wash your hands.\tLavez-vous les mains.\n")
+        return {"data.valid": valid, "data.test": None, "train.validate_first": False}
+
+    def train_peer(self, family: str, seconds: float, rate: float) -> dict[str, Any]:
+        out = self.out / f"{family}-peer"
+        options = [f"--seconds={seconds}", f"--rate={rate}", f"--prompt={PROMPTS[family]}"]
+        files = [self.original(family), *tico(self.data)["data.train"], out]
+        subprocess.run([sys.executable, "-m", "benchmarks.seq2seq_trainer", *files, *options], check=True)
+        return json.loads((out / "result.json").read_text())
+
+    def beam(self, family: str) -> dict[str, float]:
+        """Random weights never end a sentence, so there `generate` writes as many tokens as raynmt did."""
+        sources = sorted(read_aligned(tico(self.data)["data.test"])[0][:BEAM_LINES], key=len)
+        translator = raynmt.load(self.imported(family), device="cpu")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(self.original(family))
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(self.original(family))
+        began = time.monotonic()
+        translator.translate(sources, beam=5)
+        ours, began = time.monotonic() - began, time.monotonic()
+        for start in range(0, len(sources), GENERATE_BATCH):
+            lines = [PROMPTS[family] + line for line in sources[start : start + GENERATE_BATCH]]
+            batch = tokenizer(lines, padding=True, return_tensors="pt")
+            lengths = {"max_new_tokens": 256}
+            if family == "marian":
+                limits = [longest_translation(len(ids) - 1) for ids in tokenizer(lines).input_ids]
+                lengths = dict.fromkeys(["min_new_tokens", "max_new_tokens"], sum(limits) // len(limits))
+            with torch.no_grad():
+                model.generate(**batch, num_beams=5, **lengths)
+        theirs = time.monotonic() - began
+        return {"raynmt": len(sources) / ours, "generate": len(sources) / theirs}
+
+    def run(self, part: str) -> dict[str, Any]:
+        match part:
+            case "before":
+                return self.greedy_bleu(self.imported("t5"))
+            case "t5":
+                return self.train("t5", {"train.max_minutes": 3}) | self.greedy_bleu(self.out / "t5-run")
+            case "t5_peer":
+                config = RunFolder(Location.of(self.out / "t5-run")).config()
+                result = self.train_peer("t5", 180, float(config.train.learning_rate))
+                return result | self.greedy_bleu(self.imported("t5-peer", self.out / "t5-peer"))
+            case "marian":
+                return self.train("marian", self.untrained_keys() | {"train.max_minutes": 0.75})
+            case "marian_peer":
+                return self.train_peer("marian", 45, 1e-4)
+            case "nllb":
+                keys = self.untrained_keys() | {"parallel.stages": 2, "parallel.softmax_shards": 2}
+                keys |= {"train.batch_tokens": 128}
+                first = self.train("nllb", keys | {"train.max_steps": 2})
+                return {"first": first, "resumed": self.train("nllb", keys | {"train.max_steps": 3})}
+        return self.beam(part.removesuffix("_beam"))
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("t5_small", type=Path, help="a folder with google-t5/t5-small")
+    parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
+    options = parser.parse_args()
+    keep_freed_memory()
+    options.out.mkdir(parents=True, exist_ok=True)
+    contest = Contest(options.data, options.out, options.t5_small)
+    for part in options.parts:
+        print(part, saved(options.out / f"{part}.json", lambda part=part: contest.run(part)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
