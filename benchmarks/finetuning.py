@@ -1,5 +1,6 @@
 """Fine-tuning and translating with a published model, against transformers. Each part is saved, so this resumes."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -14,7 +15,6 @@ import transformers
 import raynmt
 from benchmarks import published_shapes
 from benchmarks.common import RAYNMT, arguments, flags, measured, saved, tico
-from benchmarks.seq2seq_trainer import UNTIMED_STEPS
 from raynmt.allocator import keep_freed_memory
 from raynmt.decoding.search import longest_translation
 from raynmt.storage import Location
@@ -22,7 +22,7 @@ from raynmt.text import read_aligned
 from raynmt.training.run_folder import RunFolder
 
 PROMPTS = {"t5": "translate English to French: ", "marian": ""}
-NEWS_LINES, BEAM_LINES, GENERATE_BATCH = 150, 48, 16
+NEWS_LINES, BEAM_LINES, GENERATE_BATCH, SAMPLE_STRIDE = 150, 32, 16, 14
 PARTS = ("t5", "t5_peer", "marian", "marian_peer", "t5_beam", "marian_beam", "nllb", "before")
 
 
@@ -55,21 +55,26 @@ class Contest:
     def train(self, family: str, keys: dict[str, Any]) -> dict[str, Any]:
         run, keys = self.out / f"{family}-run", tico(self.data) | {"train.init_from": self.imported(family)} | keys
         cost = measured([*RAYNMT, "train", "finetune", *flags(keys | {"train.log_every": 1}), "--out", run])
-        rows = [row for row in RunFolder(Location.of(run)).metric_rows() if row.step >= UNTIMED_STEPS]
-        result = json.loads((run / "summary.json").read_text()) | cost
-        if len(rows) > 2:  # The last step's seconds include its validation.
-            result["tokens_per_second"] = (rows[-2].tokens - rows[0].tokens) / (rows[-2].seconds - rows[0].seconds)
-        return result
+        rows = [row for row in RunFolder(Location.of(run)).metric_rows() if row.step]
+        tokens = [later - earlier for earlier, later in itertools.pairwise([0, *(row.tokens for row in rows)])]
+        seconds = sum(count / row.tokens_per_second for count, row in zip(tokens, rows, strict=True))  # No validation.
+        return json.loads((run / "summary.json").read_text()) | cost | {"tokens_per_second": sum(tokens) / seconds}
 
     def untrained_keys(self) -> dict[str, Any]:
         """Random weights translate nothing, so one sentence serves for validation."""
         (valid := self.out / "valid.tsv").write_text("Wash your hands.\tLavez-vous les mains.\n")
         return {"data.valid": valid, "data.test": None, "train.validate_first": False}
 
-    def train_peer(self, family: str, seconds: float, rate: float) -> dict[str, Any]:
-        out = self.out / f"{family}-peer"
-        options = [f"--seconds={seconds}", f"--rate={rate}", f"--prompt={PROMPTS[family]}"]
-        files = [self.original(family), *tico(self.data)["data.train"], out]
+    def sample(self) -> list[Path]:
+        """Few enough pairs for a whole pass. Part of a pass would give the peer, which starts long, other lengths."""
+        files = [self.out / f"sample.{lang}" for lang in ("en", "fr")]
+        for file, lines in zip(files, read_aligned(tico(self.data)["data.train"]), strict=True):
+            file.write_text("".join(f"{line}\n" for line in lines[::SAMPLE_STRIDE]))
+        return files
+
+    def train_peer(self, family: str, corpus: list[Any], *limits: str) -> dict[str, Any]:
+        out, options = self.out / f"{family}-peer", [*limits, f"--prompt={PROMPTS[family]}"]
+        files = [self.original(family), *corpus, out]
         subprocess.run([sys.executable, "-m", "benchmarks.seq2seq_trainer", *files, *options], check=True)
         return json.loads((out / "result.json").read_text())
 
@@ -101,13 +106,15 @@ class Contest:
             case "t5":
                 return self.train("t5", {"train.max_minutes": 3}) | self.greedy_bleu(self.out / "t5-run")
             case "t5_peer":
-                config = RunFolder(Location.of(self.out / "t5-run")).config()
-                result = self.train_peer("t5", 180, float(config.train.learning_rate))
+                rate = RunFolder(Location.of(self.out / "t5-run")).config().train.learning_rate
+                result = self.train_peer("t5", tico(self.data)["data.train"], "--seconds=180", f"--rate={rate}")
                 return result | self.greedy_bleu(self.imported("t5-peer", self.out / "t5-peer"))
             case "marian":
-                return self.train("marian", self.untrained_keys() | {"train.max_minutes": 0.75})
+                return self.train(
+                    "marian", self.untrained_keys() | {"data.train": self.sample(), "train.max_epochs": 1}
+                )
             case "marian_peer":
-                return self.train_peer("marian", 45, 1e-4)
+                return self.train_peer("marian", self.sample(), "--epochs=1", "--rate=1e-4")
             case "nllb":
                 keys = self.untrained_keys() | {"parallel.stages": 2, "parallel.softmax_shards": 2}
                 keys |= {"train.batch_tokens": 128}

@@ -1,7 +1,8 @@
-"""The peer of `benchmarks.finetuning`: transformers' Seq2SeqTrainer, on batches grouped by length, for a given time."""
+"""The peer of `benchmarks.finetuning`: transformers' Seq2SeqTrainer, on batches grouped by length."""
 
 import argparse
 import json
+import math
 import resource
 import time
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import torch
 import transformers
 
-BATCH_TOKENS, WARMUP_STEPS, UNTIMED_STEPS = 1024, 5, 2
+BATCH_TOKENS, WARMUP_STEPS = 1024, 5
 
 
 class TimedTrainer(transformers.Seq2SeqTrainer):
@@ -40,7 +41,8 @@ def main() -> None:
     for name in ("model", "source", "target", "out"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--prompt", default="")
-    parser.add_argument("--seconds", type=float, required=True)
+    parser.add_argument("--seconds", type=float, default=math.inf)
+    parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--rate", type=float, required=True)
     options = parser.parse_args()
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
@@ -53,7 +55,7 @@ def main() -> None:
         per_device_train_batch_size=round(BATCH_TOKENS * len(rows) / sum(len(row["labels"]) for row in rows)),
         train_sampling_strategy="group_by_length",
         learning_rate=options.rate,
-        num_train_epochs=100,
+        num_train_epochs=options.epochs,
         save_strategy="no",
         report_to=[],
         disable_tqdm=True,
@@ -63,11 +65,11 @@ def main() -> None:
     trainer = TimedTrainer(model, settings, collator, train_dataset=rows)
     trainer.seconds, trainer.history = options.seconds, []
     trainer.train()
-    ended, timed = time.monotonic(), trainer.history[UNTIMED_STEPS:]
+    seconds = time.monotonic() - trainer.history[0][0]
     result = {
         "steps": len(trainer.history),
-        "seconds": ended - trainer.history[0][0],
-        "tokens_per_second": sum(tokens for _, tokens in timed) / (ended - timed[0][0]),
+        "seconds": seconds,
+        "tokens_per_second": sum(tokens for _, tokens in trainer.history) / seconds,
         "peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
     }
     model.save_pretrained(options.out)

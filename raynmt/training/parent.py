@@ -56,7 +56,9 @@ class ParentVocabularies:
             return vocabularies, report
         if wanted.add_characters and (source_fit.missing or target_fit.missing):
             vocabularies = vocabulary_edits.with_characters(vocabularies, source_fit.missing, target_fit.missing)
-            report.append(f"Added the {len(source_fit.missing | target_fit.missing):,} characters that it lacks.")
+            report.append(
+                f"Added a token for each missing character: {len(source_fit.missing | target_fit.missing):,}."
+            )
         spec = inherited_spec(self.parent, vocabularies, data.source_lang, data.target_lang)
         if wanted.prune:
             vocabularies = vocabulary_edits.pruned(vocabularies, all_sources, all_targets, spec.tokens)
