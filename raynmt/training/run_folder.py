@@ -15,14 +15,14 @@ from raynmt.locking import locked
 from raynmt.ownership import LOG_FILE, OwnedFolder
 from raynmt.records import JsonObject
 from raynmt.storage import Location, read_versioned
-from raynmt.training.checkpoint_folders import CheckpointFolders
+from raynmt.training.checkpoint_folders import MANIFEST, CheckpointFolders
 from raynmt.training.records import ActorInfo, MetricRow, RunSummary
 
 FORMAT_VERSION = 1
 TRACKING_RECORD = "mlflow.json"  # The MLflow store, and the run's id there.
 # Entries that other processes write or append to, and those that the run replaces whole.
 _RESERVED = ("run.json", "config.yaml", "metrics.jsonl", "model", "checkpoints", TRACKING_RECORD)
-_RESULTS = ("summary.json", "actors.json", "valid.hyp", "test.hyp")
+_RESULTS = ("summary.json", "actors.json", "valid.hyp")
 
 # Sections and keys that may differ when a run resumes. `data` and `vocab` are judged by the corpus they give.
 CHANGEABLE = (
@@ -147,8 +147,11 @@ class RunFolder:
         with locked(self.folder), self.files.tidied():
             if self.exists():
                 self._check_config(config)
-            self.files.adopt(self._written_without_receipts())
+            if not self.files.is_claimed:
+                self.files.adopt(self._written_without_receipts())
             self.files.check([*_RESERVED, *_RESULTS, LOG_FILE])
+            if config.data.test or config.data.prepared:
+                self.files.check(["test.hyp"])
             # A corpus that `raynmt prepare` has put here is used, but it is not the run's to replace.
             if not config.data.prepared and not (self.corpus.is_folder() and self.corpus.children()):
                 self.files.reserve(self.corpus.name)
@@ -159,11 +162,20 @@ class RunFolder:
             is_preparing = corpus_folder.is_begun_by_first_release(self.corpus)
             return [LOG_FILE, self.corpus.name] if is_preparing else []
         names = [*_RESERVED, LOG_FILE, self.summary.name, "actors.json"]
-        if self.model.exists():
+        may_have_finished = self.summary.exists() or self._was_resumed()
+        if may_have_finished or self.model.exists():
             names.append("valid.hyp")
-        if self.summary.exists():
+        if may_have_finished:
             names.append("test.hyp")
         return names
+
+    def _was_resumed(self) -> bool:
+        """A finished run whose limit is raised loses its summary, and keeps its `test.hyp`."""
+        try:
+            manifest = (self.checkpoints.folder(self.newest_checkpoint()) / MANIFEST).read_json()
+            return bool(records.parse(JsonObject, manifest.get("state"), self.folder).get("resumed_from"))
+        except DamagedFile:
+            return False
 
     def may_replace_corpus(self) -> bool:
         return self.files.owns(self.corpus.name) and not self.has_results()

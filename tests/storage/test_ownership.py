@@ -121,6 +121,14 @@ def test_a_paused_run_refuses_a_result_that_the_user_has_added_or_edited(tmp_pat
     assert runs.train(tmp_path, SMALL_CORPUS)[1]["resumed_from"] == [2]
 
 
+def test_a_run_that_was_extended_and_has_lost_its_receipts_goes_on(tmp_path):
+    runs.train(tmp_path, SMALL_CORPUS | {"train.max_steps": 1})
+    runs.train(tmp_path, SMALL_CORPUS, pause_at=2)
+    for receipts in list(tmp_path.rglob(".raynmt-files")):
+        shutil.rmtree(receipts)
+    assert runs.train(tmp_path, SMALL_CORPUS)[1]["resumed_from"] == [1, 2]
+
+
 def test_copies_and_notes_among_the_checkpoints_are_left_alone(tmp_path):
     runs.train(tmp_path, SMALL_CORPUS, pause_at=1)
     for name in ("keep", "step-000000001-best", "step-1"):
