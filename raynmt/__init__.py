@@ -3,20 +3,10 @@
 The names in `__all__` are the public API. Every module is internal.
 """
 
-from raynmt.api import (
-    dry_run,
-    embed,
-    evaluate,
-    export,
-    import_model,
-    load,
-    prepare,
-    report,
-    rescore,
-    sweep,
-    train,
-    translate,
-)
+from raynmt.api.evaluating import evaluate, report
+from raynmt.api.models import export, import_model
+from raynmt.api.training import dry_run, prepare, sweep, train
+from raynmt.api.translating import embed, load, rescore, translate
 from raynmt.errors import InputError, Interrupted, RaynmtError, TrainingError
 
 __all__ = [

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from raynmt.cli import training, using
+from raynmt.cli import evaluating, models, training, translating
 from raynmt.errors import Interrupted, RaynmtError
 
 app = typer.Typer(
@@ -20,12 +20,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    *(training.prepare, training.train, training.sweep, training.report),
-    *(using.translate, using.evaluate, using.rescore, using.embed, using.export),
-):
-    app.command()(command)
-app.command("import")(using.import_model)
+app.command()(training.prepare)
+app.command()(training.train)
+app.command()(training.sweep)
+app.command()(translating.translate)
+app.command()(translating.rescore)
+app.command()(translating.embed)
+app.command()(evaluating.evaluate)
+app.command()(evaluating.report)
+app.command("import")(models.import_model)
+app.command()(models.export)
 
 
 def _repeat_reference(arguments: Sequence[str]) -> list[str]:

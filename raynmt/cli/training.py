@@ -1,11 +1,12 @@
-"""The commands that prepare, train and compare."""
+"""The commands that prepare, train and sweep."""
 
 from collections import Counter
 from typing import Annotated
 
 import typer
 
-from raynmt import advice, api
+from raynmt import advice
+from raynmt.api import training as api
 from raynmt.cli.console import displaying
 from raynmt.errors import InputError
 
@@ -114,12 +115,3 @@ def sweep(
             print(f"  {advice.override(key, value)}")
     files = "trials.csv and best.yaml" if summary["best_trial"] else "trials.csv"
     print(f"See {files} in {out}, or run: {advice.command('report', out, '--out', 'report.html')}")
-
-
-def report(
-    folders: Annotated[list[str], typer.Argument(metavar="FOLDER...", help="Run folders or sweep folders.")],
-    out: Annotated[str, typer.Option(help="The HTML file to write.")],
-) -> None:
-    """Say on one page whether a curriculum, or any other change, helped."""
-    with displaying():
-        print(api.report(folders, out=out))

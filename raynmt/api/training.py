@@ -1,0 +1,65 @@
+"""Preparing corpora, training and sweeping."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from raynmt.api.types import Overrides, Result
+from raynmt.errors import InputError
+
+if TYPE_CHECKING:
+    from raynmt.config.schema import Config
+    from raynmt.storage import PathLike
+
+
+def _resolved(config: PathLike, overrides: Overrides) -> Config:
+    from raynmt.command_config import load_resolved
+
+    return load_resolved(config, overrides)
+
+
+def prepare(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Result:
+    """Clean, encode and rank a corpus into the folder `out`. Returns its manifest."""
+    from raynmt import records
+    from raynmt.corpus.preview import first_pairs
+    from raynmt.storage import Location
+
+    resolved = _resolved(config, overrides)
+    if resolved.data.prepared:
+        raise InputError("data.prepared names a corpus that is prepared already. Set data.train in its place.")
+    from raynmt.cluster import running
+
+    corpus, index = running.prepare(resolved, Location.of(out))
+    difficulty = {key: value for key, value in records.to_json(index).items() if key not in ("rows", "groups")}
+    return records.to_json(corpus.manifest) | {
+        "difficulty": {"measure": resolved.curriculum.measure, **difficulty},
+        "first_pairs": [list(pair) for pair in first_pairs(corpus.folder, resolved.data)],
+    }
+
+
+def train(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Result:
+    """Train in the run folder `out`, or go on with the run there. Returns its summary."""
+    from raynmt.storage import Location
+
+    resolved = _resolved(config, overrides)
+    from raynmt.cluster import running
+
+    return running.train(resolved, Location.of(out)).to_json()
+
+
+def sweep(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Result:
+    """Run the search or the ablation in the config's `sweep` keys, or go on with it. Returns its summary."""
+    from raynmt.storage import Location
+
+    resolved = _resolved(config, overrides)
+    from raynmt.cluster import sweeping
+
+    return sweeping.sweep(resolved, Location.of(out))
+
+
+def dry_run(config: PathLike, overrides: Overrides = None) -> Result:
+    """The model's `parameters`, and each actor's role, parameters and memory. Needs no data, Ray or GPU."""
+    from raynmt import records
+    from raynmt.training.sizing import size_up
+
+    return records.to_json(size_up(_resolved(config, overrides)))

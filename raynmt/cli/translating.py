@@ -1,0 +1,92 @@
+"""The commands that run a trained model."""
+
+import functools
+import sys
+from typing import Annotated
+
+import typer
+
+from raynmt.allocator import keep_freed_memory
+from raynmt.api import translating as api
+from raynmt.cli.console import displaying
+from raynmt.cli.files import check_outputs, input_lines, writing
+from raynmt.cli.options import Beam, Device, Input, Model, Models, Penalty, Precision, Source, Tag
+from raynmt.errors import InputError
+from raynmt.storage import Location
+
+
+def translate(
+    models: Models,
+    input_file: Input = None,
+    output: Annotated[str | None, typer.Option(help="Default: standard output.")] = None,
+    beam: Beam = None,
+    nbest: Annotated[int | None, typer.Option(min=1, help="Write this many hypotheses, in Moses's format.")] = None,
+    length_penalty: Penalty = None,
+    tag: Tag = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    actors: Annotated[
+        int | None, typer.Option(min=0, help="Translate on this many Ray actors; 0 fills the cluster.")
+    ] = None,
+) -> None:
+    """Translate text: one line out for each line in."""
+    from raynmt.decoding.nbest import output_lines
+    from raynmt.decoding.streaming import batch_stream
+
+    check_outputs(input_file, output)
+    render = functools.partial(output_lines, nbest=nbest, beam=beam, length_penalty=length_penalty, tag=tag)
+    if actors is not None:
+        if output is None:
+            raise InputError("--actors writes to a file. Name it with --output.")
+        from raynmt.cluster.paths import check_lasting
+        from raynmt.cluster.translation import translate_on_actors
+
+        check_lasting(file := Location.of(output))
+        with displaying(), writing(output) as stream:
+            for part in translate_on_actors(
+                models, input_lines(input_file), file.parent, actors, device, precision, render
+            ):
+                stream.write(part.encode())
+        return
+    keep_freed_memory()
+    translator, done = api.load(models, device=device, precision=precision), 0
+    with displaying(), writing(output) as stream:
+        for batch in batch_stream(input_lines(input_file)):
+            stream.write("".join(f"{line}\n" for line in render(translator, batch, done)).encode())
+            stream.flush()
+            done += len(batch)
+
+
+def rescore(
+    models: Models,
+    source: Source,
+    nbest: Annotated[str, typer.Option(help="N-best lists in Moses's format.")],
+    weight: Annotated[float, typer.Option(help="The model's share of the score; the list's own has the rest.")] = 0.5,
+    tag: Tag = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Print the winner of each sentence's n-best list."""
+    with displaying():
+        for winner in api.rescore(models, source, nbest, weight=weight, tag=tag, device=device, precision=precision):
+            sys.stdout.buffer.write(f"{winner}\n".encode())
+
+
+def embed(
+    model: Model,
+    output: Annotated[str, typer.Option(help="The .npy file to write, with a row for each line.")],
+    input_file: Input = None,
+    plot: Annotated[str | None, typer.Option(help="A picture of the first two principal components.")] = None,
+    tag: Tag = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Write each sentence's vector."""
+    import numpy as np
+
+    check_outputs(input_file, output, plot)
+    with displaying(), writing(output) as stream:
+        vectors = api.embed(
+            model, list(input_lines(input_file)), plot=plot, tag=tag, device=device, precision=precision
+        )
+        np.save(stream, vectors)
