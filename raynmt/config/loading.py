@@ -70,7 +70,7 @@ def _with_value(node: object, path: list[str], value: object, key: str) -> objec
     if not path:
         return value
     step, *rest = path
-    if step.isdecimal() and (isinstance(node, list) or key.startswith("data.extra.")):
+    if step.isdecimal() and (isinstance(node, list) or key.startswith(("data.extra.", "data.rules."))):
         items, index = list(node) if isinstance(node, list) else [], int(step)
         if index > len(items):
             raise InputError(f"{key}: that list has {len(items)} items, which are numbered from 0.")
@@ -116,12 +116,12 @@ def _explain_unknown_key(problem: ErrorDetails) -> str:
 def _explain(problem: ErrorDetails) -> tuple[str, str]:
     """The key that a problem is about, and a message. Pydantic's path also names members of unions, so it is cut."""
     place = [str(part) for part in problem["loc"]]
-    key = ".".join(place[: 4 if place[:2] == ["data", "extra"] else 2])
+    key = ".".join(place[: 4 if place[:2] in (["data", "extra"], ["data", "rules"]) else 2])
     if problem["type"] == "extra_forbidden" and len(place) <= 2:
         return key, _explain_unknown_key(problem)
     if problem["type"] == "value_error":
         return key, problem["msg"].removeprefix("Value error, ") + "."
-    if key in ("data.train", "data.valid", "data.test") or key.endswith(".corpus"):
+    if key in ("data.train", "data.valid", "data.test", "quality.trusted") or key.endswith(".corpus"):
         unknown = f" It has no key {place[-1]}." if _is_unknown_key(problem) else ""
         return key, f"{key} must be {_CORPUS_FORMS}.{unknown}"
     inside = f" at {place[-1]}" if problem["type"] in ("extra_forbidden", "missing") else ""
