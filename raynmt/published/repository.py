@@ -47,7 +47,7 @@ class Repository:
             return cls(str(path), path, _downloaded_commit(path), is_on_hub=False)
         if path.is_file():
             raise InputError(f"{path} is a file. Name the model's whole folder.")
-        folder = _download(name_or_folder, revision, _SMALL_FILES)
+        folder = download(name_or_folder, revision, _SMALL_FILES)
         return cls(name_or_folder, folder, folder.name, is_on_hub=True)
 
     def has(self, file: str) -> bool:
@@ -97,7 +97,7 @@ class Repository:
         for single, shards in _WEIGHT_FORMATS.items():
             index = f"{single}.index.json"
             if self.is_on_hub:
-                _download(self.name, self.revision, [single, index, shards])
+                download(self.name, self.revision, [single, index, shards])
             if self.has(single):
                 return [single]
             if self.has(index):
@@ -116,7 +116,7 @@ def _downloaded_commit(folder: Path) -> str | None:
     return commit if _COMMIT.fullmatch(commit) else None
 
 
-def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+def download(name: str, revision: str | None, patterns: list[str], example: str = "google-t5/t5-small") -> Path:
     """Fetch the matching files into the Hub client's cache, which also serves without a network."""
     import huggingface_hub
     from huggingface_hub import errors
@@ -124,7 +124,7 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     try:
         return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
     except errors.HFValidationError as error:
-        raise InputError(f"{name} is neither a folder nor a name on the Hub, such as google-t5/t5-small.") from error
+        raise InputError(f"{name} is neither a folder nor a name on the Hub, such as {example}.") from error
     except errors.GatedRepoError as error:
         raise InputError(
             f"{name} is gated. Accept its terms at https://huggingface.co/{name}, then log in with `hf auth login`."

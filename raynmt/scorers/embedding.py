@@ -1,0 +1,111 @@
+"""The cosine between the two sides' vectors in a multilingual sentence-embedding model (Reimers and Gurevych 2020)."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from raynmt.corpus import naming
+from raynmt.corpus.parts import Mapper
+from raynmt.corpus.quality.text import Text
+from raynmt.errors import InputError
+from raynmt.published import repository
+from raynmt.scorers.chunks import score_in_chunks
+from raynmt.storage import Location
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
+
+# A model's settings, tokenizer and weights. Its code, its pickles and its copies for other runtimes are not fetched.
+_FILES = ["*.json", "*.txt", "*.model", "*model.safetensors", "*model-*.safetensors"]
+_LONGEST_TEXT = 20_000  # In characters. A model reads only its first few hundred tokens, so no more are encoded.
+
+
+def _check_installed() -> None:
+    if importlib.util.find_spec("sentence_transformers") is None:
+        raise InputError(
+            "quality.scorer=embedding needs sentence-transformers. Install raynmt with its `embedding` extra."
+        )
+
+
+def _check_files(name: str, folder: Path) -> None:
+    if not (folder / "modules.json").is_file():
+        raise InputError(
+            f"quality.models: {name} has no modules.json, so it is not a sentence-embedding model. "
+            "Name one that sentence-transformers saved, such as sentence-transformers/LaBSE."
+        )
+    pickles = [*folder.glob("pytorch_model*.bin"), *folder.glob("*/pytorch_model*.bin")]
+    needs_pickle = any(not any(file.parent.glob("model*.safetensors")) for file in pickles)
+    if needs_pickle or not any(folder.rglob("model*.safetensors")):
+        raise InputError(
+            f"quality.models: {name} lacks weights in the safetensors format, and a pickle could run code. "
+            "If you trust the model, load it with sentence-transformers, save it to a folder, and name that."
+        )
+
+
+@dataclass(frozen=True)
+class EmbeddingScorer:
+    """`model` is a folder, or a name on the Hub. `version` is the folder's stamp, or the commit that all nodes take."""
+
+    model: str
+    is_on_hub: bool
+    version: str
+    name: str = "embedding"
+
+    @classmethod
+    def open(cls, model: str) -> EmbeddingScorer:
+        _check_installed()
+        place = Location.of(model)
+        if not place.is_local or (place.exists() and not place.is_folder()):
+            raise InputError(f"quality.models: {place} is no local folder. Name the model's folder, or its Hub name.")
+        if model and place.is_folder():
+            _check_files(place.path, Path(place.path))
+            return cls(place.path, is_on_hub=False, version=str(naming.stamps(place.path)))
+        folder = _download(model, None)
+        _check_files(model, folder)
+        return cls(model, is_on_hub=True, version=folder.name)
+
+    def fit(self, text: Text, mapper: Mapper, work: Location) -> None:
+        """There is nothing to learn."""
+
+    def _cosines(self, sources: list[str], targets: list[str]) -> np.ndarray:
+        row_of_text = {text: row for row, text in enumerate(dict.fromkeys(sources + targets))}
+        texts = [text[:_LONGEST_TEXT] for text in row_of_text]
+        vectors = _load(self).encode(texts, normalize_embeddings=True, show_progress_bar=False)  # [texts, width]
+        source_vectors, target_vectors = (vectors[[row_of_text[text] for text in side]] for side in (sources, targets))
+        return (source_vectors * target_vectors).sum(axis=1)
+
+    def score(self, table: pa.Table, part: int, work: Location) -> np.ndarray:
+        return score_in_chunks(table, self._cosines)
+
+
+def _download(name: str, revision: str | None) -> Path:
+    try:
+        return repository.download(name, revision, _FILES, example="sentence-transformers/LaBSE")
+    except InputError as error:
+        raise InputError(f"quality.models: {error}") from error
+
+
+@functools.lru_cache(maxsize=1)
+def _load(scorer: EmbeddingScorer) -> SentenceTransformer:
+    """A worker keeps the model from one task to the next. Its tasks reserve no GPU."""
+    _check_installed()
+    from sentence_transformers import SentenceTransformer
+
+    folder = _download(scorer.model, scorer.version) if scorer.is_on_hub else Path(scorer.model)
+    if not folder.is_dir():
+        raise InputError(f"quality.models: a node cannot see {folder}. Put the model on a disk that all nodes mount.")
+    try:
+        return SentenceTransformer(str(folder), device="cpu", trust_remote_code=False, local_files_only=True).float()
+    except Exception as error:  # The library has no errors of its own, and a damaged file may raise any.
+        if "trust_remote_code" in str(error):
+            cause = "it needs code of its own, which raynmt never runs. Name another model"
+        else:
+            cause = f"{str(error).partition(chr(10))[0].rstrip('.')}. Download or save the model again"
+        raise InputError(f"quality.models: cannot load {scorer.model}: {cause}.") from error
