@@ -1,16 +1,17 @@
 """What a scorer must do, and the default one."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
 
 from raynmt.corpus.parts import Mapper
+from raynmt.corpus.quality.evidence import Evidence, Prior
 from raynmt.corpus.quality.lexical import LexicalScorer
 from raynmt.corpus.quality.text import Text
 from raynmt.storage import Location
 
-__all__ = ["LexicalScorer", "Scorer"]
+__all__ = ["CalibratedScorer", "LexicalScorer", "Scorer"]
 
 
 class Scorer(Protocol):
@@ -28,3 +29,12 @@ class Scorer(Protocol):
         `table` has the columns of `Text.read`. It is either the whole of that part, or some of its sources beside
         the targets of other rows: those show how a wrong translation scores, and which offset mends a block.
         """
+
+
+@runtime_checkable
+class CalibratedScorer(Scorer, Protocol):
+    """A scorer whose `fit` has learnt what its scores mean. For any other, `calibration` works that out."""
+
+    def prior(self, corpus: int, work: Location) -> Prior: ...
+
+    def weigh(self, table: pa.Table, corpus: int, work: Location) -> Evidence: ...

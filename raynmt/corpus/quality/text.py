@@ -24,3 +24,7 @@ class Text:
     @property
     def pairs(self) -> int:
         return sum(part.pairs for part in self.parts)
+
+    @property
+    def corpora(self) -> int:
+        return max(part.corpus for part in self.parts) + 1

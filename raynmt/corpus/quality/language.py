@@ -1,0 +1,117 @@
+"""Whether each side is in its own language, by naive Bayes over the corpus's own words.
+
+A side's rivals are the other side's language, and any third language that many of its sentences are in. py3langid
+only proposes those. It rejects many sound sentences and knows few languages, so it never judges a pair.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raynmt.corpus.languages import base_language
+from raynmt.corpus.quality.pairs import Pairs, Side
+
+_PRIOR_LOG_ODDS = 7.0
+_MOST_PER_WORD = 3.0
+_ROUNDS = 3
+_IDENTIFIED_SENTENCES, _IDENTIFIED_CHARACTERS, _LEAST_WORDS = 600, 120, 5
+_LEAST_GROUP = 5  # Sentences among the identified.
+_LEAST_DECLARED_SHARE = 0.1
+_MOST_UNDECLARED_SHARE = 0.25  # Unless a language is declared, a larger group is taken to be meant.
+_COMMON_WORDS = 30
+
+
+@functools.cache
+def _identifier() -> Callable[[str], tuple[str, float]]:
+    import py3langid
+
+    return py3langid.classify
+
+
+def _counts(side: Side, rows: np.ndarray, size: int) -> np.ndarray:
+    """[size]: the lettered words of the sentences at which `rows` is true."""
+    return np.bincount(side.words.values[np.repeat(rows, side.words.lengths) & side.is_lettered], minlength=size)
+
+
+def _likeness(side: Side, group: np.ndarray, rest: np.ndarray, size: int) -> float:
+    """How often `group` uses the commonest words of `rest`. It is near 1 within a language."""
+    in_group, in_rest = _counts(side, group, size), _counts(side, rest, size)
+    common = np.argsort(-in_rest, kind="stable")[:_COMMON_WORDS]
+    return float(
+        (in_group[common].sum() + 1) / (in_group.sum() + 1) * (in_rest.sum() + 1) / (in_rest[common].sum() + 1)
+    )
+
+
+def _foreign_groups(
+    side: Side, other: Side, sentences: Sequence[str], language: str | None, size: int
+) -> list[np.ndarray]:
+    """For each third language, a mask of some sentences that are in it."""
+    rows = np.flatnonzero(side.words.sums(side.is_lettered) >= _LEAST_WORDS)[:_IDENTIFIED_SENTENCES]
+    if len(rows) * _MOST_UNDECLARED_SHARE < _LEAST_GROUP:
+        return []
+    guesses = [_identifier()(sentences[row][:_IDENTIFIED_CHARACTERS])[0] for row in rows]
+    labels = np.full(len(sentences), "", object)
+    labels[rows] = guesses
+    declared = base_language(language) if language else None
+    is_recognised = guesses.count(declared or "") >= _LEAST_DECLARED_SHARE * len(rows)
+    groups = []
+    for label, count in sorted(Counter(guesses).items()):
+        if label == declared or count < _LEAST_GROUP:
+            continue
+        if not is_recognised and count > _MOST_UNDECLARED_SHARE * len(rows):
+            continue
+        group = labels == label
+        rest = labels == declared if is_recognised else ~group
+        # Lists of names or terms lack the common words too, but on both sides.
+        if _likeness(side, group, rest, size) < 0.5 * min(1, _likeness(other, group, rest, size)):
+            groups.append(group)
+    return groups
+
+
+def _log_ratios(own: np.ndarray, rival: np.ndarray) -> np.ndarray:
+    """[size]: log(p(word | own) / p(word | rival)), from counts. It is near 0 for a word that is rare in both."""
+    own_total, rival_total = own.sum() + 1, rival.sum() + 1
+    floor = 1 / min(own_total, rival_total)
+    ratios = np.log((own / own_total + floor) / (rival / rival_total + floor))
+    return ratios.clip(-_MOST_PER_WORD, _MOST_PER_WORD).astype(np.float32)
+
+
+def _by_rival(side: Side, weights: np.ndarray) -> np.ndarray:
+    """[rivals, sentences]: the log odds that a sentence is in its own language and not in the rival."""
+    return np.array([side.words.sums(row[side.words.values]) for row in weights]) + _PRIOR_LOG_ODDS
+
+
+@dataclass(frozen=True)
+class Languages:
+    """`weights` has [rivals, vocabulary] for each side. The first rival is the other side's language."""
+
+    weights: list[np.ndarray]
+
+    @classmethod
+    def learn(
+        cls, pairs: Pairs, sentences: Sequence[Sequence[str]], languages: Sequence[str | None], size: int
+    ) -> "Languages":
+        """`sentences` and `languages` have the source's and the target's. The pairs must be in a random order."""
+        sides = pairs.sides
+        groups = [_foreign_groups(sides[s], sides[1 - s], sentences[s], languages[s], size) for s in (0, 1)]
+        own = [~np.any([np.zeros(len(pairs), bool), *each], axis=0) for each in groups]
+        for s in (0, 1):
+            if groups[s]:  # The sentences after the last that was identified may be in any of the languages.
+                own[s][np.flatnonzero(~own[s])[-1] :] = False
+        for _ in range(_ROUNDS):
+            counts = [_counts(side, rows, size) for side, rows in zip(sides, own, strict=True)]
+            weights = []
+            for s, side in enumerate(sides):
+                rivals = [counts[1 - s], *(_counts(side, group, size) for group in groups[s])]
+                weights.append(np.array([_log_ratios(counts[s], rival) for rival in rivals]))
+                log_odds = _by_rival(side, weights[s])
+                own[s] = log_odds.min(0) > _PRIOR_LOG_ODDS / 2
+                groups[s] = [~own[s] & (log_odds.argmin(0) == rival) for rival in range(1, len(rivals))]
+        return cls(weights)
+
+    def log_odds(self, pairs: Pairs) -> np.ndarray:
+        """[pairs]: that both sides are in their languages."""
+        return np.concatenate([_by_rival(*each) for each in zip(pairs.sides, self.weights, strict=True)]).min(0)

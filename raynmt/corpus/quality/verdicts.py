@@ -1,0 +1,44 @@
+"""The verdict on each pair of one part, from its own evidence and its neighbours'."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from raynmt.corpus.quality.blocks import LogRatios, Run, find_runs
+from raynmt.corpus.quality.evidence import Evidence, Prior
+from raynmt.corpus.quality.neighbours import BAD_IN_BLOCK, find_neighbourhood
+from raynmt.corpus.quality.records import LOW_SCORE, SHIFTED, WRONG_LANGUAGE
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """`table` has the columns `score` and `cause`. A pair has a cause exactly if its score is negative."""
+
+    table: pa.Table
+    runs: list[Run]
+
+
+def _table(scores: np.ndarray, shifted: np.ndarray, wrong_language: np.ndarray) -> pa.Table:
+    scores = scores.astype(np.float32)
+    causes = np.select([wrong_language, shifted], [0, 1], 2)
+    names = pa.array([WRONG_LANGUAGE, SHIFTED, LOW_SCORE])
+    return pa.table({"score": scores, "cause": names.take(pa.array(causes, mask=scores >= 0))})
+
+
+def judge(evidence: Evidence, prior: Prior, weigh: LogRatios | None) -> Verdicts:
+    """A score is the log odds that the pair is good. Without `weigh`, no offsets are looked for."""
+    shifted = np.zeros(len(evidence.log_ratios), bool)
+    if prior.note:
+        # Softplus keeps the order, and leaves no score negative.
+        return Verdicts(_table(np.logaddexp(0, evidence.log_odds(prior.log_odds)), shifted, shifted), [])
+
+    log_ratios = np.where(evidence.wrong_language, 0, np.nan_to_num(evidence.log_ratios))
+    near = find_neighbourhood(log_ratios, prior.share)
+    runs = find_runs(near.in_block > 0.5, log_ratios, weigh)
+    in_block = np.zeros(len(log_ratios))
+    for run in runs:
+        in_block[run.start : run.stop] = near.in_block_by_others[run.start : run.stop]
+        shifted[run.start : run.stop] = run.offset is not None
+    bad = in_block * BAD_IN_BLOCK + (1 - in_block) * near.scattered_share
+    return Verdicts(_table(evidence.log_odds(np.log((1 - bad) / bad)), shifted, evidence.wrong_language), runs)
