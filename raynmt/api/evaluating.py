@@ -5,57 +5,90 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from raynmt.api.translating import load
 from raynmt.api.types import Result
-from raynmt.errors import InputError
 
 if TYPE_CHECKING:
-    from raynmt.decoding.translator import Models
+    from raynmt.evaluation.references import NamedSet
     from raynmt.storage import PathLike
+
+    Paths = PathLike | Sequence[PathLike]
+
+
+def _listed(paths: Paths | None) -> list[PathLike]:
+    from raynmt.storage import as_list
+
+    return [] if paths is None else as_list(paths)
 
 
 def evaluate(
-    models: Models,
-    source: PathLike,
-    references: PathLike | Sequence[PathLike],
+    models: Paths | None = None,
+    source: PathLike | None = None,
+    references: Paths | None = None,
     *,
+    test_set: NamedSet | None = None,
+    hypotheses: Paths | None = None,
+    compare: bool = False,
+    output: Paths | None = None,
     beam: int | None = None,
     length_penalty: float | None = None,
     tag: str | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
     tokenize: str | None = None,
     lowercase: bool = False,
     device: str = "auto",
     precision: str = "auto",
 ) -> Result:
-    """Translate the file `source`, and return `bleu`, `chrf`, `perplexity` (of the first reference) and `signature`."""
-    from raynmt import records
-    from raynmt.evaluation.metrics import make_bleu, score_corpus
-    from raynmt.storage import as_list
-    from raynmt.text import read_aligned
+    """Score `models`, and the files of translations in `hypotheses`, on `source` and `references` or on `test_set`.
 
-    sources, *targets = read_aligned([source, *as_list(references)])
-    if not targets:
-        raise InputError("Name at least one file of references.")
-    translator = load(models, device=device, precision=precision)
-    translator.check_lengths(sources, "source", source)
-    for lines, file in zip(targets, as_list(references), strict=True):
-        translator.check_lengths(lines, "target", file)
-    bleu = make_bleu(translator.defaults.target_lang, tokenize, lowercase)
-    translations = translator.translate(sources, beam, length_penalty, tag)
-    log_probability, tokens = sum(translator.score(sources, targets[0], tag)), sum(translator.target_tokens(targets[0]))
-    return records.to_json(score_corpus(bleu, translations, targets, log_probability, tokens))
+    Several models are one ensemble, unless `compare` makes each a system. `output` has a file for each such system.
+    Returns the first system's `bleu`, `chrf`, `perplexity` (of the first reference; None for a file) and `signature`.
+    With several systems there are also `chrf_signature`, and `systems` with each one's scores and p-values.
+    """
+    from raynmt.evaluation.request import Decoding, Languages, Request
+    from raynmt.evaluation.scoring import score
+
+    request = Request(
+        models=_listed(models),
+        hypotheses=_listed(hypotheses),
+        source=source,
+        references=_listed(references),
+        test_set=test_set,
+        compare=compare,
+        outputs=_listed(output),
+        decoding=Decoding(beam=beam, length_penalty=length_penalty, tag=tag, device=device, precision=precision),
+        languages=Languages(source_lang, target_lang),
+        tokenize=tokenize,
+        lowercase=lowercase,
+    )
+    return score(request)
 
 
-def report(folders: PathLike | Sequence[PathLike], *, out: PathLike) -> str:
-    """Write one HTML page that compares runs or a sweep's trials. Returns its verdict."""
+def report(
+    folders: Paths,
+    *,
+    out: PathLike,
+    test_set: NamedSet | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    beam: int | None = None,
+    device: str = "auto",
+) -> str:
+    """Write one HTML page that compares runs or a sweep's trials. Returns its verdict.
+
+    With a `test_set`, every model translates that anew, so `folders` may be any runs, and model folders too.
+    """
     from raynmt.evaluation.comparison import Comparison
     from raynmt.evaluation.report import render
+    from raynmt.evaluation.request import Decoding, Languages
     from raynmt.ownership import check_report_output
-    from raynmt.storage import Location, as_list
-    from raynmt.sweeping.results import gather
+    from raynmt.storage import Location
+    from raynmt.sweeping.retesting import gather_arms
 
     check_report_output(Location.of(out))
-    arms, test_set, unfinished = gather([Location.of(folder) for folder in as_list(folders)])
-    comparison = Comparison(arms, test_set)
+    places = [Location.of(folder) for folder in _listed(folders)]
+    languages, decoding = Languages(source_lang, target_lang), Decoding(beam=beam, device=device)
+    arms, scored_on, unfinished = gather_arms(places, test_set, languages, decoding)
+    comparison = Comparison(arms, scored_on)
     Location.of(out).write_text(render(comparison, unfinished))
     return comparison.verdict()

@@ -5,48 +5,113 @@ from typing import Annotated
 
 import typer
 
+from raynmt import records
 from raynmt.api import evaluating as api
+from raynmt.api.types import Result
 from raynmt.cli.console import displaying
-from raynmt.cli.options import Beam, Device, Models, Penalty, Precision, Source, Tag
+from raynmt.cli.options import Beam, Device, Penalty, Precision, Tag
+
+TestSet = Annotated[
+    list[str] | None,
+    typer.Option(metavar="F...", help="A test set in any form that a corpus may have: one file, or two aligned ones."),
+]
+SourceLang = Annotated[str | None, typer.Option(help="Picks the test set's source. Default: the models'.")]
+TargetLang = Annotated[
+    str | None, typer.Option(help="Picks the test set's references, and BLEU's tokenizer. Default: the models'.")
+]
+
+
+def _parse_test_set(values: list[str] | None) -> list[str] | dict[str, object] | None:
+    """Files, or one YAML value such as `{file: pairs.csv, columns: [2, 3]}`."""
+    if values and len(values) == 1 and values[0][:1] + values[0][-1:] in ("{}", "[]"):
+        from raynmt.config.yaml_text import parse_yaml
+
+        parsed = parse_yaml(values[0], "The value of --test-set")
+        assert isinstance(parsed, list | dict)
+        return parsed
+    return values or None
+
+
+def _describe(scores: Result) -> str:
+    from raynmt.evaluation import systems
+
+    if "systems" in scores:
+        return systems.describe(records.parse(systems.SystemTable, scores, "The scores"))
+    perplexity = "" if scores["perplexity"] is None else f"  perplexity {scores['perplexity']:.3f}"
+    return f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}{perplexity}\n{scores['signature']}"
 
 
 def evaluate(
-    models: Models,
-    source: Source,
-    reference: Annotated[list[str], typer.Option(help="One or more files of reference translations.")],
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[MODEL...]", help="Model or run folders. Several form an ensemble, unless --compare."),
+    ] = None,
+    source: Annotated[str | None, typer.Option(metavar="F", help="The source text. Only models need it.")] = None,
+    reference: Annotated[
+        list[str] | None, typer.Option(metavar="F...", help="One or more files of reference translations.")
+    ] = None,
+    test_set: TestSet = None,
+    hypotheses: Annotated[
+        list[str] | None, typer.Option(metavar="F...", help="Translations to score, in a file for each system.")
+    ] = None,
+    compare: Annotated[bool, typer.Option("--compare", help="Score each model as a system of its own.")] = False,
+    output: Annotated[
+        list[str] | None, typer.Option(metavar="F...", help="Save the translations: one file, or one for each model.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     beam: Beam = None,
     length_penalty: Penalty = None,
     tag: Tag = None,
+    source_lang: SourceLang = None,
+    target_lang: TargetLang = None,
     tokenize: Annotated[
-        str | None, typer.Option(help="sacreBLEU's tokenizer. Default: by the target language.")
+        str | None, typer.Option(help="sacreBLEU's tokenizer. Default: by the target language or its script.")
     ] = None,
     lowercase: Annotated[bool, typer.Option("--lowercase", help="Ignore case.")] = False,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Translate a test set, and score it with sacreBLEU."""
+    """Score models, or any system's translations, with sacreBLEU. Several are tested against the first."""
     with displaying():
         scores = api.evaluate(
             models,
             source,
             reference,
+            test_set=_parse_test_set(test_set),
+            hypotheses=hypotheses,
+            compare=compare,
+            output=output,
             beam=beam,
             length_penalty=length_penalty,
             tag=tag,
+            source_lang=source_lang,
+            target_lang=target_lang,
             tokenize=tokenize,
             lowercase=lowercase,
             device=device,
             precision=precision,
         )
-    plain = "BLEU {bleu:.2f}  chrF {chrf:.2f}  perplexity {perplexity:.3f}\n{signature}"
-    print(json.dumps(scores) if as_json else plain.format(**scores))
+    print(json.dumps(scores) if as_json else _describe(scores))
 
 
 def report(
-    folders: Annotated[list[str], typer.Argument(metavar="FOLDER...", help="Run folders or sweep folders.")],
+    folders: Annotated[list[str], typer.Argument(metavar="FOLDER...", help="Run, sweep or model folders.")],
     out: Annotated[str, typer.Option(help="The HTML file to write.")],
+    test_set: TestSet = None,
+    source_lang: SourceLang = None,
+    target_lang: TargetLang = None,
+    beam: Beam = None,
+    device: Device = "auto",
 ) -> None:
-    """Say on one page whether a curriculum, or any other change, helped."""
+    """Compare runs or models on one page, and say whether a curriculum, or any other change, helped."""
     with displaying():
-        print(api.report(folders, out=out))
+        verdict = api.report(
+            folders,
+            out=out,
+            test_set=_parse_test_set(test_set),
+            source_lang=source_lang,
+            target_lang=target_lang,
+            beam=beam,
+            device=device,
+        )
+    print(verdict)

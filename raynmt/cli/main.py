@@ -31,13 +31,26 @@ app.command()(evaluating.report)
 app.command("import")(models.import_model)
 app.command()(models.export)
 
+_LIST_OPTIONS = {"evaluate": ("--reference", "--hypotheses", "--test-set", "--output"), "report": ("--test-set",)}
 
-def _repeat_reference(arguments: Sequence[str]) -> list[str]:
-    """`--reference a b` -> `--reference a --reference b`, since a Typer option takes a fixed number of values."""
+
+def _spread_lists(arguments: Sequence[str]) -> list[str]:
+    """`--reference a b` -> `--reference a --reference b`, since a Typer option takes a fixed number of values.
+
+    A list ends at the next option, or at a folder, which is a model or a run.
+    """
+    list_options = _LIST_OPTIONS.get(arguments[0], ()) if arguments else ()
     spread: list[str] = []
+    option = None  # The one whose list is being read.
     for argument in arguments:
-        if spread[-2:-1] == ["--reference"] and not argument.startswith("-") and not os.path.isdir(argument):
-            spread.append("--reference")
+        if argument.startswith("-"):
+            name = argument.partition("=")[0]
+            option = name if name in list_options else None
+        elif option and spread[-1] != option:
+            if os.path.isdir(argument):
+                option = None
+            else:
+                spread.append(option)
         spread.append(argument)
     return spread
 
@@ -49,7 +62,7 @@ def _describe(error: OSError) -> str:
 
 def _run(arguments: Sequence[str]) -> None:
     try:
-        app(_repeat_reference(arguments), prog_name="raynmt")
+        app(_spread_lists(arguments), prog_name="raynmt")
     finally:
         sys.stdout.flush()  # At the interpreter's exit, a failure to write would be a traceback.
 

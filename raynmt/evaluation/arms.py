@@ -15,7 +15,7 @@ class Run:
     seed: int
     metrics: Mapping[str, Mapping[int, float]]
     translations: list[str]
-    valid_bleu: float
+    valid_bleu: float | None
     pruned: bool = False
 
 
@@ -24,15 +24,20 @@ class Arm:
     """Runs that differ only in their seed.
 
     `settings` has the keys that took effect. Arms with the same `validation_set` have comparable validation scores.
-    `repeats` names the runs that are left out, since they repeat a seed.
+    `repeats` names the runs that are left out, since they repeat a seed. A model folder is an arm of one `Run`, without
+    metrics or a validation set, whose settings are only its shape and its way of decoding.
     """
 
     name: str
     settings: Mapping[str, object]
     runs: list[Run]
     parameters: int | None = None
-    validation_set: str = ""
+    validation_set: str | None = ""
     repeats: list[str] = field(default_factory=list)
+
+    @property
+    def is_bare_model(self) -> bool:
+        return self.validation_set is None
 
     @property
     def has_curriculum(self) -> bool:
@@ -43,8 +48,9 @@ class Arm:
         return any(run.pruned for run in self.runs)
 
     @property
-    def valid_bleu(self) -> float:
-        return float(np.mean([run.valid_bleu for run in self.runs]))
+    def valid_bleu(self) -> float | None:
+        scores = [run.valid_bleu for run in self.runs if run.valid_bleu is not None]
+        return float(np.mean(scores)) if scores else None
 
     def curve(self, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
         """The mean `x` [points] and each seed's `y` [seeds, points], at the steps that all seeds logged."""
@@ -58,13 +64,17 @@ class Arm:
 
 @dataclass(frozen=True)
 class TestSet:
-    """`name` is `test` or `valid`. `difficulties` has the sentences' difficulties [sentences], by measure."""
+    """`name` is `test` or `valid`. `difficulties` has the sentences' difficulties [sentences], by measure.
+
+    `origin` names a set that is not the runs' own.
+    """
 
     name: str
     sources: list[str]
     references: list[str]
     language: str | None
     difficulties: dict[str, np.ndarray]
+    origin: str | None = None
 
 
 def differing_keys(arms: Sequence[Arm]) -> list[str]:

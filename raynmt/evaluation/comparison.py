@@ -8,12 +8,12 @@ from sacrebleu.metrics import CHRF
 
 from raynmt.evaluation.arms import Arm, TestSet, differing_keys, is_curriculum_key
 from raynmt.evaluation.bootstrap import Bootstrap, Difference, bleu_of, sentence_counts
-from raynmt.evaluation.metrics import make_bleu
+from raynmt.evaluation.differences import Example, most_different
+from raynmt.evaluation.metrics import choose_tokenizer, make_bleu
 
 LOWEST_USEFUL_BLEU = 1.0
 _CHANCE_MARGIN = 1.5  # A model has learnt once it beats by this factor what its output scores on the wrong sentences.
 _FEWEST_SEEDS = 3
-_EXAMPLES = 5
 _NAMED_KEYS = 4
 
 
@@ -21,11 +21,12 @@ _NAMED_KEYS = 4
 class Standing:
     """`bleus` has each seed's score, and `thirds` the scores on the easy, middle and hard third, by measure.
 
-    `difference` is None for the baseline, and for an arm that cannot be compared with it.
+    `chrf` is the mean over seeds. `difference` is None for the baseline, and an arm that cannot be compared with it.
     """
 
     arm: Arm
     bleus: list[float]
+    chrf: float
     has_learnt: bool
     thirds: dict[str, list[float]]
     difference: Difference | None
@@ -37,17 +38,6 @@ class Standing:
     @property
     def deviation(self) -> float | None:
         return float(np.std(self.bleus, ddof=1)) if len(self.bleus) > 1 else None
-
-
-@dataclass(frozen=True)
-class Example:
-    """`gain` is the challenger's chrF minus the baseline's."""
-
-    source: str
-    reference: str
-    baseline: str
-    challenger: str
-    gain: float
 
 
 def speed_up(arm: Arm, baseline: Arm) -> float | None:
@@ -69,8 +59,12 @@ def speed_up(arm: Arm, baseline: Arm) -> float | None:
 
 
 def _choose_baseline(arms: list[Arm]) -> Arm:
-    """The arm named `baseline`, or else the first without a curriculum, or else the first. Never a pruned one."""
-    return min(arms, key=lambda arm: (arm.is_pruned, arm.name.rpartition("/")[2] != "baseline", arm.has_curriculum))
+    """The arm named `baseline`, or else the first run without a curriculum, or else the first. Never a pruned one."""
+    are_runs = not any(arm.is_bare_model for arm in arms)
+    return min(
+        arms,
+        key=lambda arm: (arm.is_pruned, arm.name.rpartition("/")[2] != "baseline", are_runs and arm.has_curriculum),
+    )
 
 
 def _cut_into_thirds(test_set: TestSet) -> dict[str, list[np.ndarray]]:
@@ -91,6 +85,8 @@ def _listed(keys: list[str]) -> str:
 
 def _describe_cause(first: Arm, second: Arm) -> str:
     """What a difference between the two arms may be put down to."""
+    if bare := [arm.name for arm in (first, second) if arm.is_bare_model]:
+        return f"The training of {' and '.join(bare)} is not known here."
     keys = differing_keys([first, second])
     others = [key for key in keys if not is_curriculum_key(key)]
     if not keys:
@@ -105,15 +101,16 @@ class Comparison:
 
     def __init__(self, arms: list[Arm], test_set: TestSet) -> None:
         self.test_set, self.baseline = test_set, _choose_baseline(arms)
-        self.shares_validation = len({arm.validation_set for arm in arms}) == 1
+        self.shares_validation = len({arm.validation_set for arm in arms}) == 1 and not arms[0].is_bare_model
         self.thirds = _cut_into_thirds(test_set)
-        self._bleu = make_bleu(test_set.language)
+        self._bleu = make_bleu(test_set.language, choose_tokenizer(test_set.language, test_set.references))
+        self._chrf = CHRF(references=[test_set.references])
 
         counts = self._count(self.baseline)
         self._bootstrap = Bootstrap(counts)
         self.standings = [self._score(self.baseline, counts)]
         others = [arm for arm in arms if arm is not self.baseline]
-        others.sort(key=lambda arm: (arm.is_pruned, -arm.valid_bleu if self.shares_validation else 0))
+        others.sort(key=lambda arm: (arm.is_pruned, -(arm.valid_bleu or 0) if self.shares_validation else 0))
         for arm in others:
             self.standings.append(self._score(arm, self._count(arm)))
         self.signature = str(self._bleu.get_signature())
@@ -138,11 +135,12 @@ class Comparison:
             for measure, cut in self.thirds.items()
         }
         is_compared = arm is not self.baseline and not arm.is_pruned and (has_learnt or self.standings[0].has_learnt)
-        return Standing(arm, bleus, has_learnt, thirds, self._bootstrap.compare(counts) if is_compared else None)
+        chrf = float(np.mean([self._chrf.corpus_score(run.translations, None).score for run in arm.runs]))
+        return Standing(arm, bleus, chrf, has_learnt, thirds, self._bootstrap.compare(counts) if is_compared else None)
 
     @property
     def challenger(self) -> Standing | None:
-        """The arm that did best on validation, of those compared with the baseline. The test set chooses nothing."""
+        """The arm that did best on validation, or else the first, of those compared. The test set chooses nothing."""
         return next((standing for standing in self.standings if standing.difference), None)
 
     @property
@@ -173,21 +171,12 @@ class Comparison:
             f"{ours} is {'better' if difference.low > 0 else 'worse'} than {theirs} by {abs(difference.bleu):.2f} BLEU "
             f"(95% interval {least:.2f} to {most:.2f}). {cause}"
         )
-        if min(len(baseline.bleus), len(challenger.bleus)) < _FEWEST_SEEDS:
+        are_runs = not (baseline.arm.is_bare_model or challenger.arm.is_bare_model)
+        if are_runs and min(len(baseline.bleus), len(challenger.bleus)) < _FEWEST_SEEDS:
             verdict += " With fewer than three seeds, luck in training may explain it."
         return verdict
 
-    def examples(self) -> list[Example]:
-        """The sentences where the challenger gains most, and loses most, by chrF on each arm's first seed."""
-        if self.challenger is None:
-            return []
-        chrf, examples = CHRF(), []
-        outputs = [arm.runs[0].translations for arm in (self.baseline, self.challenger.arm)]
-        rows = zip(self.test_set.sources, self.test_set.references, *outputs, strict=True)
-        for source, reference, baseline, challenger in rows:
-            if baseline != challenger:
-                before, after = (chrf.sentence_score(text, [reference]).score for text in (baseline, challenger))
-                examples.append(Example(source, reference, baseline, challenger, after - before))
-        examples.sort(key=lambda example: -example.gain)
-        best, rest = examples[:_EXAMPLES], examples[_EXAMPLES:]
-        return best + rest[-_EXAMPLES:]
+    def examples(self, arm: Arm) -> list[Example]:
+        """The sentences on which the arm's first seed differs most from the baseline's."""
+        outputs = (each.runs[0].translations for each in (self.baseline, arm))
+        return most_different(self.test_set.sources, self.test_set.references, *outputs)

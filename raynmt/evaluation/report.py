@@ -38,6 +38,8 @@ def _draw(arms: list[Arm], x: str, y: str) -> Chart:
     figure = Figure(figsize=(5.4, 3.6), layout="constrained")
     axes, lines = figure.subplots(), []
     for index, arm in enumerate(arms):
+        if arm.is_bare_model:
+            continue
         xs, ys = arm.curve(x, y)
         colour = f"C{index - 1}" if index else "black"
         marker = "." if y == "valid_bleu" or len(xs) == 1 else None
@@ -45,7 +47,8 @@ def _draw(arms: list[Arm], x: str, y: str) -> Chart:
         axes.fill_between(xs, ys.min(axis=0), ys.max(axis=0), color=colour, alpha=0.15, linewidth=0)
     axes.set(xlabel=_LABELS[x], ylabel=_LABELS[y])
     axes.grid(alpha=0.25)
-    for label in axes.legend(lines, [arm.name for arm in arms], fontsize=8).get_texts():
+    names = [arm.name for arm in arms if not arm.is_bare_model]
+    for label in axes.legend(lines, names, fontsize=8).get_texts():
         label.set_parse_math(False)
     image = io.BytesIO()
     with warnings.catch_warnings():
@@ -61,11 +64,11 @@ def _charts(arms: list[Arm]) -> list[Chart]:
 
 def _shown_keys(arms: list[Arm]) -> list[str]:
     """The keys that differ, and those of a curriculum that only some arms have."""
-    differing = differing_keys(arms)
+    differing, runs = differing_keys(arms), [arm for arm in arms if not arm.is_bare_model]
     return [
         key
         for key in dict.fromkeys(key for arm in arms for key in arm.settings)
-        if key in differing or (is_curriculum_key(key) and not all(key in arm.settings for arm in arms))
+        if key in differing or (is_curriculum_key(key) and not all(key in arm.settings for arm in runs))
     ]
 
 
@@ -93,6 +96,7 @@ def render(comparison: Comparison, unfinished: list[str]) -> str:
         keys=sorted(_shown_keys(arms)),
         charts=_charts(arms[:_MOST_CURVES]),
         undrawn=len(arms[_MOST_CURVES:]),
+        exemplified=[each.arm for each in comparison.standings[:_MOST_CURVES] if each.difference],
         unfinished=unfinished,
         repeats=[name for arm in arms for name in arm.repeats],
         describe_speed_up=_describe_speed_up,

@@ -1,0 +1,53 @@
+"""Models as systems: each translates a test set as `translate` would."""
+
+from collections.abc import Sequence
+
+from raynmt.corpus.languages import base_language, language_of
+from raynmt.decoding.model_folder import ModelFolder
+from raynmt.decoding.translator import Translator
+from raynmt.errors import InputError
+from raynmt.evaluation.metrics import perplexity
+from raynmt.evaluation.references import Languages, References
+from raynmt.evaluation.request import Decoding
+from raynmt.evaluation.systems import System
+from raynmt.storage import Location, PathLike
+
+
+def _shared_language(side: str, languages: Sequence[tuple[object, str | None]]) -> str | None:
+    named = [(model, code) for model, code in languages if code]
+    for model, code in named[1:]:
+        if (language_of(code) or base_language(code)) != (language_of(named[0][1]) or base_language(named[0][1])):
+            raise InputError(
+                f"The {side} language of {named[0][0]} is {named[0][1]} and that of {model} is {code}, so one test "
+                f"set cannot suit both. Name models of one direction, or if they do share it, give --{side}-lang."
+            )
+    return named[0][1] if named else None
+
+
+def languages_of(models: Sequence[PathLike | Location], given: Languages) -> Languages:
+    """The languages that are `given`, or else those of the models, which are to be compared and so must agree."""
+    defaults = [(model, ModelFolder.open(model).defaults) for model in models]
+    return Languages(
+        given.source or _shared_language("source", [(model, each.source_lang) for model, each in defaults]),
+        given.target or _shared_language("target", [(model, each.target_lang) for model, each in defaults]),
+    )
+
+
+def load(models: Sequence[PathLike], decoding: Decoding) -> Translator:
+    return Translator.load(models, decoding.device, decoding.precision)
+
+
+def translate(translator: Translator, sources: list[str], decoding: Decoding) -> list[str]:
+    return translator.translate(sources, decoding.beam, decoding.length_penalty, decoding.tag)
+
+
+def as_system(name: str, translator: Translator, references: References, decoding: Decoding) -> System:
+    """The model's translations, and its perplexity on the first reference."""
+    sources, targets = references.sources, references.targets[0]
+    assert sources is not None
+    translator.check_lengths(sources, "source", references.source_origin)
+    for lines, origin in zip(references.targets, references.target_origins, strict=True):
+        translator.check_lengths(lines, "target", origin)
+    translations = translate(translator, sources, decoding)
+    log_probability = sum(translator.score(sources, targets, decoding.tag))
+    return System(name, translations, perplexity(log_probability, sum(translator.target_tokens(targets))))

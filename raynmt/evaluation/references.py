@@ -1,0 +1,152 @@
+"""Reading a test set, in any form that a corpus may have, and a system's translations of it."""
+
+import dataclasses
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from raynmt.config.loading import load_config
+from raynmt.config.schema import Config, Corpus, HubCorpus, TableCorpus
+from raynmt.corpus.naming import expand, is_name
+from raynmt.corpus.readers import read_pairs
+from raynmt.corpus.readers.formats import FORMATS
+from raynmt.errors import InputError
+from raynmt.storage import Location, PathLike
+from raynmt.text import COMPRESSIONS, SET_ENCODING, normalize, read_aligned, read_lines, split_archive, split_ending
+
+log = logging.getLogger(__name__)
+
+NamedSet = PathLike | Sequence[PathLike] | Mapping[str, object]
+"""A test set as `data.test` would name it: one file, two aligned files, or a mapping such as `{file, columns}`."""
+
+_OPTION = "--test-set"
+_BILINGUAL_ENDINGS = {".tsv", *(ending for each in FORMATS for ending in each.endings)}
+_MARKUP_ENDINGS = {".sgm", ".sgml", ".xml"}
+
+
+@dataclass(frozen=True)
+class Languages:
+    source: str | None = None
+    target: str | None = None
+
+
+@dataclass(frozen=True)
+class References:
+    """`targets` has a list of sentences for each reference. `sources` is None where only references were given.
+
+    The origins name the text in messages, and `files` are all that was read.
+    """
+
+    sources: list[str] | None
+    targets: list[list[str]]
+    source_origin: str
+    target_origins: list[str]
+    files: list[Location]
+
+    def __len__(self) -> int:
+        return len(self.targets[0])
+
+
+def _ending(file: PathLike) -> str:
+    """That of the content: `test.tmx.gz` -> `.tmx`."""
+    stem, ending = split_ending(os.fspath(file).partition("?")[0])
+    return split_ending(stem)[1] if ending in COMPRESSIONS else ending
+
+
+def _with_options(message: str) -> str:
+    """The readers advise config keys, in whose place these commands have options."""
+    message = message.replace(SET_ENCODING, "Save it as UTF-8.")
+    message = re.sub(r"""'data\.(source|target)_lang=("[^"]*")'""", r"--\1-lang \2", message)
+    return re.sub(r"data\.(source|target)_lang", r"--\1-lang", message).replace("data.test", _OPTION)
+
+
+def _files_of(corpus: Corpus) -> list[Location]:
+    if isinstance(corpus, HubCorpus) or (isinstance(corpus, str) and is_name(corpus)):
+        return []
+    patterns = corpus if isinstance(corpus, tuple) else [corpus.file if isinstance(corpus, TableCorpus) else corpus]
+    return [split_archive(file)[0] for pattern in patterns for file in expand(pattern)]
+
+
+def _read_corpus(named: NamedSet, languages: Languages) -> References:
+    keys = {"data.source_lang": languages.source, "data.target_lang": languages.target, "data.check_text": False}
+    if isinstance(named, list | tuple) and len(named) == 1:
+        (named,) = named
+    try:
+        data = load_config(Config(), keys | {"data.test": named}).data
+        assert data.test is not None
+        corpus = data.test
+        if isinstance(corpus, HubCorpus) and corpus.split is None:
+            corpus = corpus.model_copy(update={"split": "test"})
+        sources, targets = map(list, zip(*read_pairs(corpus, data, _OPTION), strict=True))
+    except InputError as error:
+        raise InputError(_with_options(str(error))) from error
+    origins = corpus if isinstance(corpus, tuple) else ("The test set's sources", "The test set's references")
+    return References(sources, [targets], origins[0], [origins[1]], _files_of(corpus))
+
+
+def _read_marked(source: PathLike, references: Sequence[PathLike], languages: Languages) -> References:
+    """The `<seg>` files of WMT and IWSLT, whose segments are paired by their ids."""
+    sets = [_read_corpus([source, reference], languages) for reference in references]
+    for reference, each in zip(references, sets, strict=True):
+        if each.sources != sets[0].sources:
+            raise InputError(f"{reference} and {references[0]} are not of the same sources. Give one at a time.")
+    return dataclasses.replace(
+        sets[0],
+        targets=[each.targets[0] for each in sets],
+        target_origins=list(map(str, references)),
+        files=[file for each in sets for file in each.files],
+    )
+
+
+def _read_files(source: PathLike | None, references: Sequence[PathLike], languages: Languages) -> References:
+    files = [*([] if source is None else [source]), *references]
+    if len(set(map(os.fspath, files))) == 1 and _ending(files[0]) in _BILINGUAL_ENDINGS | _MARKUP_ENDINGS:
+        return _read_corpus(files[0], languages)
+    if not references:
+        raise InputError(f"Name at least one file of references, or give {_OPTION} a file that holds both sides.")
+    if source is not None and any(_ending(file) in _MARKUP_ENDINGS for file in files):
+        return _read_marked(source, references, languages)
+    columns = read_aligned(files)
+    sources = None if source is None else columns.pop(0)
+    read = [split_archive(file)[0] for file in files]
+    return References(sources, columns, str(source), list(map(str, references)), read)
+
+
+def _warn_of_blanks(origin: object, numbers: list[int], consequence: str) -> None:
+    if len(numbers) == 1:
+        log.warning("%s: line %d is blank, and %s.", origin, numbers[0], consequence)
+    elif numbers:
+        log.warning(
+            "%s: %d lines are blank, first line %d, and each %s.", origin, len(numbers), numbers[0], consequence
+        )
+
+
+def read_references(
+    source: PathLike | None, references: Sequence[PathLike], test_set: NamedSet | None, languages: Languages
+) -> References:
+    """No line is left out, so that a system's lines stay aligned with them."""
+    if test_set is not None and (source is not None or references):
+        raise InputError(f"{_OPTION} stands in place of --source and --reference. Leave out one or the other.")
+    read = _read_files(source, references, languages) if test_set is None else _read_corpus(test_set, languages)
+    for origin, lines in zip(read.target_origins, read.targets, strict=True):
+        if not any(lines):
+            raise InputError(f"{origin}: every line is blank. Give the reference translations.")
+        blanks = [row + 1 for row, line in enumerate(lines) if not line and (not read.sources or read.sources[row])]
+        _warn_of_blanks(origin, blanks, "counts as a reference of no words")
+    return read
+
+
+def read_hypotheses(file: PathLike, references: References) -> list[str]:
+    """A system's translations, one on a line. Blank lines after the last do not count."""
+    lines = [normalize(line) for line in read_lines(file)]
+    if len(lines) < len(references) or any(lines[len(references) :]):
+        raise InputError(
+            f"Unequal line counts: {file} has {len(lines)} lines and the test set {len(references)}. "
+            "Give one translation for each line of the test set, with a blank line where there is none."
+        )
+    del lines[len(references) :]
+    blanks = [row + 1 for row, line in enumerate(lines) if not line and references.targets[0][row]]
+    _warn_of_blanks(file, blanks, "is scored as an empty translation")
+    return lines

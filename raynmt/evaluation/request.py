@@ -1,0 +1,60 @@
+"""What `evaluate` is asked to do."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from raynmt.errors import InputError
+from raynmt.evaluation.references import Languages, NamedSet
+from raynmt.storage import PathLike
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """The options of `translate`. Those left at None are each model's own."""
+
+    beam: int | None = None
+    length_penalty: float | None = None
+    tag: str | None = None
+    raw: bool = False
+    glossary: PathLike | None = None
+    device: str = "auto"
+    precision: str = "auto"
+
+    @property
+    def given(self) -> list[str]:
+        """The options that are not at their defaults, as the command spells them."""
+        changed = [field.name for field in dataclasses.fields(self) if getattr(self, field.name) != field.default]
+        return [f"--{name.replace('_', '-')}" for name in changed]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `raynmt.evaluate`."""
+
+    models: list[PathLike]
+    hypotheses: list[PathLike]
+    source: PathLike | None
+    references: list[PathLike]
+    test_set: NamedSet | None
+    compare: bool
+    outputs: list[PathLike]
+    decoding: Decoding
+    languages: Languages
+    tokenize: str | None
+    lowercase: bool
+
+    @property
+    def ensembles(self) -> list[list[PathLike]]:
+        """The models of each system that translates."""
+        return [[model] for model in self.models] if self.compare or not self.models else [self.models]
+
+    def check(self) -> None:
+        """Refuse options that can have no effect."""
+        if not self.models and not self.hypotheses:
+            raise InputError("There is nothing to score. Name at least one model, or give --hypotheses.")
+        for_models = self.decoding.given + (["--output"] if self.outputs else [])
+        if for_models and not self.models:
+            raise InputError(f"{for_models[0]} has no effect on --hypotheses. Leave it out, or name a model.")
+        if self.outputs and len(self.outputs) != len(self.ensembles):
+            cure = "Give a file for each model." if self.compare else "Give one file, or compare models with --compare."
+            raise InputError(f"--output names {len(self.outputs)} files, and needs {len(self.ensembles)}. {cure}")

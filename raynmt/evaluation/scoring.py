@@ -1,0 +1,72 @@
+"""`evaluate` from start to end. All input is checked before any translating, and only models bring in torch."""
+
+import logging
+import os
+from collections.abc import Iterator
+
+from sacrebleu.metrics import BLEU
+
+from raynmt import records
+from raynmt.errors import InputError
+from raynmt.evaluation.metrics import bleu_and_chrf, choose_tokenizer, make_bleu
+from raynmt.evaluation.references import References, read_hypotheses, read_references
+from raynmt.evaluation.request import Request
+from raynmt.evaluation.systems import System, compare_systems
+from raynmt.ownership import check_named_output
+from raynmt.records import JsonObject
+from raynmt.storage import Location
+
+log = logging.getLogger(__name__)
+
+
+def _check_outputs(request: Request, references: References) -> None:
+    glossary = [request.decoding.glossary] if request.decoding.glossary else []
+    outputs = [Location.of(output) for output in request.outputs]
+    for output in outputs:
+        check_named_output(output, [*references.files, *request.hypotheses, *glossary])
+        if outputs.count(output) > 1:
+            raise InputError(f"--output names {output} twice. Give each model a file of its own.")
+
+
+def _translate(request: Request, references: References) -> Iterator[System]:
+    """One system is in memory at a time, and its translations are saved before the next begins."""
+    from raynmt.evaluation import models
+
+    for index, ensemble in enumerate(request.ensembles):
+        name, translator = " + ".join(map(os.fspath, ensemble)), models.load(ensemble, request.decoding)
+        if len(ensemble) > 1:
+            log.info("The %d models form one ensemble. To score each on its own, add --compare.", len(ensemble))
+        if len(request.ensembles) > 1:
+            log.info("Translating %s lines with %s", f"{len(references):,}", name)
+        system = models.as_system(name, translator, references, request.decoding)
+        if request.outputs:
+            Location.of(request.outputs[index]).write_text("".join(f"{line}\n" for line in system.translations))
+        yield system
+
+
+def _scores(bleu: BLEU, systems: list[System], references: References) -> JsonObject:
+    first = systems[0]
+    bleu_score, chrf_score = bleu_and_chrf(bleu, first.translations, references.targets)
+    scores = {"bleu": bleu_score, "chrf": chrf_score, "perplexity": first.perplexity}
+    if len(systems) == 1:
+        return {**scores, "signature": str(bleu.get_signature())}
+    return {**scores, **records.to_json(compare_systems(bleu, systems, references.targets))}
+
+
+def score(request: Request) -> JsonObject:
+    """The systems are the models and then the files, each in the order given."""
+    request.check()
+    languages = request.languages
+    if request.models:
+        from raynmt.evaluation.models import languages_of
+
+        languages = languages_of([ensemble[0] for ensemble in request.ensembles], languages)
+    references = read_references(request.source, request.references, request.test_set, languages)
+    if request.models and references.sources is None:
+        raise InputError("A model needs the text to translate. Give it with --source.")
+    files = [System(os.fspath(file), read_hypotheses(file, references)) for file in request.hypotheses]
+    _check_outputs(request, references)
+    tokenize = request.tokenize or choose_tokenizer(languages.target, references.targets[0])
+    bleu = make_bleu(languages.target, tokenize, request.lowercase)
+    translated = list(_translate(request, references)) if request.models else []
+    return _scores(bleu, translated + files, references)
