@@ -2,24 +2,29 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+from raynmt.config.corpus_keys import SCORING_KEYS
 from raynmt.config.inactive import inactive_keys
-from raynmt.config.loading import flatten, keys_in, load_config
+from raynmt.config.loading import EARLIER_VALUES, flatten, keys_in, load_config
 from raynmt.config.schema import Config
 from raynmt.corpus import reuse
-from raynmt.corpus.manifest import TEXT_KEYS
+from raynmt.corpus.folder import MANIFEST
+from raynmt.corpus.manifest import IMPLIED_SETTINGS, TEXT_KEYS
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.errors import InputError
+from raynmt.records import JsonObject
 from raynmt.storage import Location, PathLike
+from raynmt.sweeping.folder import SweepFolder
 from raynmt.training.resolution import resolve
+from raynmt.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
 def _replacing_key(key: str, config: Config) -> str | None:
     """The key that brings its own value for `key`, if there is one."""
-    if key.startswith(("data.", "vocab.")) and key != "data.prepared" and config.data.prepared:
+    if key.startswith(("data.", "vocab.", *SCORING_KEYS)) and key != "data.prepared" and config.data.prepared:
         return "data.prepared"
     if key.startswith("model.") and config.train.init_from:
         return "train.init_from"
@@ -31,31 +36,66 @@ def _conflict(key: str, replacing_key: str, asked: Config, resolved: Config) -> 
     before, after = (flatten(config.model_dump(mode="json")).get(key) for config in (asked, resolved))
     if before == after:
         return None
+    if key == "data.rules":
+        return "data.prepared was made with other data.rules"
     if key not in TEXT_KEYS:
         return f"{key} is {json.dumps(before)}, but {replacing_key} brings {json.dumps(after)}"
     manifest = PreparedCorpus.open(Location.of(str(resolved.data.prepared))).manifest
-    if reuse.was_made_from(manifest, asked.data, key):
+    if reuse.was_made_from(manifest, asked, key):
         return None
     return f"{key} names text that data.prepared cannot be shown to hold"
 
 
-def load_resolved(source: PathLike, overrides: Mapping[str, object] | None) -> Config:
+def _stored_settings(folder: Location) -> JsonObject:
+    """Those of the run, the sweep or the corpus that a folder holds."""
+    run, sweep = RunFolder(folder), SweepFolder(folder)
+    try:
+        if run.exists() or sweep.exists():
+            return flatten((run if run.exists() else sweep).config().model_dump(mode="json"))
+        for corpus in (folder, run.corpus):
+            if (corpus / MANIFEST).exists():
+                return IMPLIED_SETTINGS | PreparedCorpus.open(corpus).manifest.settings
+    except InputError:
+        pass  # The command finds this fault again, and knows better what to say of it.
+    return {}
+
+
+def as_begun(config: Config, folder: Location, users_keys: Collection[str] = ()) -> Config:
+    """New defaults are for new folders. One that began without them, as the first release's did, goes on so."""
+    if config.data.prepared:
+        return config  # That brings its own scorer.
+    stored, asked, defaults = _stored_settings(folder), flatten(config.model_dump()), flatten(Config().model_dump())
+    kept = {
+        key: value
+        for key, value in EARLIER_VALUES.items()
+        if key in stored and stored[key] == value and key not in users_keys and asked[key] == defaults[key]
+    }
+    if kept:
+        settings = " and ".join(f"{key}={value}" for key, value in kept.items())
+        log.info("%s began with %s, and goes on so.", folder, settings)
+    return load_config(config, kept)
+
+
+def load_resolved(source: PathLike, overrides: Mapping[str, object] | None, out: PathLike | None = None) -> Config:
     """An override wins over the file, so a key of the file that `data.prepared=...` replaces gets only a warning.
 
     So does a key that the other settings leave unused, since one set of keys often serves several kinds of run.
     """
     asked = load_config(source, overrides)
-    resolved = resolve(asked)
     override_keys = keys_in(overrides or {})
+    users_keys = override_keys | keys_in(source)
+    resolved = resolve(asked if out is None else as_begun(asked, Location.of(out), users_keys))
     is_sweep = resolved.sweep.arms or resolved.sweep.space  # A trial may make use of a key that is unused here.
     unused = {} if is_sweep else inactive_keys(resolved)
-    for key in sorted(override_keys | keys_in(source)):
+    for key in sorted(users_keys):
         replacing_key = _replacing_key(key, resolved)
         if replacing_key is None:
             if key in override_keys and key in unused:
                 log.warning("%s has no effect, since %s.", key, unused[key])
         elif conflict := _conflict(key, replacing_key, asked, resolved):
             if key in override_keys or replacing_key not in override_keys:
-                raise InputError(f"{conflict}. Leave out one of the two keys.")
+                wants_all = key == "quality.scorer" and asked.quality.scorer == "none"
+                hint = " To train on all its pairs, set quality.keep=1." if wants_all else ""
+                raise InputError(f"{conflict}. Leave out one of the two keys.{hint}")
             log.warning("%s, and that is used.", conflict)
     return resolved

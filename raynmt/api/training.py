@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import TYPE_CHECKING
 
+from raynmt import advice
 from raynmt.api.types import Overrides, Result
 from raynmt.errors import InputError
 
@@ -12,27 +14,39 @@ if TYPE_CHECKING:
     from raynmt.storage import PathLike
 
 
-def _resolved(config: PathLike, overrides: Overrides) -> Config:
+def _resolved(config: PathLike, overrides: Overrides, out: PathLike | None = None) -> Config:
     from raynmt.command_config import load_resolved
 
-    return load_resolved(config, overrides)
+    return load_resolved(config, overrides, out)
+
+
+def _inspect_command(config: PathLike, overrides: Overrides, out: PathLike) -> str:
+    """The command that shows what was found in this config's corpus. It writes beside `out`."""
+    from raynmt.storage import Location
+
+    folder = Location.of(out)
+    keys = [advice.override(key, value) for key, value in (overrides or {}).items()]
+    return " ".join([advice.command("inspect", config), *keys, "--out", shlex.quote(f"{folder}-inspection")])
 
 
 def prepare(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Result:
-    """Clean, encode and rank a corpus into the folder `out`. Returns its manifest."""
+    """Clean, score, encode and rank a corpus into the folder `out`. Returns its manifest."""
     from raynmt import records
     from raynmt.corpus.preview import first_pairs
     from raynmt.storage import Location
 
-    resolved = _resolved(config, overrides)
+    resolved = _resolved(config, overrides, out)
     if resolved.data.prepared:
         raise InputError("data.prepared names a corpus that is prepared already. Set data.train in its place.")
     from raynmt.cluster import running
 
-    corpus, index = running.prepare(resolved, Location.of(out))
+    corpus, index = running.prepare(
+        resolved, Location.of(out), inspect_command=_inspect_command(config, overrides, out)
+    )
     difficulty = {key: value for key, value in records.to_json(index).items() if key not in ("rows", "groups")}
     return records.to_json(corpus.manifest) | {
         "difficulty": {"measure": resolved.curriculum.measure, **difficulty},
+        "judged_bad": corpus.manifest.judged_bad,
         "first_pairs": [list(pair) for pair in first_pairs(corpus.folder, resolved.data)],
     }
 
@@ -41,20 +55,20 @@ def train(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Re
     """Train in the run folder `out`, or go on with the run there. Returns its summary."""
     from raynmt.storage import Location
 
-    resolved = _resolved(config, overrides)
+    resolved = _resolved(config, overrides, out)
     from raynmt.cluster import running
 
-    return running.train(resolved, Location.of(out)).to_json()
+    return running.train(resolved, Location.of(out), inspect_command=_inspect_command(config, overrides, out)).to_json()
 
 
 def sweep(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Result:
     """Run the search or the ablation in the config's `sweep` keys, or go on with it. Returns its summary."""
     from raynmt.storage import Location
 
-    resolved = _resolved(config, overrides)
+    resolved = _resolved(config, overrides, out)
     from raynmt.cluster import sweeping
 
-    return sweeping.sweep(resolved, Location.of(out))
+    return sweeping.sweep(resolved, Location.of(out), inspect_command=_inspect_command(config, overrides, out))
 
 
 def dry_run(config: PathLike, overrides: Overrides = None) -> Result:

@@ -21,8 +21,9 @@ _LINE_SECONDS = 30  # Between progress lines where there is no terminal to draw 
 
 def describe(progress: Progress) -> str:
     left = "" if progress.seconds_left is None else f"  {datetime.timedelta(seconds=round(progress.seconds_left))} left"
+    kept = "" if progress.kept_share in (None, 1) else f"best {progress.kept_share:.1%}  "
     return (
-        f"step {progress.step}  loss {progress.loss:.3f}  competence {progress.competence:.2f}  "
+        f"step {progress.step}  loss {progress.loss:.3f}  competence {progress.competence:.2f}  {kept}"
         f"{progress.tokens_per_second:,.0f} tokens/s{left}"
     )
 

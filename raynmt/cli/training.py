@@ -23,7 +23,7 @@ def _parsed(overrides: list[str] | None) -> dict[str, object]:
 def prepare(
     config: Config, out: Annotated[str, typer.Option(help="The folder to write.")], overrides: Overrides = None
 ) -> None:
-    """Clean, encode and rank a corpus. `train` does this itself."""
+    """Clean, score, encode and rank a corpus. `train` does this itself."""
     from raynmt.corpus.preview import describe_first_pairs, for_terminal
 
     with displaying():
@@ -33,7 +33,12 @@ def prepare(
     print(f"Read {manifest['pairs_read']:,} pairs and kept {manifest['pairs_kept']:,}.")
     for reason, count in manifest["dropped"].items():
         print(f"  dropped as {reason}: {count:,}")
+    for name, count in manifest["rule_matches"].items():
+        if count and name not in manifest["dropped"]:
+            print(f"  mended by {name}: {count:,}")
     print("Training pairs: {train_pairs:,}; validation: {valid_pairs:,}; test: {test_pairs:,}.".format(**manifest))
+    for cause, count in manifest["judged_bad"].items():
+        print(f"  of the training pairs, judged bad as {cause}: {count:,}")
     found = manifest["difficulty"]
     print(f"Difficulty by {found['measure']}:")
     correlations = {

@@ -11,6 +11,7 @@ from raynmt.corpus.parts import Mapper
 from raynmt.corpus.preparation import Preparation
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.errors import InputError
+from raynmt.scorers import make_scorer
 from raynmt.storage import Location
 from raynmt.training.resolution import inherited_vocabularies
 
@@ -50,9 +51,10 @@ class CorpusPlan:
                 return cls(corpus)
             _check_input_survives(config, folder)
             corpus_folder.delete_corpus(folder)
-        log.info("Reading the corpus")
         try:
-            return cls(Preparation.begin(config, folder, inherited))
+            scorer = make_scorer(config)
+            log.info("Reading the corpus")
+            return cls(Preparation.begin(config, folder, inherited, scorer))
         except InputError:
             if not folder.children():
                 folder.delete_empty_folders()
@@ -65,7 +67,6 @@ class CorpusPlan:
         """The corpus and the index of its ranking. `mapper` is not used if `is_ready`."""
         corpus = self.corpus
         if isinstance(corpus, Preparation):
-            log.info("Cleaning and encoding %s pairs", f"{corpus.input.text.pairs:,}")
             corpus = corpus.finish(mapper)
             manifest = corpus.manifest
             dropped = ", ".join(f"{count:,} {reason}" for reason, count in manifest.dropped.items()) or "none"
@@ -75,7 +76,7 @@ class CorpusPlan:
 
 def _check_input_survives(config: Config, folder: Location) -> None:
     """A held-out `valid.parquet` can be given as `data.valid`, and must then not go with the rest of its corpus."""
-    named = config.data.model_dump_json()
+    named = config.model_dump_json(include={"data", "quality"})
     for name in corpus_folder.ENTRIES:
         if f'"{folder / name}"' in named:
             raise InputError(f"{folder / name} is an input, and would be replaced. Copy it elsewhere, or change --out.")

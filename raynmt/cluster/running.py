@@ -12,6 +12,7 @@ from raynmt.cluster import placement, runtime
 from raynmt.cluster.paths import check_lasting, check_shared
 from raynmt.cluster.preparing import CorpusPlan
 from raynmt.config.schema import Config
+from raynmt.corpus import findings
 from raynmt.corpus import folder as corpus_folder
 from raynmt.corpus.manifest import RankingIndex
 from raynmt.corpus.prepared import PreparedCorpus
@@ -107,8 +108,10 @@ def is_finished(run: RunFolder, config: Config) -> bool:
     return all(map(run.has_translations, datasets)) or not can_restore
 
 
-def train(config: Config, folder: Location, trial: WithinSweep | None = None) -> RunSummary:
-    """`config` is resolved."""
+def train(
+    config: Config, folder: Location, trial: WithinSweep | None = None, inspect_command: str | None = None
+) -> RunSummary:
+    """`config` is resolved. A warning of bad pairs advises `inspect_command`."""
     check_lasting(folder)
     run = RunFolder(folder)
     with run.claimed(config), contextlib.ExitStack() as stack:
@@ -132,6 +135,8 @@ def train(config: Config, folder: Location, trial: WithinSweep | None = None) ->
         run.check_corpus(corpus)
         if not isinstance(plan.corpus, PreparedCorpus) and is_finished(run, config):
             return _conclude(run, tracker, run.read_summary())  # Only its corpus was missing.
+        if trial is None:
+            findings.report(corpus.manifest, config.quality, inspect_command)
         run.begin(config, corpus)
         tracker.begin()
         monitor = Monitor(run, trial.pruner if trial else None)
@@ -143,7 +148,9 @@ def train(config: Config, folder: Location, trial: WithinSweep | None = None) ->
         return _conclude(run, tracker, summary)
 
 
-def prepare(config: Config, folder: Location) -> tuple[PreparedCorpus, RankingIndex]:
+def prepare(
+    config: Config, folder: Location, inspect_command: str | None = None
+) -> tuple[PreparedCorpus, RankingIndex]:
     check_lasting(folder)
     measure = config.curriculum.measure
     with locked(folder), contextlib.ExitStack() as stack:
@@ -151,4 +158,6 @@ def prepare(config: Config, folder: Location) -> tuple[PreparedCorpus, RankingIn
         if not plan.is_ready(measure):
             output = stack.enter_context(runtime.redirect_library_output(corpus_folder.owned(folder).reserve(LOG_FILE)))
             stack.enter_context(runtime.connected(output))
-        return complete(plan, measure)
+        corpus, index = complete(plan, measure)
+        findings.report(corpus.manifest, config.quality, inspect_command)
+        return corpus, index

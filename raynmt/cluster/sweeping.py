@@ -27,6 +27,7 @@ from raynmt.cluster.paths import check_lasting
 from raynmt.cluster.preparing import CorpusPlan
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config
+from raynmt.corpus import findings
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.errors import InputError, Interrupted, RaynmtError
 from raynmt.records import JsonObject
@@ -36,7 +37,7 @@ from raynmt.sweeping.folder import SweepFolder
 from raynmt.sweeping.pruning import falls_behind
 from raynmt.sweeping.resuming import check_shared_corpus, check_sweep
 from raynmt.sweeping.search import next_trial
-from raynmt.sweeping.trials import Trial, fixed_trials, search_space
+from raynmt.sweeping.trials import Trial, fixed_trials, search_space, with_space_for
 from raynmt.tracking.tracker import Tracker, tracking_environment, tracking_uri
 from raynmt.training.records import Metric
 from raynmt.training.resolution import resolve
@@ -217,7 +218,7 @@ def _complete_corpus(sweep: SweepFolder, config: Config, plan: CorpusPlan) -> Pr
     return corpus
 
 
-def sweep(config: Config, folder: Location) -> JsonObject:
+def sweep(config: Config, folder: Location, inspect_command: str | None = None) -> JsonObject:
     """`config` is resolved. Returns the summary."""
     check_lasting(folder)
     sweep = SweepFolder(folder)
@@ -233,10 +234,11 @@ def sweep(config: Config, folder: Location) -> JsonObject:
         session = stack.enter_context(runtime.connected(output))
         placement.check_feasible(config.parallel)
         corpus = _complete_corpus(sweep, config, plan)
+        findings.report(corpus.manifest, config.quality, inspect_command)
         sweep.begin(config)
         tracker.begin()
         try:
-            _run_trials(sweep, config, corpus.folder, session.private)
+            _run_trials(sweep, with_space_for(config, corpus.manifest), corpus.folder, session.private)
             summary = records.to_json(conclude(sweep, config))
         except BaseException as error:
             tracker.end("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")

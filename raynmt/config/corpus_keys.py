@@ -116,13 +116,18 @@ class DataConfig(Section):
         return self
 
 
+SCORING_KEYS = ("quality.scorer", "quality.models", "quality.column", "quality.trusted")
+"""The keys of `quality` that shape the prepared corpus. The others shape only the stream."""
+NARROWING_KEYS = ("quality.keep", "quality.narrow_from", "quality.narrow_until")
+
+
 class QualityConfig(Section):
     scorer: Literal["lexical", "cross_entropy", "embedding", "column", "trusted", "none"] = "lexical"
     """What [scores each pair](quality.md). `lexical` learns from the corpus itself. `none` trains on all pairs."""
     models: tuple[str, ...] = ()
     """For `cross_entropy`, a forward and a backward model. For `embedding`, one in place of multilingual MiniLM."""
-    column: str | None = None
-    """For `column`, a file with a number for each pair of `data.train`. Higher is better."""
+    column: PositiveInt | str | None = None
+    """For `column`, a column of the table in `data.train`, or a file with a number for each pair. Higher is better."""
     trusted: Corpus | None = None
     """For `trusted`, a small corpus of the kind that you want."""
     keep: Share | Literal["auto"] = "auto"
@@ -136,8 +141,12 @@ class QualityConfig(Section):
     def embedding_model(self) -> str:
         return self.models[0] if self.models else _EMBEDDING_MODEL
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    @property
+    def takes_models(self) -> bool:
+        return self.scorer in ("cross_entropy", "embedding")
+
+    def check_scorer(self) -> None:
+        """Raise a ValueError if the scorer lacks its input. A prepared corpus needs none any more."""
         if self.scorer == "cross_entropy" and len(self.models) != 2:
             raise ValueError("quality.scorer=cross_entropy needs two models, as in 'quality.models=[en-fr,fr-en]'")
         if self.scorer == "embedding" and len(self.models) > 1:
@@ -146,7 +155,6 @@ class QualityConfig(Section):
             raise ValueError("quality.scorer=column needs your scores, as in quality.column=scores.txt")
         if self.scorer == "trusted" and not self.trusted:
             raise ValueError("quality.scorer=trusted needs a corpus, as in 'quality.trusted=[good.en,good.fr]'")
-        return self
 
 
 class VocabConfig(Section):

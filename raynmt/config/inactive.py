@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from raynmt.config.corpus_keys import NARROWING_KEYS, SCORING_KEYS
 from raynmt.config.loading import flatten
 from raynmt.config.schema import Config, CurriculumConfig, DataConfig, ModelConfig, VocabConfig
 
@@ -25,7 +26,7 @@ def inactive_keys(config: Config) -> dict[str, str]:
 
     if config.data.prepared:
         corpus_keys = _keys("data", DataConfig.model_fields, but=["prepared"])
-        corpus_keys += _keys("vocab", VocabConfig.model_fields)
+        corpus_keys += _keys("vocab", VocabConfig.model_fields) + list(SCORING_KEYS)
         ignore(corpus_keys, "data.prepared brings a corpus and a vocabulary that are already made")
     if train.init_from:
         ignore(_keys("model", ModelConfig.model_fields, but=["dropout"]), "the model comes from train.init_from")
@@ -35,6 +36,17 @@ def inactive_keys(config: Config) -> dict[str, str]:
         ignore(["vocab.add_characters"], "train.init_from is not set")
     if model.arch == "lstm":
         ignore(_keys("model", ["inner", "heads", "norm", "activation"]), "model.arch is lstm")
+
+    quality, scorer = config.quality, f"quality.scorer is {config.quality.scorer}"
+    if quality.scorer == "none":
+        ignore(NARROWING_KEYS, "data.prepared has no scores" if config.data.prepared else scorer)
+    if not quality.takes_models:
+        ignore(["quality.models"], scorer)
+    ignore(_keys("quality", ["column", "trusted"], but=[quality.scorer]), scorer)
+    if quality.keep == 1:
+        ignore(["quality.narrow_from", "quality.narrow_until"], "quality.keep is 1, which keeps every pair")
+    if quality.narrow_from > quality.narrow_until or quality.narrow_until == 0:
+        ignore(["quality.narrow_from"], f"narrowing ends at quality.narrow_until, which is {quality.narrow_until:g}")
 
     if not has_curriculum:
         # The window still sets how many pairs are shuffled together.
@@ -83,6 +95,9 @@ def effective_settings(config: Config) -> dict[str, object]:
     if curriculum.competence == "root" and curriculum.power in (1, 2):
         settings["curriculum.competence"] = "linear" if curriculum.power == 1 else "sqrt"
         settings.pop("curriculum.power", None)
+
+    if "quality.narrow_from" in settings and config.quality.narrow_from == config.quality.narrow_until:
+        del settings["quality.narrow_from"]  # A sudden cut, as with any later value.
 
     warmup_steps = max(1, train.warmup_steps)
     if train.schedule == "fitted" and train.max_steps:

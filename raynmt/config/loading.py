@@ -16,6 +16,9 @@ from raynmt.limits import MAX_LINE
 from raynmt.records import JsonObject
 from raynmt.storage import Location, PathLike
 
+EARLIER_VALUES: JsonObject = {"quality.scorer": "none"}
+"""For each new key whose default changes a run, the value that does what the first release did."""
+
 _RECIPES = resources.files("raynmt") / "recipes"
 _CORPUS_FORMS = "[source file, target file], one file, {file, columns} or {dataset, config, split, revision}"
 
@@ -150,6 +153,12 @@ def load_config(source: PathLike | Config, overrides: Mapping[str, object] | Non
         for problem in sorted(error.errors(), key=_is_unknown_key, reverse=True):
             messages.setdefault(*_explain(problem))
         raise InputError("\n".join(messages.values())) from None
+
+
+def load_stored_config(stored: JsonObject | PathLike) -> Config:
+    """The config that a run or a sweep stored, as a tree or in a file. Keys that it predates get `EARLIER_VALUES`."""
+    tree = stored if isinstance(stored, dict) else _read(stored)
+    return load_config(Config(), EARLIER_VALUES | flatten(tree))
 
 
 def keys_in(source: PathLike | Mapping[str, object]) -> set[str]:

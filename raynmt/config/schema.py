@@ -101,7 +101,7 @@ class Range(Section):
 
 class SweepConfig(Section):
     trials: PositiveInt = 12
-    """Trials of a search, with the one that has no curriculum."""
+    """Trials of a search, with its controls: one without a curriculum, and on a dirty corpus one with a fixed cut."""
     space: dict[str, Annotated[list[object], Field(min_length=1)] | Range] | None = None
     """For each dotted key, a list of choices or `{low, high, log}`. `null` searches the curriculum."""
     arms: dict[Annotated[str, Field(pattern=r"^\w[\w+.-]*$")], dict[str, object]] | None = None
@@ -109,7 +109,7 @@ class SweepConfig(Section):
     seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
     """The seeds of the arms. `null` is `train.seed`."""
     prune: bool = True
-    """Whether a search stops trials that fall below the median once their competence is 1."""
+    """Whether a search stops trials that fall below the median once their curriculum has ended."""
     concurrency: PositiveInt | None = None
     """Trials at a time. `null` is as many as the cluster holds now."""
 

@@ -86,7 +86,7 @@ class TrainConfig(Section):
     max_minutes: PositiveFloat | None = None
     """Minutes in the training loop, summed over restarts."""
     max_epochs: PositiveFloat | None = None
-    """Pairs trained on, in units of the corpus's size."""
+    """Pairs trained on, in units of the corpus's size without the pairs that `quality.keep` leaves out."""
     optimizer: Literal["muon", "adam", "sgd"] = "muon"
     """Muon takes the hidden matrices and leaves the rest to Adam. SGD has no momentum."""
     learning_rate: PositiveFloat | Literal["auto"] = 0.002
@@ -126,7 +126,7 @@ class TrainConfig(Section):
     best_by: Literal["bleu", "chrf", "perplexity"] = "bleu"
     """The validation score that picks the model to keep."""
     patience: PositiveInt | None = None
-    """Validations without gain that end the run, counted from full competence."""
+    """Validations without gain that end the run, counted once competence is full and narrowing has ended."""
     checkpoint_every: PositiveInt | None = 1000
     """Steps between checkpoints."""
     checkpoint_minutes: PositiveFloat | None = 10.0

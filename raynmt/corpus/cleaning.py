@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+KEPT = "kept"  # The verdict on a pair that is trained on.
 RATIO_BINS = 129
 _BINS_PER_DOUBLING = 8
 _SMOOTHING_BYTES = 15  # Added to both lengths, so that "Hi." may become "Bonjour à tous."
@@ -41,18 +42,29 @@ class RowFilter:
     """Marks rows to drop, and counts each under the first reason that applies."""
 
     def __init__(self, rows: int) -> None:
-        self.kept = np.ones(rows, bool)
         self.dropped: Counter[str] = Counter()
+        self._verdicts = [KEPT]
+        self._verdict_of_row = np.zeros(rows, np.int32)
+
+    @property
+    def kept(self) -> np.ndarray:
+        """[rows]."""
+        return np.asarray(self._verdict_of_row == 0)
 
     def drop(self, reason: str, rows: np.ndarray) -> None:
-        if count := int((rows & self.kept).sum()):
+        rows = rows & self.kept
+        if count := int(rows.sum()):
             self.dropped[reason] += count
-            self.kept &= ~rows
+            self._verdict_of_row[rows] = len(self._verdicts)
+            self._verdicts.append(reason)
+
+    def verdicts(self) -> pa.Array:
+        """[rows]: `KEPT`, or the reason."""
+        return pa.array(self._verdicts).take(self._verdict_of_row)
 
 
-def filter_pairs(table: pa.Table, usual_ratio: float, max_ratio: float | None) -> RowFilter:
+def filter_pairs(table: pa.Table, row_filter: RowFilter, usual_ratio: float, max_ratio: float | None) -> None:
     """Apply the rules that look at one pair alone. `usual_ratio` is the corpus's `median_ratio`."""
-    row_filter = RowFilter(len(table))
     source, target = _byte_lengths(table)
     row_filter.drop("empty", (source == 0) | (target == 0))
     several_words = pc.count_substring(table["source"], " ").to_numpy() >= _UNTRANSLATED_WORDS - 1
@@ -61,4 +73,3 @@ def filter_pairs(table: pa.Table, usual_ratio: float, max_ratio: float | None) -
         # Both lengths are scaled halfway towards each other, so that a usual pair has a ratio of 1.
         ratio = (target / usual_ratio**0.5 + _SMOOTHING_BYTES) / (source * usual_ratio**0.5 + _SMOOTHING_BYTES)
         row_filter.drop("length_ratio", (ratio > max_ratio) | (ratio < 1 / max_ratio))
-    return row_filter

@@ -6,19 +6,21 @@ from raynmt.ownership import LOG_FILE, OwnedFolder
 from raynmt.storage import Location
 
 MANIFEST = "manifest.json"
-TEXT, PAIRS, RANKED, WORK = "text", "pairs", "ranked", "work"
+TEXT, VERDICTS, PAIRS, RANKED, WORK = "text", "verdicts", "pairs", "ranked", "work"
 
 _VOCABULARIES = [side + suffix for side in ("vocabulary", "source", "target") for suffix in KINDS]
 _TABLES = [f"{name}.parquet" for name in ("valid", "test", "counts", "norms")]
-ENTRIES = (MANIFEST, *_VOCABULARIES, *_TABLES, TEXT, PAIRS, RANKED, WORK)
+ENTRIES = (MANIFEST, *_VOCABULARIES, *_TABLES, TEXT, VERDICTS, PAIRS, RANKED, WORK)
 
 # The paths that raynmt gives files inside its subfolders.
-_STAGES = "read|clean|unique|vocabulary|encode|survey|scatter|gather"
+_STAGES = "read|clean|unique|vocabulary|encode|judge|survey|scatter|gather"
 WORK_FILES = rf"raynmt|read\.json|(valid|valid-\w+|test|held_out)\.parquet|({_STAGES})/\d+\.(parquet|json|blocks)"
+WORK_FILES += r"|quality/\w+/[\w.-]+"
 _SUBFOLDER_FILES = {
     TEXT: r"\d+\.parquet",
+    VERDICTS: r"\d+\.parquet",
     PAIRS: r"\d+\.parquet",
-    RANKED: rf"\.lock|[\w-]+/(index\.json|\d+\.parquet|work/({WORK_FILES}))",
+    RANKED: rf"\.lock|[\w-]+/(index\.json|grades\.parquet|\d+\.parquet|work/({WORK_FILES}))",
     WORK: WORK_FILES,
 }
 
@@ -37,6 +39,7 @@ def adopt_finished(folder: Location, manifest: Manifest) -> None:
     names += [PAIRS, RANKED, LOG_FILE]
     names += [f"{stem}.parquet" for stem in manifest.set_sizes]
     names += [TEXT] if manifest.text_parts else []
+    names += [VERDICTS] if manifest.has_verdicts else []
     owned(folder).adopt(names)
 
 

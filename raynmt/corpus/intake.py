@@ -10,20 +10,21 @@ import numpy as np
 import pyarrow as pa
 
 from raynmt import advice
-from raynmt.config.schema import Corpus, DataConfig, ExtraCorpus
-from raynmt.corpus import cleaning, naming, parts, readers
+from raynmt.config.schema import Config, Corpus, DataConfig, ExtraCorpus
+from raynmt.corpus import cleaning, naming, parts, readers, user_scores
 from raynmt.corpus.folder import TEXT, WORK
 from raynmt.corpus.manifest import TextPart, key_of_set, named_set
+from raynmt.corpus.rules import apply_rules
 from raynmt.errors import InputError
 from raynmt.limits import check_sentence_lengths
 from raynmt.storage import Location
-from raynmt.text import read_lines
 
 TEXT_GROUP_ROWS = 2000  # In a row group of `text/`, which is what looking up one pair reads.
 _PART_CHARACTERS = 2**26
 _LONGEST_PIECE = 16  # In characters. It is SentencePiece's limit.
 
-ScoredPair = tuple[str, str, float]
+Row = tuple[str, str, *tuple[float, ...]]
+"""A pair, with the user's numbers for it."""
 
 
 @dataclass(frozen=True)
@@ -55,44 +56,58 @@ def evaluation_sets(data: DataConfig) -> dict[str, Corpus]:
     return {stem: corpus for stem, corpus in sets.items() if corpus is not None}
 
 
-def stamps(data: DataConfig) -> list[object]:
-    """The encoding, and then the stamps of each training corpus, `valid`, `test`, `scores` and any named sets."""
+def _scorer_stamps(config: Config) -> list[object] | None:
+    """Of the user's files that the scorer reads."""
+    quality = config.quality
+    if quality.scorer == "column" and quality.column:
+        return naming.stamps(str(quality.column)) if naming.is_score_file(quality.column) else [quality.column]
+    return naming.stamps(quality.trusted) if quality.scorer == "trusted" and quality.trusted else None
+
+
+def stamps(config: Config) -> list[object]:
+    """The encoding, and then the stamps of each training corpus, `valid`, `test`, `scores` and any named sets.
+
+    The stamps of a scorer's files share the place of `scores`.
+    """
+    data = config.data
     corpora = [*(each.corpus for each in training_corpora(data)), data.valid, data.test, data.scores]
     found: list[object] = [data.encoding, *(naming.stamps(corpus) if corpus else None for corpus in corpora)]
+    if scorer_stamps := _scorer_stamps(config):
+        found[-1] = {"scores": found[-1], "quality": scorer_stamps}
     if data.valid_sets:
         found.append({name: naming.stamps(corpus) for name, corpus in data.valid_sets.items()})
     return found
 
 
-def _read_scores(file: str, encoding: str) -> Iterator[float]:
-    """Blank lines may stand at the end only."""
-    first_blank = None
-    for number, line in enumerate(read_lines(file, encoding), 1):
-        if not line.strip():
-            first_blank = first_blank or number
-            continue
-        try:
-            score = float(line)
-        except ValueError:
-            score = math.nan
-        if first_blank or not math.isfinite(score):
-            where = f"{file}, line {first_blank or number}"
-            raise InputError(f"{where}: data.scores needs one number on a line, as in 0.25.")
-        yield score
+def _with_numbers(rows: Iterator[Row], numbers: Iterator[float], key: str, origin: str) -> Iterator[Row]:
+    for count, (row, number) in enumerate(itertools.zip_longest(rows, numbers)):
+        if row is None or number is None:
+            shorter = "data.train" if row is None else origin
+            raise InputError(f"{key} needs one number for each pair, but {shorter} ends after {count}.")
+        yield row[0], row[1], *row[2:], number
 
 
-def _with_scores(pairs: Iterator[tuple[str, str]], file: str | None, encoding: str) -> Iterator[ScoredPair]:
-    if file is None:
-        yield from ((source, target, math.nan) for source, target in pairs)
-        return
-    for number, (pair, score) in enumerate(itertools.zip_longest(pairs, _read_scores(file, encoding))):
-        if pair is None or score is None:
-            shorter = "data.train" if pair is None else file
-            raise InputError(f"data.scores needs one number for each pair, but {shorter} ends after {number}.")
-        yield pair[0], pair[1], score
+def _read_training_corpus(config: Config, index: int) -> Iterator[pa.Table]:
+    """Tables of `source`, `target` and `score`, which is from `data.scores`, and `quality` if the user has that."""
+    data, column, names = config.data, config.quality.column, ["source", "target", "score"]
+    key = "data.train" if index == 0 else f"data.extra.{index - 1}.corpus"
+    pairs = readers.read_pairs(training_corpora(data)[index].corpus, data, key)
+    if index == 0 and data.scores:
+        numbers = user_scores.from_file(data.scores, data.encoding, "data.scores")
+        rows = _with_numbers(pairs, numbers, "data.scores", data.scores)
+    else:
+        rows = ((source, target, math.nan) for source, target in pairs)
+    if index == 0 and config.quality.scorer == "column" and column:
+        if naming.is_score_file(column):
+            numbers = user_scores.from_file(str(column), data.encoding, "quality.column")
+        else:
+            numbers = user_scores.from_column(column, data)
+        rows = _with_numbers(rows, numbers, "quality.column", str(column))
+        names.append("quality")
+    return _in_parts(rows, names)
 
 
-def _in_parts(rows: Iterator[ScoredPair]) -> Iterator[pa.Table]:
+def _in_parts(rows: Iterator[Row], names: list[str]) -> Iterator[pa.Table]:
     """Cut the rows into tables of bounded size, however long the lines."""
     while True:
         part, characters = [], 0
@@ -103,7 +118,7 @@ def _in_parts(rows: Iterator[ScoredPair]) -> Iterator[pa.Table]:
                 break
         if not part:
             return
-        yield pa.table([pa.array(column) for column in zip(*part, strict=True)], ["source", "target", "score"])
+        yield pa.table([pa.array(column) for column in zip(*part, strict=True)], names)
 
 
 def _read_set(corpus: Corpus, data: DataConfig, key: str) -> pa.Table:
@@ -114,9 +129,9 @@ def _read_set(corpus: Corpus, data: DataConfig, key: str) -> pa.Table:
     return pa.table([pa.array(side) for side in zip(*pairs, strict=True)], ["source", "target"])
 
 
-def read_all(data: DataConfig, folder: Location | None) -> Intake:
+def read_all(config: Config, folder: Location | None) -> Intake:
     """Copy all the text into the corpus `folder` as Parquet, and describe it. Without a folder, only describe it."""
-    content = hashlib.sha256()
+    data, quality, content = config.data, config.quality, hashlib.sha256()
 
     def hash_text(table: pa.Table, label: str) -> None:
         for side in ("source", "target"):
@@ -128,16 +143,19 @@ def read_all(data: DataConfig, folder: Location | None) -> Intake:
         if folder is not None:
             parts.write_groups(folder / WORK / f"{stem}.parquet", table)
 
+    if quality.scorer == "trusted" and quality.trusted:
+        for table in _in_parts(readers.read_pairs(quality.trusted, data, "quality.trusted"), ["source", "target"]):
+            hash_text(table, "trusted")
+
     text_parts: list[TextPart] = []
     length_ratios = []
-    for corpus, each in enumerate(training_corpora(data)):
-        key = "data.train" if corpus == 0 else f"data.extra.{corpus - 1}.corpus"
-        scores = data.scores if corpus == 0 else None
+    for corpus in range(len(training_corpora(data))):
         histogram, next_number = np.zeros(cleaning.RATIO_BINS, np.int64), 1
-        for table in _in_parts(_with_scores(readers.read_pairs(each.corpus, data, key), scores, data.encoding)):
+        for table in _read_training_corpus(config, corpus):
             hash_text(table, str(corpus))
-            content.update(table["score"].to_numpy().tobytes())
-            histogram += cleaning.ratio_histogram(table)
+            for numbers in table.drop_columns(["source", "target"]).columns:
+                content.update(numbers.to_numpy().tobytes())
+            histogram += cleaning.ratio_histogram(apply_rules(table, data).table)
             if folder is not None:
                 bounds = [*range(0, len(table), TEXT_GROUP_ROWS), len(table)]
                 parts.write_groups(parts.part_file(folder / TEXT, len(text_parts)), table, bounds)

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from raynmt.corpus.quality.records import CAUSES, Assessment
 from raynmt.records import JsonObject
 
 FORMAT_VERSION = 2
 # The config keys that name files.
-TEXT_KEYS = ("data.train", "data.valid", "data.test", "data.scores", "data.extra", "data.valid_sets")
+TEXT_KEYS: tuple[str, ...] = ("data.train", "data.valid", "data.test", "data.scores", "data.extra", "data.valid_sets")
+TEXT_KEYS += ("quality.column", "quality.trusted")
+# `Manifest.settings` leaves these keys out where they have these values, which are those of the first release.
+IMPLIED_SETTINGS: JsonObject = {"data.rules": [], "quality.scorer": "none", "quality.models": []}
 
 
 def named_set(name: str) -> str:
@@ -20,11 +24,16 @@ def key_of_set(stem: str) -> str:
 
 @dataclass(frozen=True)
 class CorpusSize:
-    """The training pairs that are left of `data.train`, or of one of `data.extra`."""
+    """The training pairs that are left of `data.train`, or of one of `data.extra`.
+
+    `bad_pairs` of them were judged bad. `verdicts` counts every pair that was read of this corpus.
+    """
 
     pairs: int
     weight: float
     tag: str | None
+    bad_pairs: int = 0
+    verdicts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,32 @@ class Manifest:
     text_parts: list[TextPart] = field(default_factory=list)
     valid_sets: dict[str, int] = field(default_factory=dict)
     """The pairs in each of `data.valid_sets`."""
+    rule_matches: dict[str, int] = field(default_factory=dict)
+    """The pairs that each of `data.rules` dropped or changed."""
+    quality: Assessment | None = None
+    """None if the pairs were not scored. Those that were judged bad count as kept, since a run may train on them."""
+    bad_target_tokens: int = 0
+    bad_fingerprint: str | None = None
+    """A hash of the training pairs that were judged bad, if any were."""
+
+    @property
+    def has_verdicts(self) -> bool:
+        return any(corpus.verdicts for corpus in self.corpora)
+
+    @property
+    def bad_pairs(self) -> int:
+        return sum(corpus.bad_pairs for corpus in self.corpora)
+
+    @property
+    def judged_bad(self) -> dict[str, int]:
+        """`bad_pairs`, by cause."""
+        counts = {cause: sum(corpus.verdicts.get(cause, 0) for corpus in self.corpora) for cause in CAUSES}
+        return {cause: count for cause, count in counts.items() if count}
+
+    @property
+    def good_shares(self) -> list[float]:
+        """Of each corpus's training pairs."""
+        return [1 - corpus.bad_pairs / max(1, corpus.pairs) for corpus in self.corpora]
 
     @property
     def set_sizes(self) -> dict[str, int]:

@@ -17,6 +17,11 @@ def is_name(corpus: str) -> bool:
     return corpus in demo.SIZES or (corpus in DATASETS and not Location.of(corpus).exists())
 
 
+def is_score_file(column: str | int) -> bool:
+    """Whether `quality.column` names a file, and not a column of the table in `data.train`."""
+    return isinstance(column, str) and ("/" in column or Location.of(column).exists())
+
+
 def anchored(corpus: Corpus) -> Corpus:
     """The same corpus, named so that it is found from any working folder."""
     if isinstance(corpus, tuple):

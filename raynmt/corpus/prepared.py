@@ -13,11 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from raynmt import records
-from raynmt.corpus import parts
-from raynmt.corpus.folder import MANIFEST, PAIRS, RANKED, TEXT
+from raynmt.config.schema import Config
+from raynmt.corpus import parts, verdicts
+from raynmt.corpus.folder import MANIFEST, PAIRS, RANKED, TEXT, VERDICTS
 from raynmt.corpus.manifest import FORMAT_VERSION, Manifest, RankingIndex, key_of_set
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.curriculum.batching import Pairs
+from raynmt.curriculum.narrowing import LAST_GRADE, last_grades
 from raynmt.curriculum.windows import Shards
 from raynmt.errors import DamagedFile, InputError
 from raynmt.limits import check_sentence_lengths
@@ -44,8 +46,14 @@ class PreparedCorpus:
 
     @property
     def identity(self) -> str:
-        """A hash of all that training depends on: the text that was read, the settings and the vocabularies."""
-        made_of = [self.manifest.content, self.manifest.settings, self.vocabularies.digest]
+        """A hash of all that training depends on: the text, the settings, the vocabularies and which pairs are bad.
+
+        The scorer counts by its result, so a corpus in which it finds nothing is the same as one without scores.
+        """
+        manifest = self.manifest
+        settings = {key: value for key, value in manifest.settings.items() if not key.startswith("quality.")}
+        made_of = [manifest.content, settings, self.vocabularies.digest]
+        made_of += [manifest.bad_fingerprint] if manifest.bad_fingerprint else []
         return hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()
 
     @property
@@ -55,6 +63,7 @@ class PreparedCorpus:
 
     @property
     def epoch_pairs(self) -> float:
+        """With the bad pairs. A run's own epoch, of the pairs that it keeps, is `Stream.epoch_pairs`."""
         return float(sum(corpus.weight * corpus.pairs for corpus in self.manifest.corpora))
 
     def read_part(self, part: int) -> pa.Table:
@@ -88,6 +97,25 @@ class PreparedCorpus:
             raise InputError(f"Corpus {corpus} of {self.folder} has no pair {missing[0]}.")
         return [found[number] for number in numbers]
 
+    def verdicts(self, part: int, config: Config) -> pa.Table:
+        """Each pair of one of `manifest.text_parts`: `corpus`, `number`, `score`, `verdict`, `source` and `target`.
+
+        The verdict is `kept`, or why a run with this config leaves the pair out once it has narrowed. The text is as
+        it was read, and the score is NaN if the corpus has none.
+        """
+        if not self.manifest.has_verdicts:
+            raise InputError(f"{self.folder} is from an earlier release, which stored no verdicts. Prepare it anew.")
+        text, stored = (parts.read_groups(parts.part_file(self.folder / name, part)) for name in (TEXT, VERDICTS))
+        origin = self.manifest.text_parts[part]
+        last_grade = last_grades(config.quality, self.manifest.good_shares)[origin.corpus]
+        columns = {
+            "corpus": np.full(origin.pairs, origin.corpus, np.int16),
+            "number": origin.first_number + np.arange(origin.pairs),
+            "score": stored["score"],
+            "verdict": verdicts.up_to_grade(stored, last_grade),
+        }
+        return pa.table(columns | {side: text[side] for side in ("source", "target")})
+
     def token_values(self, name: str) -> np.ndarray | None:
         """[source vocabulary]: each token's `counts` in the corpus, or the `norms` of its vector, once learnt."""
         file = self.folder / f"{name}.parquet"
@@ -106,6 +134,11 @@ class PreparedCorpus:
         index = self.ranking_index(measure)
         return Shards(tuple(index.rows), tuple(index.groups))
 
+    def grade_counts(self, measure: str) -> np.ndarray:
+        """[shards, corpora, LAST_GRADE + 1]: a ranking's pairs of each grade. Only a scored corpus has them."""
+        counts = parts.read_groups(self.ranking_folder(measure) / "grades.parquet")["pairs"].to_numpy()
+        return np.asarray(counts).reshape(-1, len(self.manifest.corpora), LAST_GRADE + 1)
+
     def verify(self, measure: str) -> None:
         """Check that the files which training by `measure` reads are there and whole. Large ones are not read."""
         manifest = self.manifest
@@ -116,6 +149,8 @@ class PreparedCorpus:
             if self.has_ranking(measure):
                 folder = self.ranking_folder(measure)
                 expected |= {parts.part_file(folder, n): rows for n, rows in enumerate(self.shards(measure).rows)}
+                if manifest.quality:
+                    self.grade_counts(measure)
             else:
                 for part in range(manifest.parts):
                     parts.count_rows(parts.part_file(self.folder / PAIRS, part))

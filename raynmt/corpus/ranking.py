@@ -16,6 +16,7 @@ from raynmt.corpus.manifest import RankingIndex
 from raynmt.corpus.parts import Mapper, part_file, run_stage
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.curriculum.difficulty import rank_correlation, token_costs
+from raynmt.curriculum.narrowing import LAST_GOOD_GRADE, LAST_GRADE
 from raynmt.errors import InputError
 from raynmt.locking import locked
 from raynmt.ownership import delete_matching
@@ -50,6 +51,13 @@ class ShardCounts:
     counts: list[int]
 
 
+def _is_good(table: pa.Table) -> np.ndarray:
+    """[pairs]. In a corpus without scores, all are."""
+    if "grade" not in table.column_names:
+        return np.ones(len(table), bool)
+    return np.asarray(table["grade"].to_numpy() <= LAST_GOOD_GRADE)
+
+
 @dataclass(frozen=True)
 class _Ranking:
     """A distributed sample sort. Its three stages are `survey`, `scatter` and `gather`, and `build` runs them."""
@@ -65,11 +73,12 @@ class _Ranking:
     def work(self) -> Location:
         return self.folder / "work"
 
-    def _sample(self, pairs: int) -> pa.Table:
+    def _sample(self, pairs: int, only_good: bool = False) -> pa.Table:
         """The first pairs. The parts are sorted by hash, so these are a random sample."""
         tables: list[pa.Table] = []
         while len(tables) < self.corpus.manifest.parts and sum(map(len, tables)) < pairs:
-            tables.append(self.corpus.read_part(len(tables)))
+            table = self.corpus.read_part(len(tables))
+            tables.append(table.filter(_is_good(table)) if only_good else table)
         return pa.concat_tables(tables).slice(0, pairs)
 
     def _difficulties(self, table: pa.Table) -> np.ndarray:
@@ -96,7 +105,7 @@ class _Ranking:
 
     def _learn_norms(self) -> None:
         sample_size = records.parse(int, self.corpus.manifest.settings.get("vocab.sample"), self.corpus.folder)
-        sentences = parts.from_column(self._sample(sample_size)["source"])
+        sentences = parts.from_column(self._sample(sample_size, only_good=True)["source"])
         norms = word_vectors.learn_norms(sentences, len(self.corpus.vocabularies.source))
         parts.write_groups(corpus_folder.owned(self.corpus.folder).reserve("norms.parquet"), pa.table({"norms": norms}))
 
@@ -119,11 +128,12 @@ class _Ranking:
         norm_vs_frequency = None
         if by_norm and counts is not None and norms is not None:
             norm_vs_frequency = rank_correlation(norms[counts > 0], counts[counts > 0])
+        good_order = order[_is_good(sample)[order]]
         index = RankingIndex(
             rows=[],
             groups=[],
-            easiest=[vocabulary.decode(ids) for ids in source.take(order[:_EXAMPLES]).tolist()],
-            hardest=[vocabulary.decode(ids) for ids in source.take(order[-_EXAMPLES:]).tolist()],
+            easiest=[vocabulary.decode(ids) for ids in source.take(good_order[:_EXAMPLES]).tolist()],
+            hardest=[vocabulary.decode(ids) for ids in source.take(good_order[-_EXAMPLES:]).tolist()],
             difficulty_vs_length=rank_correlation(keys["difficulty"], source.lengths),
             norm_vs_frequency=norm_vs_frequency,
         )
@@ -142,7 +152,7 @@ class _Ranking:
     def gather(self, task: int, rows: np.ndarray) -> ShardCounts:
         """Write this task's share of the shards, and count their row groups. `rows` has each shard's size."""
         tasks = self.corpus.manifest.parts
-        groups = []
+        groups, grade_counts = [], [np.zeros(0, np.int64)]
         for shard in np.array_split(np.arange(len(rows)), tasks)[task].tolist():
             table = shuffle.gather(self.work / "scatter", tasks, shard)
             table = table.sort_by([("hash", "ascending"), ("corpus", "ascending")])
@@ -155,7 +165,16 @@ class _Ranking:
             bounds = np.arange(count + 1) * len(table) // count
             parts.write_groups(part_file(self.folder, shard), table, bounds.tolist())
             groups.append(count)
+            if self.corpus.manifest.quality:
+                grade_counts.append(self._count_grades(table))
+        if self.corpus.manifest.quality:
+            parts.write_groups(part_file(self.work / "gather", task), pa.table({"pairs": np.concatenate(grade_counts)}))
         return ShardCounts(groups)
+
+    def _count_grades(self, shard: pa.Table) -> np.ndarray:
+        """[corpora * (LAST_GRADE + 1)]. From these the stream knows how many pairs any cut leaves in the shard."""
+        cells = shard["corpus"].to_numpy().astype(np.int64) * (LAST_GRADE + 1) + shard["grade"].to_numpy()
+        return np.bincount(cells, minlength=len(self.corpus.manifest.corpora) * (LAST_GRADE + 1))
 
     def _delete_work(self) -> None:
         delete_matching(self.work, corpus_folder.WORK_FILES)
@@ -173,6 +192,9 @@ class _Ranking:
             mapper, functools.partial(self.gather, rows=rows), ShardCounts, tasks, self.work / "gather"
         )
         groups = [count for share in gathered for count in share.counts]
+        if self.corpus.manifest.quality:
+            counts = [parts.read_groups(part_file(self.work / "gather", task)) for task in range(tasks)]
+            parts.write_groups(self.folder / "grades.parquet", pa.concat_tables(counts))
         index = dataclasses.replace(survey.index, rows=rows.tolist(), groups=groups)
         (self.folder / "index.json").write_json(records.to_json(index))
         self._delete_work()

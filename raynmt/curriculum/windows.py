@@ -1,9 +1,11 @@
-"""Which row groups a window holds: a function of the seed, the window's index and its competence, and nothing else.
+"""Which row groups a window holds: a function of the seed, the window's index, competence and narrowing.
 
 The corpus is stored in shards by difficulty, and each shard in Parquet row groups. A *window* is the data that is in
 memory at one time: the shuffle buffer. The shards that the competence allows are the *pool*. A *cycle* is a few
 consecutive windows that hold each of the pool's row groups exactly once, so all eligible pairs are equally likely.
 At full competence a cycle is an epoch.
+
+Narrowing leaves out some rows of every shard. A plan is for one degree of it, and counts only the rows that are left.
 """
 
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ import numpy as np
 # At full competence, windows grow by this factor, up to this many pairs.
 _FULL_COMPETENCE_GROWTH = 8
 _FULL_COMPETENCE_MAX_PAIRS = 500_000
+_MOST_ROWS_READ = 1_000_000  # For one window, however few of them narrowing leaves.
 
 Selection = list[tuple[int, list[int]]]
 """Shards, each with some of its row groups."""
@@ -31,16 +34,22 @@ class Shards:
 class Window:
     index: int
     pool: int  # How many shards are eligible.
+    narrowing: float = 1.0  # From 0, for all pairs, to 1, for those that the run keeps.
 
 
 @dataclass(frozen=True)
 class WindowPlan:
-    """`window_pairs` is the size that a window aims at, and `min_pool_pairs` the least that a pool may hold."""
+    """`window_pairs` is the size that a window aims at, and `min_pool_pairs` the least that a pool may hold.
+
+    `shards` counts the rows that are left at this `narrowing`, and `stored_rows` all of them, if that is more.
+    """
 
     shards: Shards
     seed: int
     window_pairs: int
     min_pool_pairs: int
+    narrowing: float = 1.0
+    stored_rows: tuple[int, ...] | None = None
 
     @cached_property
     def _cumulative_rows(self) -> np.ndarray:
@@ -54,7 +63,7 @@ class WindowPlan:
     def pool_for(self, competence: float) -> int:
         """Round competence down to whole shards, but not below the smallest pool."""
         eligible = np.searchsorted(self._cumulative_rows / self._cumulative_rows[-1], competence, side="right")
-        smallest = np.searchsorted(self._cumulative_rows, self.min_pool_pairs) + 1
+        smallest = np.searchsorted(self._cumulative_rows, max(1, self.min_pool_pairs)) + 1
         return min(self.whole, int(max(eligible, smallest)))
 
     def _pool_pairs(self, pool: int) -> int:
@@ -64,14 +73,26 @@ class WindowPlan:
         """The share of the corpus that is in the window's pool."""
         return self._pool_pairs(window.pool) / self._pool_pairs(self.whole)
 
+    def among_kept(self, cdf: np.ndarray) -> np.ndarray:
+        """[pairs]: from a rank by difficulty among all pairs to one among those that are left, which competence is."""
+        if self.stored_rows is None:
+            return cdf
+        stored, kept = np.cumsum((0, *self.stored_rows)), np.cumsum((0, *self.shards.rows))
+        return np.asarray(np.interp(cdf, stored / stored[-1], kept / kept[-1]))
+
+    def _is_final(self, pool: int) -> bool:
+        return pool == self.whole and self.narrowing == 1
+
     def _wanted_pairs(self, pool: int) -> int:
-        if pool < self.whole:
+        if not self._is_final(pool):
             return self.window_pairs
         return max(self.window_pairs, min(_FULL_COMPETENCE_GROWTH * self.window_pairs, _FULL_COMPETENCE_MAX_PAIRS))
 
     def cycle(self, pool: int) -> int:
         """How many windows share the pool."""
         windows = round(self._pool_pairs(pool) / self._wanted_pairs(pool))
+        if self.stored_rows:
+            windows = max(windows, round(sum(self.stored_rows[:pool]) / max(_MOST_ROWS_READ, self.window_pairs)))
         return int(np.clip(windows, 1, sum(self.shards.groups[:pool])))
 
     def passes(self, window: Window) -> int:
@@ -81,11 +102,11 @@ class WindowPlan:
         return max(1, round(self.window_pairs / self._pool_pairs(window.pool)))
 
     def after(self, window: Window, pool: int) -> Window:
-        """The next window. The first at full competence skips to the start of an epoch."""
+        """The next window, in this plan. The first after the curriculum skips to the start of an epoch."""
         index = window.index + 1
-        if pool == self.whole and window.pool < pool:
+        if self._is_final(pool) and (window.pool < pool or window.narrowing < 1):
             index += -index % self.cycle(pool)
-        return Window(index, pool)
+        return Window(index, pool, self.narrowing)
 
     def select(self, window: Window) -> Selection:
         """Each shard's groups are spread evenly over the cycle, so a window draws on the shards in proportion."""

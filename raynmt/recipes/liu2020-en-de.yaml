@@ -6,6 +6,7 @@ data:
   source_lang: en
   target_lang: de
   max_length: 200
+quality: {scorer: none}
 vocab: {size: 32000, target_size: 32000, sample: 2000000}
 model: {tie: target, norm: post, activation: swish, dropout: 0.1}
 # The paper prints lambda_m 2.5, but its code divides by lambda_m - 1.

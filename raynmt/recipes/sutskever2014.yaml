@@ -6,6 +6,7 @@ data:
   test: {dataset: wmt/wmt14, config: fr-en, split: test}
   source_lang: en
   target_lang: fr
+quality: {scorer: none}
 vocab: {type: word, size: 160000, target_size: 80000, sample: 4000000}
 model:
   arch: lstm

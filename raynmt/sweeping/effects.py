@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 
 from raynmt import advice
+from raynmt.config.corpus_keys import SCORING_KEYS
 from raynmt.config.inactive import effective_settings, inactive_keys
 from raynmt.config.schema import Config, Range
 from raynmt.corpus.prepared import PreparedCorpus
@@ -24,7 +25,8 @@ def run_settings(base: Config, overrides: Mapping[str, object]) -> JsonObject:
     config = resolve(apply_overrides(base, overrides))
     settings = effective_settings(config)
     if config.data.prepared:
-        settings["data.prepared"] = PreparedCorpus.open(Location.of(config.data.prepared)).identity
+        identity = PreparedCorpus.open(Location.of(config.data.prepared)).identity
+        settings["data.prepared"] = [identity, config.quality.scorer, *config.quality.models]
     return settings
 
 
@@ -45,7 +47,7 @@ def _check_keys(base: Config, overrides: Mapping[str, object], where: str) -> No
         section = key.partition(".")[0]
         if section == "sweep":
             raise InputError(f"{where} sets {key}, which holds for the whole sweep. Set it outside {where}.")
-        if key in ignored and config.data.prepared and section in ("data", "vocab"):
+        if key in ignored and config.data.prepared and (section in ("data", "vocab") or key in SCORING_KEYS):
             raise InputError(
                 f"{where}:{_explain({key: ignored[key]})} Give the sweep data.train in place of data.prepared, "
                 "or prepare a corpus for each value and vary data.prepared."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from raynmt import records
-from raynmt.config.loading import dump_config, load_config
+from raynmt.config.loading import dump_config, load_stored_config
 from raynmt.config.schema import Config
 from raynmt.corpus.folder import is_begun_by_first_release
 from raynmt.corpus.prepared import PreparedCorpus
@@ -62,7 +62,7 @@ class SweepFolder:
     def config(self) -> Config:
         """The config that the sweep was last started with."""
         stored = self._record().config
-        return load_config(str(self.folder / _CONFIG)) if stored is None else load_config(Config(), stored)
+        return load_stored_config(str(self.folder / _CONFIG) if stored is None else stored)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:

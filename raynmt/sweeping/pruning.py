@@ -1,4 +1,4 @@
-"""The median rule, among trials at full competence: a curriculum can lead early and end level."""
+"""The median rule, among trials whose curriculum has ended: a curriculum can lead early and end level."""
 
 import statistics
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def _rival_scores(sweep: SweepFolder, trial: Trial, metric: Metric, step: int) -
             continue
         try:
             for row in sweep.run(other).metric_rows():
-                is_judged = row.step == step and row.valid_bleu is not None and row.competence == 1
+                is_judged = row.step == step and row.valid_bleu is not None and row.is_past_curriculum
                 if is_judged and _is_validated_alike(sweep, trial, other, metric):
                     yield validation_score(row, metric)
         except InputError:
@@ -33,7 +33,7 @@ def _rival_scores(sweep: SweepFolder, trial: Trial, metric: Metric, step: int) -
 
 def falls_behind(sweep: SweepFolder, trial: Trial, metric: Metric, row: MetricRow) -> bool:
     """Whether the trial should end at this validated step."""
-    if row.competence != 1:
+    if not row.is_past_curriculum:
         return False
     rivals = list(_rival_scores(sweep, trial, metric, row.step))
     return len(rivals) >= _FEWEST_RIVALS and validation_score(row, metric) < statistics.median(rivals)

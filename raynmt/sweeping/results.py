@@ -42,8 +42,10 @@ def _corpus_settings(config: Config, corpus: PreparedCorpus) -> JsonObject:
     active = effective_settings(load_config(config, {"data.prepared": None}))
     settings = {key: value for key, value in manifest.settings.items() if key in active and key != "train.init_from"}
     settings["data.train"] = f"{manifest.train_pairs:,} pairs ({manifest.fingerprint[:_HASH_DIGITS]})"
-    if "data.scores" in active:
-        settings["data.scores"] = manifest.content[:_HASH_DIGITS]
+    settings["quality.scorer"] = config.quality.scorer
+    for key in ("data.scores", "quality.column", "quality.trusted"):
+        if key in active:
+            settings[key] = manifest.content[:_HASH_DIGITS]
     return settings
 
 

@@ -1,4 +1,4 @@
-"""What a sweep runs: its arms once for each seed, or the points of a search beside a trial without a curriculum."""
+"""What a sweep runs: its arms once for each seed, or the points of a search beside its controls."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,18 +6,21 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from raynmt import records
+from raynmt.config.corpus_keys import NARROWING_KEYS, SCORING_KEYS
 from raynmt.config.inactive import effective_settings
 from raynmt.config.loading import flatten, load_config
 from raynmt.config.schema import Config, Range, SweepConfig
+from raynmt.corpus.findings import is_dirty
+from raynmt.corpus.manifest import Manifest
 from raynmt.errors import InputError
 from raynmt.records import JsonObject
 from raynmt.training.records import RunSummary
 
-BASELINE = "baseline"
+BASELINE, FIXED_CUT = "baseline", "fixed-cut"
 SEARCH_TRIAL_NAME = re.compile(r"trial-\d+")
-TRIAL_NAME = re.compile(rf"{BASELINE}|{SEARCH_TRIAL_NAME.pattern}|\w[\w+.-]*-seed\d+")
+TRIAL_NAME = re.compile(rf"{BASELINE}|{FIXED_CUT}|{SEARCH_TRIAL_NAME.pattern}|\w[\w+.-]*-seed\d+")
 _NO_CURRICULUM: JsonObject = {"curriculum.competence": "none"}
-_CORPUS_KEYS = ("data.", "vocab.", "train.init_from")
+_CORPUS_KEYS = ("data.", "vocab.", "train.init_from", *SCORING_KEYS)
 
 Space = Mapping[str, Sequence[object] | Range]
 """For each dotted key, its choices or its range."""
@@ -92,6 +95,27 @@ def search_space(config: Config) -> Space:
     return space
 
 
+def with_space_for(config: Config, manifest: Manifest) -> Config:
+    """On a dirty corpus the default space has the narrowing too: when it ends, and how much it keeps."""
+    if config.sweep.arms or config.sweep.space or not is_dirty(manifest):
+        return config
+    space = {**search_space(config), "quality.narrow_until": Range(low=0.0, high=0.8)}
+    if len(manifest.corpora) == 1:  # One share would not suit several corpora.
+        (good,) = manifest.good_shares
+        space["quality.keep"] = ["auto", *(max(0.01, round(share, 2)) for share in (0.85 * good, 0.75 * good + 0.25))]
+    return load_config(config, {"sweep.space": space})
+
+
+def _controls(config: Config) -> list[Trial]:
+    """A search of the narrowing must beat both training on all pairs, and leaving out the bad ones from the start."""
+    if not any(key in NARROWING_KEYS for key in config.sweep.space or {}):
+        return [Trial(BASELINE, BASELINE, _NO_CURRICULUM)]
+    all_pairs = Trial(BASELINE, BASELINE, _NO_CURRICULUM | {"quality.keep": 1.0})
+    keep = "auto" if config.quality.keep == 1 else config.quality.keep
+    fixed_cut = Trial(FIXED_CUT, FIXED_CUT, _NO_CURRICULUM | {"quality.keep": keep, "quality.narrow_until": 0.0})
+    return [all_pairs, fixed_cut][: config.sweep.trials]
+
+
 def named_arms(config: Config) -> dict[str, JsonObject]:
     """Each arm's overrides, by dotted key."""
     return {name: flatten(overrides) for name, overrides in (config.sweep.arms or {}).items()}
@@ -106,7 +130,7 @@ def fixed_trials(config: Config, recorded: Sequence[Trial] = ()) -> list[Trial]:
     if not arms:
         if config.sweep.seeds:
             raise InputError("sweep.seeds repeats the arms of an ablation. Set sweep.arms, or use train.seed.")
-        return [Trial(BASELINE, BASELINE, _NO_CURRICULUM)]
+        return _controls(config)
     added = {trial.arm: _NO_CURRICULUM for trial in recorded if trial.arm not in arms}
     return [
         Trial(f"{arm}-seed{seed}", arm, overrides | {"train.seed": seed})

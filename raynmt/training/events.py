@@ -25,6 +25,7 @@ class Progress:
     loss: float
     competence: float
     tokens_per_second: float
+    kept_share: float | None = None
 
 
 @dataclass(frozen=True)

@@ -48,8 +48,8 @@ class Leader:
         self.state = state
         self.stream = Stream(self.job.corpus, self.job.config, read, state.position)
         state.position = self.stream.position
-        self.progress = RunProgress(self.config, state, self.job.corpus.epoch_pairs)
-        self.pacing = Pacing(self.job.config.curriculum, state, self.progress, worker.engine.embedding_norm)
+        self.progress = RunProgress(self.config, state, self.stream.epoch_pairs)
+        self.pacing = Pacing(self.job.config, state, self.progress, worker.engine.embedding_norm)
         self.checkpointer = checkpointer.Checkpointer(worker, state)
         self._tokens_since_log, self._seconds_since_log = 0, 0.0
         self._skipped_in_a_row = 0
@@ -98,17 +98,19 @@ class Leader:
         self._tokens_since_log += draw.batch.tokens
         self._seconds_since_log += time.monotonic() - began
         speed = self._tokens_since_log / self._seconds_since_log
+        done, seconds_left = progress.share_done(), progress.seconds_left
         self.channel.send(
-            Progress(state.step, progress.share_done(), progress.seconds_left, result.loss, draw.competence, speed)
+            Progress(state.step, done, seconds_left, result.loss, draw.competence, speed, draw.kept_share)
         )
         if not result.applied:
             self._skip_step()
             return None
         self._skipped_in_a_row = 0
         self.checkpointer.delete_old()
-        return MetricRow(
+        row = MetricRow(
             state.step, result.loss, draw.competence, draw.max_difficulty, speed, rate, result.gradient_norm
         )
+        return dataclasses.replace(row, narrowing=draw.narrowing, kept_share=draw.kept_share)
 
     def _skip_step(self) -> None:
         self._skipped_in_a_row += 1
@@ -137,7 +139,7 @@ class Leader:
         score = validation_score(scores, self.config.best_by)
         if state.best_score is None or score > state.best_score:
             state.best_score, state.validations_without_gain = score, 0
-        elif self.stream.competence == 1:
+        elif self.stream.competence == 1 and self.stream.narrowing == 1:
             state.validations_without_gain += 1
         state.validated_step = state.step
         if state.step == 0:

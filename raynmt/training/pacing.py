@@ -1,10 +1,11 @@
-"""The competence of a run as it goes: the curriculum's schedule, with the deadline's floor under it."""
+"""A run's curriculum as it goes: the competence, with the deadline's floor under it, and the narrowing."""
 
 import logging
 from collections.abc import Callable
 
-from raynmt.config.schema import CurriculumConfig
+from raynmt.config.schema import Config
 from raynmt.curriculum.competence import deadline_floor, scheduled_competence
+from raynmt.curriculum.narrowing import scheduled_narrowing
 from raynmt.training.progress import RunProgress
 from raynmt.training.state import TrainingState
 from raynmt.training.stream import Draw, Stream
@@ -18,17 +19,23 @@ class Pacing:
     """`embedding_norm` measures the source embedding, which norm-based competence follows."""
 
     def __init__(
-        self, config: CurriculumConfig, state: TrainingState, progress: RunProgress, embedding_norm: Callable[[], float]
+        self, config: Config, state: TrainingState, progress: RunProgress, embedding_norm: Callable[[], float]
     ) -> None:
-        self._config, self._state, self._progress, self._embedding_norm = config, state, progress, embedding_norm
+        self._config, self._quality = config.curriculum, config.quality
+        self._state, self._progress, self._embedding_norm = state, progress, embedding_norm
         self._has_warned = False
 
     def draw(self, stream: Stream) -> Draw:
-        """The next batch. Competence moves between windows, but the deadline does not wait for a window's end."""
+        """The next batch. Both schedules move between windows, but their deadlines do not wait for a window's end."""
         if stream.competence < 1 and deadline_floor(self._config, self._share_done(steps_ahead=1)) == 1:
             self._competence(steps_ahead=1)  # For its warning.
-            stream.open_fully()
-        return stream.draw(self._competence)
+            stream.skip_to(1.0, self._narrowing(steps_ahead=0))
+        if stream.narrowing < 1 and self._narrowing(steps_ahead=0) == 1:
+            stream.skip_to(self._competence(steps_ahead=0), 1.0)
+        return stream.draw(self._competence, self._narrowing)
+
+    def _narrowing(self, steps_ahead: int) -> float:
+        return scheduled_narrowing(self._quality, self._share_done(steps_ahead))
 
     def _share_done(self, steps_ahead: int) -> float:
         done = self._progress.share_done(steps_ahead)

@@ -64,8 +64,14 @@ class MetricRow:
     seconds: float | None = None
     epochs: float | None = None
     tokens: int | None = None
+    narrowing: float | None = None
+    kept_share: float | None = None
     named_scores: dict[str, float] = field(default_factory=dict)
     """Those of `data.valid_sets`. The file has them beside the others, as in `valid_news_bleu`."""
+
+    @property
+    def is_past_curriculum(self) -> bool:
+        return self.competence == 1 and self.narrowing in (None, 1)
 
     def to_json(self) -> JsonObject:
         taken = {key: value for key, value in records.to_json(self).items() if value is not None}

@@ -5,10 +5,10 @@ Torch is imported only for a config that needs it, since most commands' drivers 
 
 from raynmt import advice
 from raynmt.config.loading import load_config
-from raynmt.config.schema import Config, DataConfig, ModelConfig
+from raynmt.config.schema import Config, DataConfig, ModelConfig, QualityConfig
 from raynmt.corpus import naming
 from raynmt.corpus.inherited import Inherited
-from raynmt.corpus.manifest import TEXT_KEYS
+from raynmt.corpus.manifest import IMPLIED_SETTINGS, TEXT_KEYS
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.errors import InputError
 from raynmt.records import JsonObject
@@ -25,7 +25,7 @@ def inherited_vocabularies(config: Config) -> Inherited | None:
 
 
 def _keys_from_corpus(corpus: PreparedCorpus) -> JsonObject:
-    keys: JsonObject = {"vocab.new_languages": {}, "vocab.prune": False}
+    keys: JsonObject = {"vocab.new_languages": {}, "vocab.prune": False} | IMPLIED_SETTINGS
     keys |= {key: value for key, value in corpus.manifest.settings.items() if key != "train.init_from"}
     keys |= dict.fromkeys(TEXT_KEYS) | {"data.extra": [], "data.valid_sets": {}}
     return keys | {"data.prepared": str(corpus.folder)}
@@ -38,6 +38,21 @@ def _absolute_paths(data: DataConfig) -> JsonObject:
     keys["data.valid_sets"] = {name: naming.anchored(corpus) for name, corpus in data.valid_sets.items()}
     keys["data.extra"] = [each.model_copy(update={"corpus": naming.anchored(each.corpus)}) for each in data.extra]
     keys["data.scores"] = str(Location.of(data.scores)) if data.scores else None
+    return keys
+
+
+def _scorer_input(quality: QualityConfig) -> JsonObject:
+    """Checked, and with absolute paths. A model that is no folder here is a name on the Hub."""
+    try:
+        quality.check_scorer()
+    except ValueError as error:
+        raise InputError(f"{error}.") from error
+    models = [str(Location.of(model)) if Location.of(model).exists() else model for model in quality.models]
+    keys: JsonObject = {"quality.models": models}
+    if quality.column and naming.is_score_file(quality.column):
+        keys["quality.column"] = str(Location.of(str(quality.column)))
+    if quality.trusted:
+        keys["quality.trusted"] = naming.anchored(quality.trusted)
     return keys
 
 
@@ -76,7 +91,8 @@ def _check_without_parent(config: Config) -> None:
 
 def resolve(config: Config) -> Config:
     corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
-    config = load_config(config, _keys_from_corpus(corpus) if corpus else _absolute_paths(config.data))
+    keys = _keys_from_corpus(corpus) if corpus else _absolute_paths(config.data) | _scorer_input(config.quality)
+    config = load_config(config, keys)
     if config.train.init_from:
         config = _with_parent(config, config.train.init_from, corpus)
     else:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from raynmt import advice, records
-from raynmt.config.loading import dump_config, flatten, load_config
+from raynmt.config.loading import dump_config, flatten, load_stored_config
 from raynmt.config.schema import Config
 from raynmt.corpus import folder as corpus_folder
 from raynmt.corpus.prepared import PreparedCorpus
@@ -100,7 +100,7 @@ class RunFolder:
     def config(self) -> Config:
         """The config that the run was last started with."""
         stored = self.origin().config if self.exists() else None
-        return load_config(str(self.config_file)) if stored is None else load_config(Config(), stored)
+        return load_stored_config(str(self.config_file) if stored is None else stored)
 
     def newest_checkpoint(self) -> int:
         return max(self.checkpoints.usable_steps(), default=0)

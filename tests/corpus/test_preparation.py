@@ -109,7 +109,7 @@ def test_shards_are_quantiles_of_the_measure(tmp_path, measure):
 
 def test_an_interrupted_prepare_goes_on_from_its_last_part(tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "PART_PAIRS", 200)
-    keys, done = {"data.train": write_pairs(tmp_path, PAIRS)}, []
+    keys, done = {"data.train": write_pairs(tmp_path, PAIRS), "quality.scorer": "none"}, []
 
     def mapper(task, indices):
         for index in indices:

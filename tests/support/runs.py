@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from raynmt.cluster.preparing import CorpusPlan
+from raynmt.command_config import as_begun
 from raynmt.config.loading import load_config
 from raynmt.corpus.parts import in_turn
 from raynmt.corpus.prepared import read_window
@@ -40,7 +41,7 @@ def configure(overrides, recipe="demo"):
 
 
 def prepare(folder, overrides):
-    config = configure(overrides)
+    config = as_begun(configure(overrides), Location.of(folder))
     return CorpusPlan.make(config, Location.of(folder)).complete(config.curriculum.measure, in_turn)[0]
 
 
@@ -63,7 +64,8 @@ def _train(mesh, job, pause_at):
 
 def train(folder, overrides, pause_at=None, recipe="demo"):
     """Returns the run folder and the summary, which is None after a pause at a step, or on a test of progress."""
-    config, run = configure(overrides, recipe), RunFolder(Location.of(folder))
+    run = RunFolder(Location.of(folder))
+    config = as_begun(configure(overrides, recipe), run.folder)
     with run.claimed(config):
         plan = CorpusPlan.make(config, run.corpus, run.may_replace_corpus())
         corpus = plan.complete(config.curriculum.measure, in_turn)[0]

@@ -1,0 +1,62 @@
+"""What `prepare`, `train` and `sweep` say of a corpus's scores."""
+
+import logging
+
+from raynmt.config.schema import QualityConfig
+from raynmt.corpus.manifest import Manifest
+from raynmt.corpus.quality.records import NO_BAD_GROUP, Assessment
+
+log = logging.getLogger(__name__)
+_MUCH = 0.05  # Of a corpus's training pairs.
+
+
+def is_dirty(manifest: Manifest) -> bool:
+    """Whether enough is bad for it to matter how training treats those pairs."""
+    return manifest.bad_pairs >= _MUCH * manifest.train_pairs
+
+
+def _corpus_key(index: int) -> str:
+    return "data.train" if index == 0 else f"data.extra.{index - 1}"
+
+
+def _shifted_blocks(assessment: Assessment) -> str:
+    if not assessment.blocks:
+        return ""
+    longest = max(assessment.blocks, key=lambda block: block.pairs)
+    place = f"pairs {longest.first:,} to {longest.last:,} of {_corpus_key(longest.corpus)}"
+    if assessment.block_count > 1:
+        return f" {assessment.block_count:,} blocks face the wrong translations, the longest being {place}."
+    return f" A block faces the wrong translations: {place}."
+
+
+def _treatment(quality: QualityConfig) -> str:
+    if quality.keep == 1:
+        return "Training keeps them, since quality.keep is 1."
+    if quality.keep != "auto":
+        return f"Training {'narrows to' if quality.narrow_until else 'takes'} the best {quality.keep:.0%}."
+    return "Training phases them out." if quality.narrow_until else "Training leaves them out."
+
+
+def report(manifest: Manifest, quality: QualityConfig, inspect_command: str | None) -> None:
+    """Warn in one line if much of any corpus is bad. `inspect_command` is the one for this config, if that is known."""
+    if manifest.quality is None:
+        return
+    for index, assessed in enumerate(manifest.quality.corpora):
+        if assessed.note and assessed.note != NO_BAD_GROUP:
+            log.info("No pair of %s is judged by its score, since %s.", _corpus_key(index), assessed.note)
+    if not manifest.bad_pairs:
+        return
+    shares = [
+        f"{corpus.bad_pairs:,} of the {corpus.pairs:,} pairs of {_corpus_key(index)} "
+        f"({corpus.bad_pairs / corpus.pairs:.1%})"
+        for index, corpus in enumerate(manifest.corpora)
+        if corpus.bad_pairs
+    ]
+    is_much = bool(manifest.quality.blocks) or min(manifest.good_shares) <= 1 - _MUCH
+    message = f"Judged bad: {' and '.join(shares)}.{_shifted_blocks(manifest.quality)} {_treatment(quality)}"
+    if not is_much:
+        log.info("%s", message)
+    elif inspect_command:
+        log.warning("%s To see them, run: %s", message, inspect_command)
+    else:
+        log.warning("%s The inspect command shows them.", message)

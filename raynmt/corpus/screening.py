@@ -1,0 +1,58 @@
+"""A part of `text/` after the checks that need only the pair itself: the user's rules, and then the simple ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raynmt.config.schema import DataConfig
+from raynmt.corpus import cleaning, intake
+from raynmt.corpus.folder import TEXT, WORK
+from raynmt.corpus.intake import Intake
+from raynmt.corpus.parts import part_file, read_groups
+from raynmt.corpus.quality.text import Text
+from raynmt.corpus.rules import apply_rules
+from raynmt.storage import Location
+
+
+@dataclass(frozen=True)
+class Screened:
+    """`table` has every row of the part, mended. `rule_matches` counts the pairs that each rule dropped or changed."""
+
+    table: pa.Table
+    row_filter: cleaning.RowFilter
+    rule_matches: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Screening:
+    data: DataConfig
+    folder: Location
+    read: Intake
+
+    def screen(self, index: int) -> Screened:
+        as_read = read_groups(part_file(self.folder / TEXT, index))
+        applied, row_filter = apply_rules(as_read, self.data), cleaning.RowFilter(len(as_read))
+        for name, rule in self.data.named_rules.items():
+            if rule.drop:
+                row_filter.drop(name, applied.touched[name])
+        usual_ratio = self.read.length_ratios[self.read.parts[index].corpus]
+        cleaning.filter_pairs(applied.table, row_filter, usual_ratio, self.data.max_ratio)
+        for stem in intake.evaluation_sets(self.data):
+            sources = read_groups(self.folder / WORK / f"{stem}.parquet")["source"].combine_chunks()
+            # Rules do not mend these sets, so a source may be in one as it was read, or as it is now.
+            for table in (as_read, applied.table) if self.data.rules else (as_read,):
+                is_in_set = pc.is_in(table["source"], sources).to_numpy()
+                row_filter.drop("source_in_test" if stem == "test" else "source_in_valid", is_in_set)
+        return Screened(applied.table, row_filter, {name: int(rows.sum()) for name, rows in applied.touched.items()})
+
+    def _read_for_scorer(self, index: int) -> pa.Table:
+        screened = self.screen(index)
+        table = screened.table
+        users_scores = table["quality"] if "quality" in table.column_names else np.full(len(table), np.nan)
+        sides = {side: table[side] for side in ("source", "target")}
+        return pa.table(sides | {"score": users_scores, "eligible": screened.row_filter.kept})
+
+    def text_to_score(self) -> Text:
+        return Text(self.read.parts, self._read_for_scorer, self.data.source_lang, self.data.target_lang)
