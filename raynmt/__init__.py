@@ -4,6 +4,7 @@ The names in `__all__` are the public API. Every module is internal.
 """
 
 from raynmt.api.evaluating import evaluate, report
+from raynmt.api.inspecting import inspect
 from raynmt.api.models import export, import_model
 from raynmt.api.training import dry_run, prepare, sweep, train
 from raynmt.api.translating import embed, load, rescore, translate
@@ -19,6 +20,7 @@ __all__ = [
     "evaluate",
     "export",
     "import_model",
+    "inspect",
     "load",
     "prepare",
     "report",

@@ -1,7 +1,7 @@
 """What a command may replace or delete: only what raynmt wrote, and can show to be its own.
 
 Before raynmt first writes an entry of an output folder, it leaves a receipt for it in that folder's `.raynmt-files`.
-An entry without a receipt is the user's, and a command that needs its name refuses to start. The receipt of a small
+An entry without a receipt is the user's, and a command that needs its name refuses to start. The receipt of a
 result also has its hash, so that a result which the user has since edited is the user's too. Inside a subfolder that
 is its own, raynmt deletes only files with the names that it gives, and leaves whatever else has been put there.
 """
@@ -12,6 +12,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from raynmt import records
 from raynmt.errors import InputError
@@ -33,6 +34,11 @@ class Receipt:
 
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def _hash_of_file(file: Location) -> str:
+    with file.open() as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _is_occupied(entry: Location) -> bool:
@@ -82,7 +88,7 @@ class OwnedFolder:
             return False
         if not receipt.hashes or not entry.exists():
             return True
-        return not entry.is_folder() and _hash(entry.read_bytes()) in receipt.hashes
+        return not entry.is_folder() and _hash_of_file(entry) in receipt.hashes
 
     def adopt(self, names: Iterable[str]) -> None:
         """Take over the entries of a folder that has no receipts, which the caller has shown raynmt to have written.
@@ -134,6 +140,16 @@ class OwnedFolder:
         before = (_hash(file.read_bytes()),) if file.exists() else ()
         self._leave_receipt(name, (*before, _hash(content)))
         file.write_bytes(content)
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yield a local path to fill. This is `write_text` for a result that does not fit in memory."""
+        file = self.folder / name
+        with file.writing() as path:
+            yield path
+            self.check([name])
+            before = (_hash_of_file(file),) if file.exists() else ()
+            self._leave_receipt(name, (*before, _hash_of_file(Location(str(path)))))
 
     def write_json(self, name: str, value: object) -> None:
         self.write_text(name, json_text(value))

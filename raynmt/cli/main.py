@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import typer
 
-from raynmt.cli import evaluating, models, training, translating
+from raynmt.cli import evaluating, inspecting, models, training, translating
 from raynmt.errors import Interrupted, RaynmtError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(training.prepare)
+app.command()(inspecting.inspect)
 app.command()(training.train)
 app.command()(training.sweep)
 app.command()(translating.translate)

@@ -1,7 +1,12 @@
-"""Nearness to a small corpus of the wanted kind, among the pairs whose sides translate each other."""
+"""Nearness to a small corpus of the wanted kind, on top of the default scorer.
+
+Nearness looks at each side alone, so by itself it would rank a misaligned pair of the right domain first. Here a pair
+is good if the default scorer says so and it is in the domain, much as Junczys-Dowmunt 2018 multiplies his two scores.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import logging
 import random
@@ -10,34 +15,39 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from raynmt import records
 from raynmt.config.schema import Corpus, DataConfig
-from raynmt.corpus import cleaning, readers
-from raynmt.corpus.parts import Mapper, read_groups, write_groups
+from raynmt.corpus import readers
+from raynmt.corpus.parts import Mapper
+from raynmt.corpus.quality.calibration import calibrate
+from raynmt.corpus.quality.evidence import Evidence, Prior
 from raynmt.corpus.quality.scorer import LexicalScorer
 from raynmt.corpus.quality.text import Text
 from raynmt.errors import InputError
-from raynmt.scorers.chunks import score_in_chunks
-from raynmt.scorers.ngrams import CharacterModel, NGrams
+from raynmt.scorers import domain
 from raynmt.storage import Location
 
 log = logging.getLogger(__name__)
-_SIDES = ("source", "target")
-_FEWEST_PAIRS, _MOST_PAIRS = 10, 20_000
-_LONGEST_TEXT = 1000  # In characters. So many show a line's domain as well as all of them.
-_SAMPLES = "fit/domain-samples.parquet"  # Three row groups: the trusted pairs, and one from each half of the corpus.
+_FEWEST_PAIRS, _MOST_PAIRS = 10, 20_000  # Of the trusted corpus.
+_PAIRS_FOR_CUT = 10_000
+_LEAST_LOG_ODDS = 1.0  # That a pair is in the domain, in a corpus without a cut.
+_SAMPLES, _CUTS = "fit/domain.parquet", "fit/domain.json"
 
 
-def _as_table(pairs: list[tuple[str, str]]) -> pa.Table:
-    return pa.table(
-        {side: pa.array([pair[n][:_LONGEST_TEXT] for pair in pairs], pa.string()) for n, side in enumerate(_SIDES)}
-    )
+@dataclass(frozen=True)
+class _Cuts:
+    """Each corpus's nearness at the valley between two domains, or None if it has none. And each part's corpus."""
+
+    of_corpus: list[float | None]
+    corpus_of_part: list[int]
 
 
 def _read_trusted(corpus: Corpus, data: DataConfig) -> pa.Table:
     """The pairs, or a reservoir sample of them if they are many."""
-    sample: list[tuple[str, str]] = []
+    sample: list[dict[str, str]] = []
     generator, count = random.Random(0), 0
-    for count, pair in enumerate(filter(all, readers.read_pairs(corpus, data, "quality.trusted")), 1):
+    for count, (source, target) in enumerate(filter(all, readers.read_pairs(corpus, data, "quality.trusted")), 1):
+        pair = {"source": source[: domain.LONGEST_TEXT], "target": target[: domain.LONGEST_TEXT]}
         if count <= _MOST_PAIRS:
             sample.append(pair)
         elif (place := generator.randrange(count)) < _MOST_PAIRS:
@@ -49,50 +59,32 @@ def _read_trusted(corpus: Corpus, data: DataConfig) -> pa.Table:
         )
     if count > _MOST_PAIRS:
         log.info("quality.trusted: learning from a sample of %s of its %s pairs", f"{_MOST_PAIRS:,}", f"{count:,}")
-    return _as_table(sample)
+    return pa.Table.from_pylist(sample)
 
 
-def _halves(sources: list[str]) -> np.ndarray:
-    """[pairs]: 0 or 1. All pairs that have one source are in one half."""
-    return (cleaning.hashes(sources) % 2).astype(np.int64)
-
-
-def _sample_corpus(text: Text, wanted: int) -> list[pa.Table]:
-    """About `wanted` pairs from each half of the corpus."""
-    generator, chance = np.random.default_rng(0), 2 * wanted / text.pairs
-    pairs: list[tuple[str, str]] = []
-    for part in range(len(text.parts)):
+def _sample(text: Text, wanted: int, corpus: int | None = None) -> pa.Table:
+    """About `wanted` distinct eligible pairs of one corpus, or of all."""
+    parts = [index for index, part in enumerate(text.parts) if corpus in (None, part.corpus)]
+    generator, chance = np.random.default_rng(0), wanted / sum(text.parts[part].pairs for part in parts)
+    tables = []
+    for part in parts:
         table = text.read(part)
-        table = table.filter(table["eligible"].to_numpy() & (generator.random(len(table)) < chance))
-        pairs += zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True)
-    halves = _halves([source for source, _ in pairs])
-    return [_as_table(pairs).filter(halves == half) for half in (0, 1)]
+        is_drawn = table["eligible"].to_numpy() & (generator.random(len(table)) < chance)
+        tables.append(domain.shortened(table.filter(is_drawn)))
+    return pa.concat_tables(tables).group_by(["source", "target"], use_threads=False).aggregate([])
 
 
-@dataclass(frozen=True)
-class _Domains:
-    """One side's language models. A pair is compared with the half of the corpus that it is not in."""
-
-    trusted: CharacterModel
-    halves: tuple[CharacterModel, CharacterModel]
-
-    def nearness(self, sentences: list[str], halves: np.ndarray) -> np.ndarray:
-        """[sentences]: the cross-entropy difference of Moore and Lewis 2010, with its sign turned."""
-        ngrams = NGrams.of([sentence[:_LONGEST_TEXT] for sentence in sentences])
-        first, second = (model.cross_entropies(ngrams) for model in self.halves)
-        return np.where(halves == 0, second, first) - self.trusted.cross_entropies(ngrams)
-
-
-@functools.lru_cache(maxsize=1)
-def _learn(samples: Location, written_at: int) -> list[_Domains]:
-    """A worker keeps the models from one task to the next. `written_at` tells them from those of an earlier corpus."""
-    tables = [read_groups(samples, [group]) for group in range(3)]
-    models = [[CharacterModel.learn(table[side].to_pylist()) for table in tables] for side in _SIDES]
-    return [_Domains(trusted, (first, second)) for trusted, first, second in models]
+def _find_cut(nearness: np.ndarray) -> float | None:
+    calibration = calibrate(nearness, repaired=np.zeros(0))
+    if calibration.prior.note:
+        return None
+    return float(np.interp(-calibration.prior.log_odds, calibration.log_ratios, calibration.scores))
 
 
 @dataclass(frozen=True)
 class TrustedScorer:
+    """A `CalibratedScorer`, so that blocks and wrong languages are found as they are by default."""
+
     trusted: pa.Table
     lexical: LexicalScorer = field(default_factory=LexicalScorer)
     name: str = "trusted"
@@ -103,20 +95,27 @@ class TrustedScorer:
 
     def fit(self, text: Text, mapper: Mapper, work: Location) -> None:
         self.lexical.fit(text, mapper, work)
-        if not (work / _SAMPLES).exists():
-            # Models that learnt from equally many pairs are equally sure of themselves.
-            tables = [self.trusted, *_sample_corpus(text, len(self.trusted))]
-            write_groups(work / _SAMPLES, pa.concat_tables(tables), np.cumsum([0, *map(len, tables)]).tolist())
+        if not (work / _CUTS).exists():
+            mapper(functools.partial(self._fit_domain, text, work), [0])
 
-    def nearness(self, table: pa.Table, work: Location) -> np.ndarray:
-        """[rows]: the sum over both sides (Axelrod et al. 2011). Above 0, a pair is more like the trusted ones."""
-        source_models, target_models = _learn(work / _SAMPLES, (work / _SAMPLES).info().mtime_ns)
+    def _fit_domain(self, text: Text, work: Location, _: int) -> None:
+        # Each half is as large as the trusted corpus, so that all three models are equally sure of themselves.
+        domain.write_samples(work / _SAMPLES, self.trusted, _sample(text, 2 * len(self.trusted)))
+        samples = (_sample(text, _PAIRS_FOR_CUT, corpus) for corpus in range(text.corpora))
+        cuts = [_find_cut(domain.nearness(sample, work / _SAMPLES)) for sample in samples]
+        (work / _CUTS).write_json(records.to_json(_Cuts(cuts, [part.corpus for part in text.parts])))
 
-        def both_sides(sources: list[str], targets: list[str]) -> np.ndarray:
-            halves = _halves(sources)
-            return source_models.nearness(sources, halves) + target_models.nearness(targets, halves)
+    def prior(self, corpus: int, work: Location) -> Prior:
+        return self.lexical.prior(corpus, work)
 
-        return score_in_chunks(table, both_sides)
+    def weigh(self, table: pa.Table, corpus: int, work: Location) -> Evidence:
+        evidence = self.lexical.weigh(table, corpus, work)
+        nearness = np.nan_to_num(domain.nearness(table, work / _SAMPLES))
+        cut = (work / _CUTS).read_record(_Cuts).of_corpus[corpus]
+        # Without a cut the odds stay well above even, so nearness orders the good pairs and condemns none of them.
+        in_domain = _LEAST_LOG_ODDS + np.logaddexp(0, nearness) if cut is None else nearness - cut
+        return dataclasses.replace(evidence, other_log_odds=-np.logaddexp(-evidence.other_log_odds, -in_domain))
 
     def score(self, table: pa.Table, part: int, work: Location) -> np.ndarray:
-        return self.nearness(table, work) + np.nan_to_num(self.lexical.score(table, part, work))
+        corpus = (work / _CUTS).read_record(_Cuts).corpus_of_part[part]
+        return self.weigh(table, corpus, work).log_odds(self.prior(corpus, work).log_odds)

@@ -1,0 +1,44 @@
+"""`inspect` from start to end: prepare the corpus as a run would, but for its ranking, and describe it."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from raynmt.cluster import runtime
+from raynmt.cluster.paths import check_lasting, check_shared
+from raynmt.cluster.preparing import CorpusPlan
+from raynmt.config.schema import Config
+from raynmt.corpus import folder as corpus_folder
+from raynmt.corpus.parts import Mapper
+from raynmt.corpus.preparation import Preparation
+from raynmt.corpus.prepared import PreparedCorpus
+from raynmt.inspection.folder import InspectionFolder, Summary
+from raynmt.ownership import LOG_FILE
+from raynmt.storage import Location
+
+log = logging.getLogger(__name__)
+
+
+def _finish_on_ray(preparation: Preparation) -> PreparedCorpus:
+    from raynmt.cluster.data import map_tasks
+
+    def mapper(task: Callable[[int], None], indices: Sequence[int]) -> None:
+        check_shared(preparation.folder.children()[-1:])
+        map_tasks(task, indices)
+
+    log_file = corpus_folder.owned(preparation.folder).reserve(LOG_FILE)
+    with runtime.redirect_library_output(log_file) as output, runtime.connected(output):
+        return preparation.finish(mapper)
+
+
+def inspect(
+    config: Config, folder: Location, train_command: str | None = None, mapper: Mapper | None = None
+) -> Summary:
+    """`config` is resolved. The corpus's tasks run on Ray Data, unless there is another `mapper`."""
+    check_lasting(folder)
+    out = InspectionFolder(folder)
+    with out.claimed(config):
+        corpus = CorpusPlan.make(config, out.corpus, out.may_replace_corpus).corpus
+        if isinstance(corpus, Preparation):
+            corpus = corpus.finish(mapper) if mapper else _finish_on_ray(corpus)
+        log.info("Listing and describing %s pairs", f"{corpus.manifest.pairs_read:,}")
+        return out.write(corpus, config, train_command)

@@ -1,0 +1,161 @@
+"""The plain verdict at the top of the page, and what to do next. Keys and commands stand between backticks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from raynmt.corpus.cleaning import KEPT
+from raynmt.corpus.quality.records import CAUSES, LOW_SCORE, TOO_SMALL, WRONG_LANGUAGE
+from raynmt.inspection.causes import USED, causes
+from raynmt.inspection.inspection import InspectedCorpus, Inspection
+
+# Shares of a corpus from which a cause is worth the reader's time.
+_NOTABLE_BAD, _NOTABLE_OTHER = 0.01, 0.05
+_NOTABLE_OVERLAP = 0.01  # Of a validation or test set.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`section` is the id of the part of the page that has the details."""
+
+    fact: str
+    action: str
+    section: str
+
+
+def percent(count: int, total: int) -> str:
+    """Neither a few pairs nor all but a few are rounded away."""
+    share = count / max(total, 1)
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def plural(count: int, noun: str = "pair") -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def headline(inspection: Inspection) -> str:
+    read, kept, bad = inspection.pairs_read, inspection.count(KEPT), inspection.count(*CAUSES)
+    summary = f"A run trains on {kept:,} of the {plural(read)} ({percent(kept, read)})."
+    assessments = [corpus.assessment for corpus in inspection.corpora]
+    if inspection.count(*USED) < read / 2:
+        return f"Most pairs are left out. {summary}"
+    if inspection.config.quality.keep != "auto" and any(assessments):
+        return summary
+    if bad >= _NOTABLE_BAD * read:
+        return f"{plural(bad)} ({percent(bad, read)}) look bad. {summary}"
+    is_judged = [assessment is not None and assessment.threshold is not None for assessment in assessments]
+    if not all(is_judged):
+        return f"{summary} {'Not all' if any(is_judged) else 'None'} were judged by a score, so some may be bad."
+    return f"The scores find little that is wrong. {summary}"
+
+
+def _of_scoring(inspection: Inspection, corpus: InspectedCorpus, of_corpus: str) -> Iterator[Finding]:
+    survey, assessment, quality = corpus.survey, corpus.assessment, inspection.config.quality
+    section = f"scores-{survey.index}"
+    if assessment is None:
+        return
+    if quality.keep != "auto":
+        judged_bad = inspection.prepared.manifest.corpora[survey.index].bad_pairs
+        yield Finding(
+            f"`quality.keep={quality.keep:g}` leaves out {plural(survey.judged_bad)}{of_corpus}, "
+            f"where the scores alone would leave out {judged_bad:,}.",
+            "Read the pairs on both sides of the threshold. `quality.keep=auto` lets the scores decide.",
+            section,
+        )
+    elif assessment.note == TOO_SMALL:
+        yield Finding(
+            f"No pair{of_corpus} is judged by its score, since the corpus is too small to learn from.",
+            "Read the pairs yourself. Those with the lowest scores are the likeliest to be wrong.",
+            section,
+        )
+    elif assessment.note and quality.scorer == "column":
+        yield Finding(
+            f"Your scores set no group of bad pairs{of_corpus} apart, so none is left out for its score.",
+            "To train on the best only, name their share, as in `quality.keep=0.8`.",
+            section,
+        )
+    elif assessment.note:
+        yield Finding(
+            f"The scores cannot tell the pairs{of_corpus} from sentences paired at random, so none is left out for its "
+            "score. Either the scorer does not suit this text, or nearly all of the corpus is misaligned.",
+            "Read the sample of kept pairs before you train. If they are no translations, realign the files.",
+            f"sample-{survey.index}",
+        )
+    elif (low := survey.counts[LOW_SCORE]) >= _NOTABLE_BAD * survey.pairs:
+        yield Finding(
+            f"{plural(low)}{of_corpus} ({percent(low, survey.pairs)}) score too low to be trained on.",
+            "Read the pairs on both sides of the threshold. To move it, set `quality.keep` to the share that you "
+            f"want. It is {survey.counts[KEPT] / (survey.counts[KEPT] + survey.judged_bad):.2f} now.",
+            section,
+        )
+    if (foreign := survey.counts[WRONG_LANGUAGE]) >= _NOTABLE_BAD * survey.pairs:
+        yield Finding(
+            f"{plural(foreign)}{of_corpus} ({percent(foreign, survey.pairs)}) seem to have a side in another language.",
+            "They are left out. See whether they come from one file or one stretch, which you could remove.",
+            f"sample-{survey.index}",
+        )
+
+
+def _of_blocks(corpus: InspectedCorpus, of_corpus: str) -> Iterator[Finding]:
+    if not corpus.blocks:
+        return
+    mendable = [each for each in corpus.blocks if each.block.offset is not None]
+    longest = max(mendable or corpus.blocks, key=lambda each: each.block.pairs)
+    count = len(mendable or corpus.blocks)
+    pairs = sum(each.block.pairs for each in mendable or corpus.blocks)
+    blocks = f"{plural(pairs)}{of_corpus} in {plural(count, 'block')}"
+    place = f"{'The longest' if count > 1 else 'It'} is {longest.place}."
+    if mendable:
+        fact = f"{blocks} face the translation of a neighbour. {place}"
+        action = "Move their targets by the offset shown, and the pairs are good again."
+    else:
+        fact = f"{blocks} are mostly bad, and no offset mends them. {place}"
+        action = "See where that stretch came from."
+    yield Finding(fact, action, f"blocks-{corpus.survey.index}")
+
+
+def _of_simple_checks(inspection: Inspection, corpus: InspectedCorpus, of_corpus: str) -> Iterator[Finding]:
+    survey = corpus.survey
+    for cause in causes(inspection.config):
+        count = survey.counts[cause.verdict]
+        if cause.cure and count >= _NOTABLE_OTHER * survey.pairs:
+            fact = f"{plural(count)}{of_corpus} ({percent(count, survey.pairs)}) left out as `{cause.verdict}`."
+            yield Finding(fact, cause.cure, f"sample-{survey.index}")
+
+
+def _of_overlaps(inspection: Inspection) -> Iterator[Finding]:
+    for overlap in inspection.overlaps:
+        same, near = int(overlap.same_source.sum()), int(overlap.near_source.sum())
+        if not overlap.is_held_out and same >= _NOTABLE_OVERLAP * overlap.pairs:
+            yield Finding(
+                f"The training data has {same:,} of the {plural(overlap.pairs, 'source')} of `{overlap.key}`.",
+                "raynmt leaves those pairs out. A model that was trained on the same files elsewhere has seen them.",
+                "overlap",
+            )
+        if near >= _NOTABLE_OVERLAP * overlap.pairs:
+            name = "the held-out validation set" if overlap.is_held_out else f"`{overlap.key}`"
+            yield Finding(
+                f"Kept pairs have {near:,} of the {plural(overlap.pairs, 'source')} of {name}, but for case and "
+                "punctuation.",
+                "Its score will be too high by a little. For a fair one, use a set from other documents.",
+                "overlap",
+            )
+
+
+def findings(inspection: Inspection) -> list[Finding]:
+    found: list[Finding] = []
+    if inspection.prepared.manifest.quality is None:
+        action = "prepare the corpus again with" if inspection.config.data.prepared else "set"
+        fact = "The pairs have no scores, so misaligned ones are kept unless their lengths give them away."
+        found.append(Finding(fact, f"To find them, {action} `quality.scorer=lexical`.", "sample-0"))
+    for corpus in inspection.corpora:
+        of_corpus = f" of `{corpus.survey.key}`" if len(inspection.corpora) > 1 else ""
+        found += _of_blocks(corpus, of_corpus)
+        found += _of_scoring(inspection, corpus, of_corpus)
+        found += _of_simple_checks(inspection, corpus, of_corpus)
+    found += _of_overlaps(inspection)
+    for effect in inspection.rules:
+        if not effect.pairs:
+            found.append(Finding(f"`{effect.name}` matched no pair.", "Check its pattern and its side.", "rules"))
+    return found

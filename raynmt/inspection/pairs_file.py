@@ -1,0 +1,40 @@
+"""`pairs.tsv`: a row for each pair, which a spreadsheet, a CSV reader and `split("\\t")` all read alike."""
+
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+HEADER = "number\tscore\tverdict\tsource\ttarget\n"
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+# A spreadsheet runs a cell that starts with one of these signs, also in their full-width forms, and it takes a quote
+# for the start of a quoted cell. Apostrophes before them count too, so that adding one can always be undone.
+_NEEDS_APOSTROPHE = re.compile(r"""['\s]*[-=+@"－＝＋＠]""")
+_LONGEST_CELL = 32_000  # In characters. Excel holds 32,767, and Python's `csv` refuses four times as many.
+_ROWS_AT_ONCE = 2000
+
+
+def name_for(corpus: int) -> str:
+    """Corpus 0 is `data.train`, and corpus 1 is `data.extra.0`."""
+    return f"pairs-extra-{corpus - 1}.tsv" if corpus else "pairs.tsv"
+
+
+def spell_out(text: str, characters: re.Pattern[str] = _CONTROL) -> str:
+    """A tab becomes `<U+0009>`, and every other control character likewise."""
+    return text if text.isprintable() else characters.sub(lambda found: f"<U+{ord(found[0]):04X}>", text)
+
+
+def cell(text: str) -> str:
+    text = spell_out(text)
+    if len(text) > _LONGEST_CELL:
+        text = f"{text[:_LONGEST_CELL]}<{len(text) - _LONGEST_CELL} more characters>"
+    return f"'{text}" if _NEEDS_APOSTROPHE.match(text) else text
+
+
+def lines(verdicts: pa.Table) -> Iterator[str]:
+    """The rows of a table from `PreparedCorpus.verdicts`. A score has the digits that tell it from its neighbours."""
+    for batch in verdicts.to_batches(_ROWS_AT_ONCE):
+        scores = batch["score"].to_numpy(zero_copy_only=False)
+        columns = (batch[name].to_pylist() for name in ("number", "verdict", "source", "target"))
+        for score, number, verdict, source, target in zip(scores, *columns, strict=True):
+            yield f"{number}\t{score!s}\t{verdict}\t{cell(source)}\t{cell(target)}\n"
