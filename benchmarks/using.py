@@ -34,7 +34,7 @@ def first_line(model: str) -> dict[str, float]:
 
 def exports(model: str, data: Path) -> dict[str, object]:
     sources, references = read_aligned(multi30k(data)["data.valid"])
-    outputs = {"raynmt": raynmt.translate(model, sources, beam=1)}
+    outputs = {"raynmt": raynmt.translate(model, sources, beam=1, raw=True)}
     for format, quantization in (("ctranslate2", "float32"), ("ctranslate2", "int8"), ("transformers", "float32")):
         with tempfile.TemporaryDirectory() as folder:
             raynmt.export(model, format=format, quantization=quantization, out=folder)

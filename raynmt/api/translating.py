@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from raynmt.decoding.translator import Models, Translator
+    from raynmt.processing.glossary import GlossaryLike
     from raynmt.storage import PathLike
 
 
@@ -33,24 +33,39 @@ def translate(
     nbest: int | None = None,
     actors: int | None = None,
     work_folder: PathLike | None = None,
+    raw: bool = False,
+    glossary: GlossaryLike | None = None,
+    warnings: PathLike | None = None,
 ) -> list[str]:
     """The lines that the command would write: a translation for each sentence, or `nbest` in Moses's format.
 
     Settings left at None are the model's own. `actors` translates on that many Ray actors, and 0 fills the cluster.
     The text then passes through `work_folder`, which on a cluster of several nodes must be one that they share.
+    With `raw`, each line goes to the model as it is. A `glossary` is a corpus of terms, or a mapping of them.
+    The first few warnings are logged, and the file `warnings` gets all of them.
     """
-    from raynmt.decoding.nbest import output_lines
+    from raynmt.decoding.output import Request, reporting
     from raynmt.decoding.translator import as_sentences
-
-    render = functools.partial(output_lines, nbest=nbest, beam=beam, length_penalty=length_penalty, tag=tag)
-    if actors is None:
-        return list(render(load(models, device=device, precision=precision), as_sentences(sentences), 0))
-    from raynmt.cluster.translation import translate_on_actors
+    from raynmt.ownership import check_named_output
+    from raynmt.processing.glossary import glossary_files
     from raynmt.storage import Location
 
-    workspace = Location.of(tempfile.gettempdir() if work_folder is None else work_folder)
-    parts = translate_on_actors(models, as_sentences(sentences), workspace, actors, device, precision, render)
-    return "".join(parts).split("\n")[:-1]
+    request, lines = Request(nbest, beam, length_penalty, tag, raw, glossary), as_sentences(sentences)
+    if warnings is not None:
+        check_named_output(Location.of(warnings), glossary_files(glossary))
+    written: list[str] = []
+    with reporting(warnings) as report:
+        if actors is None:
+            outputs = iter([request.run(load(models, device=device, precision=precision), lines, 0)])
+        else:
+            from raynmt.cluster.translation import translate_on_actors
+
+            workspace = Location.of(tempfile.gettempdir() if work_folder is None else work_folder)
+            outputs = translate_on_actors(models, lines, workspace, actors, device, precision, request)
+        for output in outputs:
+            written += output.lines
+            report(output.warnings)
+    return written
 
 
 def rescore(

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 from raynmt.ownership import check_named_output
@@ -16,8 +16,8 @@ def input_lines(file: str | None) -> Iterator[str]:
     return decode_lines(stdin, "Standard input") if stdin else read_lines(str(file))
 
 
-def check_outputs(input_file: str | None, *outputs: str | None) -> None:
-    inputs = ["/dev/stdin" if input_file in (None, "-") else str(input_file)]
+def check_outputs(input_file: str | None, *outputs: str | None, also_read: Iterable[str] = ()) -> None:
+    inputs = ["/dev/stdin" if input_file in (None, "-") else str(input_file), *also_read]
     for output in outputs:
         if output not in (None, "-"):
             check_named_output(Location.of(str(output)), inputs)

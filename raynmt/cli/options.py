@@ -9,7 +9,7 @@ Models = Annotated[
 ]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder or a run folder.")]
 Source = Annotated[str, typer.Option(help="The source text.")]
-Input = Annotated[str | None, typer.Option("--input", help="A sentence on each line. Default: standard input.")]
+Input = Annotated[str | None, typer.Option("--input", help="The text to read. Default: standard input.")]
 Beam = Annotated[int | None, typer.Option(min=1, help="The beam's size. Default: the model's.")]
 Penalty = Annotated[float | None, typer.Option(min=0, help="Scores are divided by the length to this power.")]
 Tag = Annotated[str | None, typer.Option(help="A tag that the model was trained with.")]

@@ -1,8 +1,11 @@
 """The commands that run a trained model."""
 
-import functools
+from __future__ import annotations
+
+import contextlib
 import sys
-from typing import Annotated
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +16,10 @@ from raynmt.cli.files import check_outputs, input_lines, writing
 from raynmt.cli.options import Beam, Device, Input, Model, Models, Penalty, Precision, Source, Tag
 from raynmt.errors import InputError
 from raynmt.storage import Location
+
+if TYPE_CHECKING:
+    from raynmt.decoding.output import Output, Request
+    from raynmt.decoding.translator import Translator
 
 
 def translate(
@@ -28,33 +35,49 @@ def translate(
     actors: Annotated[
         int | None, typer.Option(min=0, help="Translate on this many Ray actors; 0 fills the cluster.")
     ] = None,
+    glossary: Annotated[
+        str | None, typer.Option(help="Source and target terms, in any form that a corpus may have.")
+    ] = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Give each line to the model as it is: split, protect and check nothing.")
+    ] = False,
+    warnings: Annotated[str | None, typer.Option(help="A file for every warning, as JSON lines.")] = None,
 ) -> None:
     """Translate text: one line out for each line in."""
-    from raynmt.decoding.nbest import output_lines
-    from raynmt.decoding.streaming import batch_stream
+    from raynmt.decoding.output import Request, reporting
+    from raynmt.processing.glossary import glossary_files
 
-    check_outputs(input_file, output)
-    render = functools.partial(output_lines, nbest=nbest, beam=beam, length_penalty=length_penalty, tag=tag)
-    if actors is not None:
+    if warnings == "-":
+        raise InputError("--warnings writes to a file. Name one, such as warnings.jsonl.")
+    check_outputs(input_file, output, warnings, also_read=glossary_files(glossary))
+    request = Request(nbest, beam, length_penalty, tag, raw, glossary)
+    if actors is None:
+        keep_freed_memory()
+        outputs = _translate_here(
+            api.load(models, device=device, precision=precision), request, input_lines(input_file)
+        )
+    else:
         if output is None:
             raise InputError("--actors writes to a file. Name it with --output.")
         from raynmt.cluster.paths import check_lasting
         from raynmt.cluster.translation import translate_on_actors
 
         check_lasting(file := Location.of(output))
-        with displaying(), writing(output) as stream:
-            for part in translate_on_actors(
-                models, input_lines(input_file), file.parent, actors, device, precision, render
-            ):
-                stream.write(part.encode())
-        return
-    keep_freed_memory()
-    translator, done = api.load(models, device=device, precision=precision), 0
-    with displaying(), writing(output) as stream:
-        for batch in batch_stream(input_lines(input_file)):
-            stream.write("".join(f"{line}\n" for line in render(translator, batch, done)).encode())
+        outputs = translate_on_actors(models, input_lines(input_file), file.parent, actors, device, precision, request)
+    with displaying(), writing(output) as stream, reporting(warnings) as report, contextlib.closing(outputs):
+        for part in outputs:
+            stream.write("".join(f"{line}\n" for line in part.lines).encode())
             stream.flush()
-            done += len(batch)
+            report(part.warnings)
+
+
+def _translate_here(translator: Translator, request: Request, lines: Iterable[str]) -> Generator[Output, None, None]:
+    from raynmt.decoding.streaming import batch_stream
+
+    request, done = request.checked(translator), 0
+    for batch in batch_stream(lines):
+        yield request.run(translator, batch, done)
+        done += len(batch)
 
 
 def rescore(

@@ -2,16 +2,18 @@
 
 import itertools
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
 import ray.data
 
+from raynmt import records
 from raynmt.cluster import data, runtime
 from raynmt.cluster.paths import check_shared
 from raynmt.corpus.parts import part_file, read_groups, write_groups
 from raynmt.decoding.model_folder import ModelFolder
+from raynmt.decoding.output import Output, Request
 from raynmt.decoding.translator import Models, Translator, check_device_name
 from raynmt.errors import InputError
 from raynmt.ownership import LOG_FILE, delete_matching
@@ -19,16 +21,13 @@ from raynmt.storage import Location, as_list
 
 PART_LINES = 2000
 
-Render = Callable[[Translator, list[str], int], Iterator[str]]
-"""The output lines for some input lines, given the number of the first."""
-
 
 @dataclass(frozen=True)
 class _Task:
     models: list[str]
     device: str
     precision: str
-    render: Render
+    request: Request
     parts: Location
 
 
@@ -42,8 +41,8 @@ class _Actor:
     def _translate(self, block: pa.Table) -> pa.Table:
         for index in block["index"].to_pylist():
             lines = read_groups(part_file(self._task.parts, index))["line"].to_pylist()
-            output = self._task.render(self._translator, lines, index * PART_LINES)
-            (self._task.parts / f"{index}.out").write_text("".join(f"{line}\n" for line in output))
+            output = self._task.request.run(self._translator, lines, index * PART_LINES)
+            (self._task.parts / f"{index}.out").write_json(records.to_json(output))
         return block
 
 
@@ -54,8 +53,8 @@ def translate_on_actors(
     actors: int,
     device: str,
     precision: str,
-    render: Render,
-) -> Iterator[str]:
+    request: Request,
+) -> Generator[Output, None, None]:
     """Yield the output, a part's lines at a time. 0 `actors` fills the cluster.
 
     The text passes through a new folder inside `workspace`, which every node must see.
@@ -67,7 +66,7 @@ def translate_on_actors(
     check_device_name(device)
     if device not in ("auto", "cpu", "cuda", "cuda:0"):
         raise InputError(f"Ray chooses the actors' GPUs, so {device} cannot take effect. Use the device cuda.")
-    list(render(Translator.load(models, "cpu", precision), [""], 0))
+    request = request.checked(Translator.load(models, "cpu", precision))
     parts, remaining, count = workspace / f"raynmt-{uuid.uuid4().hex}.parts", iter(lines), 0
     try:
         while part := list(itertools.islice(remaining, PART_LINES)):
@@ -76,9 +75,9 @@ def translate_on_actors(
         if count:
             with runtime.redirect_library_output(parts / LOG_FILE) as output, runtime.connected(output):
                 check_shared([part_file(parts, 0), *(folder / "model.json" for folder in folders)])
-                _run(_Task([str(folder) for folder in folders], device, precision, render, parts), count, actors)
+                _run(_Task([str(folder) for folder in folders], device, precision, request, parts), count, actors)
         for index in range(count):
-            yield (parts / f"{index}.out").read_bytes().decode()
+            yield (parts / f"{index}.out").read_record(Output)
     finally:
         delete_matching(parts, rf"\d+\.(parquet|out)|{LOG_FILE}")
 

@@ -1,5 +1,6 @@
 """Cutting a line that is longer than a model was trained on, and joining the pieces' translations."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 
@@ -29,11 +30,13 @@ def cut(line: str, fits: Callable[[str], bool]) -> list[str]:
     return [piece for half in halves for piece in cut(half, fits)]
 
 
-def join(pieces: Iterable[str]) -> str:
-    """With a space between two pieces, unless either has Chinese or Japanese there."""
+def join(pieces: Iterable[str], attached: Iterable[bool] = ()) -> str:
+    """With a space between two pieces, unless either has Chinese or Japanese there, or the second is `attached`."""
     joined: list[str] = []
-    for piece in filter(None, pieces):
-        if joined and not _UNSPACED.search(joined[-1].rstrip("”’")[-1:] + piece.lstrip("“‘")[:1]):
+    for piece, is_attached in itertools.zip_longest(pieces, attached):
+        if not piece:
+            continue
+        if joined and not is_attached and not _UNSPACED.search(joined[-1].rstrip("”’")[-1:] + piece.lstrip("“‘")[:1]):
             joined.append(" ")
         joined.append(piece)
     return "".join(joined)

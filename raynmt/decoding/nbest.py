@@ -1,16 +1,15 @@
 """N-best lists in Moses's format, `id ||| text ||| features ||| score`, and rescoring them."""
 
 import itertools
-import logging
 import operator
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from raynmt.decoding.translator import Hypothesis, Translator
+from raynmt.decoding.generator import Hypothesis
+from raynmt.decoding.translator import Translator
 from raynmt.errors import InputError
 
-log = logging.getLogger(__name__)
 _BARS = "|||"
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?|-inf")
 _SENTENCE_ID = re.compile(r"\d{1,18}")
@@ -25,28 +24,10 @@ class Entry:
     score: float
 
 
-def _format_entry(sentence: int, hypothesis: Hypothesis) -> str:
+def format_entry(sentence: int, hypothesis: Hypothesis) -> str:
     # Moses's own escape, for bars that would otherwise split the line.
     text = hypothesis.text.replace(_BARS, "&#124;" * 3)
     return f"{sentence} ||| {text} ||| F0= {hypothesis.log_probability:.6f} ||| {hypothesis.score:.6f}"
-
-
-def output_lines(
-    translator: Translator,
-    lines: list[str],
-    first: int,
-    nbest: int | None,
-    beam: int | None,
-    length_penalty: float | None,
-    tag: str | None,
-) -> Iterator[str]:
-    """What `translate` writes for these lines, the `first` of which has that number: plain text, or n-best lists."""
-    results = translator.search(lines, 1 if nbest is None else nbest, beam, length_penalty, tag)
-    for number, hypotheses in enumerate(results, first):
-        if hypotheses[0].is_cut:
-            log.warning("Line %d: the translation was ended at its greatest length, and may be incomplete.", number + 1)
-        for each in hypotheses:
-            yield _format_entry(number, each) if nbest else each.text
 
 
 def parse_entries(lines: Iterable[str], name: object) -> Iterator[Entry]:

@@ -2,49 +2,34 @@
 
 from __future__ import annotations
 
-import contextlib
-import logging
 import math
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import torch
 
 from raynmt.corpus.vocabulary import Vocabularies
-from raynmt.curriculum.batching import group_by_length
-from raynmt.decoding import long_lines
-from raynmt.decoding.ensemble import Ensemble
+from raynmt.decoding.generator import Generator, Hypothesis, SearchSettings, join
 from raynmt.decoding.model_folder import DecodingDefaults, ModelFolder
-from raynmt.decoding.search import Finished, beam_search, longest_translation
+from raynmt.decoding.real_text import RealText
+from raynmt.decoding.reporting import WarningLog, line_warnings
 from raynmt.errors import InputError
 from raynmt.limits import MAX_LINE, MAX_SENTENCE_TOKENS, check_sentence_lengths
 from raynmt.models.base import Model
 from raynmt.models.precision import Precision
+from raynmt.processing.glossary import Glossary, GlossaryLike, as_glossary
 from raynmt.ragged import Ragged
 from raynmt.storage import PathLike, as_list
 from raynmt.text import normalize
 
-log = logging.getLogger(__name__)
 Models = PathLike | Sequence[PathLike]
 
-_BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}  # Source tokens x beams.
 _WIDEST_BEAM = 10_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    """A translation. The search ranks by `score`, which is `log_probability` after the length penalty."""
-
-    text: str
-    log_probability: float
-    score: float
-    is_cut: bool = False
-    """Whether the limit on a translation's length ended it."""
 
 
 def as_sentences(sentences: Iterable[str]) -> list[str]:
@@ -102,8 +87,7 @@ class Translator:
         defaults: DecodingDefaults,
         precision: Precision,
     ) -> None:
-        self._ensemble, self._precision, self.defaults = Ensemble(models), precision, defaults
-        self._sources, self._target = [each.source for each in vocabularies], vocabularies[0].target
+        self._generator, self.defaults = Generator(models, vocabularies, precision), defaults
 
     @classmethod
     def load(cls, models: Models, device: str = "auto", precision: str = "auto") -> Translator:
@@ -124,19 +108,19 @@ class Translator:
         loaded = [folder.load(where, chosen.weights) for folder in folders]
         return cls(loaded, [folder.vocabularies for folder in folders], folders[0].defaults, chosen)
 
-    @contextlib.contextmanager
-    def _computing(self) -> Iterator[None]:
-        with torch.no_grad(), self._precision.autocast(self._ensemble.device):
-            yield
+    @cached_property
+    def _real_text(self) -> RealText:
+        from raynmt.corpus.languages import base_language
+
+        source, target = (base_language(code or "") for code in (self.defaults.source_lang, self.defaults.target_lang))
+        return RealText(self._generator, source, target)
 
     def _encode(self, sentences: Sequence[str], tag: str | None) -> list[Ragged]:
-        return [vocabulary.encode(sentences, tag or self.defaults.tag) for vocabulary in self._sources]
+        return self._generator.encode(sentences, tag or self.defaults.tag)
 
-    def _groups(self, lengths: np.ndarray, beam: int = 1) -> list[np.ndarray]:
-        return group_by_length(lengths + 1, _BATCH_TOKENS[self._ensemble.device.type] // beam)
-
-    def _fits(self, sentence: str) -> bool:
-        return bool(self._sources[0].encode([sentence]).lengths[0] <= self.defaults.max_length)
+    def read_glossary(self, glossary: GlossaryLike) -> Glossary:
+        """Read a glossary once, to pass it to many calls."""
+        return as_glossary(glossary, self.defaults.source_lang, self.defaults.target_lang)
 
     def check_lengths(
         self, sentences: Sequence[str], side: Literal["source", "target"], origin: object, first_number: int = 1
@@ -145,19 +129,11 @@ class Translator:
         # No token is shorter than a byte, so most sentences need no encoding.
         doubtful = [normalize(each) if 4 * len(each) >= MAX_SENTENCE_TOKENS else "" for each in sentences]
         if any(doubtful):
-            for vocabulary in self._sources if side == "source" else [self._target]:
+            for vocabulary in self._generator.sources if side == "source" else [self._generator.target]:
                 lengths = vocabulary.encode(doubtful).lengths
                 check_sentence_lengths(lengths, self.defaults.max_length, origin, first_number)
 
-    def search(
-        self,
-        sentences: Iterable[str],
-        nbest: int = 1,
-        beam: int | None = None,
-        length_penalty: float | None = None,
-        tag: str | None = None,
-    ) -> list[list[Hypothesis]]:
-        """The `nbest` best translations of each sentence, best first. A blank sentence has one, which is blank."""
+    def _settings(self, nbest: int, beam: int | None, length_penalty: float | None, tag: str | None) -> SearchSettings:
         if nbest < 1 or (beam is not None and beam < nbest):
             raise InputError(f"nbest is {nbest} and the beam {beam}. Both must be 1 or more, and the beam no smaller.")
         beam = beam or max(self.defaults.beam, nbest)
@@ -166,26 +142,33 @@ class Translator:
             raise InputError(f"The length penalty is {penalty}. Give a number, such as 1.")
         if beam > _WIDEST_BEAM:
             raise InputError(f"The beam is {beam}. Give one of at most {_WIDEST_BEAM:,}.")
-        lines = [normalize(sentence) for sentence in as_sentences(sentences)]
-        pieces = [[line] if line else [] for line in lines]
-        for index in np.flatnonzero(self._sources[0].encode(lines).lengths > self.defaults.max_length):
-            pieces[index] = long_lines.cut(lines[index], self._fits)
-            log.warning("A very long line is translated in %d pieces: %.40s...", len(pieces[index]), lines[index])
+        if tag := tag or self.defaults.tag:
+            self._generator.encode([], tag)  # This refuses an unknown tag, even if there is nothing to translate.
+        return SearchSettings(nbest, beam, penalty, tag, self.defaults.max_length)
 
-        distinct = list(dict.fromkeys(piece for line in pieces for piece in line))
-        sources, found = self._encode(distinct, tag), {}
-        with self._computing():
-            for rows in self._groups(sources[0].lengths, beam):
-                batch = [ids.take(rows) for ids in sources]
-                results = beam_search(self._ensemble, batch, beam, penalty, self._target.suppressed_ids)
-                for row, hypotheses in zip(rows, results, strict=True):
-                    limit = longest_translation(sources[0].lengths[row])
-                    found[distinct[row]] = [self._to_text(each, limit) for each in hypotheses[:nbest]]
-        return [_join([found[piece] for piece in line]) for line in pieces]
+    def search(
+        self,
+        sentences: Iterable[str],
+        nbest: int = 1,
+        beam: int | None = None,
+        length_penalty: float | None = None,
+        tag: str | None = None,
+        *,
+        raw: bool = False,
+        glossary: GlossaryLike | None = None,
+    ) -> list[list[Hypothesis]]:
+        """The `nbest` best translations of each line, best first. A line with nothing to translate has one, itself.
 
-    def _to_text(self, finished: Finished, limit: int) -> Hypothesis:
-        text = normalize(self._target.decode(finished.tokens))
-        return Hypothesis(text, finished.log_probability, finished.score, bool(len(finished.tokens) >= limit))
+        With `raw`, each line goes to the model as it is. A `glossary` is a corpus of terms, or a mapping of them.
+        """
+        settings, lines = self._settings(nbest, beam, length_penalty, tag), as_sentences(sentences)
+        if not raw:
+            return self._real_text.search(lines, settings, None if glossary is None else self.read_glossary(glossary))
+        if glossary is not None:
+            raise InputError("A glossary cannot take effect on raw lines. Leave out --raw or --glossary.")
+        pieces = self._generator.cut([normalize(line) for line in lines], settings.max_length)
+        found = self._generator.generate((piece for line in pieces for piece in line if piece), settings)
+        return [join([found[piece] for piece in line if piece]) for line in pieces]
 
     def translate(
         self,
@@ -193,9 +176,17 @@ class Translator:
         beam: int | None = None,
         length_penalty: float | None = None,
         tag: str | None = None,
+        *,
+        raw: bool = False,
+        glossary: GlossaryLike | None = None,
     ) -> list[str]:
-        """One line of translation for each sentence."""
-        return [best.text for (best,) in self.search(sentences, 1, beam, length_penalty, tag)]
+        """One line of translation for each line. Unless they are `raw`, the first few warnings are logged."""
+        results = self.search(sentences, 1, beam, length_penalty, tag, raw=raw, glossary=glossary)
+        if not raw:
+            warnings = WarningLog()
+            warnings.add(line_warnings(results))
+            warnings.close()
+        return [best.text for (best,) in results]
 
     def score(self, sources: Sequence[str], targets: Sequence[str], tag: str | None = None) -> list[float]:
         """Each target's log-probability, given its source. A source that repeats is encoded once."""
@@ -207,46 +198,31 @@ class Translator:
         distinct = {source: index for index, source in enumerate(dict.fromkeys(sources))}
         source_of_pair = np.array([distinct[source] for source in sources], int)
         encoded = self._encode([normalize(source) for source in distinct], tag)
-        target = self._target.encode([normalize(each) for each in targets])
+        target = self._generator.target.encode([normalize(each) for each in targets])
         scores, row_in_batch = np.zeros(len(targets)), np.zeros(len(distinct), int)
-        with self._computing():
-            for group in self._groups(encoded[0].lengths):
-                memories = self._ensemble.encode([ids.take(group) for ids in encoded])
+        with self._generator.computing():
+            for group in self._generator.groups(encoded[0].lengths):
+                memories = self._generator.ensemble.encode([ids.take(group) for ids in encoded])
                 row_in_batch[group] = np.arange(len(group))
                 pairs_of_group = np.flatnonzero(np.isin(source_of_pair, group))
                 lengths = np.maximum(target.lengths[pairs_of_group], encoded[0].lengths[group].max())
-                for pairs in (pairs_of_group[rows] for rows in self._groups(lengths)):
-                    rows = torch.from_numpy(row_in_batch[source_of_pair[pairs]]).to(self._ensemble.device)
+                for pairs in (pairs_of_group[rows] for rows in self._generator.groups(lengths)):
+                    rows = torch.from_numpy(row_in_batch[source_of_pair[pairs]]).to(self._generator.ensemble.device)
                     repeated = [memory.select(rows, rows) for memory in memories]
-                    scores[pairs] = self._ensemble.score(repeated, target.take(pairs))
+                    scores[pairs] = self._generator.ensemble.score(repeated, target.take(pairs))
         return list(scores.tolist())
 
     def target_tokens(self, targets: Sequence[str]) -> list[int]:
         """How many tokens `score` adds up for each target."""
-        return list((self._target.encode([normalize(each) for each in targets]).lengths + 1).tolist())
+        return list((self._generator.target.encode([normalize(each) for each in targets]).lengths + 1).tolist())
 
     def embed(self, sentences: Sequence[str], tag: str | None = None) -> np.ndarray:
         """A float32 row for each sentence: an LSTM's final states, or the mean of a Transformer's encoder states."""
         sentences = as_sentences(sentences)
         self.check_lengths(sentences, "source", "The input")
         sources = self._encode([normalize(sentence) for sentence in sentences] or [""], tag)
-        groups = self._groups(sources[0].lengths)
-        with self._computing():
-            batches = (self._ensemble.encode([ids.take(rows) for ids in sources]) for rows in groups)
+        groups = self._generator.groups(sources[0].lengths)
+        with self._generator.computing():
+            batches = (self._generator.ensemble.encode([ids.take(rows) for ids in sources]) for rows in groups)
             vectors = torch.cat([torch.cat([each.summary for each in batch], dim=1).float().cpu() for batch in batches])
         return vectors.numpy()[np.argsort(np.concatenate(groups))][: len(sentences)]
-
-
-def _join(pieces: list[list[Hypothesis]]) -> list[Hypothesis]:
-    """A line's hypotheses from those of its pieces, rank by rank."""
-    if not pieces:
-        return [Hypothesis("", 0.0, 0.0)]
-    return [
-        Hypothesis(
-            long_lines.join(each.text for each in rank),
-            sum(each.log_probability for each in rank),
-            sum(each.score for each in rank) / len(rank),
-            any(each.is_cut for each in rank),
-        )
-        for rank in zip(*pieces, strict=False)
-    ]

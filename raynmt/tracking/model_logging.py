@@ -14,7 +14,10 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from raynmt.storage import Location
 
 _PACKAGE = Path(__file__).parents[1]
-_NEEDED_TO_TRANSLATE = ("msgspec", "numpy", "pyarrow", "safetensors", "sentencepiece", "tokenizers", "torch")
+_NEEDED_TO_TRANSLATE = (
+    *("babel", "msgspec", "numpy", "pyarrow", "regex", "safetensors"),
+    *("sentencepiece", "sentencex", "tokenizers", "torch"),
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ def log_model(model: Location, uri: str, run_id: str) -> None:
         ParamSpec("beam", "long", defaults.beam),
         ParamSpec("length_penalty", "double", float(defaults.length_penalty)),
         ParamSpec("tag", "string", defaults.tag or ""),
+        ParamSpec("raw", "boolean", False),
+        ParamSpec("glossary", "string", ""),
     ]
     mlflow.set_tracking_uri(uri)
     with contextlib.ExitStack() as stack:

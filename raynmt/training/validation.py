@@ -55,7 +55,7 @@ def _score(
     log_probability, tokens = sum(translator.score(sources, references)), sum(translator.target_tokens(references))
     if not math.isfinite(log_probability):
         return _ReplicaResult([""] * len(sources), -math.inf, tokens)
-    return _ReplicaResult(translator.translate(sources, beam), log_probability, tokens)
+    return _ReplicaResult(translator.translate(sources, beam, raw=True), log_probability, tokens)
 
 
 def evaluate(job: Job, mesh: Mesh, model: Model | None, dataset: str) -> Evaluation | None:

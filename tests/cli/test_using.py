@@ -10,14 +10,14 @@ import pytest
 import sacrebleu
 
 import raynmt
-from raynmt.cli import using
+from raynmt.cli import translating
 from raynmt.corpus import demo
 from raynmt.evaluation.metrics import make_bleu
 from tests.support.runs import write_pairs
 
 
 def test_one_line_out_for_each_line_in(command, transformer, tmp_path):
-    lines = ["The dog sees a cat.", "", "  \t", "a\rb\x85c\u2028d\0", "</s>", "🙂 " * 90, "The dog sees a cat."]
+    lines = ["The dog sees a cat.", "", "  \t", "a\rb\x85c\u2028d\0", "</s>", "cat " * 300, "The dog sees a cat."]
     (tmp_path / "in").write_bytes(("\ufeff" + "\r\n".join(lines)).encode())
     code, output, errors = command("translate", transformer, "--input", tmp_path / "in", "--beam", 2)
     translations = output.splitlines()
@@ -121,5 +121,5 @@ def test_every_option_of_translate_is_a_keyword_of_the_function(command, transfo
     (tmp_path / "in").write_text("A dog.\nThe cat sees a goat.\n")
     _, output, _ = command("translate", transformer, "--input", tmp_path / "in", "--nbest", 3)
     assert raynmt.translate(transformer, ["A dog.", "The cat sees a goat."], nbest=3) == output.splitlines()
-    options = set(inspect.signature(using.translate).parameters) - {"input_file", "output"}
+    options = set(inspect.signature(translating.translate).parameters) - {"input_file", "output"}
     assert options <= set(inspect.signature(raynmt.translate).parameters)

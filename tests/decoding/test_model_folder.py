@@ -68,7 +68,7 @@ def test_another_family_with_its_own_tokenizer_is_stored_translates_and_scores(f
     assert ModelFolder.open(tmp_path).spec == spec
 
     translator = raynmt.load(tmp_path, precision="float64")
-    ((best,),) = translator.search(["11 12"])
+    ((best,),) = translator.search(["11 12"], raw=True)
     ids = [int(word) for word in best.text.split()]
     log_probabilities = reference.logits(spec, dict(random_model(spec).named_parameters()), [11, 12], ids).log_softmax(
         1

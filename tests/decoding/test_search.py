@@ -137,7 +137,7 @@ def test_a_source_is_encoded_once_however_many_targets_it_has(transformer, sente
 def test_a_very_long_line_is_translated_sentence_by_sentence(transformer, sentences, caplog):
     translator = raynmt.load(transformer)
     translator.defaults = type(translator.defaults)(max_length=12, beam=3)
-    assert translator.translate([" ".join(sentences[:6])]) == [" ".join(translator.translate(sentences[:6]))]
+    assert translator.translate([" ".join(sentences[:6])], raw=True) == [" ".join(translator.translate(sentences[:6]))]
     assert "translated in 6 pieces" in caplog.text
     assert len(translator.translate(["x" * 300, "猫" * 50])) == 2
 

@@ -52,7 +52,9 @@ def assert_same_translations(model, peer):
     theirs = [row[len(tokens.decoder_prefix) :][:limit] for row, limit in zip(rows, limits, strict=True)]
     theirs = [row[: row.index(tokens.eos)] if tokens.eos in row else row for row in theirs]
     assert ours == theirs
-    assert raynmt.translate(model, SHORT, beam=1, device="cpu") == [normalize(line) for line in peer.decode(theirs)]
+    assert raynmt.translate(model, SHORT, beam=1, device="cpu", raw=True) == [
+        normalize(line) for line in peer.decode(theirs)
+    ]
 
 
 def assert_same_in_ctranslate2(model, peer):

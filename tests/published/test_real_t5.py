@@ -33,6 +33,6 @@ def test_t5_small_is_the_same_model_as_in_transformers(t5_small, tmp_path):
     peer = Transformers(t5_small, "translate English to French: ")
     agreement.assert_same_ids(tmp_path / "model", peer)
     agreement.assert_same_scores(tmp_path / "model", peer, SOURCES, TARGETS)
-    ours = raynmt.translate(tmp_path / "model", SOURCES, beam=1, device="cpu")
+    ours = raynmt.translate(tmp_path / "model", SOURCES, beam=1, device="cpu", raw=True)
     assert ours == peer.decode(peer.greedy(SOURCES, max_new_tokens=60))
     assert ours[0] == TARGETS[0]

@@ -1,0 +1,120 @@
+"""An ensemble with its vocabularies: sentences go in as they are, and hypotheses come out as text."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from raynmt.corpus.vocabulary import Vocabularies
+from raynmt.curriculum.batching import group_by_length
+from raynmt.decoding import long_lines
+from raynmt.decoding.ensemble import Ensemble
+from raynmt.decoding.search import Finished, beam_search, longest_translation
+from raynmt.models.base import Model
+from raynmt.models.precision import Precision
+from raynmt.processing.checks import TranslationWarning
+from raynmt.ragged import Ragged
+from raynmt.text import normalize
+
+log = logging.getLogger(__name__)
+
+_BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}  # Source tokens x beams.
+_CUT = TranslationWarning("cut", "the translation was ended at its greatest length, and may be incomplete")
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A translation. The search ranks by `score`, which is `log_probability` after the length penalty."""
+
+    text: str
+    log_probability: float
+    score: float
+    is_cut: bool = False
+    """Whether the limit on a translation's length ended it."""
+    warnings: tuple[TranslationWarning, ...] = ()
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """`max_length` is the most tokens of a source that the model reads at once."""
+
+    nbest: int
+    beam: int
+    length_penalty: float
+    tag: str | None
+    max_length: int
+
+
+class Generator:
+    """`sources` has each model's source vocabulary. They share the `target` one."""
+
+    def __init__(self, models: Sequence[Model], vocabularies: Sequence[Vocabularies], precision: Precision) -> None:
+        self.ensemble, self._precision = Ensemble(models), precision
+        self.sources, self.target = [each.source for each in vocabularies], vocabularies[0].target
+
+    @contextlib.contextmanager
+    def computing(self) -> Iterator[None]:
+        with torch.no_grad(), self._precision.autocast(self.ensemble.device):
+            yield
+
+    def encode(self, sentences: Sequence[str], tag: str | None) -> list[Ragged]:
+        return [vocabulary.encode(sentences, tag) for vocabulary in self.sources]
+
+    def groups(self, lengths: np.ndarray, beam: int = 1) -> list[np.ndarray]:
+        """The rows of each batch."""
+        return group_by_length(lengths + 1, _BATCH_TOKENS[self.ensemble.device.type] // beam)
+
+    def cut(self, sentences: Sequence[str], max_length: int) -> list[list[str]]:
+        """Each sentence in pieces that the model can read. Most are one piece."""
+        vocabulary, pieces = self.sources[0], [[sentence] for sentence in sentences]
+        for index in np.flatnonzero(vocabulary.encode(sentences).lengths > max_length):
+            sentence = sentences[index]
+            pieces[index] = long_lines.cut(sentence, lambda piece: vocabulary.encode([piece]).lengths[0] <= max_length)
+            log.warning("A very long line is translated in %d pieces: %.40s...", len(pieces[index]), sentence)
+        return pieces
+
+    def generate(self, sentences: Iterable[str], settings: SearchSettings) -> dict[str, list[Hypothesis]]:
+        """The best hypotheses for each distinct sentence, best first."""
+        distinct = list(dict.fromkeys(sentences))
+        sources, found = self.encode(distinct, settings.tag), {}
+        beam, penalty = settings.beam, settings.length_penalty
+        with self.computing():
+            for rows in self.groups(sources[0].lengths, beam):
+                batch = [ids.take(rows) for ids in sources]
+                results = beam_search(self.ensemble, batch, beam, penalty, self.target.suppressed_ids)
+                for row, finished in zip(rows, results, strict=True):
+                    limit = longest_translation(sources[0].lengths[row])
+                    found[distinct[row]] = [self.to_text(each, limit) for each in finished[: settings.nbest]]
+        return found
+
+    def to_text(self, finished: Finished, max_tokens: int) -> Hypothesis:
+        text, is_cut = normalize(self.target.decode(finished.tokens)), bool(len(finished.tokens) >= max_tokens)
+        return Hypothesis(text, finished.log_probability, finished.score, is_cut, (_CUT,) if is_cut else ())
+
+
+def join(pieces: Sequence[list[Hypothesis] | str], attached: Sequence[bool] = ()) -> list[Hypothesis]:
+    """A line's hypotheses from those of its pieces, rank by rank. A string is copied into each of them.
+
+    A piece that is `attached` follows the one before it without a space.
+    """
+    translated = [piece for piece in pieces if not isinstance(piece, str)]
+    if len(pieces) == len(translated) == 1:
+        return translated[0]
+    joined = []
+    for rank in range(min(map(len, translated), default=1)):
+        parts = [piece[rank] for piece in translated]
+        joined.append(
+            Hypothesis(
+                long_lines.join([piece if isinstance(piece, str) else piece[rank].text for piece in pieces], attached),
+                sum((each.log_probability for each in parts), 0.0),
+                sum(each.score for each in parts) / max(1, len(parts)),
+                any(each.is_cut for each in parts),
+                tuple(dict.fromkeys(warning for each in parts for warning in each.warnings)),
+            )
+        )
+    return joined

@@ -1,0 +1,67 @@
+"""What `translate` writes for a batch of lines, in this process or on an actor."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from raynmt import records
+from raynmt.decoding.nbest import format_entry
+from raynmt.decoding.reporting import LineWarning, WarningLog, line_warnings
+from raynmt.decoding.translator import Translator
+from raynmt.processing.glossary import GlossaryLike
+from raynmt.storage import Location, PathLike
+
+
+@dataclass(frozen=True)
+class Output:
+    lines: list[str]
+    warnings: list[LineWarning]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `translate`. With `nbest`, the output is in Moses's format."""
+
+    nbest: int | None = None
+    beam: int | None = None
+    length_penalty: float | None = None
+    tag: str | None = None
+    raw: bool = False
+    glossary: GlossaryLike | None = None
+
+    def checked(self, translator: Translator) -> "Request":
+        """The same request with its glossary read, once. A mistake in it is raised here, before any input is read."""
+        request = self if self.glossary is None else replace(self, glossary=translator.read_glossary(self.glossary))
+        request.run(translator, [], 0)
+        return request
+
+    def run(self, translator: Translator, lines: list[str], lines_before: int) -> Output:
+        nbest = 1 if self.nbest is None else self.nbest
+        results = translator.search(
+            lines, nbest, self.beam, self.length_penalty, self.tag, raw=self.raw, glossary=self.glossary
+        )
+        written = [
+            format_entry(number, each) if self.nbest else each.text
+            for number, hypotheses in enumerate(results, lines_before)
+            for each in hypotheses
+        ]
+        return Output(written, line_warnings(results, lines_before + 1))
+
+
+@contextlib.contextmanager
+def reporting(file: PathLike | None) -> Iterator[Callable[[list[LineWarning]], None]]:
+    """Yield a function that logs warnings, and writes all of them to `file` as JSON lines."""
+    log = WarningLog()
+    with contextlib.ExitStack() as stack:
+        stream = None
+        if file is not None:
+            stream = stack.enter_context(stack.enter_context(Location.of(file).writing()).open("w", encoding="utf-8"))
+
+        def report(warnings: list[LineWarning]) -> None:
+            log.add(warnings)
+            if stream is not None:
+                stream.writelines(json.dumps(records.to_json(each), ensure_ascii=False) + "\n" for each in warnings)
+
+        yield report
+    log.close()

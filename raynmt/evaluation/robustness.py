@@ -1,0 +1,172 @@
+"""How well a model translates a test set that is rewritten as people write: the table of `evaluate --robustness`."""
+
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from sacrebleu.metrics import BLEU
+
+from raynmt.decoding import long_lines
+from raynmt.decoding.translator import Translator
+from raynmt.processing.words import WORD, is_punctuation
+
+_SENTENCES_ON_A_LINE = (2, 3, 5)
+_ODD_SPACES = ("\xa0", "\u202f", "\u2009", "\u3000", "\t", "  ")
+# Each is a span, or two tags that go around some words. A line's number fills in #.
+_SPANS: dict[str, tuple[tuple[str, ...], ...]] = {
+    "URLs": (("https://example.org/p/#?lang=en",), ("www.example.com/Item_#",)),
+    "E-mail addresses": (("anna.berg#@example.org",), ("help+#@mail.example.com",)),
+    "Emoji": (("😀",), ("👍🏽",), ("👩\u200d👩\u200d👧",), ("🇨🇦",), ("❤\ufe0f",)),
+    "Product codes": (("XK-48#-B",), ("SKU90#",), ("B07X#ZQ",)),
+    "Placeholders": (("{name}",), ("%s",), ("{0}",), ("%1$s",), ("{{user}}",), ("%(item)s",), ("${title}",)),
+    "Inline tags": (("<b>", "</b>"), ('<a href="/p/#">', "</a>"), ("<b>", "<i>", "</i>", "</b>")),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`kept` counts the lines whose spans all came through once, unchanged and nested, or that are in capitals."""
+
+    bleu: float
+    kept: int | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """One way of writing the test set, translated with `--raw` and by default."""
+
+    input: str
+    lines: int
+    raw: Outcome
+    default: Outcome
+
+
+@dataclass(frozen=True)
+class Robustness:
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`references` holds one list for each set of them, and `spans` what was put into each source."""
+
+    name: str
+    sources: Sequence[str]
+    references: Sequence[Sequence[str]]
+    ignores_case: bool = False
+    is_upper: bool = False
+    spans: Sequence[tuple[str, ...]] = ()
+
+
+def _joined(lines: Sequence[str], count: int) -> list[str]:
+    return [long_lines.join(lines[start : start + count]) for start in range(0, len(lines), count)]
+
+
+def _title_case(line: str) -> str:
+    return re.sub(r"(?<!\S)\w", lambda letter: letter[0].upper(), line)
+
+
+def _with_spans(line: str, spans: tuple[str, ...], rng: random.Random) -> str:
+    """Put a span before a random word or after the line, or put tags around one to three words."""
+    words = [word.span() for word in WORD.finditer(line) if not is_punctuation(word[0])] or [(0, len(line))]
+    if len(spans) == 1:
+        starts = [start for start, _ in words if line[start - 1 : start] not in ("'", "’")]
+        place = rng.choice([*starts, len(line)])
+        return f"{line[:place].rstrip()} {spans[0]} {line[place:]}".strip()
+    first = rng.randrange(len(words))
+    start, end = words[first][0], words[min(len(words) - 1, first + rng.randrange(3))][1]
+    half = len(spans) // 2
+    return line[:start] + "".join(spans[:half]) + line[start:end] + "".join(spans[half:]) + line[end:]
+
+
+def variants(sources: Sequence[str], references: Sequence[Sequence[str]]) -> Iterator[Variant]:
+    """The rewritten test sets, which are the same on every call. Each has all the sentences, so BLEU compares."""
+    yield Variant("Plain", sources, references)
+    for count in _SENTENCES_ON_A_LINE:
+        joined = [_joined(each, count) for each in references]
+        yield Variant(f"{count} sentences on a line", _joined(sources, count), joined)
+    yield Variant("Plain, case ignored", sources, references, ignores_case=True)
+    yield Variant("ALL CAPITALS, case ignored", [line.upper() for line in sources], references, True, is_upper=True)
+    yield Variant("Title Case, case ignored", [_title_case(line) for line in sources], references, ignores_case=True)
+    rng = random.Random(0)
+    spaced = [re.sub(" ", lambda space: rng.choice((" ", rng.choice(_ODD_SPACES))), line) for line in sources]
+    yield Variant("No-break and other odd spaces", spaced, references)
+    for name, forms in _SPANS.items():
+        spans = [tuple(span.replace("#", str(number)) for span in rng.choice(forms)) for number in range(len(sources))]
+        rewritten = [_with_spans(line, each, rng) for line, each in zip(sources, spans, strict=True)]
+        yield Variant(name, rewritten, references, spans=spans)
+
+
+def is_kept(translation: str, spans: Sequence[str]) -> bool:
+    """Whether each span is there once, in this order."""
+    places = [translation.find(span) for span in spans]
+    return all(translation.count(span) == 1 for span in spans) and places == sorted(places)
+
+
+def _without(translation: str, spans: Sequence[str]) -> str:
+    for span in spans:
+        translation = translation.replace(span, "")
+    return translation
+
+
+def score(variant: Variant, translations: Sequence[str], bleu: BLEU) -> Outcome:
+    """Spans are taken out before BLEU is computed, since the references lack them."""
+    kept, references = None, variant.references
+    if variant.spans:
+        kept = sum(map(is_kept, translations, variant.spans))
+        translations = list(map(_without, translations, variant.spans))
+    if variant.is_upper:
+        kept = sum(bool(line) and line == line.upper() for line in translations)
+    if variant.ignores_case:  # By casefold, under which ß equals SS.
+        translations = [line.casefold() for line in translations]
+        references = [[line.casefold() for line in each] for each in references]
+    return Outcome(bleu.corpus_score(translations, references).score, kept)
+
+
+def measure(
+    translator: Translator,
+    sources: Sequence[str],
+    references: Sequence[Sequence[str]],
+    bleu: BLEU,
+    beam: int | None = None,
+    length_penalty: float | None = None,
+    tag: str | None = None,
+    on_row: Callable[[Row], None] | None = None,
+) -> Robustness:
+    """Translate each variant of the test set twice. `references` holds one list for each set of them.
+
+    That is about 30 times the work of translating the set, so `on_row` is told of each row as it is done.
+    """
+    rows, plain = [], {}
+    for variant in variants(sources, references):
+        outcomes = {}
+        for raw in (True, False):
+            if variant.sources is sources and raw in plain:
+                translations = plain[raw]
+            else:
+                results = translator.search(variant.sources, 1, beam, length_penalty, tag, raw=raw)
+                translations = [best.text for (best,) in results]
+                plain.setdefault(raw, translations)
+            outcomes[raw] = score(variant, translations, bleu)
+        rows.append(Row(variant.name, len(variant.sources), raw=outcomes[True], default=outcomes[False]))
+        if on_row:
+            on_row(rows[-1])
+    return Robustness(rows)
+
+
+def render(robustness: Robustness) -> str:
+    """The table as aligned text."""
+
+    def kept(outcome: Outcome, lines: int) -> str:
+        # Rounded down, so that 100% means every line.
+        return "" if outcome.kept is None else f"{1000 * outcome.kept // lines / 10:.1f}%"
+
+    table = [("Input", "BLEU, --raw", "BLEU", "Kept, --raw", "Kept")]
+    for row in robustness.rows:
+        scores = f"{row.raw.bleu:.1f}", f"{row.default.bleu:.1f}"
+        table.append((row.input, *scores, kept(row.raw, row.lines), kept(row.default, row.lines)))
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in table]
+    note = "Kept: lines in capitals, or with each span once, unchanged and well nested. BLEU leaves the spans out."
+    return "\n".join([*lines, "", note])

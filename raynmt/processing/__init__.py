@@ -1,0 +1,1 @@
+"""Preprocessing and postprocessing: between text as people write it and the sentences that a model knows."""

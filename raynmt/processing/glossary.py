@@ -1,0 +1,152 @@
+"""A user's terms: reading them, and finding them in a sentence."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from raynmt.errors import InputError
+from raynmt.processing.spaces import clean_spaces
+from raynmt.processing.words import fold, split_words
+from raynmt.storage import PathLike
+from raynmt.text import normalize
+
+if TYPE_CHECKING:
+    from raynmt.config.schema import Corpus
+
+log = logging.getLogger(__name__)
+
+_FLAG = "--glossary"
+# The readers advise config keys, which `translate` does not have.
+_ADVICE_FOR_CONFIGS = {
+    r"Set data\.encoding to the file's encoding, or save": "Save",
+    r"Check data\.source_lang and data\.target_lang, or name": "Name",
+    r", or set '?data\.source_lang=.*": ".",
+}
+
+
+@dataclass(frozen=True)
+class Term:
+    """The `words` of a sentence that must become one of `targets`. The first of those is preferred."""
+
+    words: range
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    source: tuple[str, ...]
+    target: str
+
+
+class Glossary:
+    """A term in lower case matches in any case. One with capitals, such as `Apple` or `US`, needs them."""
+
+    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+        self._entries: dict[tuple[str, ...], list[_Entry]] = {}
+        self._lengths: dict[str, set[int]] = {}  # Of the terms that start with each word.
+        for source, target in pairs:
+            words, target = split_words(clean_spaces(normalize(source))), normalize(target)
+            if not words or not split_words(target):
+                raise InputError(
+                    f"The glossary has a blank side in {source!r} -> {target!r}. Fill it in, or remove it."
+                )
+            key = tuple(map(fold, words))
+            self._entries.setdefault(key, []).append(_Entry(tuple(words), target))
+            self._lengths.setdefault(key[0], set()).add(len(key))
+
+    def _targets(self, words: Sequence[str], key: tuple[str, ...], ignore_case: bool) -> tuple[str, ...]:
+        entries = self._entries.get(key, [])
+        exact = [entry for entry in entries if list(entry.source) == list(words)]
+        loose = [entry for entry in entries if ignore_case or _has_capitals_of(words, entry.source)]
+        return tuple(dict.fromkeys(entry.target for entry in exact or loose))
+
+    def find(self, words: Sequence[str], ignore_case: bool = False) -> list[Term]:
+        """The terms among a sentence's words, in order. Of two that overlap, the longer wins."""
+        folded, found = tuple(map(fold, words)), []
+        for start, word in enumerate(folded):
+            for end in (start + length for length in self._lengths.get(word, ()) if start + length <= len(words)):
+                if targets := self._targets(words[start:end], folded[start:end], ignore_case):
+                    found.append(Term(range(start, end), targets))
+        chosen: list[Term] = []
+        taken: set[int] = set()
+        for term in sorted(found, key=lambda term: -len(term.words)):
+            if taken.isdisjoint(term.words):
+                chosen.append(term)
+                taken.update(term.words)
+        return sorted(chosen, key=lambda term: term.words.start)
+
+
+def _has_capitals_of(words: Sequence[str], term: Sequence[str]) -> bool:
+    letters = zip("".join(words), "".join(term), strict=False)
+    return all(found.isupper() for found, wanted in letters if wanted.isupper())
+
+
+GlossaryLike = Glossary | Mapping[str, str] | PathLike | Sequence[PathLike]
+
+
+def as_glossary(given: GlossaryLike, source_lang: str | None, target_lang: str | None) -> Glossary:
+    """A mapping holds the terms themselves. Anything else names a corpus, from which the languages pick columns."""
+    if isinstance(given, Glossary):
+        return given
+    if isinstance(given, Mapping):
+        if not all(isinstance(side, str) for pair in given.items() for side in pair):
+            raise InputError('A glossary maps text to text, as in {"dog": "chien"}.')
+        return Glossary(given.items())
+    try:
+        return Glossary(_read(_named_corpus(given), source_lang, target_lang))
+    except InputError as error:
+        message = str(error)
+        for advice, replacement in _ADVICE_FOR_CONFIGS.items():
+            message = re.sub(advice, replacement, message)
+        raise InputError(message) from error
+
+
+def _named_corpus(given: PathLike | Sequence[PathLike]) -> Corpus:
+    # The schema and the readers take a while to import, and most translations need neither.
+    import pydantic
+
+    from raynmt.config.schema import Corpus
+    from raynmt.config.yaml_text import parse_yaml
+
+    named: object = [str(file) for file in given] if isinstance(given, list | tuple) else str(given)
+    if isinstance(named, str) and named.startswith(("[", "{")) and not os.path.exists(named):
+        named = parse_yaml(named, _FLAG)
+    try:
+        return pydantic.TypeAdapter(Corpus).validate_python(named)
+    except pydantic.ValidationError as error:
+        raise InputError(
+            f"The glossary {given} names no corpus. Give a file, two as in '[terms.en, terms.fr]', "
+            "or a table as in '{file: terms.csv, columns: [1, 2]}'."
+        ) from error
+
+
+def _read(corpus: Corpus, source_lang: str | None, target_lang: str | None) -> Iterator[tuple[str, str]]:
+    from raynmt.config.schema import DataConfig
+    from raynmt.corpus.readers import read_pairs
+
+    # Terms may well be codes or numbers, which a training corpus is refused for.
+    data, blanks = DataConfig(source_lang=source_lang, target_lang=target_lang, check_text=False), 0
+    for pair in read_pairs(corpus, data, _FLAG):
+        if all(pair):
+            yield pair
+        elif any(pair):
+            blanks += 1
+    if blanks:
+        log.warning("The glossary has a blank side in %d of its rows, which are passed over.", blanks)
+
+
+def glossary_files(given: GlossaryLike | None) -> list[str]:
+    """The files that a glossary is read from, which no output may replace."""
+    if given is None or isinstance(given, Glossary | Mapping):
+        return []
+    from raynmt.config.schema import TableCorpus
+
+    corpus = _named_corpus(given)
+    if isinstance(corpus, TableCorpus):
+        return [corpus.file]
+    return [corpus] if isinstance(corpus, str) else list(corpus) if isinstance(corpus, tuple) else []

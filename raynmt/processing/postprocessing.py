@@ -1,0 +1,201 @@
+"""From a model's output to a sentence's translation: spans, terms and capitals go back in."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raynmt.processing import stand_ins as standing
+from raynmt.processing.casing import to_upper
+from raynmt.processing.checks import TranslationWarning
+from raynmt.processing.glossary import Term
+from raynmt.processing.placement import INSIDE, Placed, Placer, best_cut, best_range
+from raynmt.processing.preprocessing import Sentence
+from raynmt.processing.words import SLOT, UNSPACED, WORD, find_phrase, fold, is_punctuation, split_words
+
+_APOSTROPHES = ("'", "’")
+
+
+@dataclass
+class Word:
+    """`end` is its end in the model's output, and `space` what stands before it."""
+
+    text: str
+    space: str
+    end: int
+    source: range | None = None
+    """The source words that it is known to translate, if it is a protected span or a term."""
+    is_protected: bool = False
+
+
+class Draft:
+    """A model's `output` for a sentence whose slots held `stand_ins`."""
+
+    def __init__(self, sentence: Sentence, stand_ins: Sequence[str], output: str) -> None:
+        self.sentence, self.stand_ins, self.output = sentence, stand_ins, output
+        self._source = split_words(sentence.text)
+        self._slot_words = [range(i, i + 1) for i, word in enumerate(self._source) if word == SLOT]
+        self.words: list[Word] = []
+        self.missing_slots = list(range(len(sentence.slots)))
+        self._read_output()
+        self.missing_terms = [term for term in sentence.terms if not self._claim(term)]
+
+    def _read_output(self) -> None:
+        done = 0
+        for start, end, stand_in in standing.find(self.output, self.stand_ins):
+            self._add_words(done, start)
+            slot = next((slot for slot in self.missing_slots if self.stand_ins[slot] == stand_in), None)
+            if slot is None:  # The model wrote it once too often.
+                self.words.append(Word("", "", end))
+            else:
+                self.missing_slots.remove(slot)
+                text = self.sentence.slots[slot].text
+                self.words.append(Word(text, self._space_before(start), end, self._slot_words[slot], True))
+            done = end
+        self._add_words(done, len(self.output))
+        self.words = [word for word in self.words if word.text]
+
+    def _space_before(self, start: int) -> str:
+        return self.output[self.words[-1].end : start] if self.words else ""
+
+    def _add_words(self, start: int, end: int) -> None:
+        for found in WORD.finditer(self.output, start, end):
+            self.words.append(Word(found[0], self._space_before(found.start()), found.end()))
+
+    def _claim(self, term: Term) -> bool:
+        """If the output has the term, make it one word, with the glossary's capitals."""
+        unclaimed = ["" if word.source else fold(word.text) for word in self.words]
+        for target in term.targets:
+            for found in find_phrase(unclaimed, [fold(word) for word in split_words(target)]):
+                text = self._cased(target, found.start)
+                self.words[found.start : found.stop] = [
+                    Word(text, self.words[found.start].space, self.words[found[-1]].end, term.words)
+                ]
+                return True
+        return False
+
+    def _cased(self, term: str, position: int) -> str:
+        """A term in lower case takes a capital at the start of a sentence."""
+        starts_sentence = all(is_punctuation(word.text) for word in self.words[:position])
+        is_capitalized = position < len(self.words) and self.words[position].text[0].isupper()
+        return term[0].upper() + term[1:] if starts_sentence and is_capitalized and term.islower() else term
+
+    def _edges(self) -> dict[int, int]:
+        """Source positions whose place in the target is plain: the start, the end, and before the last punctuation."""
+        source_end = len(self._source) - _count_closing([is_punctuation(word) for word in self._source])
+        closing = _count_closing([is_punctuation(word.text) and not word.source for word in self.words])
+        return {source_end: len(self.words) - closing, len(self._source): len(self.words), 0: 0}
+
+    @property
+    def needs_alignment(self) -> bool:
+        edges = self._edges()
+        has_inner_marks = any(mark.position not in edges for mark in self.sentence.marks)
+        has_work = self.missing_slots or self.missing_terms or self.sentence.shouted or has_inner_marks
+        return bool(has_work and self.words)
+
+    @property
+    def prose(self) -> str:
+        """The text without its protected spans."""
+        return "".join(word.space + (SLOT if word.is_protected else word.text) for word in self.words)
+
+    def source_variants(self) -> list[str]:
+        """What the model read, and then the same without each of its words in turn."""
+        text = self.sentence.text
+        slots_before = [0, *itertools.accumulate(word == SLOT for word in self._source)]
+        variants = [standing.fill(text, self.stand_ins)]
+        for index, word in enumerate(WORD.finditer(text)):
+            kept = [*self.stand_ins[: slots_before[index]], *self.stand_ins[slots_before[index + 1] :]]
+            variants.append(" ".join(standing.fill(text[: word.start()] + text[word.end() :], kept).split()))
+        return variants
+
+    def finish(self, alignment: np.ndarray | None, language: str) -> tuple[str, list[TranslationWarning]]:
+        """The translation, and what could not be placed. `alignment` is [`words`, source words], if it is needed."""
+        if alignment is None:
+            alignment = np.full((len(self.words), len(self._source)), 1 / len(self._source))
+        for row, word in zip(alignment, self.words, strict=True):
+            if word.source:
+                row[:] = self._certain(word.source)
+        for term in self.missing_terms:
+            alignment = self._put_in(alignment, Word(term.targets[0], " ", 0, term.words))
+        unplaced = [self.sentence.slots[slot].text for slot in self.missing_slots]
+        for slot, text in zip(self.missing_slots, unplaced, strict=True):
+            word = Word(text, " ", 0, self._slot_words[slot], is_protected=True)
+            alignment = self._put_in(alignment, word, may_replace=bool(self.stand_ins[slot]))
+
+        is_shouted = alignment[:, list(self.sentence.shouted)].sum(1) > INSIDE
+        for word, shout in zip(self.words, is_shouted, strict=True):
+            if (shout or self.sentence.case == "upper") and not word.is_protected:
+                word.text = to_upper(word.text, language)
+        placed = Placer(alignment, self._edges()).place(self.sentence.marks)
+        unplaced += [each.mark.text for each in placed if not each.is_sure]
+        warnings = [TranslationWarning("span", f"{text:.60} is kept, but its place is a guess") for text in unplaced]
+        return _write(self.words, placed), warnings
+
+    def _certain(self, source: range) -> np.ndarray:
+        row = np.zeros(len(self._source))
+        row[source.start : source.stop] = 1 / len(source)
+        return row
+
+    def _put_in(self, alignment: np.ndarray, new: Word, may_replace: bool = True) -> np.ndarray:
+        """Write `new` over the words that translate its source, or else between words. Returns the new alignment."""
+        assert new.source is not None
+        shares = alignment[:, new.source.start : new.source.stop].sum(1)
+        free = [index for index, word in enumerate(self.words) if not word.source and word.text not in ",.!?。，"]
+        old = best_range(shares, _runs(free)) if may_replace else None
+        if old is None or shares[old.start : old.stop].max() < INSIDE:
+            edges = self._edges()
+            cut = edges.get(new.source.start, edges.get(new.source.stop))
+            cut = best_cut(alignment, new.source.start, range(len(self.words))) if cut is None else cut
+            old = range(cut, cut)
+        if not new.is_protected:
+            new.text = self._cased(new.text, old.start)
+        before, after = self.words[: old.start], self.words[old.stop :]
+        new.space = _space_between(before[-1].text, new.text) if before else ""
+        if after and not is_punctuation(after[0].text):
+            after[0].space = _space_between(new.text, after[0].text)
+        self.words = [*before, new, *after]
+        return np.vstack([alignment[: old.start], self._certain(new.source), alignment[old.stop :]])
+
+
+def _count_closing(are_punctuation: list[bool]) -> int:
+    return len(list(itertools.takewhile(bool, reversed(are_punctuation))))
+
+
+def _runs(indices: list[int]) -> list[range]:
+    groups = (list(group) for _, group in itertools.groupby(enumerate(indices), lambda pair: pair[1] - pair[0]))
+    return [range(group[0][1], group[-1][1] + 1) for group in groups]
+
+
+def _space_between(left: str, right: str) -> str:
+    is_unspaced = UNSPACED.match(left[-1]) or UNSPACED.match(right[0]) or left in "，。、"
+    return "" if is_unspaced or left in (*_APOSTROPHES, "(", "[", "“") else " "
+
+
+def _gap(marks: list[Placed], space: str, is_first: bool, is_last: bool) -> str:
+    """What stands between two words: their `space`, and marks. A tag touches the words that it holds."""
+    if not marks:
+        return "" if is_first else space
+    # The joints before, between and after the marks. A point keeps the spaces that it had.
+    joints = [""] * (len(marks) + 1)
+    for index, each in enumerate(marks):
+        mark = each.mark
+        if mark.space_before and (mark.role == "point" or (mark.role == "open" and index > 0)):
+            joints[index] = " "
+        if mark.space_after and mark.role == "point" and (space or is_first or index + 1 < len(marks)):
+            joints[index + 1] = " "
+    if space and not any(joints) and not any(each.mark.is_separator for each in marks):
+        joints[next((index for index, each in enumerate(marks) if each.mark.role == "open"), len(marks))] = space
+    if is_first:
+        joints[0] = ""
+    if is_last:
+        joints[-1] = ""
+    return "".join(joint + each.mark.text for joint, each in zip(joints, marks, strict=False)) + joints[-1]
+
+
+def _write(words: list[Word], placed: list[Placed]) -> str:
+    marks_at = {position: list(group) for position, group in itertools.groupby(placed, lambda each: each.position)}
+    parts = [_gap(marks_at.get(i, []), word.space, i == 0, False) + word.text for i, word in enumerate(words)]
+    return "".join(parts) + _gap(marks_at.get(len(words), []), "", not words, True)
