@@ -7,6 +7,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from tests.support import runs
+from tests.support.dirty import dirty_keys
 
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_ADDRESS="local")
@@ -36,6 +37,13 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def prepared(corpus):
     return {"data.prepared": str(corpus.folder)}
+
+
+@pytest.fixture(scope="session")
+def dirty_corpus(tmp_path_factory):
+    """The pairs of `tests/support/dirty.py`, prepared."""
+    folder = tmp_path_factory.mktemp("dirty")
+    return runs.prepare(folder / "corpus", dirty_keys(folder))
 
 
 def _trained(folder, overrides):

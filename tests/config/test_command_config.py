@@ -52,3 +52,11 @@ def test_a_shape_that_the_parent_model_would_overrule_is_refused(transformer):
 def test_an_override_that_the_other_settings_leave_unused_is_warned_of(caplog):
     load_resolved("tiny", {"curriculum.lambda_m": 2})
     assert "curriculum.lambda_m has no effect, since curriculum.competence is sqrt" in caplog.text
+
+
+def test_a_prepared_corpus_brings_its_scores_and_leaves_the_schedule_free(dirty_corpus, caplog):
+    keys = {"data.prepared": str(dirty_corpus.folder)}
+    assert load_resolved("demo", keys | {"quality.keep": 0.5}).quality.scorer == "column"
+    assert caplog.text == ""
+    with pytest.raises(InputError, match=r'brings "column".* set quality\.keep=1'):
+        load_resolved("demo", keys | {"quality.scorer": "none"})

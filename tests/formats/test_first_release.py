@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import raynmt
+from raynmt.command_config import load_resolved
 from raynmt.corpus import demo, parts, ranking
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.storage import Location
@@ -66,3 +67,19 @@ def test_the_interrupted_sweep_resumes_to_the_same_losses(expected):
     assert losses("sweep/trials/wide-seed1") == pytest.approx(expected["last_trial_losses"], rel=1e-9)
     raynmt.report("sweep", out="report.html")
     assert "wide" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("folder", ["corpus", "run", "sweep"])
+def test_the_command_that_began_a_folder_goes_on_without_scores(expected, folder):
+    keys = expected["keys"][folder]
+    assert load_resolved("demo", keys, folder).quality.scorer == "none"
+    assert load_resolved("demo", keys, "new").quality.scorer == "lexical"
+
+
+def test_a_quality_key_for_an_old_folder_is_refused_or_warned_of(expected, caplog):
+    with pytest.raises(raynmt.InputError, match=r'quality\.scorer was "none" and is now "lexical"'):
+        raynmt.train("demo", expected["keys"]["run"] | {"quality.scorer": "lexical"}, out="run")
+    with pytest.raises(raynmt.InputError, match=r"it has quality\.scorer=none, not lexical"):
+        raynmt.prepare("demo", expected["keys"]["corpus"] | {"quality.scorer": "lexical"}, out="corpus")
+    assert load_resolved("demo", {"data.prepared": "corpus", "quality.keep": 0.5}, "new").quality.scorer == "none"
+    assert "quality.keep has no effect, since data.prepared has no scores" in caplog.text

@@ -8,7 +8,7 @@ from raynmt import InputError
 from raynmt.config.loading import load_config
 from raynmt.sweeping.effects import check_effects
 from raynmt.sweeping.search import next_trial
-from raynmt.sweeping.trials import Trial, fixed_trials, search_space
+from raynmt.sweeping.trials import Trial, fixed_trials, search_space, with_space_for
 from tests.support import runs
 
 ARMS = {"plain": {"curriculum": {"lambda_w": 0}}, "words": {"vocab.size": 900}}
@@ -47,6 +47,9 @@ def test_a_mistake_in_a_sweep_is_found_before_any_trial():
         ({"train.batch_sentences": 8}, "train.batch_tokens", [100, 200]),
         ({"train.optimizer": "sgd"}, "train.betas", [[0.8, 0.9], [0.9, 0.99]]),
         ({"train.max_steps": 100}, "train.warmup_steps", [50, 400]),
+        ({"quality.scorer": "none"}, "quality.keep", [0.5, 0.7]),
+        ({"quality.keep": 1}, "quality.narrow_until", [0.2, 0.4]),
+        ({"quality.narrow_until": 0.2}, "quality.narrow_from", [0.2, 0.4]),
         ({}, "train.halve_every_epochs", [1, 2]),
     ],
 )
@@ -63,6 +66,7 @@ def test_values_that_give_the_same_run_are_refused(base, key, values):
         ("vocab.size", 300, "data.prepared brings"),
         ("data.max_length", 9, "data.prepared brings"),
         ("data.train", "demo:valid", "data.prepared brings"),
+        ("quality.scorer", "none", "data.prepared brings"),
         ("model.width", 64, "comes from train.init_from"),
         ("sweep.prune", False, "holds for the whole sweep"),
     ],
@@ -95,3 +99,17 @@ def test_a_search_repeats_no_run_and_ends_with_its_space():
     assert [trial.name for trial in trials] == ["baseline", "trial-001", "trial-002", "trial-003"]
     tried = sorted(tuple(trial.effective_overrides(config).values()) for trial in trials)
     assert tried == [("none",), ("norm", 1), ("norm", 2), ("sqrt",)]
+
+
+def test_a_dirty_corpus_adds_the_narrowing_to_the_search_and_a_fixed_cut_to_its_controls(corpus, dirty_corpus):
+    config = runs.configure({"data.prepared": str(dirty_corpus.folder), "quality.narrow_until": 0.3})
+    assert with_space_for(config, corpus.manifest) == config
+    searched = with_space_for(config, dirty_corpus.manifest)
+    check_effects(searched)
+    baseline, fixed_cut = trials = fixed_trials(searched)
+    assert baseline.effective_overrides(config) == {"curriculum.competence": "none", "quality.keep": 1}
+    assert (fixed_cut.name, fixed_cut.config(config).quality.narrow_until) == ("fixed-cut", 0)
+    trial = next_trial(searched, trials)
+    assert {"curriculum.competence", "quality.narrow_until", "quality.keep"} <= set(trial.effective_overrides(config))
+    assert all(each.shares_corpus for each in [*trials, trial])
+    assert not Trial("off-seed1", "off", {"quality.scorer": "none"}).shares_corpus
