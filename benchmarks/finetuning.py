@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from raynmt.training.run_folder import RunFolder
 
 PROMPTS = {"t5": "translate English to French: ", "marian": ""}
 NEWS_LINES, BEAM_LINES, GENERATE_BATCH, SAMPLE_STRIDE = 150, 32, 16, 14
-PARTS = ("t5", "t5_peer", "marian", "marian_peer", "t5_beam", "marian_beam", "nllb", "before")
+PARTS = ("t5", "t5_peer", "scores", "t5_speed", "marian_speed", "t5_beam", "marian_beam", "nllb")
 
 
 @dataclass(frozen=True)
@@ -43,17 +42,17 @@ class Contest:
             raynmt.import_model(original or self.original(name), out=folder, source_lang="en", target_lang="fr")
         return folder
 
-    def greedy_bleu(self, model: Path) -> dict[str, float]:
+    def bleu(self, model: Path) -> dict[str, float]:
         """Every model is decoded by raynmt, whose greedy lines are transformers' own."""
         news = [self.out / f"news.{lang}" for lang in ("en", "fr")]
         sides = read_aligned([self.data / f"wmt/newstest2014.en-fr.{lang}" for lang in ("en", "fr")])
         for file, lines in zip(news, sides, strict=True):
             file.write_text("".join(f"{line}\n" for line in lines[:NEWS_LINES]))
-        sets = {"test": tico(self.data)["data.test"], "news": news}
-        return {f"greedy_{name}_bleu": raynmt.evaluate(model, *files, beam=1)["bleu"] for name, files in sets.items()}
+        sets = {"test": (tico(self.data)["data.test"], 5), "news": (news, 1)}
+        return {name: raynmt.evaluate(model, *files, beam=beam)["bleu"] for name, (files, beam) in sets.items()}
 
-    def train(self, family: str, keys: dict[str, Any]) -> dict[str, Any]:
-        run, keys = self.out / f"{family}-run", tico(self.data) | {"train.init_from": self.imported(family)} | keys
+    def train(self, family: str, name: str, keys: dict[str, Any]) -> dict[str, Any]:
+        run, keys = self.out / name, tico(self.data) | {"train.init_from": self.imported(family)} | keys
         cost = measured([*RAYNMT, "train", "finetune", *flags(keys | {"train.log_every": 1}), "--out", run])
         rows = [row for row in RunFolder(Location.of(run)).metric_rows() if row.step]
         tokens = [later - earlier for earlier, later in itertools.pairwise([0, *(row.tokens for row in rows)])]
@@ -61,7 +60,7 @@ class Contest:
         return json.loads((run / "summary.json").read_text()) | cost | {"tokens_per_second": sum(tokens) / seconds}
 
     def untrained_keys(self) -> dict[str, Any]:
-        """Random weights translate nothing, so one sentence serves for validation."""
+        """Where only speed and memory are measured, one sentence serves for validation."""
         (valid := self.out / "valid.tsv").write_text("Wash your hands.\tLavez-vous les mains.\n")
         return {"data.valid": valid, "data.test": None, "train.validate_first": False}
 
@@ -72,11 +71,17 @@ class Contest:
             file.write_text("".join(f"{line}\n" for line in lines[::SAMPLE_STRIDE]))
         return files
 
-    def train_peer(self, family: str, corpus: list[Any], *limits: str) -> dict[str, Any]:
-        out, options = self.out / f"{family}-peer", [*limits, f"--prompt={PROMPTS[family]}"]
-        files = [self.original(family), *corpus, out]
-        subprocess.run([sys.executable, "-m", "benchmarks.seq2seq_trainer", *files, *options], check=True)
-        return json.loads((out / "result.json").read_text())
+    def train_peer(self, family: str, name: str, corpus: list[Any], *options: str) -> dict[str, Any]:
+        files = [self.original(family), *corpus, self.out / name]
+        peer = [sys.executable, "-m", "benchmarks.seq2seq_trainer", *files, *options, f"--prompt={PROMPTS[family]}"]
+        return measured(peer) | json.loads((self.out / name / "result.json").read_text())
+
+    def speed(self, family: str) -> dict[str, Any]:
+        keys = self.untrained_keys() | {"data.train": self.sample(), "train.max_epochs": 1}
+        return {
+            "raynmt": self.train(family, f"{family}-speed", keys),
+            "peer": self.train_peer(family, f"{family}-speed-peer", self.sample(), "--epochs=1", "--rate=1e-4"),
+        }
 
     def beam(self, family: str) -> dict[str, float]:
         """Random weights never end a sentence, so there `generate` writes as many tokens as raynmt did."""
@@ -101,26 +106,23 @@ class Contest:
 
     def run(self, part: str) -> dict[str, Any]:
         match part:
-            case "before":
-                return self.greedy_bleu(self.imported("t5"))
             case "t5":
-                return self.train("t5", {"train.max_minutes": 3}) | self.greedy_bleu(self.out / "t5-run")
+                return self.train("t5", "t5-run", {"train.max_minutes": 3, "data.test": None})
             case "t5_peer":
                 rate = RunFolder(Location.of(self.out / "t5-run")).config().train.learning_rate
-                result = self.train_peer("t5", tico(self.data)["data.train"], "--seconds=180", f"--rate={rate}")
-                return result | self.greedy_bleu(self.imported("t5-peer", self.out / "t5-peer"))
-            case "marian":
-                return self.train(
-                    "marian", self.untrained_keys() | {"data.train": self.sample(), "train.max_epochs": 1}
-                )
-            case "marian_peer":
-                return self.train_peer("marian", self.sample(), "--epochs=1", "--rate=1e-4")
+                corpus = tico(self.data)["data.train"]
+                return self.train_peer("t5", "t5-peer", corpus, "--seconds=180", f"--rate={rate}")
+            case "scores":
+                peer = self.imported("t5-peer", self.out / "t5-peer")
+                models = {"before": self.imported("t5"), "raynmt": self.out / "t5-run", "peer": peer}
+                return {name: self.bleu(model) for name, model in models.items()}
             case "nllb":
                 keys = self.untrained_keys() | {"parallel.stages": 2, "parallel.softmax_shards": 2}
                 keys |= {"train.batch_tokens": 128}
-                first = self.train("nllb", keys | {"train.max_steps": 2})
-                return {"first": first, "resumed": self.train("nllb", keys | {"train.max_steps": 3})}
-        return self.beam(part.removesuffix("_beam"))
+                first = self.train("nllb", "nllb-run", keys | {"train.max_steps": 2})
+                return {"first": first, "resumed": self.train("nllb", "nllb-run", keys | {"train.max_steps": 3})}
+        family, _, figure = part.partition("_")
+        return self.speed(family) if figure == "speed" else self.beam(family)
 
 
 def main() -> None:
