@@ -187,6 +187,12 @@ def _finish_hypotheses(live: list[_Sentence], beams: _Beams, ending_totals: Tens
 
 
 def _unfinished_sentences(live: list[_Sentence], beams: _Beams, candidates: _Candidates) -> list[int]:
-    """The indices in `live` of the sentences whose search goes on."""
+    """The indices in `live` of the sentences whose search goes on.
+
+    The last ones take the places of those that have ended, so that the others' caches need not move.
+    """
     best_totals = candidates.totals[:, 0].tolist()
-    return [index for index, sentence in enumerate(live) if not sentence.is_done(beams.length, best_totals[index])]
+    goes_on = [not sentence.is_done(beams.length, total) for sentence, total in zip(live, best_totals, strict=True)]
+    count = sum(goes_on)
+    last_ones = (index for index in range(count, len(live)) if goes_on[index])
+    return [index if goes_on[index] else next(last_ones) for index in range(count)]

@@ -5,11 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raynmt.models import attention_kernel
+from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Linear
 from raynmt.models.packing import Packed
 from raynmt.models.spec import ModelSpec
-
-_CACHE_GROWTH = 4  # Steps that the key-value cache grows by, so that most steps do not copy it.
 
 
 class Attention(nn.Module):
@@ -60,19 +59,12 @@ class SelfAttention(Attention):
             context = self._attend(query, key, value, packed.mask)
         return self.out(packed.unpad(context))
 
-    def decode_step(self, x: Tensor, cache: Tensor | None, step: int, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Attend from `x` [beams, width] to itself and to the earlier steps. Returns the result and the cache.
-
-        `cache` [beams, `step` or more, 2, heads, head width] holds keys and values, and is written in place.
-        """
-        projected = self.query_key_value(x).view(len(x), 1, 3, self.heads, -1)
-        query, key_value = projected[:, :, 0], projected[:, :, 1:]
-        if cache is None or step == cache.shape[1]:
-            extension = key_value.expand(-1, _CACHE_GROWTH, -1, -1, -1)
-            cache = torch.cat([extension] if cache is None else [cache, extension], dim=1)
-        cache[:, step] = key_value[:, 0]
-        key, value = cache[:, : step + 1].unbind(2)
-        return self.out(self._attend(query, key, value, bias).flatten(1)), cache
+    def decode_step(self, x: Tensor, cache: KeyValueCache, layer: int, mask: Tensor | None) -> Tensor:
+        """Attend from `x` [beams, width] to itself and to the earlier steps. `mask` is from `cache.begin_step`."""
+        projected = self.query_key_value(x).view(len(x), 3, self.heads, -1)
+        key, value = cache.write(layer, projected[:, 1:])
+        query = projected[:, 0].unflatten(0, (len(key), -1))
+        return self.out(self._attend(query, key, value, mask).reshape(len(x), -1))
 
 
 class CrossAttention(Attention):

@@ -62,7 +62,10 @@ class DecoderState(Protocol):
         """[sentences, width]: one vector for each source."""
 
     def select(self, sentences: Tensor | None, beams: Tensor) -> DecoderState:
-        """Keep these sentences (None for all), and these rows among the sentences x beams. Both may repeat."""
+        """Keep these sentences (None for all), and these rows among the sentences x beams. Both may repeat.
+
+        Once the decoder has taken a step, this may reuse the old state's memory, and only the result is valid.
+        """
 
 
 class Model(nn.Module, ABC):

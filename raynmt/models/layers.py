@@ -4,13 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_HAS_AVX512_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """When translating in float32 this calls oneDNN, since torch's default, MKL, leaves AMD's AVX-512 idle."""
+    """Translating in float32 calls oneDNN. Torch's default, MKL, is slow on few rows, and ignores AMD's AVX-512."""
     needs_torch = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
-    if _HAS_AVX512_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not needs_torch:
+    if _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not needs_torch:
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 

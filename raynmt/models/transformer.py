@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raynmt.models.base import DecoderState, Model, position_bias_layers
+from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.packing import Packed
 from raynmt.models.positions import relative_bias, sinusoid_table
 from raynmt.models.spec import ModelSpec
@@ -18,20 +19,19 @@ from raynmt.models.transformer_layers import DecoderLayer, EncoderLayer, make_no
 
 @dataclass
 class TransformerState:
-    """`source` and `cache` have each decoder layer's keys and values: of the sentences, and of the beams' `steps`."""
+    """`source` has each decoder layer's keys and values of the sentences, and `cache` those of the beams."""
 
     summary: Tensor
     mask: Tensor
     source: list[Tensor]
-    cache: list[Tensor]
-    steps: int = 0
+    cache: KeyValueCache
 
     def select(self, sentences: Tensor | None, beams: Tensor) -> TransformerState:
-        cache = [x.index_select(0, beams) for x in self.cache]
         if sentences is None:
-            return replace(self, cache=cache)
+            return replace(self, cache=self.cache.select(beams, len(self.summary), same_sentences=True))
         source = [x.index_select(0, sentences) for x in self.source]
-        return TransformerState(self.summary[sentences], self.mask[sentences], source, cache, self.steps)
+        cache = self.cache.select(beams, len(sentences), same_sentences=False)
+        return TransformerState(self.summary[sentences], self.mask[sentences], source, cache)
 
 
 class Transformer(Model):
@@ -101,7 +101,8 @@ class Transformer(Model):
     def encode(self, source: Packed) -> TransformerState:
         x = self._run_encoder(self._embed_source(source), source)
         mean = source.pad(x).sum(1) / source.spans[:, 1:]
-        return TransformerState(mean, source.mask, self._project_source(x, source), cache=[])
+        cache = KeyValueCache.empty(source.sentences, x.device)
+        return TransformerState(mean, source.mask, self._project_source(x, source), cache)
 
     def decode(self, target: Packed, state: DecoderState) -> Tensor:
         assert isinstance(state, TransformerState)
@@ -109,12 +110,10 @@ class Transformer(Model):
 
     def decode_step(self, tokens: Tensor, state: DecoderState) -> Tensor:
         assert isinstance(state, TransformerState)
-        step, caches = state.steps, []
+        step = state.cache.steps
         y = self._embed(self.look_up_target(tokens), step, step + 1)
         bias = self._position_bias("decoder_position_bias", range(step, step + 1), causal=True)
+        own_mask = state.cache.begin_step(bias)
         for index, layer in enumerate(self._decoder_layers()):
-            earlier = state.cache[index] if step else None
-            y, cache = layer.decode_step(y, earlier, step, bias, state.source[index], state.mask)
-            caches.append(cache)
-        state.cache, state.steps = caches, step + 1
+            y = layer.decode_step(y, state.cache, index, own_mask, state.source[index], state.mask)
         return self._finish_decoder(y)

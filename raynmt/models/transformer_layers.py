@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raynmt.models.attention import CrossAttention, SelfAttention
+from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Dropout, Linear
 from raynmt.models.packing import Packed
 from raynmt.models.spec import ModelSpec
@@ -84,10 +85,9 @@ class DecoderLayer(Layer):
         return self.around_feed_forward(y, self.feed_forward)
 
     def decode_step(
-        self, y: Tensor, cache: Tensor | None, step: int, bias: Tensor | None, keys_values: Tensor, mask: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the states of one more token on each beam, and the self-attention's cache with that token in it."""
-        attended, cache = self.attention.decode_step(self.around_attention.pre_norm(y), cache, step, bias)
-        y = self.around_attention.add_and_post_norm(y, attended)
+        self, y: Tensor, cache: KeyValueCache, layer: int, own_mask: Tensor | None, keys_values: Tensor, mask: Tensor
+    ) -> Tensor:
+        """The states of one more token on each beam. Its keys and values are added to this `layer` of the `cache`."""
+        y = self.around_attention(y, self.attention.decode_step, cache, layer, own_mask)
         y = self.around_source(y, self.source_attention.decode_step, keys_values, mask)
-        return self.around_feed_forward(y, self.feed_forward), cache
+        return self.around_feed_forward(y, self.feed_forward)
