@@ -146,3 +146,26 @@ def test_an_ensemble_needs_one_target_vocabulary(transformer, tmp_path):
     train(tmp_path, {"vocab.type": "word", "vocab.target_size": 30, "model.tie": "none", "train.max_steps": 1})
     with pytest.raises(raynmt.InputError, match="different target vocabularies"):
         raynmt.load([transformer, tmp_path])
+
+
+@pytest.mark.parametrize("spec", [TRANSFORMER, PUBLISHED["t5"]], ids=["sinusoids", "relative positions"])
+@pytest.mark.parametrize("widths", [[1] * 20, [3] * 20, [4, 16, 40, 40, 40]], ids=["greedy", "beam", "widening"])
+@torch.no_grad()
+def test_the_cache_follows_beams_that_are_reordered_and_sentences_that_leave(spec, widths):
+    model, rng = random_model(spec).eval(), np.random.default_rng(0)
+    ensemble, sources = Ensemble([model]), [[11], [12, 13, 14], [15, 16], [17], [18, 19]]
+    states = ensemble.encode([Ragged.of(sources)])
+    ensemble.decode_prefix(states)
+    histories, old_width = [[] for _ in sources], 1
+    for step, width in enumerate(widths):
+        kept = rng.permutation(len(sources))[1:] if step in (1, 3, 18) else np.arange(len(sources))
+        parents = (kept[:, None] * old_width + rng.integers(old_width, size=(len(kept), width))).ravel()
+        tokens = rng.integers(10, 30, len(parents))
+        leaving = torch.from_numpy(kept) if len(kept) < len(sources) else None
+        states = [states[0].select(leaving, torch.from_numpy(parents))]
+        log_probabilities = ensemble.decode_step(torch.from_numpy(tokens), states)
+        histories = [[*histories[parent], int(token)] for parent, token in zip(parents, tokens, strict=True)]
+        sources, old_width = [sources[index] for index in kept], width
+    for row in range(0, len(histories), 1 + len(histories) // 8):
+        logits = reference.logits(spec, dict(model.named_parameters()), sources[row // old_width], histories[row])
+        torch.testing.assert_close(log_probabilities[row], logits[-1].log_softmax(0))
