@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raynmt.corpus.quality.contrast import Contrast, fit_contrast, log_odds_of
+from raynmt.corpus.quality.contrast import fit_contrast, log_odds_of
 from raynmt.corpus.quality.evidence import LEAST_PAIRS, Prior
 from raynmt.corpus.quality.records import NO_BAD_GROUP, TOO_SMALL
 
@@ -43,8 +43,8 @@ def _ranks(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _against_repaired(real: np.ndarray, repaired: np.ndarray) -> Calibration | None:
     knots, ranks = _ranks(np.append(real, repaired))
-    contrast: Contrast = fit_contrast(*(np.interp(each, knots, ranks)[:, None] for each in (real, repaired)))
-    if contrast.share is None or contrast.weights[0] <= 0:
+    contrast = fit_contrast(*(np.interp(each, knots, ranks)[:, None] for each in (real, repaired)))
+    if contrast.share is None:
         return None
     return Calibration(knots.tolist(), contrast.log_ratios(ranks[:, None]).tolist(), Prior(contrast.share), True)
 

@@ -13,9 +13,10 @@ import numpy as np
 
 LEAST_SHARE = 1e-3
 _MOST_SHARE = 0.9
-_QUANTILES = np.array([0.25, 0.5])
+_QUANTILES = np.array([0.25, 0.5, 0.75])
 _LEAST_CLEARLY_GOOD = 0.15  # The share of the corpus that must beat nearly all made pairs, or the scores are blind.
-_PENALTY = 0.3
+_LEAST_POWER = 0.4
+_PENALTY = 1.0
 _ROUNDS, _NEWTON_STEPS = 3, 12
 
 
@@ -70,8 +71,19 @@ def _fit(x: np.ndarray, is_real: np.ndarray, share: float, weights: np.ndarray) 
     return weights
 
 
-def fit_contrast(real: np.ndarray, made: np.ndarray) -> Contrast:
-    """Both are [rows, features]."""
+def _fit_rising(x: np.ndarray, is_real: np.ndarray, share: float, weights: np.ndarray, rising: slice) -> np.ndarray:
+    """Leave out features until none in `rising` has a negative weight, which would not carry over to other faults."""
+    used = np.ones(len(weights), bool)
+    while True:
+        weights = weights * used
+        weights[used] = _fit(x[:, used], is_real, share, weights[used])
+        if (weights[rising] >= 0).all():
+            return weights
+        used[rising] &= weights[rising] >= 0
+
+
+def fit_contrast(real: np.ndarray, made: np.ndarray, unsigned: int = 0) -> Contrast:
+    """Both are [rows, features]. More is better in all but the first `unsigned` features."""
     if not len(real) or not len(made):
         return Contrast([0.0] * real.shape[1], 0.0, None)
     features = np.concatenate([real, made])
@@ -81,11 +93,12 @@ def fit_contrast(real: np.ndarray, made: np.ndarray) -> Contrast:
 
     weights, share = np.zeros(x.shape[1]), LEAST_SHARE
     for _ in range(_ROUNDS):
-        weights = _fit(x, is_real, share, weights)
+        weights = _fit_rising(x, is_real, share, weights, slice(unsigned, -1))
         real_scores, made_scores = x[is_real] @ weights, x[~is_real] @ weights
         cuts = np.quantile(made_scores, _QUANTILES)
         shares = (real_scores[:, None] <= cuts).mean(0) / (made_scores[:, None] <= cuts).mean(0)
         share = float(np.clip(shares.min(), LEAST_SHARE, _MOST_SHARE))
-    is_telling = (real_scores > np.quantile(made_scores, 0.98)).mean() >= _LEAST_CLEARLY_GOOD
+    clearly_good = (real_scores > np.quantile(made_scores, 0.98)).mean()
+    is_telling = clearly_good >= max(_LEAST_CLEARLY_GOOD, _LEAST_POWER * (1 - share))
     plain = weights[:-1] / scales
     return Contrast(plain.tolist(), float(weights[-1] - plain @ means), share if is_telling else None)

@@ -1,4 +1,4 @@
-"""What the default scorer measures in a pair, for each kind of fault."""
+"""What the default scorer measures in a pair. The first feature is its size, and in all others more is better."""
 
 from dataclasses import dataclass
 
@@ -10,9 +10,8 @@ from raynmt.corpus.quality.pairs import Pairs, Side
 from raynmt.corpus.quality.words import Kind, mix
 
 
-def _squash(sums: np.ndarray) -> np.ndarray:
-    """A sentence's words are not independent witnesses, so their evidence grows more slowly than its sum."""
-    return np.arcsinh(sums / 4)
+_MOST_PER_WORD = 2.0  # Or one shared name would outweigh a sentence that differs in all else.
+_EXPLAINED = 0.7  # The evidence at which a word is twice as likely as by chance.
 
 
 def _unmatched_numbers(pairs: Pairs) -> np.ndarray:
@@ -48,26 +47,30 @@ class Measures:
 
     def of_meaning(self, pairs: Pairs) -> np.ndarray:
         """[pairs, features]: how well the sides explain each other, as wholes and by halves."""
-        wholes, halves = [], []
+        sums, means, explained, halves = [], [], [], []
         for side, evidence in zip(pairs.sides, self.lexicon.evidence(pairs), strict=True):
-            words = side.words
-            wholes.append(words.sums(evidence))
-            first_half = words.sums(evidence * (2 * words.positions() + 1 < np.repeat(words.lengths, words.lengths)))
-            halves.append([first_half, wholes[-1] - first_half])
-        by_half = np.mean(halves, axis=0)
+            words, lengths = side.words, side.words.lengths.clip(1)
+            sums.append(words.sums(evidence) / np.sqrt(lengths))
+            explained.append(words.sums(evidence > _EXPLAINED) / lengths)
+            evidence = evidence.clip(max=_MOST_PER_WORD)
+            is_early = 2 * words.positions() + 1 < np.repeat(words.lengths, words.lengths)
+            halves.append([words.sums(evidence * half) / np.sqrt(lengths) for half in (is_early, ~is_early)])
+            means.append(words.sums(evidence) / lengths)
         return np.column_stack(
             [
-                _squash(np.min(wholes, axis=0)),
-                _squash(np.max(wholes, axis=0)),
-                _squash(by_half.min(0)),
-                _squash(np.min(halves, axis=(0, 1))),
-                np.log1p(self._length_misfit(pairs) ** 2),
-                np.log1p(_unmatched_numbers(pairs)),
                 np.log1p(pairs.link_counts),
+                np.mean(sums, axis=0),
+                np.min(means, axis=0),
+                np.min(explained, axis=0),
+                np.mean(halves, axis=0).min(0),
+                np.min(halves, axis=(0, 1)),
+                -np.log1p(self._length_misfit(pairs) ** 2),
+                -np.log1p(_unmatched_numbers(pairs)),
             ]
         )
 
     def of_order(self, pairs: Pairs, side: int) -> np.ndarray:
         """[pairs, features]: how fluent the source (0) or the target (1) is."""
         words = pairs.sides[side].words
-        return np.column_stack([_squash(self.bigrams[side].evidence(words, pairs.folds)), np.log1p(words.lengths)])
+        fluency = self.bigrams[side].evidence(words, pairs.folds) / np.sqrt(words.lengths + 1)
+        return np.column_stack([np.log1p(words.lengths), fluency])

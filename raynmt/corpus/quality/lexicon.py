@@ -20,10 +20,10 @@ from raynmt.ragged import Ragged
 
 _ROUNDS = 4
 _SMOOTHING = 1.0
-_UNEXPLAINED = 0.2  # The share of a good translation's words that come from no word of the other side.
+_UNEXPLAINED = 0.1  # The share of a good translation's words that come from no word of the other side.
 _COGNATE_COUNT = 0.5  # Words that start alike count as having been seen together this often. So do names and numbers.
 _DISTANCE_BINS = 12
-_LEAST_COUNT, _LEAST_LIFT = 0.02, 0.3  # Weaker entries are not stored.
+_LEAST_COUNT, _LEAST_LIFT = 0.08, 1.5  # Weaker entries are not stored.
 _CHUNK_LINKS = 2**21
 
 

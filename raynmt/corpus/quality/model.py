@@ -34,12 +34,16 @@ def _distinct_rows(pairs: Pairs) -> np.ndarray:
     return rows[np.cumsum(pairs.link_counts[rows]) <= _MAX_LINKS]
 
 
-def _partners(folds: np.ndarray) -> np.ndarray:
-    """[pairs]: another pair of the same fold, so that the words which it lends are as unseen as the pair's own."""
-    partners = np.arange(len(folds))
-    for fold in np.unique(folds):
-        rows = np.flatnonzero(folds == fold)
-        partners[rows] = np.roll(rows, 1)
+def _partners(pairs: Pairs, places: np.ndarray) -> np.ndarray:
+    """[pairs]: the next pair in the file that has the same fold and another source. `places` orders the file.
+
+    A neighbour has the same subject, as a misaligned sentence does. Within a fold, its words are as unseen as the
+    pair's own.
+    """
+    order = np.lexsort((places, pairs.folds))
+    firsts = np.flatnonzero(np.diff(pairs.source.fingerprints()[order])) + 1
+    partners = np.empty_like(order)
+    partners[order] = order[np.append(firsts, 0)[np.searchsorted(firsts, np.arange(len(order)), "right")]]
     return partners
 
 
@@ -50,12 +54,12 @@ def _halves(sentence: str) -> tuple[str, str]:
     return sentence[:cut], sentence[cut:]
 
 
-def _half_replaced(sentences: Sentences, partners: np.ndarray) -> Sentences:
-    """In turn, each half of each side is replaced with that of the partner."""
+def _half_replaced(sentences: Sentences, others: Sentences) -> Sentences:
+    """In turn, each half of each side is replaced with that of the other pair."""
     spoilt = list(sentences[0]), list(sentences[1])
-    for row, partner in enumerate(partners):
+    for row in range(len(sentences[0])):
         side, half = divmod(row % 4, 2)
-        own, other = _halves(sentences[side][row]), _halves(sentences[side][partner])
+        own, other = _halves(sentences[side][row]), _halves(others[side][row])
         spoilt[side][row] = own[0] + other[1] if half else other[0] + own[1]
     return spoilt
 
@@ -81,8 +85,9 @@ class Model:
     def learn(cls, sentences: Sentences, languages: tuple[str | None, str | None]) -> "Model | None":
         """None if there is no pair to learn from."""
         pairs = Pairs.of(*sentences)
-        rows = _distinct_rows(pairs)
-        pairs, sentences = pairs.take(rows), _take(sentences, rows)
+        places = _distinct_rows(pairs)
+        pairs, sentences = pairs.take(places), _take(sentences, places)
+        partners = _partners(pairs, places)
         vocabulary = np.unique(np.append(pairs.source.words.values, pairs.target.words.values))
         pairs, size = pairs.numbered(vocabulary), len(vocabulary) + 1
         identifier = Languages.learn(pairs, sentences, languages, size)
@@ -98,26 +103,31 @@ class Model:
         real, (sources, targets) = pairs.take(rows), _take(sentences, rows)
         spoilt = made((_shuffled(sources), _shuffled(targets)), real.folds)
         orders = [measures.of_order(real, side) for side in (0, 1)]
-        shuffled = [fit_contrast(orders[side], measures.of_order(spoilt, side)) for side in (0, 1)]
+        shuffled = [fit_contrast(orders[side], measures.of_order(spoilt, side), unsigned=1) for side in (0, 1)]
 
         rows = rows[(shuffled[0].log_odds(orders[0]) > 0) & (shuffled[1].log_odds(orders[1]) > 0)]
         real = pairs.take(rows)
         meaning = measures.of_meaning(real)
-        spoilt = dataclasses.replace(real, target=real.target.take(_partners(real.folds)))
-        misaligned = fit_contrast(meaning, measures.of_meaning(spoilt))
+        spoilt = dataclasses.replace(real, target=pairs.target.take(partners[rows]))
+        misaligned = fit_contrast(meaning, measures.of_meaning(spoilt), unsigned=1)
 
         passed = misaligned.log_odds(meaning) > 0
-        folds = real.folds[passed]
-        spoilt = made(_half_replaced(_take(sentences, rows[passed]), _partners(folds)), folds)
-        half_wrong = fit_contrast(meaning[passed], measures.of_meaning(spoilt))
+        spoilt = made(
+            _half_replaced(_take(sentences, rows[passed]), _take(sentences, partners[rows[passed]])), real.folds[passed]
+        )
+        half_wrong = fit_contrast(meaning[passed], measures.of_meaning(spoilt), unsigned=1)
         return cls(vocabulary, identifier, measures, shuffled, misaligned, half_wrong, distinct_pairs)
 
     def weigh(self, sources: list[str], targets: list[str]) -> Evidence:
         pairs = Pairs.of(sources, targets).numbered(self.vocabulary)
         meaning, language = self.measures.of_meaning(pairs), self.languages.log_odds(pairs)
         orders = [contrast.log_odds(self.measures.of_order(pairs, side)) for side, contrast in enumerate(self.shuffled)]
-        # The odds of the faults add up. A pair's language is only ever held against it.
-        faults = [self.half_wrong.log_odds(meaning), *orders, np.where(language < 0, language, np.inf)]
+        # The odds of the faults add up. Language and order are only ever held against a pair: among good pairs they
+        # would favour stock phrases, and say nothing of the translation.
+        faults = [
+            self.half_wrong.log_odds(meaning),
+            *(np.where(odds < 0, odds, np.inf) for odds in (language, *orders)),
+        ]
         return Evidence(
             log_ratios=np.where(pairs.link_counts > 0, self.misaligned.log_ratios(meaning), np.nan),
             other_log_odds=-np.logaddexp.reduce(np.negative(faults)),
