@@ -9,13 +9,12 @@ from raynmt.corpus.quality.lexicon import Lexicon
 from raynmt.corpus.quality.pairs import Pairs, Side
 from raynmt.corpus.quality.words import Kind, mix
 
-
 _MOST_PER_WORD = 2.0  # Or one shared name would outweigh a sentence that differs in all else.
 _EXPLAINED = 0.7  # The evidence at which a word is twice as likely as by chance.
 
 
-def _unmatched_numbers(pairs: Pairs) -> np.ndarray:
-    """[pairs]: the numbers that stand on one side only."""
+def unmatched_numbers(pairs: Pairs) -> np.ndarray:
+    """[sides, pairs]: how many of a side's numbers the other side lacks."""
 
     def numbers(side: Side) -> tuple[np.ndarray, np.ndarray]:
         words = side.kinds == Kind.DIGIT.value
@@ -23,8 +22,8 @@ def _unmatched_numbers(pairs: Pairs) -> np.ndarray:
         return rows, mix(rows.astype(np.uint64)) + side.cognates[words]
 
     (source_rows, source), (target_rows, target) = map(numbers, pairs.sides)
-    rows = np.append(source_rows[~np.isin(source, target)], target_rows[~np.isin(target, source)])
-    return np.bincount(rows, minlength=len(pairs))
+    unmatched = source_rows[~np.isin(source, target)], target_rows[~np.isin(target, source)]
+    return np.array([np.bincount(rows, minlength=len(pairs)) for rows in unmatched])
 
 
 @dataclass(frozen=True)
@@ -65,12 +64,12 @@ class Measures:
                 np.mean(halves, axis=0).min(0),
                 np.min(halves, axis=(0, 1)),
                 -np.log1p(self._length_misfit(pairs) ** 2),
-                -np.log1p(_unmatched_numbers(pairs)),
+                -np.log1p(unmatched_numbers(pairs).sum(0)),
             ]
         )
 
     def of_order(self, pairs: Pairs, side: int) -> np.ndarray:
         """[pairs, features]: how fluent the source (0) or the target (1) is."""
         words = pairs.sides[side].words
-        fluency = self.bigrams[side].evidence(words, pairs.folds) / np.sqrt(words.lengths + 1)
-        return np.column_stack([np.log1p(words.lengths), fluency])
+        fluency = self.bigrams[side].evidence(words, pairs.folds)
+        return np.column_stack([np.log1p(words.lengths), np.arcsinh(fluency / 4), fluency / (words.lengths + 1)])

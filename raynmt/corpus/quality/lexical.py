@@ -74,7 +74,10 @@ def _fit(text: Text, work: Location, corpus: int) -> Fitted:
     _model_file(work, corpus).write_bytes(msgspec.msgpack.encode(model, enc_hook=_array_to_bytes))
     if model is None or model.distinct_pairs < LEAST_PAIRS:
         return Fitted(parts, Prior(note=TOO_SMALL))
-    return Fitted(parts, Prior(note=NO_BAD_GROUP) if model.misaligned.share is None else Prior(model.misaligned.share))
+    return Fitted(
+        parts,
+        Prior(note=NO_BAD_GROUP) if model.faults.misaligned.share is None else Prior(model.faults.misaligned.share),
+    )
 
 
 def _fitted(work: Location, corpus: int) -> Fitted:
