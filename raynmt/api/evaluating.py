@@ -9,6 +9,7 @@ from raynmt.api.types import Result
 
 if TYPE_CHECKING:
     from raynmt.evaluation.references import NamedSet
+    from raynmt.processing.glossary import GlossaryLike
     from raynmt.storage import PathLike
 
     Paths = PathLike | Sequence[PathLike]
@@ -28,10 +29,13 @@ def evaluate(
     test_set: NamedSet | None = None,
     hypotheses: Paths | None = None,
     compare: bool = False,
+    robustness: bool = False,
     output: Paths | None = None,
     beam: int | None = None,
     length_penalty: float | None = None,
     tag: str | None = None,
+    raw: bool = False,
+    glossary: GlossaryLike | None = None,
     source_lang: str | None = None,
     target_lang: str | None = None,
     tokenize: str | None = None,
@@ -44,6 +48,7 @@ def evaluate(
     Several models are one ensemble, unless `compare` makes each a system. `output` has a file for each such system.
     Returns the first system's `bleu`, `chrf`, `perplexity` (of the first reference; None for a file) and `signature`.
     With several systems there are also `chrf_signature`, and `systems` with each one's scores and p-values.
+    `robustness` adds a key of that name, with each model's `name` and the `rows` of its table.
     """
     from raynmt.evaluation.request import Decoding, Languages, Request
     from raynmt.evaluation.scoring import score
@@ -55,8 +60,9 @@ def evaluate(
         references=_listed(references),
         test_set=test_set,
         compare=compare,
+        robustness=robustness,
         outputs=_listed(output),
-        decoding=Decoding(beam=beam, length_penalty=length_penalty, tag=tag, device=device, precision=precision),
+        decoding=Decoding(beam, length_penalty, tag, raw, glossary, device, precision),
         languages=Languages(source_lang, target_lang),
         tokenize=tokenize,
         lowercase=lowercase,

@@ -41,6 +41,12 @@ def _describe(scores: Result) -> str:
     return f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}{perplexity}\n{scores['signature']}"
 
 
+def _describe_robustness(table: Result) -> str:
+    from raynmt.evaluation import robustness
+
+    return f"{table['name']}\n{robustness.render(records.parse(robustness.Robustness, table, 'The scores'))}"
+
+
 def evaluate(
     models: Annotated[
         list[str] | None,
@@ -58,10 +64,17 @@ def evaluate(
     output: Annotated[
         list[str] | None, typer.Option(metavar="F...", help="Save the translations: one file, or one for each model.")
     ] = None,
+    robustness: Annotated[
+        bool, typer.Option("--robustness", help="Also score the set in capitals, with URLs, and as people write.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     beam: Beam = None,
     length_penalty: Penalty = None,
     tag: Tag = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Give each line to the model as it is.")] = False,
+    glossary: Annotated[
+        str | None, typer.Option(metavar="F", help="Source and target terms, in any form that a corpus may have.")
+    ] = None,
     source_lang: SourceLang = None,
     target_lang: TargetLang = None,
     tokenize: Annotated[
@@ -80,10 +93,13 @@ def evaluate(
             test_set=_parse_test_set(test_set),
             hypotheses=hypotheses,
             compare=compare,
+            robustness=robustness,
             output=output,
             beam=beam,
             length_penalty=length_penalty,
             tag=tag,
+            raw=raw,
+            glossary=glossary,
             source_lang=source_lang,
             target_lang=target_lang,
             tokenize=tokenize,
@@ -91,7 +107,10 @@ def evaluate(
             device=device,
             precision=precision,
         )
-    print(json.dumps(scores) if as_json else _describe(scores))
+    if as_json:
+        print(json.dumps(scores))
+    else:
+        print(_describe(scores), *map(_describe_robustness, scores.get("robustness", [])), sep="\n\n")
 
 
 def report(

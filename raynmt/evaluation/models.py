@@ -1,16 +1,22 @@
 """Models as systems: each translates a test set as `translate` would."""
 
+import logging
 from collections.abc import Sequence
+
+from sacrebleu.metrics import BLEU
 
 from raynmt.corpus.languages import base_language, language_of
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.translator import Translator
 from raynmt.errors import InputError
+from raynmt.evaluation import robustness
 from raynmt.evaluation.metrics import perplexity
 from raynmt.evaluation.references import Languages, References
 from raynmt.evaluation.request import Decoding
 from raynmt.evaluation.systems import System
 from raynmt.storage import Location, PathLike
+
+log = logging.getLogger(__name__)
 
 
 def _shared_language(side: str, languages: Sequence[tuple[object, str | None]]) -> str | None:
@@ -38,7 +44,8 @@ def load(models: Sequence[PathLike], decoding: Decoding) -> Translator:
 
 
 def translate(translator: Translator, sources: list[str], decoding: Decoding) -> list[str]:
-    return translator.translate(sources, decoding.beam, decoding.length_penalty, decoding.tag)
+    search = decoding.beam, decoding.length_penalty, decoding.tag
+    return translator.translate(sources, *search, raw=decoding.raw, glossary=decoding.glossary)
 
 
 def as_system(name: str, translator: Translator, references: References, decoding: Decoding) -> System:
@@ -51,3 +58,14 @@ def as_system(name: str, translator: Translator, references: References, decodin
     translations = translate(translator, sources, decoding)
     log_probability = sum(translator.score(sources, targets, decoding.tag))
     return System(name, translations, perplexity(log_probability, sum(translator.target_tokens(targets))))
+
+
+def measure_robustness(
+    translator: Translator, references: References, bleu: BLEU, decoding: Decoding
+) -> robustness.Robustness:
+    def show(row: robustness.Row) -> None:
+        log.info("%s: BLEU %.1f", row.input, row.default.bleu)
+
+    log.info("Rewriting the test set as people write, which takes about 30 times as long as translating it")
+    search = decoding.beam, decoding.length_penalty, decoding.tag
+    return robustness.measure(translator, references.sources or [], references.targets, bleu, *search, on_row=show)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from raynmt.errors import InputError
 from raynmt.evaluation.references import Languages, NamedSet
+from raynmt.processing.glossary import GlossaryLike
 from raynmt.storage import PathLike
 
 
@@ -16,7 +17,7 @@ class Decoding:
     length_penalty: float | None = None
     tag: str | None = None
     raw: bool = False
-    glossary: PathLike | None = None
+    glossary: GlossaryLike | None = None
     device: str = "auto"
     precision: str = "auto"
 
@@ -37,6 +38,7 @@ class Request:
     references: list[PathLike]
     test_set: NamedSet | None
     compare: bool
+    robustness: bool
     outputs: list[PathLike]
     decoding: Decoding
     languages: Languages
@@ -52,9 +54,11 @@ class Request:
         """Refuse options that can have no effect."""
         if not self.models and not self.hypotheses:
             raise InputError("There is nothing to score. Name at least one model, or give --hypotheses.")
-        for_models = self.decoding.given + (["--output"] if self.outputs else [])
+        for_models = self.decoding.given + ["--output"] * bool(self.outputs) + ["--robustness"] * self.robustness
         if for_models and not self.models:
             raise InputError(f"{for_models[0]} has no effect on --hypotheses. Leave it out, or name a model.")
+        if self.robustness and (self.decoding.raw or self.decoding.glossary is not None):
+            raise InputError("--robustness translates both with and without --raw. Leave out --raw and --glossary.")
         if self.outputs and len(self.outputs) != len(self.ensembles):
             cure = "Give a file for each model." if self.compare else "Give one file, or compare models with --compare."
             raise InputError(f"--output names {len(self.outputs)} files, and needs {len(self.ensembles)}. {cure}")

@@ -13,6 +13,7 @@ from raynmt.evaluation.references import References, read_hypotheses, read_refer
 from raynmt.evaluation.request import Request
 from raynmt.evaluation.systems import System, compare_systems
 from raynmt.ownership import check_named_output
+from raynmt.processing.glossary import glossary_files
 from raynmt.records import JsonObject
 from raynmt.storage import Location
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def _check_outputs(request: Request, references: References) -> None:
-    glossary = [request.decoding.glossary] if request.decoding.glossary else []
+    glossary = glossary_files(request.decoding.glossary)
     outputs = [Location.of(output) for output in request.outputs]
     for output in outputs:
         check_named_output(output, [*references.files, *request.hypotheses, *glossary])
@@ -28,8 +29,8 @@ def _check_outputs(request: Request, references: References) -> None:
             raise InputError(f"--output names {output} twice. Give each model a file of its own.")
 
 
-def _translate(request: Request, references: References) -> Iterator[System]:
-    """One system is in memory at a time, and its translations are saved before the next begins."""
+def _translate(request: Request, references: References, bleu: BLEU) -> Iterator[tuple[System, JsonObject | None]]:
+    """Each system, with its robustness if that is asked for. Its translations are saved before the next begins."""
     from raynmt.evaluation import models
 
     for index, ensemble in enumerate(request.ensembles):
@@ -41,7 +42,11 @@ def _translate(request: Request, references: References) -> Iterator[System]:
         system = models.as_system(name, translator, references, request.decoding)
         if request.outputs:
             Location.of(request.outputs[index]).write_text("".join(f"{line}\n" for line in system.translations))
-        yield system
+        if not request.robustness:
+            yield system, None
+            continue
+        measured = models.measure_robustness(translator, references, bleu, request.decoding)
+        yield system, {"name": name, **records.to_json(measured)}
 
 
 def _scores(bleu: BLEU, systems: list[System], references: References) -> JsonObject:
@@ -68,5 +73,6 @@ def score(request: Request) -> JsonObject:
     _check_outputs(request, references)
     tokenize = request.tokenize or choose_tokenizer(languages.target, references.targets[0])
     bleu = make_bleu(languages.target, tokenize, request.lowercase)
-    translated = list(_translate(request, references)) if request.models else []
-    return _scores(bleu, translated + files, references)
+    translated = list(_translate(request, references, bleu)) if request.models else []
+    scores = _scores(bleu, [system for system, _ in translated] + files, references)
+    return scores | ({"robustness": [table for _, table in translated]} if request.robustness else {})

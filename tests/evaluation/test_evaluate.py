@@ -82,6 +82,23 @@ def test_models_are_an_ensemble_unless_compared(command, transformer, lstm, fold
     assert (folder / "second").read_text().splitlines() == raynmt.translate(lstm, SOURCES)
 
 
+def test_a_model_translates_as_translate_does_and_its_robustness_is_measured(command, transformer, folder):
+    lines = [f"{SOURCES[0]} {SOURCES[1]}".upper(), "The dog sees a cat."]
+    files = runs.write_pairs(folder, zip(lines, REFERENCES, strict=False))
+    write(folder / "terms.tsv", ["en\tfr", "dog\tloup"])
+    outputs = set()
+    for flags, options in (([], {}), (["--raw"], {"raw": True}), (["--glossary=terms.tsv"], {"glossary": "terms.tsv"})):
+        assert command("evaluate", transformer, "--test-set", *files, *flags, "--output", "out")[0] == 0
+        outputs.add(saved := (folder / "out").read_text())
+        assert saved.splitlines() == raynmt.translate(transformer, lines, **options)
+    assert len(outputs) == 3
+
+    files = runs.write_pairs(folder, PAIRS[:2])
+    output = command("evaluate", transformer, "--test-set", *files, "--robustness", "--beam", 1)[1]
+    plain = re.search(r"^Plain +[\d.]+ +([\d.]+)$", output, re.MULTILINE)
+    assert float(plain[1]) == pytest.approx(float(output.split()[1]), abs=0.06)
+
+
 def test_a_test_set_may_have_any_form_of_a_corpus(command, transformer, folder):
     expected = raynmt.evaluate(transformer, "src", "ref", beam=1)
     with open("test.csv", "w", newline="") as file:
@@ -142,6 +159,8 @@ def test_blank_lines_keep_their_place_and_are_named(command, folder):
         ("--reference ref --hypotheses good --beam 3", "--beam has no effect"),
         ("--reference ref --test-set test.tmx --hypotheses good", "in place of --source and --reference"),
         ("--test-set test.tmx --target-lang de --source-lang en --hypotheses good", "test.tmx"),
+        ("--reference ref --hypotheses good --robustness", "--robustness has no effect"),
+        ("MODEL --test-set test.tmx --robustness --raw", "both with and without --raw"),
         ("MODEL --reference ref", "Give it with --source"),
         ("MODEL --source src", "Name at least one file of references"),
         ("MODEL --source src --reference ref --output ref", "also an input"),
