@@ -62,7 +62,8 @@ class Result:
 def judge(sources: Sentences, targets: Sentences, source_lang: str, target_lang: str) -> Result:
     table = pa.table({"source": sources, "target": targets, "score": np.full(len(sources), np.nan)})
     usual_ratio = cleaning.median_ratio(cleaning.ratio_histogram(table))
-    eligible = cleaning.filter_pairs(table, usual_ratio, DataConfig().max_ratio).kept
+    cleaning.filter_pairs(table, rules := cleaning.RowFilter(len(table)), usual_ratio, DataConfig().max_ratio)
+    eligible = rules.kept
     table = table.append_column("eligible", pa.array(eligible))
     tables = [table.slice(first, parts.PART_PAIRS) for first in range(0, len(table), parts.PART_PAIRS)]
     text_parts = [TextPart(0, 1 + index * parts.PART_PAIRS, len(each)) for index, each in enumerate(tables)]

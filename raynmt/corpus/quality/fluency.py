@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raynmt.corpus.quality.pairs import count_outside_folds, find
+from raynmt.corpus.quality.key_index import KeyIndex
+from raynmt.corpus.quality.pairs import count_outside_folds
 from raynmt.ragged import Ragged
 
 
@@ -21,7 +22,7 @@ class Bigrams:
     `followers` is how many different words follow each word. The last id stands for a sentence's boundary.
     """
 
-    keys: np.ndarray
+    keys: KeyIndex
     counts: np.ndarray
     word_counts: np.ndarray
     followers: np.ndarray
@@ -32,13 +33,15 @@ class Bigrams:
         keys, entries = np.unique(previous * (size + 1) + following.values, return_inverse=True)
         counts = count_outside_folds(entries, folds, len(keys) + 1)
         followers = [np.bincount(keys // (size + 1), row[:-1] > 0, size + 1) for row in counts]
-        return cls(keys, counts, count_outside_folds(previous, folds, size + 1), np.array(followers, np.float32))
+        return cls(
+            KeyIndex.of(keys), counts, count_outside_folds(previous, folds, size + 1), np.array(followers, np.float32)
+        )
 
     def evidence(self, words: Ragged, folds: np.ndarray) -> np.ndarray:
         """[sentences]: the sum of log(p(word | the word before) / p(word)). Unknown words add nothing."""
         size = self.word_counts.shape[1]
         following, previous, folds = _bigrams(words, folds, boundary=size - 1)
-        together = self.counts[folds, find(previous * size + following.values, self.keys)]
+        together = self.counts[folds, self.keys.find(previous * size + following.values)]
         seen, followers = self.word_counts[folds, following.values], self.followers[folds, previous] + 1
         lifts = together * self.word_counts.sum(1)[folds] / seen.clip(1)
         ratios = (lifts + followers) / (self.word_counts[folds, previous] + followers)

@@ -4,9 +4,8 @@ A side's rivals are the other side's language, and any third language that many 
 only proposes those. It rejects many sound sentences and knows few languages, so it never judges a pair.
 """
 
-import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,25 +23,36 @@ _MOST_UNDECLARED_SHARE = 0.25  # Unless a language is declared, a larger group i
 _COMMON_WORDS = 30
 
 
-@functools.cache
-def _identifier() -> Callable[[str], tuple[str, float]]:
-    import py3langid
-
-    return py3langid.classify
-
-
 def _counts(side: Side, rows: np.ndarray, size: int) -> np.ndarray:
     """[size]: the lettered words of the sentences at which `rows` is true."""
     return np.bincount(side.words.values[np.repeat(rows, side.words.lengths) & side.is_lettered], minlength=size)
 
 
+def _commonest(counts: np.ndarray) -> np.ndarray:
+    return np.argsort(-counts, kind="stable")[:_COMMON_WORDS]
+
+
 def _likeness(side: Side, group: np.ndarray, rest: np.ndarray, size: int) -> float:
     """How often `group` uses the commonest words of `rest`. It is near 1 within a language."""
     in_group, in_rest = _counts(side, group, size), _counts(side, rest, size)
-    common = np.argsort(-in_rest, kind="stable")[:_COMMON_WORDS]
+    common = _commonest(in_rest)
     return float(
         (in_group[common].sum() + 1) / (in_group.sum() + 1) * (in_rest.sum() + 1) / (in_rest[common].sum() + 1)
     )
+
+
+def _may_be_mixed(side: Side, size: int) -> bool:
+    """Whether the sentences that lack the usual words have usual words of their own. It spares loading py3langid."""
+    words, lengths = side.words, side.words.sums(side.is_lettered)
+    commonest = _counts(side, lengths > 0, size).argmax()
+    anchors = words.sums(words.values == commonest) > 0  # These are in one language, even in an even mix.
+    is_usual = np.isin(words.values, _commonest(_counts(side, anchors, size)))
+    shares = words.sums(is_usual) / lengths.clip(1)
+    suspects = (lengths >= _LEAST_WORDS) & (shares < shares[anchors].mean() / 3)
+    among_suspects, elsewhere = _counts(side, suspects, size), _counts(side, ~suspects, size)
+    common = _commonest(among_suspects)[: _COMMON_WORDS // 3]
+    expected = elsewhere[common] * among_suspects.sum() / (elsewhere.sum() + 1)
+    return bool((among_suspects[common] >= _LEAST_GROUP * (expected + 1)).sum() >= len(common) / 2)
 
 
 def _foreign_groups(
@@ -50,9 +60,11 @@ def _foreign_groups(
 ) -> list[np.ndarray]:
     """For each third language, a mask of some sentences that are in it."""
     rows = np.flatnonzero(side.words.sums(side.is_lettered) >= _LEAST_WORDS)[:_IDENTIFIED_SENTENCES]
-    if len(rows) * _MOST_UNDECLARED_SHARE < _LEAST_GROUP:
+    if len(rows) * _MOST_UNDECLARED_SHARE < _LEAST_GROUP or not _may_be_mixed(side, size):
         return []
-    guesses = [_identifier()(sentences[row][:_IDENTIFIED_CHARACTERS])[0] for row in rows]
+    import py3langid  # Its model takes a second to load.
+
+    guesses = [py3langid.classify(sentences[row][:_IDENTIFIED_CHARACTERS])[0] for row in rows]
     labels = np.full(len(sentences), "", object)
     labels[rows] = guesses
     declared = base_language(language) if language else None

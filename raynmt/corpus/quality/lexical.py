@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from raynmt.corpus.parts import Mapper, run_stage
 from raynmt.corpus.quality.evidence import LEAST_PAIRS, Evidence, Prior
-from raynmt.corpus.quality.model import Model, Sentences
+from raynmt.corpus.quality.model import Model
 from raynmt.corpus.quality.pairs import chunks
 from raynmt.corpus.quality.records import NO_BAD_GROUP, TOO_SMALL
+from raynmt.corpus.quality.sample import Sentences
 from raynmt.corpus.quality.text import Text
 from raynmt.errors import DamagedFile
 from raynmt.storage import Location

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from raynmt.corpus.quality.pairs import Pairs, chunks, count_outside_folds, find
+from raynmt.corpus.quality.key_index import KeyIndex
+from raynmt.corpus.quality.pairs import Pairs, chunks, count_outside_folds
 from raynmt.ragged import Ragged
 
 _ROUNDS = 4
@@ -24,7 +25,7 @@ _UNEXPLAINED = 0.1  # The share of a good translation's words that come from no 
 _COGNATE_COUNT = 0.5  # Words that start alike count as having been seen together this often. So do names and numbers.
 _DISTANCE_BINS = 12
 _LEAST_COUNT, _LEAST_LIFT = 0.08, 1.5  # Weaker entries are not stored.
-_CHUNK_LINKS = 2**21
+_CHUNK_LINKS = 2**18
 
 
 def _places(words: Ragged) -> np.ndarray:
@@ -83,7 +84,7 @@ class Lexicon:
     [sides, folds, vocabulary], and `distance_lifts` [bins].
     """
 
-    keys: np.ndarray
+    keys: KeyIndex
     counts: np.ndarray
     word_counts: np.ndarray
     distance_lifts: np.ndarray
@@ -128,17 +129,18 @@ class Lexicon:
         word_counts = [
             [np.bincount(ids[stored], row[:-1], size) for row in by_fold] for ids in (source_ids, target_ids)
         ]
-        return cls(keys[stored], by_fold, np.array(word_counts, np.float32), distance_lifts)
+        return cls(KeyIndex.of(keys[stored]), by_fold, np.array(word_counts, np.float32), distance_lifts)
 
     def evidence(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
         """[source words] and [target words]: log(p(word | other side) / p(word)). It is 0 for an unknown word."""
-        found = [self._evidence(links) for links in _Links.in_chunks(pairs)]
+        totals = self.word_counts[0].sum(1)
+        found = [self._evidence(links, totals) for links in _Links.in_chunks(pairs)]
         source, target = map(np.concatenate, zip(*found, strict=True))
         return source, target
 
-    def _evidence(self, links: _Links) -> list[np.ndarray]:
+    def _evidence(self, links: _Links, totals: np.ndarray) -> list[np.ndarray]:
         pairs = links.pairs
-        entries, are_cognates = find(links.keys(self.word_counts.shape[-1]), self.keys), links.are_cognates()
+        entries, are_cognates = self.keys.find(links.keys(self.word_counts.shape[-1])), links.are_cognates()
         found = np.flatnonzero((entries < len(self.keys)) | are_cognates)
         sides = [side.words for side in pairs.sides]
         ends = [links.sources[found], links.of_target(np.arange(len(sides[1].values), dtype=np.int32))[found]]
@@ -148,7 +150,7 @@ class Lexicon:
         distances = np.abs(_places(sides[0]).take(ends[0]) - _places(sides[1]).take(ends[1])).astype(np.uint8)
         counts = self.counts.take((folds[0] * self.counts.shape[1]).take(ends[0]) + entries[found])
         lifts = (counts + np.float32(_COGNATE_COUNT) * are_cognates[found]) * self.distance_lifts.take(distances)
-        lifts *= (self.word_counts[0].sum(1)[folds[0]] / (seen[0] + _SMOOTHING)).take(ends[0])
+        lifts *= (totals[folds[0]] / (seen[0] + _SMOOTHING)).take(ends[0])
         lifts /= (seen[1] + _SMOOTHING).take(ends[1])
 
         # Smoothing takes lift away from rare words. It is given back as chance, so that they prove nothing.

@@ -9,21 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from raynmt.corpus.quality.key_index import KeyIndex
 from raynmt.corpus.quality.words import Kind, mix, split_words
 from raynmt.ragged import Ragged
 
 FOLDS = 10
 _MAX_LINKS = 2500  # Of a longer pair, the same leading share of both sides is looked at.
 _MAX_WORDS = 200
-_CHUNK_CHARACTERS = 2**19
-
-
-def find(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """[keys]: the index of each in `known`, or `len(known)` if it is not there."""
-    return np.asarray(pc.index_in(pa.array(keys), value_set=pa.array(known)).fill_null(len(known)))
+_CHUNK_CHARACTERS = 2**17
 
 
 def chunks(costs: np.ndarray, budget: int) -> Iterator[slice]:
@@ -68,8 +62,8 @@ class Side:
         words = Ragged(self.words.values[places], lengths)
         return Side(words, self.cognates[places], self.kinds[places], self.sizes[rows])
 
-    def numbered(self, vocabulary: np.ndarray) -> "Side":
-        ids = find(self.words.values, vocabulary).astype(np.int64)
+    def numbered(self, vocabulary: KeyIndex) -> "Side":
+        ids = vocabulary.find(self.words.values).astype(np.int64)
         return Side(Ragged(ids, self.words.lengths), self.cognates, self.kinds, self.sizes)
 
 
@@ -107,7 +101,7 @@ class Pairs:
     def take(self, rows: np.ndarray) -> "Pairs":
         return Pairs(self.source.take(rows), self.target.take(rows), self.folds[rows])
 
-    def numbered(self, vocabulary: np.ndarray) -> "Pairs":
+    def numbered(self, vocabulary: KeyIndex) -> "Pairs":
         """With each word's index in `vocabulary`, which both sides share. An unknown word has the next index."""
         return Pairs(self.source.numbered(vocabulary), self.target.numbered(vocabulary), self.folds)
 

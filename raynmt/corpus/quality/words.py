@@ -12,7 +12,7 @@ from raynmt.ragged import Ragged
 STEM_LETTERS = 5  # Cutting words short joins their inflected forms, in any language that inflects at the end.
 _COGNATE_LETTERS = 4  # After Simard et al. (1992).
 _UNSPACED_LETTERS = 3
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _SYLLABIC_SCRIPTS = ("CJK", "HIRAGANA", "HANGUL", "YI ")
 _UNSPACED_SCRIPTS = ("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN", "JAVANESE", "BALINESE", "TAI ")
 
@@ -67,14 +67,14 @@ def _describe(code: int) -> tuple[int, int, int]:
 
 def mix(values: np.ndarray) -> np.ndarray:
     """Scramble 64-bit numbers, so that their sums and remainders are as good as random."""
-    values = values * _MULTIPLIER
-    return (values ^ (values >> np.uint64(29))) * _MULTIPLIER >> np.uint64(1)
+    values = values * MULTIPLIER
+    return (values ^ (values >> np.uint64(29))) * MULTIPLIER >> np.uint64(1)
 
 
 def _hash_starts(codes: np.ndarray, starts: np.ndarray, lengths: np.ndarray, letters: int) -> np.ndarray:
     hashes = np.zeros(len(starts), np.uint64)
     for place in range(letters):
-        hashes = hashes * _MULTIPLIER + codes.take(starts + place, mode="clip") * (place < lengths)
+        hashes = hashes * MULTIPLIER + codes.take(starts + place, mode="clip") * (place < lengths)
     return hashes
 
 
