@@ -104,7 +104,7 @@ class Benchmark:
         """Chooses the default, on the development kinds of noise and the validation set."""
         keys = self.dirty(40, noise.DEVELOPMENT_KINDS) | {"data.test": None}
         for until in NARROW_UNTIL:
-            yield {"narrow_until": until} | self.run("development-40", keys, steps=300, narrow_until=until)
+            yield {"narrow_until": until} | self.run("development-40", keys, steps=200, narrow_until=until)
 
     def baselines(self) -> Iterator[object]:
         """The runs without scores, which the other parts share."""

@@ -14,8 +14,11 @@ from raynmt.training.resolution import inherited_vocabularies, resolve
 from raynmt.training.run_folder import changed_keys
 
 log = logging.getLogger(__name__)
-# `data` and `vocab` are judged by the corpus that they give.
-_CHANGEABLE = ("parallel", "data", "vocab", "sweep.trials", "sweep.seeds", "sweep.concurrency")
+# The keys that name text are judged by the corpus that they give.
+_CHANGEABLE = (
+    *("parallel", "data", "vocab", "quality.column", "quality.trusted"),
+    *("sweep.trials", "sweep.seeds", "sweep.concurrency"),
+)
 
 
 def _refusal(sweep: SweepFolder, cause: str) -> InputError:

@@ -1,6 +1,7 @@
 """The stream's view of the pairs' grades. `curriculum/narrowing.py` has the arithmetic."""
 
 import dataclasses
+import logging
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,9 @@ from raynmt.config.schema import Config
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.curriculum.narrowing import LAST_GRADE, last_grades
 from raynmt.curriculum.windows import Shards, WindowPlan
+
+log = logging.getLogger(__name__)
+_TOLERANCE = 0.05  # Of `quality.keep`.
 
 
 class KeptPairs:
@@ -32,6 +36,14 @@ class KeptPairs:
         if self._counts is None:
             return np.array([corpus.pairs for corpus in self._manifest.corpora])
         return np.asarray(self._count(1.0).sum(axis=0))
+
+    def warn_of_ties(self) -> None:
+        """Pairs with equal scores stay together, so `quality.keep` may be missed by far."""
+        keep, share = self._quality.keep, self.in_the_end().sum() / self._manifest.train_pairs
+        if self._counts is not None and keep != "auto" and share > keep + _TOLERANCE:
+            log.warning(
+                "quality.keep is %g, but %.0f%% is kept, since many pairs have equal scores.", keep, 100 * share
+            )
 
     def narrow(self, plan: WindowPlan, narrowing: float) -> WindowPlan:
         """`plan` is the one for all pairs."""

@@ -24,9 +24,9 @@ TRACKING_RECORD = "mlflow.json"  # The MLflow store, and the run's id there.
 _RESERVED = ("run.json", "config.yaml", "metrics.jsonl", "model", "checkpoints", TRACKING_RECORD)
 _RESULTS = ("summary.json", "actors.json", "valid.hyp")
 
-# Sections and keys that may differ when a run resumes. `data` and `vocab` are judged by the corpus they give.
+# Sections and keys that may differ when a run resumes. Those that name text are judged by the corpus they give.
 CHANGEABLE = (
-    *("parallel", "sweep", "data", "vocab"),
+    *("parallel", "sweep", "data", "vocab", "quality.column", "quality.trusted"),
     *("train.max_steps", "train.max_minutes", "train.max_epochs", "train.patience"),
     *("train.micro_batch_tokens", "train.precision", "train.learning_rate"),
     *("train.log_every", "train.validate_every"),

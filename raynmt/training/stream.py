@@ -91,6 +91,7 @@ class Stream:
         for_all_pairs = WindowPlan(corpus.shards(curriculum.measure), train.seed, window_pairs, min_pool_pairs)
         self._plan_at = functools.cache(functools.partial(self._kept.narrow, for_all_pairs))
         if position is None:
+            self._kept.warn_of_ties()
             keeps_all = kept_pairs.sum() == corpus.manifest.train_pairs
             plan = self._plan_at(1.0 if keeps_all else scheduled_narrowing(config.quality, 0.0))
             first_pool = plan.pool_for(1.0 if curriculum.competence == "none" else curriculum.c0)

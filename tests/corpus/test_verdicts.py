@@ -122,7 +122,7 @@ def test_much_that_is_bad_is_warned_of_with_a_command_that_can_be_pasted(command
 
 
 def test_a_corpus_too_small_to_learn_from_keeps_its_pairs_and_says_so(tmp_path, caplog):
-    corpus = prepare(tmp_path / "out", WORDS | {"data.train": write_pairs(tmp_path, dirty.PAIRS[:60])})
+    corpus = prepare(tmp_path / "out", WORDS | {"data.train": write_pairs(tmp_path, dirty.PAIRS[:30])})
     with caplog.at_level(logging.INFO, "raynmt"):
         findings.report(corpus.manifest, configure({}).quality, None)
     assert set(verdicts(corpus)["verdict"]) == {"kept", "held_out"}

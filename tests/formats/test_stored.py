@@ -55,7 +55,16 @@ def test_a_model_translates_and_scores_as_it_did(stored, name):
     assert list(model.score(SOURCES, TARGETS)) == pytest.approx(expected["scores"], rel=1e-6)
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize(
+    ("stored", "name"),
+    [
+        (archive, name)
+        for archive in ARCHIVES
+        for name in [*LAYOUTS, *(["narrowing"] if archive != ARCHIVES[0] else [])]
+    ],
+    indirect=["stored"],
+    ids=lambda value: getattr(value, "name", value),
+)
 def test_a_run_goes_on_as_it_would_have(stored, name):
     keys = flatten(load_config(str(stored / name / "config.yaml")).model_dump(mode="json"))
     run, summary = runs.train(stored / name, keys | {"parallel.softmax_shards": 0})

@@ -79,12 +79,19 @@ def test_a_weighted_corpus_without_scores_keeps_its_pairs_and_its_weight(tmp_pat
     assert sum(source.startswith("Item") for source in drawn) == 150
 
 
+def test_a_share_that_equal_scores_cannot_give_is_warned_of(tmp_path, caplog):
+    (tmp_path / "scores").write_text("1\n" * 20)
+    keys = {"data.train": write_pairs(tmp_path, dirty.PAIRS[:20]), "vocab.type": "word", "quality.scorer": "column"}
+    open_stream(prepare(tmp_path / "out", keys | {"quality.column": tmp_path / "scores"}), **{"quality.keep": 0.5})
+    assert "quality.keep is 0.5, but 100% is kept" in caplog.text
+
+
 def test_scores_that_find_nothing_leave_the_stream_as_it_is_without_them(tmp_path):
-    keys = {"data.train": write_pairs(tmp_path, dirty.PAIRS[:90]), "data.valid": None, "vocab.type": "word"}
+    keys = {"data.train": write_pairs(tmp_path, dirty.PAIRS[:40]), "data.valid": None, "vocab.type": "word"}
     drawn = []
     for scorer in ("lexical", "none"):
         corpus = prepare(tmp_path / scorer, keys | {"quality.scorer": scorer})
-        stream = open_stream(corpus, **{"train.batch_tokens": 40, "quality.narrow_until": 0.5})
+        stream = open_stream(corpus, **{"train.batch_tokens": 20, "quality.narrow_until": 0.5})
         drawn.append([sources(stream.draw(lambda _, step=step: step / 20)) for step in range(50)])
     assert drawn[0] == drawn[1]
 
