@@ -24,6 +24,8 @@ from raynmt.text import normalize
 log = logging.getLogger(__name__)
 
 _BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}  # Source tokens x beams.
+# Weights that outgrow a CPU's cache are read from memory at every step, so such a model gains from fewer, larger steps.
+_LARGE_WIDTH, _LARGE_BATCH_TOKENS = 512, 12288
 _CUT = TranslationWarning("cut", "the translation was ended at its greatest length, and may be incomplete")
 
 
@@ -67,7 +69,10 @@ class Generator:
 
     def groups(self, lengths: np.ndarray, beam: int = 1) -> list[np.ndarray]:
         """The rows of each batch."""
-        return group_by_length(lengths + 1, _BATCH_TOKENS[self.ensemble.device.type] // beam)
+        tokens = _BATCH_TOKENS[self.ensemble.device.type]
+        if self.ensemble.models[0].spec.width >= _LARGE_WIDTH:
+            tokens = max(tokens, _LARGE_BATCH_TOKENS)
+        return group_by_length(lengths + 1, tokens // beam)
 
     def cut(self, sentences: Sequence[str], max_length: int) -> list[list[str]]:
         """Each sentence in pieces that the model can read. Most are one piece."""
