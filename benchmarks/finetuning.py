@@ -49,7 +49,9 @@ class Contest:
         for file, lines in zip(news, sides, strict=True):
             file.write_text("".join(f"{line}\n" for line in lines[:NEWS_LINES]))
         sets = {"test": (tico(self.data)["data.test"], 5), "news": (news, 1)}
-        return {name: raynmt.evaluate(model, *files, beam=beam)["bleu"] for name, (files, beam) in sets.items()}
+        return {
+            name: raynmt.evaluate(model, *files, beam=beam, raw=True)["bleu"] for name, (files, beam) in sets.items()
+        }
 
     def train(self, family: str, name: str, keys: dict[str, Any]) -> dict[str, Any]:
         run, keys = self.out / name, tico(self.data) | {"train.init_from": self.imported(family)} | keys
@@ -90,7 +92,7 @@ class Contest:
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.original(family))
         model = transformers.AutoModelForSeq2SeqLM.from_pretrained(self.original(family))
         began = time.monotonic()
-        translator.translate(sources, beam=5)
+        translator.translate(sources, beam=5, raw=True)
         ours, began = time.monotonic() - began, time.monotonic()
         for start in range(0, len(sources), GENERATE_BATCH):
             lines = [PROMPTS[family] + line for line in sources[start : start + GENERATE_BATCH]]
