@@ -149,7 +149,9 @@ def test_an_ensemble_needs_one_target_vocabulary(transformer, tmp_path):
 
 
 @pytest.mark.parametrize("spec", [TRANSFORMER, PUBLISHED["t5"]], ids=["sinusoids", "relative positions"])
-@pytest.mark.parametrize("widths", [[1] * 20, [3] * 20, [4, 16, 40, 40, 40]], ids=["greedy", "beam", "widening"])
+@pytest.mark.parametrize(
+    "widths", [[1] * 52, [3] * 40, [4, 16, 16, 16, 40, 40, 40]], ids=["greedy", "beam", "widening"]
+)
 @torch.no_grad()
 def test_the_cache_follows_beams_that_are_reordered_and_sentences_that_leave(spec, widths):
     model, rng = random_model(spec).eval(), np.random.default_rng(0)
