@@ -22,7 +22,7 @@ from raynmt.training.run_folder import RunFolder
 
 PROMPTS = {"t5": "translate English to French: ", "marian": ""}
 NEWS_LINES, BEAM_LINES, GENERATE_BATCH, SAMPLE_STRIDE = 150, 32, 16, 14
-PARTS = ("t5", "t5_peer", "scores", "t5_speed", "marian_speed", "t5_beam", "marian_beam", "nllb")
+PARTS = ("t5", "t5_peer", "scores", "beam_score", "t5_speed", "marian_speed", "t5_beam", "marian_beam", "nllb")
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,14 @@ class Contest:
             raynmt.import_model(original or self.original(name), out=folder, source_lang="en", target_lang="fr")
         return folder
 
-    def bleu(self, model: Path) -> dict[str, float]:
+    def greedy_bleu(self, model: Path) -> dict[str, float]:
         """Every model is decoded by raynmt, whose greedy lines are transformers' own."""
         news = [self.out / f"news.{lang}" for lang in ("en", "fr")]
         sides = read_aligned([self.data / f"wmt/newstest2014.en-fr.{lang}" for lang in ("en", "fr")])
         for file, lines in zip(news, sides, strict=True):
             file.write_text("".join(f"{line}\n" for line in lines[:NEWS_LINES]))
-        sets = {"test": (tico(self.data)["data.test"], 5), "news": (news, 1)}
-        return {
-            name: raynmt.evaluate(model, *files, beam=beam, raw=True)["bleu"] for name, (files, beam) in sets.items()
-        }
+        sets = {"test": tico(self.data)["data.test"], "news": news}
+        return {name: raynmt.evaluate(model, *files, beam=1, raw=True)["bleu"] for name, files in sets.items()}
 
     def train(self, family: str, name: str, keys: dict[str, Any]) -> dict[str, Any]:
         run, keys = self.out / name, tico(self.data) | {"train.init_from": self.imported(family)} | keys
@@ -117,7 +115,9 @@ class Contest:
             case "scores":
                 peer = self.imported("t5-peer", self.out / "t5-peer")
                 models = {"before": self.imported("t5"), "raynmt": self.out / "t5-run", "peer": peer}
-                return {name: self.bleu(model) for name, model in models.items()}
+                return {name: self.greedy_bleu(model) for name, model in models.items()}
+            case "beam_score":
+                return raynmt.evaluate(self.out / "t5-run", *tico(self.data)["data.test"], beam=5, raw=True)
             case "nllb":
                 keys = self.untrained_keys() | {"parallel.stages": 2, "parallel.softmax_shards": 2}
                 keys |= {"train.batch_tokens": 128}
