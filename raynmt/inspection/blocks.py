@@ -12,7 +12,8 @@ from raynmt.errors import InputError
 from raynmt.inspection.examples import shown
 from raynmt.storage import Location
 
-_BLOCKS_WITH_EXAMPLES, _EXAMPLES = 10, 3
+_BLOCKS_WITH_EXAMPLES = 4  # Of those with an offset, and of those without.
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -104,10 +105,12 @@ def _realigned(corpus: PreparedCorpus, block: ShiftedBlock, pairs_of_corpus: int
 
 
 def describe_blocks(corpus: PreparedCorpus, data: DataConfig, index: int) -> list[ShownBlock]:
-    """The stored blocks of one corpus, in the order of the file. With `data.prepared`, the files are not known."""
+    """The stored blocks of one corpus, the longest first. With `data.prepared`, the files are not known."""
     manifest = corpus.manifest
     blocks = [block for block in manifest.quality.blocks if block.corpus == index] if manifest.quality else []
-    longest = sorted(blocks, key=lambda block: (block.offset is None, -block.pairs))[:_BLOCKS_WITH_EXAMPLES]
+    blocks.sort(key=lambda block: -block.pairs)
+    longest = [block for block in blocks if block.offset][:_BLOCKS_WITH_EXAMPLES]
+    longest += [block for block in blocks if not block.offset][:_BLOCKS_WITH_EXAMPLES]
     pairs = sum(part.pairs for part in manifest.text_parts if part.corpus == index)
     key = f"data.extra.{index - 1}.corpus" if index else "data.train"
     files = None if data.prepared else _Files(intake.training_corpora(data)[index].corpus, data, key)

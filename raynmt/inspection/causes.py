@@ -31,7 +31,7 @@ def causes(config: Config) -> list[Cause]:
     ]
     return [
         Cause(KEPT, "It is trained on."),
-        Cause(HELD_OUT, "It is a good pair that became part of the validation set, since `data.valid` names none."),
+        Cause(HELD_OUT, "It became part of the validation set, since `data.valid` names none."),
         *rules,
         Cause("empty", "A side is blank.", "Check that the right columns or languages were read."),
         Cause(

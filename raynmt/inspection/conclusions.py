@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from raynmt.corpus.cleaning import KEPT
 from raynmt.corpus.quality.records import CAUSES, LOW_SCORE, TOO_SMALL, WRONG_LANGUAGE
+from raynmt.corpus.verdicts import DUPLICATE
+from raynmt.inspection.blocks import ShownBlock
 from raynmt.inspection.causes import USED, causes
 from raynmt.inspection.inspection import InspectedCorpus, Inspection
 
@@ -98,21 +100,18 @@ def _of_scoring(inspection: Inspection, corpus: InspectedCorpus, of_corpus: str)
 
 
 def _of_blocks(corpus: InspectedCorpus, of_corpus: str) -> Iterator[Finding]:
-    if not corpus.blocks:
-        return
-    mendable = [each for each in corpus.blocks if each.block.offset is not None]
-    longest = max(mendable or corpus.blocks, key=lambda each: each.block.pairs)
-    count = len(mendable or corpus.blocks)
-    pairs = sum(each.block.pairs for each in mendable or corpus.blocks)
-    blocks = f"{plural(pairs)}{of_corpus} in {plural(count, 'block')}"
-    place = f"{'The longest' if count > 1 else 'It'} is {longest.place}."
-    if mendable:
-        fact = f"{blocks} face the translation of a neighbour. {place}"
-        action = "Move their targets by the offset shown, and the pairs are good again."
-    else:
-        fact = f"{blocks} are mostly bad, and no offset mends them. {place}"
-        action = "See where that stretch came from."
-    yield Finding(fact, action, f"blocks-{corpus.survey.index}")
+    def finding(blocks: list[ShownBlock], fault: str, action: str) -> Finding:
+        pairs = sum(each.block.pairs for each in blocks)
+        place = f"{'The longest' if len(blocks) > 1 else 'It'} is {blocks[0].place}."
+        fact = f"{plural(pairs)}{of_corpus}, in {plural(len(blocks), 'block')}, {fault}. {place}"
+        return Finding(fact, action, f"blocks-{corpus.survey.index}")
+
+    if shifted := [each for each in corpus.blocks if each.block.offset]:
+        action = "To win them back, check the examples, and move the targets by the offset shown."
+        yield finding(shifted, "face a neighbour's translation", action)
+    if others := [each for each in corpus.blocks if not each.block.offset]:
+        action = "No offset nearby mends them. See if the two sides come from different documents, or need realigning."
+        yield finding(others, "are mostly bad", action)
 
 
 def _of_simple_checks(inspection: Inspection, corpus: InspectedCorpus, of_corpus: str) -> Iterator[Finding]:
@@ -120,8 +119,9 @@ def _of_simple_checks(inspection: Inspection, corpus: InspectedCorpus, of_corpus
     for cause in causes(inspection.config):
         count = survey.counts[cause.verdict]
         if cause.cure and count >= _NOTABLE_OTHER * survey.pairs:
-            fact = f"{plural(count)}{of_corpus} ({percent(count, survey.pairs)}) left out as `{cause.verdict}`."
-            yield Finding(fact, cause.cure, f"sample-{survey.index}")
+            fact = f"{plural(count)}{of_corpus} ({percent(count, survey.pairs)}) got the verdict `{cause.verdict}`."
+            section = "repeats" if cause.verdict == DUPLICATE else "sample"
+            yield Finding(fact, cause.cure, f"{section}-{survey.index}")
 
 
 def _of_overlaps(inspection: Inspection) -> Iterator[Finding]:
@@ -136,9 +136,9 @@ def _of_overlaps(inspection: Inspection) -> Iterator[Finding]:
         if near >= _NOTABLE_OVERLAP * overlap.pairs:
             name = "the held-out validation set" if overlap.is_held_out else f"`{overlap.key}`"
             yield Finding(
-                f"Kept pairs have {near:,} of the {plural(overlap.pairs, 'source')} of {name}, but for case and "
-                "punctuation.",
-                "Its score will be too high by a little. For a fair one, use a set from other documents.",
+                f"{near:,} of the {plural(overlap.pairs, 'source')} of {name} are trained on, "
+                "with other case or punctuation.",
+                "That flatters its score. For a fair one, use a set from other documents.",
                 "overlap",
             )
 

@@ -1,6 +1,5 @@
 """All that is known of a prepared corpus after one pass over its verdicts, which also lists every pair."""
 
-import contextlib
 from dataclasses import dataclass
 
 from raynmt.config.schema import Config
@@ -9,6 +8,7 @@ from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.corpus.quality.records import CorpusAssessment
 from raynmt.inspection import pairs_file
 from raynmt.inspection.blocks import ShownBlock, describe_blocks, file_names
+from raynmt.inspection.cuts import Cut, describe_cuts
 from raynmt.inspection.examples import shown
 from raynmt.inspection.overlap import Overlap, Overlaps
 from raynmt.inspection.rule_effects import RuleEffect, RuleEffects
@@ -36,6 +36,7 @@ class InspectedCorpus:
     files: str | None
     assessment: CorpusAssessment | None
     blocks: list[ShownBlock]
+    cuts: list[Cut]
     repeated: list[RepeatedPair]
 
 
@@ -68,9 +69,7 @@ def survey_and_list(prepared: PreparedCorpus, config: Config, files: OwnedFolder
     for index in range(len(manifest.corpora)):
         parts = [number for number, part in enumerate(manifest.text_parts) if part.corpus == index]
         survey = Survey(index, sum(manifest.text_parts[part].pairs for part in parts))
-        with contextlib.ExitStack() as stack:
-            path = stack.enter_context(files.writing(pairs_file.name_for(index)))
-            listing = stack.enter_context(path.open("w", encoding="utf-8", newline=""))
+        with files.writing(pairs_file.name_for(index)) as path, path.open("w", encoding="utf-8", newline="") as listing:
             listing.write(pairs_file.HEADER)
             for part in parts:
                 verdicts = prepared.verdicts(part, config)
@@ -84,6 +83,7 @@ def survey_and_list(prepared: PreparedCorpus, config: Config, files: OwnedFolder
                 files=None if config.data.prepared else file_names(intake.training_corpora(config.data)[index].corpus),
                 assessment=manifest.quality.corpora[index] if manifest.quality else None,
                 blocks=describe_blocks(prepared, config.data, index),
+                cuts=describe_cuts(prepared, survey) if manifest.quality else [],
                 repeated=_most_repeated(prepared, survey),
             )
         )

@@ -46,7 +46,7 @@ class Survey:
         """For each verdict, [stretches]: its pairs between each two of `stretch_edges`."""
         self.scripts: dict[str, dict[str, ScriptCount]] = {side: defaultdict(ScriptCount) for side in SIDES}
         self.samples: dict[str, Lowest] = defaultdict(lambda: Lowest(8))
-        self.worst, self.just_kept, self.just_left_out = Lowest(10), Lowest(8), Lowest(8)
+        self.worst, self.just_kept, self.just_left_out = Lowest(8), Lowest(6), Lowest(6)
         self.repeats = Repeats()
         self._plotted: list[pa.Table] = []
         self._generator = np.random.default_rng(0)
