@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-import raynmt
-from benchmarks.common import arguments, europarl, multi30k, saved
+from benchmarks.common import arguments, europarl, saved
 from benchmarks.detection import area_under_curve, percent
 from benchmarks.noise import DEVELOPMENT_KINDS, HELD_OUT_KINDS, SOUND, spoil
 from raynmt.cluster.preparing import CorpusPlan
@@ -24,8 +23,6 @@ from raynmt.storage import Location
 from raynmt.text import read_aligned
 
 Pairs = Sequence[tuple[str, str]]
-MODEL_PAIRS = 20_000  # The first of Multi30k train the two models of `cross_entropy`. Only the others are scored.
-MODEL_KEYS = {"train.max_steps": 400, "train.batch_tokens": 1536, "curriculum.competence": "none", "decode.beam": 1}
 
 
 def write(file: Path, pairs: Pairs) -> str:
@@ -63,30 +60,17 @@ def paracrawl(data: Path, out: Path, language: str, scorer: str) -> dict:
     }
 
 
-def captions(data: Path, *languages: str) -> list[list[str]]:
-    return read_aligned([data / f"multi30k/train.{language}" for language in languages])
+def captions(data: Path, name: str, *languages: str) -> list[list[str]]:
+    return read_aligned([data / f"multi30k/{name}.{language}" for language in languages])
 
 
-def train_both_ways(data: Path, out: Path) -> list[str]:
-    runs = []
-    for source, target in (("en", "fr"), ("fr", "en")):
-        pairs = list(zip(*captions(data, source, target), strict=True))[:MODEL_PAIRS]
-        keys = {"data.train": write(out / f"{source}-{target}.jsonl", pairs), "quality.scorer": "none"}
-        keys |= {"data.source_lang": source, "data.target_lang": target}
-        keys["data.valid"] = [data / f"multi30k/val.{language}" for language in (source, target)]
-        run = out / f"{source}-{target}"
-        saved(out / f"{run.name}.json", lambda: raynmt.train("tiny", keys | MODEL_KEYS, out=run))  # noqa: B023
-        runs.append(str(run))
-    return runs
-
-
-def spoilt(data: Path, out: Path, scorer: str) -> dict:
-    """3,000 captions, of which 40% are spoilt in every way that `benchmarks.noise` has."""
-    sides = (side[MODEL_PAIRS : MODEL_PAIRS + 3000] for side in captions(data, "en", "fr", "de"))
+def spoilt(data: Path, out: Path, scorer: str, models: list[str]) -> dict:
+    """2,014 captions that no model was trained on, with 40% spoilt in every way that `benchmarks.noise` has."""
+    valid, test = (captions(data, name, "en", "fr", "de") for name in ("val", "test2016"))
+    sides = [first + second for first, second in zip(valid, test, strict=True)]
     sources, targets, names = spoil(*sides, 0.4, (*DEVELOPMENT_KINDS, *HELD_OUT_KINDS), seed=0)
     keys = {"quality.scorer": scorer, "data.source_lang": "en", "data.target_lang": "fr"}
-    if scorer == "cross_entropy":
-        keys["quality.models"] = train_both_ways(data, out)
+    keys |= {"quality.models": models} if models else {}
     scores, used, seconds = judge(list(zip(sources, targets, strict=True)), keys)
     labels = np.array(names)
     return {
@@ -99,14 +83,14 @@ def spoilt(data: Path, out: Path, scorer: str) -> dict:
 
 def domain_mix(data: Path, out: Path, wanted: int) -> dict:
     """10,000 pairs: `wanted` captions, 500 misaligned captions, and Europarl. 500 other captions are trusted."""
-    english, french = captions(data, "en", "fr")
+    english, french = captions(data, "train", "en", "fr")
     debates = [pair for pair in zip(*read_aligned(europarl(data)["data.train"]), strict=True) if all(pair)]
     labelled = [(pair, "wanted") for pair in zip(english[:wanted], french[:wanted], strict=True)]
     labelled += [(pair, "misaligned") for pair in zip(english[-500:], french[-1000:-500], strict=True)]
     labelled += [(pair, "europarl") for pair in random.Random(0).sample(debates, 10_000 - len(labelled))]
     random.Random(0).shuffle(labelled)
     pairs, labels = [pair for pair, _ in labelled], np.array([label for _, label in labelled])
-    trusted = list(zip(*read_aligned(multi30k(data)["data.valid"]), strict=True))[:500]
+    trusted = list(zip(*captions(data, "val", "en", "fr"), strict=True))[:500]
     keys = {"quality.scorer": "trusted", "quality.trusted": write(out / "trusted.jsonl", trusted)}
     scores, used, seconds = judge(pairs, keys | {"data.source_lang": "en", "data.target_lang": "fr"})
 
@@ -125,13 +109,16 @@ def domain_mix(data: Path, out: Path, wanted: int) -> dict:
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument("--models", nargs=2, help="an En-Fr and a Fr-En model of Multi30k, for cross_entropy")
+    options = parser.parse_args()
     data, out = options.data, options.out
     out.mkdir(parents=True, exist_ok=True)
     cases = {f"mix-{wanted}": (domain_mix, wanted) for wanted in (500, 3000)}
-    for scorer in ("column", "lexical", "embedding"):
-        cases |= {f"paracrawl-{language}-{scorer}": (paracrawl, language, scorer) for language in ("fr", "de")}
-    cases |= {f"spoilt-{scorer}": (spoilt, scorer) for scorer in ("lexical", "embedding", "cross_entropy")}
+    if options.models:
+        cases["spoilt-cross_entropy"] = (spoilt, "cross_entropy", options.models)
+    cases |= {f"paracrawl-{scorer}": (paracrawl, "fr", scorer) for scorer in ("column", "lexical", "embedding")}
+    cases |= {f"spoilt-{scorer}": (spoilt, scorer, []) for scorer in ("lexical", "embedding")}
     for name, (measure, *settings) in cases.items():
         print(name, json.dumps(saved(out / f"{name}.json", lambda: measure(data, out, *settings))), flush=True)  # noqa: B023
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 # A model's settings, tokenizer and weights. Its code, its pickles and its copies for other runtimes are not fetched.
 _FILES = ["*.json", "*.txt", "*.model", "*model.safetensors", "*model-*.safetensors"]
-_LONGEST_TEXT = 20_000  # In characters. A model reads only its first few hundred tokens, so no more are encoded.
+_REMEMBERED_VECTORS = 50_000
+_LONGEST_TEXT = 5000  # In characters. A model reads only its first few hundred tokens, so no more are encoded.
 
 
 def _check_installed() -> None:
@@ -47,6 +48,24 @@ def _check_files(name: str, folder: Path) -> None:
             f"quality.models: {name} lacks weights in the safetensors format, and a pickle could run code. "
             "If you trust the model, load it with sentence-transformers, save it to a folder, and name that."
         )
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    """It remembers recent sentences, which come again beside other partners when offsets are tried."""
+
+    model: SentenceTransformer
+    remembered: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def vectors(self, sentences: list[str]) -> np.ndarray:
+        """[sentences, width], each of length 1."""
+        sentences = [sentence[:_LONGEST_TEXT] for sentence in sentences]
+        if len(self.remembered) > _REMEMBERED_VECTORS:
+            self.remembered.clear()
+        if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self.remembered]:
+            vectors = self.model.encode(new, normalize_embeddings=True, show_progress_bar=False)
+            self.remembered.update(zip(new, vectors, strict=True))
+        return np.stack([self.remembered[sentence] for sentence in sentences])
 
 
 @dataclass(frozen=True)
@@ -75,11 +94,8 @@ class EmbeddingScorer:
         """There is nothing to learn."""
 
     def _cosines(self, sources: list[str], targets: list[str]) -> np.ndarray:
-        row_of_text = {text: row for row, text in enumerate(dict.fromkeys(sources + targets))}
-        texts = [text[:_LONGEST_TEXT] for text in row_of_text]
-        vectors = _load(self).encode(texts, normalize_embeddings=True, show_progress_bar=False)  # [texts, width]
-        source_vectors, target_vectors = (vectors[[row_of_text[text] for text in side]] for side in (sources, targets))
-        return (source_vectors * target_vectors).sum(axis=1)
+        encoder = _load(self)
+        return (encoder.vectors(sources) * encoder.vectors(targets)).sum(axis=1)
 
     def score(self, table: pa.Table, part: int, work: Location) -> np.ndarray:
         return score_in_chunks(table, self._cosines)
@@ -93,7 +109,7 @@ def _download(name: str, revision: str | None) -> Path:
 
 
 @functools.lru_cache(maxsize=1)
-def _load(scorer: EmbeddingScorer) -> SentenceTransformer:
+def _load(scorer: EmbeddingScorer) -> _Encoder:
     """A worker keeps the model from one task to the next. Its tasks reserve no GPU."""
     _check_installed()
     from sentence_transformers import SentenceTransformer
@@ -102,10 +118,12 @@ def _load(scorer: EmbeddingScorer) -> SentenceTransformer:
     if not folder.is_dir():
         raise InputError(f"quality.models: a node cannot see {folder}. Put the model on a disk that all nodes mount.")
     try:
-        return SentenceTransformer(str(folder), device="cpu", trust_remote_code=False, local_files_only=True).float()
+        model = SentenceTransformer(str(folder), device="cpu", trust_remote_code=False, local_files_only=True)
     except Exception as error:  # The library has no errors of its own, and a damaged file may raise any.
         if "trust_remote_code" in str(error):
             cause = "it needs code of its own, which raynmt never runs. Name another model"
         else:
-            cause = f"{str(error).partition(chr(10))[0].rstrip('.')}. Download or save the model again"
+            first_line = str(error).partition("\n")[0].rstrip(".")
+            cause = f"{first_line}. Download or save the model again"
         raise InputError(f"quality.models: cannot load {scorer.model}: {cause}.") from error
+    return _Encoder(model.float())  # A CPU is slow at the half precision that some models are saved in.

@@ -30,6 +30,7 @@ from raynmt.storage import Location
 log = logging.getLogger(__name__)
 _FEWEST_PAIRS, _MOST_PAIRS = 10, 20_000  # Of the trusted corpus.
 _PAIRS_FOR_CUT = 10_000
+_PAIRS_FOR_LEXICON, _FEWEST_OF_A_PART = 160_000, 10_000  # No fewer than the default scorer takes.
 _LEAST_LOG_ODDS = 1.0  # That a pair is in the domain, in a corpus without a cut.
 _SAMPLES, _CUTS = "fit/domain.parquet", "fit/domain.json"
 
@@ -74,6 +75,19 @@ def _sample(text: Text, wanted: int, corpus: int | None = None) -> pa.Table:
     return pa.concat_tables(tables).group_by(["source", "target"], use_threads=False).aggregate([])
 
 
+def _read_by_nearness(text: Text, work: Location, part: int) -> pa.Table:
+    """A sample of the part's eligible pairs, in order of nearness.
+
+    The default scorer learns what is misaligned by giving sources their neighbours' targets. If the neighbours were of
+    other domains, any two sentences of one domain would pass for a translation.
+    """
+    table = text.read(part)
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(table["eligible"].to_numpy()))
+    parts_of_corpus = sum(each.corpus == text.parts[part].corpus for each in text.parts)
+    table = table.take(rows[: max(_PAIRS_FOR_LEXICON // parts_of_corpus, _FEWEST_OF_A_PART)])
+    return table.take(np.argsort(domain.nearness(table, work / _SAMPLES), kind="stable"))
+
+
 def _find_cut(nearness: np.ndarray) -> float | None:
     calibration = calibrate(nearness, repaired=np.zeros(0))
     if calibration.prior.note:
@@ -94,9 +108,10 @@ class TrustedScorer:
         return cls(_read_trusted(corpus, data))
 
     def fit(self, text: Text, mapper: Mapper, work: Location) -> None:
-        self.lexical.fit(text, mapper, work)
         if not (work / _CUTS).exists():
             mapper(functools.partial(self._fit_domain, text, work), [0])
+        by_domain = dataclasses.replace(text, read=functools.partial(_read_by_nearness, text, work))
+        self.lexical.fit(by_domain, mapper, work)
 
     def _fit_domain(self, text: Text, work: Location, _: int) -> None:
         # Each half is as large as the trusted corpus, so that all three models are equally sure of themselves.
