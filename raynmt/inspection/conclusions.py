@@ -57,7 +57,10 @@ def _of_scoring(inspection: Inspection, corpus: InspectedCorpus, of_corpus: str)
     section = f"scores-{survey.index}"
     if assessment is None:
         return
-    if quality.keep != "auto":
+    if quality.scorer == "column" and survey.index > 0:
+        fact = f"`quality.column` has no scores for `{survey.key}`, so none of its pairs is left out for its score."
+        yield Finding(fact, "Read its sample of kept pairs.", f"sample-{survey.index}")
+    elif quality.keep != "auto":
         judged_bad = inspection.prepared.manifest.corpora[survey.index].bad_pairs
         yield Finding(
             f"`quality.keep={quality.keep:g}` leaves out {plural(survey.judged_bad)}{of_corpus}, "
@@ -110,7 +113,7 @@ def _of_blocks(corpus: InspectedCorpus, of_corpus: str) -> Iterator[Finding]:
         action = "To win them back, check the examples, and move the targets by the offset shown."
         yield finding(shifted, "face a neighbour's translation", action)
     if others := [each for each in corpus.blocks if not each.block.offset]:
-        action = "No offset nearby mends them. See if the two sides come from different documents, or need realigning."
+        action = "No offset was found to mend them. See if their sides are of different documents, or need realigning."
         yield finding(others, "are mostly bad", action)
 
 
