@@ -1,5 +1,6 @@
 import math
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -13,6 +14,9 @@ from raynmt.storage import Location
 from tests.support import runs
 
 DEMO = list(dict.fromkeys(demo.generate("demo:train")))
+# Two domains, which differ in their nouns.
+WANTED = [pair for pair in DEMO if not re.search("cow|goat|mouse|hen|turtle|wasp", pair[0])]
+OTHER = [pair for pair in DEMO if not re.search("dog|cat|horse|rabbit|wolf|fox", pair[0])]
 
 
 def _plain_cross_entropy(training, sentence):
@@ -32,11 +36,6 @@ def _plain_cross_entropy(training, sentence):
     return sum(losses) / len(losses)
 
 
-def _other_domain(pairs):
-    """The same grammar, with every word spelt backwards."""
-    return [tuple(" ".join(word[::-1] for word in side[:-1].lower().split()) + "." for side in pair) for pair in pairs]
-
-
 def _table(pairs):
     return pa.table(list(zip(*pairs, strict=True)), ["source", "target"])
 
@@ -49,7 +48,7 @@ def test_the_character_model_agrees_with_plain_counting():
 
 
 def test_nearness_is_the_bilingual_difference_by_the_half_that_a_pair_is_not_in(tmp_path):
-    trusted, general, file = DEMO[:5], DEMO[5:10] + _other_domain(DEMO[10:15]), Location.of(tmp_path / "samples")
+    trusted, general, file = WANTED[:5], WANTED[5:10] + OTHER[:5], Location.of(tmp_path / "samples")
     domain.write_samples(file, _table(trusted), _table(general))
     half_of = dict(zip(general, domain._halves([source for source, _ in general]), strict=True))
     expected = []
@@ -64,11 +63,11 @@ def test_nearness_is_the_bilingual_difference_by_the_half_that_a_pair_is_not_in(
 
 
 def test_aligned_pairs_of_the_domain_are_good_and_misaligned_ones_do_not_win(score, tmp_path):
-    misaligned = [(DEMO[n][0], DEMO[n + 1000][1]) for n in range(1000, 1100)]
-    labelled = [(pair, "wanted") for pair in DEMO[:500]] + [(pair, "misaligned") for pair in misaligned]
-    labelled += [(pair, "other") for pair in _other_domain(DEMO[500:1000])]
+    misaligned = [(WANTED[n][0], WANTED[n + 100][1]) for n in range(500, 600)]
+    labelled = [(pair, "wanted") for pair in WANTED[:500]] + [(pair, "misaligned") for pair in misaligned]
+    labelled += [(pair, "other") for pair in OTHER[:500]]
     random.Random(0).shuffle(labelled)
-    keys = {"quality.scorer": "trusted", "quality.trusted": runs.write_pairs(tmp_path, DEMO[3000:3200])}
+    keys = {"quality.scorer": "trusted", "quality.trusted": runs.write_pairs(tmp_path, WANTED[-200:])}
     scores, labels = score(keys, [pair for pair, _ in labelled]), np.array([label for _, label in labelled])
 
     assert (scores[labels == "wanted"] > 0).mean() > 0.95
@@ -78,8 +77,8 @@ def test_aligned_pairs_of_the_domain_are_good_and_misaligned_ones_do_not_win(sco
 
 
 def test_a_corpus_of_one_domain_keeps_its_pairs(score, tmp_path):
-    keys = {"quality.scorer": "trusted", "quality.trusted": runs.write_pairs(tmp_path, DEMO[3000:3200])}
-    assert (score(keys, DEMO[:700]) > 0).mean() > 0.99
+    keys = {"quality.scorer": "trusted", "quality.trusted": runs.write_pairs(tmp_path, WANTED[-200:])}
+    assert (score(keys, WANTED[:700]) > 0).mean() > 0.99
 
 
 def test_a_missing_or_tiny_trusted_corpus_is_refused(score, tmp_path):
