@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from raynmt.config.inactive import effective_settings
@@ -26,7 +26,7 @@ _HASH_DIGITS = 8
 
 
 @dataclass(frozen=True)
-class _Finished:
+class Finished:
     """A finished run. `label` is its arm's name in a sweep, and None for a run on its own."""
 
     run: RunFolder
@@ -49,7 +49,7 @@ def _corpus_settings(config: Config, corpus: PreparedCorpus) -> JsonObject:
     return settings
 
 
-def _finished(run: RunFolder, label: str | None, corpus: PreparedCorpus, varied: set[str]) -> _Finished:
+def _finished(run: RunFolder, label: str | None, corpus: PreparedCorpus, varied: set[str]) -> Finished:
     if corpus.identity != run.origin().identity:
         raise InputError(f"{corpus.folder} is no longer the corpus that {run.folder} was trained on. Restore it.")
     config = run.config()
@@ -58,10 +58,10 @@ def _finished(run: RunFolder, label: str | None, corpus: PreparedCorpus, varied:
         for key, value in effective_settings(config).items()
         if not key.startswith(("data.", "vocab.")) and (key in varied or not key.startswith(_INCIDENTAL))
     }
-    return _Finished(run, label, config, corpus, settings | _corpus_settings(config, corpus))
+    return Finished(run, label, config, corpus, settings | _corpus_settings(config, corpus))
 
 
-def _trials_of(sweep: SweepFolder, prefix: str) -> Iterator[_Finished | str]:
+def _trials_of(sweep: SweepFolder, prefix: str) -> Iterator[Finished | str]:
     """Each trial that has ended, in the order of the arms, and the name of each other one."""
     config, trials = sweep.config(), sweep.trials()
     order = {name: index for index, name in enumerate(named_arms(config))}
@@ -78,31 +78,36 @@ def _trials_of(sweep: SweepFolder, prefix: str) -> Iterator[_Finished | str]:
             yield prefix + trial.name
 
 
-def _short_name(folder: Location, folders: Sequence[Location]) -> str:
+def short_name(folder: Location, folders: Sequence[Location]) -> str:
     is_unique = sum(other.name == folder.name for other in folders) == 1
     return folder.name if is_unique else folder.path
 
 
-def _find_runs(folders: Sequence[Location]) -> Iterator[_Finished | str]:
-    """Each finished run, and the name of each unfinished one."""
-    for folder in folders:
-        sweep, run = SweepFolder(folder), RunFolder(folder)
-        if sweep.exists():
-            yield from _trials_of(sweep, f"{_short_name(folder, folders)}/" if len(folders) > 1 else "")
-        elif not run.exists():
-            raise InputError(f"{folder} is neither a run nor a sweep. Name a folder that was given to --out.")
-        elif run.summary.exists():
-            yield _finished(run, None, run.open_corpus(), set())
-        else:
-            yield _short_name(folder, folders)
+def is_model_folder(folder: Location) -> bool:
+    return (folder / "model.json").exists()
 
 
-def _test_set(runs: Sequence[_Finished]) -> TestSet:
+def find_runs(folder: Location, folders: Sequence[Location]) -> Iterator[Finished | str]:
+    """Each finished run in one of the `folders`, and the name of each unfinished one."""
+    sweep, run = SweepFolder(folder), RunFolder(folder)
+    if sweep.exists():
+        yield from _trials_of(sweep, f"{short_name(folder, folders)}/" if len(folders) > 1 else "")
+    elif is_model_folder(folder):
+        raise InputError(f"{folder} is a model, which has no test set of its own. Name one with --test-set.")
+    elif not run.exists():
+        raise InputError(f"{folder} is neither a run nor a sweep, nor a model. Name a folder that was given to --out.")
+    elif run.summary.exists():
+        yield _finished(run, None, run.open_corpus(), set())
+    else:
+        yield short_name(folder, folders)
+
+
+def _test_set(runs: Sequence[Finished]) -> TestSet:
     corpora = [each.corpus for each in runs]
     name = "test" if all(corpus.manifest.test_pairs for corpus in corpora) else "valid"
     texts = [corpus.text(name) for corpus in corpora]
     if texts[0] is None or any(text != texts[0] for text in texts):
-        raise InputError(f"These runs have different data.{name} sets, so they cannot be compared. Report them apart.")
+        raise InputError(f"These runs have different data.{name} sets. To compare them, name one with --test-set.")
     sources, references = texts[0]
     # Only a corpus that has been ranked by norm has word vectors.
     corpus = max(corpora, key=lambda each: each.token_values("norms") is not None)
@@ -115,7 +120,7 @@ def _test_set(runs: Sequence[_Finished]) -> TestSet:
     return TestSet(name, sources, references, runs[0].config.data.target_lang, difficulties)
 
 
-def _count_parameters(model: Location) -> int | None:
+def count_parameters(model: Location) -> int | None:
     """From the header of the weights' file, which spares loading torch and fetching the weights. None without it."""
     try:
         with (model / "model.safetensors").open() as file:
@@ -139,23 +144,22 @@ def _read_translations(run: RunFolder, test_set: TestSet) -> list[str]:
     return translations
 
 
-def _read_run(finished: _Finished, test_set: TestSet) -> Run:
+def _read_run(finished: Finished, translations: list[str]) -> Run:
     metrics: dict[str, dict[int, float]] = defaultdict(dict)
     for row in finished.run.metric_rows():
         for name, value in row.to_json().items():
             if isinstance(value, int | float):
                 metrics[name][row.step] = value
     summary = finished.run.read_summary()
-    translations = _read_translations(finished.run, test_set)
     return Run(finished.config.train.seed, dict(metrics), translations, summary.valid_bleu, summary.pruned)
 
 
-def _arm_key(finished: _Finished) -> str:
+def _arm_key(finished: Finished) -> str:
     """Runs with the same key are seeds of one arm."""
     return json.dumps([finished.label, finished.settings, Validation.of(finished.corpus).text], sort_keys=True)
 
 
-def _read_arm(name: str, members: Sequence[_Finished], test_set: TestSet) -> Arm:
+def _read_arm(name: str, members: Sequence[Finished], translate: Callable[[RunFolder], list[str]]) -> Arm:
     """A seed counts once. Its copy, or its repeat on another layout, would feign a small spread."""
     by_seed: dict[int, Run] = {}
     repeats = []
@@ -163,28 +167,39 @@ def _read_arm(name: str, members: Sequence[_Finished], test_set: TestSet) -> Arm
         if member.config.train.seed in by_seed:
             repeats.append(member.run.folder.name)
         else:
-            by_seed[member.config.train.seed] = _read_run(member, test_set)
+            by_seed[member.config.train.seed] = _read_run(member, translate(member.run))
     first = members[0]
-    parameters, validation = _count_parameters(first.run.model), Validation.of(first.corpus)
+    parameters, validation = count_parameters(first.run.model), Validation.of(first.corpus)
     return Arm(name, first.settings, list(by_seed.values()), parameters, validation.text, repeats)
+
+
+def group_into_arms(
+    found: Sequence[Finished | Arm], folders: Sequence[Location], translate: Callable[[RunFolder], list[str]]
+) -> list[Arm]:
+    """In the order found. `translate` gives a run's translations of the test set."""
+    groups = defaultdict(list)
+    for run in found:
+        if isinstance(run, Finished):
+            groups[_arm_key(run)].append(run)
+    arms: list[Arm] = []
+    for each in found:
+        if isinstance(each, Arm):
+            arms.append(each)
+        elif members := groups.pop(_arm_key(each), None):
+            name = each.label or short_name(each.run.folder, folders)
+            if any(arm.name == name for arm in arms):
+                name = f"{name} (seed {each.config.train.seed})"  # The seeds of one arm had different corpora.
+            arms.append(_read_arm(name, members, translate))
+    return arms
 
 
 def gather(folders: Sequence[Location]) -> tuple[list[Arm], TestSet, list[str]]:
     """The arms, the set that they are scored on, and the names of runs that have not finished."""
     folders = list(dict.fromkeys(folders))
-    found = list(_find_runs(folders))
-    runs = [each for each in found if isinstance(each, _Finished)]
+    found = [each for folder in folders for each in find_runs(folder, folders)]
+    runs = [each for each in found if isinstance(each, Finished)]
     if not runs:
         raise InputError("None of these runs has finished. Let one end first.")
     test_set = _test_set(runs)
-    groups = defaultdict(list)
-    for run in runs:
-        groups[_arm_key(run)].append(run)
-    arms: list[Arm] = []
-    for members in groups.values():
-        first = members[0]
-        name = first.label or _short_name(first.run.folder, folders)
-        if any(arm.name == name for arm in arms):
-            name = f"{name} (seed {first.config.train.seed})"  # The seeds of one arm were trained on different corpora.
-        arms.append(_read_arm(name, members, test_set))
+    arms = group_into_arms(runs, folders, lambda run: _read_translations(run, test_set))
     return arms, test_set, [each for each in found if isinstance(each, str)]

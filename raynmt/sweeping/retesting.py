@@ -2,13 +2,12 @@
 
 import dataclasses
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from raynmt.config.schema import ModelConfig
-from raynmt.errors import DamagedFile, InputError
+from raynmt.errors import InputError
 from raynmt.evaluation.arms import Arm, Run, TestSet
 from raynmt.evaluation.references import Languages, NamedSet, read_references
 from raynmt.evaluation.request import Decoding
@@ -19,30 +18,17 @@ from raynmt.training.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 
-def _is_model(folder: Location) -> bool:
-    return (folder / "model.json").exists()
-
-
-def _find(folders: Sequence[Location]) -> Iterator[results._Finished | Location | str]:
-    """Each finished run, each model folder, and the name of each unfinished run."""
-    for folder in folders:
-        sweep, run = results.SweepFolder(folder), RunFolder(folder)
-        if sweep.exists():
-            yield from results._trials_of(sweep, f"{results._short_name(folder, folders)}/" if len(folders) > 1 else "")
-        elif _is_model(folder):
-            yield folder
-        elif not run.exists():
-            raise InputError(f"{folder} is neither a run nor a sweep, nor a model. Name a folder that raynmt wrote.")
-        elif not run.summary.exists():
-            yield results._short_name(folder, folders)
-        else:
-            try:
-                yield results._finished(run, None, run.open_corpus(), set())
-            except DamagedFile:
-                raise
-            except InputError:
-                log.warning("The corpus of %s is gone, so the report has its model but not its training.", folder)
-                yield folder
+def _find(folder: Location, folders: Sequence[Location]) -> Sequence[results.Finished | Location | str]:
+    """Each finished run, or the folder itself if only its model can be had, and the name of each unfinished run."""
+    if results.is_model_folder(folder):
+        return [folder]
+    try:
+        return list(results.find_runs(folder, folders))
+    except InputError as error:
+        if not results.is_model_folder(RunFolder(folder).model):
+            raise
+        log.warning("The report has the model of %s, but not its training. %s", folder, error)
+        return [folder]
 
 
 def _translate(model: Location, sources: list[str], decoding: Decoding) -> list[str]:
@@ -60,8 +46,18 @@ def _model_arm(name: str, folder: Location, translations: list[str]) -> Arm:
     unused = ("dropout", "init_range", *(("inner", "heads", "norm", "activation") if shape["arch"] == "lstm" else ()))
     settings = {f"model.{key}": value for key, value in shape.items() if key not in unused}
     settings |= {"decode.beam": model.defaults.beam, "decode.length_penalty": model.defaults.length_penalty}
-    parameters = results._count_parameters(model.folder)
+    parameters = results.count_parameters(model.folder)
     return Arm(name, settings, [Run(0, {}, translations, None)], parameters, validation_set=None)
+
+
+def _read_test_set(named: NamedSet, languages: Languages, beam: int | None) -> TestSet:
+    references = read_references(None, [], named, languages)
+    sources = references.sources or []
+    names = [file.name for file in references.files]
+    origin = f"{names[0]} and {len(names) - 1} more files" if len(names) > 2 else " and ".join(names) or str(named)
+    origin += f", translated with a beam of {beam}" if beam else ""
+    lengths = np.array([len(source) for source in sources])
+    return TestSet("test", sources, references.targets[0], languages.target, {"length": lengths}, origin)
 
 
 def _retest(
@@ -69,40 +65,23 @@ def _retest(
 ) -> tuple[list[Arm], TestSet, list[str]]:
     from raynmt.evaluation.models import languages_of
 
-    found = list(_find(folders))
-    groups = defaultdict(list)
-    for each in found:
-        if not isinstance(each, str):
-            groups[str(each) if isinstance(each, Location) else results._arm_key(each)].append(each)
-    if not groups:
+    found = [each for folder in folders for each in _find(folder, folders)]
+    finished = [each for each in found if not isinstance(each, str)]
+    if not finished:
         raise InputError("None of these runs has finished. Let one end first.")
-    members = [each for group in groups.values() for each in group]
-    languages = languages_of([each if isinstance(each, Location) else each.run.folder for each in members], languages)
-    references = read_references(None, [], named, languages)
-    sources = references.sources or []
-    lengths = np.array([len(source) for source in sources])
-    name = ", ".join(file.name for file in references.files[:2])
-    test_set = TestSet(
-        "test", sources, references.targets[0], languages.target, {"length": lengths}, name or str(named)
-    )
+    models = [each if isinstance(each, Location) else each.run.folder for each in finished]
+    test_set = _read_test_set(named, languages_of(models, languages), decoding.beam)
 
-    arms: list[Arm] = []
-    for first, *others in groups.values():
-        if isinstance(first, Location):
-            arm = _model_arm(results._short_name(first, folders), first, _translate(first, sources, decoding))
-        else:
-            name = first.label or results._short_name(first.run.folder, folders)
-            if any(arm.name == name for arm in arms):
-                name = f"{name} (seed {first.config.train.seed})"
-            runs = [each for each in (first, *others) if not isinstance(each, Location)]
-            arm = results._read_arm(name, runs, TestSet("valid", *(first.corpus.text("valid") or ([], [])), None, {}))
-            models = {each.config.train.seed: each.run.folder for each in reversed(runs)}
-            seeds = [
-                dataclasses.replace(run, translations=_translate(models[run.seed], sources, decoding))
-                for run in arm.runs
-            ]
-            arm = dataclasses.replace(arm, runs=seeds)
-        arms.append(arm)
+    def translate(model: Location) -> list[str]:
+        return _translate(model, test_set.sources, decoding)
+
+    entries = [
+        _model_arm(results.short_name(each, folders), each, translate(each)) if isinstance(each, Location) else each
+        for each in finished
+    ]
+    arms = results.group_into_arms(entries, folders, lambda run: translate(run.folder))
+    if decoding.beam:
+        arms = [dataclasses.replace(arm, settings={**arm.settings, "decode.beam": decoding.beam}) for arm in arms]
     return arms, test_set, [each for each in found if isinstance(each, str)]
 
 
@@ -115,6 +94,4 @@ def gather_arms(
     given = decoding.given + [f"--{side}-lang" for side, code in dataclasses.asdict(languages).items() if code]
     if given:
         raise InputError(f"{given[0]} has no effect on the runs' stored translations. Name a set with --test-set.")
-    for folder in filter(_is_model, folders):
-        raise InputError(f"{folder} is a model, which has no test set of its own. Name one with --test-set.")
     return results.gather(folders)
