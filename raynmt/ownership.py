@@ -21,7 +21,7 @@ from raynmt.storage import Location, PathLike, json_text
 
 RECEIPTS = ".raynmt-files"
 LOG_FILE = "ray.log"  # Commands only append to it, so it may serve a corpus and a run in the same folder.
-_MODEL_FILES = re.compile(r"model\.(json|safetensors)|(vocabulary|source|target)\.(model|json|tokenizer)")
+MODEL_FILES = re.compile(r"model\.(json|safetensors)|(vocabulary|source|target)\.(model|json|tokenizer)")
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ def check_named_output(output: Location, inputs: Iterable[PathLike | Location]) 
         both_files = output.is_local and os.path.isfile(output.path) and os.path.isfile(each.path)
         if each == output or (both_files and os.path.samefile(each.path, output.path)):
             raise InputError(f"The output {output} is also an input, and would be lost. Name another file.")
-    is_model_file = _MODEL_FILES.fullmatch(output.name) and (output.parent / "model.json").exists()
+    is_model_file = MODEL_FILES.fullmatch(output.name) and (output.parent / "model.json").exists()
     if is_model_file or (output.parent / RECEIPTS / f"{output.name}.receipt").exists():
         raise InputError(f"The output {output} is a file that raynmt keeps in {output.parent}. Name another file.")
 

@@ -14,13 +14,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import rich.progress
 
+    from raynmt.corpus.synthetic.store import TranslationProgress
     from raynmt.training.events import Progress
 
 _LINE_SECONDS = 30  # Between progress lines where there is no terminal to draw a bar on.
 
 
-def describe(progress: Progress) -> str:
+def describe(progress: Progress | TranslationProgress) -> str:
+    from raynmt.corpus.synthetic.store import TranslationProgress
+
     left = "" if progress.seconds_left is None else f"  {datetime.timedelta(seconds=round(progress.seconds_left))} left"
+    if isinstance(progress, TranslationProgress):
+        lines = f"{progress.translated:,} of {progress.total:,} lines"
+        return f"translated {lines}  {progress.lines_per_second:,.0f} lines/s{left}"
     kept = "" if progress.kept_share in (None, 1) else f"best {progress.kept_share:.1%}  "
     return (
         f"step {progress.step}  loss {progress.loss:.3f}  competence {progress.competence:.2f}  {kept}"

@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -47,14 +47,16 @@ def returning_failures(task: BlockTask) -> BlockTask:
     return run
 
 
-def collect(dataset: ray.data.Dataset) -> list[pa.Table]:
-    """Run the dataset and return its blocks in order. The first failure is raised, and ends the run."""
-    blocks = []
+def stream(dataset: ray.data.Dataset) -> Iterator[pa.Table]:
+    """Run the dataset and yield its blocks in order. The first failure is raised, and ends the run."""
     for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
         if _FAILURE_COLUMN in block.column_names:
             raise pickle.loads(block[_FAILURE_COLUMN][0].as_py())
-        blocks.append(block)
-    return blocks
+        yield block
+
+
+def collect(dataset: ray.data.Dataset) -> list[pa.Table]:
+    return list(stream(dataset))
 
 
 def map_tasks(task: Callable[[int], None], indices: Sequence[int]) -> None:

@@ -9,7 +9,6 @@ from raynmt.cluster.preparing import CorpusPlan
 from raynmt.config.schema import Config
 from raynmt.corpus import folder as corpus_folder
 from raynmt.corpus.parts import Mapper
-from raynmt.corpus.preparation import Preparation
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.inspection.folder import InspectionFolder, Summary
 from raynmt.ownership import LOG_FILE
@@ -18,16 +17,16 @@ from raynmt.storage import Location
 log = logging.getLogger(__name__)
 
 
-def _finish_on_ray(preparation: Preparation) -> PreparedCorpus:
+def _finish_on_ray(plan: CorpusPlan) -> PreparedCorpus:
     from raynmt.cluster.data import map_tasks
 
     def mapper(task: Callable[[int], None], indices: Sequence[int]) -> None:
-        check_shared(preparation.folder.children()[-1:])
+        check_shared(plan.corpus.folder.children()[-1:])
         map_tasks(task, indices)
 
-    log_file = corpus_folder.owned(preparation.folder).reserve(LOG_FILE)
+    log_file = corpus_folder.owned(plan.corpus.folder).reserve(LOG_FILE)
     with runtime.redirect_library_output(log_file) as output, runtime.connected(output):
-        return preparation.finish(mapper)
+        return plan.finish(mapper, plan.pool_on_ray())
 
 
 def inspect(
@@ -37,8 +36,10 @@ def inspect(
     check_lasting(folder)
     out = InspectionFolder(folder)
     with out.claimed(config):
-        corpus = CorpusPlan.make(config, out.corpus, out.may_replace_corpus).corpus
-        if isinstance(corpus, Preparation):
-            corpus = corpus.finish(mapper) if mapper else _finish_on_ray(corpus)
+        plan = CorpusPlan.make(config, out.corpus, out.may_replace_corpus)
+        if isinstance(plan.corpus, PreparedCorpus):
+            corpus = plan.corpus
+        else:
+            corpus = plan.finish(mapper) if mapper else _finish_on_ray(plan)
         log.info("Listing and describing %s pairs", f"{corpus.manifest.pairs_read:,}")
         return out.write(corpus, config, train_command)

@@ -1,34 +1,116 @@
 """`prepare` from start to end: what can be checked without Ray first, then the stages."""
 
+from __future__ import annotations
+
+import functools
 import logging
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from raynmt.config.schema import Config
+from raynmt.config.schema import Config, ParallelConfig
 from raynmt.corpus import folder as corpus_folder
-from raynmt.corpus import ranking, reuse
+from raynmt.corpus import intake, preparation, ranking, reuse
+from raynmt.corpus.inherited import Inherited
 from raynmt.corpus.manifest import RankingIndex
 from raynmt.corpus.parts import Mapper
 from raynmt.corpus.preparation import Preparation
 from raynmt.corpus.prepared import PreparedCorpus
+from raynmt.corpus.quality.scorer import Scorer
+from raynmt.corpus.synthetic.store import Translations
 from raynmt.errors import InputError
+from raynmt.ownership import OwnedFolder
 from raynmt.scorers import make_scorer
 from raynmt.storage import Location
-from raynmt.training.resolution import inherited_vocabularies
+from raynmt.sweeping.folder import SweepFolder
+from raynmt.sweeping.trials import fixed_trials
+from raynmt.training.resolution import inherited_vocabularies, resolve
+
+if TYPE_CHECKING:
+    from raynmt.decoding.synthesis import Pool
 
 log = logging.getLogger(__name__)
+
+
+def plan_translations(config: Config, keeper: OwnedFolder) -> dict[int, Translations]:
+    """Check the synthetic corpora, and find their places in the folder of the `keeper`. They are given by corpus id."""
+    corpora = intake.synthetic_corpora(config.data)
+    if not corpora:
+        return {}
+    from raynmt.decoding import synthesis  # This brings torch.
+
+    keeper.check([corpus_folder.SYNTHETIC])
+    for corpus in corpora.values():
+        synthesis.check(corpus, config.data)
+    store = keeper.folder / corpus_folder.SYNTHETIC
+    return {index: Translations.of(corpus, config.data.encoding, store) for index, corpus in corpora.items()}
+
+
+def plan_translations_of_arms(sweep: SweepFolder, config: Config) -> list[Translations]:
+    """What arms with corpora of their own still need. The sweep does it first, with the whole cluster and in view."""
+    waiting = [trial for trial in fixed_trials(config) if not (trial.shares_corpus or sweep.run(trial).has_results())]
+    found: dict[Location, Translations] = {}
+    for trial in {trial.arm: trial for trial in waiting}.values():
+        arm = trial.config(config)
+        if arm.data.train is not None and not arm.data.prepared and intake.synthetic_corpora(arm.data):
+            found |= {each.folder: each for each in plan_translations(resolve(arm), sweep.files).values()}
+    return [translations for translations in found.values() if not translations.is_complete()]
+
+
+def ray_pool(parallel: ParallelConfig) -> Pool:
+    from raynmt.cluster.synthesis import on_actors  # This brings Ray Data and torch.
+
+    return functools.partial(on_actors, parallel)
+
+
+def translate(translations: Translations, keeper: OwnedFolder, pool: Pool | None) -> None:
+    """Without a `pool`, this process translates."""
+    from raynmt.decoding import synthesis
+
+    keeper.reserve(corpus_folder.SYNTHETIC)
+    synthesis.complete(translations, pool or synthesis.in_this_process)
+
+
+@dataclass(frozen=True)
+class Untranslated:
+    """A corpus whose input has no fault, and which has yet to get some of its `translations`."""
+
+    config: Config
+    folder: Location
+    inherited: Inherited | None
+    scorer: Scorer | None
+    translations: dict[int, Translations]
+    keeper: OwnedFolder
+
+    def check(self) -> None:
+        """Find now, and not after hours of translating, whatever would stop `Preparation.begin`."""
+        with corpus_folder.owned(self.folder).tidied():
+            preparation.claim(self.config, self.folder, self.inherited)
+        intake.read_all(self.config, None)
+
+    def begin(self) -> Preparation:
+        return Preparation.begin(self.config, self.folder, self.inherited, self.scorer, self.translations)
+
+    def translate(self, pool: Pool | None) -> Preparation:
+        corpus_folder.claim_unfinished(self.folder)
+        for translations in self.translations.values():
+            translate(translations, self.keeper, pool)
+        return self.begin()
 
 
 @dataclass(frozen=True)
 class CorpusPlan:
     """A corpus that is ready, or one whose files have been read without a fault."""
 
-    corpus: PreparedCorpus | Preparation
+    corpus: PreparedCorpus | Preparation | Untranslated
 
     @classmethod
-    def make(cls, config: Config, folder: Location, replaceable: bool = False) -> "CorpusPlan":
+    def make(
+        cls, config: Config, folder: Location, replaceable: bool = False, keeper: OwnedFolder | None = None
+    ) -> CorpusPlan:
         """Reuse the corpus in `folder`, or begin one.
 
         One from other input is refused, unless it is `replaceable`: made by this run, which has not trained on it.
+        Translations are kept in the corpus's own folder, unless there is another `keeper`, such as a sweep.
         """
         measure = config.curriculum.measure
         if config.data.prepared:
@@ -52,22 +134,36 @@ class CorpusPlan:
             _check_input_survives(config, folder)
             corpus_folder.delete_corpus(folder)
         try:
-            scorer = make_scorer(config)
+            scorer, keeper = make_scorer(config), keeper or corpus_folder.owned(folder)
+            planned = Untranslated(config, folder, inherited, scorer, plan_translations(config, keeper), keeper)
             log.info("Reading the corpus")
-            return cls(Preparation.begin(config, folder, inherited, scorer))
+            if all(translations.is_complete() for translations in planned.translations.values()):
+                return cls(planned.begin())
+            planned.check()
+            return cls(planned)
         except InputError:
             if not folder.children():
                 folder.delete_empty_folders()
             raise
 
+    def pool_on_ray(self) -> Pool | None:
+        """None if there is nothing to translate."""
+        return ray_pool(self.corpus.config.parallel) if isinstance(self.corpus, Untranslated) else None
+
     def is_ready(self, measure: str) -> bool:
         return isinstance(self.corpus, PreparedCorpus) and self.corpus.has_ranking(measure)
 
-    def complete(self, measure: str, mapper: Mapper) -> tuple[PreparedCorpus, RankingIndex]:
-        """The corpus and the index of its ranking. `mapper` is not used if `is_ready`."""
+    def finish(self, mapper: Mapper, pool: Pool | None = None) -> PreparedCorpus:
+        """The corpus, which may lack a ranking."""
         corpus = self.corpus
-        if isinstance(corpus, Preparation):
-            corpus = corpus.finish(mapper)
+        if isinstance(corpus, Untranslated):
+            corpus = corpus.translate(pool)
+        return corpus.finish(mapper) if isinstance(corpus, Preparation) else corpus
+
+    def complete(self, measure: str, mapper: Mapper, pool: Pool | None = None) -> tuple[PreparedCorpus, RankingIndex]:
+        """The corpus and the index of its ranking. `mapper` is not used if `is_ready`."""
+        corpus = self.finish(mapper, pool)
+        if corpus is not self.corpus:
             manifest = corpus.manifest
             dropped = ", ".join(f"{count:,} {reason}" for reason, count in manifest.dropped.items()) or "none"
             log.info("Kept %s pairs; dropped: %s", f"{manifest.pairs_kept:,}", dropped)

@@ -15,12 +15,14 @@ from raynmt.config.schema import Config
 from raynmt.corpus import findings
 from raynmt.corpus import folder as corpus_folder
 from raynmt.corpus.manifest import RankingIndex
+from raynmt.corpus.preparation import Preparation
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.corpus.preview import describe_first_pairs, first_pairs
 from raynmt.errors import Interrupted
 from raynmt.locking import locked
 from raynmt.ownership import LOG_FILE
 from raynmt.storage import Location
+from raynmt.sweeping.folder import SweepFolder
 from raynmt.tracking.tracker import Tracker, tracking_uri
 from raynmt.training.events import Stop
 from raynmt.training.monitor import Monitor, Pruner
@@ -83,7 +85,7 @@ def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, RankingInd
         check_shared(plan.corpus.folder.children()[-1:])
         map_tasks(task, indices)
 
-    return plan.complete(measure, mapper)
+    return plan.complete(measure, mapper, plan.pool_on_ray())
 
 
 def _conclude(run: RunFolder, tracker: Tracker, summary: RunSummary) -> RunSummary:
@@ -115,10 +117,11 @@ def train(
     check_lasting(folder)
     run = RunFolder(folder)
     with run.claimed(config), contextlib.ExitStack() as stack:
-        plan = CorpusPlan.make(config, run.corpus, run.may_replace_corpus())
+        keeper = SweepFolder(trial.sweep).files if trial else None
+        plan = CorpusPlan.make(config, run.corpus, run.may_replace_corpus(), keeper)
         if isinstance(plan.corpus, PreparedCorpus):
             run.check_corpus(plan.corpus)
-        else:
+        elif isinstance(plan.corpus, Preparation):
             pairs = first_pairs(run.corpus, config.data)
             log.info("%s", describe_first_pairs(pairs, config.data.source_lang, config.data.target_lang))
         output = stack.enter_context(runtime.redirect_library_output(run.files.reserve(LOG_FILE)))

@@ -24,7 +24,7 @@ from ray.tune.search import Searcher
 from raynmt import records
 from raynmt.cluster import placement, running, runtime
 from raynmt.cluster.paths import check_lasting
-from raynmt.cluster.preparing import CorpusPlan
+from raynmt.cluster.preparing import CorpusPlan, plan_translations_of_arms, ray_pool, translate
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config
 from raynmt.corpus import findings
@@ -224,7 +224,8 @@ def sweep(config: Config, folder: Location, inspect_command: str | None = None) 
     sweep = SweepFolder(folder)
     with sweep.claimed(), contextlib.ExitStack() as stack:
         check_sweep(sweep, config)
-        plan = CorpusPlan.make(config, sweep.corpus, replaceable=sweep.may_replace_corpus())
+        translations_of_arms = plan_translations_of_arms(sweep, config)
+        plan = CorpusPlan.make(config, sweep.corpus, sweep.may_replace_corpus(), sweep.files)
         if isinstance(plan.corpus, PreparedCorpus):
             check_shared_corpus(sweep, plan.corpus)
         output = stack.enter_context(runtime.redirect_library_output(sweep.reserve_log()))
@@ -235,6 +236,8 @@ def sweep(config: Config, folder: Location, inspect_command: str | None = None) 
         placement.check_feasible(config.parallel)
         corpus = _complete_corpus(sweep, config, plan)
         findings.report(corpus.manifest, config.quality, inspect_command)
+        for translations in translations_of_arms:
+            translate(translations, sweep.files, ray_pool(config.parallel))
         sweep.begin(config)
         tracker.begin()
         try:

@@ -2,9 +2,11 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+import pydantic
+from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, model_validator
 
 from raynmt.config.section import Fraction, Section, Share, Tag
+from raynmt.config.synthetic_keys import SyntheticCorpus, is_synthetic
 
 _EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -30,10 +32,27 @@ class TableCorpus(Section):
 Corpus = tuple[str, str] | str | HubCorpus | TableCorpus
 
 
+TrainingCorpus = Annotated[
+    Annotated[Corpus, pydantic.Tag("parallel")] | Annotated[SyntheticCorpus, pydantic.Tag("synthetic")],
+    Discriminator(lambda corpus: "synthetic" if is_synthetic(corpus) else "parallel"),
+]
+
+
 class ExtraCorpus(Section):
-    corpus: Corpus
+    corpus: TrainingCorpus
     weight: PositiveFloat = 1.0
     tag: Tag | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nest_synthetic_keys(cls, item: object) -> object:
+        """The keys of a synthetic corpus may stand beside `weight` and `tag`."""
+        if not isinstance(item, dict) or not isinstance(corpus := item.get("corpus", {}), dict):
+            return item
+        moved = {key: value for key, value in item.items() if key not in cls.model_fields}
+        if not is_synthetic(corpus | moved):
+            return item
+        return {key: value for key, value in item.items() if key not in moved} | {"corpus": corpus | moved}
 
 
 class Rule(Section):
@@ -71,8 +90,8 @@ class Rule(Section):
 
 
 class DataConfig(Section):
-    train: Corpus | None = None
-    """The training corpus: two files, one file with both sides, or `{dataset, config, split, revision}`."""
+    train: TrainingCorpus | None = None
+    """Two files, one with both sides, `{dataset, config, split, revision}`, or [synthetic pairs](synthetic.md)."""
     valid: Corpus | None = None
     """The validation set. `null` holds out 5% of `train`, or 2,000 pairs if that is less."""
     valid_sets: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")], Corpus] = Field(default={})

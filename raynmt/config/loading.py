@@ -10,6 +10,7 @@ import pydantic
 from pydantic_core import ErrorDetails
 
 from raynmt.config.schema import Config, HubCorpus, TableCorpus
+from raynmt.config.synthetic_keys import SyntheticCorpus, is_synthetic
 from raynmt.config.yaml_text import dump_yaml, parse_yaml
 from raynmt.errors import InputError
 from raynmt.limits import MAX_LINE
@@ -116,16 +117,33 @@ def _explain_unknown_key(problem: ErrorDetails) -> str:
     return f"Unknown key {key}. " + (f"Did you mean {close[0]}?" if close else "See docs/config.md.")
 
 
+def _explain_synthetic(key: str, place: list[str], problem: ErrorDetails) -> str:
+    """`place` is the path of the problem inside the corpus."""
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['msg'].removeprefix('Value error, ')}."
+    if problem["type"] == "extra_forbidden":
+        if place[0] in ("weight", "tag"):
+            return f"{key} takes no {place[0]}. Give weight and tag to an item of data.extra, or set data.tag."
+        return f"{key} has no key {place[0]}. Its keys: {', '.join(SyntheticCorpus.model_fields)}."
+    if place[0] == "translate_with":
+        return f"{key} needs translate_with: a model, or a list of them for an ensemble."
+    return f"{key}.{place[0]}: {problem['msg']}, but got {reprlib.repr(problem['input'])}."
+
+
 def _explain(problem: ErrorDetails) -> tuple[str, str]:
     """The key that a problem is about, and a message. Pydantic's path also names members of unions, so it is cut."""
     place = [str(part) for part in problem["loc"]]
     key = ".".join(place[: 4 if place[:2] in (["data", "extra"], ["data", "rules"]) else 2])
     if problem["type"] == "extra_forbidden" and len(place) <= 2:
         return key, _explain_unknown_key(problem)
+    if place[key.count(".") + 1 :][:1] == ["synthetic"] and key.startswith(("data.train", "data.extra.")):
+        return key, _explain_synthetic(key, place[key.count(".") + 2 :], problem)
     if problem["type"] == "value_error":
         return key, problem["msg"].removeprefix("Value error, ") + "."
     if key in ("data.train", "data.valid", "data.test", "quality.trusted") or key.endswith(".corpus"):
         unknown = f" It has no key {place[-1]}." if _is_unknown_key(problem) else ""
+        if _is_unknown_key(problem) and is_synthetic({place[-1]: None}):
+            unknown = " Only data.train and data.extra can be synthetic."
         return key, f"{key} must be {_CORPUS_FORMS}.{unknown}"
     inside = f" at {place[-1]}" if problem["type"] in ("extra_forbidden", "missing") else ""
     return key, f"{key}: {problem['msg']}{inside}, but got {reprlib.repr(problem['input'])}."

@@ -7,6 +7,7 @@ from raynmt.storage import Location
 
 MANIFEST = "manifest.json"
 TEXT, VERDICTS, PAIRS, RANKED, WORK = "text", "verdicts", "pairs", "ranked", "work"
+SYNTHETIC = "synthetic"  # Translations are dear, so they outlast a corpus that is prepared anew.
 
 _VOCABULARIES = [side + suffix for side in ("vocabulary", "source", "target") for suffix in KINDS]
 _TABLES = [f"{name}.parquet" for name in ("valid", "test", "counts", "norms")]
@@ -40,6 +41,7 @@ def adopt_finished(folder: Location, manifest: Manifest) -> None:
     names += [f"{stem}.parquet" for stem in manifest.set_sizes]
     names += [TEXT] if manifest.text_parts else []
     names += [VERDICTS] if manifest.has_verdicts else []
+    names += [SYNTHETIC] if manifest.is_synthetic else []
     owned(folder).adopt(names)
 
 
@@ -60,8 +62,8 @@ def delete_work(folder: Location) -> None:
 
 
 def delete_corpus(folder: Location) -> None:
-    """Delete what raynmt wrote of a corpus, finished or not. The log and the user's files stay."""
+    """Delete what raynmt wrote of a corpus, finished or not. The log, translations and the user's files stay."""
     files = owned(folder)
     for name in [MANIFEST, *files.names()]:  # The manifest is first, so that half a corpus never looks whole.
-        if name != LOG_FILE:
+        if name not in (LOG_FILE, SYNTHETIC):
             files.delete(name, _SUBFOLDER_FILES.get(name, ""))

@@ -3,18 +3,23 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from raynmt import advice
-from raynmt.config.schema import Config, Corpus, DataConfig, ExtraCorpus
+from raynmt.config.schema import Config, Corpus, DataConfig
+from raynmt.config.synthetic_keys import SyntheticCorpus
 from raynmt.corpus import cleaning, naming, parts, readers, user_scores
 from raynmt.corpus.folder import TEXT, WORK
 from raynmt.corpus.manifest import TextPart, key_of_set, named_set
+from raynmt.corpus.readers import plausibility
 from raynmt.corpus.rules import apply_rules
+from raynmt.corpus.synthetic import inputs
+from raynmt.corpus.synthetic.store import Translations
 from raynmt.errors import InputError
 from raynmt.limits import check_sentence_lengths
 from raynmt.storage import Location
@@ -40,12 +45,57 @@ class Intake:
         return sum(part.pairs for part in self.parts)
 
 
-def training_corpora(data: DataConfig) -> list[ExtraCorpus]:
+@dataclass(frozen=True)
+class TrainingInput:
+    """`data.train` or one of `data.extra`. `corpus` names the user's files, which lack a side if it is `synthetic`."""
+
+    corpus: Corpus
+    weight: float
+    tag: str | None
+    synthetic: SyntheticCorpus | None
+
+    @property
+    def written_side(self) -> Literal["source", "target"] | None:
+        return self.synthetic.written_side if self.synthetic else None
+
+    @classmethod
+    def of(cls, corpus: Corpus | SyntheticCorpus, weight: float, tag: str | None) -> "TrainingInput":
+        if isinstance(corpus, SyntheticCorpus):
+            return cls(corpus.text, weight, tag, corpus)
+        return cls(corpus, weight, tag, None)
+
+
+def training_corpora(data: DataConfig) -> list[TrainingInput]:
     """`data.train` and then `data.extra`. A pair's corpus id is an index into this."""
     if data.train is None:
         example = advice.override("data.train", ["train.en", "train.fr"])
         raise InputError(f"There is no corpus. Set data.train, as in {example}.")
-    return [ExtraCorpus(corpus=data.train, tag=data.tag), *data.extra]
+    extra = [TrainingInput.of(each.corpus, each.weight, each.tag) for each in data.extra]
+    return [TrainingInput.of(data.train, 1.0, data.tag), *extra]
+
+
+def synthetic_corpora(data: DataConfig) -> dict[int, SyntheticCorpus]:
+    """By corpus id."""
+    return {index: each.synthetic for index, each in enumerate(training_corpora(data)) if each.synthetic}
+
+
+def back_translated_corpora(data: DataConfig) -> list[int]:
+    return [index for index, each in enumerate(training_corpora(data)) if each.written_side == "source"]
+
+
+def corpus_to_hold_out_of(data: DataConfig) -> int:
+    """The id of `data.train`, or if that is synthetic, of the first real corpus that has the default tag."""
+    corpora, synthetic = training_corpora(data), synthetic_corpora(data)
+    real = [index for index in range(len(corpora)) if index not in synthetic]
+    if data.valid is not None or not real:
+        return 0
+    for index in real:
+        if corpora[index].tag == data.tag:
+            return index
+    raise InputError(
+        "data.train is synthetic and the real pairs have other tags, so no validation set can be held out of them. "
+        "Set data.valid, or give the real pairs the tag in data.tag."
+    )
 
 
 def evaluation_sets(data: DataConfig) -> dict[str, Corpus]:
@@ -70,8 +120,8 @@ def stamps(config: Config) -> list[object]:
     The stamps of a scorer's files share the place of `scores`.
     """
     data = config.data
-    corpora = [*(each.corpus for each in training_corpora(data)), data.valid, data.test, data.scores]
-    found: list[object] = [data.encoding, *(naming.stamps(corpus) if corpus else None for corpus in corpora)]
+    corpora = [*(each.synthetic or each.corpus for each in training_corpora(data)), data.valid, data.test, data.scores]
+    found: list[object] = [data.encoding, *(inputs.stamps(corpus) if corpus else None for corpus in corpora)]
     if scorer_stamps := _scorer_stamps(config):
         found[-1] = {"scores": found[-1], "quality": scorer_stamps}
     if data.valid_sets:
@@ -87,11 +137,22 @@ def _with_numbers(rows: Iterator[Row], numbers: Iterator[float], key: str, origi
         yield row[0], row[1], *row[2:], number
 
 
-def _read_training_corpus(config: Config, index: int) -> Iterator[pa.Table]:
+def _read_pairs(data: DataConfig, index: int, translations: Translations | None) -> Iterator[tuple[str, str]]:
+    """Until a synthetic corpus has its `translations`, each line stands in for its own."""
+    given = training_corpora(data)[index]
+    key = "data.train" if index == 0 else f"data.extra.{index - 1}.corpus"
+    if given.synthetic is None:
+        return readers.read_pairs(given.corpus, data, key)
+    if translations:
+        return translations.pairs()
+    pairs = ((line, line) for line in inputs.read_text(given.synthetic, data.encoding))
+    return plausibility.checked(pairs, key) if data.check_text else pairs
+
+
+def _read_training_corpus(config: Config, index: int, translations: Translations | None) -> Iterator[pa.Table]:
     """Tables of `source`, `target` and `score`, which is from `data.scores`, and `quality` if the user has that."""
     data, column, names = config.data, config.quality.column, ["source", "target", "score"]
-    key = "data.train" if index == 0 else f"data.extra.{index - 1}.corpus"
-    pairs = readers.read_pairs(training_corpora(data)[index].corpus, data, key)
+    pairs = _read_pairs(data, index, translations)
     if index == 0 and data.scores:
         numbers = user_scores.from_file(data.scores, data.encoding, "data.scores")
         rows = _with_numbers(pairs, numbers, "data.scores", data.scores)
@@ -129,8 +190,11 @@ def _read_set(corpus: Corpus, data: DataConfig, key: str) -> pa.Table:
     return pa.table([pa.array(side) for side in zip(*pairs, strict=True)], ["source", "target"])
 
 
-def read_all(config: Config, folder: Location | None) -> Intake:
-    """Copy all the text into the corpus `folder` as Parquet, and describe it. Without a folder, only describe it."""
+def read_all(config: Config, folder: Location | None, translated: Mapping[int, Translations] | None = None) -> Intake:
+    """Copy all the text into the corpus `folder` as Parquet, and describe it. Without a folder, only describe it.
+
+    `translated` has the synthetic corpora by id. Their part of `content` is a hash of their input, which needs none.
+    """
     data, quality, content = config.data, config.quality, hashlib.sha256()
 
     def hash_text(table: pa.Table, label: str) -> None:
@@ -149,10 +213,16 @@ def read_all(config: Config, folder: Location | None) -> Intake:
 
     text_parts: list[TextPart] = []
     length_ratios = []
+    synthetic = synthetic_corpora(data)
     for corpus in range(len(training_corpora(data))):
+        translations = (translated or {}).get(corpus)
+        if corpus in synthetic:
+            origin = translations.origin if translations else inputs.Origin.of(synthetic[corpus], data.encoding)
+            content.update(origin.digest.encode())
         histogram, next_number = np.zeros(cleaning.RATIO_BINS, np.int64), 1
-        for table in _read_training_corpus(config, corpus):
-            hash_text(table, str(corpus))
+        for table in _read_training_corpus(config, corpus, translations):
+            if corpus not in synthetic:
+                hash_text(table, str(corpus))
             for numbers in table.drop_columns(["source", "target"]).columns:
                 content.update(numbers.to_numpy().tobytes())
             histogram += cleaning.ratio_histogram(apply_rules(table, data).table)

@@ -1,6 +1,7 @@
 """The records that describe a prepared corpus and its rankings. See `docs/formats.md`."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from raynmt.corpus.quality.records import CAUSES, Assessment
 from raynmt.records import JsonObject
@@ -34,6 +35,8 @@ class CorpusSize:
     tag: str | None
     bad_pairs: int = 0
     verdicts: dict[str, int] = field(default_factory=dict)
+    synthetic_side: Literal["source", "target"] | None = None
+    """The side that a model wrote, if one did."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,11 @@ class Manifest:
     def good_shares(self) -> list[float]:
         """Of each corpus's training pairs."""
         return [1 - corpus.bad_pairs / max(1, corpus.pairs) for corpus in self.corpora]
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether a model wrote one side of any corpus."""
+        return any(corpus.synthetic_side for corpus in self.corpora)
 
     @property
     def set_sizes(self) -> dict[str, int]:

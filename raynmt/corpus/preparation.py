@@ -8,6 +8,7 @@ import hashlib
 import json
 import logging
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -27,6 +28,7 @@ from raynmt.corpus.quality.records import Assessment
 from raynmt.corpus.quality.scorer import Scorer
 from raynmt.corpus.stage_results import Cleaned, Deduplicated, Encoded, Judged, Learnt
 from raynmt.corpus.stages import Stages
+from raynmt.corpus.synthetic.store import Translations
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.errors import DamagedFile, InputError
 from raynmt.records import JsonObject
@@ -44,6 +46,16 @@ class Input:
     text: Intake
 
 
+def claim(config: Config, folder: Location, inherited: Inherited | None) -> None:
+    """Refuse tags and a folder with which the corpus could not be finished."""
+    for each in intake.training_corpora(config.data):
+        if inherited and each.tag:
+            inherited.vocabularies.source.tag_id(each.tag)  # Refuses a tag that the model lacks.
+    intake.corpus_to_hold_out_of(config.data)
+    corpus_folder.claim_unfinished(folder)
+    corpus_folder.owned(folder).check(f"{stem}.parquet" for stem in intake.evaluation_sets(config.data))
+
+
 @dataclass(frozen=True)
 class Preparation:
     """One corpus on its way into `folder`. `scorer` is None under `quality.scorer=none`."""
@@ -56,17 +68,18 @@ class Preparation:
 
     @classmethod
     def begin(
-        cls, config: Config, folder: Location, inherited: Inherited | None, scorer: Scorer | None
+        cls,
+        config: Config,
+        folder: Location,
+        inherited: Inherited | None,
+        scorer: Scorer | None,
+        translated: Mapping[int, Translations],
     ) -> "Preparation":
         """Read the user's files into `folder`, unless an interrupted try with the same input has."""
         settings, stamps = reuse.settings_of(config, inherited), intake.stamps(config)
-        for each in intake.training_corpora(config.data):
-            if inherited and each.tag:
-                inherited.vocabularies.source.tag_id(each.tag)  # Refuses a tag that the model lacks.
         files = corpus_folder.owned(folder)
         with files.tidied():
-            corpus_folder.claim_unfinished(folder)
-            files.check(f"{stem}.parquet" for stem in intake.evaluation_sets(config.data))
+            claim(config, folder, inherited)
             earlier = _read_earlier_input(folder)
             if earlier and (earlier.settings, earlier.stamps) == (settings, stamps):
                 return cls(config, folder, inherited, scorer, earlier)
@@ -74,7 +87,7 @@ class Preparation:
             files.reserve(WORK)
             files.reserve(TEXT)
             try:
-                read = Input(settings, stamps, intake.read_all(config, folder))
+                read = Input(settings, stamps, intake.read_all(config, folder, translated))
             except InputError:
                 corpus_folder.delete_corpus(folder)
                 raise
@@ -160,6 +173,8 @@ class Preparation:
                 "No validation set can be held out of data.train: every source is very long, or has a great many "
                 "translations. Set data.valid."
             )
+        if stages.held_out_corpus in intake.synthetic_corpora(self.config.data):
+            log.warning("All pairs are synthetic, so validation measures agreement with a model. Set data.valid.")
         stages.hold_out(eligible_pairs)
 
     def _learn_vocabularies(self, mapper: Mapper, dropped: Counter[str]) -> list[str]:
@@ -193,7 +208,7 @@ class Preparation:
         for part, judged in zip(stages.text.parts, results, strict=True):
             counts[part.corpus].update(judged.verdicts)
         return [
-            CorpusSize(pairs, each.weight, each.tag, bad_pairs, dict(sorted(verdicts.items())))
+            CorpusSize(pairs, each.weight, each.tag, bad_pairs, dict(sorted(verdicts.items())), each.written_side)
             for each, pairs, bad_pairs, verdicts in zip(corpora, encoded.pairs, encoded.bad_pairs, counts, strict=True)
         ]
 

@@ -54,6 +54,8 @@ class PreparedCorpus:
         settings = {key: value for key, value in manifest.settings.items() if not key.startswith("quality.")}
         made_of = [manifest.content, settings, self.vocabularies.digest]
         made_of += [manifest.bad_fingerprint] if manifest.bad_fingerprint else []
+        if self.manifest.is_synthetic:  # `content` has only the models' input, and other hardware may round otherwise.
+            made_of.append(self.manifest.fingerprint)
         return hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()
 
     @property

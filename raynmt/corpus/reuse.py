@@ -4,6 +4,7 @@ from raynmt.config.schema import Config
 from raynmt.corpus import intake, naming
 from raynmt.corpus.inherited import Inherited
 from raynmt.corpus.manifest import IMPLIED_SETTINGS, Manifest
+from raynmt.corpus.synthetic import inputs
 from raynmt.errors import InputError
 from raynmt.records import JsonObject
 
@@ -35,7 +36,11 @@ def mismatch(manifest: Manifest, config: Config, inherited: Inherited | None) ->
     for key, value in (IMPLIED_SETTINGS | settings_of(config, inherited)).items():
         if stored.get(key, value) != value:
             return "it has other data.rules" if key == "data.rules" else f"it has {key}={stored[key]}, not {value}"
-    return None if _has_same_text(manifest, config) else "the text of the data has changed"
+    if _has_same_text(manifest, config):
+        return None
+    if manifest.is_synthetic:
+        return "the text of the data has changed, or a model or a setting of translate_with"
+    return "the text of the data has changed"
 
 
 def was_made_from(manifest: Manifest, config: Config, key: str) -> bool:
@@ -55,7 +60,7 @@ def was_made_from(manifest: Manifest, config: Config, key: str) -> bool:
     else:
         corpora = [getattr(data, key.removeprefix("data."))]
     try:
-        stamps = None if corpora is None else [naming.stamps(corpus) if corpus else None for corpus in corpora]
+        stamps = None if corpora is None else [inputs.stamps(corpus) if corpus else None for corpus in corpora]
         return stamps == stored.get(key, extra) or _has_same_text(manifest, config)
     except InputError:
         return False

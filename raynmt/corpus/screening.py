@@ -39,12 +39,15 @@ class Screening:
                 row_filter.drop(name, applied.touched[name])
         usual_ratio = self.read.length_ratios[self.read.parts[index].corpus]
         cleaning.filter_pairs(applied.table, row_filter, usual_ratio, self.data.max_ratio)
+        # A model rewords the source of a back-translation, so only its target shows that it is in one of these sets.
+        is_back_translated = self.read.parts[index].corpus in intake.back_translated_corpora(self.data)
         for stem in intake.evaluation_sets(self.data):
-            sources = read_groups(self.folder / WORK / f"{stem}.parquet")["source"].combine_chunks()
-            # Rules do not mend these sets, so a source may be in one as it was read, or as it is now.
-            for table in (as_read, applied.table) if self.data.rules else (as_read,):
-                is_in_set = pc.is_in(table["source"], sources).to_numpy()
-                row_filter.drop("source_in_test" if stem == "test" else "source_in_valid", is_in_set)
+            evaluation_set = read_groups(self.folder / WORK / f"{stem}.parquet")
+            for side in ("source", "target") if is_back_translated else ("source",):
+                # Rules do not mend these sets, so a sentence may be in one as it was read, or as it is now.
+                for table in (as_read, applied.table) if self.data.rules else (as_read,):
+                    is_in_set = pc.is_in(table[side], evaluation_set[side].combine_chunks()).to_numpy()
+                    row_filter.drop("source_in_test" if stem == "test" else "source_in_valid", is_in_set)
         return Screened(applied.table, row_filter, {name: int(rows.sum()) for name, rows in applied.touched.items()})
 
     def _read_for_scorer(self, index: int) -> pa.Table:

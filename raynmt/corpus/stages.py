@@ -36,11 +36,6 @@ def _good(table: pa.Table) -> pa.Table:
     return table.filter(pc.invert(table["is_bad"]))
 
 
-def _may_be_held_out(table: pa.Table) -> pa.Table:
-    """The good pairs of `data.train`."""
-    return _good(table.filter(table["corpus"].to_numpy() == 0))
-
-
 @dataclass(frozen=True)
 class Stages:
     """`clean` and `judge` have a task for each part of `text/`, and `deduplicate` and `encode` one for each bucket."""
@@ -69,11 +64,26 @@ class Stages:
     def _scores(self, index: int) -> pa.Table | None:
         return read_scores(self.work / "quality", index) if self._is_scored else None
 
+    @property
+    def held_out_corpus(self) -> int:
+        return intake.corpus_to_hold_out_of(self.config.data)
+
+    def _may_be_held_out(self, table: pa.Table) -> pa.Table:
+        return _good(table.filter(table["corpus"].to_numpy() == self.held_out_corpus))
+
     def _is_held_out(self, table: pa.Table) -> np.ndarray:
         """[rows]: whether the source is in the set that was held out of the corpus."""
         file = self.work / "held_out.parquet"
         hashes = cleaning.hashes(read_groups(file)["source"].to_pylist() if file.exists() else [])
         return np.isin(table["source_hash"].to_numpy(), hashes)
+
+    def _leaks_held_out_target(self, table: pa.Table) -> np.ndarray:
+        """[rows]: whether the pair is a back-translation of one of that set's references."""
+        file, back_translated = self.work / "held_out.parquet", intake.back_translated_corpora(self.config.data)
+        if not back_translated or not file.exists():
+            return np.zeros(len(table), bool)
+        is_reference = pc.is_in(table["target"], read_groups(file)["target"].combine_chunks()).to_numpy()
+        return np.asarray(is_reference & np.isin(table["corpus"].to_numpy(), back_translated))
 
     def _unique_tables(self) -> Iterator[pa.Table]:
         return (read_groups(part_file(self.work / "unique", bucket)) for bucket in range(self.buckets))
@@ -115,11 +125,11 @@ class Stages:
             row_filter.drop(verdicts.DUPLICATE, np.append(False, repeats))
         table = table.filter(row_filter.kept)
         parts.write_groups(part_file(self.work / "unique", bucket), table)
-        main = _may_be_held_out(table)
+        main = self._may_be_held_out(table)
         return Deduplicated(row_filter.dropped, len(main), holdout.count_eligible(main))
 
     def hold_out(self, eligible_pairs: int) -> None:
-        chosen = holdout.choose(map(_may_be_held_out, self._unique_tables()), eligible_pairs)
+        chosen = holdout.choose(map(self._may_be_held_out, self._unique_tables()), eligible_pairs)
         parts.write_groups(self.work / "held_out.parquet", chosen)
 
     def learn_vocabularies(self, _: int) -> Learnt:
@@ -161,7 +171,8 @@ class Stages:
 
         row_filter = cleaning.RowFilter(len(table))
         too_long = np.maximum(source.lengths, target.lengths) > self.config.data.max_length
-        row_filter.drop("source_in_valid", held_out & ((corpus_ids > 0) | is_bad))
+        row_filter.drop("source_in_valid", held_out & ((corpus_ids != self.held_out_corpus) | is_bad))
+        row_filter.drop("source_in_valid", self._leaks_held_out_target(table))
         row_filter.drop("too_long", too_long & ~held_out)
         hash_sums = [int(table[key].to_numpy()[row_filter.kept].sum()) for key in ("source_hash", "hash")]
         dropped = Counter(row_filter.dropped)

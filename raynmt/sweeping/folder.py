@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from raynmt import records
 from raynmt.config.loading import dump_config, load_stored_config
 from raynmt.config.schema import Config
-from raynmt.corpus.folder import is_begun_by_first_release
+from raynmt.corpus.folder import SYNTHETIC, is_begun_by_first_release
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.errors import DamagedFile, InputError
 from raynmt.locking import locked
@@ -40,7 +40,7 @@ class SweepFolder:
     folder: Location
 
     @property
-    def _files(self) -> OwnedFolder:
+    def files(self) -> OwnedFolder:
         return OwnedFolder(self.folder, "sweep")
 
     @property
@@ -67,13 +67,13 @@ class SweepFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder for a sweep. Refuse a run's folder, and a user's file in the way."""
-        with locked(self.folder), self._files.tidied():
+        with locked(self.folder), self.files.tidied():
             if RunFolder(self.folder).exists():
                 raise InputError(f"{self.folder} holds a run, not a sweep. Choose a new --out.")
-            self._files.adopt(self._written_without_receipts())
-            self._files.check([*_RESERVED, *_RESULTS, LOG_FILE])
+            self.files.adopt(self._written_without_receipts())
+            self.files.check([*_RESERVED, *_RESULTS, LOG_FILE])
             if not self.corpus.children():
-                self._files.reserve(self.corpus.name)  # One that `raynmt prepare` made is used, but never replaced.
+                self.files.reserve(self.corpus.name)  # One that `raynmt prepare` made is used, but never replaced.
             yield
 
     def _written_without_receipts(self) -> list[str]:
@@ -82,21 +82,27 @@ class SweepFolder:
         self._record()  # A user's own sweep.json shows nothing to be raynmt's.
         trials = self.trials()
         names = [*_RESERVED, LOG_FILE]
+        if any((entry / "contents.json").exists() for entry in self.translation_folders()):
+            names.append(SYNTHETIC)
         if any(trial.status != "pending" for trial in trials):
             names.append(_TABLE)
         if any(trial.has_result for trial in trials) and (self.folder / _SUMMARY).exists():
             names += [_BEST, _SUMMARY]
         return names
 
+    def translation_folders(self) -> list[Location]:
+        store = self.folder / SYNTHETIC
+        return [entry for entry in store.children() if entry.is_folder()] if store.is_folder() else []
+
     def may_replace_corpus(self) -> bool:
-        return self._files.owns(self.corpus.name) and not self.trials()
+        return self.files.owns(self.corpus.name) and not self.trials()
 
     def reserve_log(self) -> Location:
-        return self._files.reserve(LOG_FILE)
+        return self.files.reserve(LOG_FILE)
 
     def begin(self, config: Config) -> None:
         for name in _RESERVED:
-            self._files.reserve(name)
+            self.files.reserve(name)
         (self.folder / _CONFIG).write_text(dump_config(config))
         (self.folder / _MARKER).write_json(records.to_json(SweepRecord(FORMAT_VERSION, config.model_dump(mode="json"))))
 
@@ -135,14 +141,14 @@ class SweepFolder:
         self.record_file(trial.name).write_json(records.to_json(trial))
 
     def write_table(self, config: Config) -> None:
-        self._files.write_text(_TABLE, as_csv(self.trials(), config))
+        self.files.write_text(_TABLE, as_csv(self.trials(), config))
 
     def write_best(self, config: Config | None) -> None:
         """None takes an earlier winner away."""
         if config is None:
-            self._files.delete(_BEST)
+            self.files.delete(_BEST)
         else:
-            self._files.write_text(_BEST, dump_config(config))
+            self.files.write_text(_BEST, dump_config(config))
 
     def write_summary(self, summary: JsonObject) -> None:
-        self._files.write_json(_SUMMARY, summary)
+        self.files.write_json(_SUMMARY, summary)

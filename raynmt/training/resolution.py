@@ -10,6 +10,7 @@ from raynmt.corpus import naming
 from raynmt.corpus.inherited import Inherited
 from raynmt.corpus.manifest import IMPLIED_SETTINGS, TEXT_KEYS
 from raynmt.corpus.prepared import PreparedCorpus
+from raynmt.corpus.synthetic.inputs import anchored
 from raynmt.errors import InputError
 from raynmt.records import JsonObject
 from raynmt.storage import Location
@@ -34,9 +35,9 @@ def _keys_from_corpus(corpus: PreparedCorpus) -> JsonObject:
 def _absolute_paths(data: DataConfig) -> JsonObject:
     keys: JsonObject = {}
     for name, corpus in (("train", data.train), ("valid", data.valid), ("test", data.test)):
-        keys[f"data.{name}"] = naming.anchored(corpus) if corpus else None
+        keys[f"data.{name}"] = anchored(corpus) if corpus else None
     keys["data.valid_sets"] = {name: naming.anchored(corpus) for name, corpus in data.valid_sets.items()}
-    keys["data.extra"] = [each.model_copy(update={"corpus": naming.anchored(each.corpus)}) for each in data.extra]
+    keys["data.extra"] = [each.model_copy(update={"corpus": anchored(each.corpus)}) for each in data.extra]
     keys["data.scores"] = str(Location.of(data.scores)) if data.scores else None
     return keys
 

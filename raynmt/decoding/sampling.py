@@ -1,0 +1,122 @@
+"""Drawing translations from a model, token by token, as Edunov et al. 2018 do for back-translation.
+
+Each sentence brings its own random numbers, so neither its neighbours in a batch nor the device change its draw.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raynmt.corpus.vocabulary import Vocabularies
+from raynmt.decoding.ensemble import Ensemble
+from raynmt.decoding.generator import Generator, Hypothesis, SearchSettings
+from raynmt.decoding.model_folder import DecodingDefaults
+from raynmt.decoding.search import Finished, longest_translation
+from raynmt.decoding.translator import Translator
+from raynmt.models.base import Model
+from raynmt.models.precision import Precision
+from raynmt.ragged import Ragged
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Log-probabilities are divided by `temperature`, and only the `top_k` likeliest tokens may be drawn."""
+
+    temperature: float = 1.0
+    top_k: int | None = None
+    seed: tuple[int, ...] = (0,)
+
+
+def _uniforms(source: Ragged, seed: tuple[int, ...]) -> Tensor:
+    """[sentences, steps] in [0, 1). A row depends only on the seed and on that sentence's tokens."""
+    steps, rows = longest_translation(int(source.lengths.max())) + 1, []
+    for tokens in np.split(source.values.astype("<i8"), source.starts[1:]):
+        sentence_seed = int.from_bytes(hashlib.blake2b(tokens.tobytes(), digest_size=8).digest())
+        rows.append(np.random.default_rng([*seed, sentence_seed]).random(steps))
+    return torch.from_numpy(np.stack(rows))
+
+
+def draw_tokens(log_probabilities: Tensor, uniforms: Tensor, sampling: Sampling) -> Tensor:
+    """By the inverse of the cumulative distribution: [sentences, vocabulary] and [sentences] -> [sentences]."""
+    top_k = min(sampling.top_k or log_probabilities.shape[1], log_probabilities.shape[1])
+    logits, tokens = log_probabilities.topk(top_k) if sampling.top_k else (log_probabilities, None)
+    # With the best logit at 0, no temperature can make all weights vanish.
+    weights = logits.double().sub(logits.amax(1, keepdim=True)).div_(sampling.temperature).exp_()
+    cumulative = weights.cumsum_(1)
+    picks = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True).clamp_(max=top_k - 1)
+    return (picks if tokens is None else tokens.gather(1, picks))[:, 0]
+
+
+def sample(ensemble: Ensemble, sources: Sequence[Ragged], sampling: Sampling, banned: Sequence[int]) -> list[Finished]:
+    """One translation of each sentence, under the rules of `beam_search` for what may be written and how much.
+
+    Its `log_probability` is the model's own, without temperature, and its `score` the mean over its tokens.
+    """
+    device, eos_id = ensemble.device, ensemble.eos_id
+    suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
+    limits = torch.tensor([longest_translation(length) for length in sources[0].lengths.tolist()], device=device)
+    uniforms = _uniforms(sources[0], sampling.seed).to(device)
+    written = torch.full(uniforms.shape, eos_id, device=device)
+    totals = torch.zeros(len(limits), dtype=torch.float64, device=device)
+    live = torch.arange(len(limits), device=device)
+    states = ensemble.encode(sources)
+    log_probabilities = ensemble.decode_prefix(states)
+    log_probabilities[:, eos_id] = -math.inf  # Text never translates to nothing.
+
+    for step in range(uniforms.shape[1]):
+        log_probabilities.index_fill_(1, suppressed, -math.inf)
+        tokens = draw_tokens(log_probabilities, uniforms[live, step], sampling)
+        tokens[limits[live] == step] = eos_id
+        written[live, step] = tokens
+        totals[live] += log_probabilities.gather(1, tokens[:, None])[:, 0]
+        going_on = (tokens != eos_id).nonzero()[:, 0]
+        if not len(going_on):
+            break
+        kept = going_on if len(going_on) < len(live) else None
+        live, states = live[going_on], [state.select(kept, going_on) for state in states]
+        log_probabilities = ensemble.decode_step(tokens[going_on], states)
+
+    translations = [row[: row.index(eos_id)] for row in written.tolist()]
+    return [
+        Finished(ids, total, total / (len(ids) + 1)) for ids, total in zip(translations, totals.tolist(), strict=True)
+    ]
+
+
+class _SamplingGenerator(Generator):
+    sampling = Sampling()
+
+    def generate(self, sentences: Iterable[str], settings: SearchSettings) -> dict[str, list[Hypothesis]]:
+        distinct = list(dict.fromkeys(sentences))
+        sources, found = self.encode(distinct, settings.tag), {}
+        with self.computing():
+            for rows in self.groups(sources[0].lengths):
+                batch = [ids.take(rows) for ids in sources]
+                results = sample(self.ensemble, batch, self.sampling, self.target.suppressed_ids)
+                for row, finished in zip(rows, results, strict=True):
+                    found[distinct[row]] = [self.to_text(finished, longest_translation(sources[0].lengths[row]))]
+        return found
+
+
+class Sampler(Translator):
+    """A translator that samples where another would search. It handles text in the same way."""
+
+    _generator: _SamplingGenerator
+
+    def __init__(
+        self,
+        models: Sequence[Model],
+        vocabularies: Sequence[Vocabularies],
+        defaults: DecodingDefaults,
+        precision: Precision,
+    ) -> None:
+        super().__init__(models, vocabularies, defaults, precision)
+        self._generator = _SamplingGenerator(models, vocabularies, precision)
+
+    def use(self, sampling: Sampling) -> None:
+        """These settings hold until the next call."""
+        self._generator.sampling = sampling

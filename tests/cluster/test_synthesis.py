@@ -1,0 +1,53 @@
+import pytest
+
+from raynmt.cluster.synthesis import count_actors
+from raynmt.corpus import demo, parts
+from raynmt.storage import Location
+from tests.support import runs
+from tests.support.commands import await_exit, finish, kill_family, start, wait_until
+
+
+@pytest.mark.parametrize(
+    ("resources", "on_gpus", "actors"),
+    [
+        ({"CPU": 8, "GPU": 2, "memory": 2**36}, True, 2),
+        ({"CPU": 8, "memory": 2**36}, False, 8),
+        ({"CPU": 8, "memory": 2**33}, False, 3),
+        ({"CPU": 8, "memory": 2**20}, False, 1),
+        ({"CPU": 8, "memory": 2**36}, True, 0),
+    ],
+)
+def test_actors_fill_the_gpus_or_the_cpus_that_have_memory(resources, on_gpus, actors):
+    assert count_actors(resources, on_gpus, model_bytes=2**30) == actors
+
+
+@pytest.mark.ray
+def test_a_killed_sweep_goes_on_translating_and_its_arms_share_what_one_process_would_write(tmp_path, transformer):
+    english, _ = runs.write_pairs(tmp_path, (list(demo.generate("demo:train")) * 6)[:6000])
+    corpus = {"source": str(english), "translate_with": transformer, "top_k": 5}
+    arms = {"shared": {}, "own": {"data.max_length": 100}}
+    keys = {"data.train": corpus | {"actors": 1}, "sweep.arms": arms, "quality.scorer": "none", "train.max_steps": 2}
+    folder = tmp_path / "sweep"
+    process = start(folder, keys, "sweep")
+    wait_until(lambda: process.poll() is not None or list(folder.glob("synthetic/*/0*.parquet")))
+    assert process.poll() is None, process.stderr.read()
+    family = process.children(recursive=True)
+    kill_family(process)
+    await_exit(family)
+    saved = {file: file.stat().st_mtime_ns for file in folder.glob("synthetic/*/0*.parquet")}
+
+    code, output, errors = finish(start(folder, keys | {"data.train": corpus}, "sweep"))
+    assert code == 0, errors
+    assert f"of which {1000 * len(saved):,} are done" in errors
+    assert " of 6,000 lines " in errors
+    assert "Trials: 2 finished" in output
+    assert {file: file.stat().st_mtime_ns for file in saved} == saved
+    assert len(list(folder.glob("**/contents.json"))) == 1
+
+    runs.prepare(tmp_path / "plain", {"data.train": corpus, "quality.scorer": "none"})
+    on_actors, in_process = (
+        [parts.read_groups(Location.of(file)) for file in sorted(each.glob("synthetic/*/0*.parquet"))]
+        for each in (folder, tmp_path / "plain")
+    )
+    assert on_actors == in_process
+    assert len(on_actors) == 6
