@@ -54,7 +54,7 @@ def _p_value(result: Result, first: Result) -> float | None:
 def compare_systems(bleu: BLEU, systems: Sequence[System], references: Sequence[Sequence[str]]) -> SystemTable:
     """`references` holds one list for each set of them."""
     resamples = min(_RESAMPLES, max(_FEWEST_RESAMPLES, _MOST_DRAWN_SENTENCES // len(references[0])))
-    named = [(system.name, system.translations) for system in systems]
+    named: list[tuple[str, Sequence[str]]] = [(system.name, system.translations) for system in systems]
     metrics = {"BLEU": bleu, "chrF2": CHRF(lowercase=bleu.lowercase)}
     signatures, results = PairedTest(named, metrics, references, "bs", resamples)()
     bleus, chrfs = ([each for each in results[name] if isinstance(each, Result)] for name in metrics)
