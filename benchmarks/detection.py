@@ -175,6 +175,10 @@ def main() -> None:
         for name, kinds in {"development": DEVELOPMENT_KINDS, "held-out": HELD_OUT_KINDS}.items()
         for share in (0.2, 0.4, 0.6)
     }
+    tasks |= {
+        f"{kind}-alone-{share:.0%}": lambda s=share, k=kind: spoilt(data, s, [k])
+        for kind, share in [("misaligned", 0.6), ("wrong_language", 0.6), ("half_replaced", 0.6)]
+    }
     tasks |= {name: lambda n=name: real(data, n, out / f"left-out/{n}.tsv") for name in REAL}
     tasks |= {f"paracrawl-{language}": lambda lang=language: paracrawl(data, lang) for language in ("de", "fr")}
     tasks["tmx"] = lambda: tmx(data, saved(out / "tmx-labels.json", lambda: label_shifted_units(data)))

@@ -1,5 +1,6 @@
 """`prepare` on 1M and 10M distinct pairs, and what the corpus's size does to the trainer's memory and to resuming."""
 
+import functools
 import gzip
 import itertools
 import json
@@ -30,11 +31,12 @@ def write_corpus(data: Path, files: list[Path], size: int) -> None:
                 stream.write(block.encode())
 
 
-def prepare(data: Path, folder: Path, size: int) -> dict[str, object]:
+def prepare(data: Path, folder: Path, size: int, scorer: str | None = None) -> dict[str, object]:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     write_corpus(data, files := [folder / "train.en.gz", folder / "train.fr.gz"], size)
     keys = NORM_CURRICULUM | {"data.train": files} | {f"data.{key}": value for key, value in LANGUAGES.items()}
+    keys |= {"quality.scorer": scorer} if scorer else {}
     cost = measured([*RAYNMT, "prepare", "tiny", *flags(keys), "--out", folder / "corpus"])
     kept = json.loads((folder / "corpus/manifest.json").read_text())["pairs_kept"]
     return cost | {"kept": round(kept / size, 4), "pairs_per_second": round(size / cost["wall_seconds"])}
@@ -62,11 +64,19 @@ def median_of_three(folder: Path) -> dict[str, object]:
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
-    for size in (10**6, 10**7):
+    parser = arguments(__doc__)
+    parser.add_argument("--pairs", type=int, nargs="+", default=[10**6, 10**7], help="the corpora's sizes")
+    parser.add_argument("--unscored", action="store_true", help="also prepare with quality.scorer=none")
+    parser.add_argument("--no-training", action="store_true", help="only prepare")
+    options = parser.parse_args()
+    for size in options.pairs:
         folder = options.out / str(size)
         found = saved(options.out / f"prepare-{size}.json", lambda f=folder, n=size: prepare(options.data, f, n))
-        found |= saved(options.out / f"train-{size}.json", lambda f=folder: median_of_three(f))
+        if options.unscored:
+            control = functools.partial(prepare, options.data, options.out / f"{size}-unscored", size, "none")
+            found["unscored"] = saved(options.out / f"prepare-{size}-unscored.json", control)
+        if not options.no_training:
+            found |= saved(options.out / f"train-{size}.json", lambda f=folder: median_of_three(f))
         print(size, json.dumps(found), flush=True)
 
 

@@ -42,11 +42,19 @@ def _ranks(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _against_repaired(real: np.ndarray, repaired: np.ndarray) -> Calibration | None:
+    if not len(repaired):
+        return None
     knots, ranks = _ranks(np.append(real, repaired))
-    contrast = fit_contrast(*(np.interp(each, knots, ranks)[:, None] for each in (real, repaired)))
+    # Ranks suit a skewed scale, and the scores themselves keep the gap between two groups. The fit weighs the two.
+    scales = np.column_stack([ranks, (knots - knots[0]) / (np.ptp(knots) or 1)])
+
+    def features(scores: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.interp(scores, knots, scale) for scale in scales.T])
+
+    contrast = fit_contrast(features(real), features(repaired))
     if contrast.share is None:
         return None
-    return Calibration(knots.tolist(), contrast.log_ratios(ranks[:, None]).tolist(), Prior(contrast.share), True)
+    return Calibration(knots.tolist(), contrast.log_ratios(scales).tolist(), Prior(contrast.share), sees_alignment=True)
 
 
 def _valley(scores: np.ndarray) -> float | None:

@@ -13,7 +13,7 @@ from raynmt.corpus.parts import Mapper, run_stage
 from raynmt.corpus.quality.evidence import LEAST_PAIRS, Evidence, Prior
 from raynmt.corpus.quality.model import Model
 from raynmt.corpus.quality.pairs import chunks
-from raynmt.corpus.quality.records import NO_BAD_GROUP, TOO_SMALL
+from raynmt.corpus.quality.records import NO_TRANSLATIONS, TOO_SMALL
 from raynmt.corpus.quality.sample import Sentences
 from raynmt.corpus.quality.text import Text
 from raynmt.errors import DamagedFile
@@ -75,10 +75,8 @@ def _fit(text: Text, work: Location, corpus: int) -> Fitted:
     _model_file(work, corpus).write_bytes(msgspec.msgpack.encode(model, enc_hook=_array_to_bytes))
     if model is None or model.distinct_pairs < LEAST_PAIRS:
         return Fitted(parts, Prior(note=TOO_SMALL))
-    return Fitted(
-        parts,
-        Prior(note=NO_BAD_GROUP) if model.faults.misaligned.share is None else Prior(model.faults.misaligned.share),
-    )
+    share = model.faults.misaligned.share
+    return Fitted(parts, Prior(note=NO_TRANSLATIONS) if share is None else Prior(share))
 
 
 def _fitted(work: Location, corpus: int) -> Fitted:

@@ -7,6 +7,7 @@ LOW_SCORE, SHIFTED, WRONG_LANGUAGE = CAUSES = ("low_score", "shifted", "wrong_la
 # Why a corpus keeps all its pairs.
 TOO_SMALL = "it is too small to learn from"
 NO_BAD_GROUP = "its scores show no separate group of bad pairs"
+NO_TRANSLATIONS = "its pairs score no better than wrongly paired ones, so its sides may not be aligned"
 
 MAX_BLOCKS = 100
 
@@ -32,7 +33,8 @@ class ShiftedBlock:
 class CorpusAssessment:
     """`pairs` counts the eligible pairs, and `bad_share` estimates how many of them are bad.
 
-    A pair whose score is under `threshold` is judged bad. If that is None, all are kept, and `note` says why.
+    Scores are log odds, and a pair under the `threshold` of 0 is judged bad. If that is None, all are kept, and `note`
+    says why.
     """
 
     pairs: int

@@ -27,15 +27,15 @@ def _distinct_rows(pairs: Pairs) -> np.ndarray:
 
 
 def _partners(pairs: Pairs, places: np.ndarray) -> np.ndarray:
-    """[pairs]: the next pair in the file that has the same fold and another source. `places` orders the file.
+    """[pairs]: a later pair in the file that has the same fold and another source. `places` orders the file.
 
     A neighbour has the same subject, as a misaligned sentence does. Within a fold, its words are as unseen as the
-    pair's own.
+    pair's own. The very next is passed over, since in a file that has slipped by a line it holds the translation.
     """
     order = np.lexsort((places, pairs.folds))
     firsts = np.flatnonzero(np.diff(pairs.source.fingerprints()[order])) + 1
     partners = np.empty_like(order)
-    partners[order] = order[np.append(firsts, 0)[np.searchsorted(firsts, np.arange(len(order)), "right")]]
+    partners[order] = order[np.append(firsts, [0, 0])[np.searchsorted(firsts, np.arange(len(order)), "right") + 1]]
     return partners
 
 

@@ -38,7 +38,8 @@ def judge(evidence: Evidence, prior: Prior, weigh: LogRatios | None) -> Verdicts
     runs = find_runs(near.in_block > 0.5, log_ratios, weigh)
     in_block = np.zeros(len(log_ratios))
     for run in runs:
-        in_block[run.start : run.stop] = near.in_block_by_others[run.start : run.stop]
+        in_block[run.start : run.stop] = 1 if run.offset else near.in_block_by_others[run.start : run.stop]
         shifted[run.start : run.stop] = run.offset is not None
     bad = in_block * BAD_IN_BLOCK + (1 - in_block) * near.scattered_share
+    bad = np.where(np.isnan(evidence.log_ratios), bad.clip(max=0.49), bad)  # No opinion never condemns a pair.
     return Verdicts(_table(evidence.log_odds(np.log((1 - bad) / bad)), shifted, evidence.wrong_language), runs)
