@@ -18,6 +18,8 @@ from ray.actor import ActorHandle
 from ray.autoscaler.v2.sdk import get_cluster_resource_state
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
+from raynmt.errors import TrainingError
+
 if TYPE_CHECKING:
     from ray.train import RunConfig, ScalingConfig
     from ray.train.backend import BackendConfig
@@ -49,7 +51,14 @@ def private_head(num_cpus: int | None) -> Iterator[str]:
     """
     ensure_token_if_auth_enabled(create_token_if_missing=True)
     parameters = RayParams(node_ip_address="127.0.0.1", num_cpus=num_cpus, include_dashboard=False, no_monitor=True)
-    head = HeadWithoutDashboard(parameters, head=True, shutdown_at_exit=False, spawn_reaper=True, ray_init_cluster=True)
+    try:
+        head = HeadWithoutDashboard(
+            parameters, head=True, shutdown_at_exit=False, spawn_reaper=True, ray_init_cluster=True
+        )
+    except Exception as error:  # Ray raises a bare Exception if its processes are not up within 30 s.
+        raise TrainingError(
+            f"Ray did not start. If this machine is very busy, try again later. Ray: {error}"
+        ) from error
     try:
         port = head.gcs_address.rpartition(":")[2]
         yield f"{LOOPBACK_ALIAS}:{port}"

@@ -135,3 +135,13 @@ def test_a_private_ray_stays_on_this_machine_and_leaves_nothing_behind(tmp_path,
     assert "dashboard.py" not in commands
     assert (dict(os.environ), logger.handlers, logger.propagate) == before
     await_exit(family)
+
+
+def test_a_head_that_cannot_start_gives_a_message(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path / "file"))
+    with (
+        pytest.raises(raynmt.TrainingError, match=r"Ray did not start.*Not a directory"),
+        ray_internals.private_head(1),
+    ):
+        pass
