@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
 from raynmt.corpus.quality.records import CAUSES, LOW_SCORE, SHIFTED, WRONG_LANGUAGE, ShiftedBlock
 from raynmt.inspection.causes import USED
@@ -148,6 +148,7 @@ def lengths(survey: Survey) -> str:
     if scatter.collections:
         scatter.set(xscale="log", yscale="log")
         for axis in (scatter.xaxis, scatter.yaxis):
-            axis.set(major_formatter=_WHOLE_NUMBERS, minor_formatter=NullFormatter())
+            axis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter=_WHOLE_NUMBERS)
+            axis.set_minor_locator(NullLocator())
         _legend_above(scatter)
     return _as_uri(figure)
