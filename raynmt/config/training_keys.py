@@ -113,6 +113,8 @@ class TrainConfig(Section):
     """Above 0, an exponential average of the weights, with this decay a step, is validated and saved."""
     subword_sampling: Rate = 0.0
     """The chance that a subword is split into two smaller ones each time it is trained on."""
+    typos: Rate = 0.0
+    """The chance that a source gets a typing mistake each time it is trained on."""
     init_from: str | None = None
     """A model to fine-tune. Its shape and vocabularies are inherited."""
     freeze: tuple[str, ...] = ()

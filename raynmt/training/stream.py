@@ -18,6 +18,7 @@ from raynmt.curriculum.narrowing import scheduled_narrowing
 from raynmt.curriculum.windows import Selection, Window, WindowPlan
 from raynmt.storage import Location
 from raynmt.training.kept_pairs import KeptPairs
+from raynmt.training.typos import add_typos
 
 Reader = Callable[[Location, Selection], pa.Table]
 """`corpus.prepared.read_window`, or the same on Ray Data."""
@@ -100,6 +101,7 @@ class Stream:
             position = Position(window_pairs, Window(0, first_pool, plan.narrowing), weight_scale=scale)
         self.position, self._weights = position, corpus.weights * position.weight_scale
 
+        self._vocabulary = corpus.vocabularies.source
         sides = (corpus.vocabularies.source, corpus.vocabularies.target) if train.subword_sampling else ()
         self._halves = [halves for side in sides if (halves := side.halves()) is not None]
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="window")
@@ -128,6 +130,8 @@ class Stream:
         pairs = to_pairs(self._kept.filter(self._last_read[1], window.narrowing))
         pairs = dataclasses.replace(pairs, cdf=plan.among_kept(pairs.cdf))
         rng = np.random.default_rng([train.seed, window.index, window.pool, 1])
+        if train.typos:
+            pairs = dataclasses.replace(pairs, source=add_typos(pairs.source, self._vocabulary, train.typos, rng))
         if self._halves:
             source = split_subwords(pairs.source, self._halves[0], train.subword_sampling, rng)
             target = split_subwords(pairs.target, self._halves[1], train.subword_sampling, rng)

@@ -30,7 +30,7 @@ def assert_same_weights(run, other, tolerance=0):
 
 @pytest.fixture(scope="module")
 def keys(prepared):
-    return prepared | {"train.average_decay": 0.9, "train.subword_sampling": 0.1}
+    return prepared | {"train.average_decay": 0.9, "train.subword_sampling": 0.1, "train.typos": 0.2}
 
 
 @pytest.fixture(scope="module")
