@@ -47,8 +47,8 @@ def translate(
     from raynmt.decoding.output import Request, reporting
     from raynmt.processing.glossary import glossary_files
 
-    if warnings == "-":
-        raise InputError("--warnings writes to a file. Name one, such as warnings.jsonl.")
+    if warnings == "-" or (warnings and output and Location.of(warnings) == Location.of(output)):
+        raise InputError("--warnings needs a file of its own. Name one, such as warnings.jsonl.")
     check_outputs(input_file, output, warnings, also_read=glossary_files(glossary))
     request = Request(nbest, beam, length_penalty, tag, raw, glossary)
     if actors is None:

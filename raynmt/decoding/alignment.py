@@ -10,28 +10,27 @@ from collections.abc import Sequence
 import numpy as np
 
 from raynmt.corpus.tokenizer import Vocabulary
-from raynmt.decoding.ensemble import _log_mean_exp
 from raynmt.decoding.generator import Generator
 from raynmt.processing.postprocessing import Draft
 from raynmt.ragged import Ragged
 
 _SHARPNESS = 2.0
-_DIAGONAL_TENSION = 8.0  # How strongly words are taken to keep their order (Dyer et al. 2013, section 2).
-_DIAGONAL_WEIGHT = 0.05  # So that a word that depends on no source word is aligned by its position.
+_DIAGONAL_TENSION = 2.0  # How strongly words are taken to keep their order (Dyer et al. 2013, section 2).
+_FLOOR = 0.01  # So that a word that depends on no source word is aligned by its position.
+_CARRY_OVER = 0.3  # A word that follows from the one before it, as in `quelque chose`, is aligned with that one.
+_BALANCING_ROUNDS = 4
 _DRAFTS_AT_ONCE = 200
 
 
-def _score_tokens(generator: Generator, sources: list[str], targets: Ragged, tag: str | None) -> list[np.ndarray]:
-    """For each pair, [target tokens]: each token's log-probability."""
+def score_tokens(generator: Generator, sources: list[str], targets: Ragged, tag: str | None) -> list[np.ndarray]:
+    """For each pair, [target tokens + 1]: the log-probability of each token, and of the end."""
     encoded, scores = generator.encode(sources, tag), [np.empty(0)] * len(sources)
     with generator.computing():
         for rows in generator.groups(np.maximum(encoded[0].lengths, targets.lengths)):
             states, target = generator.ensemble.encode([ids.take(rows) for ids in encoded]), targets.take(rows)
-            pairs = zip(generator.ensemble.models, states, strict=True)
-            each = [generator.ensemble._score_tokens(model, state, target) for model, state in pairs]
-            per_token = _log_mean_exp(each).double().cpu().numpy()
+            per_token = generator.ensemble.score_tokens(states, target)
             for row, with_end in zip(rows, np.split(per_token, np.cumsum(target.lengths + 1)[:-1]), strict=True):
-                scores[row] = with_end[:-1]
+                scores[row] = with_end
     return scores
 
 
@@ -45,9 +44,17 @@ def _word_of_each_token(tokens: list[int], draft: Draft, vocabulary: Vocabulary)
 def _shares(drops: np.ndarray) -> np.ndarray:
     """Drops in log-probability [target words, source words] -> the same shape, with rows that sum to 1."""
     targets, sources = ((np.arange(count) + 0.5) / count for count in drops.shape)
-    diagonal = np.exp(-_DIAGONAL_TENSION * np.abs(targets[:, None] - sources) / 4)
-    weights = (drops.clip(0) ** _SHARPNESS + _DIAGONAL_WEIGHT) * diagonal
-    return weights / weights.sum(1, keepdims=True)
+    diagonal = np.exp(-_DIAGONAL_TENSION * np.abs(targets[:, None] - sources))
+    shares = (drops.clip(0) ** _SHARPNESS + _FLOOR) * diagonal
+    # An article depends on its noun too. Sinkhorn's balancing gives it to the source's article, which has no other.
+    for _ in range(_BALANCING_ROUNDS):
+        shares /= shares.sum(1, keepdims=True)
+        shares /= shares.sum(0)
+    for index, row in enumerate(shares):
+        if index:
+            row += _CARRY_OVER * shares[index - 1]
+        row /= row.sum()
+    return shares
 
 
 def align(generator: Generator, drafts: Sequence[Draft], tag: str | None) -> list[np.ndarray]:
@@ -58,9 +65,9 @@ def align(generator: Generator, drafts: Sequence[Draft], tag: str | None) -> lis
         variants = [draft.source_variants() for draft in batch]
         targets = generator.target.encode([draft.output for draft in batch])
         repeated = targets.take(np.repeat(np.arange(len(batch)), [len(each) for each in variants]))
-        scores = iter(_score_tokens(generator, [source for each in variants for source in each], repeated, tag))
+        scores = iter(score_tokens(generator, [source for each in variants for source in each], repeated, tag))
         for draft, sources, tokens in zip(batch, variants, targets.tolist(), strict=True):
-            whole, *reduced = (next(scores) for _ in sources)
+            whole, *reduced = (next(scores)[:-1] for _ in sources)
             drops = np.zeros((len(draft.words), len(reduced)))
             np.add.at(drops, _word_of_each_token(tokens, draft, generator.target), (whole - np.stack(reduced)).T)
             alignments.append(_shares(np.nan_to_num(drops)))

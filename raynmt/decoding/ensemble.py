@@ -76,9 +76,15 @@ class Ensemble:
     @torch.no_grad()
     def score(self, states: list[DecoderState], target: Ragged) -> np.ndarray:
         """[sentences]: the log-probability of each whole target, its end included."""
+        return target.append(self.eos_id).sums(self.score_tokens(states, target))
+
+    @torch.no_grad()
+    def score_tokens(self, states: list[DecoderState], target: Ragged) -> np.ndarray:
+        """[tokens]: the log-probability of each target token, and of each sentence's end."""
         pairs = zip(self.models, states, strict=True)
-        per_token = _log_mean_exp([self._score_tokens(model, state, target) for model, state in pairs])
-        return target.append(self.eos_id).sums(per_token.double().cpu().numpy())
+        return (
+            _log_mean_exp([self._score_tokens(model, state, target) for model, state in pairs]).double().cpu().numpy()
+        )
 
     def _score_tokens(self, model: Model, state: DecoderState, target: Ragged) -> Tensor:
         """[tokens]: one model's log-probability of each target token, and of each sentence's end."""

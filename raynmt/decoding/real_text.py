@@ -5,33 +5,27 @@ from dataclasses import dataclass, replace
 
 from raynmt.decoding.alignment import align
 from raynmt.decoding.generator import Generator, Hypothesis, SearchSettings, join
+from raynmt.decoding.terms import force_terms
 from raynmt.processing import stand_ins
 from raynmt.processing.checks import check_loop, check_numbers
 from raynmt.processing.glossary import Glossary
 from raynmt.processing.postprocessing import Draft
 from raynmt.processing.preprocessing import Preprocessor, Sentence
 
-_ATTEMPTS = 3  # With other stand-ins each time, while the model loses one.
-
 
 @dataclass(frozen=True)
 class _Attempt:
-    """What the model wrote for `source`, which is a sentence with these `stand_ins` in its slots."""
+    """What the model wrote for a sentence with these `stand_ins` in its slots."""
 
-    source: str
     stand_ins: tuple[str, ...]
     hypotheses: list[Hypothesis]
-
-    @property
-    def errors(self) -> int:
-        return stand_ins.count_errors(self.hypotheses[0].text, self.stand_ins) if self.stand_ins else 0
 
 
 class RealText:
     """The languages are base languages, such as `en`, or blank."""
 
     def __init__(self, generator: Generator, source_lang: str, target_lang: str) -> None:
-        self._generator, self._target_lang = generator, target_lang
+        self._generator, self._source_lang, self._target_lang = generator, source_lang, target_lang
         self._preprocessor = Preprocessor(generator.sources[0], source_lang)
 
     def search(
@@ -44,7 +38,8 @@ class RealText:
         segmented = [self._preprocessor.segments(line, glossary, cut) for line in lines]
         contents = (segment.content for line in segmented for segment in line)
         sentences = list(dict.fromkeys(content for content in contents if isinstance(content, Sentence)))
-        found = self._finish(self._generate(sentences, settings), settings)
+        attempts = self._generate(sentences, settings)
+        found = self._finish(attempts | self._force_terms(attempts, settings), settings)
         return [
             join(
                 [each.content if isinstance(each.content, str) else found[each.content] for each in line],
@@ -54,19 +49,33 @@ class RealText:
         ]
 
     def _generate(self, sentences: list[Sentence], settings: SearchSettings) -> dict[Sentence, _Attempt]:
-        best: dict[Sentence, _Attempt] = {}
-        for number in range(_ATTEMPTS):
-            chosen = [stand_ins.choose(sentence.text, sentence.slots, number) for sentence in sentences]
+        """Translate each sentence, and again with the next stand-in in each slot whose stand-in was not copied."""
+        attempts: dict[Sentence, _Attempt] = {}
+        untried = {each: stand_ins.candidates(each.text, each.slots, self._source_lang) for each in sentences}
+        while sentences:
+            chosen = [tuple(listed[0] for listed in untried[sentence]) for sentence in sentences]
             sources = [stand_ins.fill(sentence.text, each) for sentence, each in zip(sentences, chosen, strict=True)]
-            found = self._generator.generate(sources, settings)
+            found, again = self._generator.generate(sources, settings), []
             for sentence, source, each in zip(sentences, sources, chosen, strict=True):
-                attempt = _Attempt(source, each, found[source])
-                if sentence not in best or attempt.errors < best[sentence].errors:
-                    best[sentence] = attempt
-            sentences = [sentence for sentence in sentences if best[sentence].errors]
-            if not sentences:
-                break
-        return best
+                attempts[sentence] = _Attempt(each, found[source])
+                failed = stand_ins.miscopied(found[source][0].text, each) if each else set()
+                if advancing := [listed for listed in untried[sentence] if listed[0] in failed and len(listed) > 1]:
+                    again.append(sentence)
+                    for listed in advancing:
+                        del listed[0]
+            sentences = again
+        return attempts
+
+    def _force_terms(self, attempts: dict[Sentence, _Attempt], settings: SearchSettings) -> dict[Sentence, _Attempt]:
+        """New attempts for the sentences whose free translation lacks a term, where a constrained search does well."""
+        drafts = [Draft(s, each.stand_ins, each.hypotheses[0].text) for s, each in attempts.items() if s.terms]
+        drafts = [draft for draft in drafts if draft.missing_terms and draft.words]
+        forced = {}
+        for draft, hypotheses in zip(drafts, force_terms(self._generator, drafts, settings), strict=True):
+            if hypotheses:
+                free = attempts[draft.sentence]
+                forced[draft.sentence] = replace(free, hypotheses=[*hypotheses, *free.hypotheses][: settings.nbest])
+        return forced
 
     def _finish(self, attempts: dict[Sentence, _Attempt], settings: SearchSettings) -> dict[Sentence, list[Hypothesis]]:
         drafts = {

@@ -16,6 +16,7 @@ _TOTALS: dict[WarningKind, str] = {
     "loop": "a translation that loops",
     "numbers": "numbers that differ from the source's",
     "span": "a protected span whose place is a guess",
+    "term": "a term whose place is a guess",
 }
 
 

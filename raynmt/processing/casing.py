@@ -13,7 +13,7 @@ from raynmt.processing.words import MARK, SLOT, WORD
 Case = Literal["plain", "upper", "title"]
 
 _CASED_WORD = regex.compile(r"\p{LC}[\p{LC}\p{M}]*+")
-_SHOUTED = regex.compile(r"\b\p{Lu}{3,}\b")
+_SHOUTED = regex.compile(r"\b\p{Lu}{4,}\b")  # Shorter ones, such as WHO, are as often acronyms.
 _ENDING = regex.compile(
     rf"(?<=\p{{L}}['’])\p{{L}}{{1,2}}\b|(?<=\d)(?:ST|ND|RD|TH|S)\b|(?<=\p{{L}}{MARK})\p{{L}}"
 )  # DON'T, 21ST
@@ -26,6 +26,7 @@ _MINOR_WORDS = frozenset(
 _DOTTED_I_LANGUAGES = ("tr", "az")
 _LOWER_CASE_BONUS = 1.0  # A capitalised token may be common only because it starts sentences.
 _RARE_WORD_TOKENS = 3
+_LONGEST_NAME = 3  # Words. A line such as `Bill Gates` keeps the capitals that cost the model no more tokens.
 _REMEMBERED_WORDS = 100_000
 
 
@@ -50,7 +51,8 @@ def detect_case(sentence: str, language: str) -> Case:
         return "upper" if 2 * upper > sum(map(str.isalpha, sentence)) else "plain"
     initials = (_CASED_WORD.match(word.lstrip("\"'“‘«([¿¡")) for word in sentence.split())
     words = [found[0] for found in initials if found]
-    minor_words = _MINOR_WORDS if language in ("en", "") else frozenset()
+    could_be_headline = language in ("en", "") and not sentence.endswith(".")
+    minor_words = _MINOR_WORDS if could_be_headline else frozenset()
     major = [word for word in words if word not in minor_words]
     is_title = len(major) >= 2 and not any(word.islower() for word in major)
     return "title" if is_title and 2 * (upper + lower) > sum(map(str.isalpha, sentence)) else "plain"
@@ -77,7 +79,7 @@ class Truecaser:
         costs = [unknown if i in self._spelling_ids else math.log(max(1, i - self._byte_count) + 10) for i in ids]
         return sum(costs), len(ids)
 
-    def _best_form(self, word: str, case: Case, is_first: bool) -> str:
+    def _best_form(self, word: str, case: Case, is_first: bool, may_be_name: bool = False) -> str:
         if not word.isupper() and not word.istitle():
             return word  # iPhone, McDonald, or a minor word of a title.
         if case == "title" and word.isupper() and len(word) > 1:
@@ -85,6 +87,8 @@ class Truecaser:
         lower = _to_lower(word, self._language)
         capitalized = word[0] + _to_lower(word[1:], self._language)
         lower_cost, lower_tokens = self._cost(lower)
+        if may_be_name and self._cost(capitalized)[1] <= lower_tokens:
+            return capitalized
         # A word that the vocabulary can only spell out is as likely to be a name.
         bonus = _LOWER_CASE_BONUS if lower_tokens < _RARE_WORD_TOKENS else -_LOWER_CASE_BONUS
         costs = {word: self._cost(word)[0], capitalized: self._cost(capitalized)[0], lower: lower_cost - bonus}
@@ -100,18 +104,19 @@ class Truecaser:
         if first is None:
             return sentence
         starts_sentence = not any(each.isdigit() or each == SLOT for each in sentence[: first.start()])
+        may_be_name = case == "title" and len(sentence.split()) <= _LONGEST_NAME
 
         def replace(word: regex.Match[str]) -> str:
             if _ENDING.match(sentence, word.start()):
                 return _to_lower(word[0], self._language)
             if _LONE_CAPITAL.match(sentence, word.start()):
                 return word[0]
-            return self._best_form(word[0], case, starts_sentence and word.start() == first.start())
+            return self._best_form(word[0], case, starts_sentence and word.start() == first.start(), may_be_name)
 
         return _CASED_WORD.sub(replace, sentence)
 
     def lower_emphasis(self, sentence: str) -> tuple[str, tuple[int, ...]]:
-        """Lower the common words that are in capitals, as in `Do NOT touch`. Returns which words they are, too.
+        """Lower the common words that are in capitals, as in `NEVER touch it`. Returns which words they are, too.
 
         An acronym stays, since the vocabulary knows it better in capitals, or does not know it in lower case.
         """

@@ -8,7 +8,7 @@ from typing import Literal
 
 from raynmt.processing.words import is_punctuation, split_words
 
-WarningKind = Literal["cut", "loop", "numbers", "span"]
+WarningKind = Literal["cut", "loop", "numbers", "span", "term"]
 
 _DIGITS = re.compile(r"\d+")
 _THOUSANDS_SEPARATOR = re.compile(r"(?<=\d)[,.'’\s](?=\d{3}(?!\d))")

@@ -4,31 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
 from raynmt.processing import stand_ins as standing
 from raynmt.processing.casing import to_upper
 from raynmt.processing.checks import TranslationWarning
+from raynmt.processing.detokenizing import APOSTROPHES, Word, detokenize, space_between
 from raynmt.processing.glossary import Term
-from raynmt.processing.placement import INSIDE, Placed, Placer, best_cut, best_range
+from raynmt.processing.placement import INSIDE, Placer, best_cut, best_range
 from raynmt.processing.preprocessing import Sentence
-from raynmt.processing.words import SLOT, UNSPACED, WORD, find_phrase, fold, is_punctuation, split_words
+from raynmt.processing.words import SLOT, WORD, find_phrase, fold, is_punctuation, split_words
 
-_APOSTROPHES = ("'", "’")
-
-
-@dataclass
-class Word:
-    """`end` is its end in the model's output, and `space` what stands before it."""
-
-    text: str
-    space: str
-    end: int
-    source: range | None = None
-    """The source words that it is known to translate, if it is a protected span or a term."""
-    is_protected: bool = False
+_CLAUSE_ENDS = tuple(",.!?。，")
 
 
 class Draft:
@@ -36,8 +25,8 @@ class Draft:
 
     def __init__(self, sentence: Sentence, stand_ins: Sequence[str], output: str) -> None:
         self.sentence, self.stand_ins, self.output = sentence, stand_ins, output
-        self._source = split_words(sentence.text)
-        self._slot_words = [range(i, i + 1) for i, word in enumerate(self._source) if word == SLOT]
+        self._source_words = split_words(sentence.text)
+        self._slot_words = [range(i, i + 1) for i, word in enumerate(self._source_words) if word == SLOT]
         self.words: list[Word] = []
         self.missing_slots = list(range(len(sentence.slots)))
         self._read_output()
@@ -85,9 +74,9 @@ class Draft:
 
     def _edges(self) -> dict[int, int]:
         """Source positions whose place in the target is plain: the start, the end, and before the last punctuation."""
-        source_end = len(self._source) - _count_closing([is_punctuation(word) for word in self._source])
+        source_end = len(self._source_words) - _count_closing([is_punctuation(word) for word in self._source_words])
         closing = _count_closing([is_punctuation(word.text) and not word.source for word in self.words])
-        return {source_end: len(self.words) - closing, len(self._source): len(self.words), 0: 0}
+        return {source_end: len(self.words) - closing, len(self._source_words): len(self.words), 0: 0}
 
     @property
     def needs_alignment(self) -> bool:
@@ -97,15 +86,46 @@ class Draft:
         return bool(has_work and self.words)
 
     @property
+    def source(self) -> str:
+        """What the model read."""
+        return standing.fill(self.sentence.text, self.stand_ins)
+
+    @property
     def prose(self) -> str:
         """The text without its protected spans."""
         return "".join(word.space + (SLOT if word.is_protected else word.text) for word in self.words)
 
+    def rivals(self, alignment: np.ndarray) -> list[str]:
+        """The model's own word for each missing term: the longest of those that are aligned to it."""
+        found = []
+        for term in self.missing_terms:
+            shares = alignment[:, term.words.start : term.words.stop].sum(1)
+            own = [
+                word.text for word, share in zip(self.words, shares, strict=True) if share > INSIDE and not word.source
+            ]
+            found += [fold(max(own, key=len))] if own else []
+        return found
+
+    def with_terms(self, alignment: np.ndarray) -> str:
+        """The output, with the missing terms written over the model's own words."""
+        slots = tuple(replace(span, text=text) for span, text in zip(self.sentence.slots, self.stand_ins, strict=True))
+        copy = Draft(replace(self.sentence, slots=slots), self.stand_ins, self.output)
+        for term in copy.missing_terms:
+            alignment = copy._put_in(alignment, Word(term.targets[0], " ", 0, term.words))
+        return detokenize(copy.words, [])
+
+    def is_improved_by(self, output: str, rivals: Sequence[str]) -> bool:
+        """Whether `output` has every term in its rival's place. A model that dislikes a term adds it elsewhere."""
+        other = Draft(self.sentence, self.stand_ins, output)
+        ours, theirs = ([fold(word.text) for word in draft.words if not word.source] for draft in (self, other))
+        is_whole = not other.missing_terms and len(other.missing_slots) <= len(self.missing_slots)
+        return is_whole and all(theirs.count(rival) < ours.count(rival) for rival in rivals)
+
     def source_variants(self) -> list[str]:
         """What the model read, and then the same without each of its words in turn."""
         text = self.sentence.text
-        slots_before = [0, *itertools.accumulate(word == SLOT for word in self._source)]
-        variants = [standing.fill(text, self.stand_ins)]
+        slots_before = [0, *itertools.accumulate(word == SLOT for word in self._source_words)]
+        variants = [self.source]
         for index, word in enumerate(WORD.finditer(text)):
             kept = [*self.stand_ins[: slots_before[index]], *self.stand_ins[slots_before[index + 1] :]]
             variants.append(" ".join(standing.fill(text[: word.start()] + text[word.end() :], kept).split()))
@@ -114,11 +134,16 @@ class Draft:
     def finish(self, alignment: np.ndarray | None, language: str) -> tuple[str, list[TranslationWarning]]:
         """The translation, and what could not be placed. `alignment` is [`words`, source words], if it is needed."""
         if alignment is None:
-            alignment = np.full((len(self.words), len(self._source)), 1 / len(self._source))
-        for row, word in zip(alignment, self.words, strict=True):
+            alignment = np.full((len(self.words), len(self._source_words)), 1 / len(self._source_words))
+        for index, word in enumerate(self.words):
             if word.source:
-                row[:] = self._certain(word.source)
+                alignment[index] = self._certain(word.source)
+            elif index and self._is_elision(index):
+                alignment[index] = alignment[index - 1]
+        warnings = []
         for term in self.missing_terms:
+            if not (alignment[:, term.words.start : term.words.stop].sum(1) > INSIDE).any():
+                warnings.append(TranslationWarning("term", f"the place of the term {term.targets[0]:.60} is a guess"))
             alignment = self._put_in(alignment, Word(term.targets[0], " ", 0, term.words))
         unplaced = [self.sentence.slots[slot].text for slot in self.missing_slots]
         for slot, text in zip(self.missing_slots, unplaced, strict=True):
@@ -131,11 +156,16 @@ class Draft:
                 word.text = to_upper(word.text, language)
         placed = Placer(alignment, self._edges()).place(self.sentence.marks)
         unplaced += [each.mark.text for each in placed if not each.is_sure]
-        warnings = [TranslationWarning("span", f"{text:.60} is kept, but its place is a guess") for text in unplaced]
-        return _write(self.words, placed), warnings
+        warnings += [TranslationWarning("span", f"{text:.60} is kept, but its place is a guess") for text in unplaced]
+        return detokenize(self.words, placed), warnings
+
+    def _is_elision(self, index: int) -> bool:
+        """Whether this word is the apostrophe of `l'eau` or `quelqu'un`, and not that of `dog's`."""
+        words = self.words[index : index + 2]
+        return len(words) == 2 and words[0].text in APOSTROPHES and words[1].text != "s" and not words[0].space
 
     def _certain(self, source: range) -> np.ndarray:
-        row = np.zeros(len(self._source))
+        row = np.zeros(len(self._source_words))
         row[source.start : source.stop] = 1 / len(source)
         return row
 
@@ -143,19 +173,21 @@ class Draft:
         """Write `new` over the words that translate its source, or else between words. Returns the new alignment."""
         assert new.source is not None
         shares = alignment[:, new.source.start : new.source.stop].sum(1)
-        free = [index for index, word in enumerate(self.words) if not word.source and word.text not in ",.!?。，"]
+        free = [index for index, word in enumerate(self.words) if not word.source and word.text not in _CLAUSE_ENDS]
         old = best_range(shares, _runs(free)) if may_replace else None
         if old is None or shares[old.start : old.stop].max() < INSIDE:
             edges = self._edges()
             cut = edges.get(new.source.start, edges.get(new.source.stop))
             cut = best_cut(alignment, new.source.start, range(len(self.words))) if cut is None else cut
             old = range(cut, cut)
+        elif new.is_protected and old.stop in free and self._is_elision(old.stop - 1):
+            old = range(old.start, old.stop + 1)
         if not new.is_protected:
             new.text = self._cased(new.text, old.start)
         before, after = self.words[: old.start], self.words[old.stop :]
-        new.space = _space_between(before[-1].text, new.text) if before else ""
+        new.space = space_between(before[-1].text, new.text) if before else ""
         if after and not is_punctuation(after[0].text):
-            after[0].space = _space_between(new.text, after[0].text)
+            after[0].space = space_between(new.text, after[0].text)
         self.words = [*before, new, *after]
         return np.vstack([alignment[: old.start], self._certain(new.source), alignment[old.stop :]])
 
@@ -167,35 +199,3 @@ def _count_closing(are_punctuation: list[bool]) -> int:
 def _runs(indices: list[int]) -> list[range]:
     groups = (list(group) for _, group in itertools.groupby(enumerate(indices), lambda pair: pair[1] - pair[0]))
     return [range(group[0][1], group[-1][1] + 1) for group in groups]
-
-
-def _space_between(left: str, right: str) -> str:
-    is_unspaced = UNSPACED.match(left[-1]) or UNSPACED.match(right[0]) or left in "，。、"
-    return "" if is_unspaced or left in (*_APOSTROPHES, "(", "[", "“") else " "
-
-
-def _gap(marks: list[Placed], space: str, is_first: bool, is_last: bool) -> str:
-    """What stands between two words: their `space`, and marks. A tag touches the words that it holds."""
-    if not marks:
-        return "" if is_first else space
-    # The joints before, between and after the marks. A point keeps the spaces that it had.
-    joints = [""] * (len(marks) + 1)
-    for index, each in enumerate(marks):
-        mark = each.mark
-        if mark.space_before and (mark.role == "point" or (mark.role == "open" and index > 0)):
-            joints[index] = " "
-        if mark.space_after and mark.role == "point" and (space or is_first or index + 1 < len(marks)):
-            joints[index + 1] = " "
-    if space and not any(joints) and not any(each.mark.is_separator for each in marks):
-        joints[next((index for index, each in enumerate(marks) if each.mark.role == "open"), len(marks))] = space
-    if is_first:
-        joints[0] = ""
-    if is_last:
-        joints[-1] = ""
-    return "".join(joint + each.mark.text for joint, each in zip(joints, marks, strict=False)) + joints[-1]
-
-
-def _write(words: list[Word], placed: list[Placed]) -> str:
-    marks_at = {position: list(group) for position, group in itertools.groupby(placed, lambda each: each.position)}
-    parts = [_gap(marks_at.get(i, []), word.space, i == 0, False) + word.text for i, word in enumerate(words)]
-    return "".join(parts) + _gap(marks_at.get(len(words), []), "", not words, True)

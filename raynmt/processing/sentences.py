@@ -15,6 +15,7 @@ _CLOSING = regex.compile(r"""(?:["”»)\]]|\s[»”)\]])*+\s*+""")
 _FEWEST_QUOTED_WORDS = 3  # In a sentence inside quotation marks. Shorter ones are slogans, titles and cries.
 
 _INITIAL = regex.compile(r"(?:^|\s)\p{Lu}\.\s*$")
+_LOST_SPACE = regex.compile(r"(?<=\s\p{Ll}{3,}[.!?])\p{Lu}\p{Ll}*\s")  # It runs.Then it stops.
 _ENDS_IN_QUOTE = regex.compile(r"""["”»)\]」』]\s*$""")
 _QUOTING_PARTICLES = ("と", "って")  # Japanese: 「ねこだ。」と言った is one sentence.
 
@@ -35,7 +36,7 @@ def _library_boundaries(text: str, language: str) -> Iterator[int]:
 def _is_boundary(before: str, after: str) -> bool:
     """Overrule the library where it would cut `Node.Js`, `M. Dupont` or `"Stop!" he said`."""
     if before[-1].isascii() and not before[-1].isspace() and not UNSPACED.match(after):
-        return False
+        return bool(_LOST_SPACE.match(before + after, len(before)))
     after = after.lstrip()
     if _ENDS_IN_QUOTE.search(before) and (after[:1].islower() or after.startswith(_QUOTING_PARTICLES)):
         return False

@@ -2,6 +2,7 @@
 
 import functools
 import html
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,30 +12,39 @@ import regex
 from raynmt.processing.spans import Span
 from raynmt.processing.words import SLOT
 
-NAMES = ("Tom", "John", "Bob", "Peter", "Kim", "Paul")
-NUMBERS = ("12", "30", "25", "17")
-_COUNT = re.compile(
-    r"%[^a-z(]*(\(\w+\))?[^a-z]*l*[dif]|\W*(n|num\w*|\w*count|total|amount|price)(:.*)?\W*", re.IGNORECASE
-)
+_NAMES = ("Tom", "John", "Peter", "Bob", "Paul", "Kim", "Martin", "David", "Robert", "Mark", "Simon", "Frank")
+_NUMBERS = ("12", "30", "25", "17", "40", "15", "60", "18")
+_SMALL_NUMBER = "3"  # A model that cannot copy 12 may still know this, if only to spell it out.
+_SOMEONE = {"en": "someone", "fr": "quelqu'un", "de": "jemand", "es": "alguien", "it": "qualcuno", "zh": "有人"}
+_AND = {"en": "and", "fr": "et", "de": "und", "es": "y", "it": "e", "zh": "和"}
+_COPIES_TRIED = 2
+_COUNT = re.compile(r"%(\(\w+\))?[^a-z]*l*[dif]|\W*(n|num\w*|\w*count|total|amount|price)(:.*)?\W*", re.IGNORECASE)
 _SLOT = regex.compile(rf"(?P<before>(?<=\p{{LC}}|\d|{SLOT}))?{SLOT}(?P<after>(?=\p{{LC}}|\d))?")
 
 
-def _candidates(span: Span) -> Sequence[str]:
-    if span.kind == "entity":
-        return [html.unescape(span.text)]
-    if span.kind == "placeholder" and _COUNT.fullmatch(span.text):
-        return NUMBERS
-    return [span.text, *NAMES] if span.kind in ("code", "term") else NAMES
+def candidates(text: str, slots: Sequence[Span], language: str) -> list[list[str]]:
+    """For each slot of `text`, the stand-ins to try in turn until the model copies one. No two slots share those.
 
-
-def choose(text: str, slots: Sequence[Span], attempt: int) -> tuple[str, ...]:
-    """A stand-in for each slot of `text`, which differs from attempt to attempt. A blank one leaves the slot out."""
-    chosen: dict[str, str] = {}
+    The last is for a model that copies none. It is a word that any model translates, and that the span will replace,
+    or it is blank, and the span will go between two words.
+    """
+    names, numbers = ((each for each in pool if each not in text) for pool in (_NAMES, _NUMBERS))
+    listed = []
     for span in slots:
-        if span.text not in chosen:
-            unused = [each for each in _candidates(span) if each not in text and each not in chosen.values()]
-            chosen[span.text] = unused[attempt % len(unused)] if unused else ""
-    return tuple(chosen[span.text] for span in slots)
+        if span.kind == "entity":
+            character = html.unescape(span.text)
+            listed.append([character, _AND.get(language, "") if character == "&" else ""])
+        elif span.kind == "placeholder" and _COUNT.fullmatch(span.text):
+            listed.append([*itertools.islice(numbers, _COPIES_TRIED), "" if _SMALL_NUMBER in text else _SMALL_NUMBER])
+        elif span.kind == "placeholder":
+            someone = _SOMEONE.get(language, "")
+            is_first = not listed and text.startswith(SLOT)
+            listed.append([*itertools.islice(names, _COPIES_TRIED), someone.capitalize() if is_first else someone])
+        elif span.kind == "code":
+            listed.append([span.text, *itertools.islice(names, _COPIES_TRIED - 1), ""])
+        else:
+            listed.append([*itertools.islice(names, _COPIES_TRIED), ""])
+    return listed
 
 
 def fill(text: str, stand_ins: Sequence[str]) -> str:
@@ -67,7 +77,7 @@ def find(output: str, stand_ins: Sequence[str]) -> Iterator[tuple[int, int, str]
         yield from ((found.start(), found.end(), found[0]) for found in _pattern(wanted).finditer(output))
 
 
-def count_errors(output: str, stand_ins: Sequence[str]) -> int:
-    """How many stand-ins the model lost, or wrote too often."""
+def miscopied(output: str, stand_ins: Sequence[str]) -> set[str]:
+    """The stand-ins that the model lost, or wrote too often."""
     found, wanted = Counter(text for _, _, text in find(output, stand_ins)), Counter(filter(None, stand_ins))
-    return (found - wanted).total() + (wanted - found).total()
+    return {each for each in wanted if found[each] != wanted[each]}

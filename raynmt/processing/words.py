@@ -10,7 +10,7 @@ MARK = "\ufff9"
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 _RUN = rf"[\w--{_UNSPACED}]++"
-WORD = regex.compile(rf"{_RUN}(?:-{_RUN})*+|\S\p{{M}}*+", regex.V1)
+WORD = regex.compile(rf"{_RUN}(?:-{_RUN})*+|{SLOT}|\S\p{{M}}*+", regex.V1)
 """A word with its hyphens, or a punctuation mark. In a script without spaces, each character counts as a word."""
 LETTER = regex.compile(r"\p{L}")
 UNSPACED = regex.compile(_UNSPACED)

@@ -94,6 +94,16 @@ def test_the_python_api_prepares_trains_and_logs_a_model_that_mlflow_loads(tmp_p
     assert model.predict(sentences) == raynmt.translate(tmp_path / "run", sentences)
     assert model.predict(sentences, {"beam": 4}) == raynmt.translate(tmp_path / "run", sentences, beam=4)
 
+    lines, terms = ["A DOG. 😀", "A <b>dog</b> sees 42 cats."], {"dog": "toutou"}
+    served = model.predict(lines, {"glossary": json.dumps(terms)})
+    assert served[0].endswith("😀") and "TOUTOU" in served[0]
+    assert model.predict(lines, {"raw": True}) == raynmt.translate(tmp_path / "run", lines, raw=True)
+    with pytest.raises(mlflow.MlflowException, match="JSON object"):
+        model.predict(lines, {"glossary": str(tmp_path / "terms.tsv")})
+    options = {"glossary": terms, "warnings": tmp_path / "warnings", "work_folder": tmp_path}
+    assert raynmt.translate(tmp_path / "run", lines, actors=1, **options) == served
+    assert '{"line": 2, "kind": "numbers"' in (tmp_path / "warnings").read_text()
+
 
 def test_more_gpus_than_exist_are_refused(tmp_path, prepared):
     keys = {"parallel.device": "cuda", "parallel.replicas": 64}

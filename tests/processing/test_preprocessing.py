@@ -59,7 +59,7 @@ def test_a_long_line_loses_no_sentence_between_the_splitters_windows(read):
         ("A MAN FROM NASA ISN'T IN THE U.S. NOW", "A man from NASA isn't in the U.S. now"),
         ("The Dog Runs To Paris With John", "The dog runs to Paris with John"),
         ("A Man in the House of NASA", "A man in the house of NASA"),
-        ("I do NOT touch NASA.", "I do not touch NASA."),
+        ("I do not TOUCH NASA.", "I do not touch NASA."),
         ("DER HUND UND DER MANN SIND IN EINEM HAUS.", "Der Hund und der Mann sind in einem Haus."),
     ],
 )
@@ -69,7 +69,7 @@ def test_capitals_get_the_case_that_the_vocabulary_knows(read, line, expected):
 
 @pytest.mark.parametrize(
     ("line", "language"),
-    [("John and the Dog run.", "en"), ("Ein Dog in Paris", "de"), ("他在NASA工作。", "zh"), ("It is COVID-19.", "en")],
+    [("John and the Dog.", "en"), ("Ein Dog in Paris", "de"), ("他在NASA工作。", "zh"), ("It is COVID-19.", "en")],
 )
 def test_a_plain_line_reaches_the_model_as_it_is(read, line, language):
     assert read(line, language) == [line]
@@ -84,6 +84,7 @@ def test_a_plain_line_reaches_the_model_as_it_is(read, line, language):
         ("A dog. https://example.org/A.B", ["A dog.", ["https://example.org/A.B"]]),
         ("On {day}/{month} we&#39;re at the caf&eacute;.", [f"On {SLOT} we're at the café."]),
         ("It is XQJZK-19.", [f"It is {SLOT}."]),
+        ("A dog runs.The man sits.", ["A dog runs.", "The man sits."]),
         ("1. Open it", [["1."], "Open it"]),
     ],
 )
