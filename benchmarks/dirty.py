@@ -38,7 +38,7 @@ TRAINING = {"train.batch_tokens": 1536, "train.max_minutes": None, "train.valida
 TRAINING |= {"train.checkpoint_every": None, "train.checkpoint_minutes": None}
 OFF = {"quality.scorer": "none"}
 ALL_KINDS = noise.DEVELOPMENT_KINDS + noise.HELD_OUT_KINDS
-NARROW_UNTIL = (0.0, 0.15, 0.5)
+NARROW_UNTIL = (0.0, 0.5)
 
 Keys = dict[str, Any]
 
@@ -104,7 +104,7 @@ class Benchmark:
         """Chooses the default, on the development kinds of noise and the validation set."""
         keys = self.dirty(40, noise.DEVELOPMENT_KINDS) | {"data.test": None}
         for until in NARROW_UNTIL:
-            yield {"narrow_until": until} | self.run("development-40", keys, steps=200, narrow_until=until)
+            yield {"narrow_until": until} | self.run("development-40", keys, steps=150, narrow_until=until)
 
     def baselines(self) -> Iterator[object]:
         """The runs without scores, which the other parts share."""
@@ -153,8 +153,8 @@ class Benchmark:
     def sweep(self) -> Iterator[object]:
         """The commands as a user would type them, with the default space."""
         folder, best = self.out / "sweep", self.out / "sweep-best"
-        keys = self.dirty(40) | TRAINING | {"train.max_steps": 150, "sweep.trials": 5, "sweep.concurrency": 1}
-        keys |= {"parallel.cpus_per_actor": 1}
+        keys = self.dirty(40) | TRAINING | {"train.max_steps": 100, "sweep.trials": 4, "sweep.concurrency": 1}
+        keys |= {"parallel.cpus_per_actor": 1, "data.test": None}
         yield saved(
             self.out / "sweep.json", lambda: measured([*RAYNMT, "sweep", "tiny", *flags(keys), "--out", folder])
         )
@@ -162,7 +162,7 @@ class Benchmark:
             yield {key: value for key, value in row.items() if value}
         saved(self.out / "sweep-best.json", lambda: measured([*RAYNMT, "train", folder / "best.yaml", "--out", best]))
         summary = RunFolder(Location.of(best)).read_summary()
-        yield {"best.yaml": {"valid_bleu": summary.valid_bleu, "test_bleu": summary.test_bleu}}
+        yield {"best.yaml": {"valid_bleu": summary.valid_bleu}}
 
 
 def _train(overrides: Keys, folder: Path) -> dict[str, Any]:
