@@ -8,8 +8,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 SOUND = "sound"
-DEVELOPMENT_KINDS = ("misaligned", "half_replaced", "wrong_language", "copied", "shuffled", "shifted_block")
-HELD_OUT_KINDS = ("truncated", "merged", "swapped", "wrong_source_language", "random_words", "scrambled_block")
+DEVELOPMENT_KINDS = (
+    "misaligned",
+    "half_replaced",
+    "wrong_language",
+    "copied",
+    "shuffled",
+    "shifted_block",
+    "truncated",
+    "merged",
+)
+HELD_OUT_KINDS = ("swapped", "wrong_source_language", "random_words", "scrambled_block")
 _BLOCK_PAIRS = (20, 200)
 
 

@@ -139,3 +139,21 @@ def test_it_finds_the_block_that_slipped_in_newstest2017(tmp_path):
     (block,) = assessment.blocks
     assert (block.first, block.last, block.offset) == (pytest.approx(953, abs=1), pytest.approx(977, abs=1), -1)
     assert (causes == "").mean() > 0.97
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda row: TARGETS[row][: len(TARGETS[row]) // 2],
+        lambda row: f"{TARGETS[row]} {TARGETS[row - 7]}",
+        lambda row: TARGETS[row][: len(TARGETS[row]) // 2] + TARGETS[row - 7][len(TARGETS[row - 7]) // 2 :],
+    ],
+    ids=["cut short", "run on", "half replaced"],
+)
+def test_partly_wrong_pairs_are_found_where_they_are_common(tmp_path, spoil):
+    bad, good = np.split(ROWS, [int(0.35 * len(ROWS))])
+    targets = list(TARGETS)
+    for row in bad:
+        targets[row] = spoil(row)
+    _, _, causes = assessed(tmp_path, text_of(table_of(SOURCES, targets)))
+    assert (causes[bad] != "").mean() > 0.7 and (causes[good] == "").mean() > 0.9

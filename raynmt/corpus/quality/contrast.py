@@ -7,13 +7,14 @@ This is logistic regression on positive and unlabelled data (Ward et al. 2009). 
 Hardly any good pair scores as low as the worst made ones, so the pairs that do give the share (Storey 2002).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 LEAST_SHARE = 1e-3
 _MOST_SHARE = 0.9
-_QUANTILES = np.array([0.25, 0.5, 0.75])
+_QUANTILES = (0.25, 0.5, 0.75)
 # Features tell nothing unless this share of the corpus, and this share of its good pairs, beat nearly all made ones.
 _LEAST_CLEARLY_GOOD, _LEAST_POWER = 0.15, 0.4
 _PENALTY = 1.0
@@ -82,15 +83,20 @@ def _fit_rising(x: np.ndarray, is_real: np.ndarray, share: float, weights: np.nd
         used[rising] &= weights[rising] >= 0
 
 
-def _estimate_share(real_scores: np.ndarray, made_scores: np.ndarray) -> float:
+def _estimate_share(real_scores: np.ndarray, made_scores: np.ndarray, quantiles: Sequence[float]) -> float:
     """Each cut gives an estimate. Good pairs can only inflate it, so the least is taken."""
-    cuts = np.quantile(made_scores, _QUANTILES)
+    cuts = np.quantile(made_scores, quantiles)
     shares = (real_scores[:, None] <= cuts).mean(0) / (made_scores[:, None] <= cuts).mean(0)
     return float(np.clip(shares.min(), LEAST_SHARE, _MOST_SHARE))
 
 
-def fit_contrast(real: np.ndarray, made: np.ndarray, unsigned: int = 0) -> Contrast:
-    """Both are [rows, features]. More is better in all but the first `unsigned` features."""
+def fit_contrast(
+    real: np.ndarray, made: np.ndarray, unsigned: int = 0, quantiles: Sequence[float] = _QUANTILES
+) -> Contrast:
+    """Both are [rows, features]. More is better in all but the first `unsigned` features.
+
+    The share is estimated at these `quantiles` of the made pairs' scores.
+    """
     if not len(real) or not len(made):
         return Contrast([0.0] * real.shape[1], 0.0, None)
     features = np.concatenate([real, made])
@@ -102,7 +108,7 @@ def fit_contrast(real: np.ndarray, made: np.ndarray, unsigned: int = 0) -> Contr
     for _ in range(_ROUNDS):
         weights = _fit_rising(x, is_real, share, weights, slice(unsigned, -1))
         real_scores, made_scores = x[is_real] @ weights, x[~is_real] @ weights
-        share = _estimate_share(real_scores, made_scores)
+        share = _estimate_share(real_scores, made_scores, quantiles)
     clearly_good = (real_scores > np.quantile(made_scores, 0.98)).mean()
     is_telling = clearly_good >= max(_LEAST_CLEARLY_GOOD, _LEAST_POWER * (1 - share))
     plain = weights[:-1] / scales

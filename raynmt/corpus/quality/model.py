@@ -17,6 +17,8 @@ from raynmt.corpus.quality.pairs import Pairs
 from raynmt.corpus.quality.sample import Sample, Sentences
 
 _CONTRASTED_PAIRS = 4000
+_SURELY_GOOD_SHARE, _PARTIAL_ROUNDS = 0.4, 3
+_PARTIAL_QUANTILES = (0.5, 0.75)  # Partial faults vary in degree, and a corpus's may all be milder than the worst made.
 _RELEARNING_SHARE = 0.15  # If more than this is bad, everything is learnt again from the rest.
 # The log odds left to a pair in which no, one or both sides have a number that the other lacks. Units and dates are
 # rightly rewritten, so this lowers a pair's rank but cannot condemn it.
@@ -25,11 +27,14 @@ _NUMBERS_LOG_ODDS = np.array([np.inf, 4.0, 1.5])
 
 @dataclass(frozen=True)
 class Faults:
-    """A contrast for each kind of fault. `shuffled` has one for each side."""
+    """A contrast for each kind of fault. `shuffled` has one for each side.
+
+    `partial` has those for a side that is half wrong, that lacks a half, and that runs on into another sentence.
+    """
 
     shuffled: list[Contrast]
     misaligned: Contrast
-    half_wrong: Contrast
+    partial: list[Contrast]
 
     @classmethod
     def learn(cls, measures: Measures, sample: Sample, rows: np.ndarray) -> "Faults":
@@ -42,14 +47,31 @@ class Faults:
         misaligned = fit_contrast(meaning, measures.of_meaning(sample.misaligned(rows)), unsigned=1)
 
         passed = misaligned.log_odds(meaning) > 0
-        half_wrong = fit_contrast(meaning[passed], measures.of_meaning(sample.half_wrong(rows[passed])), unsigned=1)
-        return cls(shuffled, misaligned, half_wrong)
+        rows, meaning = rows[passed], meaning[passed]
+        made = [measures.of_meaning(spoil(rows)) for spoil in (sample.half_wrong, sample.half_missing, sample.run_on)]
+        return cls(shuffled, misaligned, _fit_partial_faults(meaning, made, misaligned.log_ratios(meaning)))
 
     @property
     def bad_share(self) -> float:
-        return float(
-            1 - np.prod([1 - (each.share or 0) for each in (*self.shuffled, self.misaligned, self.half_wrong)])
-        )
+        return float(1 - np.prod([1 - (each.share or 0) for each in (*self.shuffled, self.misaligned, *self.partial)]))
+
+
+def _fit_partial_faults(real: np.ndarray, made: list[np.ndarray], scores: np.ndarray) -> list[Contrast]:
+    """A contrast for each of `made`, which are the `real` pairs [rows, features] after spoiling them in one way.
+
+    A pair that was partly wrong already is then worse than any real one, and hides how many of those there are. So
+    examples are made only from pairs that seem good: first the best by `scores` [rows], and then all that pass.
+    """
+    seems_good = np.argsort(-scores)[: round(_SURELY_GOOD_SHARE * len(real))]
+    for _ in range(_PARTIAL_ROUNDS):
+        contrasts = [fit_contrast(real, each[seems_good], unsigned=1, quantiles=_PARTIAL_QUANTILES) for each in made]
+        seems_good = np.flatnonzero(_least_log_odds(contrasts, real) > 0)
+    return contrasts
+
+
+def _least_log_odds(contrasts: list[Contrast], features: np.ndarray) -> np.ndarray:
+    """Partial faults look alike, and the share of each takes in some of the others. So only the likeliest counts."""
+    return np.min([contrast.log_odds(features) for contrast in contrasts], axis=0)
 
 
 @dataclass(frozen=True)
@@ -92,7 +114,8 @@ class Model:
         orders = [each.log_odds(self.measures.of_order(pairs, side)) for side, each in enumerate(self.faults.shuffled)]
         # Language and order are only ever held against a pair. Among good pairs they would favour stock phrases.
         log_odds = [np.where(each < 0, each, np.inf) for each in (language, *orders)]
-        log_odds += [self.faults.half_wrong.log_odds(meaning), _NUMBERS_LOG_ODDS[(unmatched_numbers(pairs) > 0).sum(0)]]
+        log_odds.append(_least_log_odds(self.faults.partial, meaning))
+        log_odds.append(_NUMBERS_LOG_ODDS[(unmatched_numbers(pairs) > 0).sum(0)])
         return Evidence(
             log_ratios=np.where(pairs.link_counts > 0, self.faults.misaligned.log_ratios(meaning), np.nan),
             other_log_odds=-np.logaddexp.reduce(np.negative(log_odds)),  # The odds of the faults add up.

@@ -56,6 +56,25 @@ def _half_replaced(sentences: Sentences, others: Sentences) -> Sentences:
     return spoilt
 
 
+def _half_dropped(sentences: Sentences) -> Sentences:
+    """In turn, each half of each side is left out."""
+    spoilt = list(sentences[0]), list(sentences[1])
+    for row in range(len(sentences[0])):
+        side, half = divmod(row % 4, 2)
+        spoilt[side][row] = _halves(sentences[side][row])[half].strip()
+    return spoilt
+
+
+def _extended(sentences: Sentences, others: Sentences) -> Sentences:
+    """In turn, each side gains that of the other pair, before or after its own."""
+    spoilt = list(sentences[0]), list(sentences[1])
+    for row in range(len(sentences[0])):
+        side, is_before = divmod(row % 4, 2)
+        own, other = sentences[side][row], others[side][row]
+        spoilt[side][row] = f"{other} {own}" if is_before else f"{own} {other}"
+    return spoilt
+
+
 def _shuffled(sentences: list[str]) -> list[str]:
     generator = random.Random(0)
     return [" ".join(sorted(sentence.split(), key=lambda _: generator.random())) for sentence in sentences]
@@ -91,3 +110,10 @@ class Sample:
     def half_wrong(self, rows: np.ndarray) -> Pairs:
         own, others = _take(self.sentences, rows), _take(self.sentences, self.partners[rows])
         return self._in_folds_of(rows, _half_replaced(own, others))
+
+    def half_missing(self, rows: np.ndarray) -> Pairs:
+        return self._in_folds_of(rows, _half_dropped(_take(self.sentences, rows)))
+
+    def run_on(self, rows: np.ndarray) -> Pairs:
+        own, others = _take(self.sentences, rows), _take(self.sentences, self.partners[rows])
+        return self._in_folds_of(rows, _extended(own, others))
