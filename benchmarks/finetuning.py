@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import sacrebleu
 import torch
 import transformers
 
@@ -22,7 +23,7 @@ from raynmt.training.run_folder import RunFolder
 
 PROMPTS = {"t5": "translate English to French: ", "marian": ""}
 NEWS_LINES, BEAM_LINES, GENERATE_BATCH, SAMPLE_STRIDE = 150, 32, 16, 14
-PARTS = ("t5", "t5_peer", "scores", "beam_score", "t5_speed", "marian_speed", "t5_beam", "marian_beam", "nllb")
+PARTS = ("t5", "t5_peer", "test", "news", "beam_score", "t5_speed", "marian_speed", "t5_beam", "marian_beam", "nllb")
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,23 @@ class Contest:
             raynmt.import_model(original or self.original(name), out=folder, source_lang="en", target_lang="fr")
         return folder
 
-    def greedy_bleu(self, model: Path) -> dict[str, float]:
-        """Every model is decoded by raynmt, whose greedy lines are transformers' own."""
-        news = [self.out / f"news.{lang}" for lang in ("en", "fr")]
-        sides = read_aligned([self.data / f"wmt/newstest2014.en-fr.{lang}" for lang in ("en", "fr")])
-        for file, lines in zip(news, sides, strict=True):
-            file.write_text("".join(f"{line}\n" for line in lines[:NEWS_LINES]))
-        sets = {"test": tico(self.data)["data.test"], "news": news}
-        return {name: raynmt.evaluate(model, *files, beam=1, raw=True)["bleu"] for name, files in sets.items()}
+    def greedy_bleu(self, model: Path, files: list[Any], lines: int | None = None) -> dict[str, float]:
+        """Every model is decoded by raynmt, whose greedy lines are transformers' own.
+
+        TICO-19 has curly apostrophes, where the news and `t5-small` have straight ones. So BLEU is also given with
+        all of them straight.
+        """
+        sources, references = (side[:lines] for side in read_aligned(files))
+        written = raynmt.translate(model, sources, beam=1, raw=True)
+        straight = [[line.replace("’", "'") for line in side] for side in (written, references)]
+        return {
+            "bleu": sacrebleu.corpus_bleu(written, [references]).score,
+            "with_straight_apostrophes": sacrebleu.corpus_bleu(straight[0], [straight[1]]).score,
+        }
+
+    def compared_models(self) -> dict[str, Path]:
+        peer = self.imported("t5-peer", self.out / "t5-peer")
+        return {"before": self.imported("t5"), "raynmt": self.out / "t5-run", "peer": peer}
 
     def train(self, family: str, name: str, keys: dict[str, Any]) -> dict[str, Any]:
         run, keys = self.out / name, tico(self.data) | {"train.init_from": self.imported(family)} | keys
@@ -112,10 +122,14 @@ class Contest:
                 rate = RunFolder(Location.of(self.out / "t5-run")).config().train.learning_rate
                 corpus = tico(self.data)["data.train"]
                 return self.train_peer("t5", "t5-peer", corpus, "--seconds=180", f"--rate={rate}")
-            case "scores":
-                peer = self.imported("t5-peer", self.out / "t5-peer")
-                models = {"before": self.imported("t5"), "raynmt": self.out / "t5-run", "peer": peer}
-                return {name: self.greedy_bleu(model) for name, model in models.items()}
+            case "test":
+                files = tico(self.data)["data.test"]
+                return {name: self.greedy_bleu(model, files) for name, model in self.compared_models().items()}
+            case "news":
+                files = [self.data / f"wmt/newstest2014.en-fr.{lang}" for lang in ("en", "fr")]
+                return {
+                    name: self.greedy_bleu(model, files, NEWS_LINES) for name, model in self.compared_models().items()
+                }
             case "beam_score":
                 return raynmt.evaluate(self.out / "t5-run", *tico(self.data)["data.test"], beam=5, raw=True)
             case "nllb":

@@ -8,6 +8,7 @@ from raynmt.corpus.quality.records import NO_BAD_GROUP, Assessment
 
 log = logging.getLogger(__name__)
 _MUCH = 0.05  # Of a corpus's training pairs.
+_LONG_BLOCK = 20  # A shorter run of low scores may be one idiom with its many translations.
 
 
 def is_dirty(manifest: Manifest) -> bool:
@@ -52,7 +53,8 @@ def report(manifest: Manifest, quality: QualityConfig, inspect_command: str | No
         for index, corpus in enumerate(manifest.corpora)
         if corpus.bad_pairs
     ]
-    is_much = bool(manifest.quality.blocks) or min(manifest.good_shares) <= 1 - _MUCH
+    has_long_block = any(block.pairs >= _LONG_BLOCK for block in manifest.quality.blocks)
+    is_much = has_long_block or min(manifest.good_shares) <= 1 - _MUCH
     message = f"Judged bad: {' and '.join(shares)}.{_shifted_blocks(manifest.quality)} {_treatment(quality)}"
     if not is_much:
         log.info("%s", message)

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 
+from benchmarks.noise import SOUND, spoil
 from raynmt.corpus.quality.assessment import WORK_FILES
 from raynmt.corpus.quality.records import NO_TRANSLATIONS, TOO_SMALL, ShiftedBlock
 from raynmt.corpus.quality.scorer import LexicalScorer
@@ -141,19 +142,11 @@ def test_it_finds_the_block_that_slipped_in_newstest2017(tmp_path):
     assert (causes == "").mean() > 0.97
 
 
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda row: TARGETS[row][: len(TARGETS[row]) // 2],
-        lambda row: f"{TARGETS[row]} {TARGETS[row - 7]}",
-        lambda row: TARGETS[row][: len(TARGETS[row]) // 2] + TARGETS[row - 7][len(TARGETS[row - 7]) // 2 :],
-    ],
-    ids=["cut short", "run on", "half replaced"],
-)
-def test_partly_wrong_pairs_are_found_where_they_are_common(tmp_path, spoil):
-    bad, good = np.split(ROWS, [int(0.35 * len(ROWS))])
-    targets = list(TARGETS)
-    for row in bad:
-        targets[row] = spoil(row)
-    _, _, causes = assessed(tmp_path, text_of(table_of(SOURCES, targets)))
-    assert (causes[bad] != "").mean() > 0.7 and (causes[good] == "").mean() > 0.9
+@needs_corpora
+@pytest.mark.parametrize("kind", ["truncated", "merged", "half_replaced"])
+def test_partly_wrong_pairs_are_found_where_they_are_common(tmp_path, kind):
+    sides = [lines[:6000] for lines in read_aligned([DATA / f"multi30k/train.{lang}" for lang in ("en", "fr", "de")])]
+    sources, targets, labels = spoil(*sides, 0.3, [kind], seed=0)
+    _, _, causes = assessed(tmp_path, text_of(table_of(sources, targets)))
+    is_sound = np.array(labels) == SOUND
+    assert (causes[~is_sound] != "").mean() > 0.8 and (causes[is_sound] == "").mean() > 0.95
