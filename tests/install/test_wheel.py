@@ -18,7 +18,6 @@ import pytest
 from raynmt.corpus import demo
 from tests.support.clusters import ROOT
 from tests.support.commands import flags, free_port, serving
-from tests.support.runs import write_pairs
 
 pytestmark = pytest.mark.ray
 
@@ -66,10 +65,17 @@ def test_the_demo_trains(environment, tmp_path):
     assert "Trained 12 steps" in output
 
 
+def write_memory(file, pairs):
+    unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="fr"><seg>{}</seg></tuv></tu>\n'
+    file.write_text(f"<tmx><header/><body>{''.join(unit.format(*pair) for pair in pairs)}</body></tmx>")
+
+
 @pytest.mark.skipif(not shutil.which("curl"), reason="the tutorial uses curl")
 def test_the_tutorial_runs_as_written(environment, tmp_path):
-    write_pairs(tmp_path, list(demo.generate("demo:train"))[:1000])
-    write_pairs(tmp_path, list(demo.generate("demo:test")), "test")
+    pairs = list(demo.generate("demo:train"))
+    write_memory(tmp_path / "memory.tmx", pairs[:800])
+    write_memory(tmp_path / "test.tmx", list(demo.generate("demo:test"))[:50])
+    (tmp_path / "mono.fr").write_text("".join(f"{french}\n" for _, french in pairs[800:1000]))
     ports = {"5001": free_port(), "5002": free_port()}
     text = re.sub("|".join(ports), lambda port: str(ports[port[0]]), (ROOT / "docs/tutorial.md").read_text())
     outputs = []
@@ -84,8 +90,12 @@ def test_the_tutorial_runs_as_written(environment, tmp_path):
         with urllib.request.urlopen(address) as answer:
             assert json.load(answer)["experiment"]["name"] == "raynmt"
 
-    translation = next(output for output in outputs if "chrF" in output).splitlines()[0]
+    (translation,) = outputs[2].splitlines()
     assert translation
     assert json.loads(outputs[-1]) == {"predictions": [translation]}
-    assert "curriculum" in (tmp_path / "report.html").read_text()
+    table = next(output for output in outputs if output.startswith("System"))
+    assert [row.split()[0] for row in table.splitlines()[1:3]] == ["runs/first", "runs/second"]
+    back_translated = json.loads((tmp_path / "runs/second/corpus/manifest.json").read_text())["corpora"][1]
+    assert (back_translated["tag"], back_translated["pairs"] > 100) == ("bt", True)
+    assert "data.extra" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "first-ct2/model.bin").exists()
