@@ -113,7 +113,8 @@ def describe_blocks(corpus: PreparedCorpus, data: DataConfig, index: int) -> lis
     longest += [block for block in blocks if not block.offset][:_BLOCKS_WITH_EXAMPLES]
     pairs = sum(part.pairs for part in manifest.text_parts if part.corpus == index)
     key = f"data.extra.{index - 1}.corpus" if index else "data.train"
-    files = None if data.prepared else _Files(intake.training_corpora(data)[index].corpus, data, key)
+    given = None if data.prepared else intake.training_corpora(data)[index]
+    files = _Files(given.corpus, data, key) if given and not given.synthetic else None
     described = []
     for block in blocks:
         place = files.place(block) if files else f"pairs {block.first:,} to {block.last:,}"

@@ -61,7 +61,7 @@ def _found(few: pa.ChunkedArray, many: pa.ChunkedArray) -> np.ndarray:
 
 class Overlaps:
     def __init__(self, corpus: PreparedCorpus) -> None:
-        is_held_out = HELD_OUT in corpus.manifest.corpora[0].verdicts
+        is_held_out = any(HELD_OUT in each.verdicts for each in corpus.manifest.corpora)
         self.sets = []
         for stem in corpus.manifest.set_sizes:
             table = pa.table(list(corpus.text(stem) or ()), ["source", "target"])
