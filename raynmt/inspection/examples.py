@@ -46,7 +46,7 @@ class Lowest:
         """`keys` and `is_candidate` are [rows]."""
         rows = np.flatnonzero(is_candidate)
         rows = rows[np.argsort(keys[rows], kind="stable")[: self.size]]
-        self._found += [(float(keys[row]), Example.at(verdicts, row)) for row in rows]
+        self._found += [(float(keys[row]), Example.at(verdicts, row)) for row in rows.tolist()]
         self._found = sorted(self._found, key=lambda found: found[0])[: self.size]
 
     @property
