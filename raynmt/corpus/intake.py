@@ -134,7 +134,8 @@ def _with_numbers(rows: Iterator[Row], numbers: Iterator[float], key: str, origi
         if row is None or number is None:
             shorter = "data.train" if row is None else origin
             raise InputError(f"{key} needs one number for each pair, but {shorter} ends after {count}.")
-        yield row[0], row[1], *row[2:], number
+        source, target, *earlier_numbers = row
+        yield source, target, *earlier_numbers, number
 
 
 def _read_pairs(data: DataConfig, index: int, translations: Translations | None) -> Iterator[tuple[str, str]]:

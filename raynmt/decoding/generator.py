@@ -77,7 +77,7 @@ class Generator:
     def cut(self, sentences: Sequence[str], max_length: int) -> list[list[str]]:
         """Each sentence in pieces that the model can read. Most are one piece."""
         vocabulary, pieces = self.sources[0], [[sentence] for sentence in sentences]
-        for index in np.flatnonzero(vocabulary.encode(sentences).lengths > max_length):
+        for index in np.flatnonzero(vocabulary.encode(sentences).lengths > max_length).tolist():
             sentence = sentences[index]
             pieces[index] = long_lines.cut(sentence, lambda piece: vocabulary.encode([piece]).lengths[0] <= max_length)
             log.warning("A very long line is translated in %d pieces: %.40s...", len(pieces[index]), sentence)

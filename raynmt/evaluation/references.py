@@ -102,7 +102,7 @@ def _read_marked(source: PathLike, references: Sequence[PathLike], languages: La
 
 def _read_files(source: PathLike | None, references: Sequence[PathLike], languages: Languages) -> References:
     files = [*([] if source is None else [source]), *references]
-    if len(set(map(os.fspath, files))) == 1 and _ending(files[0]) in _BILINGUAL_ENDINGS | _MARKUP_ENDINGS:
+    if len({os.fspath(file) for file in files}) == 1 and _ending(files[0]) in _BILINGUAL_ENDINGS | _MARKUP_ENDINGS:
         return _read_corpus(files[0], languages)
     if not references:
         raise InputError(f"Name at least one file of references, or give {_OPTION} a file that holds both sides.")

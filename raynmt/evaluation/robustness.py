@@ -138,7 +138,8 @@ def measure(
 
     That is about 30 times the work of translating the set, so `on_row` is told of each row as it is done.
     """
-    rows, plain = [], {}
+    rows = []
+    plain: dict[bool, list[str]] = {}
     for variant in variants(sources, references):
         outcomes = {}
         for raw in (True, False):

@@ -34,7 +34,8 @@ def _translate(request: Request, references: References, bleu: BLEU) -> Iterator
     from raynmt.evaluation import models
 
     for index, ensemble in enumerate(request.ensembles):
-        name, translator = " + ".join(map(os.fspath, ensemble)), models.load(ensemble, request.decoding)
+        name = " + ".join(os.fspath(model) for model in ensemble)
+        translator = models.load(ensemble, request.decoding)
         if len(ensemble) > 1:
             log.info("The %d models form one ensemble. To score each on its own, add --compare.", len(ensemble))
         if len(request.ensembles) > 1:

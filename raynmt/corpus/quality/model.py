@@ -48,8 +48,9 @@ class Faults:
 
         passed = misaligned.log_odds(meaning) > 0
         rows, meaning = rows[passed], meaning[passed]
-        made = [measures.of_meaning(spoil(rows)) for spoil in (sample.half_wrong, sample.half_missing, sample.run_on)]
-        return cls(shuffled, misaligned, _fit_partial_faults(meaning, made, misaligned.log_ratios(meaning)))
+        spoilers = sample.half_wrong, sample.half_missing, sample.run_on
+        spoilt = [measures.of_meaning(spoil(rows)) for spoil in spoilers]
+        return cls(shuffled, misaligned, _fit_partial_faults(meaning, spoilt, misaligned.log_ratios(meaning)))
 
     @property
     def bad_share(self) -> float:
