@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=1800)
     options = parser.parse_args()
     data, out = options.data, options.out
-    raynmt.prepare("tiny", europarl_with_held_out(data, out), out=out / "corpus")
+    raynmt.prepare("tiny", europarl_with_held_out(data, out) | {"quality.scorer": "none"}, out=out / "corpus")
     keys = TRAINING | {"data.prepared": out / "corpus", "train.max_steps": options.steps}
     keys["train.validate_every"] = keys["train.checkpoint_every"] = options.steps // VALIDATIONS
     keys |= saved(out / "paces.json", lambda: paces(keys, out / "pilot"))

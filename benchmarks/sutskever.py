@@ -37,7 +37,7 @@ class Experiments:
 
     def train(self, jobs: int) -> None:
         plain = {"curriculum.competence": "none"}
-        raynmt.prepare("tiny-lstm", self.keys | plain, out=self.out / "corpus")
+        raynmt.prepare("tiny-lstm", self.keys | plain | {"quality.scorer": "none"}, out=self.out / "corpus")
         shared = plain | {"data.prepared": self.out / "corpus", "parallel.cpus_per_actor": 1, "train.max_minutes": None}
         shared |= {"train.validate_every": None, "train.checkpoint_every": 500, "decode.length_penalty": 0}
         plans = {"transformer": ("tiny", {"train.max_steps": 250})}

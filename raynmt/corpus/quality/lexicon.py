@@ -110,9 +110,8 @@ class Lexicon:
                 posteriors.append(each.posteriors(lifts.take(own_entries) * distance_lifts.take(own_distances)))
                 np.add.at(counts, own_entries, posteriors[-1])
                 by_distance += np.bincount(own_distances, posteriors[-1], _DISTANCE_BINS)
-            distance_lifts = (by_distance / links_by_distance * links_by_distance.sum() / by_distance.sum()).astype(
-                "f4"
-            )
+            links_per_count = np.sum(links_by_distance) / by_distance.sum()
+            distance_lifts = (by_distance / links_by_distance * links_per_count).astype("f4")
             lifts = (counts + prior_counts) * counts.sum()
             for ids in (source_ids, target_ids):
                 lifts /= (np.bincount(ids, counts) + _SMOOTHING).astype("f4")[ids]
