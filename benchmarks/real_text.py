@@ -142,7 +142,7 @@ class Bench:
         return result
 
     def speed(self) -> Result:
-        """Seconds of this process's CPU time, as medians of three. The large glossary has no term of the text."""
+        """CPU seconds, as medians of three rounds in turn. The large glossary has no term of the text."""
         large = self.translator.read_glossary({f"a term{n}": f"terme{n}" for n in range(LARGE_GLOSSARY)})
         settings = {"raw": {"raw": True}, "default": {}, "large_glossary": {"glossary": large}}
         calls = {name: partial(self.translate, self.sources, **options) for name, options in settings.items()}
@@ -157,9 +157,9 @@ def seconds(call: Callable[[], object]) -> float:
     return time.process_time() - began
 
 
-def load(model: Path, data: Path, test_set: str) -> Bench:
+def load(model: Path, data: Path, test_set: str, lines: int | None = None) -> Bench:
     sources, references = read_aligned([data / f"multi30k/{test_set}.{language}" for language in ("en", "fr")])
-    return Bench(raynmt.load(model, device="cpu"), data, sources, references)
+    return Bench(raynmt.load(model, device="cpu"), data, sources[:lines], references[:lines])
 
 
 def main() -> None:
@@ -167,15 +167,17 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("--set", default="test2016", choices=["val", "test2016"])
+    parser.add_argument("--lines", type=int, help="use only the first so many")
     parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
     args = parser.parse_args()
-    bench = load(args.model, args.data, args.set)
+    bench = load(args.model, args.data, args.set, args.lines)
+    name = f"real-text-{args.set}-{len(bench.sources)}"
     for part in args.parts:
         if part == "table":
             for number, variant in enumerate(robustness.variants(bench.sources, [bench.references])):
-                print(saved(args.out / f"real-text-{args.set}-row-{number}.json", partial(bench.row, variant)))
+                print(saved(args.out / f"{name}-row-{number}.json", partial(bench.row, variant)))
         else:
-            print(part, saved(args.out / f"real-text-{args.set}-{part}.json", getattr(bench, part)))
+            print(part, saved(args.out / f"{name}-{part}.json", getattr(bench, part)))
 
 
 if __name__ == "__main__":
