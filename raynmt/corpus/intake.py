@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import pyarrow as pa
@@ -134,8 +134,7 @@ def _with_numbers(rows: Iterator[Row], numbers: Iterator[float], key: str, origi
         if row is None or number is None:
             shorter = "data.train" if row is None else origin
             raise InputError(f"{key} needs one number for each pair, but {shorter} ends after {count}.")
-        source, target, *earlier_numbers = row
-        yield source, target, *earlier_numbers, number
+        yield cast(Row, (*row, number))
 
 
 def _read_pairs(data: DataConfig, index: int, translations: Translations | None) -> Iterator[tuple[str, str]]:
