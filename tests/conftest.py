@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from unittest import mock
 
@@ -12,6 +13,8 @@ from tests.support.dirty import dirty_keys
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_ADDRESS="local")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 torch.set_num_threads(1)
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
