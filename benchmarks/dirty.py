@@ -5,6 +5,7 @@ Each run is the real loop on one thread, without Ray, and is scored once, greedi
 
 import contextlib
 import csv
+import functools
 import json
 import random
 import time
@@ -31,9 +32,8 @@ from raynmt.training import loop
 from raynmt.training.monitor import Monitor
 from raynmt.training.run_folder import Job, RunFolder
 
-STEPS = 500
-SHORTER_STEPS = (100, 150, 225, 335, STEPS)  # The lengths among which the number of updates to a BLEU is looked for.
-SEEDS = (1, 2, 3)
+STEPS, LONG_STEPS = 500, 1500
+LENGTHS = (100, 150, 225, 335, 500, 750, 1125, 1500)  # Among these, the number of updates to a BLEU is looked for.
 TRAINING = {"train.batch_tokens": 1536, "train.max_minutes": None, "train.validate_every": None, "decode.beam": 1}
 TRAINING |= {"train.checkpoint_every": None, "train.checkpoint_minutes": None}
 OFF = {"quality.scorer": "none"}
@@ -51,6 +51,8 @@ class Paused(Exception):
 class Benchmark:
     data: Path
     out: Path
+    seeds: list[int]
+    shares: list[int]
     runs_left: float
 
     def _write(self, name: str, pairs: list[tuple[str, str]]) -> list[str]:
@@ -106,17 +108,8 @@ class Benchmark:
         for until in NARROW_UNTIL:
             yield {"narrow_until": until} | self.run("development-40", keys, steps=150, narrow_until=until)
 
-    def baselines(self) -> Iterator[object]:
-        """The runs without scores, which the other parts share."""
-        for percent in (40, 60, 20):
-            yield self.run(f"sound-{percent}", self.sound(percent) | OFF)
-        for seed in SEEDS:
-            for percent in (40, 60):
-                yield self.run(f"off-{percent}", self.dirty(percent) | OFF, seed)
-            yield self.run("clean-off", multi30k(self.data) | OFF, seed)
-
     def spoilt(self) -> Iterator[object]:
-        for percent in (40, 60, 20):
+        for percent in self.shares or (20, 40, 60):
             scored = self.run(f"on-{percent}", self.dirty(percent))
             sound = self.run(f"sound-{percent}", self.sound(percent) | OFF)
             yield {"spoilt": percent, "scored": scored, "sound": sound, "kept": self._kept_by_kind(percent)}
@@ -127,17 +120,20 @@ class Benchmark:
         labels = np.array(self._spoilt(percent, ALL_KINDS)[1])
         return {kind: round(float(is_kept[labels == kind].mean()), 3) for kind in (noise.SOUND, *ALL_KINDS)}
 
-    def updates(self) -> Iterator[object]:
-        for seed in SEEDS:
-            for percent in (40, 60):
+    def updates(self, steps: int = STEPS) -> Iterator[object]:
+        for seed in self.seeds:
+            for percent in self.shares or (40, 60):
                 keys = self.dirty(percent)
-                off = self.run(f"off-{percent}", keys | OFF, seed)
-                found = _updates_to(off["test_bleu"], lambda n: self.run(f"on-{percent}", keys, seed, n))  # noqa: B023
+                off = self.run(f"off-{percent}", keys | OFF, seed, steps)
+                found = _updates_to(off["test_bleu"], steps, functools.partial(self.run, f"on-{percent}", keys, seed))
                 yield {"spoilt": percent, "seed": seed, "off": off} | found
+
+    def long_updates(self) -> Iterator[object]:
+        return self.updates(LONG_STEPS)
 
     def clean(self) -> Iterator[object]:
         keys = multi30k(self.data)
-        for seed in SEEDS:
+        for seed in self.seeds:
             yield {"seed": seed, "on": self.run("clean-on", keys, seed), "off": self.run("clean-off", keys | OFF, seed)}
         yield self.prepared("clean-on", keys)
 
@@ -179,35 +175,37 @@ def _train(overrides: Keys, folder: Path) -> dict[str, Any]:
     return {key: round(value, 2) for key, value in scores.items() if isinstance(value, float)}
 
 
-def _updates_to(bleu: float, run: Callable[[int], dict[str, float]]) -> dict[str, object]:
-    """How long a run must be to end at this BLEU, between the two lengths that enclose it.
+def _updates_to(bleu: float, steps: int, run: Callable[[int], dict[str, float]]) -> dict[str, object]:
+    """How long a run must be to end at the BLEU that took `steps`, between the two lengths that enclose it.
 
     Each length is a run of its own. The rate falls to 0 over a run, so a long run's early scores would understate it.
     """
-    runs = {SHORTER_STEPS[1]: run(SHORTER_STEPS[1])}
-    is_enough = runs[SHORTER_STEPS[1]]["test_bleu"] >= bleu
-    for steps in SHORTER_STEPS[:1] if is_enough else SHORTER_STEPS[2:]:
-        runs[steps] = run(steps)
-        if runs[steps]["test_bleu"] >= bleu:
-            break
+    runs: dict[int, dict[str, float]] = {}
+    place = LENGTHS.index(steps) - 2
+    while 0 <= place <= LENGTHS.index(steps) and LENGTHS[place] not in runs:
+        runs[LENGTHS[place]] = found = run(LENGTHS[place])
+        place += -1 if found["test_bleu"] >= bleu else 1
     lengths = sorted(list(runs)[-2:])
-    scores = [runs[steps]["test_bleu"] for steps in lengths]
-    if scores[1] < bleu:
+    scores = [runs[length]["test_bleu"] for length in lengths]
+    if not scores[0] < bleu <= scores[1]:
         return {"runs": runs, "updates": None}
     updates = float(np.interp(bleu, scores, lengths))
     seconds = float(np.interp(bleu, scores, [runs[n]["prepare_seconds"] + runs[n]["train_seconds"] for n in lengths]))
-    return {"runs": runs, "updates": round(updates), "fewer": round(STEPS / updates, 2), "seconds": round(seconds)}
+    return {"runs": runs, "updates": round(updates), "fewer": round(steps / updates, 2), "seconds": round(seconds)}
 
 
 def main() -> None:
-    parts = ["schedule", "baselines", "spoilt", "updates", "clean", "subtitles", "sweep"]
+    parts = ["schedule", "spoilt", "updates", "long_updates", "clean", "subtitles", "sweep"]
     parser = arguments(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--spoilt", type=int, nargs="+", default=[], help="percentages; default: each part's own")
     parser.add_argument("--runs", type=int, help="stop after so many new runs")
     options = parser.parse_args()
     torch.set_num_threads(1)
     keep_freed_memory()
-    benchmark = Benchmark(options.data, options.out, float("inf") if options.runs is None else options.runs)
+    runs = float("inf") if options.runs is None else options.runs
+    benchmark = Benchmark(options.data, options.out, options.seeds, options.spoilt, runs)
     with contextlib.suppress(Paused):
         for part in options.parts:
             for result in getattr(benchmark, part)():
