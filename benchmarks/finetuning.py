@@ -16,6 +16,7 @@ import raynmt
 from benchmarks import published_shapes
 from benchmarks.common import RAYNMT, arguments, flags, measured, saved, tico
 from raynmt.allocator import keep_freed_memory
+from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import longest_translation
 from raynmt.storage import Location
 from raynmt.text import read_aligned
@@ -97,6 +98,7 @@ class Contest:
         """Random weights never end a sentence, so there `generate` writes as many tokens as raynmt did."""
         sources = sorted(read_aligned(tico(self.data)["data.test"])[0][:BEAM_LINES], key=len)
         translator = raynmt.load(self.imported(family), device="cpu")
+        spec = ModelFolder.open(self.imported(family)).spec
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.original(family))
         model = transformers.AutoModelForSeq2SeqLM.from_pretrained(self.original(family))
         began = time.monotonic()
@@ -107,7 +109,7 @@ class Contest:
             batch = tokenizer(lines, padding=True, return_tensors="pt")
             lengths = {"max_new_tokens": 256}
             if family == "marian":
-                limits = [longest_translation(len(ids) - 1) for ids in tokenizer(lines).input_ids]
+                limits = [longest_translation(len(ids) - 1, spec) for ids in tokenizer(lines).input_ids]
                 lengths = dict.fromkeys(["min_new_tokens", "max_new_tokens"], sum(limits) // len(limits))
             with torch.no_grad():
                 model.generate(**batch, num_beams=5, **lengths)

@@ -87,7 +87,7 @@ def measure(original: str, data: Path, lines: int, scratch: Path) -> dict[str, A
     }
 
     sources = sorted((source for source, _ in sample), key=len)
-    limits = [longest_translation(length) for length in folder.vocabularies.source.encode(sources).lengths.tolist()]
+    limits = [longest_translation(n, folder.spec) for n in folder.vocabularies.source.encode(sources).lengths.tolist()]
     ours = raynmt.translate(model, sources, beam=1, device="cpu", raw=True)
     results["transformers"] = compare(sources, ours, with_transformers(peer, sources, limits))
     for library in ("transformers", "ctranslate2"):

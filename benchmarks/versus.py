@@ -19,6 +19,7 @@ from benchmarks import peers
 from benchmarks.common import RAYNMT, arguments, europarl_with_held_out, flags, measured, multi30k, saved
 from raynmt.config.loading import load_config
 from raynmt.corpus.prepared import PreparedCorpus
+from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import longest_translation
 from raynmt.ragged import Ragged
 from raynmt.storage import Location
@@ -88,7 +89,8 @@ class Contest:
         """Untrained models run to their limit, which is set alike. The time for 64 sentences is taken off."""
         others, keys = self.on_workload("A")
         raynmt.train("tiny", keys | {"train.max_steps": 1, "train.learning_rate": 1e-9}, out=self.out / "untrained")
-        vocabulary, longest = others.corpus.vocabularies.source, longest_translation(SOURCE_TOKENS)
+        vocabulary = others.corpus.vocabularies.source
+        longest = longest_translation(SOURCE_TOKENS, ModelFolder.open(self.out / "untrained").spec)
         heads = (row[:SOURCE_TOKENS] for row in peers.read_tokens(others.folder / "source"))
         lines = list(dict.fromkeys(map(vocabulary.decode, heads)))
         sources = vocabulary.encode(lines)

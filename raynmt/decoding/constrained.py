@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import torch
 
 from raynmt.decoding.ensemble import Ensemble
-from raynmt.decoding.search import Finished, longest_translation
+from raynmt.decoding.search import Finished, length_limits
 from raynmt.ragged import Ragged
 
 Constraint = Sequence[tuple[int, ...]]
@@ -79,8 +79,8 @@ def constrained_search(
     device = ensemble.device
     suppressed = torch.tensor([*banned, *ensemble.forbidden_ids, ensemble.eos_id], dtype=torch.long, device=device)
     limits = [
-        longest_translation(length) + sum(len(constraint[0]) for constraint in listed)
-        for length, listed in zip(sources[0].lengths.tolist(), constraints, strict=True)
+        limit + sum(len(constraint[0]) for constraint in listed)
+        for limit, listed in zip(length_limits(ensemble, sources), constraints, strict=True)
     ]
     finished: list[list[Finished]] = [[] for _ in constraints]
     live = {sentence: [_Partial((), 0.0, tuple(listed))] for sentence, listed in enumerate(constraints)}

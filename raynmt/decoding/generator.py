@@ -14,7 +14,7 @@ from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.curriculum.batching import group_by_length
 from raynmt.decoding import long_lines
 from raynmt.decoding.ensemble import Ensemble
-from raynmt.decoding.search import Finished, beam_search, longest_translation
+from raynmt.decoding.search import Finished, beam_search, length_limits
 from raynmt.models.base import Model
 from raynmt.models.precision import Precision
 from raynmt.processing.checks import TranslationWarning
@@ -87,15 +87,16 @@ class Generator:
         """The best hypotheses for each distinct sentence, best first."""
         distinct = list(dict.fromkeys(sentences))
         sources, found = self.encode(distinct, settings.tag), {}
-        beam, penalty = settings.beam, settings.length_penalty
         with self.computing():
-            for rows in self.groups(sources[0].lengths, beam):
+            for rows in self.groups(sources[0].lengths, settings.beam):
                 batch = [ids.take(rows) for ids in sources]
-                results = beam_search(self.ensemble, batch, beam, penalty, self.target.suppressed_ids)
-                for row, finished in zip(rows, results, strict=True):
-                    limit = longest_translation(sources[0].lengths[row])
+                results, limits = self.decode(batch, settings), length_limits(self.ensemble, batch)
+                for row, finished, limit in zip(rows, results, limits, strict=True):
                     found[distinct[row]] = [self.to_text(each, limit) for each in finished[: settings.nbest]]
         return found
+
+    def decode(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[list[Finished]]:
+        return beam_search(self.ensemble, batch, settings.beam, settings.length_penalty, self.target.suppressed_ids)
 
     def to_text(self, finished: Finished, max_tokens: int) -> Hypothesis:
         text, is_cut = normalize(self.target.decode(finished.tokens)), bool(len(finished.tokens) >= max_tokens)

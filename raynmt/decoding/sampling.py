@@ -5,21 +5,17 @@ Each sentence brings its own random numbers, so neither its neighbours in a batc
 
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.decoding.ensemble import Ensemble
-from raynmt.decoding.generator import Generator, Hypothesis, SearchSettings
-from raynmt.decoding.model_folder import DecodingDefaults
-from raynmt.decoding.search import Finished, longest_translation
+from raynmt.decoding.generator import Generator, SearchSettings
+from raynmt.decoding.search import Finished, length_limits, rows_going_on
 from raynmt.decoding.translator import Translator
-from raynmt.models.base import Model
-from raynmt.models.precision import Precision
 from raynmt.ragged import Ragged
 
 
@@ -32,9 +28,9 @@ class Sampling:
     seed: tuple[int, ...] = (0,)
 
 
-def _uniforms(source: Ragged, seed: tuple[int, ...]) -> Tensor:
+def _uniforms(source: Ragged, steps: int, seed: tuple[int, ...]) -> Tensor:
     """[sentences, steps] in [0, 1). A row depends only on the seed and on that sentence's tokens."""
-    steps, rows = longest_translation(int(source.lengths.max())) + 1, []
+    rows = []
     for tokens in np.split(source.values.astype("<i8"), source.starts[1:]):
         sentence_seed = int.from_bytes(hashlib.blake2b(tokens.tobytes(), digest_size=8).digest())
         rows.append(np.random.default_rng([*seed, sentence_seed]).random(steps))
@@ -59,8 +55,9 @@ def sample(ensemble: Ensemble, sources: Sequence[Ragged], sampling: Sampling, ba
     """
     device, eos_id = ensemble.device, ensemble.eos_id
     suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
-    limits = torch.tensor([longest_translation(length) for length in sources[0].lengths.tolist()], device=device)
-    uniforms = _uniforms(sources[0], sampling.seed).to(device)
+    lengths = length_limits(ensemble, sources)
+    limits = torch.tensor(lengths, device=device)
+    uniforms = _uniforms(sources[0], max(lengths) + 1, sampling.seed).to(device)
     written = torch.full(uniforms.shape, eos_id, device=device)
     totals = torch.zeros(len(limits), dtype=torch.float64, device=device)
     live = torch.arange(len(limits), device=device)
@@ -74,7 +71,7 @@ def sample(ensemble: Ensemble, sources: Sequence[Ragged], sampling: Sampling, ba
         tokens[limits[live] == step] = eos_id
         written[live, step] = tokens
         totals[live] += log_probabilities.gather(1, tokens[:, None])[:, 0]
-        going_on = (tokens != eos_id).nonzero()[:, 0]
+        going_on = torch.tensor(rows_going_on((tokens != eos_id).tolist()), device=device)
         if not len(going_on):
             break
         kept = going_on if len(going_on) < len(live) else None
@@ -90,32 +87,15 @@ def sample(ensemble: Ensemble, sources: Sequence[Ragged], sampling: Sampling, ba
 class _SamplingGenerator(Generator):
     sampling = Sampling()
 
-    def generate(self, sentences: Iterable[str], settings: SearchSettings) -> dict[str, list[Hypothesis]]:
-        distinct = list(dict.fromkeys(sentences))
-        sources, found = self.encode(distinct, settings.tag), {}
-        with self.computing():
-            for rows in self.groups(sources[0].lengths):
-                batch = [ids.take(rows) for ids in sources]
-                results = sample(self.ensemble, batch, self.sampling, self.target.suppressed_ids)
-                for row, finished in zip(rows, results, strict=True):
-                    found[distinct[row]] = [self.to_text(finished, longest_translation(sources[0].lengths[row]))]
-        return found
+    def decode(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[list[Finished]]:
+        return [[each] for each in sample(self.ensemble, batch, self.sampling, self.target.suppressed_ids)]
 
 
 class Sampler(Translator):
     """A translator that samples where another would search. It handles text in the same way."""
 
+    _generator_class = _SamplingGenerator
     _generator: _SamplingGenerator
-
-    def __init__(
-        self,
-        models: Sequence[Model],
-        vocabularies: Sequence[Vocabularies],
-        defaults: DecodingDefaults,
-        precision: Precision,
-    ) -> None:
-        super().__init__(models, vocabularies, defaults, precision)
-        self._generator = _SamplingGenerator(models, vocabularies, precision)
 
     def use(self, sampling: Sampling) -> None:
         """These settings hold until the next call."""

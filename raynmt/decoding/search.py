@@ -16,6 +16,7 @@ from torch import Tensor
 
 from raynmt.decoding.ensemble import Ensemble
 from raynmt.errors import InputError
+from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
 from raynmt.ragged import Ragged
 
 
@@ -28,8 +29,15 @@ class Finished:
     score: float
 
 
-def longest_translation(source_tokens: int) -> int:
-    return 2 * source_tokens + 12
+def longest_translation(source_tokens: int, spec: ModelSpec) -> int:
+    """A published vocabulary may suit one language far better than the other, as T5's suits English."""
+    is_published = spec.tokens != DEFAULT_TOKENS
+    return (3 if is_published else 2) * source_tokens + 12
+
+
+def length_limits(ensemble: Ensemble, sources: Sequence[Ragged]) -> list[int]:
+    """The most tokens of each sentence's translation, by the first model."""
+    return [longest_translation(length, ensemble.models[0].spec) for length in sources[0].lengths.tolist()]
 
 
 def beam_search(
@@ -45,7 +53,7 @@ def beam_search(
         raise InputError(f"The length penalty is {length_penalty}. Give a finite number, such as 1.")
     device = ensemble.device
     suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
-    sentences = [_Sentence(longest_translation(n), beam, length_penalty) for n in sources[0].lengths.tolist()]
+    sentences = [_Sentence(limit, beam, length_penalty) for limit in length_limits(ensemble, sources)]
     live = sentences
     beams = _Beams.empty(len(live), device)
     states = ensemble.encode(sources)
@@ -187,12 +195,13 @@ def _finish_hypotheses(live: list[_Sentence], beams: _Beams, ending_totals: Tens
 
 
 def _unfinished_sentences(live: list[_Sentence], beams: _Beams, candidates: _Candidates) -> list[int]:
-    """The indices in `live` of the sentences whose search goes on.
-
-    The last ones take the places of those that have ended, so that the others' caches need not move.
-    """
+    """The indices in `live` of the sentences whose search goes on."""
     best_totals = candidates.totals[:, 0].tolist()
-    goes_on = [not sentence.is_done(beams.length, total) for sentence, total in zip(live, best_totals, strict=True)]
+    return rows_going_on([not each.is_done(beams.length, total) for each, total in zip(live, best_totals, strict=True)])
+
+
+def rows_going_on(goes_on: Sequence[bool]) -> list[int]:
+    """The last rows take the places of those that end, so that the others' caches need not move."""
     count = sum(goes_on)
-    last_ones = (index for index in range(count, len(live)) if goes_on[index])
+    last_ones = (index for index in range(count, len(goes_on)) if goes_on[index])
     return [index if goes_on[index] else next(last_ones) for index in range(count)]

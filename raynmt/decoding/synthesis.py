@@ -100,7 +100,8 @@ class ShardTranslator:
         corpus, lines = self._corpus, self._translations.read_waiting(index)
         if isinstance(self._translator, Sampler):
             self._translator.use(Sampling(corpus.temperature or 1.0, corpus.top_k, (corpus.seed or 0, index)))
-        found = self._translator.search(lines, 1, corpus.beam, corpus.length_penalty, corpus.model_tag, raw=corpus.raw)
+        beam = 1 if corpus.is_sampled else corpus.beam
+        found = self._translator.search(lines, 1, beam, corpus.length_penalty, corpus.model_tag, raw=corpus.raw)
         self._translations.write_shard(index, lines, [best.text for (best,) in found])
         return ShardDone(len(lines), sum(bool(best.warnings) for (best,) in found))
 

@@ -80,6 +80,8 @@ def _check_one_target_language(folders: Sequence[ModelFolder]) -> None:
 class Translator:
     """Loaded models, ready for text. Get one from `raynmt.load`."""
 
+    _generator_class = Generator
+
     def __init__(
         self,
         models: Sequence[Model],
@@ -87,7 +89,7 @@ class Translator:
         defaults: DecodingDefaults,
         precision: Precision,
     ) -> None:
-        self._generator, self.defaults = Generator(models, vocabularies, precision), defaults
+        self._generator, self.defaults = self._generator_class(models, vocabularies, precision), defaults
 
     @classmethod
     def load(cls, models: Models, device: str = "auto", precision: str = "auto") -> Translator:

@@ -34,15 +34,10 @@ class Residual(nn.Module):
         self.dropout = Dropout(spec.dropout)
         self.normalize_before = spec.norm == "pre"
 
-    def pre_norm(self, x: Tensor) -> Tensor:
-        return self.norm(x) if self.normalize_before else x
-
-    def add_and_post_norm(self, x: Tensor, sublayer_output: Tensor) -> Tensor:
-        x = x + self.dropout(sublayer_output)
-        return x if self.normalize_before else self.norm(x)
-
     def forward(self, x: Tensor, sublayer: Callable[..., Tensor], *arguments: object) -> Tensor:
-        return self.add_and_post_norm(x, sublayer(self.pre_norm(x), *arguments))
+        if self.normalize_before:
+            return x + self.dropout(sublayer(self.norm(x), *arguments))
+        return self.norm(x + self.dropout(sublayer(x, *arguments)))
 
 
 class Layer(nn.Module):

@@ -10,6 +10,7 @@ import raynmt
 from raynmt.decoding.ensemble import Ensemble
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import beam_search, longest_translation
+from raynmt.models.spec import ModelSpec, SpecialTokens
 from raynmt.ragged import Ragged
 from tests.support import reference
 from tests.support.runs import train
@@ -38,7 +39,7 @@ def plain_search(models, source, beam, penalty, banned):
     for length in itertools.count(1):
         options = [(total + p, [*ids, token]) for total, ids in live for token, p in enumerate(next_token(ids))]
         options = sorted((o for o in options if o[1][-1] not in banned and o[1] != [eos]), reverse=True)
-        ending = options if length > longest_translation(len(source)) else options[:beam]
+        ending = options if length > longest_translation(len(source), models[0].spec) else options[:beam]
         finished += [(total / length**penalty, ids[:-1]) for total, ids in ending if ids[-1] == eos]
         live = [option for option in options if option[1][-1] != eos][:beam]
         settled = len(finished) >= beam and live[0][0] / length**penalty <= max(finished)[0]
@@ -171,3 +172,9 @@ def test_the_cache_follows_beams_that_are_reordered_and_sentences_that_leave(spe
     for row in range(0, len(histories), 1 + len(histories) // 8):
         logits = reference.logits(spec, dict(model.named_parameters()), sources[row // old_width], histories[row])
         torch.testing.assert_close(log_probabilities[row], logits[-1].log_softmax(0))
+
+
+def test_a_published_model_may_write_three_tokens_for_each_of_the_source():
+    own = ModelSpec("transformer", 20, 20, 1, 1, 8, 8, 1, "all")
+    t5 = dataclasses.replace(own, tokens=SpecialTokens(pad=0, eos=1, decoder_start=0, source_suffix=(1,)))
+    assert (longest_translation(10, own), longest_translation(10, t5)) == (32, 42)

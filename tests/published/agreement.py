@@ -41,7 +41,7 @@ def assert_same_translations(model, peer):
     """transformers is given raynmt's rules: no special token, no empty output, and the same limit."""
     folder = ModelFolder.open(model)
     tokens, ours = folder.spec.tokens, greedy_ids(folder)
-    limits = [longest_translation(length) for length in folder.vocabularies.source.encode(SHORT).lengths]
+    limits = [longest_translation(n, folder.spec) for n in folder.vocabularies.source.encode(SHORT).lengths]
     rows = peer.greedy(
         SHORT,
         decoder_input_ids=torch.tensor([tokens.decoder_prefix] * len(SHORT)),
@@ -60,7 +60,7 @@ def assert_same_translations(model, peer):
 def assert_same_in_ctranslate2(model, peer):
     folder = ModelFolder.open(model)
     ours = [[folder.vocabularies.target.pieces[token] for token in row] for row in greedy_ids(folder)]
-    limits = [longest_translation(length) for length in folder.vocabularies.source.encode(SHORT).lengths]
+    limits = [longest_translation(n, folder.spec) for n in folder.vocabularies.source.encode(SHORT).lengths]
     least = len(peer.target_prefix) + 1
     theirs = peer.greedy(SHORT, max_decoding_length=int(max(limits)) + 2, min_decoding_length=least)
     assert ours == [row[:limit] for row, limit in zip(theirs, limits, strict=True)]

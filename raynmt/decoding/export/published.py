@@ -42,7 +42,7 @@ def _generation_config(folder: ModelFolder, origin: Origin) -> JsonObject:
     original = origin.generation_config or {key: value for key, value in in_config.items() if value is not None}
     settings = _with_ids(original, folder) | {"pad_token_id": folder.vocabularies.target.special_ids.pad}
     if "max_new_tokens" not in settings:  # transformers would stop after 20 tokens.
-        settings.setdefault("max_length", longest_translation(folder.defaults.max_length))
+        settings.setdefault("max_length", longest_translation(folder.defaults.max_length, folder.spec))
     if tokens.forced_prefix:
         settings["forced_bos_token_id"] = tokens.forced_prefix[0]
     if tokens.forbidden:

@@ -137,7 +137,7 @@ def write(folder: ModelFolder, weights: Weights, out: Path, quantization: str) -
             )
     defaults, tokens = folder.defaults, folder.spec.tokens
     source, target = folder.vocabularies.source, folder.vocabularies.target
-    longest = longest_translation(defaults.max_length) + len(tokens.forced_prefix)
+    longest = longest_translation(defaults.max_length, folder.spec) + len(tokens.forced_prefix)
     model = _convert_layers(folder.spec, weights, positions=max(_MIN_POSITIONS, longest + 1))
     pieces = _set_vocabularies(model, folder, weights)
     model.validate()

@@ -42,7 +42,7 @@ def _generation_config(folder: ModelFolder) -> transformers.GenerationConfig:
     return transformers.GenerationConfig(
         num_beams=defaults.beam,
         length_penalty=defaults.length_penalty if defaults.beam > 1 else None,
-        max_length=longest_translation(defaults.max_length),
+        max_length=longest_translation(defaults.max_length, folder.spec),
         min_new_tokens=1,
         suppress_tokens=list(dict.fromkeys([*target.suppressed_ids, *tokens.forbidden])),
         bos_token_id=target.special_ids.bos,
