@@ -106,12 +106,21 @@ def evaluation_sets(data: DataConfig) -> dict[str, Corpus]:
     return {stem: corpus for stem, corpus in sets.items() if corpus is not None}
 
 
-def _scorer_stamps(config: Config) -> list[object] | None:
+def _scorer_weights(config: Config) -> list[Location]:
+    """Of the scorer's models that are folders or runs. A model on the Hub has none."""
+    models = map(Location.of, config.quality.models if config.quality.takes_models else ())
+    folders = [folder for model in models for folder in (model, model / "model") if folder.is_folder()]
+    return [file for folder in folders for file in folder.children() if file.name.endswith(".safetensors")]
+
+
+def _scorer_stamps(config: Config) -> list[object]:
     """Of the user's files that the scorer reads."""
     quality = config.quality
     if quality.scorer == "column" and quality.column:
         return naming.stamps(str(quality.column)) if naming.is_score_file(quality.column) else [quality.column]
-    return naming.stamps(quality.trusted) if quality.scorer == "trusted" and quality.trusted else None
+    if quality.scorer == "trusted" and quality.trusted:
+        return naming.stamps(quality.trusted)
+    return [naming.stamps(str(file)) for file in _scorer_weights(config)]
 
 
 def stamps(config: Config) -> list[object]:
@@ -210,6 +219,8 @@ def read_all(config: Config, folder: Location | None, translated: Mapping[int, T
     if quality.scorer == "trusted" and quality.trusted:
         for table in _in_parts(readers.read_pairs(quality.trusted, data, "quality.trusted"), ["source", "target"]):
             hash_text(table, "trusted")
+    for file in _scorer_weights(config):
+        content.update(inputs.hash_file(file).encode())
 
     text_parts: list[TextPart] = []
     length_ratios = []

@@ -38,6 +38,8 @@ def mismatch(manifest: Manifest, config: Config, inherited: Inherited | None) ->
             return "it has other data.rules" if key == "data.rules" else f"it has {key}={stored[key]}, not {value}"
     if _has_same_text(manifest, config):
         return None
+    if config.quality.takes_models and config.quality.models:
+        return "the text of the data has changed, or one of the models that wrote or scored it"
     if manifest.is_synthetic:
         return "the text of the data has changed, or a model or a setting of translate_with"
     return "the text of the data has changed"

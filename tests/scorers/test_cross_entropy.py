@@ -7,10 +7,14 @@ import pytest
 import safetensors.torch
 import torch
 
+from raynmt.cluster.preparing import CorpusPlan
 from raynmt.corpus import demo
+from raynmt.corpus.parts import in_turn
+from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.errors import InputError
 from raynmt.scorers import cross_entropy
+from raynmt.storage import Location
 from tests.support import reference, runs
 
 PAIRS = list(demo.generate("demo:valid"))[:30]
@@ -82,3 +86,17 @@ def test_without_names_of_languages_the_corpus_shows_the_order(score, transforme
     assert np.isfinite(score(_keys(there, back) | UNNAMED, PAIRS)).all()
     with pytest.raises(InputError, match="fit the corpus better in the other order"):
         score(_keys(back, there) | UNNAMED, PAIRS)
+
+
+def test_scores_are_not_reused_once_a_model_has_other_weights(transformer, backward, tmp_path):
+    forward = shutil.copytree(f"{transformer}/model", tmp_path / "forward")
+    keys = {"data.train": runs.write_pairs(tmp_path, PAIRS), "data.valid": "demo:test", "data.test": None}
+    config = runs.configure(_keys(forward, backward) | keys | {"vocab.type": "word"})
+    CorpusPlan.make(config, corpus := Location.of(tmp_path / "corpus")).finish(in_turn)
+
+    weights = forward / "model.safetensors"
+    weights.touch()
+    assert isinstance(CorpusPlan.make(config, corpus).corpus, PreparedCorpus)
+    safetensors.torch.save_file({name: 2 * x for name, x in safetensors.torch.load_file(weights).items()}, weights)
+    with pytest.raises(InputError, match="one of the models that wrote or scored it"):
+        CorpusPlan.make(config, corpus)

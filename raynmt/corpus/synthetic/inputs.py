@@ -83,7 +83,7 @@ def stamps(corpus: Corpus | SyntheticCorpus) -> list[object]:
     return [{corpus.given_side: naming.stamps(corpus.text)}, corpus.decoding, [naming.stamps(str(f)) for f in files]]
 
 
-def _hash_file(file: Location) -> str:
+def hash_file(file: Location) -> str:
     digest = hashlib.sha256()
     with file.open() as stream:
         while chunk := stream.read(_CHUNK_BYTES):
@@ -92,7 +92,7 @@ def _hash_file(file: Location) -> str:
 
 
 def hash_models(corpus: SyntheticCorpus) -> list[list[str]]:
-    return [[_hash_file(file) for file in model_files(model)] for model in corpus.models]
+    return [[hash_file(file) for file in model_files(model)] for model in corpus.models]
 
 
 def hash_text(lines: Iterable[str]) -> str:
