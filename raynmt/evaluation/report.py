@@ -21,6 +21,7 @@ _LABELS = {
     "loss": "Training loss",
     "valid_bleu": "Validation BLEU",
     "competence": "Competence",
+    "kept_share": "Share of the pairs that is kept",
     "embedding_norm": "Norm of the source embedding",
 }
 _CHARTS = [("step", "loss"), ("step", "valid_bleu"), ("seconds", "valid_bleu")]
@@ -59,6 +60,8 @@ def _draw(arms: list[Arm], x: str, y: str) -> Chart:
 
 def _charts(arms: list[Arm]) -> list[Chart]:
     wanted = _CHARTS + (_CURRICULUM_CHARTS if any(arm.has_curriculum for arm in arms) else [])
+    if any((arm.curve("step", "kept_share")[1] < 1).any() for arm in arms):
+        wanted.append(("step", "kept_share"))
     return [_draw(arms, x, y) for x, y in wanted if any(len(arm.curve(x, y)[0]) for arm in arms)]
 
 

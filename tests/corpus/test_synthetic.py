@@ -81,7 +81,8 @@ def test_inspect_lists_and_scores_synthetic_pairs(folder):
     rows = [line.split("\t") for line in (folder / "look/pairs.tsv").read_text().splitlines()[1:]]
     assert [row[4] for row in rows] == raynmt.translate("model", ENGLISH[:30], beam=1)
     assert len({row[1] for row in rows}) > 10
-    assert "mono.en" in (folder / "look/report.html").read_text()
+    page = (folder / "look/report.html").read_text()
+    assert "mono.en" in page and "A model wrote the targets of <code>data.train</code>" in page
 
 
 def test_validation_is_held_out_of_real_pairs(caplog):

@@ -92,6 +92,16 @@ def test_scores_on_another_validation_set_choose_nothing():
     assert (comparison.challenger.arm.name, comparison.measures_speed_up) == ("first", False)
 
 
+def test_the_kept_share_is_drawn_once_an_arm_leaves_pairs_out():
+    def page(*shares):
+        ours = arm("ours", [0.1])
+        metrics = ours.runs[0].metrics | {"kept_share": dict(zip((100, 200), shares, strict=True))}
+        return render(Comparison([arm("base", [0.2]), with_runs(ours, metrics=metrics)], TEST_SET), [])
+
+    assert "pairs that is kept" in page(1, 0.6)
+    assert "pairs that is kept" not in page(1, 1)
+
+
 def test_speed_up_as_liu_et_al_define_it():
     base = arm("base", [0])
     assert speed_up(arm("ours", [0], (15, 30, 35, 36)), base) == 1.5
