@@ -133,3 +133,14 @@ def test_the_rate_follows_the_size_of_the_parents_weights(transformer, tmp_path)
 def test_what_cannot_work_is_refused_before_any_work(transformer, keys, message):
     with pytest.raises(raynmt.InputError, match=message):
         load_resolved("finetune", {"train.init_from": transformer} | keys)
+
+
+def test_an_imported_model_writes_the_targets_of_a_synthetic_corpus(imported, tmp_path):
+    lines = list(dict.fromkeys(" ".join(line.split()[:3]) for line in families.text(families.ENGLISH, 12)))
+    (tmp_path / "mono.en").write_text("".join(f"{line}\n" for line in lines))
+    distilled = {"source": tmp_path / "mono.en", "translate_with": imported("marian"), "beam": 1}
+    keys = {"data.train": distilled, "data.max_ratio": None, "data.check_text": False, "vocab.type": "word"}
+    corpus = runs.prepare(tmp_path / "corpus", keys)
+    written = [target for _, target in corpus.look_up(0, list(range(1, len(lines) + 1)))]
+    assert written == raynmt.translate(imported("marian"), lines, beam=1, device="cpu")
+    assert corpus.manifest.train_pairs == len(lines)
