@@ -4,6 +4,7 @@ The names in `__all__` are the public API. Every module is internal.
 """
 
 from raynmt.api.evaluating import evaluate, report
+from raynmt.api.following import status
 from raynmt.api.inspecting import inspect
 from raynmt.api.models import export, import_model
 from raynmt.api.training import dry_run, prepare, sweep, train
@@ -25,6 +26,7 @@ __all__ = [
     "prepare",
     "report",
     "rescore",
+    "status",
     "sweep",
     "train",
     "translate",

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import sys
 import threading
 import time
 import uuid
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 LOCK_FILE = ".lock"
 HEARTBEAT_SECONDS = 2.0
 _MISSED_HEARTBEATS = 4
+_LOOK_SECONDS = 0.5  # `is_locked` holds a free lock for an instant, which must not turn a command away.
 
 
 def is_lock_file(file: Location) -> bool:
@@ -41,7 +43,7 @@ def _acquire_local(folder: Location, stack: contextlib.ExitStack) -> bool:
             stack.callback(_remove_if_unused, path)
         if ((folder / LOCK_FILE).info().size or 0) > 0:  # raynmt's is always empty.
             raise InputError(f"{folder / LOCK_FILE} is in the way: raynmt needs that name. Move it, or change --out.")
-        stack.enter_context(filelock.FileLock(path / LOCK_FILE, blocking=False))
+        stack.enter_context(filelock.FileLock(path / LOCK_FILE, timeout=_LOOK_SECONDS))
     except filelock.Timeout:
         return False
     except OSError as error:
@@ -120,6 +122,39 @@ def _acquire_remote(folder: Location, stack: contextlib.ExitStack) -> bool:
     heartbeat.start()
     stack.callback(release)
     return True
+
+
+def _is_held_locally(lock: Location) -> bool:
+    with open(lock.path, "rb") as file:  # Closing it releases the lock.
+        if sys.platform == "win32":
+            if is_free := filelock.lock_descriptor(file.fileno(), blocking=False):
+                filelock.unlock_descriptor(file.fileno())
+            return not is_free
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # Shared, so two who look do not see each other.
+        except BlockingIOError:
+            return True
+        return False
+
+
+def _is_refreshed(lock: Location) -> bool:
+    """The content is watched rather than the file's time, since this machine's clock need not be the store's."""
+    first, deadline = lock.read_bytes(), time.monotonic() + _MISSED_HEARTBEATS * HEARTBEAT_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(HEARTBEAT_SECONDS / 8)
+        if lock.read_bytes() != first:
+            return True
+    return False
+
+
+def is_locked(folder: Location) -> bool:
+    """Whether a live command holds the folder. It writes nothing. A killed command's remote lock takes 8 s to tell."""
+    try:
+        return (_is_held_locally if folder.is_local else _is_refreshed)(folder / LOCK_FILE)
+    except FileNotFoundError:
+        return False
 
 
 @contextlib.contextmanager

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from raynmt.training.records import METRIC_NAMES
+
 if TYPE_CHECKING:
     import rich.progress
 
@@ -20,18 +22,38 @@ if TYPE_CHECKING:
 _LINE_SECONDS = 30  # Between progress lines where there is no terminal to draw a bar on.
 
 
+def duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+def steps_of_total(step: int, total: int | None, is_estimate: bool) -> str:
+    return f"{step:,}" if total is None else f"{step:,} of {'~' if is_estimate else ''}{total:,}"
+
+
+def _describe_training(progress: Progress) -> str:
+    """The most needed parts come first, since a narrow terminal cuts the line."""
+    outlook, best = progress.outlook, progress.best
+    parts = [f"step {steps_of_total(progress.step, outlook.total_steps, outlook.is_estimate)}"]
+    if outlook.seconds_left is not None:
+        parts.append(f"{duration(outlook.seconds_left)} left")
+    parts += [f"epoch {progress.epochs:.2f}", f"loss {progress.loss:.3f}"]
+    if best:
+        parts.append(f"best {METRIC_NAMES[best.metric]} {best.value:.2f}{'*' if best.is_new else ''}")
+    if progress.competence < 1:
+        parts.append(f"competence {progress.competence:.2f}")
+    if progress.kept_share not in (None, 1):
+        parts.append(f"top {progress.kept_share:.1%} of pairs")
+    return "  ".join([*parts, f"{progress.tokens_per_second:,.0f} tokens/s"])
+
+
 def describe(progress: Progress | TranslationProgress) -> str:
     from raynmt.corpus.synthetic.store import TranslationProgress
 
-    left = "" if progress.seconds_left is None else f"  {datetime.timedelta(seconds=round(progress.seconds_left))} left"
-    if isinstance(progress, TranslationProgress):
-        lines = f"{progress.translated:,} of {progress.total:,} lines"
-        return f"translated {lines}  {progress.lines_per_second:,.0f} lines/s{left}"
-    kept = "" if progress.kept_share in (None, 1) else f"best {progress.kept_share:.1%}  "
-    return (
-        f"step {progress.step}  loss {progress.loss:.3f}  competence {progress.competence:.2f}  {kept}"
-        f"{progress.tokens_per_second:,.0f} tokens/s{left}"
-    )
+    if not isinstance(progress, TranslationProgress):
+        return _describe_training(progress)
+    left = "" if progress.seconds_left is None else f"  {duration(progress.seconds_left)} left"
+    lines = f"{progress.translated:,} of {progress.total:,} lines"
+    return f"translated {lines}  {progress.lines_per_second:,.0f} lines/s{left}"
 
 
 class Display(logging.Handler):

@@ -6,11 +6,12 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from importlib import metadata
+from typing import Annotated, NoReturn
 
 import typer
 
-from raynmt.cli import evaluating, inspecting, models, training, translating
+from raynmt.cli import evaluating, following, inspecting, models, training, translating
 from raynmt.errors import Interrupted, RaynmtError
 
 app = typer.Typer(
@@ -24,6 +25,7 @@ app.command()(training.prepare)
 app.command()(inspecting.inspect)
 app.command()(training.train)
 app.command()(training.sweep)
+app.command()(following.status)
 app.command()(translating.translate)
 app.command()(translating.rescore)
 app.command()(translating.embed)
@@ -33,6 +35,25 @@ app.command("import")(models.import_model)
 app.command()(models.export)
 
 _LIST_OPTIONS = {"evaluate": ("--reference", "--hypotheses", "--test-set", "--output"), "report": ("--test-set",)}
+
+
+def _print_version(is_asked: bool) -> None:
+    if not is_asked:
+        return
+    try:
+        print("raynmt", metadata.version("raynmt"))
+    except metadata.PackageNotFoundError:  # As in a Ray job, which runs a copy of the checkout.
+        print("raynmt (run from source, not installed)")
+    raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Typer takes the options that come before a command from this signature."""
 
 
 def _spread_lists(arguments: Sequence[str]) -> list[str]:

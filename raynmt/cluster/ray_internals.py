@@ -43,13 +43,17 @@ class HeadWithoutDashboard(Node):
         pass
 
 
+def ensure_token() -> None:
+    """Make the user's token if there is none, as `ray.init` would for a head of its own. Ray then prints a notice."""
+    ensure_token_if_auth_enabled(create_token_if_missing=True)
+
+
 @contextlib.contextmanager
 def private_head(num_cpus: int | None) -> Iterator[str]:
     """Run a head node that listens on loopback only, and yield its address for `ray.init`.
 
     `spawn_reaper` makes its processes die with this one, even on SIGKILL.
     """
-    ensure_token_if_auth_enabled(create_token_if_missing=True)
     parameters = RayParams(node_ip_address="127.0.0.1", num_cpus=num_cpus, include_dashboard=False, no_monitor=True)
     try:
         head = HeadWithoutDashboard(

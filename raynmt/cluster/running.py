@@ -24,6 +24,7 @@ from raynmt.ownership import LOG_FILE
 from raynmt.storage import Location
 from raynmt.sweeping.folder import SweepFolder
 from raynmt.tracking.tracker import Tracker, tracking_uri
+from raynmt.training import last_error
 from raynmt.training.events import Stop
 from raynmt.training.monitor import Monitor, Pruner
 from raynmt.training.records import RunSummary
@@ -125,6 +126,7 @@ def train(
             pairs = first_pairs(run.corpus, config.data)
             log.info("%s", describe_first_pairs(pairs, config.data.source_lang, config.data.target_lang))
         output = stack.enter_context(runtime.redirect_library_output(run.files.reserve(LOG_FILE)))
+        stack.enter_context(last_error.recording(folder))
         uri = trial.tracking_uri if trial else tracking_uri(folder)
         tracker = Tracker(folder, uri, output, trial.sweep if trial else None)
         stack.callback(tracker.abandon)

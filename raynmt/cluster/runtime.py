@@ -130,14 +130,34 @@ def _cluster_address() -> str | None:
 
 
 @contextlib.contextmanager
-def private_ray(num_cpus: int | None = None) -> Iterator[None]:
-    """Start a Ray for this process alone: on loopback only, with no dashboard and no usage statistics."""
-    with _temporary_environment(_PRIVATE_ENVIRONMENT), ray_internals.private_head(num_cpus) as address:
+def _native_output_to_log() -> Iterator[None]:
+    """Ray's C++ code prints to the descriptors 1 and 2, whatever `sys.stdout` and `sys.stderr` have become."""
+    with tempfile.TemporaryFile() as printed:
+        originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
         try:
-            ray.init(address=address, configure_logging=False)
+            for descriptor in originals:
+                os.dup2(printed.fileno(), descriptor)
             yield
         finally:
-            ray.shutdown()
+            for descriptor, original in originals.items():
+                os.dup2(original, descriptor)
+                os.close(original)
+            printed.seek(0)
+            sys.stderr.write(printed.read().decode(errors="replace"))
+
+
+@contextlib.contextmanager
+def private_ray(num_cpus: int | None = None) -> Iterator[None]:
+    """Start a Ray for this process alone: on loopback only, with no dashboard and no usage statistics."""
+    with _temporary_environment(_PRIVATE_ENVIRONMENT):
+        with _native_output_to_log():
+            ray_internals.ensure_token()
+        with ray_internals.private_head(num_cpus) as address:
+            try:
+                ray.init(address=address, configure_logging=False)
+                yield
+            finally:
+                ray.shutdown()
 
 
 @contextlib.contextmanager

@@ -21,6 +21,7 @@ from raynmt.cluster.mailbox import ControllerStarted, FatalError, LogMessage, Me
 from raynmt.cluster.paths import check_shared
 from raynmt.cluster.placement import Placement, Reservations
 from raynmt.errors import OUT_OF_MEMORY, TrainingError
+from raynmt.training import last_error
 from raynmt.training.events import Stop
 from raynmt.training.monitor import Monitor
 from raynmt.training.run_folder import Job
@@ -30,6 +31,7 @@ _MAX_FAILURES_WITHOUT_CHECKPOINT = 4
 _MAILBOX_POLL_SECONDS = 0.1
 _CLUSTER_POLL_SECONDS = 2.0
 _ABORT_SECONDS = 30
+_ACTOR_LOST = "An actor was lost; ray.log has the details. Restarting from the last checkpoint."
 
 
 class _Backend(Backend):
@@ -184,4 +186,5 @@ def supervise(job: Job, monitor: Monitor) -> None:
                 f"{failures_without_checkpoint} tries in a row failed before their next checkpoint. "
                 f"The last:\n{failure}"
             )
-        log.warning("An actor was lost; ray.log has the details. Restarting from the last checkpoint.")
+        log.warning("%s", _ACTOR_LOST)
+        last_error.record(job.run.folder, _ACTOR_LOST)

@@ -39,6 +39,7 @@ from raynmt.sweeping.resuming import check_shared_corpus, check_sweep
 from raynmt.sweeping.search import next_trial
 from raynmt.sweeping.trials import Trial, fixed_trials, search_space, with_space_for
 from raynmt.tracking.tracker import Tracker, tracking_environment, tracking_uri
+from raynmt.training import last_error
 from raynmt.training.records import Metric
 from raynmt.training.resolution import resolve
 
@@ -229,6 +230,7 @@ def sweep(config: Config, folder: Location, inspect_command: str | None = None) 
         if isinstance(plan.corpus, PreparedCorpus):
             check_shared_corpus(sweep, plan.corpus)
         output = stack.enter_context(runtime.redirect_library_output(sweep.reserve_log()))
+        stack.enter_context(last_error.recording(folder))
         tracker = Tracker(folder, tracking_uri(folder), output)
         stack.callback(tracker.abandon)
 

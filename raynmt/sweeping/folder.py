@@ -52,6 +52,10 @@ class SweepFolder:
     def trials_folder(self) -> Location:
         return self.folder / _TRIALS
 
+    @property
+    def summary(self) -> Location:
+        return self.folder / _SUMMARY
+
     def exists(self) -> bool:
         return (self.folder / _MARKER).exists()
 
@@ -86,7 +90,7 @@ class SweepFolder:
             names.append(SYNTHETIC)
         if any(trial.status != "pending" for trial in trials):
             names.append(_TABLE)
-        if any(trial.has_result for trial in trials) and (self.folder / _SUMMARY).exists():
+        if any(trial.has_result for trial in trials) and self.summary.exists():
             names += [_BEST, _SUMMARY]
         return names
 

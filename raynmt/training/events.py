@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
 
-from raynmt.training.records import ActorInfo, MetricRow, RunSummary
+from raynmt.training.outlook import Outlook
+from raynmt.training.records import ActorInfo, Metric, MetricRow, RunSummary
 
 
 @dataclass(frozen=True)
@@ -16,16 +17,27 @@ class Started:
 
 
 @dataclass(frozen=True)
+class BestScore:
+    """The best validation so far. It is new if it is the last one."""
+
+    metric: Metric
+    value: float
+    is_new: bool
+
+
+@dataclass(frozen=True)
 class Progress:
-    """`done` is the share of the run behind it, and is None in a run without limits."""
+    """`done` is the share of the run behind it, and is None in a run without limits. The monitor adds `best`."""
 
     step: int
     done: float | None
-    seconds_left: float | None
+    outlook: Outlook
+    epochs: float
     loss: float
     competence: float
     tokens_per_second: float
     kept_share: float | None = None
+    best: BestScore | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from raynmt.parallel.mesh import Mesh
 from raynmt.training import checkpointer
 from raynmt.training.best_model import BestModel
 from raynmt.training.commands import DescribeActors, ScoreBestModel, Shutdown, TrainStep, Validate
-from raynmt.training.events import Channel, Ended, Logged, Progress, Started, Stop
+from raynmt.training.events import Channel, Ended, Logged, Started, Stop
 from raynmt.training.learning_rate import learning_rate
 from raynmt.training.pacing import Pacing
 from raynmt.training.progress import RunProgress
@@ -98,10 +98,7 @@ class Leader:
         self._tokens_since_log += draw.batch.tokens
         self._seconds_since_log += time.monotonic() - began
         speed = self._tokens_since_log / self._seconds_since_log
-        done, seconds_left = progress.share_done(), progress.seconds_left
-        self.channel.send(
-            Progress(state.step, done, seconds_left, result.loss, draw.competence, speed, draw.kept_share)
-        )
+        self.channel.send(progress.event(result.loss, draw.competence, speed, draw.kept_share))
         if not result.applied:
             self._skip_step()
             return None

@@ -4,10 +4,11 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from raynmt.errors import TrainingError
-from raynmt.training.events import Ended, Event, Logged, Progress, Started, Stop
-from raynmt.training.records import MetricRow
+from raynmt.training.events import BestScore, Ended, Event, Logged, Progress, Started, Stop
+from raynmt.training.records import Metric, MetricRow, metric_value, validation_score
 from raynmt.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ class Monitor:
         self._rows: list[MetricRow] = []
         self._rows_written: int | None = None  # None if the file must be written anew.
         self._written_at = 0.0
+        self._best_by: Metric = run.config().train.best_by
+        self._best: BestScore | None = None
         self.stop: Stop | None = None
         self.started: Started | None = None
         self.ended: Ended | None = None
@@ -31,7 +34,7 @@ class Monitor:
     def send(self, event: Event) -> None:
         match event:
             case Progress():
-                progress_log.debug("step %d", event.step, extra={"progress": event})
+                progress_log.debug("step %d", event.step, extra={"progress": replace(event, best=self._best)})
             case Logged(row):
                 self._add(row)
             case Started():
@@ -43,6 +46,7 @@ class Monitor:
         self.started = event
         self._rows = [row for row in self._run.metric_rows() if row.step <= event.step]
         self._rows_written = None
+        self._find_best()
         self.flush()
         self._run.write_actors(event.actors)
         if event.step:
@@ -56,9 +60,17 @@ class Monitor:
         if self._run.metrics.is_local or time.monotonic() - self._written_at > _UPLOAD_SECONDS:
             self.flush()
         if row.valid_bleu is not None:
-            log.info("Step %d: validation BLEU %.2f, perplexity %.4g", row.step, row.valid_bleu, row.valid_perplexity)
+            self._find_best()
+            scores = f"validation BLEU {row.valid_bleu:.2f}, perplexity {row.valid_perplexity:.4g}"
+            log.info("Step %d: %s%s", row.step, scores, "  * new best" if self._best and self._best.is_new else "")
             if self._pruner and self._pruner(row):
                 self.stop = self.stop or Stop.FINISH
+
+    def _find_best(self) -> None:
+        """Of equal scores the first counts, so that a BLEU which stays at 0 is not marked each time."""
+        validated = [row for row in self._rows if row.valid_bleu is not None]
+        best = max(validated, key=lambda row: validation_score(row, self._best_by), default=None)
+        self._best = best and BestScore(self._best_by, metric_value(best, self._best_by), best is validated[-1])
 
     def flush(self) -> None:
         if self.started is None or self._rows_written == len(self._rows):

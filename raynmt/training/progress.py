@@ -3,6 +3,8 @@
 import time
 
 from raynmt.config.schema import TrainConfig
+from raynmt.training.events import Progress
+from raynmt.training.outlook import Outlook, share_done
 from raynmt.training.state import TrainingState
 
 
@@ -29,19 +31,17 @@ class RunProgress:
 
     def share_done(self, steps_ahead: int = 0) -> float | None:
         """By the nearest limit, now or after some more steps at this pace. None if the run has no limit."""
-        config, state = self._config, self._state
+        state = self._state
         growth = 1 + steps_ahead / max(1, state.step)
-        used_and_limits = [
-            (state.step + steps_ahead, config.max_steps),
-            (state.seconds * growth / 60, config.max_minutes),
-            (self.epochs * growth, config.max_epochs),
-        ]
-        return max((used / limit for used, limit in used_and_limits if limit), default=None)
+        return share_done(self._config, state.step + steps_ahead, state.seconds * growth, self.epochs * growth)
 
-    @property
-    def seconds_left(self) -> float | None:
-        done = self.share_done()
-        return self._state.seconds * max(0.0, 1 - done) / done if done else None
+    def event(self, loss: float, competence: float, tokens_per_second: float, kept_share: float | None) -> Progress:
+        """What the progress line shows after the step that was just taken."""
+        state = self._state
+        outlook = Outlook.of(self._config, state.step, state.seconds, self.epochs)
+        return Progress(
+            state.step, self.share_done(), outlook, self.epochs, loss, competence, tokens_per_second, kept_share
+        )
 
     @property
     def is_over(self) -> bool:

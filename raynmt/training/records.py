@@ -11,6 +11,7 @@ from raynmt import records
 from raynmt.records import JsonObject
 
 Metric = Literal["bleu", "chrf", "perplexity"]
+METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF", "perplexity": "perplexity"}
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,13 @@ class Validated(Protocol):
     def valid_perplexity(self) -> float | None: ...
 
 
+def metric_value(scores: Validated, metric: Metric) -> float:
+    value = {"bleu": scores.valid_bleu, "chrf": scores.valid_chrf, "perplexity": scores.valid_perplexity}[metric]
+    assert value is not None, "this step was not validated"
+    return value
+
+
 def validation_score(scores: Validated, best_by: Metric) -> float:
     """The score that `train.best_by` names, with higher being better."""
-    value = {"bleu": scores.valid_bleu, "chrf": scores.valid_chrf, "perplexity": scores.valid_perplexity}[best_by]
-    assert value is not None, "this step was not validated"
+    value = metric_value(scores, best_by)
     return -value if best_by == "perplexity" else value

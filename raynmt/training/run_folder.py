@@ -128,6 +128,14 @@ class RunFolder:
     def write_actors(self, actors: list[ActorInfo]) -> None:
         self.files.write_json("actors.json", [records.to_json(actor) for actor in actors])
 
+    def read_actors(self) -> list[ActorInfo]:
+        """The actors that last started. Empty if none has."""
+        file = self.folder / "actors.json"
+        try:
+            return records.parse(list[ActorInfo], json.loads(file.read_bytes()), file)
+        except (FileNotFoundError, ValueError, DamagedFile):  # The next start writes it anew.
+            return []
+
     def has_translations(self, dataset: str) -> bool:
         return (self.folder / f"{dataset}.hyp").exists()
 

@@ -49,9 +49,13 @@ def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow
     from mlflow import MlflowClient
 
     keys, folder = prepared | {"train.max_steps": 150, "train.checkpoint_every": 40}, tmp_path / "run"
-    await_step(process := start(folder, keys), folder, 5)
+    (home := tmp_path / "home").mkdir()  # Ray has no token here yet, so it makes one and prints a notice.
+    await_step(process := start(folder, keys, env=os.environ | {"HOME": str(home)}), folder, 5)
+    assert raynmt.status(folder)["state"] == "running"
     os.killpg(process.pid, signal.SIGINT)
-    code, _, errors = finish(process)
+    code, output, errors = finish(process)
+    assert "authentication token" in (folder / "ray.log").read_text()
+    assert "authentication token" not in output + errors
     saved = metrics(RunFolder(Location.of(folder)))[-1]["step"]
     assert code == 130
     assert f"Stopped, with step {saved} saved" in errors
@@ -61,6 +65,7 @@ def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow
     assert "raylet" in {each.name() for each in rays_processes if is_alive(each)}
     process.kill()
     finish(process)
+    assert raynmt.status(folder)["state"] == "stopped"
     await_exit(rays_processes)
     assert finish(start(folder, keys))[0] == 0
     assert_equal_runs(folder, runs.train(tmp_path / "plain", keys)[0])
@@ -112,6 +117,7 @@ def test_more_gpus_than_exist_are_refused(tmp_path, prepared):
     assert "needs 64 GPUs" in errors
     assert "parallel.device=cpu" in errors
     assert not (tmp_path / "run/config.yaml").exists()
+    assert raynmt.status(tmp_path / "run")["last_error"]["message"] in errors
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -1,0 +1,72 @@
+"""The commands that follow a run or a sweep from outside."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from raynmt.api import following as api
+from raynmt.api.types import Result
+from raynmt.cli.console import duration, steps_of_total
+from raynmt.training.records import METRIC_NAMES
+
+
+def _best_score(found: Result) -> str:
+    return "" if found["best_score"] is None else f"{METRIC_NAMES[found['best_by']]} {found['best_score']:.2f}"
+
+
+def _steps(run: Result) -> str:
+    return steps_of_total(run["step"], run["total_steps"], run["total_is_estimate"])
+
+
+def _run_rows(run: Result) -> dict[str, str]:
+    if run["layout"] is None:
+        return {"Step": "training has not begun"}
+    rows = {"Step": f"{_steps(run)}, epoch {run['epochs']:.2f}, after {duration(run['seconds'])}"}
+    if score := _best_score(run):
+        rows["Best"] = f"validation {score}, at step {run['best_step']:,}"
+    if run["state"] != "done":
+        rows["Checkpoint"] = f"step {run['checkpoint_step']:,}" if run["checkpoint_step"] else "none yet"
+    return rows
+
+
+def _sweep_rows(sweep: Result) -> dict[str, str]:
+    if sweep["total_trials"] is None:
+        return {"Trials": "none has begun"}
+    rows = {"Trials": f"{sweep['trials_ended']} of {sweep['total_trials']} have ended"}
+    if score := _best_score(sweep):
+        rows["Best"] = f"validation {score}, by {sweep['best_trial']}"
+    return rows
+
+
+def _trial_line(trial: Result, name_width: int) -> str:
+    run, state = trial["run"], trial["outcome"]
+    if state == "pending":
+        state = run["state"] if run else "waiting"
+    progress = [f"step {_steps(run)}", _best_score(run)] if run and run["layout"] else []
+    details = "  ".join(filter(None, [*progress, (trial["error"] or "").partition("\n")[0]]))
+    return f"  {trial['name']:<{name_width}}  {state:<8}  {details}".rstrip()
+
+
+def status(
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="The --out of a run or a sweep, or its URI.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how far a run or a sweep has come. It changes nothing."""
+    found = api.status(folder)
+    if as_json:
+        print(json.dumps(found))
+        return
+    rows = {found["kind"].capitalize(): found["state"]}
+    rows |= _run_rows(found) if found["kind"] == "run" else _sweep_rows(found)
+    if found["seconds_left"]:
+        rows["Time left"] = duration(found["seconds_left"]) + (", once resumed" if found["state"] == "stopped" else "")
+    if found["layout"]:
+        rows["Layout"] = f"{found['layout']} (replicas x stages x softmax shards)"
+    if error := found["last_error"]:
+        rows["Last error"] = f"{error['time']}  {error['message']}"
+    for name, text in rows.items():
+        print(f"{name + ':':<12}{text}")
+    trials = found.get("trials", [])
+    for trial in trials:
+        print(_trial_line(trial, max(len(each["name"]) for each in trials)))
