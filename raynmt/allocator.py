@@ -1,7 +1,8 @@
-"""Settings of the C library's allocator, for the processes that train or translate."""
+"""The memory of a process that trains or translates: the allocator's settings, and its peak."""
 
 import ctypes
 import platform
+import sys
 
 
 def keep_freed_memory() -> None:
@@ -11,3 +12,15 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**30)
         libc.mallopt(mmap_threshold, 2**25)
+
+
+def peak_mib() -> int:
+    """The most host memory that this process has held."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset // 2**20
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # In bytes on macOS, and in KiB elsewhere.
+    return peak // (2**20 if sys.platform == "darwin" else 2**10)

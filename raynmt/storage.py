@@ -6,15 +6,12 @@ A file appears whole or not at all, and a remote store is never asked to rename 
 from __future__ import annotations
 
 import contextlib
-import errno
 import functools
 import json
 import os
 import posixpath
 import re
-import stat
 import tempfile
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,11 +20,11 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raynmt import records
+from raynmt.drafts import DRAFT_NAME, draft_in, once_closed, replacing
 from raynmt.errors import DamagedFile, InputError
 from raynmt.records import Record
 
 PathLike = str | os.PathLike[str]
-_DRAFT = re.compile(r"\.[0-9a-f]{32}\.partial")  # The name of a file that is still being written.
 _CREDENTIALS = re.compile(
     r"(?<=://)[^/@:]*:(?!\d+/)[^@]*(?=@)|(?<=[?&])(sig|token|session_token|secret_key|password)=[^&]*", re.IGNORECASE
 )
@@ -43,16 +40,27 @@ def _filesystem(root: str, query: str) -> tuple[fs.FileSystem, str]:
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder. It is plain data, so it can be sent to another node."""
+    """A file or folder. It is plain data, so it can be sent to another node.
+
+    `path` has forward slashes on every system. Windows takes them too, as in `C:/runs/first`.
+    """
 
     path: str
     query: str = ""
+
+    def __post_init__(self) -> None:
+        if os.path.sep != "/" and self.is_local:
+            object.__setattr__(self, "path", self.path.replace(os.path.sep, "/"))
 
     @classmethod
     def of(cls, where: PathLike | Location) -> Location:
         if isinstance(where, Location):
             return where
-        text = os.fspath(where).removeprefix("file://")
+        text = os.fspath(where)
+        if text.startswith("file://"):
+            text = text.removeprefix("file://")
+            if os.path.splitdrive(text[1:])[0].endswith(":"):  # As in `file:///C:/runs`.
+                text = text[1:]
         if "://" not in text:
             return cls(os.path.abspath(os.path.expanduser(text)))
         if _CREDENTIALS.search(text):
@@ -76,7 +84,8 @@ class Location:
 
     @property
     def parent(self) -> Location:
-        return Location(posixpath.dirname(self.path), self.query)
+        paths = os.path if self.is_local else posixpath  # The parent of `C:/runs` is `C:/`, and not `C:`.
+        return Location(paths.dirname(self.path), self.query)
 
     @property
     def is_local(self) -> bool:
@@ -84,7 +93,7 @@ class Location:
 
     @property
     def is_draft(self) -> bool:
-        return bool(_DRAFT.fullmatch(self.name))
+        return bool(DRAFT_NAME.fullmatch(self.name))
 
     def _resolve(self) -> tuple[fs.FileSystem, str]:
         if self.is_local:
@@ -108,7 +117,7 @@ class Location:
         """The folder's entries by name, without files that are still being written."""
         filesystem, path = self._resolve()
         entries = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
-        return [self / name for name in sorted(entry.base_name for entry in entries) if not _DRAFT.fullmatch(name)]
+        return [self / name for name in sorted(entry.base_name for entry in entries) if not DRAFT_NAME.fullmatch(name)]
 
     def files_below(self) -> list[Location]:
         """Every file in the folder and its subfolders. A link to another folder is not followed."""
@@ -123,7 +132,7 @@ class Location:
         filesystem, path = self._resolve()
         if self.exists():
             with contextlib.suppress(FileNotFoundError):
-                filesystem.delete_file(path)
+                once_closed(lambda: filesystem.delete_file(path))
 
     def delete_empty_folders(self) -> None:
         """Delete this folder and those below it, as far as they hold no files."""
@@ -179,7 +188,8 @@ class Location:
             yield Path(self.path)
             return
         filesystem, path = self._resolve()
-        with tempfile.TemporaryDirectory() as folder:
+        # Windows cannot delete a file that a tensor is still mapped from.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             local = Path(folder, self.name)
             fs.copy_files(path, str(local), source_filesystem=filesystem)
             yield local
@@ -189,50 +199,20 @@ class Location:
         """Yield a local path to fill. It replaces this file only if the block succeeds."""
         try:
             if not self.is_local:
-                with _draft_in(Path(tempfile.gettempdir())) as draft:
+                with draft_in(Path(tempfile.gettempdir())) as draft:
                     yield draft
                     filesystem, path = self._resolve()
                     fs.copy_files(str(draft), path, destination_filesystem=filesystem)
             elif os.path.exists(self.path) and not os.path.isfile(self.path):
                 yield Path(self.path)  # A device or a pipe, such as /dev/null, is written to and never replaced.
             else:
-                with _replacing(Path(os.path.realpath(self.path))) as draft:
+                with replacing(Path(os.path.realpath(self.path))) as draft:
                     yield draft
         except OSError as error:
             # A failed write names no file, or only the draft.
             if error.errno and (error.filename is None or Location(str(error.filename)).is_draft):
                 raise OSError(error.errno, os.strerror(error.errno), str(self)) from error
             raise
-
-
-@contextlib.contextmanager
-def _draft_in(folder: Path) -> Iterator[Path]:
-    folder.mkdir(parents=True, exist_ok=True)
-    draft = folder / f".{uuid.uuid4().hex}.partial"
-    try:
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _replacing(file: Path) -> Iterator[Path]:
-    """Yield a draft that then takes the place of `file`, with its permissions and, if allowed, its owner."""
-    before = file.stat() if file.exists() else None
-    if before and not os.access(file, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(file))
-    with _draft_in(file.parent) as draft:
-        if before:
-            draft.touch(stat.S_IRUSR | stat.S_IWUSR)  # Private text is private while it is written, too.
-        yield draft
-        with draft.open("rb+") as stream:
-            os.fsync(stream.fileno())
-        if before:
-            if hasattr(os, "chown"):
-                with contextlib.suppress(PermissionError):
-                    os.chown(draft, before.st_uid, before.st_gid)
-            draft.chmod(stat.S_IMODE(before.st_mode))
-        draft.replace(file)
 
 
 def json_text(value: object) -> str:

@@ -6,7 +6,6 @@ import io
 import itertools
 import lzma
 import re
-import shlex
 import shutil
 import tempfile
 import unicodedata
@@ -17,6 +16,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from raynmt import advice
 from raynmt.errors import InputError
 from raynmt.limits import MAX_EXPANSION, MAX_LINE
 from raynmt.storage import Location, PathLike
@@ -98,7 +98,7 @@ def _choose_member(archive: zipfile.ZipFile, file: Location, member: str | None)
         return candidates[0]
     if not names:
         raise InputError(f"{file} holds nothing. Give an archive with a file in it.")
-    example = shlex.quote(str(file / (candidates or _data_members(archive) or names)[0]))
+    example = advice.quote(str(file / (candidates or _data_members(archive) or names)[0]))
     raise InputError(f"{file} holds {', '.join(names[:8])}. Name one of them, as in {example}")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from typing import TYPE_CHECKING
 
 from raynmt import advice
@@ -26,7 +25,7 @@ def _inspect_command(config: PathLike, overrides: Overrides, out: PathLike) -> s
 
     folder = Location.of(out)
     keys = [advice.override(key, value) for key, value in (overrides or {}).items()]
-    return " ".join([advice.command("inspect", config), *keys, "--out", shlex.quote(f"{folder}-inspection")])
+    return " ".join([advice.command("inspect", config), *keys, "--out", advice.quote(f"{folder}-inspection")])
 
 
 def prepare(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Result:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import ray
 import ray._private.state
 import ray._private.utils
+from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.node import Node
 from ray._private.parameter import RayParams
@@ -65,7 +66,8 @@ def private_head(num_cpus: int | None) -> Iterator[str]:
         ) from error
     try:
         port = head.gcs_address.rpartition(":")[2]
-        yield f"{LOOPBACK_ALIAS}:{port}"
+        # On macOS and Windows, Ray keeps to loopback by itself.
+        yield f"{LOOPBACK_ALIAS if ray_constants.ENABLE_RAY_CLUSTER else '127.0.0.1'}:{port}"
     finally:
         head.destroy_external_storage()
         head.kill_all_processes(check_alive=False, allow_graceful=True)

@@ -48,13 +48,13 @@ class Session:
 def _appending_to(file: Location) -> Iterator[IO[str]]:
     """An object store cannot append, so a remote file gets the new text when the block ends."""
     if file.is_local:
-        with open(file.path, "a", buffering=1, errors="replace") as stream:
+        with open(file.path, "a", buffering=1, encoding="utf-8", errors="replace") as stream:
             yield stream
         return
     with tempfile.TemporaryDirectory() as scratch:
         local = Path(scratch) / "log"
         try:
-            with local.open("a", buffering=1, errors="replace") as stream:
+            with local.open("a", buffering=1, encoding="utf-8", errors="replace") as stream:
                 yield stream
         finally:
             earlier = file.read_bytes() if file.exists() else b""

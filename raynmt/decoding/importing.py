@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import math
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -151,7 +152,8 @@ def _new_folder(out: Location) -> Iterator[OwnedFolder]:
     A new folder on a disk is filled under a hidden name, so that even a kill leaves no half of it. In any case the
     files have receipts until the last is there, so the next import clears away what a killed one wrote.
     """
-    is_renamed = out.is_local and not os.path.lexists(out.path)
+    can_move_lock = out.is_local and sys.platform != "win32"  # Windows moves no open file, and deletes the lock itself.
+    is_renamed = can_move_lock and not os.path.lexists(out.path)
     folder = out.parent / f".{out.name}.importing" if is_renamed else out
     files = OwnedFolder(folder, "import")
     with locked(folder):
@@ -170,7 +172,7 @@ def _new_folder(out: Location) -> Iterator[OwnedFolder]:
             raise
         finally:
             files.hand_over()
-            if folder.is_local:
+            if can_move_lock:
                 (files.folder / LOCK_FILE).delete()
             if is_renamed:
                 folder.delete_empty_folders()

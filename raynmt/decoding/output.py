@@ -56,7 +56,8 @@ def reporting(file: PathLike | None) -> Iterator[Callable[[list[LineWarning]], N
     with contextlib.ExitStack() as stack:
         stream = None
         if file is not None:
-            stream = stack.enter_context(stack.enter_context(Location.of(file).writing()).open("w", encoding="utf-8"))
+            draft = stack.enter_context(Location.of(file).writing())
+            stream = stack.enter_context(draft.open("w", encoding="utf-8", newline="\n"))
 
         def report(warnings: list[LineWarning]) -> None:
             log.add(warnings)

@@ -135,9 +135,9 @@ def _translate(translations: Translations, pending: list[int], pool: Pool) -> No
     total, left = sum(sizes), sum(sizes[index] for index in pending)
     resumed = f", of which {total - left:,} are done" if left < total else ""
     log.info("Translating the %s lines of %s with %s%s", f"{total:,}", corpus.text, " + ".join(corpus.models), resumed)
-    began, translated, doubtful = time.monotonic(), 0, 0
+    began, translated, doubtful = time.perf_counter(), 0, 0
     for shard in pool(translations, pending):
         translated, doubtful = translated + shard.lines, doubtful + shard.doubtful
-        _show(TranslationProgress(total - left + translated, total, translated / (time.monotonic() - began)))
+        _show(TranslationProgress(total - left + translated, total, translated / (time.perf_counter() - began)))
     note = f"; {doubtful:,} of them were cut short, loop, or have other numbers or a misplaced span" if doubtful else ""
-    log.info("Translated %s lines in %.0f s%s", f"{translated:,}", time.monotonic() - began, note)
+    log.info("Translated %s lines in %.0f s%s", f"{translated:,}", time.perf_counter() - began, note)

@@ -1,7 +1,7 @@
 """Attention over packed sentences for training on a CPU, compiled for this machine from `attention_kernel.c`.
 
 torch's kernels are made for long sequences, and at the length of a sentence they take a third of a step.
-Where there is no C compiler with OpenMP, `attention` falls back to them.
+On other systems than Linux, and where there is no C compiler with OpenMP, `attention` falls back to them.
 """
 
 import ctypes
@@ -10,6 +10,7 @@ import logging
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 @functools.cache
 def _compile(heads: int, head_width: int, dtype: torch.dtype) -> ctypes.CDLL | None:
     """Compiling takes under a second, so it is not cached on disk, where it could go stale or reach another CPU."""
+    if sys.platform != "linux":
+        return None  # There torch brings an OpenMP runtime of its own, and a second one can abort the process.
     shape = [f"-DHEADS={heads}", f"-DHEAD_WIDTH={head_width}", f"-DBFLOAT16={int(dtype == torch.bfloat16)}"]
     command = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-march=native", "-fopenmp", "-shared", "-fPIC", *shape]
     with tempfile.TemporaryDirectory() as folder:

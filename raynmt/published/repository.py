@@ -112,7 +112,7 @@ class Repository:
 def _downloaded_commit(folder: Path) -> str | None:
     """The commit that a folder was downloaded from, as the Hub's client notes it in its cache and elsewhere."""
     note = folder / ".cache/huggingface/download/config.json.metadata"
-    commit = note.read_text(errors="replace").partition("\n")[0] if note.is_file() else folder.name
+    commit = note.read_text("utf-8", "replace").partition("\n")[0] if note.is_file() else folder.name
     return commit if _COMMIT.fullmatch(commit) else None
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import queue
+import signal
 import sys
 import threading
 import time
@@ -88,6 +89,9 @@ def _follow(start: Start, statuses: queue.Queue[Status]) -> bool:
 
 
 def main() -> int:
+    # `ray job stop`, and Ctrl-C on Windows, signal this process too. It must outlast the command's last checkpoint.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")

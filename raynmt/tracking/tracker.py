@@ -54,7 +54,7 @@ class Tracker:
 
     def _send(self, message: Start | Status) -> None:
         assert self._mirror.stdin
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):  # The mirror has ended. Windows reports that as EINVAL, and not as EPIPE.
             print(message.model_dump_json(), file=self._mirror.stdin, flush=True)
 
     def _relay_output(self) -> None:
@@ -109,6 +109,6 @@ class Tracker:
             self._mirror.kill()
             self._mirror.wait()
         assert self._mirror.stdin
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):
             self._mirror.stdin.close()
         self._relay.join(_LAST_OUTPUT_SECONDS)

@@ -83,11 +83,11 @@ class Leader:
 
     def _step(self) -> MetricRow | None:
         """None if the step was skipped."""
-        state, progress, began = self.state, self.progress, time.monotonic()
+        state, progress, began = self.state, self.progress, time.perf_counter()
         draw = self.pacing.draw(self.stream)
         if not progress.clock_is_running:
             progress.start_clock()
-            began = time.monotonic()
+            began = time.perf_counter()
         rate = learning_rate(self.config, state.step, progress.share_done(), progress.epochs)
         result = self.worker.on_all_ranks(TrainStep(draw.batch, state.step, rate))
 
@@ -96,7 +96,7 @@ class Leader:
         state.tokens += draw.batch.tokens
         progress.update_seconds()
         self._tokens_since_log += draw.batch.tokens
-        self._seconds_since_log += time.monotonic() - began
+        self._seconds_since_log += time.perf_counter() - began
         speed = self._tokens_since_log / self._seconds_since_log
         self.channel.send(progress.event(result.loss, draw.competence, speed, draw.kept_share))
         if not result.applied:

@@ -78,8 +78,8 @@ class Monitor:
         file = self._run.metrics
         try:
             if file.is_local and self._rows_written is not None:
-                with open(file.path, "a") as stream:
-                    stream.write(_lines(self._rows[self._rows_written :]))
+                with open(file.path, "ab") as stream:
+                    stream.write(_lines(self._rows[self._rows_written :]).encode())
             else:
                 file.write_text(_lines(self._rows))
         except OSError as error:

@@ -19,11 +19,11 @@ class RunProgress:
 
     def start_clock(self) -> None:
         """The clock starts when the first batch is in hand, so that waiting for it does not use up `max_minutes`."""
-        self._clock_zero = time.monotonic() - self._state.seconds
+        self._clock_zero = time.perf_counter() - self._state.seconds
 
     def update_seconds(self) -> None:
         if self._clock_zero is not None:
-            self._state.seconds = time.monotonic() - self._clock_zero
+            self._state.seconds = time.perf_counter() - self._clock_zero
 
     @property
     def epochs(self) -> float:

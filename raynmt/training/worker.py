@@ -1,10 +1,9 @@
 """One rank's part of the model, and the leader's commands as that rank carries them out."""
 
 import os
-import resource
-import sys
 from typing import overload
 
+from raynmt.allocator import peak_mib
 from raynmt.decoding.inheritance import inherit_weights
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.parallel import sharing
@@ -85,12 +84,7 @@ class Worker:
                 return checkpoints.load(engine, job.run.checkpoints.folder(step))
             case DescribeActors():
                 parameters = sum(parameter.numel() for parameter in engine.model.parameters())
-                own = ActorInfo(mesh.layout.role(mesh.rank), self._node, os.getpid(), parameters, _peak_mib())
+                own = ActorInfo(mesh.layout.role(mesh.rank), self._node, os.getpid(), parameters, peak_mib())
                 return mesh.all_gather_object(own)
             case Shutdown():
                 return None
-
-
-def _peak_mib() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # In bytes on macOS, and in KiB elsewhere.
-    return peak // (2**20 if sys.platform == "darwin" else 2**10)
