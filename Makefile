@@ -13,7 +13,7 @@ ifeq ($(shell command -v nvidia-smi),)
 	$(BIN)/pip install --quiet '$(TORCH)+cpu' 2>/dev/null \
 		|| $(BIN)/pip install --quiet '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu
 endif
-	$(BIN)/pip install --quiet --editable '.[dev,ctranslate2,embedding,transformers]'
+	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev,ctranslate2,embedding,transformers]'
 	touch $@
 
 demo: install

@@ -4,11 +4,9 @@ import contextlib
 import errno
 import logging
 import os
-import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 
-import psutil
 import ray
 import torch
 import torch.distributed as dist
@@ -16,9 +14,13 @@ from ray.actor import ActorHandle
 
 from raynmt.allocator import keep_freed_memory
 from raynmt.cluster.data import read_window
+from raynmt.cluster.gpus import Resources
+from raynmt.cluster.hangs import Watchdog, WatchedMesh, hang_error
 from raynmt.cluster.mailbox import FatalError, MailboxChannel, MailboxLogHandler
-from raynmt.cluster.placement import Placement, Resources
+from raynmt.cluster.placement import Placement
+from raynmt.devices import choose_device
 from raynmt.errors import OUT_OF_MEMORY, RaynmtError, TrainingError
+from raynmt.network import confine_collectives, host_store
 from raynmt.parallel.mesh import Mesh
 from raynmt.storage import Location
 from raynmt.training import loop
@@ -39,10 +41,7 @@ def explaining_fatal_errors(role: str, run_folder: Location) -> Iterator[None]:
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in text:
             raise TrainingError(f"The actor of {role} {OUT_OF_MEMORY}, and run this again.") from error
         if "timed out waiting" in text:
-            raise TrainingError(
-                f"An actor hangs: {role} timed out waiting for it. If it is only slow, raise parallel.timeout_minutes "
-                "or parallel.validation_timeout_minutes. The same command goes on from the last checkpoint."
-            ) from error
+            raise hang_error(role) from error
         raise
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -60,7 +59,7 @@ def _train(job: Job, mesh: Mesh, cpus: float, channel: Channel) -> None:
 
 def train_here(job: Job, demand: Resources, channel: Channel) -> None:
     """Train a layout of one actor in this process, without Ray Train."""
-    device = torch.device("cuda:0" if "GPU" in demand else "cpu")
+    device = choose_device("cuda:0" if "GPU" in demand else "cpu")
     _train(job, Mesh(job.config.parallel.layout(1), 0, device), demand["CPU"], channel)
 
 
@@ -70,26 +69,14 @@ def _init_process_group(rank: int, world_size: int, timeout: timedelta) -> None:
     from ray.train.collective import broadcast_from_rank_zero
 
     host = ray.util.get_node_ip_address()
-    for interface, addresses in psutil.net_if_addrs().items():
-        if any(address.address == host for address in addresses):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    confine_collectives(host)
     # Ray Train's first worker hosts the store, because only it can broadcast the address. It need not be our rank 0.
     if get_context().get_world_rank() == 0:
-        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        port = listener.getsockname()[1]
-        store = dist.TCPStore(
-            host,
-            port,
-            world_size,
-            is_master=True,
-            timeout=timeout,
-            wait_for_workers=False,
-            master_listen_fd=listener.detach(),
-        )
-        broadcast_from_rank_zero((host, port))
+        store = host_store(host, timeout)
+        broadcast_from_rank_zero((host, store.port))
     else:
         host, port = broadcast_from_rank_zero(None)
-        store = dist.TCPStore(host, port, world_size, is_master=False, timeout=timeout)
+        store = dist.TCPStore(host, port, is_master=False, timeout=timeout)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=world_size, timeout=timeout)
 
 
@@ -101,14 +88,33 @@ def _claim_rank(placement: Placement, mailbox: ActorHandle) -> int:
     return ranks_here[local_rank]
 
 
-def _select_device(demand: Resources) -> torch.device:
-    if "GPU" not in demand:
+def _select_device(placement: Placement, rank: int) -> torch.device:
+    """Take the GPU that is held for this rank. CUDA reads the variable when it starts, which is after this."""
+    if not placement.gpu_ids:
         return torch.device("cpu")
-    from ray.train.torch import get_device
-
-    device = get_device()
+    visible = placement.visible_gpus(rank)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
+    device = choose_device(f"cuda:{visible.index(placement.gpu_ids[rank])}")
     torch.cuda.set_device(device)
     return device
+
+
+@contextlib.contextmanager
+def _joining(job: Job, placement: Placement, rank: int, fail: Callable[[RaynmtError], object]) -> Iterator[Mesh]:
+    """Meet the other ranks. `fail` reports a hang under NCCL, from another thread."""
+    parallel = job.config.parallel
+    layout = parallel.layout(placement.replicas)
+    device = _select_device(placement, rank)
+    timeout = timedelta(minutes=parallel.timeout_minutes)
+    long_timeout = timedelta(minutes=parallel.validation_timeout_minutes)
+    rendezvous_timeout = max(timeout, _MIN_RENDEZVOUS_TIMEOUT)
+    if layout.actors > 1:
+        _init_process_group(rank, layout.actors, rendezvous_timeout)
+    if layout.actors > 1 and placement.demand.get("GPU") == 1:  # NCCL refuses two ranks on one GPU.
+        with Watchdog(rendezvous_timeout, lambda: fail(hang_error(layout.role(rank)))) as watchdog:
+            yield WatchedMesh(layout, rank, device, "nccl", timeout, long_timeout, watchdog)
+    else:
+        yield Mesh(layout, rank, device, "gloo", timeout, long_timeout)
 
 
 def train_in_worker(job: Job, placement: Placement, mailbox: ActorHandle) -> None:
@@ -117,18 +123,12 @@ def train_in_worker(job: Job, placement: Placement, mailbox: ActorHandle) -> Non
     own_logger.setLevel(logging.INFO)
     own_logger.addHandler(MailboxLogHandler(mailbox))
 
-    parallel = job.config.parallel
-    layout = parallel.layout(placement.replicas)
-    rank = _claim_rank(placement, mailbox)
-    device = _select_device(placement.demand)
-    backend = "nccl" if placement.demand.get("GPU") == 1 else "gloo"  # NCCL refuses two ranks on one GPU.
-    timeout = timedelta(minutes=parallel.timeout_minutes)
-    long_timeout = timedelta(minutes=parallel.validation_timeout_minutes)
-    if layout.actors > 1:
-        _init_process_group(rank, layout.actors, max(timeout, _MIN_RENDEZVOUS_TIMEOUT))
-    try:
-        mesh = Mesh(layout, rank, device, backend, timeout, long_timeout)
-        _train(job, mesh, placement.demand["CPU"], MailboxChannel(mailbox))
-    except RaynmtError as error:
+    def fail(error: RaynmtError) -> None:
         ray.get(mailbox.send.remote(FatalError(error)))
+
+    try:
+        with _joining(job, placement, _claim_rank(placement, mailbox), fail) as mesh:
+            _train(job, mesh, placement.demand["CPU"], MailboxChannel(mailbox))
+    except RaynmtError as error:
+        fail(error)
         raise

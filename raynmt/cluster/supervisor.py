@@ -14,12 +14,13 @@ import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.backend import Backend, BackendConfig
+from ray.train.backend import BackendConfig
 
 from raynmt.cluster import ray_internals
 from raynmt.cluster.mailbox import ControllerStarted, FatalError, LogMessage, Message, start_mailbox
 from raynmt.cluster.paths import check_shared
-from raynmt.cluster.placement import Placement, Reservations
+from raynmt.cluster.placement import Placement
+from raynmt.cluster.reservations import Reservations
 from raynmt.errors import OUT_OF_MEMORY, TrainingError
 from raynmt.training import last_error
 from raynmt.training.events import Stop
@@ -32,16 +33,6 @@ _MAILBOX_POLL_SECONDS = 0.1
 _CLUSTER_POLL_SECONDS = 2.0
 _ABORT_SECONDS = 30
 _ACTOR_LOST = "An actor was lost; ray.log has the details. Restarting from the last checkpoint."
-
-
-class _Backend(Backend):
-    share_cuda_visible_devices = True  # NCCL reaches a neighbour's GPU directly only if it can see it.
-
-
-class _BackendConfig(BackendConfig):
-    """The actors make their own process group, so Ray Train's controller never has to import torch."""
-
-    backend_cls = _Backend
 
 
 def _fit(job: Job, placement: Placement, mailbox: ActorHandle) -> None:
@@ -57,14 +48,14 @@ def _fit(job: Job, placement: Placement, mailbox: ActorHandle) -> None:
 
     scaling = ScalingConfig(
         num_workers=len(placement.nodes),
-        use_gpu="GPU" in placement.demand,
-        resources_per_worker=placement.demand,
+        resources_per_worker={"CPU": 0, "memory": 1},  # `Reservations` holds their room, and Ray wants some resource.
         label_selector=[{"ray.io/node-id": node} for node in placement.nodes],
     )
     no_restarts = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
     with tempfile.TemporaryDirectory() as scratch:
         run = RunConfig(storage_path=scratch, failure_config=no_restarts)
-        ray_internals.make_trainer(train, _BackendConfig(), scaling, run, report_controller).fit()
+        # The actors make their own process group, so Ray Train's controller never has to import torch.
+        ray_internals.make_trainer(train, BackendConfig(), scaling, run, report_controller).fit()
 
 
 def _start_fit(job: Job, placement: Placement, mailbox: ActorHandle) -> Future[None]:
@@ -152,16 +143,23 @@ class _Attempt:
         return "There is room for another replica" if self._reservations.granted() else None
 
     def _shut_down(self) -> None:
-        self._reservations.release()
         if self._controller is not None and not self._fit.done():
             ray_internals.abort_fit(self._controller)
             wait([self._fit], timeout=_ABORT_SECONDS)
+        self._reservations.release()
         ray.kill(self._mailbox)
 
 
 def supervise(job: Job, monitor: Monitor) -> None:
     """Return when the run has finished, or has paused at the monitor's request."""
     reservations = Reservations(job.config.parallel)
+    try:
+        _supervise(job, monitor, reservations)
+    finally:
+        reservations.release()
+
+
+def _supervise(job: Job, monitor: Monitor, reservations: Reservations) -> None:
     failures_without_checkpoint = 0
     while placement := reservations.wait(interrupted=lambda: monitor.stop is Stop.PAUSE):
         check_shared([job.run.config_file, job.corpus.folder / "manifest.json"], placement.nodes)

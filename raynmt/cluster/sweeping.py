@@ -25,6 +25,7 @@ from raynmt import records
 from raynmt.cluster import placement, running, runtime
 from raynmt.cluster.paths import check_lasting
 from raynmt.cluster.preparing import CorpusPlan, plan_translations_of_arms, ray_pool, translate
+from raynmt.cluster.sweep_shares import Share, share_cluster
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config
 from raynmt.corpus import findings
@@ -37,7 +38,7 @@ from raynmt.sweeping.folder import SweepFolder
 from raynmt.sweeping.pruning import falls_behind
 from raynmt.sweeping.resuming import check_shared_corpus, check_sweep
 from raynmt.sweeping.search import next_trial
-from raynmt.sweeping.trials import Trial, fixed_trials, search_space, with_space_for
+from raynmt.sweeping.trials import Trial, fixed_trials, with_space_for
 from raynmt.tracking.tracker import Tracker, tracking_environment, tracking_uri
 from raynmt.training import last_error
 from raynmt.training.records import Metric
@@ -85,13 +86,13 @@ class _TrialSource(Searcher):
 
 @dataclass(frozen=True)
 class _Runner:
-    """A one-actor trial on CPUs gets `threads`. `in_process` lets it train in its driver, without Ray Train."""
+    """`in_process` lets a trial of one actor train in its driver, without Ray Train."""
 
     sweep: SweepFolder
     corpus: Location
     prune: bool
     metric: Metric
-    threads: int | None
+    share: Share
     in_process: bool
 
     def _train(self, trial: Trial, config: Config) -> Trial:
@@ -99,9 +100,7 @@ class _Runner:
         if trial.shares_corpus:
             keys |= {"data.prepared": str(self.corpus), "data.extra": []}
             keys |= dict.fromkeys(["data.train", "data.valid", "data.test", "data.scores"])
-        parallel = config.parallel
-        if self.threads and parallel.layout(parallel.fewest_replicas).actors == 1:
-            keys["parallel.cpus_per_actor"] = parallel.cpus_per_actor or self.threads
+        keys |= self.share.overrides(config.parallel)
         may_prune = self.prune and trial.point is not None and config.curriculum.competence != "none"
         pruner = functools.partial(falls_behind, self.sweep, trial, self.metric) if may_prune else None
         within = running.WithinSweep(self.sweep.folder, tracking_uri(self.sweep.folder), self.in_process, pruner)
@@ -123,18 +122,6 @@ class _Runner:
 def _run_trial(parameters: dict[str, Any], runner: _Runner, environment: dict[str, str]) -> None:
     os.environ.update(environment)
     runner.run(parameters["trial"], parameters["config"])
-
-
-def _concurrency(config: Config, trials: list[Trial]) -> int:
-    """As many trials as have room at once. On CPUs that is a core each, unless their actors would share the cores."""
-    parallel, resources = config.parallel, ray.cluster_resources()
-    actors = parallel.layout(parallel.fewest_replicas).actors
-    if placement.uses_gpus(parallel):
-        return max(1, int(resources.get("GPU", 0) * parallel.actors_per_gpu // actors))
-    varied = [*search_space(config), *(key for trial in trials for key in trial.overrides)]
-    if any(key.startswith("parallel.") for key in varied) or (actors > 1 and not parallel.cpus_per_actor):
-        return 1
-    return max(1, int(resources.get("CPU", 0) // (actors * (parallel.cpus_per_actor or 1))))
 
 
 def _waiting_trials(sweep: SweepFolder, config: Config) -> list[Trial]:
@@ -174,10 +161,10 @@ def _tune(sweep: SweepFolder, config: Config, corpus: Location, on_private_ray: 
     count = len(waiting) + _unchosen_trials(sweep, config)
     if not count:
         return
-    concurrency = min(count, config.sweep.concurrency or _concurrency(config, waiting))
-    on_cpus = not placement.uses_gpus(config.parallel)
-    threads = max(1, int(ray.cluster_resources().get("CPU", 0) // concurrency)) if on_cpus else None
-    runner = _Runner(sweep, corpus, config.sweep.prune, config.train.best_by, threads, on_private_ray and on_cpus)
+    share = share_cluster(config, waiting, count)
+    runner = _Runner(
+        sweep, corpus, config.sweep.prune, config.train.best_by, share, on_private_ray and not share.on_gpus
+    )
     # Tune writes the function and each trial's parameters to files. What `with_parameters` passes stays in the object
     # store, so MLflow's credentials go that way.
     trainable = tune.with_parameters(_run_trial, runner=runner, environment=tracking_environment(sweep.folder))
@@ -188,7 +175,7 @@ def _tune(sweep: SweepFolder, config: Config, corpus: Location, on_private_ray: 
             tune_config=tune.TuneConfig(
                 search_alg=_TrialSource(sweep, config, waiting),
                 num_samples=count,
-                max_concurrent_trials=concurrency,
+                max_concurrent_trials=share.concurrency,
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(storage_path=scratch, verbose=0),

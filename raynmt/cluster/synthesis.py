@@ -7,7 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 import ray.data
 
-from raynmt.cluster import data, placement
+from raynmt.cluster import data, gpus
 from raynmt.cluster.paths import check_shared
 from raynmt.cluster.ray_internals import has_autoscaler
 from raynmt.config.schema import ParallelConfig
@@ -38,7 +38,7 @@ class _Actor:
         return pa.Table.from_pylist([vars(self._translator.translate(index)) for index in block["index"].to_pylist()])
 
 
-def count_actors(resources: placement.Resources, on_gpus: bool, model_bytes: int) -> int:
+def count_actors(resources: gpus.Resources, on_gpus: bool, model_bytes: int) -> int:
     """One for each GPU, or else for each CPU as far as the memory goes. Weights stored in 16 bits double on loading."""
     if on_gpus:
         return int(resources.get("GPU", 0))
@@ -50,12 +50,13 @@ def on_actors(parallel: ParallelConfig, translations: Translations, shards: Sequ
     """With `parallel` bound, this is a `decoding.synthesis.Pool`. Ray Data replaces an actor that is lost."""
     files = [file for model in translations.corpus.models for file in model_files(model)]
     check_shared([translations.contents_file, *files])
-    on_gpus = placement.uses_gpus(parallel)
-    available = count_actors(ray.cluster_resources(), on_gpus, sum(file.info().size or 0 for file in files))
+    on_gpus = gpus.uses_gpus(parallel.device)
+    if on_gpus:
+        gpus.require_some("translate_with", on_cpus="parallel.device=cpu")
+    available = count_actors(gpus.total_resources(on_gpus), on_gpus, sum(file.info().size or 0 for file in files))
     kind = "GPU" if on_gpus else "CPU"
     if not available and not has_autoscaler():
-        cure = "or use CPUs with parallel.device=cpu" if on_gpus else "and run this again."
-        raise InputError(f"translate_with needs a {kind}, but there is none and nothing autoscales. Add one, {cure}")
+        raise InputError("translate_with needs a CPU, but there is none and nothing autoscales. Add a node.")
     most = translations.corpus.actors or max(available, parallel.max_replicas if has_autoscaler() else 1)
     most = min(most, len(shards))
     at_first = max(1, min(most, available))
@@ -68,6 +69,7 @@ def on_actors(parallel: ParallelConfig, translations: Translations, shards: Sequ
         compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=at_first, max_size=most),
         num_cpus=1,
         num_gpus=int(on_gpus),
+        label_selector=gpus.avoiding(gpus.unusable_nodes()) if on_gpus else None,
     )
     for block in data.stream(dataset):
         yield from (ShardDone(**row) for row in block.to_pylist())

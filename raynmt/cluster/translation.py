@@ -3,18 +3,20 @@
 import itertools
 import uuid
 from collections.abc import Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pyarrow as pa
 import ray.data
 
 from raynmt import records
-from raynmt.cluster import data, runtime
+from raynmt.cluster import data, gpus, runtime
 from raynmt.cluster.paths import check_shared
 from raynmt.corpus.parts import part_file, read_groups, write_groups
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.output import Output, Request
-from raynmt.decoding.translator import Models, Translator, check_device_name
+from raynmt.decoding.translator import Models, Translator
+from raynmt.devices import check_device_name
 from raynmt.errors import InputError
 from raynmt.ownership import LOG_FILE, delete_matching
 from raynmt.storage import Location, as_list
@@ -33,7 +35,12 @@ class _Task:
 
 class _Actor:
     def __init__(self, task: _Task) -> None:
-        self._task, self._translator = task, Translator.load(task.models, task.device, task.precision)
+        self._task = task
+
+    @cached_property
+    def _translator(self) -> Translator:
+        """Not in the constructor, whose failure Ray would report with a traceback."""
+        return Translator.load(self._task.models, self._task.device, self._task.precision)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         return data.returning_failures(self._translate)(block)
@@ -65,7 +72,10 @@ def translate_on_actors(
     # A mistake in the models or the settings shows here, and not as the failure of an actor.
     check_device_name(device)
     if device not in ("auto", "cpu", "cuda", "cuda:0"):
-        raise InputError(f"Ray chooses the actors' GPUs, so {device} cannot take effect. Use the device cuda.")
+        raise InputError(
+            f"Ray chooses the actors' GPUs, so {device} cannot take effect. Use the device cuda. To keep to that "
+            f"GPU on one machine, also set CUDA_VISIBLE_DEVICES={device.removeprefix('cuda:')}."
+        )
     request = request.checked(Translator.load(models, "cpu", precision))
     parts, remaining, count = workspace / f"raynmt-{uuid.uuid4().hex}.parts", iter(lines), 0
     try:
@@ -83,16 +93,18 @@ def translate_on_actors(
 
 
 def _run(task: _Task, count: int, actors: int) -> None:
-    resources = ray.cluster_resources()
-    on_gpus = task.device.startswith("cuda") or (task.device == "auto" and "GPU" in resources)
-    size = min(count, actors or max(1, int(resources.get("GPU" if on_gpus else "CPU", 0))))
+    on_gpus = gpus.uses_gpus(task.device, on_cpus="--device cpu")
+    if on_gpus:
+        gpus.require_some(f"The device {task.device}", on_cpus="--device cpu")
+    size = min(count, actors or max(1, int(gpus.total_resources(on_gpus)["GPU" if on_gpus else "CPU"])))
     translated = data.items(range(count)).map_batches(
         _Actor,
-        fn_constructor_args=(task,),
+        fn_constructor_args=(replace(task, device="cuda" if on_gpus else "cpu"),),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=size),
         num_cpus=1,
         num_gpus=int(on_gpus),
+        label_selector=gpus.avoiding(gpus.unusable_nodes()) if on_gpus else None,
     )
     data.collect(translated)

@@ -50,7 +50,7 @@ class ParallelConfig(Section):
     stage_layers: tuple[PositiveInt, ...] | None = None
     """How many layers each stage holds. `null` gives each about the same work."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` is `cuda` if the cluster shows a GPU now. One that scales from zero needs `cuda`."""
+    """`auto` is `cuda` if torch can use a GPU of the cluster now. One that scales from zero needs `cuda`."""
     actors_per_gpu: PositiveInt = 1
     """Above 1, actors share GPUs and talk over gloo, which lets one GPU try any layout."""
     cpus_per_actor: PositiveInt | None = None

@@ -17,6 +17,7 @@ from raynmt.decoding.generator import Generator, Hypothesis, SearchSettings, joi
 from raynmt.decoding.model_folder import DecodingDefaults, ModelFolder
 from raynmt.decoding.real_text import RealText
 from raynmt.decoding.reporting import WarningLog, line_warnings
+from raynmt.devices import choose_device
 from raynmt.errors import InputError
 from raynmt.limits import MAX_LINE, MAX_SENTENCE_TOKENS, check_sentence_lengths
 from raynmt.models.base import Model
@@ -43,21 +44,6 @@ def as_sentences(sentences: Iterable[str]) -> list[str]:
         if len(sentence) > MAX_LINE:
             raise InputError(f"Sentence {number} has over {MAX_LINE:,} characters. Pass one sentence at a time.")
     return sentences
-
-
-def check_device_name(name: str) -> None:
-    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", name):
-        raise InputError(f"There is no device {name}. Use auto, cpu, cuda or cuda:N.")
-
-
-def choose_device(name: str) -> torch.device:
-    check_device_name(name)
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"The device is {name}, but torch sees {torch.cuda.device_count()} GPUs. Use --device cpu.")
-    return device
 
 
 def _check_one_target_language(folders: Sequence[ModelFolder]) -> None:

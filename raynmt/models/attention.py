@@ -3,12 +3,16 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from raynmt.models import attention_kernel
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Linear
 from raynmt.models.packing import Packed
 from raynmt.models.spec import ModelSpec
+
+# From the H100 on, torch would choose cuDNN, which plans each new shape at length. Most batches have a new one.
+_CUDA_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Attention(nn.Module):
@@ -26,7 +30,10 @@ class Attention(nn.Module):
         `mask` broadcasts to [sentences, heads, queries, keys]. It is true at visible keys, or is added to the scores.
         """
         query, key, value = (x.transpose(1, 2) for x in (query, key, value))
-        if query.dtype == torch.bfloat16 and not query.is_cuda:
+        if query.is_cuda:
+            with sdpa_kernel(_CUDA_BACKENDS):
+                context = F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=self.scale)
+        elif query.dtype == torch.bfloat16:
             # At the length of a sentence, a CPU's bfloat16 kernels are slower than its float32 ones.
             query, key, value = query.float(), key.float(), value.float()
             with torch.autocast("cpu", enabled=False):

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raynmt.models.layers import Dropout, linear
+from raynmt.models.layers import Dropout, linear, look_up
 from raynmt.models.packing import Packed
 from raynmt.models.spec import ModelSpec
 from raynmt.ragged import Ragged
@@ -123,11 +122,10 @@ class Model(nn.Module, ABC):
         return Packed.of(ids, self.spec.tokens.pad, device)
 
     def look_up_source(self, tokens: Tensor) -> Tensor:
-        # A dense gradient would build and add a whole second matrix for each micro-batch.
-        return F.embedding(tokens, self.source_embedding, sparse=True)
+        return look_up(tokens, self.source_embedding)
 
     def look_up_target(self, tokens: Tensor) -> Tensor:
-        return F.embedding(tokens, getattr(self, self.spec.target_embedding_name), sparse=True)
+        return look_up(tokens, getattr(self, self.spec.target_embedding_name))
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[tokens, width] -> [tokens, output rows]. Training uses `parallel.softmax`, which never holds them all."""

@@ -15,6 +15,26 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
+def look_up(tokens: Tensor, embedding: Tensor) -> Tensor:
+    """[tokens] -> [tokens, width].
+
+    A dense gradient builds and adds a whole second matrix for each micro-batch, which is slow on a CPU. But a GPU adds
+    the rows of a sparse one in no fixed order, so that a run would not repeat itself.
+    """
+    return F.embedding(tokens, embedding, sparse=not embedding.is_cuda)
+
+
+def add_to_rows(total: Tensor, rows: Tensor, terms: Tensor) -> None:
+    """Add `terms[i]` to `total[rows[i]]`, where rows may repeat, with the same rounding each time.
+
+    On a GPU, `index_add_` adds in whatever order its threads arrive, and `index_put_` sorts the rows first.
+    """
+    if total.is_cuda:
+        total.index_put_((rows,), terms, accumulate=True)
+    else:
+        total.index_add_(0, rows, terms)
+
+
 class Linear(nn.Module):
     def __init__(self, inputs: int, outputs: int, bias: bool) -> None:
         super().__init__()

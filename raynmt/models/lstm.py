@@ -42,10 +42,16 @@ def pack_time_major(ids: Ragged, pad_id: int, device: torch.device) -> TimeMajor
     )
 
 
+def _in_weights_precision() -> torch.autocast:
+    """Autocast runs cuDNN's LSTM in float16, even when it was asked for bfloat16, and small gradients then vanish."""
+    return torch.autocast("cuda", enabled=False)
+
+
 def run_time_major(lstm: nn.Module, x: Tensor, source: TimeMajor) -> tuple[Tensor, HiddenAndCell]:
     """Run `lstm` over `x` [tokens, width] with cuDNN's fused kernel. Returns its outputs and its final state."""
     inputs = PackedSequence(source.by_time.apply(x), source.batch_sizes, source.sorted_indices, source.unsorted_indices)
-    outputs, final = lstm(inputs)
+    with _in_weights_precision():
+        outputs, final = lstm(inputs)
     return source.by_time.undo(outputs.data), final
 
 
@@ -108,7 +114,8 @@ class Lstm(Model):
 
     def _run_decoder(self, y: Tensor, target: Packed, finals: list[HiddenAndCell]) -> Tensor:
         for lstm, final in zip(self.decoder.values(), finals, strict=True):
-            outputs, _ = lstm(target.pad(self.dropout(y)), final)
+            with _in_weights_precision():
+                outputs, _ = lstm(target.pad(self.dropout(y)), final)
             y = target.unpad(outputs)
         return self.dropout(y) if self.is_last_stage else y
 

@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from raynmt.models.layers import add_to_rows
+
 # Logits held at once: on a CPU they should stay in the cache, and on a GPU fill the device with work.
 CHUNK_LOGITS = {"cpu": 2**22, "cuda": 2**27}
 _CHUNK_TOKENS_MULTIPLE = 256
@@ -76,10 +78,10 @@ class ShardedSoftmax:
             gradient[chunk].addcmul_(weight.index_select(0, label_row), label_gradient[:, None])
             if weight_grad is not None:
                 weight_grad.add_(others.T @ (states * others_scale[:, None]).to(self.compute))
-                weight_grad.index_add_(0, label_row, states * label_gradient[:, None])
+                add_to_rows(weight_grad, label_row, states * label_gradient[:, None])
             if bias_grad is not None:
                 bias_grad.add_(others_scale.to(self.compute) @ others)
-                bias_grad.index_add_(0, label_row, label_gradient)
+                add_to_rows(bias_grad, label_row, label_gradient)
         return loss, gradient
 
     def _mean_logit_term(

@@ -3,16 +3,19 @@ import subprocess
 import sys
 
 import pytest
+import ray
+import torch
 
+import raynmt
 from raynmt.config.schema import ParallelConfig
-from raynmt.errors import TrainingError
-from tests.support import clusters
+from raynmt.errors import InputError, TrainingError
+from tests.support import clusters, runs
 
 pytestmark = pytest.mark.ray
 
 WAIT_FOR_THREE_ACTORS = """
 import ray
-from raynmt.cluster.placement import Reservations
+from raynmt.cluster.reservations import Reservations
 from raynmt.config.schema import ParallelConfig
 
 ray.init()
@@ -23,7 +26,7 @@ print(placement.demand)
 
 def test_a_run_says_what_it_waits_for_and_gives_up(caplog):
     from raynmt.cluster import runtime
-    from raynmt.cluster.placement import Reservations
+    from raynmt.cluster.reservations import Reservations
 
     caplog.set_level(logging.INFO, "raynmt")
     parallel = ParallelConfig(replicas=2, cpus_per_actor=1, wait_minutes=0.08)
@@ -48,3 +51,78 @@ def test_a_cluster_that_a_launcher_manages_may_bring_what_it_lacks(monkeypatch):
     with runtime.private_ray(num_cpus=1):
         placement.check_feasible(ParallelConfig(replicas=64, device="cuda"))
         assert placement.actor_demand(ParallelConfig(replicas=2), False, [{"CPU": 1}]) == {"CPU": 1}
+
+
+@pytest.fixture
+def declared_gpus(monkeypatch):
+    """A Ray that shows two GPUs, as it does for Apple's, or for cards that torch cannot drive."""
+    from raynmt.cluster import runtime
+
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 2}')
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
+    with runtime.private_ray(num_cpus=2):
+        assert ray.cluster_resources()["GPU"] == 2
+        yield
+
+
+@pytest.mark.skipif(torch.cuda.device_count() > 5, reason="the declared GPUs exist")
+def test_gpus_are_left_alone_if_torch_cannot_use_them_and_else_are_held(
+    declared_gpus, transformer, prepared, tmp_path, caplog, monkeypatch
+):
+    from ray.util.placement_group import placement_group
+
+    from raynmt.cluster import gpus, placement
+    from raynmt.cluster.reservations import Reservations
+
+    cause = r"device cuda cannot be used\. Node 127\.0\.0\.1: .*(CUDA|GPU)"
+    keys, text = runs.SMALL | {"parallel.device": "cuda"}, ["The cat sees a dog."]
+    (tmp_path / "text").write_text("The cat sees a dog.\n")
+    synthetic = {"data.train": {"source": str(tmp_path / "text"), "translate_with": transformer}}
+    for function, data in [(raynmt.train, prepared), (raynmt.sweep, prepared), (raynmt.prepare, synthetic)]:
+        with pytest.raises(InputError, match=cause + ".*parallel.device=cpu$"):
+            function("demo", keys | data, out=tmp_path / function.__name__)
+    with pytest.raises(InputError, match=cause + ".*--device cpu$"):
+        raynmt.translate(transformer, text, actors=1, device="cuda")
+
+    assert placement.lone_actor_demand(ParallelConfig(replicas="auto")) == {"CPU": 2}
+    reservations = Reservations(ParallelConfig(stages=2))
+    assert reservations.wait(lambda: False).demand == {"CPU": 1}
+    reservations.release()
+    assert raynmt.translate(transformer, text, actors=1) == raynmt.translate(transformer, text, device="cpu")
+    assert caplog.text.count("Using CPUs, since torch cannot use the GPUs that Ray shows. Node 127.0.0.1: ") == 1
+
+    # Now torch can use them. A run holds its GPUs until it ends, and its ranks get those.
+    monkeypatch.setattr(gpus, "_problems", {})
+    monkeypatch.setattr(gpus, "_ask_torch", lambda count: None)
+    first, second = Reservations(ParallelConfig(stages=2, actors_per_gpu=2)), Reservations(ParallelConfig())
+    shared, whole = first.wait(lambda: False), second.wait(lambda: False)
+    assert shared.gpu_ids == 2 * shared.visible_gpus(1)
+    assert sorted(shared.visible_gpus(0) + whole.gpu_ids) == ["5", "7"]
+
+    rival = placement_group([{"GPU": 1}])
+    assert not rival.wait(1)
+    first.release()
+    assert rival.wait(30)
+
+
+def test_replicas_avoid_a_node_whose_gpus_do_not_work(tmp_path):
+    script = """
+import ray
+from raynmt.cluster import gpus
+from raynmt.cluster.reservations import Reservations
+from raynmt.config.schema import ParallelConfig
+
+ray.init()
+gpus._ask_torch = lambda count: "An old driver." if count == 2 else None
+placement = Reservations(ParallelConfig(replicas="auto")).wait(lambda: False)
+print([node["Resources"]["GPU"] for node in ray.nodes() if node["NodeID"] in placement.nodes], placement.replicas)
+"""
+    environment = clusters.private_environment(tmp_path)
+    environment.pop("CUDA_VISIBLE_DEVICES", None)
+    with (
+        clusters.head(environment | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 2}'}, tmp_path / "head.log", 2) as joining,
+        clusters.worker(joining | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}, tmp_path / "worker.log", cpus=1),
+    ):
+        result = subprocess.run([sys.executable, "-c", script], env=joining, capture_output=True, text=True)
+    assert result.stdout.splitlines()[-1:] == ["[1.0] 1"], result.stderr
+    assert "A node's GPUs are left out. Node 127.0.0.2: An old driver." in result.stderr

@@ -1,7 +1,6 @@
-"""Real gloo ranks in processes of their own, without Ray."""
+"""Real ranks in processes of their own, without Ray."""
 
 import multiprocessing
-import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
@@ -9,19 +8,31 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from raynmt.network import confine_collectives
 from raynmt.parallel.mesh import Mesh
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["raynmt.training.loop", "tests.support.runs"])
 
 
+def device_and_backend(layout, rank, device):
+    """A rank's device and backend. With a GPU for each rank that is NCCL, which refuses two ranks on one."""
+    device = torch.device(device)
+    if device.type == "cuda" and layout.actors <= torch.cuda.device_count():
+        return torch.device("cuda", rank), "nccl"
+    return device, "gloo"
+
+
 def _rank(rank, layout, folder, device, function, arguments):
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    confine_collectives("127.0.0.1")
+    device, backend = device_and_backend(layout, rank, device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     torch.set_num_threads(1)
     timeout = timedelta(seconds=90)
     dist.init_process_group("gloo", f"file://{folder}/store", timeout, layout.actors, rank)
     try:
-        result = function(Mesh(layout, rank, torch.device(device), "gloo", timeout, timeout), *arguments)
+        result = function(Mesh(layout, rank, device, backend, timeout, timeout), *arguments)
         dist.barrier()
         return result
     finally:
