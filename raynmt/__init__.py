@@ -3,6 +3,7 @@
 The names in `__all__` are the public API. Every module is internal.
 """
 
+from raynmt.api.checking import check
 from raynmt.api.evaluating import evaluate, report
 from raynmt.api.following import status
 from raynmt.api.inspecting import inspect
@@ -16,6 +17,7 @@ __all__ = [
     "Interrupted",
     "RaynmtError",
     "TrainingError",
+    "check",
     "dry_run",
     "embed",
     "evaluate",

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from raynmt.cli import evaluating, following, inspecting, models, training, translating
+from raynmt.cli import checking, evaluating, following, inspecting, models, training, translating
 from raynmt.errors import Interrupted, RaynmtError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(checking.check)
 app.command()(training.prepare)
 app.command()(inspecting.inspect)
 app.command()(training.train)

@@ -89,12 +89,11 @@ def _claim_rank(placement: Placement, mailbox: ActorHandle) -> int:
 
 
 def _select_device(placement: Placement, rank: int) -> torch.device:
-    """Take the GPU that is held for this rank. CUDA reads the variable when it starts, which is after this."""
+    """Take the GPU that is held for this rank. It sees all of its node's, which NCCL needs for direct transfers."""
     if not placement.gpu_ids:
         return torch.device("cpu")
-    visible = placement.visible_gpus(rank)
-    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
-    device = choose_device(f"cuda:{visible.index(placement.gpu_ids[rank])}")
+    own, visible = placement.gpu_ids[rank], os.environ.get("CUDA_VISIBLE_DEVICES")
+    device = choose_device(f"cuda:{visible.split(',').index(own) if visible else own}")
     torch.cuda.set_device(device)
     return device
 

@@ -93,7 +93,3 @@ class Placement:
     nodes: list[str]
     gpu_ids: list[str]
     """Each rank's GPU, by its name in CUDA_VISIBLE_DEVICES on its node. Empty on CPUs."""
-
-    def visible_gpus(self, rank: int) -> list[str]:
-        """All of the run's GPUs on this rank's node. NCCL reaches a neighbour's directly only if it can see it."""
-        return sorted({gpu for node, gpu in zip(self.nodes, self.gpu_ids, strict=True) if node == self.nodes[rank]})

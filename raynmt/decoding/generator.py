@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 _BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}  # Source tokens x beams.
 # Weights that outgrow a CPU's cache are read from memory at every step, so such a model gains from fewer, larger steps.
 _LARGE_WIDTH, _LARGE_BATCH_TOKENS = 512, 12288
+# A GPU's batch of very short sentences has so many beams that one step's logits would fill its memory.
+_GPU_BATCH_LOGITS = 2**28
 _CUT = TranslationWarning("cut", "the translation was ended at its greatest length, and may be incomplete")
 
 
@@ -69,10 +71,12 @@ class Generator:
 
     def groups(self, lengths: np.ndarray, beam: int = 1) -> list[np.ndarray]:
         """The rows of each batch."""
-        tokens = _BATCH_TOKENS[self.ensemble.device.type]
-        if self.ensemble.models[0].spec.width >= _LARGE_WIDTH:
+        device, spec = self.ensemble.device.type, self.ensemble.models[0].spec
+        tokens = _BATCH_TOKENS[device]
+        if spec.width >= _LARGE_WIDTH:
             tokens = max(tokens, _LARGE_BATCH_TOKENS)
-        return group_by_length(lengths + 1, tokens // beam)
+        max_rows = max(1, _GPU_BATCH_LOGITS // (spec.target_vocab * beam)) if device == "cuda" else None
+        return group_by_length(lengths + 1, tokens // beam, max_rows)
 
     def cut(self, sentences: Sequence[str], max_length: int) -> list[list[str]]:
         """Each sentence in pieces that the model can read. Most are one piece."""

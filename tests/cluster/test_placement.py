@@ -96,8 +96,7 @@ def test_gpus_are_left_alone_if_torch_cannot_use_them_and_else_are_held(
     monkeypatch.setattr(gpus, "_ask_torch", lambda count: None)
     first, second = Reservations(ParallelConfig(stages=2, actors_per_gpu=2)), Reservations(ParallelConfig())
     shared, whole = first.wait(lambda: False), second.wait(lambda: False)
-    assert shared.gpu_ids == 2 * shared.visible_gpus(1)
-    assert sorted(shared.visible_gpus(0) + whole.gpu_ids) == ["5", "7"]
+    assert shared.gpu_ids + whole.gpu_ids in (["5", "5", "7"], ["7", "7", "5"])
 
     rival = placement_group([{"GPU": 1}])
     assert not rival.wait(1)

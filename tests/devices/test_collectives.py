@@ -57,13 +57,14 @@ def test_a_rank_that_is_stuck_under_nccl_reports_a_hang_before_nccl_would_end_it
     monkeypatch.setattr(actor, "_init_process_group", lambda *arguments: None)
     monkeypatch.setattr(actor, "choose_device", torch.device)
     monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,4,6")
     monkeypatch.setattr(hangs, "_POLL_SECONDS", 0.01)
     job = SimpleNamespace(config=SimpleNamespace(parallel=ParallelConfig(stages=3, timeout_minutes=0.001)))
     placement = Placement(1, {"CPU": 1, "GPU": 1}, ["a", "b", "b"], ["0", "6", "2"])
     errors, reported = [], threading.Event()
 
     with actor._joining(job, placement, 1, lambda error: (errors.append(error), reported.set())) as mesh:
-        assert (os.environ["CUDA_VISIBLE_DEVICES"], seen["device"].index, seen["backend"]) == ("2,6", 1, "nccl")
+        assert (seen["device"], seen["backend"]) == (torch.device("cuda:2"), "nccl")
         assert seen["timeout"] > timedelta(minutes=job.config.parallel.validation_timeout_minutes)
         mesh.broadcast_object(Validate())
         assert not reported.wait(0.2)

@@ -1,5 +1,6 @@
 """Real ranks in processes of their own, without Ray."""
 
+import contextlib
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -10,6 +11,8 @@ import torch.distributed as dist
 
 from raynmt.network import confine_collectives
 from raynmt.parallel.mesh import Mesh
+from tests.support import nccl_rules
+from tests.support.fake_cuda import GPU, fake_gpu
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["raynmt.training.loop", "tests.support.runs"])
@@ -17,6 +20,8 @@ _CONTEXT.set_forkserver_preload(["raynmt.training.loop", "tests.support.runs"])
 
 def device_and_backend(layout, rank, device):
     """A rank's device and backend. With a GPU for each rank that is NCCL, which refuses two ranks on one."""
+    if device == "fake":
+        return GPU, "nccl"
     device = torch.device(device)
     if device.type == "cuda" and layout.actors <= torch.cuda.device_count():
         return torch.device("cuda", rank), "nccl"
@@ -25,24 +30,31 @@ def device_and_backend(layout, rank, device):
 
 def _rank(rank, layout, folder, device, function, arguments):
     confine_collectives("127.0.0.1")
+    stand_in = fake_gpu if device == "fake" else contextlib.nullcontext
     device, backend = device_and_backend(layout, rank, device)
-    if device.type == "cuda":
+    if device.type == "cuda" and stand_in is not fake_gpu:
         torch.cuda.set_device(device)
     torch.set_num_threads(1)
     timeout = timedelta(seconds=90)
     dist.init_process_group("gloo", f"file://{folder}/store", timeout, layout.actors, rank)
     try:
-        result = function(Mesh(layout, rank, device, backend, timeout, timeout), *arguments)
+        with stand_in(), nccl_rules.recording() as calls:
+            result = function(Mesh(layout, rank, device, backend, timeout, timeout), *arguments)
         dist.barrier()
-        return result
+        return result, calls
     finally:
         dist.destroy_process_group()
 
 
 def on_ranks(layout, function, *arguments, device="cpu"):
-    """Call `function(mesh, *arguments)` on every rank of the layout, and return the results."""
+    """Call `function(mesh, *arguments)` on every rank of the layout, and return the results.
+
+    Their calls must keep NCCL's rules, on any backend. The `device` "fake" gives each rank the stand-in for a GPU.
+    """
     if layout.actors == 1:
         return [function(Mesh(layout, 0, torch.device(device)), *arguments)]
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(layout.actors, _CONTEXT) as pool:
         ranks = [pool.submit(_rank, rank, layout, folder, device, function, arguments) for rank in range(layout.actors)]
-        return [rank.result() for rank in ranks]
+        results, calls = zip(*(rank.result() for rank in ranks), strict=True)
+    nccl_rules.play(calls)
+    return list(results)
