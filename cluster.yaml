@@ -1,5 +1,5 @@
 # An autoscaling cluster on AWS: an on-demand CPU head for the drivers, and spot GPU workers from zero.
-# It is checked against Ray's schema only. No cloud has run it. See docs/cluster.md.
+# First make its roles with `python jobs/aws_roles.py BUCKET`. No cloud has run it, only a mock. See docs/clouds.md.
 cluster_name: raynmt
 max_workers: 8
 idle_timeout_minutes: 5
@@ -23,6 +23,9 @@ available_node_types:
   head:
     node_config:
       InstanceType: m6i.2xlarge
+      # The newest Deep Learning Base AMI. PyPI's torch needs CUDA 13's driver, and Ray's default AMI has CUDA 11.2's.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      IamInstanceProfile: {Name: raynmt-head}  # Unlike Ray's default role, it may hand the workers theirs.
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
     resources: {}
   gpu:
@@ -31,8 +34,8 @@ available_node_types:
     node_config:
       InstanceType: g6.12xlarge  # Four GPUs, so a replica of up to four actors stays on one node.
       InstanceMarketOptions: {MarketType: spot}
-      # Ray makes this profile for the head, with access to S3. Workers get none unless it is named.
-      IamInstanceProfile: {Name: ray-autoscaler-v1}
+      ImageId: *image
+      IamInstanceProfile: {Name: raynmt-worker}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
     resources: {}
 
@@ -46,12 +49,18 @@ setup_commands:
     python -c "import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)['project']['dependencies'], sep=chr(10))"
     < ~/raynmt/pyproject.toml > /tmp/requirements.txt && pip install -r /tmp/requirements.txt
 
+# A node counts as dead after five checks in a row that it leaves unanswered. These take 20 s, and Ray's own 65 s.
+# A stopped job gets five minutes to save, in place of Ray's 3 s.
 head_start_ray_commands:
   - ray stop
   - >-
+    RAY_health_check_period_ms=1000 RAY_health_check_timeout_ms=3000 RAY_JOB_STOP_WAIT_TIME_S=300
     RAY_AUTH_MODE=token ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 
+# With RAYNMT_SPOT_METADATA_URL, a worker's actors ask EC2 for its spot notice, and the run saves and moves in time.
 worker_start_ray_commands:
   - ray stop
-  - RAY_AUTH_MODE=token ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - >-
+    RAYNMT_SPOT_METADATA_URL=http://169.254.169.254
+    RAY_AUTH_MODE=token ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

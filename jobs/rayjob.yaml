@@ -1,11 +1,14 @@
 # `kubectl apply -f jobs/rayjob.yaml` trains on a cluster of its own: a CPU head for the driver, and GPU pods from zero.
-# It needs KubeRay 1.6 or later. It is checked offline only; no Kubernetes cluster has run it. See docs/cluster.md.
+# It needs KubeRay 1.6 or later. It is checked offline only; no Kubernetes cluster has run it. See docs/clouds.md.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: raynmt-train
 spec:
   entrypoint: raynmt train liu2020-en-de parallel.device=cuda --out s3://my-bucket/runs/first
+  runtimeEnvYAML: |
+    env_vars:
+      RAY_JOB_STOP_WAIT_TIME_S: "300"  # After Ray's default of 3 s, a run that is still saving would be killed.
   backoffLimit: 3  # A lost head means a new cluster, on which the same command resumes.
   shutdownAfterJobFinishes: true
   rayClusterSpec:
@@ -21,6 +24,9 @@ spec:
             - name: ray
               image: &image my-registry/raynmt:latest  # Built from jobs/Dockerfile.
               envFrom: &settings [{secretRef: {name: raynmt}}]  # The S3 credentials, and MLFLOW_TRACKING_URI.
+              env:  # A silent node then counts as dead after 20 s, in place of Ray's 65 s.
+                - {name: RAY_health_check_period_ms, value: "1000"}
+                - {name: RAY_health_check_timeout_ms, value: "3000"}
               resources:
                 limits: {cpu: "8", memory: 32Gi}
     workerGroupSpecs:

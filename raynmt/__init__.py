@@ -5,7 +5,7 @@ The names in `__all__` are the public API. Every module is internal.
 
 from raynmt.api.checking import check
 from raynmt.api.evaluating import evaluate, report
-from raynmt.api.following import status
+from raynmt.api.following import status, track
 from raynmt.api.inspecting import inspect
 from raynmt.api.models import export, import_model
 from raynmt.api.training import dry_run, prepare, sweep, train
@@ -30,6 +30,7 @@ __all__ = [
     "rescore",
     "status",
     "sweep",
+    "track",
     "train",
     "translate",
 ]

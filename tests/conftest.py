@@ -13,6 +13,7 @@ from tests.support.dirty import dirty_keys
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_ADDRESS="local")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("RAYNMT_SPOT_METADATA_URL", None)
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 torch.set_num_threads(1)

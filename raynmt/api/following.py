@@ -45,3 +45,21 @@ def status(folder: PathLike) -> Result:
     if isinstance(opened, RunFolder):
         return {"kind": "run", **records.to_json(run_status(opened))}
     return {"kind": "sweep", **records.to_json(sweep_status(opened))}
+
+
+def track(folder: PathLike) -> Result:
+    """Send the run or the sweep in `folder` to MLflow, as far as the store lacks it. Returns its place there."""
+    from raynmt.sweeping.folder import SweepFolder
+    from raynmt.tracking.sending import send
+    from raynmt.tracking.uris import redact, tracking_uri
+
+    opened = _open(folder)
+    if not opened.exists():
+        raise InputError(f"Training has not begun in {opened.folder}, so there is nothing to send yet.")
+    uri = tracking_uri(opened.folder)
+    run_id = send(opened.folder, uri, opened.summary.read_json() if opened.summary.exists() else None)
+    if isinstance(opened, SweepFolder):
+        for run in map(opened.run, opened.trials()):
+            if run.exists():
+                send(run.folder, uri, run.summary.read_json() if run.summary.exists() else None, opened.folder)
+    return {"mlflow_tracking_uri": redact(uri), "mlflow_run_id": run_id}

@@ -7,8 +7,10 @@ import typer
 
 from raynmt.api import following as api
 from raynmt.api.types import Result
-from raynmt.cli.console import duration, steps_of_total
+from raynmt.cli.console import displaying, duration, steps_of_total
 from raynmt.training.records import METRIC_NAMES
+
+Folder = Annotated[str, typer.Argument(metavar="FOLDER", help="The --out of a run or a sweep, or its URI.")]
 
 
 def _best_score(found: Result) -> str:
@@ -48,10 +50,7 @@ def _trial_line(trial: Result, name_width: int) -> str:
     return f"  {trial['name']:<{name_width}}  {state:<8}  {details}".rstrip()
 
 
-def status(
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="The --out of a run or a sweep, or its URI.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
+def status(folder: Folder, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
     """Show how far a run or a sweep has come. It changes nothing."""
     found = api.status(folder)
     if as_json:
@@ -70,3 +69,10 @@ def status(
     trials = found.get("trials", [])
     for trial in trials:
         print(_trial_line(trial, max(len(each["name"]) for each in trials)))
+
+
+def track(folder: Folder) -> None:
+    """Send a run or a sweep to MLflow, as after its cluster has gone."""
+    with displaying():
+        place = api.track(folder)
+    print(f"MLflow: run {place['mlflow_run_id']} in {place['mlflow_tracking_uri']}")

@@ -38,7 +38,12 @@ class ControllerStarted:
     controller: ActorHandle
 
 
-Message = Event | LogMessage | FatalError | ControllerStarted
+@dataclass(frozen=True)
+class Flush:
+    """The driver is to write down the metrics that it holds back, as it does for a remote folder."""
+
+
+Message = Event | LogMessage | FatalError | ControllerStarted | Flush
 
 
 class Mailbox:
@@ -109,6 +114,7 @@ class MailboxChannel:
             self._pending_reply = reply
 
     def flush(self) -> None:
+        self._mailbox.send.remote(Flush())
         while not ray.get(self._mailbox.is_flushed.remote()):
             time.sleep(0.02)
 

@@ -5,6 +5,7 @@ each use. Ray Train takes seconds to import and a run of one actor does without 
 """
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray.actor import ActorHandle
 from ray.autoscaler.v2.sdk import get_cluster_resource_state
+from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
+from ray.exceptions import RayError
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 from raynmt.errors import TrainingError
@@ -84,6 +87,18 @@ def ray_start_address() -> str | None:
 def draining_nodes() -> set[str]:
     """The ids of the nodes with a preemption notice. Ray Train's public way to ask is a barrier over all ranks."""
     return set(ray._private.state.state.get_draining_nodes())
+
+
+def drain_this_node(reason: str, seconds_left: int) -> bool:
+    """Announce this node's preemption, as the hidden command `ray drain-node` does. False if Ray did not take it."""
+    node, deadline_ms = ray.get_runtime_context().get_node_id(), round(1000 * (time.time() + seconds_left))
+    try:
+        is_accepted, _ = internal_kv_get_gcs_client().drain_node(
+            node, DRAIN_NODE_REASON_PREEMPTION, reason, deadline_ms
+        )
+    except RayError:
+        return False
+    return bool(is_accepted)
 
 
 def has_autoscaler() -> bool:

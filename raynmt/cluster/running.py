@@ -23,6 +23,7 @@ from raynmt.locking import locked
 from raynmt.ownership import LOG_FILE
 from raynmt.storage import Location
 from raynmt.sweeping.folder import SweepFolder
+from raynmt.tracking.sending import remark_on_a_store_that_will_go
 from raynmt.tracking.tracker import Tracker, tracking_uri
 from raynmt.training import last_error
 from raynmt.training.events import Stop
@@ -136,6 +137,8 @@ def train(
 
         session = stack.enter_context(runtime.connected(output))
         placement.check_feasible(config.parallel)
+        if trial is None and not session.private:
+            remark_on_a_store_that_will_go(folder)
         corpus, _ = complete(plan, config.curriculum.measure)
         run.check_corpus(corpus)
         if not isinstance(plan.corpus, PreparedCorpus) and is_finished(run, config):

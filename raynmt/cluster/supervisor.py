@@ -16,8 +16,8 @@ from ray.exceptions import RayError
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import BackendConfig
 
-from raynmt.cluster import ray_internals
-from raynmt.cluster.mailbox import ControllerStarted, FatalError, LogMessage, Message, start_mailbox
+from raynmt.cluster import ray_internals, spot
+from raynmt.cluster.mailbox import ControllerStarted, FatalError, Flush, LogMessage, Message, start_mailbox
 from raynmt.cluster.paths import check_shared
 from raynmt.cluster.placement import Placement
 from raynmt.cluster.reservations import Reservations
@@ -35,13 +35,20 @@ _ABORT_SECONDS = 30
 _ACTOR_LOST = "An actor was lost; ray.log has the details. Restarting from the last checkpoint."
 
 
+def _drain_for_spot_notice() -> bool:
+    """This runs in an actor. The driver then finds its node among those being drained."""
+    log.warning("The spot node %s has its notice.", ray.util.get_node_ip_address())
+    return ray_internals.drain_this_node("EC2's spot notice", spot.NOTICE_SECONDS)
+
+
 def _fit(job: Job, placement: Placement, mailbox: ActorHandle) -> None:
     """Run one worker for each rank on the placement's nodes, with Ray Train's own restarts turned off."""
 
     def train() -> None:
         from raynmt.cluster.actor import train_in_worker
 
-        train_in_worker(job, placement, mailbox)
+        with spot.watching(_drain_for_spot_notice):
+            train_in_worker(job, placement, mailbox)
 
     def report_controller(controller: ActorHandle) -> None:
         mailbox.send.remote(ControllerStarted(controller))
@@ -120,6 +127,8 @@ class _Attempt:
             logging.getLogger(message.logger).log(message.level, "%s", message.text)
         elif isinstance(message, ControllerStarted):
             self._controller = message.controller
+        elif isinstance(message, Flush):
+            self._monitor.flush()
         else:
             self._monitor.send(message)
 

@@ -33,11 +33,15 @@ def tracking_environment(folder: Location) -> dict[str, str]:
 class Tracker:
     """`parent` is the folder of the sweep that this run nests under. The attribute `uri` holds no credentials."""
 
-    def __init__(self, folder: Location, uri: str, output: IO[str], parent: Location | None = None) -> None:
+    def __init__(
+        self, folder: Location, uri: str, output: IO[str], parent: Location | None = None, is_training: bool = True
+    ) -> None:
+        """Unless a run `is_training`, failures are not warned of: the caller reports the last `failure` itself."""
         check_database(uri)
+        self._is_training = is_training
         self.uri = redact(uri)
         self._folder, self._full_uri, self._output = folder, uri, output
-        self._failure: Notice | None = None
+        self.failure: Notice | None = None
         self._mirror = subprocess.Popen(
             [sys.executable, "-m", "raynmt.tracking.mirror_process"],
             stdin=subprocess.PIPE,
@@ -74,8 +78,10 @@ class Tracker:
         if notice.kind == "remark":
             log.warning("%s", notice.text)
             return
-        is_new = self._failure is None or self._failure.kind != notice.kind
-        self._failure = notice
+        is_new = self.failure is None or self.failure.kind != notice.kind
+        self.failure = notice
+        if not self._is_training:
+            return
         if is_new and notice.kind == "refused":
             log.warning("MLflow at %s refuses this run, which goes on without it. %s", self.uri, notice.text)
         elif is_new:
@@ -85,18 +91,23 @@ class Tracker:
         """Say that the folder now holds this run's config."""
         self._send(Status(status="RUNNING"))
 
-    def end(self, status: str, summary: Mapping[str, object] | None = None) -> str | None:
-        """Wait for the last metrics to arrive, and return the run's id if it has one."""
+    def finish(self, status: str, summary: Mapping[str, object] | None = None) -> bool:
+        """Wait for the last metrics to arrive. Returns whether MLflow has all of the run."""
         self._send(Status.model_validate({"status": status, "summary": summary}))
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._mirror.wait(timeout=_LAST_WAIT_SECONDS)
         self.abandon()
-        if self._mirror.returncode and self._failure and self._failure.kind == "refused":
+        return self._mirror.returncode == 0
+
+    def end(self, status: str, summary: Mapping[str, object] | None = None) -> str | None:
+        """`finish`, with a warning if that fails. Returns the run's id if it has one."""
+        has_all = self.finish(status, summary)
+        if not has_all and self.failure and self.failure.kind == "refused":
             log.warning(
                 "MLflow does not have all of this run, and refuses it. %s Only then does the same command send it.",
-                self._failure.text,
+                self.failure.text,
             )
-        elif self._mirror.returncode:
+        elif not has_all:
             log.warning(
                 "MLflow does not have all of this run; ray.log says why. "
                 "Once MLflow works, the same command sends the rest."

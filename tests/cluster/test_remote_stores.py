@@ -4,7 +4,6 @@ import shutil
 import sys
 
 import pytest
-from pyarrow.fs import S3FileSystem
 
 import raynmt
 from raynmt.corpus import demo
@@ -13,23 +12,15 @@ from raynmt.storage import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 from tests.support.commands import assert_equal_runs, await_step, finish, free_port, serving, start
+from tests.support.s3 import s3_server
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS is not on the PATH")]
 
 
 @pytest.fixture
 def bucket(tmp_path, monkeypatch):
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")  # The server takes its one account from these too.
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-    ports = {name: free_port() for name in ("master", "volume", "filer", "s3")}
-    options = [f"-{name}.port={port}" for name, port in ports.items()]
-    options += [f"-{name}.port.grpc={free_port()}" for name in ports]
-    options += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={tmp_path}", "-s3", "-master.volumeSizeLimitMB=64"]
-    options += ["-master.telemetry=false", "-s3.port.iceberg=0"]
-    endpoint = f"http://127.0.0.1:{ports['s3']}"
-    with serving(["weed", "server", *options], ports["s3"], tmp_path / "weed.log", cwd=tmp_path):
-        S3FileSystem(endpoint_override=endpoint, region="us-east-1", allow_bucket_creation=True).create_dir("bucket")
-        yield lambda name: f"s3://bucket/{name}?endpoint_override={endpoint}&region=us-east-1"
+    with s3_server(tmp_path, monkeypatch) as uri_of:
+        yield uri_of
 
 
 def test_a_run_on_s3_outlasts_an_mlflow_outage(tmp_path, bucket, monkeypatch):

@@ -56,11 +56,16 @@ def worker(joining, log, cpus, host="127.0.0.3", wrapper=()):
     return node(joining, log, port, *options, host=host, wrapper=wrapper)
 
 
-def submit(environment, port, *arguments, wrapper=()):
-    """`ray job submit` to the dashboard on `port`, as docs/cluster.md has it."""
-    options = [f"--address=http://127.0.0.1:{port}", "--runtime-env=jobs/runtime-env.yaml", "--", *wrapper, "python"]
-    command = [RAY, "job", "submit", *options, *map(str, arguments)]
+def job_command(environment, port, verb, *arguments):
+    """`ray job VERB` to the dashboard on `port`."""
+    command = [RAY, "job", verb, f"--address=http://127.0.0.1:{port}", *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900)
+
+
+def submit(environment, port, *arguments, wrapper=(), options=()):
+    """`ray job submit`, as docs/clouds.md has it."""
+    script = ["--", *wrapper, "python", *arguments]
+    return job_command(environment, port, "submit", "--runtime-env=jobs/runtime-env.yaml", *options, *script)
 
 
 def drain(joining, node_id):

@@ -25,9 +25,9 @@ def flags(overrides):
     return [f"{key}={json.dumps(value)}" for key, value in (runs.SMALL | overrides).items()]
 
 
-def start(folder, overrides, command="train", **options):
+def start(folder, overrides, command="train", wrapper=(), **options):
     """Start a command on the demo recipe, in a process group of its own. `options` go to `Popen`."""
-    arguments = [sys.executable, "-m", "raynmt", command, "demo", *flags(overrides), "--out", folder]
+    arguments = [*wrapper, sys.executable, "-m", "raynmt", command, "demo", *flags(overrides), "--out", folder]
     return psutil.Popen(
         arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True, **options
     )

@@ -6,6 +6,7 @@ import shutil
 import psutil
 import pytest
 
+from raynmt.locking import locked
 from raynmt.storage import Location
 from raynmt.tracking.mirror import Mirror
 from raynmt.tracking.store import Refusal, Store, default_experiment_name
@@ -99,3 +100,15 @@ def test_a_refusal_is_told_at_once_and_the_password_reaches_only_the_server(run,
     assert "No such login: ***" in caplog.text
     assert "does not have all of this run, and refuses it" in caplog.text
     assert "hunter2" not in caplog.text + (tmp_path / "ray.log").read_text() + str(command_lines)
+
+
+def test_track_says_why_a_store_refuses_and_leaves_a_live_run_alone(command, run, server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ada:hunter2@127.0.0.1:{server[0]}")
+    with locked(run):
+        code, _, errors = command("track", run)
+    assert (code, "Another command is running" in errors) == (2, True)
+    code, output, errors = command("track", run)
+    assert (code, output) == (1, "")
+    assert "did not take all of" in errors
+    assert "No such login: ***" in errors
+    assert "hunter2" not in errors
