@@ -73,6 +73,8 @@ def inactive_keys(config: Config) -> dict[str, str]:
 
     if parallel.replicas != "auto":
         ignore(["parallel.min_replicas", "parallel.max_replicas"], "parallel.replicas is not auto")
+    if parallel.replicas == 1:
+        ignore(["parallel.shard_optimizer"], "parallel.replicas is 1")
     if parallel.device == "cpu":
         ignore(["parallel.actors_per_gpu"], "parallel.device is cpu")
     if config.sweep.arms:

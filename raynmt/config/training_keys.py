@@ -49,6 +49,8 @@ class ParallelConfig(Section):
     """Actors that share the output layer. 0 keeps it on the last stage."""
     stage_layers: tuple[PositiveInt, ...] | None = None
     """How many layers each stage holds. `null` gives each about the same work."""
+    shard_optimizer: bool = True
+    """Whether replicas share out the optimizer's state and step. It saves memory, and sends the weights each step."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is `cuda` if torch can use a GPU of the cluster now. One that scales from zero needs `cuda`."""
     actors_per_gpu: PositiveInt = 1
@@ -73,14 +75,16 @@ class ParallelConfig(Section):
 class TrainConfig(Section):
     seed: NonNegativeInt = 1
     """Seeds the weights, the order of the data and dropout."""
-    precision: Literal["auto", "bfloat16", "float32", "float64"] = "auto"
-    """`auto` is bfloat16 where the hardware has it. Weights stay in float32 then."""
+    precision: Literal["auto", "bfloat16", "float16", "float32", "float64"] = "auto"
+    """`auto` is bfloat16 if every actor has it, else float32. `float16` scales the loss. Both keep float32 weights."""
     batch_tokens: PositiveInt = 8192
     """Target tokens in the global batch, without padding, whatever the layout."""
     batch_sentences: PositiveInt | None = None
     """Sentences in the global batch, in place of `batch_tokens`."""
     micro_batch_tokens: PositiveInt = 8192
     """The most tokens of either side, with padding, that an actor computes at once. It bounds memory."""
+    activation_checkpointing: bool = False
+    """Whether the backward pass computes each layer's activations again, to save the memory of keeping them."""
     max_steps: PositiveInt | None = None
     """The first of the three limits that is reached ends the run."""
     max_minutes: PositiveFloat | None = None

@@ -24,7 +24,7 @@ def _log_mean_exp(log_probabilities: list[Tensor]) -> Tensor:
 
 def _log_probabilities(model: Model, hidden: Tensor) -> Tensor:
     """[tokens, width] -> [tokens, vocabulary]."""
-    return model.logits(hidden).log_softmax(1, dtype=model.output_weight.dtype)
+    return model.logits(hidden).log_softmax(1, dtype=model.dtype)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Ensemble:
 
     @property
     def device(self) -> torch.device:
-        return self.models[0].output_weight.device
+        return self.models[0].device
 
     @property
     def eos_id(self) -> int:

@@ -5,7 +5,6 @@ import dataclasses
 import unicodedata
 
 import numpy as np
-import safetensors
 import torch
 from torch import Tensor
 
@@ -18,6 +17,7 @@ from raynmt.errors import InputError
 from raynmt.models.base import OUTPUT_PARAMETERS, Model
 from raynmt.models.initialization import derive_seed
 from raynmt.models.spec import ModelSpec
+from raynmt.models.tensor_files import StoredTensor
 from raynmt.published.families import special_tokens
 
 _BLOCK_ROWS = 4096
@@ -55,20 +55,20 @@ def inherit_weights(parent: ModelFolder, vocabularies: Vocabularies, model: Mode
     with parent.open_weights() as weights:
         for name, parameter in model.owned_parameters().items():
             if name in by_name:
-                by_name[name].fill(parameter, model.row_offset(name), _Rows(weights, name))
+                by_name[name].fill(parameter, model.row_offset(name), _Rows(weights[name], name))
             else:
-                parameter.copy_(weights.get_tensor(name))
+                weights[name].copy_to(parameter)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Rows:
     """One of the parent's tensors, read a few rows at a time."""
 
-    weights: safetensors.safe_open
+    tensor: StoredTensor
     name: str
 
     def span(self, start: int, stop: int) -> Tensor:
-        return self.weights.get_slice(self.name)[start:stop]
+        return self.tensor[start:stop].read()
 
     def mean(self, rows: list[int]) -> Tensor:
         return torch.cat([self.span(row, row + 1) for row in rows]).double().mean(0)

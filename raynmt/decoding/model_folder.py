@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors
-import safetensors.torch
 import torch
 
 from raynmt import records
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.errors import InputError
 from raynmt.models.base import Model
-from raynmt.models.initialization import build, build_for_decoding
+from raynmt.models.initialization import build_for_decoding, whole_shapes
 from raynmt.models.spec import ModelSpec
+from raynmt.models.tensor_files import StoredTensor, open_tensors, write_blocks
 from raynmt.published.origin import Origin
 from raynmt.storage import Location, PathLike, read_versioned
 
@@ -30,7 +30,6 @@ _VERSION_1_SPEC_KEYS = (
     *("arch", "source_vocab", "target_vocab", "encoder_layers", "decoder_layers", "width", "inner", "heads"),
     *("tie", "norm", "activation", "dropout", "reverse_source", "init_range"),
 )
-_FLOAT_TYPES = ("F16", "BF16", "F32", "F64")
 
 
 @dataclass(frozen=True)
@@ -87,10 +86,9 @@ def _stored_spec(spec: ModelSpec) -> tuple[int, records.JsonObject]:
     return (EXTENDED_FORMAT_VERSION if is_extended else FORMAT_VERSION), stored
 
 
-def _weights_problem(weights: safetensors.safe_open, spec: ModelSpec) -> str | None:
+def _weights_problem(weights: Mapping[str, StoredTensor], spec: ModelSpec) -> str | None:
     """The first way in which the file's tensors differ from a model of `spec`. Only the file's header is read."""
-    stored = {name: weights.get_slice(name) for name in weights.keys()}  # noqa: SIM118
-    shapes = {name: tuple(tensor.get_shape()) for name, tensor in stored.items()}
+    shapes = {name: tensor.shape for name, tensor in weights.items()}
 
     # Absurd sizes would overflow, or take for ever, even in a model that has no memory.
     largest = max((max(shape, default=0) for shape in shapes.values()), default=0)
@@ -102,8 +100,7 @@ def _weights_problem(weights: safetensors.safe_open, spec: ModelSpec) -> str | N
     if spec.layers > len(shapes) or max(sizes) > largest:
         return "it holds a smaller model"
 
-    with torch.device("meta"):
-        expected = {name: tuple(parameter.shape) for name, parameter in build(spec).named_parameters()}
+    expected = whole_shapes(spec)
     for name in sorted(expected.keys() | shapes.keys()):
         if name not in shapes:
             return f"it lacks {name}"
@@ -111,7 +108,7 @@ def _weights_problem(weights: safetensors.safe_open, spec: ModelSpec) -> str | N
             return f"such a model has no {name}"
         if shapes[name] != expected[name]:
             return f"{name} has the shape {list(shapes[name])}, not {list(expected[name])}"
-        if stored[name].get_dtype() not in _FLOAT_TYPES:
+        if weights[name].dtype is None:
             return f"{name} does not hold floating-point numbers"
     return None
 
@@ -168,9 +165,12 @@ class ModelFolder:
         return [_DESCRIPTION, _WEIGHTS, *dict.fromkeys(self.vocabularies.file_names)]
 
     def write(self, model: Model) -> None:
+        self.write_blocks(model.parameters(), model.dtype)
+
+    def write_blocks(self, blocks: Iterable[torch.Tensor], dtype: torch.dtype) -> None:
+        """`blocks` has the rows of each of the whole model's parameters in turn."""
         with self.writing_weights() as path:
-            weights = {name: x.detach().cpu().contiguous() for name, x in model.named_parameters()}
-            safetensors.torch.save_file(weights, path)
+            write_blocks(path, whole_shapes(self.spec), dtype, blocks)
 
     @contextlib.contextmanager
     def writing_weights(self) -> Iterator[Path]:
@@ -191,40 +191,37 @@ class ModelFolder:
         (self.folder / _DESCRIPTION).write_json(stored)
 
     @contextlib.contextmanager
-    def _open_weights(self) -> Iterator[safetensors.safe_open]:
-        file = self.folder / _WEIGHTS
-        try:
-            with file.reading() as path, safetensors.safe_open(path, "pt") as weights:
-                if problem := _weights_problem(weights, self.spec):
-                    raise InputError(f"{file} does not fit {_DESCRIPTION}: {problem}. Copy the whole folder again.")
-                yield weights
-        except (OSError, safetensors.SafetensorError) as error:
-            raise InputError(f"{file} is missing or damaged: {error}. Copy the whole folder again.") from error
-
-    def open_weights(self) -> contextlib.AbstractContextManager[safetensors.safe_open]:
+    def open_weights(self) -> Iterator[dict[str, StoredTensor]]:
         """The weights file, checked against the spec, for a caller that reads its rows itself."""
-        return self._open_weights()
+        file = self.folder / _WEIGHTS
+        with contextlib.ExitStack() as stack:
+            try:
+                weights = stack.enter_context(open_tensors(stack.enter_context(file.reading())))
+            except (OSError, safetensors.SafetensorError) as error:
+                raise InputError(f"{file} is missing or damaged: {error}. Copy the whole folder again.") from error
+            if problem := _weights_problem(weights, self.spec):
+                raise InputError(f"{file} does not fit {_DESCRIPTION}: {problem}. Copy the whole folder again.")
+            yield weights
 
     def verify(self) -> None:
         """Raise an InputError unless the weights file is whole and fits the spec. This loads no tensor."""
-        with self._open_weights():
+        with self.open_weights():
             pass
 
     def fill(self, model: Model) -> None:
         """Give a model, or a part of one, these weights."""
-        with self._open_weights() as weights:
+        with self.open_weights() as weights:
             _copy_weights(weights, model)
 
     def load(self, device: torch.device, dtype: torch.dtype) -> Model:
         """The whole model, ready to decode with."""
-        with self._open_weights() as weights:
+        with self.open_weights() as weights:
             model = build_for_decoding(self.spec, device, dtype)
             _copy_weights(weights, model)
         return model
 
 
-@torch.no_grad()
-def _copy_weights(weights: safetensors.safe_open, model: Model) -> None:
+def _copy_weights(weights: Mapping[str, StoredTensor], model: Model) -> None:
     for name, parameter in model.owned_parameters().items():
         first = model.row_offset(name)
-        parameter.copy_(weights.get_slice(name)[first : first + len(parameter)])
+        weights[name][first : first + len(parameter)].copy_to(parameter)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from raynmt.models.layers import Dropout, linear, look_up
 from raynmt.models.packing import Packed
 from raynmt.models.spec import ModelSpec
 from raynmt.ragged import Ragged
+
+T = TypeVar("T")
 
 EMBEDDINGS = ("source_embedding", "target_embedding")
 OUTPUT_PARAMETERS = ("output", "output_bias")  # These are split by rows among softmax shards.
@@ -78,6 +82,7 @@ class Model(nn.Module, ABC):
         self.spec, self.layers, self.output_rows = spec, layers, output_rows
         self.tied_copies = {copy.name: copy for copy in tied_copies(spec, layers, output_rows)}
         self.dropout = Dropout(spec.dropout)
+        self.checkpoints_activations = False
         if self.is_first_stage:
             self.source_embedding = nn.Parameter(torch.empty(spec.source_vocab, spec.width))
             if spec.target_embedding_name == "target_embedding":
@@ -85,6 +90,14 @@ class Model(nn.Module, ABC):
         if "output" in self.tied_copies or (output_rows and not spec.ties_output):
             self.output = nn.Parameter(torch.empty(len(output_rows), spec.width))
         self.output_bias = nn.Parameter(torch.empty(len(output_rows))) if output_rows and spec.output_bias else None
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
 
     @property
     def is_first_stage(self) -> bool:
@@ -131,18 +144,34 @@ class Model(nn.Module, ABC):
         """[tokens, width] -> [tokens, output rows]. Training uses `parallel.softmax`, which never holds them all."""
         return linear(hidden, self.output_weight, self.output_bias)
 
+    def run_layer(self, layer: Callable[..., T], *arguments: object) -> T:
+        """With `checkpoints_activations`, keep only the arguments, and run the layer again in the backward pass.
+
+        That second run draws the same dropout (Chen et al. 2016, "Training deep nets with sublinear memory cost").
+        """
+        if self.checkpoints_activations and torch.is_grad_enabled():
+            return checkpoint(layer, *arguments, use_reentrant=False)
+        return layer(*arguments)
+
     @abstractmethod
     def forward(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
         """Run this part's layers on the states [tokens, width] of both sides. The first stage is given None."""
 
-    @abstractmethod
     def encode(self, source: Packed) -> DecoderState:
-        """Read the sources. Like the two below, this needs the whole model."""
+        """Read the sources with the whole model."""
+        return self.encode_part(source, None)[1]
 
     @abstractmethod
-    def decode(self, target: Packed, state: DecoderState) -> Tensor:
+    def encode_part(self, source: Packed, received: Tensor | None) -> tuple[Tensor, DecoderState]:
+        """Returns the states [tokens, width] for the next stage, and what this part's decoder layers need.
+
+        Here and below, `received` is the output of the stage before, and None on the first.
+        """
+
+    @abstractmethod
+    def decode(self, target: Packed, state: DecoderState, received: Tensor | None = None) -> Tensor:
         """Read one whole target for each source. Returns [tokens, width]."""
 
     @abstractmethod
-    def decode_step(self, tokens: Tensor, state: DecoderState) -> Tensor:
+    def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor:
         """Read one more token [sentences x beams] into `state`. Returns [sentences x beams, width]."""

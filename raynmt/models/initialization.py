@@ -42,6 +42,12 @@ def build_for_decoding(spec: ModelSpec, device: torch.device, dtype: torch.dtype
         return build(spec).to(device, dtype).eval().requires_grad_()
 
 
+def whole_shapes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
+    """The shape of each parameter of the whole model."""
+    with torch.device("meta"):
+        return {name: tuple(parameter.shape) for name, parameter in build(spec).named_parameters()}
+
+
 def check_frozen(spec: ModelSpec) -> None:
     """Refuse a pattern in `spec.frozen` that matches nothing, and patterns that leave nothing to train."""
     if not spec.frozen:

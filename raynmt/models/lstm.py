@@ -43,15 +43,18 @@ def pack_time_major(ids: Ragged, pad_id: int, device: torch.device) -> TimeMajor
 
 
 def _in_weights_precision() -> torch.autocast:
-    """Autocast runs cuDNN's LSTM in float16, even when it was asked for bfloat16, and small gradients then vanish."""
-    return torch.autocast("cuda", enabled=False)
+    """Autocast runs cuDNN's LSTM in float16, even when it was asked for bfloat16, and small gradients then vanish.
+
+    Most CPUs have no LSTM in float16 at all.
+    """
+    is_float16_on_cpu = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.float16
+    return torch.autocast("cpu" if is_float16_on_cpu else "cuda", enabled=False)
 
 
 def run_time_major(lstm: nn.Module, x: Tensor, source: TimeMajor) -> tuple[Tensor, HiddenAndCell]:
     """Run `lstm` over `x` [tokens, width] with cuDNN's fused kernel. Returns its outputs and its final state."""
     inputs = PackedSequence(source.by_time.apply(x), source.batch_sizes, source.sorted_indices, source.unsorted_indices)
-    with _in_weights_precision():
-        outputs, final = lstm(inputs)
+    outputs, final = lstm(inputs)
     return source.by_time.undo(outputs.data), final
 
 
@@ -105,17 +108,16 @@ class Lstm(Model):
     def _run_encoder(self, x: Tensor, source: Packed) -> tuple[Tensor, list[HiddenAndCell]]:
         finals = []
         for lstm in self.encoder.values():
-            if isinstance(source, TimeMajor):
-                x, final = run_time_major(lstm, self.dropout(x), source)
-            else:
-                x, final = run_left_padded(lstm, self.dropout(x), source)
+            run = run_time_major if isinstance(source, TimeMajor) else run_left_padded
+            with _in_weights_precision():
+                x, final = self.run_layer(run, lstm, self.dropout(x), source)
             finals.append(final)
         return x, finals
 
     def _run_decoder(self, y: Tensor, target: Packed, finals: list[HiddenAndCell]) -> Tensor:
         for lstm, final in zip(self.decoder.values(), finals, strict=True):
             with _in_weights_precision():
-                outputs, _ = lstm(target.pad(self.dropout(y)), final)
+                outputs, _ = self.run_layer(lstm, target.pad(self.dropout(y)), final)
             y = target.unpad(outputs)
         return self.dropout(y) if self.is_last_stage else y
 
@@ -124,18 +126,19 @@ class Lstm(Model):
         x, finals = self._run_encoder(x, source)
         return x, self._run_decoder(y, target, finals)
 
-    def encode(self, source: Packed) -> LstmState:
-        _, finals = self._run_encoder(self.look_up_source(source.tokens), source)
+    def encode_part(self, source: Packed, received: Tensor | None) -> tuple[Tensor, LstmState]:
+        x, finals = self._run_encoder(self.look_up_source(source.tokens) if received is None else received, source)
         summary = torch.cat([hidden_or_cell[0] for final in finals for hidden_or_cell in final], dim=1)
-        return LstmState(summary, finals)
+        return x, LstmState(summary, finals)
 
-    def decode(self, target: Packed, state: DecoderState) -> Tensor:
+    def decode(self, target: Packed, state: DecoderState, received: Tensor | None = None) -> Tensor:
         assert isinstance(state, LstmState)
-        return self._run_decoder(self.look_up_target(target.tokens), target, state.layers)
+        y = self.look_up_target(target.tokens) if received is None else received
+        return self._run_decoder(y, target, state.layers)
 
-    def decode_step(self, tokens: Tensor, state: DecoderState) -> Tensor:
+    def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor:
         assert isinstance(state, LstmState)
-        y = self.look_up_target(tokens)
+        y = self.look_up_target(tokens) if received is None else received
         for index, lstm in enumerate(self.decoder.values()):
             hidden, cell = state.layers[index]
             y, cell = torch.lstm_cell(y, (hidden[0], cell[0]), *lstm.parameters())

@@ -14,7 +14,10 @@ class Precision:
 
     @classmethod
     def named(cls, name: str, device: torch.device) -> "Precision":
-        """`auto` is what suits this one device. Ranks that train together must still agree on one."""
+        """`auto` is what suits this one device. Ranks that train together must still agree on one.
+
+        It is never float16, in whose narrow range the activations of some models, such as T5, overflow.
+        """
         if name == "auto":
             name = "bfloat16" if _has_bfloat16(device) else "float32"
         compute = getattr(torch, name)
@@ -26,7 +29,8 @@ class Precision:
         return cls.named("float32" if name == "auto" and device.type == "cpu" else name, device)
 
     def autocast(self, device: torch.device) -> torch.autocast:
-        return torch.autocast(device.type, torch.bfloat16, enabled=self.compute == torch.bfloat16)
+        is_mixed = self.compute != self.weights
+        return torch.autocast(device.type, self.compute if is_mixed else None, enabled=is_mixed)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -77,41 +77,42 @@ class Transformer(Model):
         if bias is not None:
             bias = torch.where(source.mask, bias, -math.inf)
         for layer in self.encoder.values():
-            x = layer(x, source, bias)
+            x = self.run_layer(layer, x, source, bias)
         return self.encoder_norm(x)
 
-    def _project_source(self, encoded: Tensor, source: Packed) -> list[Tensor]:
-        return [layer.source_attention.project(encoded, source) for layer in self._decoder_layers()]
-
-    def _run_decoder(self, y: Tensor, target: Packed, projected_source: list[Tensor], mask: Tensor) -> Tensor:
-        bias = self._position_bias("decoder_position_bias", range(target.longest), causal=True)
-        for layer, keys_values in zip(self.decoder.values(), projected_source, strict=True):
-            y = layer(y, target, bias, keys_values, mask)
-        return self._finish_decoder(y) if self.is_last_stage else y
+    def _decoder_bias(self, target: Packed) -> Tensor | None:
+        return self._position_bias("decoder_position_bias", range(target.longest), causal=True)
 
     def _finish_decoder(self, y: Tensor) -> Tensor:
+        if not self.is_last_stage:
+            return y
         y = self.decoder_norm(y)
         return y * self.spec.width**-0.5 if self.spec.scale_output else y
 
     def forward(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
         x, y = states or (self._embed_source(source), self._embed_target(target))
-        x = self._run_encoder(x, source)
-        return x, self._run_decoder(y, target, self._project_source(x, source), source.mask)
+        x, bias = self._run_encoder(x, source), self._decoder_bias(target)
+        for layer in self._decoder_layers():
+            y = self.run_layer(layer.project_and_run, y, target, bias, x, source)
+        return x, self._finish_decoder(y)
 
-    def encode(self, source: Packed) -> TransformerState:
-        x = self._run_encoder(self._embed_source(source), source)
+    def encode_part(self, source: Packed, received: Tensor | None) -> tuple[Tensor, TransformerState]:
+        x = self._run_encoder(self._embed_source(source) if received is None else received, source)
         mean = source.pad(x).sum(1) / source.spans[:, 1:]
-        cache = KeyValueCache.empty(source.sentences, x.device)
-        return TransformerState(mean, source.mask, self._project_source(x, source), cache)
+        keys_values = [layer.source_attention.project(x, source) for layer in self._decoder_layers()]
+        return x, TransformerState(mean, source.mask, keys_values, KeyValueCache.empty(source.sentences, x.device))
 
-    def decode(self, target: Packed, state: DecoderState) -> Tensor:
+    def decode(self, target: Packed, state: DecoderState, received: Tensor | None = None) -> Tensor:
         assert isinstance(state, TransformerState)
-        return self._run_decoder(self._embed_target(target), target, state.source, state.mask)
+        y, bias = self._embed_target(target) if received is None else received, self._decoder_bias(target)
+        for layer, keys_values in zip(self._decoder_layers(), state.source, strict=True):
+            y = layer(y, target, bias, keys_values, state.mask)
+        return self._finish_decoder(y)
 
-    def decode_step(self, tokens: Tensor, state: DecoderState) -> Tensor:
+    def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor:
         assert isinstance(state, TransformerState)
         step = state.cache.steps
-        y = self._embed(self.look_up_target(tokens), step, step + 1)
+        y = self._embed(self.look_up_target(tokens), step, step + 1) if received is None else received
         bias = self._position_bias("decoder_position_bias", range(step, step + 1), causal=True)
         own_mask = state.cache.begin_step(bias)
         for index, layer in enumerate(self._decoder_layers()):

@@ -79,6 +79,12 @@ class DecoderLayer(Layer):
         y = self.around_source(y, self.source_attention, target, keys_values, mask)
         return self.around_feed_forward(y, self.feed_forward)
 
+    def project_and_run(
+        self, y: Tensor, target: Packed, bias: Tensor | None, encoded: Tensor, source: Packed
+    ) -> Tensor:
+        """All of the layer's work in training, where the keys and values of the `encoded` source are used once."""
+        return self(y, target, bias, self.source_attention.project(encoded, source), source.mask)
+
     def decode_step(
         self, y: Tensor, cache: KeyValueCache, layer: int, own_mask: Tensor | None, keys_values: Tensor, mask: Tensor
     ) -> Tensor:

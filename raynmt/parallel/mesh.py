@@ -1,6 +1,6 @@
 """One actor's process groups. All communication goes through here. The NCCL path has never run on a GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Literal, TypeVar, cast
 
@@ -38,6 +38,11 @@ class Mesh:
         self._long_control_group = dist.new_group(backend="gloo", timeout=long_timeout) if distributed else None
 
         size = layout.ranks_per_replica
+        self._replica_control_group = self._long_control_group
+        if layout.replicas > 1 and size > 1:
+            replicas = [list(range(first, first + size)) for first in range(0, layout.actors, size)]
+            groups = [dist.new_group(ranks, long_timeout, "gloo") for ranks in replicas]
+            self._replica_control_group = groups[self.replica]
         self._world_group = self._new_groups([range(layout.actors)])
         self._data_parallel_group = self._new_groups([range(first, layout.actors, size) for first in range(size)])
         self._softmax_group = self._new_groups(
@@ -95,6 +100,23 @@ class Mesh:
         """All-reduce in place, among the ranks that hold the same part of the model."""
         self._all_reduce(tensor, self._data_parallel_group)
 
+    def start_sum_over_replicas(self, tensor: Tensor) -> Callable[[], object]:
+        """Begin `sum_over_replicas`, and return the function to call before `tensor` is used again."""
+        if self._data_parallel_group is None or tensor.device != self._communication_device:
+            return lambda: self.sum_over_replicas(tensor)  # A copy to the host now would stall the backward pass.
+        request = dist.all_reduce(tensor, group=self._data_parallel_group, async_op=True)
+        return request.wait
+
+    def broadcast_over_replicas(self, tensor: Tensor, replica: int) -> None:
+        """Fill `tensor` with the values that it has on this rank's counterpart in `replica`."""
+        if self._data_parallel_group is None:
+            return
+        buffer = tensor.to(self._communication_device)
+        source = replica * self.layout.ranks_per_replica + self.rank_in_replica
+        dist.broadcast(buffer, source, group=self._data_parallel_group)
+        if buffer is not tensor:
+            tensor.copy_(buffer)
+
     def sum_over_world(self, tensor: Tensor) -> None:
         """All-reduce in place, among all ranks."""
         self._all_reduce(tensor, self._world_group)
@@ -113,6 +135,13 @@ class Mesh:
         if self.layout.actors > 1:
             group = self._long_control_group if timeout == "long" else self._control_group
             dist.broadcast_object_list(values, src=0, group=group)
+        return cast(T, values[0])
+
+    def broadcast_object_in_replica(self, value: T | None) -> T:
+        """The value of this replica's stage 0, on each of its ranks, with the long time-out."""
+        values = [value]
+        if self.layout.ranks_per_replica > 1:
+            dist.broadcast_object_list(values, src=self._global_rank(0), group=self._replica_control_group)
         return cast(T, values[0])
 
     def all_gather_object(self, value: T) -> list[T]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from raynmt.models.base import Model
 from raynmt.models.packing import Packed, decoder_input, decoder_labels, encoder_input, packed_size, pad_tail, to_device
 from raynmt.models.precision import Precision
+from raynmt.parallel.gradients import Gradients
 from raynmt.parallel.mesh import Mesh
 from raynmt.parallel.schedule import Exchange, Forward, Transfer, schedule
 from raynmt.parallel.softmax import ShardedSoftmax
@@ -73,7 +74,7 @@ class Pipeline:
             loss_scales = to_device(pad_tail(token_scales, target_rows), device).to(self.precision.weights)
         return MicroBatch(packed_source, packed_target, labels, loss_scales, input_rows, dropout_seed)
 
-    def run(self, micro_batches: Sequence[MicroBatch]) -> Tensor:
+    def run(self, micro_batches: Sequence[MicroBatch], gradients: Gradients) -> Tensor:
         """Add to the parameters' gradients, and return this rank's term of the loss. This never waits for a GPU."""
         loss = torch.zeros((), dtype=self.precision.weights, device=self.mesh.device)
         activations = [_Activations() for _ in micro_batches]
@@ -85,8 +86,12 @@ class Pipeline:
                 held.output = self._forward(micro_batch, held.input)
                 if self.model.output_rows:
                     loss += self._loss(micro_batch, held)
-            else:
+            elif action.micro_batch < len(micro_batches) - 1:
                 self._backward(activations[action.micro_batch])
+            else:
+                gradients.begin_last_backward()
+                self._backward(activations[action.micro_batch])
+                gradients.end_last_backward()
         return loss
 
     def _forward(self, micro_batch: MicroBatch, received: Tensor | None) -> Tensor:

@@ -6,12 +6,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from torch import Tensor
-
 from raynmt.corpus.published_vocabulary import PublishedVocabulary
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.errors import InputError
 from raynmt.models.spec import ModelSpec, SpecialTokens
+from raynmt.models.tensor_files import StoredTensor
 from raynmt.published.language_codes import Languages
 from raynmt.published.origin import Origin
 from raynmt.published.repository import Repository
@@ -105,11 +104,8 @@ class Family(ABC):
             names[self.embeddings.output] = spec.output_name
         return names
 
-    def weights_to_hf(self, spec: ModelSpec, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        tensors: dict[str, Tensor] = {}
-        for theirs, ours in self.embeddings_to_hf(spec).items():
-            is_repeat = any(tensor is weights[ours] for tensor in tensors.values())
-            tensors[theirs] = weights[ours].clone() if is_repeat else weights[ours]  # safetensors shares no memory.
+    def weights_to_hf(self, spec: ModelSpec, weights: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
+        tensors = {theirs: weights[ours] for theirs, ours in self.embeddings_to_hf(spec).items()}
         for name, weight in weights.items():
             if name not in MATRICES:
                 parts = self.hf_names(name, spec)

@@ -3,11 +3,10 @@
 import dataclasses
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from raynmt.corpus.languages import is_language_code
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.models.spec import ModelSpec, SpecialTokens
+from raynmt.models.tensor_files import StoredTensor
 from raynmt.published import bart_layers, tokenizer_files
 from raynmt.published.family import Family, sides
 from raynmt.published.language_codes import Languages, find_code
@@ -117,5 +116,6 @@ class Marian(Family):
             del names[self.embeddings.shared]
         return names
 
-    def weights_to_hf(self, spec: ModelSpec, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        return super().weights_to_hf(spec, weights) | {"final_logits_bias": weights["output_bias"][None]}
+    def weights_to_hf(self, spec: ModelSpec, weights: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
+        one_row = dataclasses.replace(weights["output_bias"], shape=(1, spec.target_vocab))
+        return super().weights_to_hf(spec, weights) | {"final_logits_bias": one_row}

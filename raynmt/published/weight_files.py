@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import logging
 import math
 import pickle
@@ -18,6 +17,7 @@ import torch
 from torch import Tensor
 
 from raynmt.errors import InputError
+from raynmt.models.tensor_files import header_bytes
 from raynmt.published.repository import Repository
 
 log = logging.getLogger(__name__)
@@ -95,20 +95,16 @@ class WeightFiles:
 
         safetensors' own writer needs all tensors at once. Here each part goes straight to its place in the file.
         """
-        header: dict[str, object] = {}
         places: dict[str, list[tuple[str, tuple[int, ...], int]]] = {file: [] for file in self.files}
         end = 0
         for name, shape in shapes.items():
-            start, part_shape = end, (shape[0] // len(parts[name]), *shape[1:])
+            part_shape = (shape[0] // len(parts[name]), *shape[1:])
             for part in parts[name]:
                 places[self.file_of[self.first_of(part)]].append((part, part_shape, end))
                 end += math.prod(part_shape) * _FLOAT32_BYTES
-            header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
-        text = json.dumps(header).encode()
-        text += b" " * (-len(text) % 8)  # So that the tensors are aligned.
 
         with out.open("wb") as stream:
-            stream.write(struct.pack("<Q", len(text)) + text)
+            stream.write(header_bytes(shapes, torch.float32))
             data_start = stream.tell()
             for number, file in enumerate(self.files, 1):
                 log.info("Converting %s (%d of %d)", file, number, len(self.files))

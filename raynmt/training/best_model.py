@@ -1,15 +1,15 @@
 """The run's `model/` folder, which holds the best weights that were validated."""
 
-import dataclasses
 import logging
 
 from raynmt import records
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.errors import InputError
 from raynmt.storage import Location
+from raynmt.training.commands import SaveModel
 from raynmt.training.records import ValidatedStep, validation_score
-from raynmt.training.run_folder import Job
-from raynmt.training.validation import Evaluation, decoding_defaults
+from raynmt.training.validation import Evaluation
+from raynmt.training.worker import Worker
 
 log = logging.getLogger(__name__)
 _NOTICEABLE_BLEU = 1.0
@@ -28,26 +28,18 @@ def read_best_step(folder: Location) -> ValidatedStep | None:
 class BestModel:
     """A new model is measured against the one on disk, which may be from later than the checkpoint that was resumed."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        parent = job.config.train.init_from
-        self._origin = ModelFolder.open(parent).origin if parent else None
-        self.kept = read_best_step(job.run.model)
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._job = worker, worker.job
+        self.kept = read_best_step(worker.job.run.model)
 
     def offer(self, step: int, evaluation: Evaluation) -> None:
-        """Keep the model unless a better one is kept. A later one wins a tie, such as a BLEU that is still 0."""
+        """Keep the weights just validated, unless better ones are kept. Later ones win a tie, such as a BLEU of 0."""
         job, offered = self._job, evaluation.at_step(step)
         best_by = job.config.train.best_by
         if self.kept and validation_score(offered, best_by) < validation_score(self.kept, best_by):
             return
         job.run.write_translations("valid", evaluation.translations)
-        spec = dataclasses.replace(evaluation.model.spec, frozen=())
-        vocabularies, defaults, trained = (
-            job.corpus.vocabularies,
-            decoding_defaults(job.config),
-            records.to_json(offered),
-        )
-        ModelFolder(job.run.model, spec, vocabularies, defaults, trained, self._origin).write(evaluation.model)
+        self._worker.on_all_ranks(SaveModel(offered))
         self.kept = offered
 
     def warn_of_losses(self, initial: ValidatedStep) -> None:

@@ -1,6 +1,7 @@
 """Checkpoints that any layout can resume.
 
-Each rank of the first replica writes one file, and a manifest, written last, commits them.
+Each rank writes one file, and a manifest, written last, commits them. The first replica writes the weights, and every
+replica its share of the optimizer's state.
 """
 
 import logging
@@ -9,16 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from raynmt import records
 from raynmt.errors import DamagedFile, TrainingError
+from raynmt.models.tensor_files import open_tensors, write_tensors
 from raynmt.parallel import sharing
 from raynmt.storage import Location, read_versioned
 from raynmt.training.checkpoint_folders import MANIFEST, CheckpointFolders
 from raynmt.training.engine import Engine
+from raynmt.training.loss_scale import LossScale
 from raynmt.training.state import TrainingState
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ class CheckpointManifest:
     format_version: int
     state: TrainingState
     files: list[CheckpointFile]
+    loss_scale: LossScale | None = None
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,19 @@ class _Slice:
 def _local_slices(engine: Engine) -> dict[str, _Slice]:
     """By the tensors' names in a checkpoint, which are `SLOT/PARAMETER`."""
     return {
-        f"{slot}/{name}": _Slice(tensor, engine.model.row_offset(name))
+        f"{slot}/{name}": _Slice(tensor, engine.row_offset(slot, name))
         for slot, tensors in engine.state().items()
         for name, tensor in tensors.items()
     }
+
+
+def _slices_to_write(engine: Engine) -> dict[str, _Slice]:
+    """Those that no earlier replica holds too."""
+    if engine.mesh.replica == 0:
+        return _local_slices(engine)
+    if not engine.partition.is_sharded:
+        return {}
+    return {key: each for key, each in _local_slices(engine).items() if not key.startswith("weights/")}
 
 
 def _checksum(path: Path) -> int:
@@ -70,9 +82,9 @@ def _checksum(path: Path) -> int:
     return crc
 
 
-def _write_file(file: Location, slices: dict[str, _Slice]) -> CheckpointFile:
+def _write_file(file: Location, slices: dict[str, _Slice], dtype: torch.dtype) -> CheckpointFile:
     with file.writing() as path:
-        safetensors.torch.save_file({key: each.tensor.cpu().contiguous() for key, each in slices.items()}, path)
+        write_tensors(path, {key: each.tensor for key, each in slices.items()}, dtype)
         return CheckpointFile(
             file.name, _checksum(path), {key: (each.start, each.stop) for key, each in slices.items()}
         )
@@ -80,7 +92,7 @@ def _write_file(file: Location, slices: dict[str, _Slice]) -> CheckpointFile:
 
 def save(engine: Engine, folders: CheckpointFolders, state: TrainingState) -> bool:
     """Every rank calls this, with the leader's `state`. False if the weights have diverged, and nothing was written."""
-    mesh, folder, slices = engine.mesh, folders.folder(state.step), _local_slices(engine)
+    mesh, folder, slices = engine.mesh, folders.folder(state.step), _slices_to_write(engine)
     if mesh.is_leader:
         folders.delete(state.step)  # An earlier try may have left half of one, or one that was set aside.
     is_finite = all(weight.norm().isfinite() for weight in engine.state()["weights"].values())
@@ -88,10 +100,10 @@ def save(engine: Engine, folders: CheckpointFolders, state: TrainingState) -> bo
         return False
 
     outcome: CheckpointFile | str | None = None
-    if mesh.replica == 0 and slices:
+    if slices:
         try:
-            outcome = _write_file(folder / f"rank-{mesh.rank_in_replica}.safetensors", slices)
-        except (OSError, safetensors.SafetensorError) as error:
+            outcome = _write_file(folder / f"rank-{mesh.rank}.safetensors", slices, engine.precision.weights)
+        except OSError as error:
             outcome = str(error)
     outcomes = mesh.all_gather_object(outcome)
     for failure in outcomes:
@@ -99,7 +111,8 @@ def save(engine: Engine, folders: CheckpointFolders, state: TrainingState) -> bo
             raise TrainingError(f"Could not write the checkpoint {folder}: {failure}. Make room, and run this again.")
     if mesh.is_leader:
         files = [each for each in outcomes if isinstance(each, CheckpointFile)]
-        (folder / MANIFEST).write_json(records.to_json(CheckpointManifest(FORMAT_VERSION, state, files)))
+        manifest = CheckpointManifest(FORMAT_VERSION, state, files, engine.loss_scale)
+        (folder / MANIFEST).write_json(records.to_json(manifest))
     return True
 
 
@@ -115,14 +128,16 @@ def _read_file(folder: Location, stored: CheckpointFile, slices: dict[str, _Slic
     with (folder / stored.name).reading() as path:
         if _checksum(path) != stored.crc32:
             raise DamagedFile(f"{stored.name} does not match its checksum")
-        with safetensors.safe_open(path, "pt") as file:
+        with open_tensors(path) as tensors:
             for key, rows in overlaps.items():
                 file_start, own = stored.rows[key][0], slices[key]
-                values = file.get_slice(key)[rows.start - file_start : rows.stop - file_start]
+                if key not in tensors:
+                    raise DamagedFile(f"{stored.name} lacks {key}")
+                values = tensors[key][rows.start - file_start : rows.stop - file_start]
                 destination = own.tensor[rows.start - own.start : rows.stop - own.start]
                 if values.shape != destination.shape:
                     raise DamagedFile(f"its {key} has another shape than the model's")
-                destination.copy_(values)
+                values.copy_to(destination)
     return {key: len(rows) for key, rows in overlaps.items()}
 
 
@@ -136,6 +151,8 @@ def _read(engine: Engine, folder: Location) -> TrainingState:
             missing_rows[key] -= rows
     if incomplete := [key for key, rows in missing_rows.items() if rows]:
         raise DamagedFile(f"it lacks {incomplete[0]}")
+    if engine.loss_scale:
+        engine.loss_scale = manifest.loss_scale or LossScale()
     return manifest.state
 
 

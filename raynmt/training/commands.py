@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from raynmt.curriculum.batching import Batch
+from raynmt.training.records import ValidatedStep
 from raynmt.training.state import TrainingState
 
 
@@ -21,8 +22,15 @@ class Validate:
 
 
 @dataclass(frozen=True)
+class SaveModel:
+    """Write the weights that were just validated into the run's `model/`."""
+
+    scores: ValidatedStep
+
+
+@dataclass(frozen=True)
 class ScoreBestModel:
-    """Score the model that the run keeps, on the set `valid` or `test`."""
+    """Score the model that the run keeps, on the set `valid` or `test`. Its weights replace those of the last step."""
 
     dataset: str
 
@@ -47,4 +55,6 @@ class Shutdown:
     pass
 
 
-Command = TrainStep | Validate | ScoreBestModel | SaveCheckpoint | LoadCheckpoint | DescribeActors | Shutdown
+Command = (
+    TrainStep | Validate | SaveModel | ScoreBestModel | SaveCheckpoint | LoadCheckpoint | DescribeActors | Shutdown
+)

@@ -39,7 +39,7 @@ def train(job: Job, mesh: Mesh, node: str, channel: Channel, read: Reader) -> No
 class Leader:
     def __init__(self, worker: Worker, channel: Channel, read: Reader) -> None:
         self.worker, self.channel, self.job, self.config = worker, channel, worker.job, worker.job.config.train
-        self.best_model = BestModel(self.job)
+        self.best_model = BestModel(worker)
         if state := checkpointer.resume(worker, self.best_model):
             state.resumed_from.append(state.step)
         else:

@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from raynmt.models.base import is_hidden_matrix
+from raynmt.parallel.sharing import group_by_size
 
 MUON_MOMENTUM = 0.95
+MUON_GROUP_NUMBERS = 2**24  # The iteration holds several copies of the matrices that go through it together.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ADAM_EPSILON = 1e-9
 _ADAM_UPDATE_RMS = 0.2  # Muon's updates are scaled to this, so that Adam's learning rate suits both.
@@ -48,9 +50,12 @@ class Optimizer:
         self._hidden = [name for name, parameter in self.parameters.items() if is_hidden_matrix(name, parameter)]
         muon = self._hidden if settings.kind == "muon" else []
         self._adam = [] if settings.kind == "sgd" else [name for name in self.parameters if name not in muon]
-        self._muon_by_shape = defaultdict(list)
+        sizes_by_shape: dict[torch.Size, dict[str, int]] = defaultdict(dict)
         for name in muon:
-            self._muon_by_shape[parameters[name].shape].append(name)
+            sizes_by_shape[parameters[name].shape][name] = parameters[name].numel()
+        self.muon_groups = [
+            names for sizes in sizes_by_shape.values() for names in group_by_size(sizes, MUON_GROUP_NUMBERS)
+        ]
         averaged = list(self.parameters) if settings.average_decay else []
         self.slots: dict[str, dict[str, Tensor]] = {
             "momentum": {name: torch.zeros_like(parameters[name]) for name in muon},
@@ -76,8 +81,8 @@ class Optimizer:
                 parameter.sub_(self._gradient(name), alpha=rate)
         if self._adam:
             self._step_adam(rate, updates)
-        for shape, names in self._muon_by_shape.items():
-            self._step_muon(names, rate * _ADAM_UPDATE_RMS * math.sqrt(max(shape)))
+        for names in self.muon_groups:
+            self._step_muon(names, rate * _ADAM_UPDATE_RMS * math.sqrt(max(self.parameters[names[0]].shape)))
         if self.settings.average_decay:
             # The average forgets faster at first, so the initial weights do not linger in a short run.
             decay = min(self.settings.average_decay, (1 + updates) / (10 + updates))

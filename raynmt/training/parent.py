@@ -97,8 +97,7 @@ def suited_learning_rate(parent: ModelFolder) -> float:
     """
     sizes = []
     with parent.open_weights() as weights:
-        for name in weights.keys():  # noqa: SIM118
-            stored = weights.get_slice(name)
-            if "." in name and len(stored.get_shape()) == 2:
-                sizes.append(float(stored[:_SAMPLED_ROWS].float().square().mean().sqrt()))
+        for name, stored in weights.items():
+            if "." in name and len(stored.shape) == 2:
+                sizes.append(float(stored[:_SAMPLED_ROWS].read().float().square().mean().sqrt()))
     return float(f"{_RELATIVE_RATE * statistics.median(sizes):.2g}")

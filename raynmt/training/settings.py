@@ -51,4 +51,6 @@ def engine_settings(config: Config) -> EngineSettings:
         label_smoothing=train.label_smoothing,
         clip_norm=train.clip_norm,
         normalize_by=train.normalize_by,
+        activation_checkpointing=train.activation_checkpointing,
+        shard_optimizer=config.parallel.shard_optimizer,
     )

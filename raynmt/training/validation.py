@@ -9,9 +9,9 @@ from raynmt.corpus.manifest import named_set
 from raynmt.decoding.model_folder import DecodingDefaults
 from raynmt.decoding.translator import Translator
 from raynmt.evaluation.metrics import make_bleu, score_corpus
-from raynmt.models.base import Model
 from raynmt.models.precision import Precision
-from raynmt.parallel.mesh import Mesh
+from raynmt.parallel.decoding import whole_model
+from raynmt.training.engine import Engine
 from raynmt.training.records import Scores, ValidatedStep
 from raynmt.training.run_folder import Job
 
@@ -20,7 +20,6 @@ from raynmt.training.run_folder import Job
 class Evaluation:
     """`is_finite` is False for a model that has diverged. Its translations are then blank."""
 
-    model: Model
     translations: list[str]
     is_finite: bool
     bleu: float
@@ -47,25 +46,29 @@ def decoding_defaults(config: Config) -> DecodingDefaults:
     return DecodingDefaults(**data, beam=config.decode.beam, length_penalty=config.decode.length_penalty)
 
 
-def _score(
-    job: Job, mesh: Mesh, model: Model, sources: list[str], references: list[str], beam: int | None
-) -> _ReplicaResult:
-    precision = Precision.for_decoding(job.config.train.precision, mesh.device)
-    translator = Translator([model], [job.corpus.vocabularies], decoding_defaults(job.config), precision)
+def _precision(engine: Engine) -> Precision:
+    """That of training, on which the ranks have agreed, except that a CPU translates in float32 unless told to."""
+    if engine.mesh.device.type == "cpu":
+        return Precision.for_decoding(engine.settings.precision, engine.mesh.device)
+    return engine.precision
+
+
+def _score(translator: Translator, sources: list[str], references: list[str], beam: int | None) -> _ReplicaResult:
     log_probability, tokens = sum(translator.score(sources, references)), sum(translator.target_tokens(references))
     if not math.isfinite(log_probability):
         return _ReplicaResult([""] * len(sources), -math.inf, tokens)
     return _ReplicaResult(translator.translate(sources, beam, raw=True), log_probability, tokens)
 
 
-def evaluate(job: Job, mesh: Mesh, model: Model | None, dataset: str) -> Evaluation | None:
-    """Every rank calls this. Only each replica's stage 0 has the whole `model`, and only the leader gets the result."""
-    if model is None:
-        mesh.all_gather_object(None)
-        return None
+def evaluate(job: Job, engine: Engine, dataset: str) -> Evaluation | None:
+    """Every rank calls this, and computes its part of the model. Only the leader gets the result."""
+    mesh, precision, own = engine.mesh, _precision(engine), None
     sources, references = job.corpus.text(dataset) or ([], [])
     replicas, beam = mesh.layout.replicas, None if dataset == "test" else job.config.decode.valid_beam
-    own = _score(job, mesh, model, sources[mesh.replica :: replicas], references[mesh.replica :: replicas], beam)
+    with whole_model(engine.model, mesh, precision) as model:
+        if model is not None:
+            translator = Translator([model], [job.corpus.vocabularies], decoding_defaults(job.config), precision)
+            own = _score(translator, sources[mesh.replica :: replicas], references[mesh.replica :: replicas], beam)
     results = [each for each in mesh.all_gather_object(own) if each is not None]
     if not mesh.is_leader:
         return None
@@ -75,13 +78,13 @@ def evaluate(job: Job, mesh: Mesh, model: Model | None, dataset: str) -> Evaluat
         translations[replica::replicas] = result.translations
     log_probability, tokens = sum(each.log_probability for each in results), sum(each.tokens for each in results)
     scores = score_corpus(make_bleu(job.config.data.target_lang), translations, [references], log_probability, tokens)
-    return Evaluation(model, translations, math.isfinite(log_probability), **dataclasses.asdict(scores))
+    return Evaluation(translations, math.isfinite(log_probability), **dataclasses.asdict(scores))
 
 
-def validate(job: Job, mesh: Mesh, model: Model | None) -> Evaluation | None:
+def validate(job: Job, engine: Engine) -> Evaluation | None:
     """`evaluate` on the validation set, and on each of `data.valid_sets`."""
-    main, named_sets = evaluate(job, mesh, model, "valid"), {}
+    main, named_sets = evaluate(job, engine, "valid"), {}
     for name in job.corpus.manifest.valid_sets:
-        if result := evaluate(job, mesh, model, named_set(name)):
+        if result := evaluate(job, engine, named_set(name)):
             named_sets[name] = Scores(result.bleu, result.chrf, result.perplexity)
     return dataclasses.replace(main, named_sets=named_sets) if main else None

@@ -1,8 +1,10 @@
 """One rank's part of the model, and the leader's commands as that rank carries them out."""
 
+import dataclasses
 import os
 from typing import overload
 
+from raynmt import records
 from raynmt.allocator import peak_mib
 from raynmt.decoding.inheritance import inherit_weights
 from raynmt.decoding.model_folder import ModelFolder
@@ -14,13 +16,14 @@ from raynmt.training.commands import (
     DescribeActors,
     LoadCheckpoint,
     SaveCheckpoint,
+    SaveModel,
     ScoreBestModel,
     Shutdown,
     TrainStep,
     Validate,
 )
 from raynmt.training.engine import Engine, StepResult
-from raynmt.training.records import ActorInfo
+from raynmt.training.records import ActorInfo, ValidatedStep
 from raynmt.training.run_folder import Job
 from raynmt.training.settings import engine_settings, model_spec
 from raynmt.training.state import TrainingState
@@ -34,8 +37,11 @@ class Worker:
         config, vocabularies = job.config, job.corpus.vocabularies
         self.spec = model_spec(config, vocabularies)
         self.engine = Engine(self.spec, engine_settings(config), mesh)
+        self._origin = None
         if config.train.init_from:
-            inherit_weights(ModelFolder.open(config.train.init_from), vocabularies, self.engine.model)
+            parent = ModelFolder.open(config.train.init_from)
+            self._origin = parent.origin
+            inherit_weights(parent, vocabularies, self.engine.model)
             self.engine.sync_after_loading()
 
     @overload
@@ -49,7 +55,7 @@ class Worker:
     @overload
     def on_all_ranks(self, command: DescribeActors) -> list[ActorInfo]: ...
     @overload
-    def on_all_ranks(self, command: Shutdown) -> None: ...
+    def on_all_ranks(self, command: SaveModel | Shutdown) -> None: ...
     def on_all_ranks(self, command: Command) -> object:
         """On the leader: have every rank execute the command, and return this rank's result."""
         return self.execute(self._broadcast(command))
@@ -71,13 +77,15 @@ class Worker:
             case TrainStep(batch, step, learning_rate):
                 return engine.step(batch, step, learning_rate)
             case Validate():
-                model = sharing.gather_full_model(self.spec, engine.evaluation_weights(), mesh)
-                return validation.validate(job, mesh, model)
+                with engine.averaged_weights():
+                    return validation.validate(job, engine)
+            case SaveModel(scores):
+                with engine.averaged_weights():
+                    return self._save_model(scores)
             case ScoreBestModel(dataset):
-                model = None
-                if mesh.rank_in_replica == 0:
-                    model = ModelFolder.open(job.run.model).load(mesh.device, engine.precision.weights)
-                return validation.evaluate(job, mesh, model, dataset)
+                ModelFolder.open(job.run.model).fill(engine.model)
+                sharing.broadcast_tied_weights(engine.model, mesh)
+                return validation.evaluate(job, engine, dataset)
             case SaveCheckpoint(state):
                 return checkpoints.save(engine, job.run.checkpoints, state)
             case LoadCheckpoint(step):
@@ -88,3 +96,16 @@ class Worker:
                 return mesh.all_gather_object(own)
             case Shutdown():
                 return None
+
+    def _save_model(self, scores: ValidatedStep) -> None:
+        """The first replica's ranks send their weights to the leader, which writes each block as it comes."""
+        job, engine = self.job, self.engine
+        blocks = sharing.stream_to_first_stage(self.spec, engine.parameters, self.mesh)
+        if self.mesh.is_leader:
+            spec, defaults = dataclasses.replace(self.spec, frozen=()), validation.decoding_defaults(job.config)
+            trained = records.to_json(scores)
+            folder = ModelFolder(job.run.model, spec, job.corpus.vocabularies, defaults, trained, self._origin)
+            folder.write_blocks(blocks, engine.precision.weights)
+        elif self.mesh.replica == 0:
+            for _ in blocks:
+                pass

@@ -1,4 +1,4 @@
-import dataclasses
+import contextlib
 
 import pytest
 import torch
@@ -6,9 +6,10 @@ import torch
 from raynmt.decoding.ensemble import Ensemble
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import beam_search
+from raynmt.models.precision import Precision
+from raynmt.parallel.decoding import whole_model
 from raynmt.parallel.layout import Layout
 from raynmt.parallel.mesh import Mesh
-from raynmt.parallel.sharing import gather_full_model
 from raynmt.ragged import Ragged
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -20,9 +21,10 @@ def test_a_search_casts_a_weight_once_and_plans_no_attention(transformer, use, d
     device = torch.device(device)
     model = ModelFolder.open(transformer).load(device, torch.float32)
     if use != "translating":
-        frozen = dataclasses.replace(model.spec, frozen=("decoder.*",))
-        model = gather_full_model(frozen, dict(model.named_parameters()), Mesh(Layout(), 0, device))
+        model.decoder.requires_grad_(False)
+    validating = whole_model(model, Mesh(Layout(), 0, device), Precision.named("bfloat16", device))
     with (
+        contextlib.nullcontext() if use == "translating" else validating,
         torch.no_grad(),
         torch.autocast(device.type, torch.bfloat16),
         torch.profiler.profile(record_shapes=True) as profiler,

@@ -7,6 +7,7 @@ import transformers
 import raynmt
 from raynmt.decoding.export import m2m100
 from raynmt.decoding.model_folder import ModelFolder
+from raynmt.models.tensor_files import open_tensors, write_tensors
 from raynmt.storage import Location
 from tests.support import reference
 from tests.support.exports import with_ctranslate2, with_transformers
@@ -64,10 +65,14 @@ def test_an_lstm_and_a_full_folder_are_refused(command, lstm, transformer, tmp_p
 
 
 @torch.no_grad()
-def test_the_m2m100_adapter_carries_every_weight_and_bias():
+def test_the_m2m100_adapter_carries_every_weight_and_bias(tmp_path):
     weights, tokens = dict(random_model(NLLB).named_parameters()), NLLB.tokens
     source, target = [4, 5, 6], [7, 8]
-    theirs = m2m100.to_hf(NLLB, weights).eval()(
+    write_tensors(tmp_path / "ours", weights, torch.float64)
+    with open_tensors(tmp_path / "ours") as stored:
+        write_tensors(tmp_path / "model.safetensors", m2m100.weights_to_hf(NLLB, stored), torch.float32)
+    m2m100.config_to_hf(NLLB).save_pretrained(tmp_path)
+    theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)(
         input_ids=torch.tensor([[*tokens.source_prefix, *source, *tokens.source_suffix]]),
         decoder_input_ids=torch.tensor([[*tokens.decoder_prefix, *target]]),
     )

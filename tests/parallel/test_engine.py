@@ -77,7 +77,7 @@ def test_frozen_weights_have_no_gradient_or_optimizer_state_but_are_saved():
     frozen = {name for name in engine.parameters if name.startswith("encoder")}
     assert {name for name, parameter in engine.parameters.items() if parameter.grad is None} == frozen
     assert [slot for slot, tensors in engine.state().items() if frozen & tensors.keys()] == ["weights"]
-    assert engine.evaluation_weights().keys() == engine.parameters.keys()
+    assert engine.state()["weights"].keys() == engine.parameters.keys()
 
 
 @pytest.mark.parametrize(("pattern", "message"), [("encodr*", "matches no parameter"), ("*", "nothing to train")])

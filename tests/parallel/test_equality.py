@@ -1,15 +1,18 @@
 """Every layout must give the loss, gradients and weights of the plain reference, in float64."""
 
 import dataclasses
+import math
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 from raynmt.curriculum.batching import Batch
-from raynmt.models.initialization import build, initialize
+from raynmt.models.initialization import build, initialize, whole_shapes
 from raynmt.models.spec import ModelSpec
-from raynmt.parallel import sharing
+from raynmt.parallel import gradients as gradient_buckets
+from raynmt.parallel import partition, sharing
 from raynmt.parallel.layout import Layout
 from raynmt.ragged import Ragged
 from raynmt.training.engine import Engine, EngineSettings
@@ -66,6 +69,10 @@ def starts_loaded(spec):
     return spec.linear_bias or spec.output_bias or spec.norm_kind == "rms"
 
 
+# These cut the tiny models into several buckets and blocks, as large ones are.
+@mock.patch.object(gradient_buckets, "BUCKET_NUMBERS", 250)
+@mock.patch.object(partition, "PACKED_NUMBERS", 150)
+@mock.patch.object(sharing, "TRANSFER_NUMBERS", 100)
 def take_steps(mesh, spec, settings, rate=RATE):
     engine, steps = Engine(spec, settings, mesh), []
     if starts_loaded(spec):
@@ -73,8 +80,12 @@ def take_steps(mesh, spec, settings, rate=RATE):
     engine.pipeline.softmax = dataclasses.replace(engine.pipeline.softmax, chunk_tokens=5)
 
     def whole(named):
-        model = sharing.gather_full_model(spec, named, mesh)
-        return model and {name: x.detach().cpu().numpy() for name, x in model.named_parameters()}
+        blocks = [block.flatten() for block in sharing.stream_to_first_stage(spec, named, mesh)]
+        if not blocks:
+            return None
+        shapes = whole_shapes(spec)
+        tensors = torch.cat(blocks).split([math.prod(shape) for shape in shapes.values()])
+        return {name: x.view(shapes[name]).cpu().numpy() for name, x in zip(shapes, tensors, strict=True)}
 
     for step, batch in enumerate(make_batches(spec)):
         result = engine.step(batch, step, rate)

@@ -5,8 +5,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import torch
-
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.errors import InputError
 from raynmt.ownership import OwnedFolder
@@ -47,8 +45,7 @@ def export(folder: ModelFolder, library: str, out: Location, quantization: str) 
         writer = importlib.import_module(f"{__name__}.{module}")
     except ModuleNotFoundError as error:
         raise InputError(f"This export needs {error.name}. Install raynmt with its `{library}` extra.") from error
-    weights = {name: x.detach() for name, x in folder.load(torch.device("cpu"), torch.float32).named_parameters()}
-    with tempfile.TemporaryDirectory() as scratch:
+    with folder.open_weights() as weights, tempfile.TemporaryDirectory() as scratch:
         writer.write(folder, weights, Path(scratch), quantization)
         _publish(sorted(Path(scratch).iterdir()), files)
 

@@ -11,6 +11,7 @@ from raynmt.corpus.vocabulary import Subwords
 from raynmt.decoding.export.hf_tokenizer import subwords_to_hf
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
+from raynmt.models.tensor_files import StoredTensor
 from raynmt.published import bart_layers
 
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_tanh": "gelu_new", "swish": "swish"}
@@ -42,9 +43,10 @@ def obstacle(folder: ModelFolder) -> str | None:
     return None
 
 
-@torch.no_grad()
-def to_hf(spec: ModelSpec, weights: dict[str, Tensor]) -> transformers.PreTrainedModel:
-    config = transformers.M2M100Config(
+def config_to_hf(spec: ModelSpec) -> transformers.M2M100Config:
+    return transformers.M2M100Config(
+        architectures=[transformers.M2M100ForConditionalGeneration.__name__],
+        dtype="float32",
         vocab_size=spec.target_vocab,
         d_model=spec.width,
         encoder_layers=spec.encoder_layers,
@@ -63,14 +65,17 @@ def to_hf(spec: ModelSpec, weights: dict[str, Tensor]) -> transformers.PreTraine
         eos_token_id=spec.tokens.eos,
         decoder_start_token_id=spec.tokens.decoder_start,
     )
-    model = transformers.M2M100ForConditionalGeneration(config)
-    for parameter in model.parameters():
-        parameter.zero_()  # Its linear layers always have biases, which stay zero where ours have none.
+
+
+def weights_to_hf(spec: ModelSpec, weights: dict[str, StoredTensor]) -> dict[str, Tensor | StoredTensor]:
+    tensors: dict[str, Tensor | StoredTensor] = {}
     for name, weight in weights.items():
         theirs = [bart_layers.EMBEDDINGS.shared] if name == "source_embedding" else bart_layers.hf_names(name)
         for their_name, rows in zip(theirs, weight.chunk(len(theirs)), strict=True):
-            model.get_parameter(their_name).copy_(rows)
-    return model
+            tensors[their_name] = rows
+            if name != "source_embedding":  # Its linear layers always have biases, which are zero where ours have none.
+                tensors.setdefault(f"{their_name.rpartition('.')[0]}.bias", torch.zeros(len(rows)))
+    return tensors
 
 
 def tokenizer_to_hf(folder: ModelFolder) -> transformers.PreTrainedTokenizerBase:

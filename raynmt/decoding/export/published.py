@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-import safetensors.torch
+import torch
 import yaml
-from torch import Tensor
 
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import longest_translation
+from raynmt.models.tensor_files import StoredTensor, write_tensors
 from raynmt.published.families import family_of
 from raynmt.published.language_codes import Languages
 from raynmt.published.origin import Origin
@@ -60,11 +60,11 @@ def write_tokenizer(folder: ModelFolder, origin: Origin, out: Path) -> None:
     (Location.of(out) / "README.md").write_text(f"---\n{front_matter}---\n\nExported by raynmt.\n")
 
 
-def write(folder: ModelFolder, weights: dict[str, Tensor], out: Path, quantization: str) -> None:
+def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path, quantization: str) -> None:
     origin = folder.origin
     assert origin is not None
     family = family_of(origin)
-    safetensors.torch.save_file(family.weights_to_hf(folder.spec, weights), out / "model.safetensors", {"format": "pt"})
+    write_tensors(out / "model.safetensors", family.weights_to_hf(folder.spec, weights), torch.float32)
     config = _with_ids(origin.config, folder) | family.config_to_hf(folder.spec, _languages(folder))
     config |= {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
     config.pop("tokenizer_class", None)  # tokenizer_config.json names it.

@@ -6,14 +6,15 @@ from typing import TypeAlias
 import numpy as np
 import torch
 from ctranslate2.specs import Activation, TransformerSpec, common_spec, transformer_spec
-from torch import Tensor
 
 from raynmt.decoding.export.published import write_tokenizer
+from raynmt.decoding.export.stored_variable import StoredVariable
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import longest_translation
 from raynmt.errors import InputError
 from raynmt.models.positions import sinusoids
 from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
+from raynmt.models.tensor_files import StoredTensor
 from raynmt.storage import Location
 
 _MIN_POSITIONS = 1024  # CTranslate2's own limit on the input.
@@ -37,7 +38,7 @@ _FIXED = {
     "scale_output": False,
 }
 
-Weights = dict[str, Tensor]
+Weights = dict[str, StoredVariable]
 _Layer: TypeAlias = transformer_spec.TransformerEncoderLayerSpec | transformer_spec.TransformerDecoderLayerSpec
 
 
@@ -128,7 +129,7 @@ def _set_vocabularies(model: TransformerSpec, folder: ModelFolder, weights: Weig
     return target.pieces[rows]
 
 
-def write(folder: ModelFolder, weights: Weights, out: Path, quantization: str) -> None:
+def write(folder: ModelFolder, stored: dict[str, StoredTensor], out: Path, quantization: str) -> None:
     for name, value in _FIXED.items():
         if folder.origin is None and getattr(folder.spec, name) != value:
             raise InputError(
@@ -138,6 +139,7 @@ def write(folder: ModelFolder, weights: Weights, out: Path, quantization: str) -
     defaults, tokens = folder.defaults, folder.spec.tokens
     source, target = folder.vocabularies.source, folder.vocabularies.target
     longest = longest_translation(defaults.max_length, folder.spec) + len(tokens.forced_prefix)
+    weights = {name: StoredVariable(tensor) for name, tensor in stored.items()}
     model = _convert_layers(folder.spec, weights, positions=max(_MIN_POSITIONS, longest + 1))
     pieces = _set_vocabularies(model, folder, weights)
     model.validate()

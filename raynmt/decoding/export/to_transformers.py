@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Protocol
 
+import torch
 import transformers
 from torch import Tensor
 
@@ -11,13 +12,16 @@ from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.search import longest_translation
 from raynmt.errors import InputError
 from raynmt.models.spec import ModelSpec
+from raynmt.models.tensor_files import StoredTensor, write_tensors
 
 
 class Adapter(Protocol):
     def obstacle(self, folder: ModelFolder) -> str | None:
         """Why the family cannot hold this model, or None if it can."""
 
-    def to_hf(self, spec: ModelSpec, weights: dict[str, Tensor]) -> transformers.PreTrainedModel: ...
+    def config_to_hf(self, spec: ModelSpec) -> transformers.PretrainedConfig: ...
+
+    def weights_to_hf(self, spec: ModelSpec, weights: dict[str, StoredTensor]) -> dict[str, Tensor | StoredTensor]: ...
 
     def tokenizer_to_hf(self, folder: ModelFolder) -> transformers.PreTrainedTokenizerBase: ...
 
@@ -52,10 +56,9 @@ def _generation_config(folder: ModelFolder) -> transformers.GenerationConfig:
     )
 
 
-def write(folder: ModelFolder, weights: dict[str, Tensor], out: Path, quantization: str) -> None:
+def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path, quantization: str) -> None:
     adapter = _choose_adapter(folder)
-    model = adapter.to_hf(folder.spec, weights)
-    model.generation_config = _generation_config(folder)
-    transformers.logging.disable_progress_bar()
-    model.save_pretrained(out)
+    write_tensors(out / "model.safetensors", adapter.weights_to_hf(folder.spec, weights), torch.float32)
+    adapter.config_to_hf(folder.spec).save_pretrained(out)
+    _generation_config(folder).save_pretrained(out)
     adapter.tokenizer_to_hf(folder).save_pretrained(out)
