@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from raynmt import advice
@@ -70,9 +71,20 @@ def sweep(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Re
     return sweeping.sweep(resolved, Location.of(out), inspect_command=_inspect_command(config, overrides, out))
 
 
-def dry_run(config: PathLike, overrides: Overrides = None) -> Result:
-    """The model's `parameters`, and each actor's role, parameters and memory. Needs no data, Ray or GPU."""
+def dry_run(
+    config: PathLike, overrides: Overrides = None, *, gpus: int | None = None, gpu_memory: float | None = None
+) -> Result:
+    """Each actor's role, parameters and memory, and a layout that fits. Needs no data, Ray or GPU.
+
+    The plan is for this machine, or else for so many `gpus` of `gpu_memory` GiB each.
+    """
     from raynmt import records
+    from raynmt.training.fitting import Devices
     from raynmt.training.sizing import size_up
 
-    return records.to_json(size_up(_resolved(config, overrides)))
+    devices = None
+    if gpus is not None or gpu_memory is not None:
+        if gpus is None or gpu_memory is None or not (gpus >= 1 and 0 < gpu_memory < math.inf):
+            raise InputError("Give both the number of GPUs and the GiB of each, as in --gpus 8 --gpu-memory 24.")
+        devices = Devices("cuda", gpus, round(1024 * gpu_memory))
+    return records.to_json(size_up(_resolved(config, overrides), devices))

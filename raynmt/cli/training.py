@@ -8,6 +8,7 @@ import typer
 from raynmt import advice
 from raynmt.api import training as api
 from raynmt.cli.console import displaying
+from raynmt.cli.dry_run import describe
 from raynmt.errors import InputError
 
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A recipe's name, or a YAML file.")]
@@ -58,6 +59,8 @@ def train(
     overrides: Overrides = None,
     out: Annotated[str | None, typer.Option(help="The run folder. The same command again resumes.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what each actor would hold.")] = False,
+    gpus: Annotated[int | None, typer.Option(help="With --dry-run: plan for so many GPUs elsewhere.")] = None,
+    gpu_memory: Annotated[float | None, typer.Option(help="With --dry-run: the GiB of each of those GPUs.")] = None,
 ) -> None:
     """Train a model.
 
@@ -79,13 +82,11 @@ def train(
     """
     if dry_run:
         with displaying():
-            plan = api.dry_run(config, _parsed(overrides))
-        print(f"Layout: {plan['layout']} (replicas x stages x softmax shards)")
-        for actor in plan["actors"]:
-            print("  {role:<28}{parameters:>13,} parameters{memory_mib:>8,} MiB".format(**actor))
-        print("Memory is that of weights, gradients and optimizer state. Activations come on top.")
-        print(f"Total: {plan['parameters'] / 1e6:.{0 if plan['parameters'] >= 1e8 else 2}f}M parameters")
+            plan = api.dry_run(config, _parsed(overrides), gpus=gpus, gpu_memory=gpu_memory)
+        print(*describe(plan), sep="\n")
         return
+    if gpus is not None or gpu_memory is not None:
+        raise InputError("--gpus and --gpu-memory go with --dry-run. A run takes its layout from the parallel keys.")
     if out is None:
         raise InputError("Name the run folder, as in --out runs/first.")
     with displaying():

@@ -17,6 +17,7 @@ from raynmt.decoding.ensemble import Ensemble
 from raynmt.decoding.search import Finished, beam_search, length_limits
 from raynmt.models.base import Model
 from raynmt.models.precision import Precision
+from raynmt.models.spec import ModelSpec
 from raynmt.processing.checks import TranslationWarning
 from raynmt.ragged import Ragged
 from raynmt.text import normalize
@@ -26,8 +27,8 @@ log = logging.getLogger(__name__)
 _BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}  # Source tokens x beams.
 # Weights that outgrow a CPU's cache are read from memory at every step, so such a model gains from fewer, larger steps.
 _LARGE_WIDTH, _LARGE_BATCH_TOKENS = 512, 12288
-# A GPU's batch of very short sentences has so many beams that one step's logits would fill its memory.
-_GPU_BATCH_LOGITS = 2**28
+# A batch of very short sentences has so many beams that one step's logits would fill the memory.
+_BATCH_LOGITS = {"cpu": 2**26, "cuda": 2**28}
 _CUT = TranslationWarning("cut", "the translation was ended at its greatest length, and may be incomplete")
 
 
@@ -54,6 +55,12 @@ class SearchSettings:
     max_length: int
 
 
+def batch_limits(device: torch.device, spec: ModelSpec, beam: int) -> tuple[int, int]:
+    """The most source tokens, and the most sentences, that are searched at once."""
+    tokens = max(_BATCH_TOKENS[device.type], _LARGE_BATCH_TOKENS if spec.width >= _LARGE_WIDTH else 0)
+    return tokens // beam, max(1, _BATCH_LOGITS[device.type] // (spec.target_vocab * beam))
+
+
 class Generator:
     """`sources` has each model's source vocabulary. They share the `target` one."""
 
@@ -71,12 +78,7 @@ class Generator:
 
     def groups(self, lengths: np.ndarray, beam: int = 1) -> list[np.ndarray]:
         """The rows of each batch."""
-        device, spec = self.ensemble.device.type, self.ensemble.models[0].spec
-        tokens = _BATCH_TOKENS[device]
-        if spec.width >= _LARGE_WIDTH:
-            tokens = max(tokens, _LARGE_BATCH_TOKENS)
-        max_rows = max(1, _GPU_BATCH_LOGITS // (spec.target_vocab * beam)) if device == "cuda" else None
-        return group_by_length(lengths + 1, tokens // beam, max_rows)
+        return group_by_length(lengths + 1, *batch_limits(self.ensemble.device, self.ensemble.models[0].spec, beam))
 
     def cut(self, sentences: Sequence[str], max_length: int) -> list[list[str]]:
         """Each sentence in pieces that the model can read. Most are one piece."""

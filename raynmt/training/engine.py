@@ -15,6 +15,7 @@ from raynmt.models.spec import ModelSpec
 from raynmt.models.tensor_files import row_blocks
 from raynmt.parallel import sharing
 from raynmt.parallel.gradients import Gradients
+from raynmt.parallel.layout import Layout
 from raynmt.parallel.mesh import Mesh
 from raynmt.parallel.partition import Partition, parameters_of
 from raynmt.parallel.pipeline import MicroBatch, Pipeline
@@ -59,6 +60,10 @@ class StepResult:
     def applied(self) -> bool:
         """A step that is not finite changes nothing."""
         return math.isfinite(self.loss + self.gradient_norm)
+
+
+def fewest_micro_batches(layout: Layout) -> int:
+    return 1 if layout.depth == 1 else MICRO_BATCHES_PER_STAGE * layout.depth
 
 
 def agree_on_precision(name: str, mesh: Mesh) -> Precision:
@@ -123,8 +128,8 @@ class Engine:
         """All of a step's work on the host: take this replica's share, split it, pack it and copy it to the device."""
         mesh, settings, layout = self.mesh, self.settings, self.mesh.layout
         divisor = batch.tokens if settings.normalize_by == "tokens" else len(batch)
-        min_count = 1 if layout.depth == 1 else MICRO_BATCHES_PER_STAGE * layout.depth
-        pieces = micro_batches(batch, mesh.replica, layout.replicas, settings.micro_batch_tokens, min_count)
+        fewest = fewest_micro_batches(layout)
+        pieces = micro_batches(batch, mesh.replica, layout.replicas, settings.micro_batch_tokens, fewest)
         prepared = []
         for index, piece in enumerate(pieces):
             dropout_seed = derive_seed(settings.seed, step, index, mesh.rank)

@@ -70,7 +70,9 @@ class Monitor:
         """Of equal scores the first counts, so that a BLEU which stays at 0 is not marked each time."""
         validated = [row for row in self._rows if row.valid_bleu is not None]
         best = max(validated, key=lambda row: validation_score(row, self._best_by), default=None)
-        self._best = best and BestScore(self._best_by, metric_value(best, self._best_by), best is validated[-1])
+        self._best = None
+        if best:
+            self._best = BestScore(self._best_by, metric_value(best, self._best_by), best is validated[-1])
 
     def flush(self) -> None:
         if self.started is None or self._rows_written == len(self._rows):

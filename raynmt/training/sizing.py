@@ -1,45 +1,107 @@
-"""What each actor of a layout would hold, worked out without data, Ray or a GPU."""
+"""`--dry-run`: what each actor of a layout would hold, worked out without data, Ray or a GPU."""
 
 from dataclasses import dataclass
 
 import torch
 
-from raynmt.config.schema import Config
+from raynmt.config.schema import Config, ParallelConfig
 from raynmt.corpus.prepared import PreparedCorpus
-from raynmt.parallel.sharing import build_meta_part
+from raynmt.models.precision import Precision
+from raynmt.parallel.layout import Layout
+from raynmt.records import JsonObject
 from raynmt.storage import Location
-from raynmt.training.optimizers import Optimizer
+from raynmt.training.fitting import Devices, Fit, fits, quickest_fit
+from raynmt.training.memory import Workload, footprint
 from raynmt.training.settings import engine_settings, model_spec
+
+_SENTENCE_TOKENS, _VALID_SENTENCES = 25, 1000  # Unless the corpus is prepared.
 
 
 @dataclass(frozen=True)
 class ActorSize:
-    """`memory_mib` counts weights, gradients and optimizer state. Activations come on top."""
+    """`memory_mib` counts weights, gradients and optimizer state. `peak_mib` is all that the actor needs."""
 
     role: str
     parameters: int
     memory_mib: int
+    peak_mib: int
 
 
 @dataclass(frozen=True)
 class LayoutSize:
+    """`suggestion` has the keys to change for the quickest layout that fits the `devices`. It is None if none does."""
+
     layout: str
     parameters: int
     actors: list[ActorSize]
+    devices: Devices | None = None
+    fits: bool | None = None
+    suggestion: JsonObject | None = None
 
 
-def size_up(config: Config) -> LayoutSize:
-    prepared = PreparedCorpus.open(Location.of(config.data.prepared)).vocabularies if config.data.prepared else None
-    spec, layout = model_spec(config, prepared), config.parallel.layout(config.parallel.fewest_replicas)
-    bytes_per_number = 8 if config.train.precision == "float64" else 4
-    sizes, total = [], 0
-    for rank in range(layout.ranks_per_replica):
-        part = build_meta_part(spec, layout, rank)
-        slots = Optimizer(part.owned_parameters(), engine_settings(config).optimizer, torch.float32).slots
-        parameters = sum(parameter.numel() for parameter in part.parameters())
-        optimizer_state = sum(tensor.numel() for slot in slots.values() for tensor in slot.values())
-        gradients = sum(parameter.numel() for parameter in part.parameters() if parameter.requires_grad)
-        sizes.append((parameters, round((parameters + gradients + optimizer_state) * bytes_per_number / 2**20)))
-        total += sum(parameter.numel() for parameter in part.owned_parameters().values())
-    actors = [ActorSize(layout.role(rank), *sizes[rank % layout.ranks_per_replica]) for rank in range(layout.actors)]
-    return LayoutSize(str(layout), total, actors)
+def _precision(name: str, device: torch.device) -> Precision:
+    """A GPU that is not in this machine is taken to have bfloat16."""
+    is_elsewhere = device.type == "cuda" and not torch.cuda.is_available()
+    return Precision.named("bfloat16" if name == "auto" and is_elsewhere else name, device)
+
+
+def workload(config: Config, corpus: PreparedCorpus | None, device: torch.device) -> Workload:
+    train, decode, length, sentences = config.train, config.decode, _SENTENCE_TOKENS, _VALID_SENTENCES
+    has_test = config.data.test is not None
+    if corpus:
+        manifest = corpus.manifest
+        length, has_test = round(manifest.target_tokens / manifest.train_pairs), manifest.test_pairs > 0
+        sentences = max(manifest.valid_pairs, manifest.test_pairs)
+    return Workload(
+        spec=model_spec(config, corpus.vocabularies if corpus else None),
+        settings=engine_settings(config),
+        device=device,
+        precision=_precision(train.precision, device),
+        batch_tokens=train.batch_sentences * length if train.batch_sentences else train.batch_tokens,
+        sentence_tokens=length,
+        valid_sentences=sentences,
+        beam=max(decode.valid_beam or decode.beam, decode.beam if has_test else 1),
+    )
+
+
+def changes_for(fit: Fit, config: Config) -> JsonObject:
+    """The keys in which `config` differs from the `fit`."""
+    parallel, train, layout = config.parallel, config.train, fit.layout
+    takes_them_all = parallel.replicas == "auto" and layout.replicas >= parallel.min_replicas
+    wanted_and_set = {
+        "parallel.replicas": (layout.replicas, layout.replicas if takes_them_all else parallel.replicas),
+        "parallel.stages": (layout.stages, parallel.stages),
+        "parallel.softmax_shards": (layout.softmax_shards, parallel.softmax_shards),
+        "parallel.stage_layers": (None, parallel.stage_layers),
+        "parallel.actors_per_gpu": (1, parallel.actors_per_gpu),
+        "train.micro_batch_tokens": (fit.micro_batch_tokens, train.micro_batch_tokens),
+        "train.activation_checkpointing": (fit.activation_checkpointing, train.activation_checkpointing),
+    }
+    return {key: wanted for key, (wanted, given) in wanted_and_set.items() if wanted != given}
+
+
+def _layout_on(devices: Devices | None, parallel: ParallelConfig) -> Layout:
+    smallest = parallel.layout(parallel.fewest_replicas)
+    if parallel.replicas != "auto" or devices is None or devices.kind == "cpu":
+        return smallest
+    room = devices.count * parallel.actors_per_gpu // smallest.ranks_per_replica
+    return parallel.layout(max(smallest.replicas, min(room, parallel.max_replicas)))
+
+
+def size_up(config: Config, devices: Devices | None = None) -> LayoutSize:
+    """Without `devices`, this machine's are meant."""
+    parallel, devices = config.parallel, devices or Devices.here(config.parallel.device)
+    corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
+    work = workload(config, corpus, torch.device(devices.kind if devices else "cuda"))
+    layout = _layout_on(devices, parallel)
+    found = [footprint(work, layout, rank) for rank in range(layout.actors)]
+    actors = [
+        ActorSize(layout.role(rank), each.holdings.parameters, round(each.state / 2**20), round(each.peak / 2**20))
+        for rank, each in enumerate(found)
+    ]
+    parameters = sum(each.holdings.owned_parameters for each in found[: layout.ranks_per_replica])
+    if devices is None:
+        return LayoutSize(str(layout), parameters, actors)
+    fit = quickest_fit(work, devices)
+    has_room = fits(work, layout, devices, parallel.actors_per_gpu)
+    return LayoutSize(str(layout), parameters, actors, devices, has_room, changes_for(fit, config) if fit else None)

@@ -81,7 +81,8 @@ class Worker:
                     return validation.validate(job, engine)
             case SaveModel(scores):
                 with engine.averaged_weights():
-                    return self._save_model(scores)
+                    self._save_model(scores)
+                return None
             case ScoreBestModel(dataset):
                 ModelFolder.open(job.run.model).fill(engine.model)
                 sharing.broadcast_tied_weights(engine.model, mesh)

@@ -9,7 +9,7 @@ from ctranslate2.specs.model_spec import NumpyVariable, Variable
 from raynmt.models.tensor_files import StoredTensor
 
 
-class StoredVariable(Variable):  # type: ignore[misc]
+class StoredVariable(Variable):
     """Always float32. The converter quantizes or writes one variable at a time, and keeps only what it quantized."""
 
     def __init__(self, tensor: StoredTensor) -> None:

@@ -1,0 +1,31 @@
+"""What `raynmt train --dry-run` prints."""
+
+from collections.abc import Iterator
+
+from raynmt import advice
+from raynmt.api.types import Result
+
+
+def _fit(plan: Result) -> Iterator[str]:
+    devices, suggestion = plan["devices"], plan["suggestion"]
+    if devices is None:
+        yield "torch can use no GPU here. To see what fits elsewhere, add --gpus N --gpu-memory GIB."
+        return
+    count, memory = devices["count"], f"{devices['memory_mib'] / 1024:.0f} GiB"
+    gpus = f"{count} {'GPU' if count == 1 else 'GPUs'} of {memory}"
+    place = f"this machine's {memory}" if devices["kind"] == "cpu" else gpus
+    yield f"It {'fits' if plan['fits'] else 'does not fit'} {place}."
+    if suggestion:
+        keys = " ".join(advice.override(key, value) for key, value in suggestion.items())
+        yield f"{'This should be quicker' if plan['fits'] else 'This would fit'}: {keys}"
+    elif suggestion is None and not plan["fits"]:
+        yield "Nor does any other layout. Use more memory or a smaller model, or see train.freeze and vocab.prune."
+
+
+def describe(plan: Result) -> Iterator[str]:
+    yield f"Layout: {plan['layout']} (replicas x stages x softmax shards)"
+    for actor in plan["actors"]:
+        yield "  {role:<28}{parameters:>13,} parameters{memory_mib:>8,} MiB{peak_mib:>8,} MiB at peak".format(**actor)
+    yield "The first size is that of weights, gradients and optimizer state. The peak is an estimate of everything."
+    yield from _fit(plan)
+    yield f"Total: {plan['parameters'] / 1e6:.{0 if plan['parameters'] >= 1e8 else 2}f}M parameters"

@@ -1,0 +1,84 @@
+"""`--dry-run`. `benchmarks/memory.py` compares its peaks with those of real processes."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+import raynmt
+from raynmt.curriculum.batching import Batch
+from raynmt.models.precision import Precision
+from raynmt.models.spec import ModelSpec
+from raynmt.parallel.layout import Layout
+from raynmt.ragged import Ragged
+from raynmt.training.engine import Engine, EngineSettings
+from raynmt.training.memory import Workload, footprint, saved_by_layer
+from raynmt.training.optimizers import OptimizerSettings
+from tests.parallel.test_engine import ALONE
+from tests.support.memory import saved_for_backward
+from tests.support.ranks import on_ranks
+
+CPU = torch.device("cpu")
+PLAIN = ModelSpec("transformer", 50, 50, 2, 2, width=32, inner=128, heads=2, tie="all", dropout=0.1)
+LIKE_T5 = dataclasses.replace(
+    PLAIN, positions="relative", norm_kind="rms", gated_feed_forward=True, activation="gelu", scale_attention=False
+)
+SETTINGS = EngineSettings(OptimizerSettings("muon", average_decay=0.9))
+HUGE = {"model.width": 2048, "model.inner": 8192, "model.encoder_layers": 8, "model.decoder_layers": 8}
+
+
+def workload(spec, precision="float32"):
+    settings = dataclasses.replace(SETTINGS, precision=precision)
+    return Workload(spec, settings, CPU, Precision.named(precision, CPU), 1024, 16, 10, 1)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("spec", [PLAIN, LIKE_T5], ids=["plain", "t5"])
+def test_the_formula_for_activations_counts_what_autograd_saves(spec, precision):
+    work, side = workload(spec, precision), Ragged(np.full(64 * 15, 7), np.full(64, 15))
+    engine = Engine(spec, work.settings, ALONE)
+    with saved_for_backward(engine.model) as sizes:
+        engine.step(Batch(side, side, np.ones(64)), 0, 0.01)
+    by_formula = work.batch_tokens * sum(saved_by_layer(work, layer) for layer in range(spec.layers))
+    assert by_formula == pytest.approx(sum(sizes), rel=0.2)  # The embeddings and the last norms are left out of it.
+
+
+def bytes_of_state(mesh):
+    engine = Engine(PLAIN, SETTINGS, mesh)
+    slots = [tensor for slot in engine.optimizer.slots.values() for tensor in slot.values()]
+    return sum(each.nbytes + each.grad.nbytes for each in engine.model.parameters()) + sum(x.nbytes for x in slots)
+
+
+def test_the_state_of_each_rank_is_exact():
+    layout = Layout(2, 1, 1)
+    assert [footprint(workload(PLAIN), layout, rank).state for rank in range(4)] == on_ranks(layout, bytes_of_state)
+
+
+@pytest.mark.parametrize(
+    ("gib", "expected"),
+    [
+        (80, set()),
+        (24, {"train.micro_batch_tokens"}),
+        (12, {"train.micro_batch_tokens", "train.activation_checkpointing", "parallel.stages"}),
+    ],
+)
+def test_the_suggestion_gives_up_speed_only_as_memory_demands_and_then_fits(gib, expected):
+    keys = HUGE | {"train.batch_tokens": 131072}
+    plan = raynmt.dry_run("base", keys, gpus=4, gpu_memory=gib)
+    assert plan["suggestion"].keys() == expected
+    assert plan["fits"] == (not expected)
+    followed = raynmt.dry_run("base", keys | plan["suggestion"], gpus=4, gpu_memory=gib)
+    assert followed["fits"] and followed["suggestion"] == {}
+    assert len(followed["actors"]) == 4 and max(actor["peak_mib"] for actor in followed["actors"]) < 1024 * gib
+
+
+def test_a_model_that_fits_nowhere_gets_no_suggestion():
+    plan = raynmt.dry_run("base", HUGE, gpus=2, gpu_memory=2)
+    assert (plan["fits"], plan["suggestion"]) == (False, None)
+
+
+@pytest.mark.parametrize("devices", [{"gpus": 2}, {"gpu_memory": 8}, {"gpus": 0, "gpu_memory": 8}])
+def test_half_a_description_of_the_gpus_is_refused(devices):
+    with pytest.raises(raynmt.InputError, match="--gpus 8 --gpu-memory 24"):
+        raynmt.dry_run("base", **devices)
