@@ -91,8 +91,7 @@ def attention(device: torch.device, precision: Precision) -> float:
     modules.to(device, precision.weights)
     x, y = (each.to(device, precision.weights).requires_grad_() for each in states)
     with precision.autocast(device):
-        keys_values = cross.project(encoder(x, source, None), source)
-        output = cross(y + decoder(y, target, None), target, keys_values, source.mask)
+        output = cross(y + decoder(y, target, None), target, encoder(x, source, None), source)
     return relative_error(_with_gradients(output[: len(batch.target.values)], [x, y, *modules.parameters()]), expected)
 
 

@@ -77,8 +77,8 @@ def kernel_checks(device: torch.device) -> Iterator[Check]:
         remedy = _GPU_REMEDY if device.type == "cuda" else _REINSTALL
         if name == "repetition":
             remedy = f"{_REPETITION_REMEDY} {_REINSTALL}"
-        elif name == "attention" and device.type == "cpu":
-            remedy = "Set CC=false, so that raynmt uses torch's attention and does not compile its own."
+        elif name in ("attention", "softmax", "training") and device.type == "cpu":
+            remedy = "Set CC=false, so that raynmt uses torch's kernels and does not compile its own."
         yield Check(f"{name} on {device}", remedy, functools.partial(_check_kernel, name, device, precision))
 
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from raynmt.models import attention_kernel
+from raynmt.models.kernels import attention as attention_kernel
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Linear
 from raynmt.models.packing import Packed
@@ -52,11 +52,9 @@ class SelfAttention(Attention):
 
     def forward(self, x: Tensor, packed: Packed, bias: Tensor | None) -> Tensor:
         """[tokens, width] -> the same. A `bias` is added to the scores, and must itself hide what may not be seen."""
-        projected, width = self.query_key_value(x), self.attention_width
-        if bias is None and self._uses_kernel(projected[:, :width]):
-            query, key_value = projected.split([width, 2 * width], dim=1)
-            spans = packed.spans
-            return self.out(attention_kernel.attend(query, spans, key_value, spans, self.heads, self.causal))
+        projected = self.query_key_value(x)
+        if bias is None and self._uses_kernel(projected[:, : self.attention_width]):
+            return self.out(attention_kernel.attend_to_self(projected, packed.spans, self.heads, self.causal))
         query, key, value = packed.pad(projected).unflatten(2, (3, self.heads, -1)).unbind(2)
         if bias is not None:
             context = self._attend(query, key, value, bias)
@@ -85,14 +83,19 @@ class CrossAttention(Attention):
         """[source tokens, width] -> keys and values [sentences, longest, 2, heads, head width]."""
         return source.pad(self.key_value(encoded)).unflatten(2, (2, self.heads, -1))
 
-    def forward(self, x: Tensor, target: Packed, keys_values: Tensor, mask: Tensor) -> Tensor:
-        """[target tokens, width] -> the same. `keys_values` comes from `project`, and `mask` is the source's."""
+    def forward(self, x: Tensor, target: Packed, encoded: Tensor, source: Packed) -> Tensor:
+        """[target tokens, width] -> the same, in training, where the keys and values of `encoded` are used once."""
         query = self.query(x)
         if self._uses_kernel(query):
-            sentences, longest = keys_values.shape[:2]
-            key_spans = torch.stack([torch.arange(sentences) * longest, mask.sum((1, 2, 3))], dim=1)
-            key_value = keys_values.flatten(2).flatten(0, 1)
-            return self.out(attention_kernel.attend(query, target.spans, key_value, key_spans, self.heads, False))
+            key_value = self.key_value(encoded)
+            return self.out(attention_kernel.attend(query, target.spans, key_value, source.spans, self.heads))
+        return self._attend_padded(query, target, self.project(encoded, source), source.mask)
+
+    def decode(self, x: Tensor, target: Packed, keys_values: Tensor, mask: Tensor) -> Tensor:
+        """The same with `keys_values` from `project`. `mask` is the source's."""
+        return self._attend_padded(self.query(x), target, keys_values, mask)
+
+    def _attend_padded(self, query: Tensor, target: Packed, keys_values: Tensor, mask: Tensor) -> Tensor:
         key, value = keys_values.unbind(2)
         query = target.pad(query).unflatten(2, (self.heads, -1))
         return self.out(target.unpad(self._attend(query, key, value, mask)))

@@ -93,7 +93,7 @@ class Transformer(Model):
         x, y = states or (self._embed_source(source), self._embed_target(target))
         x, bias = self._run_encoder(x, source), self._decoder_bias(target)
         for layer in self._decoder_layers():
-            y = self.run_layer(layer.project_and_run, y, target, bias, x, source)
+            y = self.run_layer(layer, y, target, bias, x, source)
         return x, self._finish_decoder(y)
 
     def encode_part(self, source: Packed, received: Tensor | None) -> tuple[Tensor, TransformerState]:
@@ -106,7 +106,7 @@ class Transformer(Model):
         assert isinstance(state, TransformerState)
         y, bias = self._embed_target(target) if received is None else received, self._decoder_bias(target)
         for layer, keys_values in zip(self._decoder_layers(), state.source, strict=True):
-            y = layer(y, target, bias, keys_values, state.mask)
+            y = layer.decode(y, target, bias, keys_values, state.mask)
         return self._finish_decoder(y)
 
     def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raynmt.models.attention import CrossAttention, SelfAttention
+from raynmt.models.kernels import residual as residual_kernel
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Dropout, Linear
 from raynmt.models.packing import Packed
@@ -35,6 +36,10 @@ class Residual(nn.Module):
         self.normalize_before = spec.norm == "pre"
 
     def forward(self, x: Tensor, sublayer: Callable[..., Tensor], *arguments: object) -> Tensor:
+        if self.normalize_before and isinstance(self.norm, nn.LayerNorm) and residual_kernel.supports(x):
+            x, normed = residual_kernel.normalize(x, self.norm)
+            rate = self.dropout.rate if self.training else 0
+            return residual_kernel.add_dropped(x, sublayer(normed, *arguments), rate)
         if self.normalize_before:
             return x + self.dropout(sublayer(self.norm(x), *arguments))
         return self.norm(x + self.dropout(sublayer(x, *arguments)))
@@ -74,16 +79,16 @@ class DecoderLayer(Layer):
         self.source_attention = CrossAttention(spec)
         self.around_source = Residual(spec)
 
-    def forward(self, y: Tensor, target: Packed, bias: Tensor | None, keys_values: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, y: Tensor, target: Packed, bias: Tensor | None, encoded: Tensor, source: Packed) -> Tensor:
         y = self.around_attention(y, self.attention, target, bias)
-        y = self.around_source(y, self.source_attention, target, keys_values, mask)
+        y = self.around_source(y, self.source_attention, target, encoded, source)
         return self.around_feed_forward(y, self.feed_forward)
 
-    def project_and_run(
-        self, y: Tensor, target: Packed, bias: Tensor | None, encoded: Tensor, source: Packed
-    ) -> Tensor:
-        """All of the layer's work in training, where the keys and values of the `encoded` source are used once."""
-        return self(y, target, bias, self.source_attention.project(encoded, source), source.mask)
+    def decode(self, y: Tensor, target: Packed, bias: Tensor | None, keys_values: Tensor, mask: Tensor) -> Tensor:
+        """The same for a source whose keys and values have been projected."""
+        y = self.around_attention(y, self.attention, target, bias)
+        y = self.around_source(y, self.source_attention.decode, target, keys_values, mask)
+        return self.around_feed_forward(y, self.feed_forward)
 
     def decode_step(
         self, y: Tensor, cache: KeyValueCache, layer: int, own_mask: Tensor | None, keys_values: Tensor, mask: Tensor

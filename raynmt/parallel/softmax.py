@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from raynmt.models.kernels import softmax as softmax_kernel
 from raynmt.models.layers import add_to_rows
 
 # Logits held at once: on a CPU they should stay in the cache, and on a GPU fill the device with work.
@@ -64,8 +65,8 @@ class ShardedSoftmax:
                 torch.mm(states.to(self.compute), compute_weight.T, out=logits)
             else:
                 torch.addmm(compute_bias, states.to(self.compute), compute_weight.T, out=logits)
-            label_logit = _remove_labels(logits, label_row, has_label[chunk]).to(weight.dtype)
-            others, others_log_sum = _softmax_in_place(logits, weight.dtype)
+            label_logit, others_log_sum = _softmax_without_labels(logits, label_row, has_label[chunk], weight.dtype)
+            others = logits
             token_loss, label_gradient, others_mass = self._combine_shards(label_logit, others_log_sum)
 
             label_scale = scale * has_label[chunk]
@@ -120,17 +121,19 @@ def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
         total.add_(left @ right)
 
 
-def _remove_labels(logits: Tensor, label_rows: Tensor, has_label: Tensor) -> Tensor:
-    """Mask each label in `logits` [tokens, rows], and return its logit [tokens], or 0 if another shard has it."""
+def _softmax_without_labels(
+    logits: Tensor, label_rows: Tensor, has_label: Tensor, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """Turn `logits` [tokens, rows] into the softmax of all but the labels.
+
+    Returns each label's logit, or 0 if another shard has it, and the log-sum-exp of the others: [tokens], in `dtype`.
+    """
+    if softmax_kernel.supports(logits):
+        return softmax_kernel.softmax_without_labels(logits, label_rows.masked_fill(~has_label, -1))
     found = logits.gather(1, label_rows[:, None])
     # Not minus infinity, which would make the softmax of a shard with one row undefined.
     logits.scatter_(1, label_rows[:, None], found.masked_fill(has_label[:, None], torch.finfo(logits.dtype).min))
-    return found[:, 0].masked_fill(~has_label, 0)
-
-
-def _softmax_in_place(logits: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Turn `logits` [tokens, rows] into their softmax. Return it, and their log-sum-exp [tokens] in `dtype`."""
     top_logit = logits.amax(1)
-    # In bfloat16 the kernel still sums in float32, and rounding its result loses less than the logits already have.
-    probabilities = torch.softmax(logits, 1, out=logits)
-    return probabilities, top_logit - probabilities.amax(1).to(dtype).log()
+    # In bfloat16 torch still sums in float32, and rounding its result loses less than the logits already have.
+    torch.softmax(logits, 1, out=logits)
+    return found[:, 0].masked_fill(~has_label, 0).to(dtype), top_logit - logits.amax(1).to(dtype).log()

@@ -85,6 +85,8 @@ def saved_by_layer(work: Workload, layer: int) -> int:
     dropout = narrow * spec.width if spec.dropout else 0
     if spec.arch == "lstm":  # For both sides: the input, the four gates, the cell and the output, and their workspace.
         return 2 * (dropout + 16 * spec.width * wide)
+    if work.device.type == "cpu" and (spec.norm, spec.norm_kind) == ("pre", "layer"):
+        dropout = 0  # The fused kernel stores no mask.
     residual = (wide * (2 if spec.norm_kind == "rms" else 1) + narrow) * spec.width + dropout
     attention = 4 * spec.attention_width * narrow  # Queries, keys, values and context.
     if spec.positions == "relative":  # torch's plain attention pads them, and keeps its probabilities.

@@ -16,8 +16,9 @@ from raynmt.checking import nodes, processes, rank
 from raynmt.checking.findings import Finding
 from raynmt.checking.machine import Machine, survey
 from raynmt.checking.processes import Record
-from raynmt.models import attention_kernel, layers, lstm
+from raynmt.models import layers, lstm
 from raynmt.models.attention import Attention
+from raynmt.models.kernels import attention as attention_kernel
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.parallel import sharing, softmax
 from raynmt.parallel.layout import Layout
@@ -56,9 +57,9 @@ def test_the_devices_are_checked_with_only_torch_and_numpy(tmp_path):
 
 
 def sees_the_future(patch):
-    attend, compiled = Attention._attend, attention_kernel.attend
+    attend, compiled = Attention._attend, attention_kernel.attend_to_self
     patch.setattr(Attention, "_attend", lambda *arguments, causal=False: attend(*arguments))
-    patch.setattr(attention_kernel, "attend", lambda *arguments: compiled(*arguments[:-1], False))
+    patch.setattr(attention_kernel, "attend_to_self", lambda *arguments: compiled(*arguments[:-1], False))
 
 
 def forgets_the_beams_parents(patch):

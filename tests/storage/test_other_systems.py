@@ -18,7 +18,7 @@ from raynmt import advice, drafts, storage
 from raynmt.cluster.paths import check_lasting
 from raynmt.config.loading import parse_overrides
 from raynmt.errors import InputError
-from raynmt.models import attention_kernel
+from raynmt.models.kernels import compiler
 from raynmt.storage import Location
 from raynmt.text import split_archive
 from tests.support.as_windows import POSIX_MODULES
@@ -111,5 +111,5 @@ def test_advice_on_windows_reads_back_as_it_was_meant(text):
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
 def test_no_second_openmp_runtime_is_loaded_beside_torchs(monkeypatch, platform):
-    monkeypatch.setattr(attention_kernel, "sys", SimpleNamespace(platform=platform))
-    assert attention_kernel._compile.__wrapped__(2, 8, torch.float32) is None
+    monkeypatch.setattr(compiler, "sys", SimpleNamespace(platform=platform))
+    assert compiler.load.__wrapped__("softmax", torch.float32) is None

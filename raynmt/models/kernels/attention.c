@@ -1,49 +1,12 @@
-/* Attention and its gradient, one head of one sentence at a time. See attention_kernel.py.
+/* Attention and its gradient, one head of one sentence at a time. See attention.py.
  *
  * Scores are held as [keys, queries], so the softmax runs down whole vectors of queries.
  * HEADS, HEAD_WIDTH and BFLOAT16 are defined by the compiler's command line. */
 
-#include <stdint.h>
+#include "vectors.h"
 
-#include <omp.h>
-
-#if defined(__AVX512F__)
-#define LANES 16
-#elif defined(__AVX__)
-#define LANES 8
-#else
-#define LANES 4
-#endif
-#define ROUND_UP(n) (((n) + LANES - 1) / LANES * LANES)
 #define WIDE ROUND_UP(HEAD_WIDTH)
 #define WIDTH (HEADS * HEAD_WIDTH)
-
-typedef float floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef int32_t ints __attribute__((vector_size(4 * LANES)));
-
-#if BFLOAT16
-typedef uint16_t number;
-typedef union { float value; uint32_t bits; } word;
-static inline float widen(number x) { return (word){.bits = (uint32_t)x << 16}.value; }
-static inline number narrow(float x) {
-    uint32_t bits = (word){.value = x}.bits;
-    return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16; /* To the nearest, ties to even. */
-}
-#else
-typedef float number;
-static inline float widen(number x) { return x; }
-static inline number narrow(float x) { return x; }
-#endif
-
-static inline floats choose(ints mask, floats yes, floats no) { return (floats)((mask & (ints)yes) | (~mask & (ints)no)); }
-
-/* For x <= 0: 2^n times the Taylor series of what is left. It is 0 where that would be subnormal. */
-static inline floats exponential(floats x) {
-    ints n = __builtin_convertvector(x * 1.44269504f - 0.5f, ints);
-    floats r = x - __builtin_convertvector(n, floats) * 0.693147181f;
-    floats series = 1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
-    return choose(x < -60, (floats){0}, series * (floats)((n + 127) << 23));
-}
 
 static inline __attribute__((always_inline)) void multiply_tile(
     float *c, const float *a, int down, int across, const float *b, int inner, int columns, const int vectors
@@ -147,14 +110,14 @@ void attend(
             }
             load(g, mixed + first_query * WIDTH + head, WIDTH, queries, 1);
             multiply(result, weights, columns, 1, g, keys, queries, WIDE);
-            store(key_value_gradient + first_key * 2 * WIDTH + WIDTH + head, 2 * WIDTH, result, keys, 1);
+            store(key_value_gradient + first_key * key_stride + WIDTH + head, key_stride, result, keys, 1);
             transpose(turned, g, queries);
             multiply(errors, v, WIDE, 1, turned, keys, HEAD_WIDTH, columns);
             softmax_backward(errors, weights, keys, columns);
             multiply(result, errors, columns, 1, q, keys, queries, WIDE);
-            store(key_value_gradient + first_key * 2 * WIDTH + head, 2 * WIDTH, result, keys, 1);
+            store(key_value_gradient + first_key * key_stride + head, key_stride, result, keys, 1);
             multiply(result, errors, 1, columns, k, queries, keys, WIDE);
-            store(query_gradient + first_query * WIDTH + head, WIDTH, result, queries, scale);
+            store(query_gradient + first_query * query_stride + head, query_stride, result, queries, scale);
         }
     }
 }

@@ -1,0 +1,134 @@
+"""The C kernels for a CPU, each against torch in float64."""
+
+import logging
+import math
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from raynmt.models.initialization import build, initialize
+from raynmt.models.kernels import attention, compiler, residual, softmax
+from raynmt.models.packing import decoder_input, encoder_input
+from raynmt.models.spec import ModelSpec
+from raynmt.ragged import Ragged
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+
+
+def spans_of(lengths):
+    return torch.from_numpy(np.stack([np.cumsum(lengths) - lengths, lengths], axis=1))
+
+
+def plain(query, key_value, query_lengths, key_lengths, heads, causal):
+    outputs = []
+    for q, kv in zip(query.split(query_lengths), key_value.split(key_lengths), strict=True):
+        q, k, v = (x.unflatten(1, (heads, -1)).transpose(0, 1) for x in (q, *kv.chunk(2, 1)))
+        outputs.append(F.scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(0, 1).flatten(1))
+    return torch.cat(outputs)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    ("heads", "head_width", "dtype", "tolerance"),
+    [(3, 5, torch.float32, 1e-5), (2, 48, torch.float32, 1e-5), (2, 32, torch.bfloat16, 5e-3)],
+)
+def test_attention_and_its_gradients_equal_torch(heads, head_width, dtype, tolerance, causal):
+    torch.manual_seed(0)
+    query_lengths = [1, 16, 70, 3, 17, 33, 2]
+    key_lengths, width = query_lengths if causal else [5, 1, 32, 90, 15, 2, 2], heads * head_width
+    query = (4 * torch.randn(sum(query_lengths), 2 * width)).to(dtype)[:, width:].requires_grad_()
+    key_value = torch.randn(sum(key_lengths), 2 * width).to(dtype).requires_grad_()
+    gradient = torch.randn(query.shape).to(dtype)
+
+    assert attention.supports(query, heads)
+    if causal:
+        ours = attention.attend_to_self(torch.cat([query, key_value], 1), spans_of(query_lengths), heads, causal)
+    else:
+        ours = attention.attend(query, spans_of(query_lengths), key_value, spans_of(key_lengths), heads)
+    exact = [x.detach().double().requires_grad_() for x in (query, key_value)]
+    theirs = plain(*exact, query_lengths, key_lengths, heads, causal)
+    actual = [x.double() for x in (ours, *torch.autograd.grad(ours, (query, key_value), gradient))]
+    wanted = [theirs, *torch.autograd.grad(theirs, exact, gradient.double())]
+    torch.testing.assert_close(actual, wanted, rtol=tolerance, atol=5e-5)
+
+
+def test_a_number_that_is_not_finite_shows_in_its_sentence_alone():
+    query, spans = torch.ones(7, 64).bfloat16(), spans_of([5, 2])
+    query[4] = torch.inf
+    outputs = attention.attend(query, spans, torch.ones(7, 128).bfloat16(), spans, 2)
+    assert outputs.isnan().all(1).tolist() == [False] * 4 + [True] + [False] * 2
+
+
+@pytest.mark.parametrize(("width", "dtype", "tolerance"), [(37, torch.float32, 1e-5), (128, torch.bfloat16, 5e-3)])
+def test_a_residual_branch_and_its_gradients_equal_torch(width, dtype, tolerance):
+    torch.manual_seed(0)
+    x, gradient, norm = (
+        (3 + torch.randn(150, width)).requires_grad_(),
+        torch.randn(150, width),
+        torch.nn.LayerNorm(width),
+    )
+    for parameter in norm.parameters():
+        parameter.data.normal_()
+    torch.manual_seed(1)
+    mask = residual.add_dropped(torch.zeros_like(x), torch.ones_like(x, dtype=dtype), 0.25)
+
+    torch.manual_seed(1)
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        assert residual.supports(x)
+        passed, normed = residual.normalize(x, norm)
+    ours = residual.add_dropped(passed, 2 * normed, 0.25)
+    exact = [each.detach().double().requires_grad_() for each in (x, norm.weight, norm.bias)]
+    theirs = exact[0] + mask * 2 * F.layer_norm(exact[0], [width], *exact[1:])
+    actual = [ours, *torch.autograd.grad(ours, [x, *norm.parameters()], gradient)]
+    wanted = [theirs, *torch.autograd.grad(theirs, exact, gradient.double())]
+    assert normed.dtype == dtype
+    for result, expected in zip(actual, wanted, strict=True):
+        assert (result - expected).norm() < tolerance * expected.norm()
+
+
+def test_dropout_has_its_rate_in_every_row_and_column_and_a_new_mask_each_time():
+    torch.manual_seed(0)
+    first, second = (residual.add_dropped(torch.zeros(2000, 128), torch.ones(2000, 128), 0.2) for _ in range(2))
+    assert first.unique().tolist() == [0, 1.25]
+    dropped = (first == 0).double()
+    assert dropped.mean() == pytest.approx(0.2, abs=0.003)
+    for axis in (0, 1):  # The spread of independent draws.
+        assert dropped.mean(axis).std() == pytest.approx(math.sqrt(0.2 * 0.8 / dropped.shape[axis]), rel=0.2)
+    for other in (second == 0, dropped.roll(1, 0), dropped.roll(1, 1)):
+        assert (dropped * other).mean() == pytest.approx(0.2**2, abs=0.002)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 4e-3)])
+def test_the_softmax_without_labels_equals_torch(dtype, tolerance):
+    torch.manual_seed(0)
+    logits, labels = (10 * torch.randn(4, 37)).to(dtype), torch.tensor([0, 36, -1, 5])
+    logits[3, 9] = math.inf
+    masked = logits.double()
+    masked[0, 0] = masked[1, 36] = -math.inf
+    expected_label_logits = [logits[0, 0].item(), logits[1, 36].item(), 0]
+    label_logits, log_sums = softmax.softmax_without_labels(logits, labels)
+    assert label_logits[:3].tolist() == expected_label_logits
+    torch.testing.assert_close(log_sums[:3].double(), masked[:3].logsumexp(1), rtol=1e-6, atol=1e-5)
+    torch.testing.assert_close(logits[:3].double(), masked[:3].softmax(1), rtol=tolerance, atol=1e-20)
+    assert not log_sums[3].isfinite()
+
+
+def test_a_model_has_the_same_gradients_without_a_compiler(monkeypatch, caplog):
+    ids, cpu = Ragged.of([[4, 5, 6, 7], [8], [9, 4]]), torch.device("cpu")
+    initialize(model := build(ModelSpec("transformer", 10, 10, 1, 1, 96, 8, 2, "all")), 1)
+
+    def gradients():
+        source = model.pack_source(encoder_input(ids.take(np.array([2, 0, 1])), model.spec), cpu)
+        _, y = model(source, model.pack_target(decoder_input(ids, model.spec), cpu), None)
+        return [x.to_dense() for x in torch.autograd.grad(y[:10].sin().sum(), list(model.parameters()))]
+
+    compiled = gradients()
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setattr(compiler, "load", compiler.load.__wrapped__)
+    compiler._advise_a_compiler.cache_clear()
+    with caplog.at_level(logging.INFO):
+        torch.testing.assert_close(gradients(), compiled, rtol=1e-4, atol=1e-4)
+    assert caplog.text.count("faster with a C compiler") == 1
