@@ -25,6 +25,8 @@ CASES: dict[str, dict[str, Any]] = {
     "base-checkpointing": BASE | {"train.activation_checkpointing": True},
     "base-replicas": BASE | {"parallel.replicas": 2},
     "base-pipeline": BASE | {"parallel.stages": 2, "parallel.softmax_shards": 1},
+    # The estimate's constants were not fitted to the cases below.
+    "big": BASE | {"model.width": 1024, "model.inner": 4096, "model.heads": 16, "train.batch_tokens": 1024},
     "nllb": {"parallel.stages": 2, "parallel.softmax_shards": 2, "train.batch_tokens": 128, "train.max_steps": 2},
 }
 

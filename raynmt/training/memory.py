@@ -20,10 +20,10 @@ from raynmt.parallel.softmax import ShardedSoftmax
 from raynmt.training.engine import EngineSettings, fewest_micro_batches
 from raynmt.training.optimizers import Optimizer, OptimizerSettings
 
-# What an actor holds without a model: torch, Ray and oneDNN's kernels, or CUDA's context and libraries.
-_PROCESS = {"cpu": 520 * 2**20, "cuda": 1024 * 2**20}
-# The allocator keeps freed blocks that later tensors do not fit into.
-_FRAGMENTATION = 1.25
+# The next three are fitted to `benchmarks/memory.py`, except that CUDA's is a guess.
+_PROCESS = {"cpu": 500 * 2**20, "cuda": 1024 * 2**20}  # torch and Ray, or CUDA's context and libraries.
+_ONEDNN_KERNELS = 180 * 2**20  # One for each shape of a layer's products in mixed precision.
+_FRAGMENTATION = 1.2  # The allocator keeps freed blocks that later tensors do not fit into.
 _CACHE_ENTRIES = 48  # Of a sentence in a search, beyond one for each token.
 
 
@@ -83,8 +83,8 @@ def saved_by_layer(work: Workload, layer: int) -> int:
     """What a layer keeps of each token for the backward pass (cf. Korthikanti et al. 2022, section 4.1)."""
     spec, wide, narrow = work.spec, work.precision.weights.itemsize, work.precision.compute.itemsize
     dropout = narrow * spec.width if spec.dropout else 0
-    if spec.arch == "lstm":  # For both sides: the input, the four gates, the cell and the output, and their workspace.
-        return 2 * (dropout + 16 * spec.width * wide)
+    if spec.arch == "lstm":  # For both sides: the input, the four gates, the cell, and the output with and without padding.
+        return 2 * (dropout + 8 * spec.width * (narrow if work.device.type == "cpu" else wide))
     if work.device.type == "cpu" and (spec.norm, spec.norm_kind) == ("pre", "layer"):
         dropout = 0  # The fused kernel stores no mask.
     residual = (wide * (2 if spec.norm_kind == "rms" else 1) + narrow) * spec.width + dropout
@@ -140,4 +140,7 @@ def footprint(work: Workload, layout: Layout, rank: int) -> Footprint:
     holdings = _holdings(work.spec, layout, rank, settings.optimizer, settings.shard_optimizer)
     state = (holdings.parameters + holdings.gradients + holdings.optimizer_state) * work.precision.weights.itemsize
     passing = max(_in_a_step(work, layout, rank_in_replica, holdings), _in_validation(work, layout, rank_in_replica))
-    return Footprint(holdings, state, _PROCESS[work.device.type] + state + round(_FRAGMENTATION * passing))
+    fixed = _PROCESS[work.device.type]
+    if work.device.type == "cpu" and holdings.layer_matrices and work.precision.compute != work.precision.weights:
+        fixed += _ONEDNN_KERNELS
+    return Footprint(holdings, state, fixed + state + round(_FRAGMENTATION * passing))
