@@ -24,7 +24,8 @@ def _log_mean_exp(log_probabilities: list[Tensor]) -> Tensor:
 
 def _log_probabilities(model: Model, hidden: Tensor) -> Tensor:
     """[tokens, width] -> [tokens, vocabulary]."""
-    return model.logits(hidden).log_softmax(1, dtype=model.dtype)
+    logits = model.logits(hidden).to(model.dtype)
+    return torch.log_softmax(logits, 1, out=logits)
 
 
 @dataclass(frozen=True)

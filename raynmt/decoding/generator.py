@@ -24,7 +24,7 @@ from raynmt.text import normalize
 
 log = logging.getLogger(__name__)
 
-_BATCH_TOKENS = {"cpu": 4096, "cuda": 65536}  # Source tokens x beams.
+_BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # Source tokens x beams.
 # Weights that outgrow a CPU's cache are read from memory at every step, so such a model gains from fewer, larger steps.
 _LARGE_WIDTH, _LARGE_BATCH_TOKENS = 512, 12288
 # A batch of very short sentences has so many beams that one step's logits would fill the memory.

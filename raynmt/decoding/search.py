@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from raynmt.decoding.ensemble import Ensemble
+from raynmt.decoding.top_k import top_k
 from raynmt.errors import InputError
 from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
 from raynmt.ragged import Ragged
@@ -175,7 +176,7 @@ def _best_continuations(log_probabilities: Tensor, beams: _Beams, beam: int) -> 
     They are among each hypothesis's own `beam` best, so only those are added to the totals.
     """
     sentences, per_hypothesis = len(beams.totals), min(beam, log_probabilities.shape[1])
-    best, tokens = log_probabilities.topk(per_hypothesis, sorted=False)
+    best, tokens = top_k(log_probabilities, per_hypothesis)
     totals = best.view(sentences, beams.width, per_hypothesis) + beams.totals[:, :, None]
     totals, picks = totals.flatten(1).topk(min(beam, beams.width * per_hypothesis))
     first_rows = beams.width * torch.arange(sentences, device=totals.device)[:, None]

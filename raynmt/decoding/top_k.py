@@ -1,0 +1,26 @@
+"""The few largest numbers in each long row. On a CPU, `torch.topk` takes longer than the output layer's product."""
+
+import math
+
+import torch
+from torch import Tensor
+
+_GROUPS_MULTIPLE = 128  # torch finds the maxima of so many adjacent columns at once.
+
+
+def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The `k` largest of each row of `scores` [rows, columns], and their columns, in no order.
+
+    The columns are dealt out to groups. The `k` largest numbers lie in the `k` groups that have the largest maxima.
+    """
+    rows, columns = scores.shape
+    groups = _GROUPS_MULTIPLE * math.ceil(math.sqrt(columns * k) / _GROUPS_MULTIPLE / 2)
+    depth = columns // groups
+    if not scores.is_cpu or 4 * k > groups or depth < 4:
+        return scores.topk(k, sorted=False)
+    dealt, left_over = scores[:, : depth * groups].unflatten(1, (depth, groups)), scores[:, depth * groups :]
+    best_groups = dealt.amax(1).topk(k, sorted=False).indices
+    members = dealt.gather(2, best_groups[:, None].expand(rows, depth, k)).flatten(1)
+    best, picks = torch.cat([members, left_over], dim=1).topk(k, sorted=False)
+    of_member = picks // k * groups + best_groups.gather(1, picks % k)
+    return best, torch.where(picks < depth * k, of_member, picks + depth * (groups - k))
