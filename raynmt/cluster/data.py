@@ -80,27 +80,36 @@ def _keep_worker_alive() -> ray.ObjectRef:
     return ray.put(None)
 
 
-def read_window(folder: Location, selection: Selection) -> pa.Table:
-    """Read the selected row groups of a ranking, in order, on Ray Data. This is a `training.stream.Reader`.
+def _on_this_node(read: BlockTask, tasks: int) -> list[pa.Table]:
+    """The tasks reserve no CPU, since the trainers may hold them all."""
 
-    Its tasks run on the caller's node and reserve no CPU, since the trainers may hold them all.
-    """
+    def run(block: pa.Table) -> pa.Table:
+        _keep_worker_alive()
+        return read(block)
+
+    dataset = items(range(tasks)).map_batches(
+        returning_failures(run),
+        batch_size=None,
+        batch_format="pyarrow",
+        num_cpus=0,
+        compute=ray.data.TaskPoolStrategy(size=min(tasks, _MAX_CONCURRENT_READS)),
+        label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
+    )
+    return collect(dataset)
+
+
+def start_reader() -> None:
+    """Ray Data's first execution starts its actors and a worker, which takes seconds."""
+    _on_this_node(lambda block: block, tasks=1)
+
+
+def read_window(folder: Location, selection: Selection) -> pa.Table:
+    """Read the selected row groups of a ranking, in order, on Ray Data. This is a `training.stream.Reader`."""
     row_groups = sum(len(groups) for _, groups in selection)
     tasks = min(len(selection), 1 + row_groups // _GROUPS_PER_TASK)
     shares = [[selection[index] for index in share] for share in np.array_split(range(len(selection)), tasks)]
 
     def read(block: pa.Table) -> pa.Table:
-        _keep_worker_alive()
         return pa.concat_tables(prepared.read_window(folder, shares[index]) for index in block["index"].to_pylist())
 
-    this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    pool = ray.data.TaskPoolStrategy(size=min(tasks, _MAX_CONCURRENT_READS))
-    dataset = items(range(tasks)).map_batches(
-        returning_failures(read),
-        batch_size=None,
-        batch_format="pyarrow",
-        num_cpus=0,
-        compute=pool,
-        label_selector=this_node,
-    )
-    return pa.concat_tables(collect(dataset))
+    return pa.concat_tables(_on_this_node(read, tasks))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import logging
 import signal
 import threading
@@ -9,9 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from raynmt.cluster import placement, runtime
+from raynmt.cluster.head_start import HeadStart
 from raynmt.cluster.paths import check_lasting, check_shared
 from raynmt.cluster.preparing import CorpusPlan
-from raynmt.config.schema import Config
+from raynmt.config.schema import Config, ParallelConfig
 from raynmt.corpus import findings
 from raynmt.corpus import folder as corpus_folder
 from raynmt.corpus.manifest import RankingIndex
@@ -78,6 +80,17 @@ def _run_actors(job: Job, monitor: Monitor, in_process: bool) -> RunSummary:
     return monitor.ended.summary
 
 
+def _warm_up(parallel: ParallelConfig) -> None:
+    """Do now, on a private Ray, what `_run_actors` would otherwise have to wait for."""
+    if placement.lone_actor_demand(parallel):
+        from raynmt.cluster.data import start_reader
+
+        start_reader()
+        importlib.import_module("raynmt.cluster.actor")
+    else:
+        importlib.import_module("raynmt.cluster.supervisor")
+
+
 def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, RankingIndex]:
     """Finish the corpus and its ranking on Ray Data, which is imported only if there is something to do."""
 
@@ -135,11 +148,14 @@ def train(
             log.info("This run has finished. Raise its limit, such as train.max_steps, to go on.")
             return _conclude(run, tracker, run.read_summary())
 
-        session = stack.enter_context(runtime.connected(output))
+        head_start = stack.enter_context(contextlib.closing(HeadStart(plan, config.curriculum.measure)))
+        session = stack.enter_context(runtime.connected(output, on_starting=head_start.begin))
         placement.check_feasible(config.parallel)
         if trial is None and not session.private:
             remark_on_a_store_that_will_go(folder)
-        corpus, _ = complete(plan, config.curriculum.measure)
+        if head_start.outcome:
+            _warm_up(config.parallel)
+        corpus, _ = head_start.outcome.result() if head_start.outcome else complete(plan, config.curriculum.measure)
         run.check_corpus(corpus)
         if not isinstance(plan.corpus, PreparedCorpus) and is_finished(run, config):
             return _conclude(run, tracker, run.read_summary())  # Only its corpus was missing.

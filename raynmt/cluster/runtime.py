@@ -7,7 +7,7 @@ import re
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -147,11 +147,15 @@ def _native_output_to_log() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def private_ray(num_cpus: int | None = None) -> Iterator[None]:
-    """Start a Ray for this process alone: on loopback only, with no dashboard and no usage statistics."""
+def private_ray(num_cpus: int | None = None, on_starting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Start a Ray for this process alone: on loopback only, with no dashboard and no usage statistics.
+
+    `on_starting` may begin other work for the seconds that this takes.
+    """
     with _temporary_environment(_PRIVATE_ENVIRONMENT):
         with _native_output_to_log():
             ray_internals.ensure_token()
+        on_starting()
         with ray_internals.private_head(num_cpus) as address:
             try:
                 ray.init(address=address, configure_logging=False)
@@ -179,7 +183,7 @@ def _joined_ray(address: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def connected(output: IO[str]) -> Iterator[Session]:
+def connected(output: IO[str], on_starting: Callable[[], None] = lambda: None) -> Iterator[Session]:
     """Join a cluster if there is one, or else start a private Ray. The caller's own connection is left open."""
     if ray.is_initialized():
         yield Session(private=False, output=output)
@@ -189,5 +193,5 @@ def connected(output: IO[str]) -> Iterator[Session]:
             yield Session(private=False, output=output)
     else:
         log.info("Starting Ray on this machine")
-        with private_ray():
+        with private_ray(on_starting=on_starting):
             yield Session(private=True, output=output)

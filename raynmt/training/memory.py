@@ -83,7 +83,9 @@ def saved_by_layer(work: Workload, layer: int) -> int:
     """What a layer keeps of each token for the backward pass (cf. Korthikanti et al. 2022, section 4.1)."""
     spec, wide, narrow = work.spec, work.precision.weights.itemsize, work.precision.compute.itemsize
     dropout = narrow * spec.width if spec.dropout else 0
-    if spec.arch == "lstm":  # For both sides: the input, the four gates, the cell, and the output with and without padding.
+    if (
+        spec.arch == "lstm"
+    ):  # For both sides: the input, the four gates, the cell, and the output with and without padding.
         return 2 * (dropout + 8 * spec.width * (narrow if work.device.type == "cpu" else wide))
     if work.device.type == "cpu" and (spec.norm, spec.norm_kind) == ("pre", "layer"):
         dropout = 0  # The fused kernel stores no mask.
