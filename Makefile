@@ -22,10 +22,10 @@ demo: install
 		| tee /dev/stderr | $(BIN)/raynmt translate runs/demo
 
 test: test-quick
-	$(BIN)/pytest -m ray
+	$(BIN)/pytest -m ray --numprocesses 2 --dist loadgroup
 
 test-quick: install
-	$(BIN)/pytest -m 'not ray' --numprocesses 2
+	$(BIN)/pytest -m 'not ray' --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+import tempfile
 from unittest import mock
 
 import pytest
@@ -21,6 +22,14 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_ray_folder():
+    """So that no test finds the head that a test in another process has started. Ray's sockets need a short path."""
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        os.environ["RAY_TMPDIR"] = folder
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -35,6 +35,7 @@ def test_a_run_says_what_it_waits_for_and_gives_up(caplog):
     assert "Waiting for nodes for 2 actors of 1 CPU each; 1 have room" in caplog.text
 
 
+@clusters.ONE_AT_A_TIME
 def test_actors_share_the_cores_of_a_node_that_joins_while_they_wait(tmp_path):
     with clusters.head(clusters.private_environment(tmp_path), tmp_path / "head.log", cpus=0) as joining:
         command = [sys.executable, "-c", WAIT_FOR_THREE_ACTORS]
@@ -104,6 +105,7 @@ def test_gpus_are_left_alone_if_torch_cannot_use_them_and_else_are_held(
     assert rival.wait(30)
 
 
+@clusters.ONE_AT_A_TIME
 def test_replicas_avoid_a_node_whose_gpus_do_not_work(tmp_path):
     script = """
 import ray

@@ -197,6 +197,7 @@ def test_an_mlflow_database_is_judged_without_being_made(tmp_path):
 
 
 @pytest.mark.ray
+@clusters.ONE_AT_A_TIME
 def test_two_nodes_are_checked_and_a_refusing_mlflow_fails(tmp_path):
     (shared := tmp_path / "shared").mkdir()
     with (

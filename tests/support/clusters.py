@@ -7,10 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.commands import free_port, serving, wait_until
 
 ROOT = Path(__file__).parents[2]
 RAY = Path(sys.executable).parent / "ray"
+ONE_AT_A_TIME = pytest.mark.xdist_group("ray_start")  # For tests with `ray start`, whose nodes take fixed ports.
 HEAD = "127.0.0.2"
 # Ray allows a second node only in the mode that rewrites 127.0.0.1, so such clusters take other loopback addresses.
 SEVERAL_NODES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1", "GLOO_SOCKET_IFNAME": "lo"}
