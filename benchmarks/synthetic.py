@@ -47,7 +47,7 @@ def configs(data: Path, out: Path, teacher: str | None) -> dict[str, dict[str, A
         "real-dropout": real | {"model.dropout": 0.3},
         "beam-tagged": real | {"data.extra": [back_translated | {"tag": "bt"}]},
         "sampled": real | {"data.extra": [back_translated | {"top_k": 10}]},
-        "student": forward | student | {"train.max_steps": 1800, "train.batch_tokens": 2048},
+        "student": forward | student | {"train.max_steps": 4000, "train.batch_tokens": 2048},
     }
 
 

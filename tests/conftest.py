@@ -34,7 +34,11 @@ def own_ray_folder():
 
 @pytest.fixture(autouse=True)
 def own_environment():
-    """Calls such as `mlflow.set_tracking_uri` set variables and a global, which later tests would inherit."""
+    """Calls such as `mlflow.set_tracking_uri` set variables and a global, which later tests would inherit.
+
+    So do calls that choose the number of threads. Two threads on a busy machine are many times slower than one.
+    """
+    torch.set_num_threads(1)
     with mock.patch.dict(os.environ):
         yield
         if mlflow := sys.modules.get("mlflow"):

@@ -20,15 +20,10 @@ import safetensors
 import torch
 from torch import Tensor
 
-BLOCK_NUMBERS = 2**20
+from raynmt.models.blocks import row_blocks
+
 _FLOAT_TYPES = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32, "F64": torch.float64}
 _HEADER_LENGTH = struct.Struct("<Q")
-
-
-def row_blocks(shape: tuple[int, ...], numbers: int | None = None) -> list[slice]:
-    """The rows of a tensor in blocks of at most so many `numbers`. Only a block of one row may have more."""
-    rows = max(1, (numbers or BLOCK_NUMBERS) // max(1, math.prod(shape[1:])))
-    return [slice(start, min(start + rows, shape[0])) for start in range(0, shape[0], rows)]
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from raynmt.models.base import Model, TiedCopy, tied_copies
+from raynmt.models.blocks import row_blocks
 from raynmt.models.initialization import build, whole_shapes
 from raynmt.models.spec import ModelSpec
-from raynmt.models.tensor_files import row_blocks
 from raynmt.parallel.layout import Layout
 from raynmt.parallel.mesh import Mesh
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from raynmt.curriculum.batching import Batch, micro_batches
+from raynmt.models.blocks import row_blocks
 from raynmt.models.initialization import check_frozen, derive_seed, initialize
 from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
-from raynmt.models.tensor_files import row_blocks
 from raynmt.parallel import sharing
 from raynmt.parallel.gradients import Gradients
 from raynmt.parallel.layout import Layout

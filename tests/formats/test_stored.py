@@ -9,7 +9,7 @@ import pytest
 import raynmt
 from raynmt.config.loading import flatten, load_config
 from raynmt.corpus import demo, prepared
-from raynmt.decoding import model_folder
+from raynmt.decoding import model_folder, search
 from raynmt.storage import Location
 from raynmt.training import checkpoints, run_folder
 from tests.formats.make import LAYOUTS, PUBLISHED, SAVED_STEP, SOURCES, TARGETS
@@ -48,7 +48,9 @@ def test_a_corpus_holds_all_its_pairs(stored):
     indirect=["stored"],
     ids=lambda value: getattr(value, "name", value),
 )
-def test_a_model_translates_and_scores_as_it_did(stored, name):
+def test_a_model_translates_and_scores_as_it_did(stored, name, monkeypatch):
+    if name in PUBLISHED:  # Their random weights write up to the limit, which was lower when the archive was made.
+        monkeypatch.setattr(search, "longest_translation", lambda tokens, spec: 2 * tokens + 12)
     expected = json.loads((stored / f"{name}.json").read_text())
     model = raynmt.load(stored / name / "model", precision="float64")
     assert model.translate(SOURCES) == expected["translations"]

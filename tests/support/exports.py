@@ -10,7 +10,8 @@ import transformers
 def with_ctranslate2(folder, sentences, files=("vocabulary", "vocabulary")):
     source, target = (sentencepiece.SentencePieceProcessor(f"{folder}/{name}.model") for name in files)
     options = json.loads((folder / "generation.json").read_text()) | {"beam_size": 1, "max_batch_size": 100}
-    results = ctranslate2.Translator(str(folder)).translate_batch(source.encode(sentences, out_type=str), **options)
+    translator = ctranslate2.Translator(str(folder), intra_threads=1)  # Its threads become torch's too.
+    results = translator.translate_batch(source.encode(sentences, out_type=str), **options)
     return [target.decode(result.hypotheses[0]) for result in results]
 
 

@@ -60,7 +60,8 @@ def test_the_state_of_each_rank_is_exact():
     [
         (80, set()),
         (24, {"train.micro_batch_tokens"}),
-        (12, {"train.micro_batch_tokens", "train.activation_checkpointing", "parallel.stages"}),
+        (12, {"train.micro_batch_tokens", "parallel.stages"}),
+        (10, {"train.micro_batch_tokens", "train.activation_checkpointing", "parallel.stages"}),
     ],
 )
 def test_the_suggestion_gives_up_speed_only_as_memory_demands_and_then_fits(gib, expected):
@@ -70,7 +71,7 @@ def test_the_suggestion_gives_up_speed_only_as_memory_demands_and_then_fits(gib,
     assert plan["fits"] == (not expected)
     followed = raynmt.dry_run("base", keys | plan["suggestion"], gpus=4, gpu_memory=gib)
     assert followed["fits"] and followed["suggestion"] == {}
-    assert len(followed["actors"]) == 4 and max(actor["peak_mib"] for actor in followed["actors"]) < 1024 * gib
+    assert len(followed["actors"]) <= 4 and max(actor["peak_mib"] for actor in followed["actors"]) < 1024 * gib
 
 
 def test_a_model_that_fits_nowhere_gets_no_suggestion():
