@@ -17,7 +17,7 @@ from raynmt.network import host_store
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-# With Ray's start, these keep the command under two minutes whatever hangs.
+# With Ray's start, these keep the command under two minutes if a node or a rank hangs.
 ANSWER_SECONDS = 30
 _RANKS_SECONDS, _LAST_WORDS_SECONDS = 70, 5
 _SHARED_VERSIONS = ("torch", "raynmt")  # Ray itself refuses a node with another Ray or Python.

@@ -74,7 +74,7 @@ def _checking_folder(folder: Location, nodes: Sequence[Node]) -> Iterator[list[F
         place = place.parent
     marker = place / f".raynmt-check-{uuid.uuid4().hex}"
     writing = nodes[0].start(functools.partial(marker.write_text, ""))
-    written = await_answer(writing, time.monotonic() + ANSWER_SECONDS / 3, "run folder", _FOLDER_REMEDY)
+    written = await_answer(writing, time.monotonic() + ANSWER_SECONDS, "run folder", _FOLDER_REMEDY)
     if isinstance(written, Finding):
         failure: Future[Finding] = Future()
         remedy = "Name a folder that you may write to. For a bucket, see that it exists, and check the credentials."
@@ -104,9 +104,9 @@ def check(device: str, folder: Location | None) -> Report:
         output = stack.enter_context(runtime.redirect_library_output(scratch / LOG_FILE))
         stack.enter_context(runtime.connected(output))
         nodes = stack.enter_context(_live_nodes())
+        folder_answers = stack.enter_context(_checking_folder(folder, nodes)) if folder else []
         deadline = time.monotonic() + 2 * ANSWER_SECONDS
         mlflow_answers = _check_mlflow(folder or Location.of("runs/first"), nodes)
-        folder_answers = stack.enter_context(_checking_folder(folder, nodes)) if folder else []
         report = check_nodes(device, nodes, ray.util.get_node_ip_address())
 
         for node, answer in zip(report.nodes, folder_answers, strict=False):
