@@ -1,16 +1,25 @@
 """Layers that both architectures use. Their parameters start empty: see `initialization`."""
 
+import functools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+
+@functools.cache
+def _prefers_onednn() -> bool:
+    """On AMD's CPUs torch's default, MKL, is slow on few rows, and ignores AVX-512.
+
+    On Intel's it is as quick, and keeps no kernel for each number of rows, as oneDNN does.
+    """
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return has_onednn and not str(torch.cpu.get_capabilities().get("cpu_name")).startswith("Intel")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Translating in float32 calls oneDNN. Torch's default, MKL, is slow on few rows, and ignores AMD's AVX-512."""
     needs_torch = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
-    if _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not needs_torch:
+    if x.is_cpu and x.dtype == torch.float32 and not needs_torch and _prefers_onednn():
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 
