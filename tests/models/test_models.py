@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from raynmt.decoding.ensemble import Ensemble
+from raynmt.models import layers
 from raynmt.models.initialization import build, initialize
 from raynmt.models.layers import Dropout
 from raynmt.models.lstm import pack_time_major, run_left_padded, run_time_major
@@ -93,3 +94,12 @@ def test_a_spec_that_describes_no_model_is_refused(spec, change, message):
 
 def test_sentences_are_surrounded_even_when_empty():
     assert Ragged.of([[], [4, 5], []]).surround([7, 8], [9]).tolist() == [[7, 8, 9], [7, 8, 4, 5, 9], [7, 8, 9]]
+
+
+@torch.no_grad()
+def test_onednns_product_equals_torchs(monkeypatch):
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr(layers, "_prefers_onednn", lambda: True)
+    x, weight, bias = torch.randn(5, 16), torch.randn(7, 16), torch.randn(7)
+    torch.testing.assert_close(layers.linear(x, weight, bias), x @ weight.T + bias)
