@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import sys
+from pathlib import Path
 
 
 def keep_freed_memory() -> None:
@@ -20,6 +21,9 @@ def peak_mib() -> int:
         import psutil
 
         return psutil.Process().memory_info().peak_wset // 2**20
+    if sys.platform == "linux":  # There `getrusage` starts from the peak of the process that started this one.
+        status = dict(line.split(b":", 1) for line in Path("/proc/self/status").read_bytes().splitlines())
+        return int(status[b"VmHWM"].split()[0]) // 2**10
     import resource
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # In bytes on macOS, and in KiB elsewhere.

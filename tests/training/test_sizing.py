@@ -1,12 +1,15 @@
 """`--dry-run`. `benchmarks/memory.py` compares its peaks with those of real processes."""
 
 import dataclasses
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
 
 import raynmt
+from raynmt.allocator import peak_mib
 from raynmt.curriculum.batching import Batch
 from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
@@ -83,3 +86,8 @@ def test_a_model_that_fits_nowhere_gets_no_suggestion():
 def test_half_a_description_of_the_gpus_is_refused(devices):
     with pytest.raises(raynmt.InputError, match="--gpus 8 --gpu-memory 24"):
         raynmt.dry_run("base", **devices)
+
+
+def test_an_actors_measured_peak_is_not_that_of_the_program_that_started_it():
+    script = "from raynmt.allocator import peak_mib; print(peak_mib())"
+    assert 0 < int(subprocess.check_output([sys.executable, "-c", script])) < peak_mib() / 2  # This one has torch.
