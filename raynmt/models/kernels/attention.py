@@ -47,11 +47,8 @@ def _call(
     assert library and query.stride(1) == key_value.stride(1) == 1 and query.dtype == key_value.dtype == output.dtype
     longest, threads = int(spans[:, 1::2].max()), torch.get_num_threads()
     scratch = torch.zeros(threads * library.call("scratch_size", longest), dtype=torch.float32)
-    library.call(
-        "attend",
-        *(query, query.stride(0), key_value, key_value.stride(0), output, *gradients),
-        *(spans, len(spans), causal, scratch, longest, threads),
-    )
+    strided = query, query.stride(0), key_value, key_value.stride(0)
+    library.call("attend", *strided, output, *gradients, spans, len(spans), causal, scratch, longest, threads)
 
 
 class _Context(FunctionCtx):
