@@ -34,10 +34,12 @@ def reach(environment: dict[str, str]) -> Finding:
     if database := sqlite_file(uri):
         return _reach_database(uri, database)
     os.environ.update(environment | _IMPATIENT)
-    from raynmt.tracking.store import Store, describe  # This brings MLflow.
+    from raynmt.tracking.store import Store, default_experiment_name, describe  # This brings MLflow.
 
+    experiment = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default_experiment_name(uri)
     try:
-        Store(uri, remark=print).client.search_experiments(max_results=1)
+        # This is a run's first request. A store that lacks the experiment answers with None.
+        Store(uri, remark=print).client.get_experiment_by_name(experiment)
     except Exception as error:  # MLflow passes on the errors of whichever library a store needs.
         return Finding("MLflow", False, f"{redact(uri)} fails. {mask_secrets(describe(error), uri)}", REMEDY)
     return Finding("MLflow", True, f"{redact(uri)} answers")
