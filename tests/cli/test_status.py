@@ -1,13 +1,14 @@
 """`raynmt status`, `--version` and the progress line."""
 
 import dataclasses
+import fcntl
 import json
 import logging
 import subprocess
 import sys
 import tarfile
+import threading
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -75,12 +76,12 @@ def test_a_run_is_running_until_its_command_is_killed(released):
 
 def test_looking_turns_no_command_away(released):
     folder = Location.of(released / "run")
-    with ThreadPoolExecutor(1) as pool:
-        looks = pool.submit(lambda: {locking.is_locked(folder) for _ in range(3000)})
-        while not looks.done():
-            with locking.locked(folder):
-                pass
-    assert True in looks.result()
+    assert not locking.is_locked(folder)
+    look = open((folder / locking.LOCK_FILE).path, "ab")  # noqa: SIM115
+    fcntl.flock(look, fcntl.LOCK_SH)  # As `is_locked` does, here for longer than it ever would.
+    threading.Timer(0.05, look.close).start()
+    with locking.locked(folder):
+        assert locking.is_locked(folder)
 
 
 def test_a_remote_run_is_running_only_while_its_lock_is_refreshed(released, monkeypatch):
