@@ -6,9 +6,11 @@ import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import sacrebleu
 import torch
 
 from raynmt.config.schema import ModelConfig
@@ -18,7 +20,7 @@ from raynmt.models.precision import Precision
 from raynmt.ragged import Ragged
 
 NAMES = ("eole", "marian", "sockeye")
-_REPORT_EVERY = 20
+_REPORT_EVERY, _PROBE_STEPS = 20, 100
 
 
 def write_tokens(file: Path, sentences: Ragged) -> None:
@@ -32,6 +34,28 @@ def read_tokens(file: Path) -> list[list[int]]:
 
 def _options(**values: object) -> list[object]:
     return [part for name, value in values.items() for part in ("--" + name.replace("_", "-"), value)]
+
+
+@dataclass(frozen=True)
+class EoleSettings:
+    """What `benchmarks.peer_search` varies."""
+
+    rate: float = 0.003
+    """The peak, under every schedule."""
+    warmup: float = 0.125
+    """As a share of the steps."""
+    batch_tokens: int = 2200
+    """With padding, so about 2,048 real target tokens."""
+    dropout: float = 0.1
+    schedule: Literal["cosine", "noam"] = "cosine"
+    bfloat16: bool = Precision.named("auto", torch.device("cpu")).compute == torch.bfloat16
+
+    def training_keys(self, steps: int, width: int) -> dict[str, object]:
+        warmup = max(2, round(steps * self.warmup))
+        rate = self.rate * (width * warmup) ** 0.5 if self.schedule == "noam" else self.rate
+        keys = {"train_steps": steps, "save_checkpoint_steps": steps, "batch_size": self.batch_tokens}
+        keys |= {"decay_method": self.schedule, "warmup_steps": warmup, "learning_rate": rate}
+        return keys | {"dropout": [self.dropout], "compute_dtype": "bf16" if self.bfloat16 else "fp32"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +88,7 @@ class Peers:
             subprocess.run(command, cwd=self.folder, stdout=output, stderr=output, check=True)
         return time.monotonic() - began, log.read_text()
 
-    def train_eole(self, steps: int, rate: float = 0.003) -> dict[str, float]:
+    def train_eole(self, steps: int, settings: EoleSettings) -> dict[str, float]:
         """Returns its seconds in all, and its speeds after the first report."""
         shape = self.model
         model = {"layers": shape.encoder_layers, "hidden_size": shape.width, "share_embeddings": True}
@@ -74,13 +98,10 @@ class Peers:
         else:
             model |= {"architecture": "transformer", "transformer_ff": shape.inner, "heads": shape.heads}
             model["embeddings"]["position_encoding_type"] = "SinusoidalInterleaved"
-        low = Precision.named("auto", torch.device("cpu")).compute == torch.bfloat16
-        training = {"model_path": "eole", "train_steps": steps, "save_checkpoint_steps": steps, "num_workers": 0}
-        training |= {"batch_type": "tokens", "batch_size": 2200, "normalization": "tokens", "bucket_size": 32_768}
-        training |= {"optim": "adam", "adam_beta2": 0.98, "learning_rate": rate, "max_grad_norm": 1}
-        training |= {"decay_method": "cosine", "warmup_steps": max(2, steps // 8), "label_smoothing": 0.1}
-        training |= {"dropout": [shape.dropout], "attention_dropout": [0], "param_init_method": "xavier_uniform"}
-        training |= {"log_attention_entropy": False, "compute_dtype": "bf16" if low else "fp32"}
+        training = settings.training_keys(steps, shape.width) | {"model_path": "eole", "num_workers": 0}
+        training |= {"batch_type": "tokens", "normalization": "tokens", "bucket_size": 32_768}
+        training |= {"optim": "adam", "adam_beta2": 0.98, "max_grad_norm": 1, "label_smoothing": 0.1}
+        training |= {"attention_dropout": [0], "param_init_method": "xavier_uniform", "log_attention_entropy": False}
         config = {"src_vocab": "eole.vocab", "share_vocab": True, "src_vocab_size": 10**6, "seed": 1}
         config |= {"data": {"corpus": {"path_src": "source", "path_tgt": "target"}}, "report_every": _REPORT_EVERY}
         (self.folder / "eole.yaml").write_text(json.dumps(config | {"model": model, "training": training}))
@@ -94,11 +115,22 @@ class Peers:
         speeds = {"step_seconds": spent / len(reports), "tokens_per_second": sum(size for size, _ in reports) / spent}
         return {"seconds": seconds, "steps": steps, **speeds}
 
+    def eole_steps_in(self, minutes: float, settings: EoleSettings) -> int:
+        """How many steps a command of this length has time for, going by a short run."""
+        probe = self.train_eole(_PROBE_STEPS, settings)
+        return _PROBE_STEPS + round((60 * minutes - probe["seconds"]) / probe["step_seconds"])
+
+    def eole_bleu(self, part: Literal["valid", "test"]) -> float:
+        """Of the model that was trained last."""
+        (sources, references), vocabulary = self.corpus.text(part), self.corpus.vocabularies.source
+        _, translations = self.translate("eole", vocabulary.encode(sources), 150)
+        return sacrebleu.corpus_bleu(list(map(vocabulary.decode, translations)), [references]).score
+
     def make_untrained(self, name: str) -> None:
         """A Transformer that hardly ever ends a sentence, so that a limit sets the output's length."""
         shape, rate = self.model, 1e-9
         if name == "eole":
-            self.train_eole(1, rate)
+            self.train_eole(1, EoleSettings(rate=rate))
         elif name == "marian":
             size = _options(enc_depth=shape.encoder_layers, dec_depth=shape.decoder_layers, dim_emb=shape.width)
             size += _options(transformer_dim_ffn=shape.inner, transformer_heads=shape.heads, type="transformer")

@@ -1,0 +1,48 @@
+"""A search for eole's best settings in ten minutes on Multi30k En-Fr, judged by validation BLEU.
+
+A probe on the idle machine finds how many steps fit the time. The score depends on those steps and not on the clock,
+so the trials themselves may share the machine.
+"""
+
+import dataclasses
+import json
+from pathlib import Path
+
+from benchmarks.common import arguments, saved
+from benchmarks.peers import EoleSettings
+from benchmarks.versus import Contest
+
+MINUTES = 10
+FIRST = EoleSettings(rate=0.003, warmup=0.125, batch_tokens=2200, dropout=0.1, schedule="cosine")
+# Each changes the best of those before it in one respect.
+TRIALS = (FIRST,)
+
+
+def _name(*values: object) -> str:
+    return "-".join(map(str, values)) + ".json"
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--peers", type=Path, required=True, help="the bin folder of their environment")
+    parser.add_argument("--probes-only", action="store_true", help="stop after the part that needs an idle machine")
+    options = parser.parse_args()
+    contest = Contest(options.data, options.out, options.peers.absolute())
+    peers = contest.peers_for("fr", contest.corpus("fr"))
+
+    def steps_of(trial: EoleSettings) -> int:
+        file = options.out / "probes" / _name(trial.batch_tokens, trial.dropout > 0, trial.bfloat16)
+        return saved(file, lambda: peers.eole_steps_in(MINUTES, trial))
+
+    def score(trial: EoleSettings) -> dict[str, object]:
+        peers.train_eole(steps_of(trial), trial)
+        return dataclasses.asdict(trial) | {"steps": steps_of(trial), "valid_bleu": peers.eole_bleu("valid")}
+
+    print("Steps:", [steps_of(trial) for trial in TRIALS], flush=True)
+    for trial in () if options.probes_only else TRIALS:
+        file = options.out / "trials" / _name(*dataclasses.astuple(trial))
+        print(json.dumps(saved(file, lambda trial=trial: score(trial))), flush=True)
+
+
+if __name__ == "__main__":
+    main()
