@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from raynmt.models.base import DecoderState, Model
+from raynmt.models.kernels import next_token
 from raynmt.models.packing import decoder_input, decoder_labels, encoder_input, pad_tail, to_device
 from raynmt.ragged import Ragged
 
@@ -25,7 +26,7 @@ def _log_mean_exp(log_probabilities: list[Tensor]) -> Tensor:
 def _log_probabilities(model: Model, hidden: Tensor) -> Tensor:
     """[tokens, width] -> [tokens, vocabulary]."""
     logits = model.logits(hidden).to(model.dtype)
-    return torch.log_softmax(logits, 1, out=logits)
+    return next_token.log_softmax_(logits) if next_token.supports(logits) else torch.log_softmax(logits, 1, out=logits)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from raynmt.curriculum.batching import group_by_length
 from raynmt.decoding import long_lines
 from raynmt.decoding.ensemble import Ensemble
 from raynmt.decoding.search import Finished, beam_search, length_limits
+from raynmt.decoding.side_by_side import map_side_by_side
 from raynmt.models.base import Model
 from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
@@ -24,9 +25,8 @@ from raynmt.text import normalize
 
 log = logging.getLogger(__name__)
 
-_BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}  # Source tokens x beams.
-# Weights that outgrow a CPU's cache are read from memory at every step, so such a model gains from fewer, larger steps.
-_LARGE_WIDTH, _LARGE_BATCH_TOKENS = 512, 12288
+_BATCH_TOKENS = {"cpu": 12288, "cuda": 65536}  # Source tokens x beams.
+_LARGE_WIDTH = 512  # Such a model's weights outgrow a CPU's cache, and its search is nearly all matrix products.
 # A batch of very short sentences has so many beams that one step's logits would fill the memory.
 _BATCH_LOGITS = {"cpu": 2**26, "cuda": 2**28}
 _CUT = TranslationWarning("cut", "the translation was ended at its greatest length, and may be incomplete")
@@ -57,8 +57,7 @@ class SearchSettings:
 
 def batch_limits(device: torch.device, spec: ModelSpec, beam: int) -> tuple[int, int]:
     """The most source tokens, and the most sentences, that are searched at once."""
-    tokens = max(_BATCH_TOKENS[device.type], _LARGE_BATCH_TOKENS if spec.width >= _LARGE_WIDTH else 0)
-    return tokens // beam, max(1, _BATCH_LOGITS[device.type] // (spec.target_vocab * beam))
+    return _BATCH_TOKENS[device.type] // beam, max(1, _BATCH_LOGITS[device.type] // (spec.target_vocab * beam))
 
 
 class Generator:
@@ -92,14 +91,25 @@ class Generator:
     def generate(self, sentences: Iterable[str], settings: SearchSettings) -> dict[str, list[Hypothesis]]:
         """The best hypotheses for each distinct sentence, best first."""
         distinct = list(dict.fromkeys(sentences))
-        sources, found = self.encode(distinct, settings.tag), {}
-        with self.computing():
-            for rows in self.groups(sources[0].lengths, settings.beam):
-                batch = [ids.take(rows) for ids in sources]
+        sources = self.encode(distinct, settings.tag)
+
+        def search(rows: np.ndarray) -> dict[str, list[Hypothesis]]:
+            batch = [ids.take(rows) for ids in sources]
+            with self.computing():
                 results, limits = self.decode(batch, settings), length_limits(self.ensemble, batch)
-                for row, finished, limit in zip(rows, results, limits, strict=True):
-                    found[distinct[row]] = [self.to_text(each, limit) for each in finished[: settings.nbest]]
-        return found
+            return {
+                distinct[row]: [self.to_text(each, limit) for each in finished[: settings.nbest]]
+                for row, finished, limit in zip(rows, results, limits, strict=True)
+            }
+
+        groups = self.groups(sources[0].lengths, settings.beam)
+        batches = map_side_by_side(search, groups) if self._suits_side_by_side() else map(search, groups)
+        return {sentence: hypotheses for batch in batches for sentence, hypotheses in batch.items()}
+
+    def _suits_side_by_side(self) -> bool:
+        """In mixed precision, autocast would copy the weights for each batch."""
+        is_plain_cpu = self.ensemble.device.type == "cpu" and self._precision.compute == self._precision.weights
+        return is_plain_cpu and all(each.is_local and each.spec.width < _LARGE_WIDTH for each in self.ensemble.models)
 
     def decode(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[list[Finished]]:
         return beam_search(self.ensemble, batch, settings.beam, settings.length_penalty, self.target.suppressed_ids)

@@ -5,14 +5,19 @@ import math
 import torch
 from torch import Tensor
 
+from raynmt.models.kernels import next_token
+
 _GROUPS_MULTIPLE = 128  # torch finds the maxima of so many adjacent columns at once.
 
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The `k` largest of each row of `scores` [rows, columns], and their columns, in no order.
 
-    The columns are dealt out to groups. The `k` largest numbers lie in the `k` groups that have the largest maxima.
+    Without the kernel, the columns are dealt out to groups. The `k` largest numbers lie in the `k` groups that have
+    the largest maxima.
     """
+    if k <= next_token.MOST_KEPT and next_token.supports(scores):
+        return next_token.top_k(scores, k)
     rows, columns = scores.shape
     groups = _GROUPS_MULTIPLE * math.ceil(math.sqrt(columns * k) / _GROUPS_MULTIPLE / 2)
     depth = columns // groups

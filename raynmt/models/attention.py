@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from raynmt.models.kernels import attention as attention_kernel
+from raynmt.models.kernels import beam_attention
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Linear
 from raynmt.models.packing import Packed
@@ -42,6 +43,16 @@ class Attention(nn.Module):
             context = F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=self.scale)
         return context.transpose(1, 2)
 
+    def _attend_from_beams(self, query: Tensor, keys_values: Tensor, mask: Tensor | None) -> Tensor:
+        """[groups x beams, width] -> the same. `keys_values` is [groups, entries, 2, heads, head width].
+
+        A group's beams are treated as one sequence of queries, so its keys are never copied for each beam.
+        """
+        if self.scale is None and beam_attention.supports(query, keys_values, mask):
+            return beam_attention.attend(query, keys_values, mask)
+        key, value = keys_values.unbind(2)
+        return self._attend(query.view(len(key), -1, *key.shape[2:]), key, value, mask).reshape(query.shape)
+
 
 class SelfAttention(Attention):
     def __init__(self, spec: ModelSpec, causal: bool) -> None:
@@ -67,9 +78,8 @@ class SelfAttention(Attention):
     def decode_step(self, x: Tensor, cache: KeyValueCache, layer: int, mask: Tensor | None) -> Tensor:
         """Attend from `x` [beams, width] to itself and to the earlier steps. `mask` is from `cache.begin_step`."""
         projected = self.query_key_value(x).view(len(x), 3, self.heads, -1)
-        key, value = cache.write(layer, projected[:, 1:])
-        query = projected[:, 0].unflatten(0, (len(key), -1))
-        return self.out(self._attend(query, key, value, mask).reshape(len(x), -1))
+        keys_values = cache.write(layer, projected[:, 1:])
+        return self.out(self._attend_from_beams(projected[:, 0].flatten(1), keys_values, mask))
 
 
 class CrossAttention(Attention):
@@ -101,10 +111,5 @@ class CrossAttention(Attention):
         return self.out(target.unpad(self._attend(query, key, value, mask)))
 
     def decode_step(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
-        """[sentences x beams, width] -> the same.
-
-        A sentence's beams are treated as one sequence of queries, so its keys are never copied for each beam.
-        """
-        key, value = keys_values.unbind(2)
-        query = self.query(x).view(len(key), -1, *key.shape[2:])
-        return self.out(self._attend(query, key, value, mask).reshape(len(x), -1))
+        """[sentences x beams, width] -> the same."""
+        return self.out(self._attend_from_beams(self.query(x), keys_values, mask))

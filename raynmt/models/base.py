@@ -77,6 +77,9 @@ class Model(nn.Module, ABC):
     Parameters have the same names in a part as in the whole. The part with layer 0 embeds both sides.
     """
 
+    is_local = True
+    """Whether it computes in this process alone, so that several threads may search with it at once."""
+
     def __init__(self, spec: ModelSpec, layers: range, output_rows: range) -> None:
         super().__init__()
         self.spec, self.layers, self.output_rows = spec, layers, output_rows

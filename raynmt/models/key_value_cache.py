@@ -66,18 +66,17 @@ class KeyValueCache:
         bias = position_bias[0, :, 0, self.entry_steps].transpose(0, 1)[:, :, None]
         return torch.where(self.visible[:, None], bias, -math.inf)
 
-    def write(self, layer: int, key_value: Tensor) -> tuple[Tensor, Tensor]:
+    def write(self, layer: int, key_value: Tensor) -> Tensor:
         """Store this step's `key_value` [all beams, 2, heads, head width].
 
-        Returns all the layer's keys and values, each [groups, entries, heads, head width].
+        Returns all the layer's keys and values, as [groups, entries, 2, heads, head width].
         """
         groups, beams, entries = self.visible.shape
         if layer not in self.layers:
             self.layers[layer] = key_value.new_empty(groups, self.capacity, *key_value.shape[1:])
         in_use = self.layers[layer][:, :entries]
         in_use[:, -beams:] = key_value.unflatten(0, (groups, beams))
-        keys, values = in_use.unbind(2)
-        return keys, values
+        return in_use
 
     def select(self, parents: Tensor, sentences: int, same_sentences: bool) -> KeyValueCache:
         """The cache of the beams that continue these `parents` [sentences x beams]. It may reuse this one's memory."""

@@ -1,6 +1,7 @@
 """Layers that both architectures use. Their parameters start empty: see `initialization`."""
 
 import functools
+import math
 
 import torch
 import torch.nn.functional as F
@@ -8,18 +9,22 @@ from torch import Tensor, nn
 
 
 @functools.cache
-def _prefers_onednn() -> bool:
-    """On AMD's CPUs torch's default, MKL, is slow on few rows, and ignores AVX-512.
+def _smallest_for_onednn() -> float:
+    """The size from which a matrix is better left to oneDNN than to torch's default, MKL.
 
-    On Intel's it is as quick, and keeps no kernel for each number of rows, as oneDNN does.
+    On AMD's CPUs MKL ignores AVX-512, and is slow on few rows once the matrix outgrows the cache. On Intel's it is as
+    quick, and keeps no kernel for each number of rows, as oneDNN does.
     """
-    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return has_onednn and not str(torch.cpu.get_capabilities().get("cpu_name")).startswith("Intel")
+    if not torch.backends.mkldnn.is_available() or str(torch.cpu.get_capabilities().get("cpu_name")).startswith(
+        "Intel"
+    ):
+        return math.inf
+    return {"AVX512": 0, "AVX2": 2**20}.get(torch.backends.cpu.get_cpu_capability(), math.inf)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     needs_torch = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
-    if x.is_cpu and x.dtype == torch.float32 and not needs_torch and _prefers_onednn():
+    if x.is_cpu and x.dtype == torch.float32 and not needs_torch and weight.numel() >= _smallest_for_onednn():
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 

@@ -167,6 +167,8 @@ class _State:
 class PipelinedModel(Model):
     """The whole model as stage 0 sees it, for searching and scoring. It has no weights of its own."""
 
+    is_local = False
+
     def __init__(self, part: Model, mesh: Mesh) -> None:
         super().__init__(part.spec, range(0), range(0))
         self.part, self._rank = part, _Rank(part, mesh)

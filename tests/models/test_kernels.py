@@ -9,8 +9,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from raynmt.decoding.ensemble import Ensemble
+from raynmt.decoding.search import beam_search
 from raynmt.models.initialization import build, initialize
-from raynmt.models.kernels import attention, compiler, residual, softmax
+from raynmt.models.kernels import attention, beam_attention, compiler, next_token, residual, softmax
 from raynmt.models.packing import decoder_input, encoder_input
 from raynmt.models.spec import ModelSpec
 from raynmt.ragged import Ragged
@@ -114,6 +116,55 @@ def test_the_softmax_without_labels_equals_torch(dtype, tolerance):
     torch.testing.assert_close(log_sums[:3].double(), masked[:3].logsumexp(1), rtol=1e-6, atol=1e-5)
     torch.testing.assert_close(logits[:3].double(), masked[:3].softmax(1), rtol=tolerance, atol=1e-20)
     assert not log_sums[3].isfinite()
+
+
+@pytest.mark.parametrize("mask_beams", [None, 1, 5])
+@pytest.mark.parametrize(("heads", "head_width"), [(3, 5), (2, 40)])
+def test_attention_from_beams_equals_torch(heads, head_width, mask_beams):
+    torch.manual_seed(0)
+    query = 4 * torch.randn(20 * 5, 3 * heads * head_width)[:, : heads * head_width]
+    keys_values, mask = torch.randn(20, 48, 2, heads, head_width)[:, :37], None
+    if mask_beams:
+        mask = torch.rand(20, 1, mask_beams, 37) < torch.linspace(0, 1, 20).view(-1, 1, 1, 1)
+        mask[..., 9] = True
+    assert beam_attention.supports(query, keys_values, mask)
+    q, k, v = (x.double().transpose(1, 2) for x in (query.view(20, 5, heads, -1), *keys_values.unbind(2)))
+    wanted = F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).reshape(query.shape)
+    torch.testing.assert_close(beam_attention.attend(query, keys_values, mask).double(), wanted, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("columns", "k"), [(1, 1), (5, 5), (133, 32), (4003, 5)])
+def test_the_best_next_tokens_equal_torchs(columns, k):
+    torch.manual_seed(0)
+    logits = 10 * torch.randn(64, columns)
+    logits[0], logits[1, 3:], logits[2, -1] = torch.arange(columns), -math.inf, 100
+    assert next_token.supports(logits)
+    scores = next_token.log_softmax_(logits.clone())
+    torch.testing.assert_close(scores.double(), logits.double().log_softmax(1), rtol=1e-6, atol=1e-5)
+    best, found = next_token.top_k(scores, k)
+    assert torch.equal(best, scores.topk(k).values)
+    assert torch.equal(scores.gather(1, found), best)
+    assert all(len(set(row)) == k for row in found.tolist())
+
+    logits[0, -1], logits[1, 0] = math.nan, math.inf
+    assert next_token.log_softmax_(logits).isnan().all(1).tolist() == [True] * 2 + [False] * 62
+
+
+def test_many_sentences_are_searched_with_the_kernels_as_each_is_alone_without(monkeypatch):
+    initialize(model := build(ModelSpec("transformer", 50, 50, 1, 2, 80, 8, 2, "none")).eval(), 1)
+    rng, loaded, load = np.random.default_rng(0), set(), compiler.load
+    sources = Ragged.of([rng.integers(4, 50, rng.integers(1, 6)).tolist() for _ in range(24)])
+    monkeypatch.setattr(compiler, "load", lambda name, *rest, **sizes: loaded.add(name) or load(name, *rest, **sizes))
+
+    def search(rows):
+        return [best for best, *_ in beam_search(Ensemble([model]), [sources.take(np.array(rows))], 4, 1.0, [0])]
+
+    alone = [search([row])[0] for row in range(24)]
+    assert not loaded
+    together = search(range(24))
+    assert loaded == {"beam_attention", "next_token"}
+    assert [each.tokens for each in together] == [each.tokens for each in alone]
+    assert [each.score for each in together] == pytest.approx([each.score for each in alone], abs=1e-5)
 
 
 def test_a_model_has_the_same_gradients_without_a_compiler(monkeypatch, caplog):

@@ -100,6 +100,6 @@ def test_sentences_are_surrounded_even_when_empty():
 def test_onednns_product_equals_torchs(monkeypatch):
     if not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(layers, "_prefers_onednn", lambda: True)
+    monkeypatch.setattr(layers, "_smallest_for_onednn", lambda: 0)
     x, weight, bias = torch.randn(5, 16), torch.randn(7, 16), torch.randn(7)
     torch.testing.assert_close(layers.linear(x, weight, bias), x @ weight.T + bias)

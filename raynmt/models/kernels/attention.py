@@ -12,7 +12,7 @@ def _library(query: Tensor, heads: int) -> compiler.Library | None:
 
 
 def supports(query: Tensor, heads: int) -> bool:
-    """The kernel is only for training, so that translating never waits for a compiler."""
+    """This kernel is for training. A search has `beam_attention`."""
     return query.requires_grad and compiler.can_take(query, query.dtype) and _library(query, heads) is not None
 
 

@@ -21,6 +21,7 @@ from torch import Tensor
 log = logging.getLogger(__name__)
 _FLAGS = ("-O2", "-march=native", "-fno-math-errno", "-fopenmp", "-shared", "-fPIC")
 _WIDEST_VECTORS = ["-mprefer-vector-width=512"] if torch.backends.cpu.get_cpu_capability() == "AVX512" else []
+_FEWEST_SEARCH_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,14 @@ def can_take(x: Tensor, dtype: torch.dtype) -> bool:
     return x.is_cpu and dtype in (torch.bfloat16, torch.float32)
 
 
+def suits_search(x: Tensor) -> bool:
+    """Whether a step of a search on these rows is one for the kernels. A few sentences never wait for the compiler."""
+    return x.is_cpu and x.dtype == torch.float32 and not x.requires_grad and len(x) >= _FEWEST_SEARCH_ROWS
+
+
 @functools.cache
 def _advise_a_compiler() -> None:
-    log.info("Training would be faster with a C compiler that has OpenMP, such as gcc.")
+    log.info("This would be faster with a C compiler that has OpenMP, such as gcc.")
 
 
 @functools.cache

@@ -20,7 +20,7 @@ def _library(x: Tensor, dtype: torch.dtype) -> compiler.Library | None:
 
 
 def supports(x: Tensor) -> bool:
-    """The kernels are only for training, so that translating never waits for a compiler."""
+    """These kernels are for training. A search would gain less than compiling them costs."""
     dtype = _compute_dtype(x)
     is_suited = torch.is_grad_enabled() and x.dtype == torch.float32 and compiler.can_take(x, dtype)
     return is_suited and _library(x, dtype) is not None

@@ -39,3 +39,20 @@ static inline floats exponential(floats x) {
     floats series = 1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720))))));
     return choose(x < -60, (floats){0}, series * (floats)((n + 127) << 23));
 }
+
+static inline float sum_of_lanes(floats x) {
+    typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+    quad sum = ((quad *)&x)[0];
+#pragma GCC unroll 4
+    for (int i = 1; i < LANES / 4; i++) sum += ((quad *)&x)[i];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+static inline float dot(const float *a, const float *b, const int count) {
+    floats sums = {0};
+#pragma GCC unroll 16
+    for (int j = 0; j < count / LANES; j++) sums += ((floats *)a)[j] * ((floats *)b)[j];
+    float sum = sum_of_lanes(sums);
+    for (int j = count / LANES * LANES; j < count; j++) sum += a[j] * b[j];
+    return sum;
+}

@@ -1,0 +1,31 @@
+"""Searching two batches at once on a CPU, each with half of torch's threads.
+
+A third of a small model's search is bookkeeping on one core. Another batch's matrix products fill the rest meanwhile.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+AT_ONCE = 2
+
+
+def map_side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    threads = torch.get_num_threads()
+    if min(threads, len(items)) < AT_ONCE:
+        return list(map(function, items))
+    pool = ThreadPoolExecutor(AT_ONCE, "search", initializer=_use_threads, initargs=(threads // AT_ONCE,))
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # Threads that start later take the last value that any thread set.
+
+
+def _use_threads(count: int) -> None:
+    torch.get_num_threads()  # torch gives a thread its first value at its first such call, over any that was set.
+    torch.set_num_threads(count)

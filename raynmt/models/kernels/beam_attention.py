@@ -1,0 +1,32 @@
+"""Attention in a step of a search. torch's kernels are made for many queries, and would read the hidden entries too."""
+
+import torch
+from torch import Tensor
+
+from raynmt.models.kernels import compiler
+
+
+def _library(keys_values: Tensor) -> compiler.Library | None:
+    heads, head_width = keys_values.shape[3:]
+    return compiler.load("beam_attention", torch.float32, heads=heads, head_width=head_width)
+
+
+def supports(query: Tensor, keys_values: Tensor, mask: Tensor | None) -> bool:
+    is_plain = mask is None or mask.dtype == torch.bool
+    return is_plain and compiler.suits_search(query) and _library(keys_values) is not None
+
+
+def attend(query: Tensor, keys_values: Tensor, mask: Tensor | None) -> Tensor:
+    """`query` is [groups x beams, width], like the result, and `keys_values` [groups, entries, 2, heads, head width].
+
+    `mask` broadcasts to [groups, 1, beams, entries], and is true at the entries that a beam sees.
+    """
+    library, (groups, entries), threads = _library(keys_values), keys_values.shape[:2], torch.get_num_threads()
+    assert library and query.stride(1) == 1 and keys_values[0].is_contiguous() and keys_values.dtype == query.dtype
+    beams, mixed = len(query) // groups, query.new_empty(query.shape)
+    visible = None if mask is None else mask.contiguous().expand(groups, 1, beams, entries)
+    flags = (None, 0, 0) if visible is None else (visible, visible.stride(0), visible.stride(2))
+    scratch = query.new_empty(threads * library.call("scratch_size", entries))
+    inputs = query, query.stride(0), keys_values, keys_values.stride(0), *flags
+    library.call("attend", *inputs, mixed, groups, beams, entries, scratch, threads)
+    return mixed
