@@ -1,4 +1,4 @@
-"""eole, Marian and Sockeye, on the very tokens that raynmt trains on. docs/performance.md says how to install them."""
+"""eole and Marian, on the very tokens that raynmt trains on. docs/performance.md says how to install them."""
 
 import json
 import re
@@ -19,8 +19,9 @@ from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.models.precision import Precision
 from raynmt.ragged import Ragged
 
-NAMES = ("eole", "marian", "sockeye")
 _REPORT_EVERY, _PROBE_STEPS = 20, 100
+_EOLE_REPORT = re.compile(r"bsz: *\d+/ *(\d+)/.*/ *(\d+) tok/s")  # Target tokens in a batch, and in a second.
+_MARIAN_REPORT = re.compile(r"Cost [\d.]+ \* ([\d,]+) .*: Time ([\d.]+)s")  # Target tokens and seconds since the last.
 
 
 def write_tokens(file: Path, sentences: Ragged) -> None:
@@ -58,6 +59,10 @@ class EoleSettings:
         return keys | {"dropout": [self.dropout], "compute_dtype": "bf16" if self.bfloat16 else "fp32"}
 
 
+TUNED = EoleSettings()
+"""The best of `benchmarks.peer_search`."""
+
+
 @dataclass(frozen=True)
 class Peers:
     """`programs` is the `bin` folder of their environment."""
@@ -76,9 +81,8 @@ class Peers:
             write_tokens(self.folder / side, parts.from_column(pairs[side]))
         words = [f"w{token}" for token in range(4, len(self.corpus.vocabularies.source))]
         (self.folder / "eole.vocab").write_text("".join(f"{word}\t1\n" for word in words))
-        specials = {"marian.yml": ["</s>", "<unk>"], "sockeye.json": ["<pad>", "<unk>", "<s>", "</s>"]}
-        for file, first in specials.items():
-            (self.folder / file).write_text(json.dumps({word: index for index, word in enumerate(first + words)}))
+        marian_words = ["</s>", "<unk>", *words]
+        (self.folder / "marian.yml").write_text(json.dumps({word: index for index, word in enumerate(marian_words)}))
 
     def _run(self, program: str, *arguments: object) -> tuple[float, str]:
         """Its seconds and its output."""
@@ -106,11 +110,7 @@ class Peers:
         config |= {"data": {"corpus": {"path_src": "source", "path_tgt": "target"}}, "report_every": _REPORT_EVERY}
         (self.folder / "eole.yaml").write_text(json.dumps(config | {"model": model, "training": training}))
         seconds, log = self._run("eole", "train", "-config", "eole.yaml")
-        reports = [(int(size), int(speed)) for size, speed in re.findall(r"bsz: *\d+/ *(\d+)/.*/ *(\d+) tok/s", log)][
-            1:
-        ]
-        if not reports:
-            return {"seconds": seconds}
+        reports = [(int(size), int(speed)) for size, speed in _EOLE_REPORT.findall(log)[1:]]
         spent = sum(size / speed for size, speed in reports)
         speeds = {"step_seconds": spent / len(reports), "tokens_per_second": sum(size for size, _ in reports) / spent}
         return {"seconds": seconds, "steps": steps, **speeds}
@@ -121,46 +121,27 @@ class Peers:
         return _PROBE_STEPS + round((60 * minutes - probe["seconds"]) / probe["step_seconds"])
 
     def eole_bleu(self, part: Literal["valid", "test"]) -> float:
-        """Of the model that was trained last."""
+        """Of the model that was trained last, with beam 5 in float32."""
         (sources, references), vocabulary = self.corpus.text(part), self.corpus.vocabularies.source
-        _, translations = self.translate("eole", vocabulary.encode(sources), 150)
-        return sacrebleu.corpus_bleu(list(map(vocabulary.decode, translations)), [references]).score
+        write_tokens(self.folder / "input", vocabulary.encode(sources))
+        options = ["--model_path", "eole", "--src", "input", "--output", "output", "--compute_dtype", "fp32"]
+        options += ["--beam_size", 5, "--batch_size", 64, "--max_length", 150, "--max_length_ratio", 0]
+        self._run("eole", "predict", *options)
+        translations = list(map(vocabulary.decode, read_tokens(self.folder / "output")))
+        return sacrebleu.corpus_bleu(translations, [references]).score
 
-    def make_untrained(self, name: str) -> None:
-        """A Transformer that hardly ever ends a sentence, so that a limit sets the output's length."""
-        shape, rate = self.model, 1e-9
-        if name == "eole":
-            self.train_eole(1, EoleSettings(rate=rate))
-        elif name == "marian":
-            size = _options(enc_depth=shape.encoder_layers, dec_depth=shape.decoder_layers, dim_emb=shape.width)
-            size += _options(transformer_dim_ffn=shape.inner, transformer_heads=shape.heads, type="transformer")
-            rest = _options(model="marian.npz", cpu_threads=2, learn_rate=rate, after="1u", workspace=512)
-            files = ["--train-sets", "source", "target", "--vocabs", "marian.yml", "marian.yml"]
-            self._run("pymarian", "train", *size, *rest, *files, "--tied-embeddings-all", "--sync-sgd")
-        else:
-            size = _options(num_layers=shape.encoder_layers, transformer_model_size=shape.width)
-            size += _options(transformer_feed_forward_num_hidden=shape.inner, transformer_attention_heads=shape.heads)
-            rest = _options(output="sockeye", max_updates=1, initial_learning_rate=rate, decode_and_evaluate=0)
-            rest += _options(source="few", target="few", validation_source="few", validation_target="few")
-            rest += _options(source_vocab="sockeye.json", target_vocab="sockeye.json", batch_size=256)
-            (self.folder / "few").write_text("w5 w6 w7\n" * 100)
-            self._run(
-                "python", "-m", "sockeye.train", *size, *rest, "--use-cpu", "--shared-vocab", "--overwrite-output"
-            )
-
-    def translate(self, name: str, sources: Ragged, longest: int, batch: int = 64) -> tuple[float, list[list[int]]]:
-        """The command's seconds, and its translations with beam 5 in float32."""
-        write_tokens(self.folder / "input", sources)
-        if name == "eole":
-            command = ["eole", "predict", "--model_path", "eole", "--src", "input", "--output", "output"]
-            command += ["--beam_size", 5, "--batch_size", batch, "--compute_dtype", "fp32"]
-            command += ["--max_length", longest, "--max_length_ratio", 0]
-        elif name == "marian":
-            command = ["pymarian", "decode", "--vocabs", "marian.yml", "marian.yml", "--quiet-translation"]
-            command += _options(models="marian.npz", input="input", output="output", beam_size=5, cpu_threads=2)
-            command += _options(mini_batch=batch, max_length_factor=longest / (sources.lengths.max() + 1))
-        else:
-            command = ["python", "-m", "sockeye.translate", "--use-cpu"]
-            command += _options(models="sockeye", input="input", output="output", beam_size=5, batch_size=batch)
-            command += _options(max_output_length=longest, dtype="float32")
-        return self._run(*command)[0], read_tokens(self.folder / "output")
+    def train_marian(self, steps: int) -> dict[str, float]:
+        """A Transformer's speed after the first report."""
+        shape = self.model
+        options = _options(enc_depth=shape.encoder_layers, dec_depth=shape.decoder_layers, dim_emb=shape.width)
+        options += _options(transformer_dim_ffn=shape.inner, transformer_heads=shape.heads, type="transformer")
+        options += _options(transformer_ffn_activation="relu", transformer_dropout=0.1, label_smoothing=0.1)
+        options += _options(mini_batch_words=1820, maxi_batch=1000, cpu_threads=2, workspace=512)
+        options += _options(model="marian.npz", after=f"{steps}u", disp_freq=_REPORT_EVERY, cost_type="ce-mean-words")
+        options += ["--train-sets", "source", "target", "--vocabs", "marian.yml", "marian.yml"]
+        _, log = self._run("pymarian", "train", *options, "--tied-embeddings-all", "--sync-sgd", "--no-reload")
+        reports = [
+            (int(tokens.replace(",", "")), float(seconds)) for tokens, seconds in _MARIAN_REPORT.findall(log)[1:]
+        ]
+        tokens, seconds = map(sum, zip(*reports, strict=True))
+        return {"tokens_per_second": tokens / seconds, "batch_tokens": tokens / len(reports) / _REPORT_EVERY}

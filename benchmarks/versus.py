@@ -1,8 +1,8 @@
-"""raynmt's commands against eole, Marian and Sockeye, in one sitting on an idle machine."""
+"""raynmt's commands against eole and Marian, in one sitting on an idle machine."""
 
-import functools
 import json
 import shutil
+import statistics
 import subprocess
 import time
 from collections.abc import Callable
@@ -10,18 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 import psutil
-import sacrebleu
 
 import raynmt
 from benchmarks import peers
 from benchmarks.common import RAYNMT, arguments, europarl_with_held_out, flags, measured, multi30k, saved
 from raynmt.config.loading import load_config
 from raynmt.corpus.prepared import PreparedCorpus
-from raynmt.decoding.model_folder import ModelFolder
-from raynmt.decoding.search import longest_translation
-from raynmt.ragged import Ragged
 from raynmt.storage import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support.commands import await_step
@@ -33,9 +28,9 @@ WORKLOADS = {
 }
 LAYOUTS = {"replicas": {"parallel.replicas": 2}, "stages": {"parallel.stages": 2}}
 TIMED = {"train.optimizer": "adam", "train.learning_rate": 0.001, "curriculum.competence": "none", "decode.beam": 1}
-TIMED |= {"train.max_steps": 101, "train.max_minutes": None, "train.log_every": 1}
+TIMED |= {"train.max_steps": 81, "train.max_minutes": None, "train.log_every": 1}
+TIMED |= {"train.batch_tokens": 2048, "model.dropout": 0.1}
 LADDER = (1, 1.25, 1.5, 2, 3, 5, 10)  # Minutes. The rate is fitted to the run, so each rung is a run of its own.
-SOURCE_TOKENS, SENTENCES = 8, 1024
 Result = TypeVar("Result")
 
 
@@ -64,71 +59,46 @@ class Contest:
         shutil.rmtree(run := self.out / "runs" / name, ignore_errors=True)
         return [*RAYNMT, "train", "tiny", *flags(keys), "--out", run], run
 
-    def timed(self, name: str, keys: dict[str, object]) -> dict[str, float]:
+    def run(self, name: str, keys: dict[str, object]) -> tuple[float, Path]:
+        """The seconds from the command to the first step, and the run's folder."""
         (command, run), began = self.command(name, keys), time.monotonic()
         process = psutil.Popen(command, stderr=subprocess.PIPE)
         await_step(process, run, 1)
         waited = time.monotonic() - began
         errors = process.communicate()[1]
         assert not process.returncode, errors
+        return waited, run
+
+    def timed(self, name: str, keys: dict[str, object]) -> dict[str, float]:
+        _, run = self.run(name, keys)
         rows = RunFolder(Location.of(run)).metric_rows()
         first, last = rows[19], rows[-2]  # The first steps warm up, and the last one validates.
         return {
-            "seconds_to_first_step": waited,
             "tokens_per_second": (last.tokens - first.tokens) / (last.seconds - first.seconds),
             "actors": json.loads((run / "summary.json").read_text())["actors"],
         }
 
     def training(self, workload: str) -> dict[str, object]:
         others, keys = self.on_workload(workload)
-        found = {"eole": others.train_eole(60), "raynmt": self.timed(workload, keys)}
-        layouts = LAYOUTS if workload == "A" else {}
-        return found | {name: self.timed(name, keys | layout) for name, layout in layouts.items()}
-
-    def translating(self) -> dict[str, object]:
-        """Untrained models run to their limit, which is set alike. The time for 64 sentences is taken off."""
-        others, keys = self.on_workload("A")
-        raynmt.train("tiny", keys | {"train.max_steps": 1, "train.learning_rate": 1e-9}, out=self.out / "untrained")
-        vocabulary = others.corpus.vocabularies.source
-        longest = longest_translation(SOURCE_TOKENS, ModelFolder.open(self.out / "untrained").spec)
-        heads = (row[:SOURCE_TOKENS] for row in peers.read_tokens(others.folder / "source"))
-        lines = list(dict.fromkeys(map(vocabulary.decode, heads)))
-        sources = vocabulary.encode(lines)
-        sources = sources.take(np.flatnonzero(sources.lengths == SOURCE_TOKENS)[: 64 + SENTENCES])
-
-        def ours(precision: str, sources: Ragged) -> tuple[float, list[int]]:
-            (file := self.out / "input").write_text("\n".join(map(vocabulary.decode, sources.tolist())))
-            options = ["--beam", "5", "--nbest", "1", "--input", file, "--precision", precision]
-            began = time.monotonic()
-            output = subprocess.check_output([*RAYNMT, "translate", self.out / "untrained", *options], text=True)
-            seconds, scores = time.monotonic() - began, [line.split(" ") for line in output.split("\n")[:-1]]
-            return seconds, [round(float(total) / float(mean)) - 1 for *_, total, _, mean in scores]
-
-        def theirs(name: str, sources: Ragged) -> tuple[float, list[int]]:
-            seconds, translations = others.translate(name, sources, longest)
-            return seconds, list(map(len, translations))
-
-        for name in peers.NAMES:
-            others.make_untrained(name)
-        found, translators = {}, {name: functools.partial(theirs, name) for name in peers.NAMES}
-        translators |= {f"raynmt {name}": functools.partial(ours, name) for name in ("float32", "bfloat16")}
-        for name, translate in translators.items():
-            (short, _), (long, lengths) = translate(sources.take(np.arange(64))), translate(sources)
-            found[name] = {"sentences_per_second": SENTENCES / (long - short), "tokens": np.mean(lengths)}
+        found = {"eole": others.train_eole(60, peers.EoleSettings()), "raynmt": self.timed(workload, keys)}
+        if workload == "A":  # Marian has no LSTM without attention.
+            found |= {name: self.timed(name, keys | layout) for name, layout in LAYOUTS.items()}
+            found["marian"] = others.train_marian(60)
         return found
+
+    def start_up(self) -> dict[str, float]:
+        """The median of three starts from the raw text, with `tiny` as it is."""
+        keys = self.corpus("fr") | {"train.max_steps": 2, "train.log_every": 1, "decode.beam": 1}
+        return {
+            name: statistics.median(self.run("start-up", keys | layout)[0] for _ in range(3))
+            for name, layout in ({"one actor": {}} | LAYOUTS).items()
+        }
 
     def eole_after(self, name: str, minutes: float) -> dict[str, float]:
         """Its rate decays over a number of steps, which a probe finds. The probe is not charged."""
         others = self.peers_for(name, self.corpus(name))
-        probe, vocabulary = others.train_eole(80), others.corpus.vocabularies.source
-        found = others.train_eole(80 + round((60 * minutes - probe["seconds"]) / probe["step_seconds"]))
-        for part in ("valid", "test"):
-            sources, references = others.corpus.text(part)
-            _, translations = others.translate("eole", vocabulary.encode(sources), 150)
-            found[f"{part}_bleu"] = sacrebleu.corpus_bleu(
-                list(map(vocabulary.decode, translations)), [references]
-            ).score
-        return found
+        found = others.train_eole(others.eole_steps_in(minutes, peers.TUNED), peers.TUNED)
+        return found | {f"{part}_bleu": others.eole_bleu(part) for part in ("valid", "test")}
 
     def raynmt_after(self, name: str, minutes: float, **keys: object) -> dict[str, float]:
         command, run = self.command(f"{name}-{minutes}", self.corpus(name) | {"train.max_minutes": minutes} | keys)
@@ -147,15 +117,15 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="the bin folder of their environment")
     parser.add_argument("--minutes", type=float, default=10, help="for Multi30k En-De and Europarl")
-    parser.add_argument("parts", nargs="*", default=["A", "B", "translating", "fr", "ladder", "de", "europarl"])
+    parser.add_argument("parts", nargs="*", default=["A", "B", "start-up", "fr", "ladder", "de", "europarl"])
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     contest = Contest(options.data, options.out, options.peers.absolute())
     for part in options.parts:
         if part in WORKLOADS:
             contest.once(contest.training, part)
-        elif part == "translating":
-            contest.once(contest.translating)
+        elif part == "start-up":
+            contest.once(contest.start_up)
         elif part == "ladder":
             goal = contest.once(contest.eole_after, "fr", 10)["valid_bleu"]
             for minutes in LADDER:
