@@ -13,7 +13,7 @@ import torch.distributed as dist
 from ray.actor import ActorHandle
 
 from raynmt.allocator import keep_freed_memory
-from raynmt.cluster.data import read_window
+from raynmt.cluster.data import WindowReader
 from raynmt.cluster.gpus import Resources
 from raynmt.cluster.hangs import Watchdog, WatchedMesh, hang_error
 from raynmt.cluster.mailbox import FatalError, MailboxChannel, MailboxLogHandler
@@ -54,7 +54,7 @@ def _train(job: Job, mesh: Mesh, cpus: float, channel: Channel) -> None:
     keep_freed_memory()
     torch.set_num_threads(max(1, int(cpus)))
     with explaining_fatal_errors(mesh.layout.role(mesh.rank), job.run.folder):
-        loop.train(job, mesh, ray.get_runtime_context().get_node_id(), channel, read_window)
+        loop.train(job, mesh, ray.get_runtime_context().get_node_id(), channel, WindowReader())
 
 
 def train_here(job: Job, demand: Resources, channel: Channel) -> None:

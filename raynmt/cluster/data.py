@@ -113,3 +113,14 @@ def read_window(folder: Location, selection: Selection) -> pa.Table:
         return pa.concat_tables(prepared.read_window(folder, shares[index]) for index in block["index"].to_pylist())
 
     return pa.concat_tables(_on_this_node(read, tasks))
+
+
+class WindowReader:
+    """`read_window`, except that the caller reads the first itself. Ray Data then starts while that is trained on."""
+
+    def __init__(self) -> None:
+        self._read: Callable[[Location, Selection], pa.Table] = prepared.read_window
+
+    def __call__(self, folder: Location, selection: Selection) -> pa.Table:
+        read, self._read = self._read, read_window
+        return read(folder, selection)

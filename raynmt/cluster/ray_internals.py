@@ -123,6 +123,7 @@ def make_trainer(
 
     `on_controller_start` runs in the controller's process, and is given the handle that `abort_fit` takes.
     """
+    from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
     from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
     from ray.train.v2._internal.execution.callback import ControllerCallback
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -133,9 +134,10 @@ def make_trainer(
 
     class Trainer(DataParallelTrainer):
         def _create_default_callbacks(self) -> list[object]:
-            # The cleaner is one more process, and needs the dashboard. `abort_fit` frees the placement group anyway.
-            defaults = super()._create_default_callbacks()
-            kept = [callback for callback in defaults if not isinstance(callback, PlacementGroupCleanerCallback)]
+            # Each of these is one more process. The cleaner needs the dashboard, and `abort_fit` frees the placement
+            # group anyway. The other serves datasets that are given to the trainer, and this one has none.
+            unused = (PlacementGroupCleanerCallback, DatasetsCallback)
+            kept = [callback for callback in super()._create_default_callbacks() if not isinstance(callback, unused)]
             return [*kept, ReportController()]
 
     return Trainer(train, backend_config=backend, scaling_config=scaling, run_config=run)

@@ -7,6 +7,7 @@ import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from raynmt.cluster import placement, runtime
@@ -80,15 +81,18 @@ def _run_actors(job: Job, monitor: Monitor, in_process: bool) -> RunSummary:
     return monitor.ended.summary
 
 
-def _warm_up(parallel: ParallelConfig) -> None:
-    """Do now, on a private Ray, what `_run_actors` would otherwise have to wait for."""
-    if placement.lone_actor_demand(parallel):
-        from raynmt.cluster.data import start_reader
+@contextlib.contextmanager
+def _warming_up(parallel: ParallelConfig) -> Iterator[None]:
+    """Begin, on a private Ray, what `_run_actors` would otherwise wait for one thing after another."""
+    with ThreadPoolExecutor(1, thread_name_prefix="warm-up") as thread:
+        if placement.lone_actor_demand(parallel):
+            from raynmt.cluster.data import start_reader
 
-        start_reader()
-        importlib.import_module("raynmt.cluster.actor")
-    else:
-        importlib.import_module("raynmt.cluster.supervisor")
+            thread.submit(start_reader)  # If that fails, so will reading a window, which then says why.
+            importlib.import_module("raynmt.cluster.actor")
+        else:  # Ray Train's workers have an environment of their own, so they could not use this process's reader.
+            importlib.import_module("raynmt.cluster.supervisor")
+        yield
 
 
 def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, RankingIndex]:
@@ -153,8 +157,8 @@ def train(
         placement.check_feasible(config.parallel)
         if trial is None and not session.private:
             remark_on_a_store_that_will_go(folder)
-        if head_start.outcome:
-            _warm_up(config.parallel)
+        if trial is None and session.private:
+            stack.enter_context(_warming_up(config.parallel))
         corpus, _ = head_start.outcome.result() if head_start.outcome else complete(plan, config.curriculum.measure)
         run.check_corpus(corpus)
         if not isinstance(plan.corpus, PreparedCorpus) and is_finished(run, config):

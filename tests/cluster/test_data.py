@@ -50,3 +50,13 @@ def test_a_window_is_read_in_order_or_names_its_damaged_shard(tmp_path, monkeypa
         data.read_window(folder, selection)
     assert type(caught.value) is DamagedFile
     assert str(caught.value).startswith(f"{damaged} is damaged")
+
+
+def test_a_run_reads_its_first_window_itself_and_the_others_on_ray_data(tmp_path, monkeypatch):
+    folder, read, on_ray_data = Location.of(tmp_path), data.WindowReader(), []
+    for shard in range(3):
+        parts.write_groups(parts.part_file(folder, shard), pa.table({"shard": [shard]}))
+    collect = data.collect
+    monkeypatch.setattr(data, "collect", lambda dataset: on_ray_data.extend(blocks := collect(dataset)) or blocks)
+    assert [read(folder, [(shard, [0])])["shard"].to_pylist() for shard in range(3)] == [[0], [1], [2]]
+    assert pa.concat_tables(on_ray_data)["shard"].to_pylist() == [1, 2]

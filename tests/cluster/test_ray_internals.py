@@ -106,7 +106,8 @@ def check_the_trainer():
     trainer = ray_internals.make_trainer(lambda: None, BackendConfig(), ScalingConfig(), RunConfig(), print)
     ours = {type(callback).__name__ for callback in trainer._create_default_callbacks()}
     defaults = {type(callback).__name__ for callback in DataParallelTrainer._create_default_callbacks(trainer)}
-    assert (ours - defaults, defaults - ours) == ({"ReportController"}, {"PlacementGroupCleanerCallback"})
+    assert ours - defaults == {"ReportController"}
+    assert defaults - ours == {"PlacementGroupCleanerCallback", "DatasetsCallback"}
     assert "self._create_default_callbacks()" in inspect.getsource(DataParallelTrainer.fit)
     assert list(inspect.signature(ControllerCallback.after_controller_start).parameters)[1:] == ["train_run_context"]
     assert list(inspect.signature(TrainController.abort).parameters) == ["self"]
