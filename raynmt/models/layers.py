@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raynmt.models.late_gradients import LateGradients
+
 
 @functools.cache
 def _smallest_for_onednn() -> float:
@@ -54,8 +56,11 @@ class Linear(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.empty(outputs, inputs))
         self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
+        self.late_gradients: LateGradients | None = None
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.late_gradients and x.requires_grad and self.weight.requires_grad:
+            return self.late_gradients.linear(x, self.weight, self.bias)
         return linear(x, self.weight, self.bias)
 
 

@@ -1,6 +1,7 @@
 """One rank's share of the forward and backward passes over a replica's micro-batches."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor
 
 from raynmt.models.base import Model
+from raynmt.models.late_gradients import LateGradients
+from raynmt.models.layers import Linear
 from raynmt.models.packing import Packed, decoder_input, decoder_labels, encoder_input, packed_size, pad_tail, to_device
 from raynmt.models.precision import Precision
 from raynmt.parallel.gradients import Gradients
 from raynmt.parallel.mesh import Mesh
-from raynmt.parallel.schedule import Exchange, Forward, Transfer, schedule
+from raynmt.parallel.schedule import Exchange, Forward, Transfer, late_micro_batches, schedule
 from raynmt.parallel.softmax import ShardedSoftmax
 from raynmt.ragged import Ragged
 
@@ -56,6 +59,9 @@ class Pipeline:
         self.softmax = ShardedSoftmax(
             model.output_rows, vocabulary, smoothing, precision.compute, chunk_tokens, mesh.stack_over_shards
         )
+        self._linears = [module for module in model.modules() if isinstance(module, Linear)]
+        # Checkpointing says that memory is short. Every replica's rank must agree on this, whatever its micro-batches.
+        self._may_be_late = bool(self._linears) and not model.is_first_stage and not model.checkpoints_activations
 
     def prepare(self, source: Ragged, target: Ragged, sentence_scales: np.ndarray, dropout_seed: int) -> MicroBatch:
         """Do a micro-batch's work on the host. `sentence_scales` [sentences] multiplies each sentence's loss."""
@@ -78,21 +84,37 @@ class Pipeline:
         """Add to the parameters' gradients, and return this rank's term of the loss. This never waits for a GPU."""
         loss = torch.zeros((), dtype=self.precision.weights, device=self.mesh.device)
         activations = [_Activations() for _ in micro_batches]
+        late, first_late = LateGradients(), len(micro_batches)
+        if self._may_be_late:
+            first_late -= late_micro_batches(self.mesh.layout, self.mesh.rank_in_replica, len(micro_batches))
         for action in schedule(self.mesh.layout, self.mesh.rank_in_replica, len(micro_batches)):
             if isinstance(action, Exchange):
                 self._exchange(action, activations, micro_batches)
             elif isinstance(action, Forward):
                 held, micro_batch = activations[action.micro_batch], micro_batches[action.micro_batch]
-                held.output = self._forward(micro_batch, held.input)
+                with self._leaving_gradients(late if action.micro_batch >= first_late else None):
+                    held.output = self._forward(micro_batch, held.input)
                 if self.model.output_rows:
                     loss += self._loss(micro_batch, held)
-            elif action.micro_batch < len(micro_batches) - 1:
+            elif action.micro_batch < len(micro_batches) - 1 or self._may_be_late:
                 self._backward(activations[action.micro_batch])
             else:
                 gradients.begin_last_backward()
                 self._backward(activations[action.micro_batch])
                 gradients.end_last_backward()
+        late.add_all()
         return loss
+
+    @contextlib.contextmanager
+    def _leaving_gradients(self, late: LateGradients | None) -> Iterator[None]:
+        linears = self._linears if late else []
+        for module in linears:
+            module.late_gradients = late
+        try:
+            yield
+        finally:
+            for module in linears:
+                module.late_gradients = None
 
     def _forward(self, micro_batch: MicroBatch, received: Tensor | None) -> Tensor:
         """Run this rank's layers. Returns what the next stage or the output layer reads, [tokens, width]."""

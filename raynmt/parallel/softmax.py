@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raynmt.models.kernels import softmax as softmax_kernel
+from raynmt.models.late_gradients import add_product
 from raynmt.models.layers import add_to_rows
 
 # Logits held at once: on a CPU they should stay in the cache, and on a GPU fill the device with work.
@@ -78,7 +79,7 @@ class ShardedSoftmax:
             gradient[chunk].addcmul_(others @ compute_weight, others_scale[:, None])
             gradient[chunk].addcmul_(weight.index_select(0, label_row), label_gradient[:, None])
             if weight_grad is not None:
-                _add_product(weight_grad, others.T, (states * others_scale[:, None]).to(self.compute))
+                add_product(weight_grad, others.T, (states * others_scale[:, None]).to(self.compute))
                 add_to_rows(weight_grad, label_row, states * label_gradient[:, None])
             if bias_grad is not None:
                 bias_grad.add_(others_scale.to(self.compute) @ others)
@@ -111,14 +112,6 @@ class ShardedSoftmax:
         one_minus_p = torch.sigmoid(-log_odds)
         loss = self.smoothing * label_logit - F.logsigmoid(log_odds)
         return loss, self.smoothing - one_minus_p, one_minus_p * (own_log_sum - log_sum).exp()
-
-
-def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    """In one precision this needs no second matrix of the size of `total`."""
-    if total.dtype == left.dtype:
-        total.addmm_(left, right)
-    else:
-        total.add_(left @ right)
 
 
 def _softmax_without_labels(

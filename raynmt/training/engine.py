@@ -19,10 +19,10 @@ from raynmt.parallel.layout import Layout
 from raynmt.parallel.mesh import Mesh
 from raynmt.parallel.partition import Partition, parameters_of
 from raynmt.parallel.pipeline import MicroBatch, Pipeline
+from raynmt.parallel.schedule import fewest_micro_batches
 from raynmt.training.loss_scale import LossScale
 from raynmt.training.optimizers import Optimizer, OptimizerSettings
 
-MICRO_BATCHES_PER_STAGE = 2  # Fewer leave stages idle; more make the matrix products small.
 _NORM_BLOCK = 2**22  # One float32 sum over a whole large model would lose digits.
 
 
@@ -60,10 +60,6 @@ class StepResult:
     def applied(self) -> bool:
         """A step that is not finite changes nothing."""
         return math.isfinite(self.loss + self.gradient_norm)
-
-
-def fewest_micro_batches(layout: Layout) -> int:
-    return 1 if layout.depth == 1 else MICRO_BATCHES_PER_STAGE * layout.depth
 
 
 def agree_on_precision(name: str, mesh: Mesh) -> Precision:

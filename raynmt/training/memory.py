@@ -15,9 +15,10 @@ from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
 from raynmt.parallel.layout import Layout
 from raynmt.parallel.partition import parameters_of, share_out
+from raynmt.parallel.schedule import fewest_micro_batches, late_micro_batches
 from raynmt.parallel.sharing import build_meta_part
 from raynmt.parallel.softmax import ShardedSoftmax
-from raynmt.training.engine import EngineSettings, fewest_micro_batches
+from raynmt.training.engine import EngineSettings
 from raynmt.training.optimizers import Optimizer, OptimizerSettings
 
 # The next three are fitted to `benchmarks/memory.py`, except that CUDA's is a guess.
@@ -83,9 +84,8 @@ def saved_by_layer(work: Workload, layer: int) -> int:
     """What a layer keeps of each token for the backward pass (cf. Korthikanti et al. 2022, section 4.1)."""
     spec, wide, narrow = work.spec, work.precision.weights.itemsize, work.precision.compute.itemsize
     dropout = narrow * spec.width if spec.dropout else 0
-    if (
-        spec.arch == "lstm"
-    ):  # For both sides: the input, the four gates, the cell, and the output with and without padding.
+    if spec.arch == "lstm":
+        # For both sides: the input, the four gates, the cell, and the output with and without padding.
         return 2 * (dropout + 8 * spec.width * (narrow if work.device.type == "cpu" else wide))
     if work.device.type == "cpu" and (spec.norm, spec.norm_kind) == ("pre", "layer"):
         dropout = 0  # The fused kernel stores no mask.
@@ -104,7 +104,10 @@ def _in_a_step(work: Workload, layout: Layout, rank_in_replica: int, holdings: H
     spec, wide, narrow = work.spec, work.precision.weights.itemsize, work.precision.compute.itemsize
     share = work.batch_tokens / layout.replicas
     micro_batches = max(fewest_micro_batches(layout), math.ceil(share / work.settings.micro_batch_tokens))
-    tokens, in_flight = share / micro_batches, min(micro_batches, layout.depth - layout.stage_of(rank_in_replica))
+    in_flight = layout.depth - layout.stage_of(rank_in_replica)
+    if spec.arch == "transformer" and not work.settings.activation_checkpointing:
+        in_flight += max(0, late_micro_batches(layout, rank_in_replica, micro_batches) - 1)
+    tokens, in_flight = share / micro_batches, min(micro_batches, in_flight)
 
     saved = [saved_by_layer(work, layer) for layer in layout.layers(rank_in_replica, spec)]
     casts = holdings.layer_matrices * narrow if narrow < wide else 0
