@@ -4,9 +4,10 @@ import json
 import logging
 from collections.abc import Collection, Mapping
 
+from raynmt import advice
 from raynmt.config.corpus_keys import SCORING_KEYS
 from raynmt.config.inactive import inactive_keys
-from raynmt.config.loading import EARLIER_VALUES, flatten, keys_in, load_config
+from raynmt.config.loading import EARLIER_TINY, EARLIER_VALUES, flatten, keys_in, load_config
 from raynmt.config.schema import Config
 from raynmt.corpus import reuse
 from raynmt.corpus.folder import MANIFEST
@@ -60,18 +61,28 @@ def _stored_settings(folder: Location) -> JsonObject:
     return {}
 
 
+def _binding_settings(folder: Location) -> JsonObject:
+    """Those that `train.auto` must keep. A run that has saved nothing starts afresh, perhaps with other data."""
+    run = RunFolder(folder)
+    is_fresh_run = not run.has_results() and (run.exists() or run.corpus.exists())
+    return {} if is_fresh_run else _stored_settings(folder)
+
+
 def as_begun(config: Config, folder: Location, users_keys: Collection[str] = ()) -> Config:
     """New defaults are for new folders. One that began without them, as the first release's did, goes on so."""
-    if config.data.prepared:
-        return config  # That brings its own scorer.
-    stored, asked, defaults = _stored_settings(folder), flatten(config.model_dump()), flatten(Config().model_dump())
+    stored, asked = _stored_settings(folder), flatten(config.model_dump())
+    changes = [(EARLIER_TINY, load_config("tiny"))]
+    if not config.data.prepared:  # That brings its own scorer.
+        changes.append((EARLIER_VALUES, Config()))
     kept = {
         key: value
-        for key, value in EARLIER_VALUES.items()
-        if key in stored and stored[key] == value and key not in users_keys and asked[key] == defaults[key]
+        for earlier, today in changes
+        for key, value in earlier.items()
+        if key in stored and stored[key] == value and key not in users_keys
+        if asked[key] == flatten(today.model_dump())[key]
     }
     if kept:
-        settings = " and ".join(f"{key}={value}" for key, value in kept.items())
+        settings = " and ".join(advice.override(key, value) for key, value in kept.items())
         log.info("%s began with %s, and goes on so.", folder, settings)
     return load_config(config, kept)
 
@@ -85,6 +96,10 @@ def load_resolved(source: PathLike, overrides: Mapping[str, object] | None, out:
     override_keys = keys_in(overrides or {})
     users_keys = override_keys | keys_in(source)
     resolved = resolve(asked if out is None else as_begun(asked, Location.of(out), users_keys))
+    if resolved.train.auto:
+        from raynmt.auto.settling import settle  # This brings torch and Ray.
+
+        resolved = settle(resolved, users_keys, {} if out is None else _binding_settings(Location.of(out)))
     is_sweep = resolved.sweep.arms or resolved.sweep.space  # A trial may make use of a key that is unused here.
     unused = {} if is_sweep else inactive_keys(resolved)
     for key in sorted(users_keys):

@@ -76,15 +76,21 @@ def dry_run(
 ) -> Result:
     """Each actor's role, parameters and memory, and a layout that fits. Needs no data, Ray or GPU.
 
-    The plan is for this machine, or else for so many `gpus` of `gpu_memory` GiB each.
+    The plan is for this machine, or else for so many `gpus` of `gpu_memory` GiB each. For this machine, a run that is
+    given in steps also gets its `duration`, from a few seconds of measuring.
     """
     from raynmt import records
+    from raynmt.config.loading import load_config
     from raynmt.training.fitting import Devices
     from raynmt.training.sizing import size_up
 
-    devices = None
-    if gpus is not None or gpu_memory is not None:
-        if gpus is None or gpu_memory is None or not (gpus >= 1 and 0 < gpu_memory < math.inf):
-            raise InputError("Give both the number of GPUs and the GiB of each, as in --gpus 8 --gpu-memory 24.")
-        devices = Devices("cuda", gpus, round(1024 * gpu_memory))
-    return records.to_json(size_up(_resolved(config, overrides), devices))
+    if gpus is None and gpu_memory is None:
+        from raynmt.cluster.measuring import threads_here
+
+        resolved = _resolved(config, overrides)
+        return records.to_json(size_up(resolved, threads=threads_here(resolved.parallel)))
+    if gpus is None or gpu_memory is None or not (gpus >= 1 and 0 < gpu_memory < math.inf):
+        raise InputError("Give both the number of GPUs and the GiB of each, as in --gpus 8 --gpu-memory 24.")
+    if load_config(config, overrides).train.auto:
+        raise InputError("train.auto measures its devices, so it cannot plan for GPUs elsewhere. Leave out --gpus.")
+    return records.to_json(size_up(_resolved(config, overrides), Devices("cuda", gpus, round(1024 * gpu_memory))))

@@ -58,7 +58,7 @@ def train(
     config: Config,
     overrides: Overrides = None,
     out: Annotated[str | None, typer.Option(help="The run folder. The same command again resumes.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what each actor would hold.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the memory and the time.")] = False,
     gpus: Annotated[int | None, typer.Option(help="With --dry-run: plan for so many GPUs elsewhere.")] = None,
     gpu_memory: Annotated[float | None, typer.Option(help="With --dry-run: the GiB of each of those GPUs.")] = None,
 ) -> None:
@@ -67,6 +67,7 @@ def train(
     \b
     Recipes:
       demo            A generated corpus, offline, to see that everything works
+      auto            Chooses its settings for your corpus, devices and time
       tiny            A small Transformer for a laptop's CPU, ten minutes long
       tiny-lstm       The same with the LSTM of Sutskever et al. 2014
       finetune        Adapts the model in train.init_from to your corpus
@@ -77,7 +78,7 @@ def train(
 
     \b
     Example:
-      raynmt train tiny 'data.train=[train.en,train.fr]' \\
+      raynmt train auto 'data.train=[train.en,train.fr]' \\
           data.source_lang=en data.target_lang=fr --out runs/first
     """
     if dry_run:

@@ -84,6 +84,11 @@ def ray_start_address() -> str | None:
     return ray._private.utils.read_ray_address()
 
 
+def cpus_here() -> int:
+    """The CPUs that a private Ray would have. Unlike torch, Ray heeds a container's limit."""
+    return max(1, int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True)))
+
+
 def draining_nodes() -> set[str]:
     """The ids of the nodes with a preemption notice. Ray Train's public way to ask is a barrier over all ranks."""
     return set(ray._private.state.state.get_draining_nodes())

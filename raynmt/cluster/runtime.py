@@ -129,6 +129,11 @@ def _cluster_address() -> str | None:
     return address
 
 
+def has_cluster() -> bool:
+    """Whether `connected` would use a Ray that is running already."""
+    return ray.is_initialized() or _cluster_address() is not None
+
+
 @contextlib.contextmanager
 def _native_output_to_log() -> Iterator[None]:
     """Ray's C++ code prints to the descriptors 1 and 2, whatever `sys.stdout` and `sys.stderr` have become."""

@@ -66,6 +66,8 @@ def inactive_keys(config: Config) -> dict[str, str]:
         ignore(["train.batch_tokens"], "train.batch_sentences is set")
     if train.optimizer == "sgd":
         ignore(["train.betas"], "train.optimizer is sgd")
+    if train.optimizer != "muon":
+        ignore(["train.muon_momentum", "train.muon_iterations"], f"train.optimizer is {train.optimizer}")
     if train.schedule != "halving":
         ignore(["train.halve_after_epochs", "train.halve_every_epochs"], f"train.schedule is {train.schedule}")
     if train.validate_every is None:

@@ -19,6 +19,14 @@ from raynmt.storage import Location, PathLike
 
 EARLIER_VALUES: JsonObject = {"quality.scorer": "none"}
 """For each new key whose default changes a run, the value that does what the first release did."""
+EARLIER_TINY: JsonObject = {
+    "train.batch_by_length": True,
+    "train.micro_batch_tokens": 4096,
+    "train.muon_momentum": 0.95,
+    "train.muon_iterations": 5,
+    "train.validate_every": 500,
+}
+"""Where the recipe `tiny` of earlier releases differs from today's."""
 
 _RECIPES = resources.files("raynmt") / "recipes"
 _CORPUS_FORMS = "[source file, target file], one file, {file, columns} or {dataset, config, split, revision}"

@@ -23,6 +23,7 @@ train: {max_minutes: 30}
 | Recipe | For |
 |---|---|
 | `demo` | A generated corpus on 2 stages and 2 softmax shards, offline |
+| `auto` | Your corpus on any devices, with [settings that it chooses](auto.md) for `train.max_minutes` |
 | `tiny`, `tiny-lstm` | Your corpus on a laptop's CPU, for 10 minutes unless you change `train.max_minutes` |
 | `finetune` | Your corpus and a [model to start from](published.md#fine-tuning), in `train.init_from` |
 | `base` | Your corpus with Transformer-base on one GPU and up. Never run on a GPU |

@@ -73,6 +73,8 @@ class ParallelConfig(Section):
 
 
 class TrainConfig(Section):
+    auto: bool = False
+    """Whether to [choose](auto.md) the vocabulary, model, batch, rate, dropout and layout that you do not set."""
     seed: NonNegativeInt = 1
     """Seeds the weights, the order of the data and dropout."""
     precision: Literal["auto", "bfloat16", "float16", "float32", "float64"] = "auto"
@@ -81,6 +83,8 @@ class TrainConfig(Section):
     """Target tokens in the global batch, without padding, whatever the layout."""
     batch_sentences: PositiveInt | None = None
     """Sentences in the global batch, in place of `batch_tokens`."""
+    batch_by_length: bool = True
+    """Whether a batch holds sentences of one length. Mixed ones teach more, but GPUs and LSTMs pad them."""
     micro_batch_tokens: PositiveInt = 8192
     """The most tokens of either side, with padding, that an actor computes at once. It bounds memory."""
     activation_checkpointing: bool = False
@@ -105,6 +109,10 @@ class TrainConfig(Section):
     """How often it does so from then on."""
     betas: tuple[Rate, Rate] = (0.9, 0.98)
     """Adam's decay rates."""
+    muon_momentum: Rate = 0.95
+    """The decay rate of Muon's momentum."""
+    muon_iterations: PositiveInt = 5
+    """Muon's Newton-Schulz steps. Three suit narrow models, in which they are much of a step's time."""
     weight_decay: NonNegativeFloat = 0.0
     """Decoupled decay of the hidden matrices. Embeddings never decay, since norm competence reads them."""
     clip_norm: PositiveFloat | None = 1.0
@@ -127,8 +135,8 @@ class TrainConfig(Section):
     """Whether to validate `init_from` before the first step. The run then keeps it unless a later step does as well."""
     log_every: PositiveInt = 20
     """Steps between lines of `metrics.jsonl`."""
-    validate_every: PositiveInt | None = 1000
-    """Steps between validations. The last step is always validated."""
+    validate_every: PositiveInt | Literal["auto"] | None = 1000
+    """Steps between validations. `auto` spaces them to take under 4% of the time. The last step is always validated."""
     best_by: Literal["bleu", "chrf", "perplexity"] = "bleu"
     """The validation score that picks the model to keep."""
     patience: PositiveInt | None = None

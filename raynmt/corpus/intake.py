@@ -146,7 +146,7 @@ def _with_numbers(rows: Iterator[Row], numbers: Iterator[float], key: str, origi
         yield cast(Row, (*row, number))
 
 
-def _read_pairs(data: DataConfig, index: int, translations: Translations | None) -> Iterator[tuple[str, str]]:
+def read_training_pairs(data: DataConfig, index: int, translations: Translations | None) -> Iterator[tuple[str, str]]:
     """Until a synthetic corpus has its `translations`, each line stands in for its own."""
     given = training_corpora(data)[index]
     key = "data.train" if index == 0 else f"data.extra.{index - 1}.corpus"
@@ -161,7 +161,7 @@ def _read_pairs(data: DataConfig, index: int, translations: Translations | None)
 def _read_training_corpus(config: Config, index: int, translations: Translations | None) -> Iterator[pa.Table]:
     """Tables of `source`, `target` and `score`, which is from `data.scores`, and `quality` if the user has that."""
     data, column, names = config.data, config.quality.column, ["source", "target", "score"]
-    pairs = _read_pairs(data, index, translations)
+    pairs = read_training_pairs(data, index, translations)
     if index == 0 and data.scores:
         numbers = user_scores.from_file(data.scores, data.encoding, "data.scores")
         rows = _with_numbers(pairs, numbers, "data.scores", data.scores)

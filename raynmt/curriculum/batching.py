@@ -54,9 +54,14 @@ def _cut_evenly(costs: np.ndarray, limit: int) -> list[int]:
 
 
 def bucket(
-    pairs: Pairs, weights: np.ndarray, tokens: int, sentences: int | None, rng: np.random.Generator
+    pairs: Pairs,
+    weights: np.ndarray,
+    tokens: int,
+    sentences: int | None,
+    rng: np.random.Generator,
+    by_length: bool = True,
 ) -> list[np.ndarray]:
-    """One pass over the pairs as batches of similar length, in random order. Each is an array of rows.
+    """One pass over the pairs as batches in random order, of similar lengths if `by_length`. Each is an array of rows.
 
     A batch has at most `sentences` pairs if that is set, and otherwise at most `tokens` target tokens.
     `weights` [corpora] says how often a corpus's pairs appear: at 2.5, twice, and a third time with a chance of 0.5.
@@ -65,9 +70,16 @@ def bucket(
     rows = rng.permutation(np.repeat(np.arange(len(copies)), copies))
     if not len(rows):
         return []
-    rows = rows[np.argsort(np.maximum(pairs.source.lengths, pairs.target.lengths)[rows], kind="stable")]
+    lengths = np.maximum(pairs.source.lengths, pairs.target.lengths)
+
+    def shortest_first(rows: np.ndarray) -> np.ndarray:
+        return rows[np.argsort(lengths[rows], kind="stable")]
+
+    rows = shortest_first(rows) if by_length else rows
     costs = np.ones(len(rows), int) if sentences else pairs.target.lengths[rows] + 1
     batches = np.split(rows, _cut_evenly(costs, sentences or tokens))
+    if not by_length:
+        batches = list(map(shortest_first, batches))  # Replicas take rows in turn, and so get equal work.
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
@@ -86,6 +98,9 @@ def micro_batches(batch: Batch, replica: int, replicas: int, limit: int, min_cou
     """A replica's share, in at least `min_count` pieces if it has that many sentences. It may have none."""
     share = np.arange(replica, len(batch), replicas)
     lengths = np.maximum(batch.source.lengths, batch.target.lengths)[share] + 1
+    if min_count > 1 and math.ceil(len(share) / min_count) * lengths.max(initial=0) <= limit:
+        # Dealt out in turn, the pieces are equal work however lengths differ, so no stage waits for a long one.
+        return [batch.take(share[first::min_count]) for first in range(min(min_count, len(share)))]
     pieces = max(min_count, len(group_by_length(lengths, limit)))
     return [batch.take(share[rows]) for rows in group_by_length(lengths, limit, math.ceil(len(share) / pieces))]
 

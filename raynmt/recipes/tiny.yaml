@@ -5,10 +5,13 @@ model: {encoder_layers: 2, decoder_layers: 2, width: 128, inner: 512, heads: 4, 
 curriculum: {difficulty: rarity, competence: sqrt, steps: 1500, lambda_w: 0, window: 64, lambda_m: 1.0}
 train:
   batch_tokens: 2048
-  micro_batch_tokens: 4096
+  batch_by_length: false
+  micro_batch_tokens: 8192
   max_minutes: 10
   learning_rate: 0.005
   warmup_steps: 50
+  muon_momentum: 0.9
+  muon_iterations: 3
   weight_decay: 0.1
-  validate_every: 500
+  validate_every: auto
   checkpoint_every: 500

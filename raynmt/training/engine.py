@@ -15,7 +15,6 @@ from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
 from raynmt.parallel import sharing
 from raynmt.parallel.gradients import Gradients
-from raynmt.parallel.layout import Layout
 from raynmt.parallel.mesh import Mesh
 from raynmt.parallel.partition import Partition, parameters_of
 from raynmt.parallel.pipeline import MicroBatch, Pipeline
@@ -102,19 +101,19 @@ class Engine:
         If the gradients overflow in float16, the batch is computed again with half the loss scale, so none is lost.
         """
         first_scale = self.loss_scale
-        result = self._compute_gradients(batch, step)
+        result = self.compute_gradients(batch, step)
         while self.loss_scale and math.isfinite(result.loss) and not result.applied:
             if (lowered := self.loss_scale.lowered()) is None:
                 break
             self.loss_scale = lowered
-            result = self._compute_gradients(batch, step)
+            result = self.compute_gradients(batch, step)
         if result.applied:
             self.update(result.gradient_norm, step, rate)
         else:  # The scale was not the cause.
             self.loss_scale = first_scale
         return result
 
-    def _compute_gradients(self, batch: Batch, step: int) -> StepResult:
+    def compute_gradients(self, batch: Batch, step: int) -> StepResult:
         prepared = self.prepare(batch, step)
         loss = self.forward_backward(prepared)
         self.reduce_gradients()

@@ -17,6 +17,7 @@ from raynmt.training.records import MetricRow, RunSummary, validation_score
 from raynmt.training.run_folder import Job
 from raynmt.training.state import TrainingState
 from raynmt.training.stream import Reader, Stream
+from raynmt.training.validation_schedule import ValidationSchedule
 from raynmt.training.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class Leader:
         self.progress = RunProgress(self.config, state, self.stream.epoch_pairs)
         self.pacing = Pacing(self.job.config, state, self.progress, worker.engine.embedding_norm)
         self.checkpointer = checkpointer.Checkpointer(worker, state)
+        self.validations = ValidationSchedule(self.job.config, self.job.corpus.manifest)
         self._tokens_since_log, self._seconds_since_log = 0, 0.0
         self._skipped_in_a_row = 0
 
@@ -63,9 +65,9 @@ class Leader:
             row = self._step()
             if row is None:
                 continue
-            if self.progress.is_over or _is_due(state.step, config.validate_every):
+            if self.progress.is_over or self.validations.is_due(state.step, state.seconds, self.progress.epochs):
                 row = row.updated(self._validate())
-            if state.validated_step == state.step or _is_due(state.step, config.log_every):
+            if state.validated_step == state.step or state.step % config.log_every == 0:
                 self._log(row)
             if self.checkpointer.is_due:
                 self._save()
@@ -128,7 +130,8 @@ class Leader:
         return TrainingError(message)
 
     def _validate(self) -> MetricRow:
-        state, evaluation = self.state, self.worker.on_all_ranks(Validate())
+        state, began = self.state, self.state.seconds
+        evaluation = self.worker.on_all_ranks(Validate())
         if not evaluation.is_finite:
             raise self._divergence()
         self.best_model.offer(state.step, evaluation)
@@ -142,6 +145,7 @@ class Leader:
         if state.step == 0:
             state.initial_scores = scores
         self.progress.update_seconds()
+        self.validations.note(began, state.seconds)
         return scores.as_row()
 
     def _log(self, row: MetricRow) -> None:
@@ -185,7 +189,3 @@ class Leader:
             valid_sets=best.valid_sets,
             initial=state.initial_scores,
         )
-
-
-def _is_due(step: int, every: int | None) -> bool:
-    return every is not None and step % every == 0

@@ -11,23 +11,37 @@ from torch.optim.adamw import adamw
 from raynmt.models.base import is_hidden_matrix
 from raynmt.parallel.sharing import group_by_size
 
-MUON_MOMENTUM = 0.95
 MUON_GROUP_NUMBERS = 2**24  # The iteration holds several copies of the matrices that go through it together.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_USUAL_ITERATIONS = 5
 _ADAM_EPSILON = 1e-9
 _ADAM_UPDATE_RMS = 0.2  # Muon's updates are scaled to this, so that Adam's learning rate suits both.
 
 
-def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """Bring the singular values of [count, rows, columns] near 1, by five Newton-Schulz steps (Jordan et al. 2024)."""
+def orthogonalize(matrices: Tensor, dtype: torch.dtype, iterations: int = _USUAL_ITERATIONS) -> Tensor:
+    """Bring the singular values of [count, rows, columns] near 1, by Newton-Schulz steps (Jordan et al. 2024).
+
+    They must start at 1 or below. With fewer steps than usual, they start nearer to it: the first step's products give
+    their 8-norm, which bounds them more tightly than the matrix's own norm.
+    """
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
-    x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(dtype)
+    x = (x / _norms(x)).to(dtype)
     a, b, c = _NEWTON_SCHULZ
-    for _ in range(5):
+    if iterations < _USUAL_ITERATIONS:
+        gram = x @ x.mT
+        square = gram @ gram
+        norms = _norms(square)
+        x = torch.baddbmm(x, b * gram / norms**0.5 + c * square / norms, x, beta=a) / norms**0.25
+        iterations -= 1
+    for _ in range(iterations):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x.mT if tall else x
+
+
+def _norms(matrices: Tensor) -> Tensor:
+    return matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,8 @@ class OptimizerSettings:
     betas: tuple[float, float] = (0.9, 0.98)
     weight_decay: float = 0.0
     average_decay: float = 0.0
+    muon_momentum: float = 0.95
+    muon_iterations: int = _USUAL_ITERATIONS
 
 
 class Optimizer:
@@ -111,7 +127,8 @@ class Optimizer:
     def _step_muon(self, names: list[str], rate: float) -> None:
         """Nesterov momentum, orthogonalised. Matrices of one shape go through the iteration together."""
         gradients, momenta = [self._gradient(name) for name in names], [self.slots["momentum"][name] for name in names]
-        torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
-        nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM))
-        for name, update in zip(names, orthogonalize(nesterov, self._compute), strict=True):
+        torch._foreach_lerp_(momenta, gradients, 1 - self.settings.muon_momentum)
+        nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, self.settings.muon_momentum))
+        updates = orthogonalize(nesterov, self._compute, self.settings.muon_iterations)
+        for name, update in zip(names, updates, strict=True):
             self.parameters[name].sub_(update, alpha=rate)

@@ -44,7 +44,14 @@ def check_freeze(config: Config) -> None:
 def engine_settings(config: Config) -> EngineSettings:
     train = config.train
     return EngineSettings(
-        optimizer=OptimizerSettings(train.optimizer, train.betas, train.weight_decay, train.average_decay),
+        optimizer=OptimizerSettings(
+            train.optimizer,
+            train.betas,
+            train.weight_decay,
+            train.average_decay,
+            train.muon_momentum,
+            train.muon_iterations,
+        ),
         seed=train.seed,
         precision=train.precision,
         micro_batch_tokens=train.micro_batch_tokens,

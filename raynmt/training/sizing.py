@@ -1,4 +1,4 @@
-"""`--dry-run`: what each actor of a layout would hold, worked out without data, Ray or a GPU."""
+"""`--dry-run`: what each actor of a layout would hold, worked out without data or a GPU, and for how long."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from raynmt.models.precision import Precision
 from raynmt.parallel.layout import Layout
 from raynmt.records import JsonObject
 from raynmt.storage import Location
+from raynmt.training.duration import Duration, estimate, planned_steps
 from raynmt.training.fitting import Devices, Fit, fits, quickest_fit
 from raynmt.training.memory import Workload, footprint
 from raynmt.training.settings import engine_settings, model_spec
@@ -37,6 +38,7 @@ class LayoutSize:
     devices: Devices | None = None
     fits: bool | None = None
     suggestion: JsonObject | None = None
+    duration: Duration | None = None
 
 
 def _precision(name: str, device: torch.device) -> Precision:
@@ -88,8 +90,8 @@ def _layout_on(devices: Devices | None, parallel: ParallelConfig) -> Layout:
     return parallel.layout(max(smallest.replicas, min(room, parallel.max_replicas)))
 
 
-def size_up(config: Config, devices: Devices | None = None) -> LayoutSize:
-    """Without `devices`, this machine's are meant."""
+def size_up(config: Config, devices: Devices | None = None, threads: int | None = None) -> LayoutSize:
+    """Without `devices`, this machine's are meant. Given its `threads`, a run of known length is timed too."""
     parallel, devices = config.parallel, devices or Devices.here(config.parallel.device)
     corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
     work = workload(config, corpus, torch.device(devices.kind if devices else "cuda"))
@@ -104,4 +106,7 @@ def size_up(config: Config, devices: Devices | None = None) -> LayoutSize:
         return LayoutSize(str(layout), parameters, actors)
     fit = quickest_fit(work, devices)
     has_room = fits(work, layout, devices, parallel.actors_per_gpu)
-    return LayoutSize(str(layout), parameters, actors, devices, has_room, changes_for(fit, config) if fit else None)
+    steps = planned_steps(config.train, work.batch_tokens, corpus.manifest.target_tokens if corpus else None)
+    duration = estimate(config.train, steps, work, layout, devices, threads) if steps and threads else None
+    suggestion = changes_for(fit, config) if fit else None
+    return LayoutSize(str(layout), parameters, actors, devices, has_room, suggestion, duration)

@@ -138,7 +138,9 @@ class Stream:
             pairs = dataclasses.replace(pairs, source=source, target=target)
         batches = []
         for _ in range(plan.passes(window)):
-            batches += bucket(pairs, self._weights, train.batch_tokens, train.batch_sentences, rng)
+            batches += bucket(
+                pairs, self._weights, train.batch_tokens, train.batch_sentences, rng, train.batch_by_length
+            )
         return _LoadedWindow(pairs, batches)
 
     def _request(self, window: Window) -> Future[_LoadedWindow]:

@@ -146,3 +146,9 @@ def test_a_head_that_cannot_start_gives_a_message(tmp_path, monkeypatch):
         ray_internals.private_head(1),
     ):
         pass
+
+
+@pytest.mark.ray
+def test_the_cpus_here_are_those_that_a_private_ray_gets():
+    with runtime.private_ray():
+        assert ray_internals.cpus_here() == ray.cluster_resources()["CPU"]

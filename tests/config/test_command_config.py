@@ -1,11 +1,14 @@
 """A key that the user sets takes effect, or is refused or warned of."""
 
+import logging
+
 import pytest
 
 from raynmt import InputError
 from raynmt.command_config import load_resolved
+from raynmt.config.loading import EARLIER_TINY
 from raynmt.corpus import demo
-from tests.support.runs import write_pairs
+from tests.support.runs import train, write_pairs
 
 
 @pytest.mark.parametrize(
@@ -60,3 +63,19 @@ def test_a_prepared_corpus_brings_its_scores_and_leaves_the_schedule_free(dirty_
     assert caplog.text == ""
     with pytest.raises(InputError, match=r'brings "column".* set quality\.keep=1'):
         load_resolved("demo", keys | {"quality.scorer": "none"})
+
+
+def test_a_run_of_an_earlier_tiny_goes_on_under_the_same_command(tmp_path, prepared, caplog):
+    keys = prepared | {"model.width": 16, "model.inner": 16, "train.batch_tokens": 100, "train.max_steps": 4}
+    keys |= {"decode.beam": 1}
+    run, _ = train(tmp_path, keys | EARLIER_TINY, pause_at=2, recipe="tiny")
+    record = (run.folder / "run.json").read_json()
+    for key in ("auto", "batch_by_length", "muon_momentum", "muon_iterations"):
+        del record["config"]["train"][key]
+    (run.folder / "run.json").write_json(record)
+
+    with caplog.at_level(logging.INFO):
+        assert load_resolved("tiny", keys, tmp_path) == run.config() != load_resolved("tiny", keys)
+    assert "began with train.batch_by_length=true" in caplog.text
+    assert load_resolved("tiny", keys | {"train.muon_momentum": 0.9}, tmp_path).train.muon_momentum == 0.9
+    assert train(tmp_path, keys, recipe="tiny")[1]["resumed_from"] == [2]

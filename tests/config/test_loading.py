@@ -78,13 +78,14 @@ def test_an_override_reaches_into_a_list():
 def test_the_help_of_train_lists_every_recipe_and_its_example_parses(command):
     _, output, _ = command("train", "--help")
     assert [name for name in recipe_names() if f" {name} " not in output] == []
-    _, _, recipe, *overrides, _, _ = shlex.split(re.search(r"raynmt train tiny.*\n.*", output)[0].replace("\\\n", ""))
+    _, _, recipe, *overrides, _, _ = shlex.split(re.search(r"raynmt train auto.*\n.*", output)[0].replace("\\\n", ""))
     assert load(*overrides, recipe=recipe).data.train == ("train.en", "train.fr")
 
 
-@pytest.mark.parametrize("recipe", [name for name in recipe_names() if name != "finetune"])  # That has no shape.
+@pytest.mark.parametrize("recipe", [name for name in recipe_names() if name not in ("auto", "finetune")])
 def test_every_recipe_builds(recipe):
-    plan = raynmt.dry_run(recipe)
+    """Of those that have a shape of their own."""
+    plan = raynmt.dry_run(recipe, gpus=1, gpu_memory=80)
     assert sum(actor["parameters"] for actor in plan["actors"]) >= plan["parameters"] > 100_000
 
 

@@ -46,3 +46,17 @@ def test_subword_sampling_changes_the_pieces_but_not_the_text(corpus):
     split = split_subwords(whole, vocabulary.halves(), 0.2, np.random.default_rng(0))
     assert 1.15 < len(split.values) / len(whole.values) < 1.35
     assert [vocabulary.decode(ids) for ids in split.tolist()] == sentences
+
+
+def test_mixed_batches_hold_every_pair_once_and_split_into_equal_work():
+    sizes = np.random.default_rng(0).integers(1, 40, 2000)
+    pairs = make_pairs([(size, size) for size in sizes])
+    batches = bucket(pairs, np.ones(1), 2000, None, np.random.default_rng(0), by_length=False)
+    assert sorted(np.concatenate(batches)) == list(range(2000))
+    for rows in batches:
+        batch = Batch(pairs.source.take(rows), pairs.target.take(rows), np.ones(len(rows)))
+        assert 1800 < batch.tokens <= 2000
+        assert np.ptp(sizes[rows]) > 30
+        pieces = [piece.tokens for replica in range(2) for piece in micro_batches(batch, replica, 2, 8192, 2)]
+        assert len(pieces) == 4
+        assert np.ptp(pieces) <= 40

@@ -74,7 +74,9 @@ def draws_unseeded(patch):
 
 def stalls_in_float32(patch):
     orthogonalize = optimizers.orthogonalize
-    patch.setattr(optimizers, "orthogonalize", lambda x, dtype: orthogonalize(x, dtype) * (dtype == torch.float64))
+    patch.setattr(
+        optimizers, "orthogonalize", lambda x, dtype, steps: orthogonalize(x, dtype, steps) * (dtype == torch.float64)
+    )
 
 
 @pytest.mark.parametrize(

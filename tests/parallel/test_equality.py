@@ -28,6 +28,7 @@ LSTM = ModelSpec("lstm", 41, 37, 4, 4, 6, 0, 0, "none", reverse_source=True, ini
 # With three stages of 1, 2 and 1 layers, the first has nothing to train, and a tied copy of each kind is frozen.
 FROZEN = dataclasses.replace(T5, output_bias=True, frozen=("source_embedding", "encoder.0.*", "encoder_position_bias"))
 RATE = 0.02
+SHORT_MUON = OptimizerSettings("muon", weight_decay=0.1, muon_momentum=0.9, muon_iterations=3)
 
 CASES = {
     "one actor": (Layout(), TRANSFORMER, "muon"),
@@ -42,6 +43,7 @@ CASES = {
     "nllb, with its forced prefix": (Layout(1, 2, 1), NLLB, "muon"),
     "t5, with copies of both position biases": (Layout(1, 3, 0, (1, 2, 1)), T5, "muon"),
     "madlad": (Layout(), MADLAD, "adam"),
+    "a shorter Muon, on replicas of pipelines": (Layout(2, 2, 0), TRANSFORMER, "short muon"),
     "frozen parameters": (Layout(1, 3, 0, (1, 2, 1)), FROZEN, "muon"),
 }
 
@@ -102,7 +104,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 def test_a_layout_equals_the_plain_reference(case, device):
     layout, spec, kind = CASES[case]
     settings = EngineSettings(
-        OptimizerSettings(kind, weight_decay=0.1),
+        SHORT_MUON if kind == "short muon" else OptimizerSettings(kind, weight_decay=0.1),
         precision="float64",
         micro_batch_tokens=24,
         clip_norm=0.08 if spec.arch == "lstm" else 0.5,

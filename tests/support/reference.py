@@ -141,11 +141,12 @@ def logits(spec, weights, source, target):
     return hidden @ output.T + (weights["output_bias"] if spec.output_bias else 0)
 
 
-def _muon(matrix, momentum, rate):
-    momentum.mul_(0.95).add_(matrix.grad, alpha=0.05)
-    x = 0.05 * matrix.grad + 0.95 * momentum
-    x = x / x.norm()
-    for _ in range(5):
+def _muon(matrix, momentum, rate, settings):
+    decay = settings.muon_momentum
+    momentum.mul_(decay).add_(matrix.grad, alpha=1 - decay)
+    x = (1 - decay) * matrix.grad + decay * momentum
+    x = x / (x.norm() if settings.muon_iterations >= 5 else torch.linalg.svdvals(x).norm(8))
+    for _ in range(settings.muon_iterations):
         x = 3.4445 * x - 4.7750 * (x @ x.T) @ x + 2.0315 * (x @ x.T) @ (x @ x.T) @ x
     matrix.data -= rate * 0.2 * math.sqrt(max(matrix.shape)) * x
 
@@ -177,7 +178,7 @@ def train(spec, settings, weights, batches, rate):
             x.data *= 1 - rate * settings.optimizer.weight_decay
         optimizer.step()
         for name, momentum in momenta.items():
-            _muon(weights[name], momentum, rate)
+            _muon(weights[name], momentum, rate, settings.optimizer)
         for x in trained.values():
             x.grad = None
         yield total.item() / batch.tokens, norm, gradients, {name: x.detach().clone() for name, x in weights.items()}

@@ -1,6 +1,7 @@
 """`--dry-run`. `benchmarks/memory.py` compares its peaks with those of real processes."""
 
 import dataclasses
+import math
 import subprocess
 import sys
 
@@ -10,17 +11,23 @@ import torch
 
 import raynmt
 from raynmt.allocator import peak_mib
+from raynmt.cli.dry_run import describe
+from raynmt.config.loading import load_config
+from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.curriculum.batching import Batch
 from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
 from raynmt.parallel.layout import Layout
 from raynmt.ragged import Ragged
+from raynmt.storage import Location
+from raynmt.training import speed
 from raynmt.training.engine import Engine, EngineSettings
 from raynmt.training.memory import Workload, footprint, saved_by_layer
 from raynmt.training.optimizers import OptimizerSettings
 from tests.parallel.test_engine import ALONE
 from tests.support.memory import saved_for_backward
 from tests.support.ranks import on_ranks
+from tests.support.shapes import MARIAN, NLLB, T5
 
 CPU = torch.device("cpu")
 PLAIN = ModelSpec("transformer", 50, 50, 2, 2, width=32, inner=128, heads=2, tie="all", dropout=0.1)
@@ -91,3 +98,38 @@ def test_half_a_description_of_the_gpus_is_refused(devices):
 def test_an_actors_measured_peak_is_not_that_of_the_program_that_started_it():
     script = "from raynmt.allocator import peak_mib; print(peak_mib())"
     assert 0 < int(subprocess.check_output([sys.executable, "-c", script])) < peak_mib() / 2  # This one has torch.
+
+
+def test_the_time_follows_from_the_measured_speed_the_model_and_the_layout(monkeypatch, prepared):
+    tiny = {"train.max_steps": 1000, "parallel.device": "cpu"}
+    measured = speed.Speed(
+        load_config("tiny").model.spec(4000, 4000), "muon", token_seconds=1e-4, update_seconds=0.0452
+    )
+    monkeypatch.setattr(speed, "measure", lambda work, threads: measured)
+
+    def duration(keys):
+        return raynmt.dry_run("tiny", tiny | keys)["duration"]
+
+    assert duration({}) == {"steps": 1000, "seconds": 250, "tokens_per_second": 8192, "max_minutes": 10}
+    assert duration({"parallel.stages": 2})["seconds"] == 312.5
+    assert duration({"vocab.size": 4000 + 11_168})["seconds"] == 454.8  # Twice the work for each token.
+    assert duration({"train.max_steps": None}) is None
+    assert duration({"train.max_steps": None, "train.max_epochs": 2}) is None
+    tokens = PreparedCorpus.open(Location.of(prepared["data.prepared"])).manifest.target_tokens
+    assert duration(prepared | {"train.max_epochs": 2})["steps"] == math.ceil(2 * tokens / 2048)
+    assert raynmt.dry_run("tiny", tiny, gpus=1, gpu_memory=8)["duration"] is None
+
+    lines = list(describe(raynmt.dry_run("tiny", tiny | {"train.max_steps": 36_000})))
+    assert lines[-3].startswith("Time: about 2.5 hours for 36,000 steps on this machine, at 8,192 target tokens/s")
+    assert lines[-2].startswith("train.max_minutes=10 would end it sooner")
+
+
+@pytest.mark.parametrize("spec", [MARIAN, NLLB, T5, ModelSpec("lstm", 90_000, 9000, 3, 3, 1001, 0, 0, "none")])
+def test_any_model_can_be_measured_and_leaves_no_trace(spec, monkeypatch):
+    monkeypatch.setattr(speed, "_SECONDS", 0)
+    work = dataclasses.replace(workload(spec), batch_tokens=50)
+    threads, random_state = torch.get_num_threads(), torch.get_rng_state()
+    found = speed.measure(work, threads=1)
+    assert found.spec.width <= 384
+    assert found.step_seconds(spec, 100) > found.step_seconds(spec, 0) > 0
+    assert (torch.get_num_threads(), torch.get_rng_state().tolist()) == (threads, random_state.tolist())

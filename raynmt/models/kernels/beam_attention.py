@@ -25,8 +25,8 @@ def attend(query: Tensor, keys_values: Tensor, mask: Tensor | None) -> Tensor:
     assert library and query.stride(1) == 1 and keys_values[0].is_contiguous() and keys_values.dtype == query.dtype
     beams, mixed = len(query) // groups, query.new_empty(query.shape)
     visible = None if mask is None else mask.contiguous().expand(groups, 1, beams, entries)
-    flags = (None, 0, 0) if visible is None else (visible, visible.stride(0), visible.stride(2))
+    flag_strides = (0, 0) if visible is None else (visible.stride(0), visible.stride(2))
     scratch = query.new_empty(threads * library.call("scratch_size", entries))
-    inputs = query, query.stride(0), keys_values, keys_values.stride(0), *flags
-    library.call("attend", *inputs, mixed, groups, beams, entries, scratch, threads)
+    inputs = query, query.stride(0), keys_values, keys_values.stride(0), visible
+    library.call("attend", *inputs, *flag_strides, mixed, groups, beams, entries, scratch, threads)
     return mixed

@@ -1,0 +1,1 @@
+"""The recipe `auto`: settings that choose themselves."""

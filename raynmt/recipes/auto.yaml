@@ -1,0 +1,13 @@
+# Chooses the vocabulary, the model, its training and the layout for your corpus, time and devices. See docs/auto.md.
+# Set data.train, the languages and train.max_minutes.
+curriculum: {difficulty: rarity, competence: sqrt, lambda_w: 0, window: 64, lambda_m: 1.0}
+train:
+  auto: true
+  max_minutes: 10
+  batch_by_length: false
+  muon_momentum: 0.9
+  muon_iterations: 3
+  weight_decay: 0.1
+  validate_every: auto
+  checkpoint_every: null
+  checkpoint_minutes: 2
