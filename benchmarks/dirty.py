@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from benchmarks import noise
-from benchmarks.common import RAYNMT, arguments, flags, measured, multi30k, saved
+from benchmarks.common import PLAIN_TINY, RAYNMT, arguments, flags, measured, multi30k, saved
 from raynmt.allocator import keep_freed_memory
 from raynmt.cluster.preparing import CorpusPlan
 from raynmt.command_config import load_resolved
@@ -35,7 +35,7 @@ from raynmt.training.run_folder import Job, RunFolder
 STEPS, LONG_STEPS = 500, 1500
 LENGTHS = (100, 150, 225, 335, 500, 750, 1125, 1500)  # Among these, the number of updates to a BLEU is looked for.
 TRAINING = {"train.batch_tokens": 1536, "train.max_minutes": None, "train.validate_every": None, "decode.beam": 1}
-TRAINING |= {"train.checkpoint_every": None, "train.checkpoint_minutes": None}
+TRAINING |= {"train.checkpoint_every": None, "train.checkpoint_minutes": None} | PLAIN_TINY
 OFF = {"quality.scorer": "none"}
 ALL_KINDS = noise.DEVELOPMENT_KINDS + noise.HELD_OUT_KINDS
 NARROW_UNTIL = (0.0, 0.5)

@@ -7,10 +7,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 import raynmt
-from benchmarks.common import NORM_CURRICULUM, RAYNMT, arguments, europarl, flags, multi30k, saved
+from benchmarks.common import NORM_CURRICULUM, PLAIN_TINY, RAYNMT, arguments, europarl, flags, multi30k, saved
 
 SHORT = {"train.max_minutes": None, "train.max_steps": 500, "train.validate_every": None, "parallel.cpus_per_actor": 1}
-SHORT |= NORM_CURRICULUM
+SHORT |= NORM_CURRICULUM | PLAIN_TINY
 
 
 def train(run: Path, keys: dict[str, object]) -> dict[str, object]:

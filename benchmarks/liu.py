@@ -7,7 +7,7 @@ from pathlib import Path
 import sacrebleu
 
 import raynmt
-from benchmarks.common import NORM_CURRICULUM, RAYNMT, arguments, europarl_with_held_out, flags, saved
+from benchmarks.common import NORM_CURRICULUM, PLAIN_TINY, RAYNMT, arguments, europarl_with_held_out, flags, saved
 from raynmt.storage import Location
 from raynmt.text import read_aligned
 from raynmt.training.run_folder import RunFolder
@@ -17,7 +17,7 @@ VALIDATIONS = 12
 PAPERS_SHARE = 0.29  # Its norm brought competence to 1 near step 29,000 of 100,000.
 TRAINING = {"train.batch_tokens": 1536, "train.learning_rate": 0.008, "train.warmup_steps": 150, "model.dropout": 0.0}
 TRAINING |= {"train.schedule": "inverse_sqrt", "train.max_minutes": None, "decode.beam": 1}
-TRAINING |= NORM_CURRICULUM | {"curriculum.c0": 0.01, "curriculum.deadline": None}
+TRAINING |= PLAIN_TINY | NORM_CURRICULUM | {"curriculum.c0": 0.01, "curriculum.deadline": None}
 
 
 def paces(keys: dict[str, object], run: Path) -> dict[str, object]:

@@ -11,7 +11,7 @@ import numpy as np
 import sacrebleu
 
 import raynmt
-from benchmarks.common import RAYNMT, arguments, flags, multi30k, saved
+from benchmarks.common import PLAIN_TINY, RAYNMT, arguments, flags, multi30k, saved
 
 SEEDS = {"reversed": (1, 2, 3, 4, 5), "forward": (1, 2, 3)}
 LENGTHS = ((1, 9), (10, 12), (13, 15), (16, 99))
@@ -40,7 +40,7 @@ class Experiments:
         raynmt.prepare("tiny-lstm", self.keys | plain | {"quality.scorer": "none"}, out=self.out / "corpus")
         shared = plain | {"data.prepared": self.out / "corpus", "parallel.cpus_per_actor": 1, "train.max_minutes": None}
         shared |= {"train.validate_every": None, "train.checkpoint_every": 500, "decode.length_penalty": 0}
-        plans = {"transformer": ("tiny", {"train.max_steps": 250})}
+        plans = {"transformer": ("tiny", PLAIN_TINY | {"train.max_steps": 250})}
         for seed, direction in itertools.product(SEEDS["reversed"], SEEDS):
             if seed in SEEDS[direction]:
                 keys = {"train.seed": seed, "model.reverse_source": direction == "reversed"}

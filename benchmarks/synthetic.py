@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import raynmt
-from benchmarks.common import arguments, multi30k, saved
+from benchmarks.common import PLAIN_TINY, arguments, multi30k, saved
 from raynmt.allocator import keep_freed_memory
 from raynmt.text import read_aligned
 from tests.support import runs
@@ -19,7 +19,7 @@ REAL_PAIRS = 5000
 UPDATES = 1200
 COMMON: dict[str, Any] = {"train.max_minutes": None, "train.batch_tokens": 1536, "curriculum.competence": "none"}
 COMMON |= {"train.validate_every": 400, "train.checkpoint_every": 100, "decode.valid_beam": 1, "data.test": None}
-COMMON |= {"quality.scorer": "none"}
+COMMON |= {"quality.scorer": "none"} | PLAIN_TINY
 PAUSED = 3  # The exit code when --minutes is up.
 
 

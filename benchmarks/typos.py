@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import raynmt
-from benchmarks.common import arguments, multi30k, saved
+from benchmarks.common import PLAIN_TINY, arguments, multi30k, saved
 from benchmarks.real_text import bleu
 from raynmt.text import read_aligned
 from raynmt.training.typos import with_typo
@@ -48,7 +48,12 @@ def main() -> None:
     args = parser.parse_args()
     for chance in CHANCES:
         run = args.out / f"typos-{chance}"
-        keys = multi30k(args.data) | FURTHER_TRAINING | {"train.init_from": str(args.model), "train.typos": chance}
+        keys = (
+            multi30k(args.data)
+            | FURTHER_TRAINING
+            | PLAIN_TINY
+            | {"train.init_from": str(args.model), "train.typos": chance}
+        )
         raynmt.train("tiny", keys, out=run)
         print(chance, saved(args.out / f"typos-{chance}.json", partial(careless_scores, run, args.data)))
 

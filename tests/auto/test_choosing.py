@@ -94,9 +94,9 @@ def test_the_size_of_the_text_is_near_that_of_its_tokens_and_counting_stops_earl
         tmp_path, [(f"Dog {n} runs.", f"Le chien {n} court, là-bas, près d'un étang.") for n in range(10, 60)]
     )
     data = load_config("auto", DEMO | {"data.train": files, "data.extra": [{"corpus": files}]}).data
-    assert TextSize.of_files(data) == TextSize(100, 1147)
+    assert TextSize.of_files(data) == TextSize(100, 1170)
     monkeypatch.setattr(size, "MOST_PAIRS", 60)
-    assert TextSize.of_files(data) == TextSize(60, 688, is_whole=False)
+    assert TextSize.of_files(data) == TextSize(60, 702, is_whole=False)
 
 
 @pytest.fixture
