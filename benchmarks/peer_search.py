@@ -13,9 +13,16 @@ from benchmarks.peers import EoleSettings
 from benchmarks.versus import Contest
 
 MINUTES = 10
-FIRST = EoleSettings(rate=0.003, warmup=0.125, batch_tokens=2200, dropout=0.1, schedule="cosine")
-# Each changes the best of those before it in one respect.
-TRIALS = (FIRST,)
+# The rate, the warm-up, the batch, dropout and the schedule. Each trial changes an earlier one in one respect.
+TRIALS = (
+    EoleSettings(0.003, 0.125, 2200, 0.1, "cosine"),
+    EoleSettings(0.003, 0.125, 1100, 0.1, "cosine"),
+    EoleSettings(0.0015, 0.125, 1100, 0.1, "cosine"),
+    EoleSettings(0.003, 0.125, 1100, 0, "cosine"),
+    EoleSettings(0.003, 0.3, 1100, 0, "cosine"),
+    EoleSettings(0.006, 0.3, 1100, 0, "cosine"),
+    EoleSettings(0.003, 0.3, 550, 0, "cosine"),
+)
 
 
 def _name(*values: object) -> str:

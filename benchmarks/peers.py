@@ -59,7 +59,7 @@ class EoleSettings:
         return keys | {"dropout": [self.dropout], "compute_dtype": "bf16" if self.bfloat16 else "fp32"}
 
 
-TUNED = EoleSettings()
+TUNED = EoleSettings(rate=0.003, warmup=0.3, batch_tokens=550, dropout=0)
 """The best of `benchmarks.peer_search`."""
 
 
