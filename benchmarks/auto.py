@@ -5,12 +5,16 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.common import RAYNMT, arguments, europarl_with_held_out, flags, measured, multi30k, saved
 from raynmt.auto.choosing import CHOSEN_KEYS
-from raynmt.config.loading import flatten, load_config
+from raynmt.config.loading import flatten
+from raynmt.storage import Location
 from raynmt.text import read_aligned
+from raynmt.training.run_folder import RunFolder
 
-MINUTES, FEW_PAIRS = (2, 6), 3000
+MINUTES, FEW_PAIRS = (1, 3), 3000
 
 
 def few_captions(data: Path, out: Path) -> dict[str, object]:
@@ -21,12 +25,20 @@ def few_captions(data: Path, out: Path) -> dict[str, object]:
     return keys | {"data.train": files}
 
 
+def share_beside_steps(run: RunFolder) -> float:
+    """Of a run's time: its validations, the last included, and its checkpoints. A row's speed counts only steps."""
+    rows = [row for row in run.metric_rows() if row.tokens]
+    tokens = np.diff([row.tokens for row in rows], prepend=0)
+    return round(1 - sum(tokens / [row.tokens_per_second for row in rows]) / run.read_summary().seconds, 3)
+
+
 def train(recipe: str, keys: dict[str, object], run: Path) -> dict[str, object]:
     shutil.rmtree(run, ignore_errors=True)
     cost = measured([*RAYNMT, "train", recipe, *flags(keys), "--out", run])
-    summary = json.loads((run / "summary.json").read_text())
-    settings = flatten(load_config(run / "config.yaml").model_dump())
-    scores = {key: summary[key] for key in ("steps", "best_step", "valid_bleu", "test_bleu")}
+    folder = RunFolder(Location.of(run))
+    summary, settings = folder.read_summary().to_json(), flatten(folder.config().model_dump())
+    scores = {key: summary.get(key) for key in ("steps", "seconds", "best_step", "valid_bleu", "test_bleu")}
+    cost["beside_steps"] = share_beside_steps(folder)
     return scores | cost | {key: settings[key] for key in CHOSEN_KEYS}
 
 

@@ -5,7 +5,7 @@ import shutil
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +14,8 @@ import psutil
 
 import raynmt
 from benchmarks import peers
-from benchmarks.common import RAYNMT, arguments, europarl_with_held_out, flags, measured, multi30k, saved
+from benchmarks.auto import train
+from benchmarks.common import RAYNMT, arguments, europarl_with_held_out, flags, multi30k, saved
 from raynmt.config.loading import load_config
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.storage import Location
@@ -30,7 +31,7 @@ LAYOUTS = {"replicas": {"parallel.replicas": 2}, "stages": {"parallel.stages": 2
 TIMED = {"train.optimizer": "adam", "train.learning_rate": 0.001, "curriculum.competence": "none", "decode.beam": 1}
 TIMED |= {"train.max_steps": 81, "train.max_minutes": None, "train.log_every": 1}
 TIMED |= {"train.batch_tokens": 2048, "model.dropout": 0.1}
-LADDER = (1, 1.25, 1.5, 2, 3, 5, 10)  # Minutes. The rate is fitted to the run, so each rung is a run of its own.
+LADDER = (1, 2, 3, 4, 5, 6, 8, 10)  # Minutes. The rate is fitted to the run, so each rung is a run of its own.
 Result = TypeVar("Result")
 
 
@@ -55,14 +56,11 @@ class Contest:
         others = self.peers_for(workload, keys)
         return others, WORKLOADS[workload] | TIMED | {"data.prepared": str(others.corpus.folder)}
 
-    def command(self, name: str, keys: dict[str, object]) -> tuple[list[object], Path]:
-        shutil.rmtree(run := self.out / "runs" / name, ignore_errors=True)
-        return [*RAYNMT, "train", "tiny", *flags(keys), "--out", run], run
-
     def run(self, name: str, keys: dict[str, object]) -> tuple[float, Path]:
         """The seconds from the command to the first step, and the run's folder."""
-        (command, run), began = self.command(name, keys), time.monotonic()
-        process = psutil.Popen(command, stderr=subprocess.PIPE)
+        shutil.rmtree(run := self.out / "runs" / name, ignore_errors=True)
+        began = time.monotonic()
+        process = psutil.Popen([*RAYNMT, "train", "tiny", *flags(keys), "--out", run], stderr=subprocess.PIPE)
         await_step(process, run, 1)
         waited = time.monotonic() - began
         errors = process.communicate()[1]
@@ -100,15 +98,22 @@ class Contest:
         found = others.train_eole(others.eole_steps_in(minutes, peers.TUNED), peers.TUNED)
         return found | {f"{part}_bleu": others.eole_bleu(part) for part in ("valid", "test")}
 
-    def raynmt_after(self, name: str, minutes: float, **keys: object) -> dict[str, float]:
-        command, run = self.command(f"{name}-{minutes}", self.corpus(name) | {"train.max_minutes": minutes} | keys)
-        cost, summary = measured(command), json.loads((run / "summary.json").read_text())
-        return {key: summary[key] for key in ("steps", "seconds", "valid_bleu", "test_bleu")} | cost
+    def raynmt_after(self, name: str, minutes: float) -> dict[str, object]:
+        """The command has no test set to translate, as eole's has none."""
+        keys = self.corpus(name) | {"train.max_minutes": minutes, "data.test": None}
+        return train("auto", keys, self.out / "runs" / f"{name}-{minutes:g}")
 
-    def once(self, measure: Callable[..., Result], *arguments: object, **keys: object) -> Result:
+    def race(self, name: str, minutes: float, ladder: Sequence[float]) -> None:
+        """Ever longer runs of raynmt, up to the first that reaches what eole has after so many `minutes`."""
+        goal = self.once(self.eole_after, name, minutes)["valid_bleu"]
+        for rung in ladder:
+            if self.once(self.raynmt_after, name, rung)["valid_bleu"] >= goal:
+                return
+
+    def once(self, measure: Callable[..., Result], *arguments: str | float) -> Result:
         """Call one of the methods above, unless its result for these arguments is saved."""
-        name = "-".join(map(str, [measure.__name__, *arguments]))
-        found = saved(self.out / f"{name}.json", lambda: measure(*arguments, **keys))
+        name = "-".join([measure.__name__, *(each if isinstance(each, str) else f"{each:g}" for each in arguments)])
+        found = saved(self.out / f"{name}.json", lambda: measure(*arguments))
         print(name, json.dumps(found), flush=True)
         return found
 
@@ -116,8 +121,9 @@ class Contest:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="the bin folder of their environment")
-    parser.add_argument("--minutes", type=float, default=10, help="for Multi30k En-De and Europarl")
-    parser.add_argument("parts", nargs="*", default=["A", "B", "start-up", "fr", "ladder", "de", "europarl"])
+    parser.add_argument("--minutes", type=float, default=10, help="eole's, on each of fr, de and europarl")
+    parser.add_argument("--rung", type=float, action="append", help="raynmt's minutes, in place of the whole ladder")
+    parser.add_argument("parts", nargs="*", default=["A", "B", "start-up", "fr", "de", "europarl"])
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     contest = Contest(options.data, options.out, options.peers.absolute())
@@ -126,14 +132,8 @@ def main() -> None:
             contest.once(contest.training, part)
         elif part == "start-up":
             contest.once(contest.start_up)
-        elif part == "ladder":
-            goal = contest.once(contest.eole_after, "fr", 10)["valid_bleu"]
-            for minutes in LADDER:
-                if contest.once(contest.raynmt_after, "fr", minutes, **{"data.test": None})["valid_bleu"] >= goal:
-                    break
         else:
-            for method in (contest.eole_after, contest.raynmt_after):
-                contest.once(method, part, 10 if part == "fr" else options.minutes)
+            contest.race(part, options.minutes, options.rung or LADDER)
 
 
 if __name__ == "__main__":
