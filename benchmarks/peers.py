@@ -21,7 +21,7 @@ from raynmt.ragged import Ragged
 
 _REPORT_EVERY, _PROBE_STEPS = 20, 100
 _EOLE_REPORT = re.compile(r"bsz: *\d+/ *(\d+)/.*/ *(\d+) tok/s")  # Target tokens in a batch, and in a second.
-_MARIAN_REPORT = re.compile(r"Cost [\d.]+ \* ([\d,]+) .*: Time ([\d.]+)s")  # Target tokens and seconds since the last.
+_MARIAN_REPORT = re.compile(r"Time ([\d.]+)s : ([\d.]+) words/s")  # Since the last report, of target tokens.
 
 
 def write_tokens(file: Path, sentences: Ragged) -> None:
@@ -140,8 +140,6 @@ class Peers:
         options += _options(model="marian.npz", after=f"{steps}u", disp_freq=_REPORT_EVERY, cost_type="ce-mean-words")
         options += ["--train-sets", "source", "target", "--vocabs", "marian.yml", "marian.yml"]
         _, log = self._run("pymarian", "train", *options, "--tied-embeddings-all", "--sync-sgd", "--no-reload")
-        reports = [
-            (int(tokens.replace(",", "")), float(seconds)) for tokens, seconds in _MARIAN_REPORT.findall(log)[1:]
-        ]
-        tokens, seconds = map(sum, zip(*reports, strict=True))
+        reports = [(float(seconds), float(speed)) for seconds, speed in _MARIAN_REPORT.findall(log)[1:]]
+        seconds, tokens = sum(seconds for seconds, _ in reports), sum(seconds * speed for seconds, speed in reports)
         return {"tokens_per_second": tokens / seconds, "batch_tokens": tokens / len(reports) / _REPORT_EVERY}
