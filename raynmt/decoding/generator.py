@@ -15,7 +15,7 @@ from raynmt.curriculum.batching import group_by_length
 from raynmt.decoding import long_lines
 from raynmt.decoding.ensemble import Ensemble
 from raynmt.decoding.search import Finished, beam_search, length_limits
-from raynmt.decoding.side_by_side import map_side_by_side
+from raynmt.decoding.side_by_side import AT_ONCE, map_side_by_side
 from raynmt.models.base import Model
 from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
@@ -58,6 +58,11 @@ class SearchSettings:
 def batch_limits(device: torch.device, spec: ModelSpec, beam: int) -> tuple[int, int]:
     """The most source tokens, and the most sentences, that are searched at once."""
     return _BATCH_TOKENS[device.type] // beam, max(1, _BATCH_LOGITS[device.type] // (spec.target_vocab * beam))
+
+
+def batches_at_once(device: torch.device, spec: ModelSpec) -> int:
+    """The most that are searched side by side, where one process has the whole model."""
+    return AT_ONCE if device.type == "cpu" and spec.width < _LARGE_WIDTH else 1
 
 
 class Generator:
@@ -108,8 +113,10 @@ class Generator:
 
     def _suits_side_by_side(self) -> bool:
         """In mixed precision, autocast would copy the weights for each batch."""
-        is_plain_cpu = self.ensemble.device.type == "cpu" and self._precision.compute == self._precision.weights
-        return is_plain_cpu and all(each.is_local and each.spec.width < _LARGE_WIDTH for each in self.ensemble.models)
+        device, is_mixed = self.ensemble.device, self._precision.compute != self._precision.weights
+        return not is_mixed and all(
+            each.is_local and batches_at_once(device, each.spec) > 1 for each in self.ensemble.models
+        )
 
     def decode(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[list[Finished]]:
         return beam_search(self.ensemble, batch, settings.beam, settings.length_penalty, self.target.suppressed_ids)

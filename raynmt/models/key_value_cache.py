@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _WIDEST_GROUP = 16  # Attention's work grows with the square of this, so wider beams get a copy of the cache each.
-_SPARE_ENTRIES = 48  # That a group has room for after the cache has been compacted.
+SPARE_ENTRIES = 48  # That a group has room for after the cache has been compacted.
 
 
 @dataclass
@@ -25,7 +25,7 @@ class KeyValueCache:
     entry_steps: Tensor
     """[groups, entries]: the step that wrote each."""
     steps: int = 0
-    capacity: int = _SPARE_ENTRIES
+    capacity: int = SPARE_ENTRIES
     layers: dict[int, Tensor] = field(default_factory=dict)
     """For each layer, [groups, capacity, 2, heads, head width]."""
 
@@ -42,8 +42,8 @@ class KeyValueCache:
         self.visible = self.visible.take_along_dim(kept[:, None], dim=2)
         self.entry_steps = self.entry_steps.take_along_dim(kept, dim=1)
         first_rows = self.capacity * torch.arange(groups, device=kept.device)[:, None]
-        rows = (first_rows + F.pad(kept, (0, _SPARE_ENTRIES))).flatten()  # The spare ones are overwritten before use.
-        self.capacity = count + _SPARE_ENTRIES
+        rows = (first_rows + F.pad(kept, (0, SPARE_ENTRIES))).flatten()  # The spare ones are overwritten before use.
+        self.capacity = count + SPARE_ENTRIES
         for index, stored in self.layers.items():
             self.layers[index] = stored.flatten(0, 1).index_select(0, rows).unflatten(0, (groups, self.capacity))
 

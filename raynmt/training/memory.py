@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import torch
 
-from raynmt.decoding.generator import batch_limits
+from raynmt.decoding.generator import batch_limits, batches_at_once
 from raynmt.models.base import is_hidden_matrix
+from raynmt.models.key_value_cache import SPARE_ENTRIES
 from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
 from raynmt.parallel.layout import Layout
@@ -25,7 +26,6 @@ from raynmt.training.optimizers import Optimizer, OptimizerSettings
 _PROCESS = {"cpu": 500 * 2**20, "cuda": 1024 * 2**20}  # torch and Ray, or CUDA's context and libraries.
 _ONEDNN_KERNELS = 180 * 2**20  # One for each shape of a layer's products in mixed precision.
 _FRAGMENTATION = 1.2  # The allocator keeps freed blocks that later tensors do not fit into.
-_CACHE_ENTRIES = 48  # Of a sentence in a search, beyond one for each token.
 
 
 @dataclass(frozen=True)
@@ -131,12 +131,14 @@ def _in_validation(work: Workload, layout: Layout, rank_in_replica: int) -> int:
     spec, length, wide = work.spec, work.sentence_tokens, work.precision.weights.itemsize
     narrow = work.precision.compute.itemsize if work.device.type == "cuda" else wide
     tokens, most_rows = batch_limits(work.device, spec, work.beam)
-    sentences = min(math.ceil(work.valid_sentences / layout.replicas), max(1, tokens // length), most_rows)
+    batches = batches_at_once(work.device, spec) if layout.ranks_per_replica == 1 else 1
+    batch_sentences = min(max(1, tokens // length), most_rows)
+    sentences = min(math.ceil(work.valid_sentences / layout.replicas), batches * batch_sentences)
     logits = 2 * sentences * work.beam * spec.target_vocab * wide if rank_in_replica == 0 else 0
     if spec.arch == "lstm":
         return logits
     decoder_layers = sum(layer >= spec.encoder_layers for layer in layout.layers(rank_in_replica, spec))
-    keys_and_values = sentences * (2 * length + _CACHE_ENTRIES) * 2 * spec.attention_width * narrow
+    keys_and_values = sentences * (2 * length + SPARE_ENTRIES) * 2 * spec.attention_width * narrow
     return logits + decoder_layers * keys_and_values
 
 
