@@ -14,7 +14,7 @@ from raynmt.storage import Location
 from raynmt.text import read_aligned
 from raynmt.training.run_folder import RunFolder
 
-MINUTES, FEW_PAIRS = (1, 3), 3000
+MINUTES, FEW_PAIRS = (0.5, 2), 3000
 
 
 def few_captions(data: Path, out: Path) -> dict[str, object]:

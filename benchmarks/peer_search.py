@@ -21,6 +21,8 @@ TRIALS = (
     EoleSettings(0.003, 0.125, 1100, 0, "cosine"),
     EoleSettings(0.003, 0.3, 1100, 0, "cosine"),
     EoleSettings(0.006, 0.3, 1100, 0, "cosine"),
+    EoleSettings(0.0045, 0.3, 1100, 0, "cosine"),
+    EoleSettings(0.003, 0.3, 1100, 0, "noam"),
     EoleSettings(0.003, 0.3, 550, 0, "cosine"),
 )
 

@@ -19,7 +19,7 @@ from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.models.precision import Precision
 from raynmt.ragged import Ragged
 
-_REPORT_EVERY, _PROBE_STEPS = 20, 100
+_REPORT_EVERY, _PROBE_STEPS = 20, 200
 _EOLE_REPORT = re.compile(r"bsz: *\d+/ *(\d+)/.*/ *(\d+) tok/s")  # Target tokens in a batch, and in a second.
 _MARIAN_REPORT = re.compile(r"Time ([\d.]+)s : ([\d.]+) words/s")  # Since the last report, of target tokens.
 
@@ -59,8 +59,8 @@ class EoleSettings:
         return keys | {"dropout": [self.dropout], "compute_dtype": "bf16" if self.bfloat16 else "fp32"}
 
 
-TUNED = EoleSettings(rate=0.003, warmup=0.3, batch_tokens=550, dropout=0)
-"""The best of `benchmarks.peer_search`."""
+TUNED = EoleSettings(rate=0.003, warmup=0.3, batch_tokens=1100, dropout=0)
+"""From `benchmarks.peer_search`. Half the batch is as good in float32, but gains few steps in bfloat16."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Peers:
         return time.monotonic() - began, log.read_text()
 
     def train_eole(self, steps: int, settings: EoleSettings) -> dict[str, float]:
-        """Returns its seconds in all, and its speeds after the first report."""
+        """Returns its seconds in all, and its speeds in the second half. In bfloat16 it starts slowly."""
         shape = self.model
         model = {"layers": shape.encoder_layers, "hidden_size": shape.width, "share_embeddings": True}
         model |= {"share_decoder_embeddings": True, "embeddings": {"word_vec_size": shape.width}}
@@ -110,7 +110,8 @@ class Peers:
         config |= {"data": {"corpus": {"path_src": "source", "path_tgt": "target"}}, "report_every": _REPORT_EVERY}
         (self.folder / "eole.yaml").write_text(json.dumps(config | {"model": model, "training": training}))
         seconds, log = self._run("eole", "train", "-config", "eole.yaml")
-        reports = [(int(size), int(speed)) for size, speed in _EOLE_REPORT.findall(log)[1:]]
+        reports = [(int(size), int(speed)) for size, speed in _EOLE_REPORT.findall(log)]
+        reports = reports[len(reports) // 2 :]
         spent = sum(size / speed for size, speed in reports)
         speeds = {"step_seconds": spent / len(reports), "tokens_per_second": sum(size for size, _ in reports) / spent}
         return {"seconds": seconds, "steps": steps, **speeds}

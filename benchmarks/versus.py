@@ -78,7 +78,7 @@ class Contest:
 
     def training(self, workload: str) -> dict[str, object]:
         others, keys = self.on_workload(workload)
-        found = {"eole": others.train_eole(60, peers.EoleSettings()), "raynmt": self.timed(workload, keys)}
+        found = {"eole": others.train_eole(120, peers.EoleSettings()), "raynmt": self.timed(workload, keys)}
         if workload == "A":  # Marian has no LSTM without attention.
             found |= {name: self.timed(name, keys | layout) for name, layout in LAYOUTS.items()}
             found["marian"] = others.train_marian(60)

@@ -39,10 +39,10 @@ CHOSEN_KEYS = (
     *("model.dropout", "train.subword_sampling", "train.batch_tokens", "train.learning_rate", "train.warmup_steps"),
     *("train.micro_batch_tokens", "parallel.replicas", "parallel.max_replicas"),
 )
-_DROPOUT_FROM_EPOCHS = {0: 0.0, 7: 0.1, 25: 0.2, 60: 0.3}
-_SAMPLING_FROM_EPOCHS = 25
+_DROPOUT_FROM_EPOCHS = {0: 0.0, 7: 0.1, 15: 0.2, 60: 0.3}
+_SAMPLING_FROM_EPOCHS = 60
 _WORK_PER_CORPUS_TOKEN = 6  # A larger model would only learn its corpus by heart.
-_TOKENS_PER_PIECE = 30  # Of the corpus's target side, for each entry of the vocabulary.
+_TOKENS_PER_PIECE = 16  # Of the corpus's target side, for each entry of the vocabulary.
 _SMALLEST_BATCH = {"cpu": 1024, "cuda": 4096}  # Of a replica. Below that, a device waits more than it computes.
 _LARGEST_BATCH, _LARGEST_MICRO_BATCH = 32_768, 16_384
 _REPLICA_EFFICIENCY = 0.85  # Of each replica after the first.
