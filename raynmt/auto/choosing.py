@@ -59,9 +59,13 @@ class Choice:
     tokens: float
 
 
-def _tokens_to_deserve(work: int) -> float:
-    """How many a model must train on to beat the next smaller one in the same time."""
-    return 1.5 * work * math.sqrt(work / 1e6)
+def _pairs_to_deserve(model: Choice) -> float:
+    """How many a model must train on to beat the next smaller one in the same time.
+
+    The second and third sizes need 50,000 to 80,000 on Multi30k. Europarl's longer sentences need more tokens. For the
+    larger sizes this is extrapolated.
+    """
+    return max(45_000, (token_work(model.work.spec) / 8000) ** 2)
 
 
 def _batch_for(tokens: float) -> int:
@@ -150,7 +154,7 @@ class Chooser:
 
     def _best(self, models: list[Choice], speed: Speed) -> Choice:
         deserving = [
-            each for each in models if self._pace(each, speed)[2] >= _tokens_to_deserve(token_work(each.work.spec))
+            each for each in models if self._pace(each, speed)[2] / self.size.sentence_tokens >= _pairs_to_deserve(each)
         ]
         return self._trained((deserving or models[:1])[-1], speed)
 

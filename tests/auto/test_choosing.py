@@ -46,6 +46,16 @@ def test_more_time_brings_a_larger_model_and_batch_and_a_lower_rate():
     assert choices[-1].config.model == load_config("base").model
 
 
+@pytest.mark.parametrize(("steps", "layers"), [(500, 1), (850, 2), (1400, 3)])
+def test_the_size_is_the_one_that_was_measured_to_be_best_on_captions(steps, layers):
+    assert choose(CAPTIONS, 600, hardware(LAPTOP), {"train.max_steps": steps}).config.model.encoder_layers == layers
+
+
+def test_longer_sentences_need_more_tokens_for_a_larger_model():
+    speeches = TextSize(200_000, 7_000_000)
+    assert choose(speeches, 600, hardware(LAPTOP), {"train.max_steps": 1800}).config.model.encoder_layers == 2
+
+
 def test_a_small_corpus_keeps_the_model_small_and_gets_regularised():
     brief, long = (choose(CAPTIONS, minutes, hardware(LAPTOP)).config for minutes in (2, 600))
     assert (brief.model.dropout, brief.train.subword_sampling) == (0, 0)
