@@ -30,7 +30,7 @@ WORKLOADS = {
 LAYOUTS = {"replicas": {"parallel.replicas": 2}, "stages": {"parallel.stages": 2}}
 TIMED = {"train.optimizer": "adam", "train.learning_rate": 0.001, "curriculum.competence": "none", "decode.beam": 1}
 TIMED |= {"train.max_steps": 81, "train.max_minutes": None, "train.log_every": 1}
-TIMED |= {"train.batch_tokens": 2048, "model.dropout": 0.1}
+TIMED |= {"train.batch_tokens": 2048, "train.batch_by_length": True, "model.dropout": 0.1}  # As the peers batch.
 LADDER = (1, 2, 3, 4, 5, 6, 8, 10)  # Minutes. The rate is fitted to the run, so each rung is a run of its own.
 Result = TypeVar("Result")
 
