@@ -139,7 +139,11 @@ def lstm(device: torch.device, precision: Precision) -> float:
     x, y = (each.to(device, precision.weights).requires_grad_() for each in states)
     with precision.autocast(device):
         _, output = model(source, target, (x, y))
-    return relative_error(_with_gradients(output[: len(batch.target.values)], [x, y, *layer_weights(model)]), expected)
+        with torch.no_grad():  # A CPU may validate and translate with another kernel than it trains with.
+            _, unrecorded = model(source, target, (x, y))
+    tokens = len(batch.target.values)
+    found = _with_gradients(output[:tokens], [x, y, *layer_weights(model)])
+    return relative_error([unrecorded[:tokens], *found], [expected[0], *expected])
 
 
 def search(device: torch.device, precision: Precision) -> float:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from raynmt.models.base import DecoderState, Model
+from raynmt.models.kernels import recurrence
 from raynmt.models.packing import Packed, Rearrangement, to_device
 from raynmt.models.spec import ModelSpec
 from raynmt.ragged import Ragged
@@ -84,6 +85,12 @@ def run_left_padded(lstm: nn.Module, x: Tensor, source: Packed) -> tuple[Tensor,
     return source.unpad(outputs), (hidden, cell)
 
 
+def run_right_padded(lstm: nn.Module, y: Tensor, target: Packed, first: HiddenAndCell) -> tuple[Tensor, None]:
+    """For a decoder, whose final state is not needed. So the padding may follow each sentence."""
+    outputs, _ = lstm(target.pad(y), first)
+    return target.unpad(outputs), None
+
+
 @dataclass
 class LstmState:
     summary: Tensor
@@ -107,9 +114,10 @@ class Lstm(Model):
 
     def _run_encoder(self, x: Tensor, source: Packed) -> tuple[Tensor, list[HiddenAndCell]]:
         finals = []
+        with_torch = run_time_major if isinstance(source, TimeMajor) else run_left_padded
         for lstm in self.encoder.values():
-            run = run_time_major if isinstance(source, TimeMajor) else run_left_padded
             with _in_weights_precision():
+                run = recurrence.run_packed if recurrence.supports(x) else with_torch
                 x, final = self.run_layer(run, lstm, self.dropout(x), source)
             finals.append(final)
         return x, finals
@@ -117,8 +125,8 @@ class Lstm(Model):
     def _run_decoder(self, y: Tensor, target: Packed, finals: list[HiddenAndCell]) -> Tensor:
         for lstm, final in zip(self.decoder.values(), finals, strict=True):
             with _in_weights_precision():
-                outputs, _ = self.run_layer(lstm, target.pad(self.dropout(y)), final)
-            y = target.unpad(outputs)
+                run = recurrence.run_packed if recurrence.supports(y) else run_right_padded
+                y, _ = self.run_layer(run, lstm, self.dropout(y), target, final)
         return self.dropout(y) if self.is_last_stage else y
 
     def forward(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from raynmt.decoding.ensemble import Ensemble
 from raynmt.decoding.search import beam_search
 from raynmt.models.initialization import build, initialize
-from raynmt.models.kernels import attention, beam_attention, compiler, next_token, residual, softmax
-from raynmt.models.packing import decoder_input, encoder_input
+from raynmt.models.kernels import attention, beam_attention, compiler, next_token, recurrence, residual, softmax
+from raynmt.models.packing import Packed, decoder_input, encoder_input
 from raynmt.models.spec import ModelSpec
 from raynmt.ragged import Ragged
 
@@ -183,3 +183,47 @@ def test_a_model_has_the_same_gradients_without_a_compiler(monkeypatch, caplog):
     with caplog.at_level(logging.INFO):
         torch.testing.assert_close(gradients(), compiled, rtol=1e-4, atol=1e-4)
     assert caplog.text.count("faster with a C compiler") == 1
+
+
+@pytest.mark.parametrize("starts_at_zero", [False, True])
+@pytest.mark.parametrize(("width", "scale"), [(3, 1), (21, 1), (32, 1), (32, 300)])
+def test_the_lstm_and_its_gradients_equal_torch_on_each_sentence_alone(width, scale, starts_at_zero):
+    torch.manual_seed(0)
+    lengths = [2, 7, 1, 4, 7]
+    packed = Packed.of(Ragged.of([[5] * n for n in lengths]), 1, torch.device("cpu"))
+    lstm, x = torch.nn.LSTM(width, width, batch_first=True), scale * torch.randn(len(packed.tokens), width)
+    first = torch.randn(2, 1, len(lengths), width) * (not starts_at_zero)
+    gradients = [torch.randn_like(each) for each in (x, *first)]
+    assert len(x) > sum(lengths) and recurrence.supports(x)
+
+    def with_kernel(lstm, x, first):
+        outputs, final = recurrence.run_packed(lstm, x, packed, None if starts_at_zero else tuple(first))
+        return outputs, *final
+
+    def alone(lstm, x, first):
+        sentences = x[: sum(lengths)].split(lengths)
+        outputs, finals = zip(*map(lstm, sentences, map(tuple, first.unbind(2))), strict=True)
+        tail = torch.zeros_like(x[sum(lengths) :])
+        return torch.cat([*outputs, tail]), *(torch.stack(each, 1) for each in zip(*finals, strict=True))
+
+    def results(run, dtype):
+        inputs = [each.to(dtype, copy=True).requires_grad_() for each in (x, first)]
+        outputs = run(lstm.to(dtype), *inputs)
+        leaves = [*inputs[: 1 if starts_at_zero else 2], *lstm.parameters()]
+        found = torch.autograd.grad(outputs, leaves, [each.to(dtype) for each in gradients])
+        return [each.double() for each in (*outputs, *found)]
+
+    actual, wanted = results(with_kernel, torch.float32), results(alone, torch.float64)
+    torch.testing.assert_close(actual, wanted, rtol=1e-5 * scale, atol=5e-6 * scale)
+
+
+def test_a_faint_lstm_state_keeps_its_digits_and_a_nan_shows():
+    torch.manual_seed(0)
+    packed = Packed.of(Ragged.of([[5, 5], [5, 5]]), 1, torch.device("cpu"))
+    lstm, x = torch.nn.LSTM(16, 16, batch_first=True), 1e-6 * torch.randn(4, 16)
+    torch.nn.init.zeros_(lstm.bias_ih_l0), torch.nn.init.zeros_(lstm.bias_hh_l0)
+    x[2, 0] = math.nan
+    outputs, _ = recurrence.run_packed(lstm, x, packed)
+    wanted, _ = lstm.double()(x[:2].double())
+    torch.testing.assert_close(outputs[:2].double(), wanted, rtol=1e-4, atol=1e-12)
+    assert outputs[2:].isnan().all()
