@@ -27,6 +27,7 @@ class TableCorpus(Section):
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     quoted: bool | None = None
     sheet: str | None = None
+    keep_unconfirmed: bool | None = None
 
 
 Corpus = tuple[str, str] | str | HubCorpus | TableCorpus
@@ -42,17 +43,40 @@ class ExtraCorpus(Section):
     corpus: TrainingCorpus
     weight: PositiveFloat = 1.0
     tag: Tag | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _nest_synthetic_keys(cls, item: object) -> object:
-        """The keys of a synthetic corpus may stand beside `weight` and `tag`."""
+    def _nest_corpus_keys(cls, item: object) -> object:
+        """The keys of a synthetic corpus, a table or a dataset may stand beside `weight` and `tag`."""
         if not isinstance(item, dict) or not isinstance(corpus := item.get("corpus", {}), dict):
             return item
         moved = {key: value for key, value in item.items() if key not in cls.model_fields}
-        if not is_synthetic(corpus | moved):
+        if not is_synthetic(corpus | moved) and not moved.keys() & {"file", "dataset"}:
             return item
         return {key: value for key, value in item.items() if key not in moved} | {"corpus": corpus | moved}
+
+
+class ValidationSet(Section):
+    """An entry of `data.valid_sets` that has languages or a tag of its own."""
+
+    corpus: Corpus
+    tag: Tag | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nest_corpus_keys(cls, item: object) -> object:
+        """The keys of a table or a dataset may stand beside the languages."""
+        if not isinstance(item, dict) or "corpus" in item:
+            return item
+        own = {key: value for key, value in item.items() if key in cls.model_fields}
+        return own | {"corpus": {key: value for key, value in item.items() if key not in own}} if own else item
+
+
+SetName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
 
 
 class Rule(Section):
@@ -94,18 +118,18 @@ class DataConfig(Section):
     """Two files, one with both sides, `{dataset, config, split, revision}`, or [synthetic pairs](synthetic.md)."""
     valid: Corpus | None = None
     """The validation set. `null` holds out 5% of `train`, or 2,000 pairs if that is less."""
-    valid_sets: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")], Corpus] = Field(default={})
-    """More validation sets, by names in lower case. They show forgetting, and do not pick the model."""
+    valid_sets: dict[SetName, Corpus | ValidationSet] = Field(default={})
+    """Sets to watch, by names in lower case: each a corpus, or `{corpus, source_lang, target_lang, tag}`."""
     test: Corpus | None = None
     """A set to score the final model on."""
     extra: tuple[ExtraCorpus, ...] = ()
-    """More training corpora, each `{corpus, weight, tag}`. An epoch sees a pair `weight` times on average."""
+    """More training corpora, each `{corpus, weight, tag, source_lang, target_lang}`. See [Corpora](corpora.md)."""
     tag: Tag | None = None
     """The tag of `train`, `valid` and `test`, and the model's default tag."""
     source_lang: str | None = None
-    """The source's language code. It picks the column of a table."""
+    """The source's language code, for each corpus that has [none of its own](corpora.md#languages)."""
     target_lang: str | None = None
-    """The target's language code. It also picks BLEU's tokenizer."""
+    """The target's language code, likewise. It also picks BLEU's tokenizer."""
     prepared: str | None = None
     """A folder that `prepare` wrote, in place of the other `data` keys and of `vocab`."""
     encoding: str = "utf-8"
@@ -118,8 +142,12 @@ class DataConfig(Section):
     """Training pairs whose length ratio is this many times off their corpus's median are dropped."""
     deduplicate: bool = True
     """Whether a pair that a corpus repeats is kept only once."""
+    drop_untranslated: bool | Literal["auto"] = "auto"
+    """Whether to drop pairs with the same four or more words on both sides. `auto` keeps them within one language."""
+    keep_unconfirmed: bool = False
+    """Whether to take in the segments that a file marks as fuzzy, rejected, machine-made or unconfirmed."""
     check_text: bool = True
-    """Whether to refuse a corpus in which most pairs are markup, codes, numbers, URLs or one repeated value."""
+    """Whether to refuse a corpus that is not aligned, or of which a side is mostly markup, codes, numbers or labels."""
     rules: tuple[Rule, ...] = ()
     """[Rules](quality.md#your-own-rules) for training pairs: `{drop: PATTERN}` or `{replace: PATTERN, by: TEXT}`."""
 

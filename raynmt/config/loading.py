@@ -153,6 +153,9 @@ def _explain(problem: ErrorDetails) -> tuple[str, str]:
         if _is_unknown_key(problem) and is_synthetic({place[-1]: None}):
             unknown = " Only data.train and data.extra can be synthetic."
         return key, f"{key} must be {_CORPUS_FORMS}.{unknown}"
+    if key == "data.valid_sets" and len(place) > 3 and place[-1] != "[key]":
+        entry = "{corpus, source_lang, target_lang, tag}"
+        return key, f"data.valid_sets.{place[2]} must be {_CORPUS_FORMS}, or else {entry}."
     inside = f" at {place[-1]}" if problem["type"] in ("extra_forbidden", "missing") else ""
     return key, f"{key}: {problem['msg']}{inside}, but got {reprlib.repr(problem['input'])}."
 

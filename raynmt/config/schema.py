@@ -18,6 +18,7 @@ from raynmt.config.corpus_keys import (
     QualityConfig,
     Rule,
     TableCorpus,
+    ValidationSet,
     VocabConfig,
 )
 from raynmt.config.section import Rate, Section
@@ -40,6 +41,7 @@ __all__ = [
     "SweepConfig",
     "TableCorpus",
     "TrainConfig",
+    "ValidationSet",
     "VocabConfig",
 ]
 

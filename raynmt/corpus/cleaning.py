@@ -7,6 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raynmt.config.schema import DataConfig
+from raynmt.corpus.directions import Direction
+from raynmt.corpus.languages import parse_language
+
 KEPT = "kept"  # The verdict on a pair that is trained on.
 RATIO_BINS = 129
 _BINS_PER_DOUBLING = 8
@@ -63,12 +67,25 @@ class RowFilter:
         return pa.array(self._verdicts).take(self._verdict_of_row)
 
 
-def filter_pairs(table: pa.Table, row_filter: RowFilter, usual_ratio: float, max_ratio: float | None) -> None:
+def drops_untranslated(data: DataConfig, direction: Direction) -> bool:
+    """Between two varieties of one language, such as en-US and en-GB, most sentences rightly stay as they are."""
+    if data.drop_untranslated != "auto":
+        return data.drop_untranslated
+    if not direction.source_lang or not direction.target_lang:
+        return True
+    source, target = parse_language(direction.source_lang), parse_language(direction.target_lang)
+    return (source.language, source.written_in) != (target.language, target.written_in)
+
+
+def filter_pairs(
+    table: pa.Table, row_filter: RowFilter, usual_ratio: float, max_ratio: float | None, drop_untranslated: bool = True
+) -> None:
     """Apply the rules that look at one pair alone. `usual_ratio` is the corpus's `median_ratio`."""
     source, target = _byte_lengths(table)
     row_filter.drop("empty", (source == 0) | (target == 0))
-    several_words = pc.count_substring(table["source"], " ").to_numpy() >= _UNTRANSLATED_WORDS - 1
-    row_filter.drop("untranslated", pc.equal(table["source"], table["target"]).to_numpy() & several_words)
+    if drop_untranslated:
+        several_words = pc.count_substring(table["source"], " ").to_numpy() >= _UNTRANSLATED_WORDS - 1
+        row_filter.drop("untranslated", pc.equal(table["source"], table["target"]).to_numpy() & several_words)
     if max_ratio:
         # Both lengths are scaled halfway towards each other, so that a usual pair has a ratio of 1.
         ratio = (target / usual_ratio**0.5 + _SMOOTHING_BYTES) / (source * usual_ratio**0.5 + _SMOOTHING_BYTES)

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from raynmt import advice
-from raynmt.config.schema import Config, Corpus, DataConfig
+from raynmt.config.schema import Config, Corpus, DataConfig, ExtraCorpus, ValidationSet
 from raynmt.config.synthetic_keys import SyntheticCorpus
 from raynmt.corpus import cleaning, naming, parts, readers, user_scores
+from raynmt.corpus.directions import Direction
 from raynmt.corpus.folder import TEXT, WORK
-from raynmt.corpus.manifest import TextPart, key_of_set, named_set
+from raynmt.corpus.manifest import READER_VERSION, TextPart, key_of_set, named_set
 from raynmt.corpus.readers import plausibility
 from raynmt.corpus.rules import apply_rules
 from raynmt.corpus.synthetic import inputs
@@ -39,6 +40,7 @@ class Intake:
     content: str
     parts: list[TextPart]
     length_ratios: list[float]
+    reader_version: int = 1
 
     @property
     def pairs(self) -> int:
@@ -51,18 +53,29 @@ class TrainingInput:
 
     corpus: Corpus
     weight: float
-    tag: str | None
+    direction: Direction
     synthetic: SyntheticCorpus | None
+
+    @property
+    def tag(self) -> str | None:
+        return self.direction.tag
 
     @property
     def written_side(self) -> Literal["source", "target"] | None:
         return self.synthetic.written_side if self.synthetic else None
 
     @classmethod
-    def of(cls, corpus: Corpus | SyntheticCorpus, weight: float, tag: str | None) -> "TrainingInput":
+    def of(cls, corpus: Corpus | SyntheticCorpus, weight: float, direction: Direction) -> "TrainingInput":
         if isinstance(corpus, SyntheticCorpus):
-            return cls(corpus.text, weight, tag, corpus)
-        return cls(corpus, weight, tag, None)
+            return cls(corpus.text, weight, direction, corpus)
+        return cls(corpus, weight, direction, None)
+
+
+def _direction_of_extra(entry: ExtraCorpus, data: DataConfig) -> Direction:
+    """The tag of a synthetic corpus, such as `mt`, names no language."""
+    if isinstance(entry.corpus, SyntheticCorpus) or entry.source_lang or entry.target_lang:
+        return Direction(entry.source_lang or data.source_lang, entry.target_lang or data.target_lang, entry.tag)
+    return Direction.of_run(data).under_tag(entry.tag)
 
 
 def training_corpora(data: DataConfig) -> list[TrainingInput]:
@@ -70,8 +83,8 @@ def training_corpora(data: DataConfig) -> list[TrainingInput]:
     if data.train is None:
         example = advice.override("data.train", ["train.en", "train.fr"])
         raise InputError(f"There is no corpus. Set data.train, as in {example}.")
-    extra = [TrainingInput.of(each.corpus, each.weight, each.tag) for each in data.extra]
-    return [TrainingInput.of(data.train, 1.0, data.tag), *extra]
+    extra = [TrainingInput.of(each.corpus, each.weight, _direction_of_extra(each, data)) for each in data.extra]
+    return [TrainingInput.of(data.train, 1.0, Direction.of_run(data)), *extra]
 
 
 def synthetic_corpora(data: DataConfig) -> dict[int, SyntheticCorpus]:
@@ -100,10 +113,32 @@ def corpus_to_hold_out_of(data: DataConfig) -> int:
 
 def evaluation_sets(data: DataConfig) -> dict[str, Corpus]:
     """The validation and test sets that the config names, by the stems of their files in a prepared corpus."""
-    sets = {"valid": data.valid, "test": data.test} | {
-        named_set(n): each for n, each in sorted(data.valid_sets.items())
-    }
+    sets = {"valid": data.valid, "test": data.test}
+    for name, entry in sorted(data.valid_sets.items()):
+        sets[named_set(name)] = entry.corpus if isinstance(entry, ValidationSet) else entry
     return {stem: corpus for stem, corpus in sets.items() if corpus is not None}
+
+
+def _direction_of_set(name: str, data: DataConfig) -> Direction:
+    """A tag brings the languages of its training corpus, and languages bring the tag of theirs."""
+    entry, run = data.valid_sets[name], Direction.of_run(data)
+    if not isinstance(entry, ValidationSet):
+        return run
+    trained = [each.direction for each in training_corpora(data)]
+    if entry.tag:
+        tagged = next((each for each in trained if each.tag == entry.tag), run.under_tag(entry.tag))
+        return tagged.overridden(entry.source_lang, entry.target_lang)
+    own = run.overridden(entry.source_lang, entry.target_lang)
+    tag = next((each.tag for each in trained if each.has_languages_of(own)), data.tag)
+    return Direction(own.source_lang, own.target_lang, tag)
+
+
+def set_directions(data: DataConfig) -> dict[str, Direction]:
+    """The languages and the tag of each validation and test set, by its stem. A held-out set has its corpus's."""
+    directions = dict.fromkeys(evaluation_sets(data), Direction.of_run(data))
+    if data.valid is None:
+        directions["valid"] = training_corpora(data)[corpus_to_hold_out_of(data)].direction
+    return directions | {named_set(name): _direction_of_set(name, data) for name in data.valid_sets}
 
 
 def _scorer_weights(config: Config) -> list[Location]:
@@ -151,7 +186,7 @@ def read_training_pairs(data: DataConfig, index: int, translations: Translations
     given = training_corpora(data)[index]
     key = "data.train" if index == 0 else f"data.extra.{index - 1}.corpus"
     if given.synthetic is None:
-        return readers.read_pairs(given.corpus, data, key)
+        return readers.read_pairs(given.corpus, given.direction.applied_to(data), key)
     if translations:
         return translations.pairs()
     pairs = ((line, line) for line in inputs.read_text(given.synthetic, data.encoding))
@@ -210,8 +245,9 @@ def read_all(config: Config, folder: Location | None, translated: Mapping[int, T
         for side in ("source", "target"):
             content.update("\n".join([label, *table[side].to_pylist()]).encode())
 
+    directions = set_directions(data)
     for stem, evaluation_set in evaluation_sets(data).items():
-        table = _read_set(evaluation_set, data, key_of_set(stem))
+        table = _read_set(evaluation_set, directions[stem].applied_to(data), key_of_set(stem))
         hash_text(table, stem)
         if folder is not None:
             parts.write_groups(folder / WORK / f"{stem}.parquet", table)
@@ -243,4 +279,4 @@ def read_all(config: Config, folder: Location | None, translated: Mapping[int, T
             text_parts.append(TextPart(corpus, next_number, len(table)))
             next_number += len(table)
         length_ratios.append(cleaning.median_ratio(histogram))
-    return Intake(content.hexdigest(), text_parts, length_ratios)
+    return Intake(content.hexdigest(), text_parts, length_ratios, READER_VERSION)

@@ -3,15 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from raynmt.corpus.directions import Direction
 from raynmt.corpus.quality.records import CAUSES, Assessment
 from raynmt.records import JsonObject
 
 FORMAT_VERSION = 2
+READER_VERSION = 2  # It rises when the same files may give other pairs than before.
 # The config keys that name files.
 TEXT_KEYS: tuple[str, ...] = ("data.train", "data.valid", "data.test", "data.scores", "data.extra", "data.valid_sets")
 TEXT_KEYS += ("quality.column", "quality.trusted")
 # `Manifest.settings` leaves these keys out where they have these values, which are those of the first release.
 IMPLIED_SETTINGS: JsonObject = {"data.rules": [], "quality.scorer": "none", "quality.models": []}
+IMPLIED_SETTINGS |= {"data.valid_sets": {}, "data.keep_unconfirmed": False, "data.drop_untranslated": "auto"}
 
 
 def named_set(name: str) -> str:
@@ -82,6 +85,23 @@ class Manifest:
     bad_target_tokens: int = 0
     bad_fingerprint: str | None = None
     """A hash of the training pairs that were judged bad, if any were."""
+    corpus_directions: list[Direction] = field(default_factory=list)
+    """The languages and the tag of each of `corpora`. Earlier releases stored none."""
+    set_directions: dict[str, Direction] = field(default_factory=dict)
+    """Likewise for each validation and test set, by its stem. Use `direction_of`."""
+    reader_version: int = 1
+
+    def direction_of(self, stem: str) -> Direction:
+        """The languages and the tag of `valid`, `test` or a `named_set`."""
+        if stem in self.set_directions:
+            return self.set_directions[stem]
+        values = (self.settings.get(f"data.{key}") for key in ("source_lang", "target_lang", "tag"))
+        return Direction(*(value if isinstance(value, str) else None for value in values))
+
+    @property
+    def tag_directions(self) -> dict[str, Direction]:
+        """For each tag, the languages of the first training corpus that has it."""
+        return {each.tag: each for each in reversed(self.corpus_directions) if each.tag}
 
     @property
     def has_verdicts(self) -> bool:

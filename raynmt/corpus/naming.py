@@ -2,10 +2,12 @@
 
 import fnmatch
 import glob
+import re
+from typing import overload
 
 from sacrebleu.dataset import DATASETS
 
-from raynmt.config.schema import Corpus, HubCorpus, TableCorpus
+from raynmt.config.schema import Corpus, HubCorpus, TableCorpus, ValidationSet
 from raynmt.corpus import demo
 from raynmt.errors import InputError
 from raynmt.storage import Location
@@ -22,8 +24,14 @@ def is_score_file(column: str | int) -> bool:
     return isinstance(column, str) and ("/" in column or Location.of(column).exists())
 
 
-def anchored(corpus: Corpus) -> Corpus:
+@overload
+def anchored(corpus: Corpus) -> Corpus: ...
+@overload
+def anchored(corpus: ValidationSet) -> ValidationSet: ...
+def anchored(corpus: Corpus | ValidationSet) -> Corpus | ValidationSet:
     """The same corpus, named so that it is found from any working folder."""
+    if isinstance(corpus, ValidationSet):
+        return corpus.model_copy(update={"corpus": anchored(corpus.corpus)})
     if isinstance(corpus, tuple):
         return str(Location.of(corpus[0])), str(Location.of(corpus[1]))
     if isinstance(corpus, TableCorpus):
@@ -48,14 +56,46 @@ def expand(pattern: str) -> list[Location]:
     return files
 
 
-def stamps(corpus: Corpus) -> list[object]:
+def aligned_files(corpus: tuple[str, str]) -> list[tuple[Location, Location]]:
+    """Each source file with its target file. Two globs' files are paired by the parts in which their names differ."""
+    sources, targets = expand(corpus[0]), expand(corpus[1])
+    if len(sources) != len(targets):
+        raise InputError(
+            f"{corpus[0]} names {len(sources)} files, but {corpus[1]} {len(targets)}. Each needs its partner."
+        )
+    names = [[re.findall(r"[^\W\d_]+|\d+", file.path) for file in side] for side in (sources, targets)]
+    # What all the files of one side have in their names, such as its folder and its language, tells no two apart.
+    shared = {part for side in names for part in set(side[0]).intersection(*side)}
+    source_keys, target_keys = ([_without(name, shared) for name in side] for side in names)
+    if len(set(source_keys)) < len(sources):  # As in 1-2.en and 2-1.en, whose numbers differ only in their order.
+        shared = {part for part in shared if not part.isdecimal()}
+        source_keys, target_keys = ([_without(name, shared) for name in side] for side in names)
+    partners = dict(zip(target_keys, targets, strict=True))
+    pairs = []
+    for key, source in zip(source_keys, sources, strict=True):
+        if key not in partners:
+            raise InputError(
+                f"{source} has no partner of a like name among {corpus[1]}. "
+                "Rename the files so that the names of partners differ only in the language."
+            )
+        pairs.append((source, partners.pop(key)))
+    return pairs
+
+
+def _without(parts: list[str], shared: set[str]) -> tuple[str, ...]:
+    return tuple(part for part in parts if part not in shared)
+
+
+def stamps(corpus: Corpus | ValidationSet) -> list[object]:
     """The corpus's settings and its files' sizes and times, as JSON values that show cheaply if it has changed."""
+    if isinstance(corpus, ValidationSet):
+        return stamps(corpus.corpus)
     if isinstance(corpus, HubCorpus):
         folder = Location.of(corpus.dataset)
         return [corpus.model_dump(), stamps(corpus.dataset) if folder.exists() else None]
     if isinstance(corpus, TableCorpus):
         # Stored stamps from before these keys existed must still match.
-        unset = {key for key in ("quoted", "sheet") if getattr(corpus, key) is None}
+        unset = {key for key in ("quoted", "sheet", "keep_unconfirmed") if getattr(corpus, key) is None}
         return [corpus.model_dump(mode="json", exclude=unset), stamps(corpus.file)]
     if isinstance(corpus, tuple):
         return [stamps(side) for side in corpus]

@@ -20,7 +20,7 @@ from raynmt.corpus import intake, parts, reuse
 from raynmt.corpus.folder import MANIFEST, PAIRS, TEXT, VERDICTS, WORK
 from raynmt.corpus.inherited import Inherited
 from raynmt.corpus.intake import Intake
-from raynmt.corpus.manifest import FORMAT_VERSION, CorpusSize, Manifest, named_set
+from raynmt.corpus.manifest import FORMAT_VERSION, CorpusSize, Manifest, key_of_set, named_set
 from raynmt.corpus.parts import Mapper, run_stage
 from raynmt.corpus.prepared import PreparedCorpus, check_set_lengths
 from raynmt.corpus.quality.assessment import assess
@@ -48,10 +48,15 @@ class Input:
 
 def claim(config: Config, folder: Location, inherited: Inherited | None) -> None:
     """Refuse tags and a folder with which the corpus could not be finished."""
-    for each in intake.training_corpora(config.data):
-        if inherited and each.tag:
-            inherited.vocabularies.source.tag_id(each.tag)  # Refuses a tag that the model lacks.
-    intake.corpus_to_hold_out_of(config.data)
+    trained = {each.tag for each in intake.training_corpora(config.data) if each.tag}
+    if inherited:
+        for tag in sorted(trained):
+            inherited.vocabularies.source.tag_id(tag)  # Refuses a tag that the model lacks.
+    for stem, direction in intake.set_directions(config.data).items():
+        if direction.tag and inherited:
+            inherited.vocabularies.source.tag_id(direction.tag)
+        elif direction.tag and direction.tag not in trained:
+            raise InputError(f"{key_of_set(stem)} has the tag {direction.tag}, which no training corpus has.")
     corpus_folder.claim_unfinished(folder)
     corpus_folder.owned(folder).check(f"{stem}.parquet" for stem in intake.evaluation_sets(config.data))
 
@@ -139,6 +144,9 @@ class Preparation:
             quality=assessment,
             bad_target_tokens=encoded.bad_target_tokens,
             bad_fingerprint=f"{bad_hash:016x}" if any(encoded.bad_pairs) else None,
+            corpus_directions=[each.direction for each in intake.training_corpora(data)],
+            set_directions=intake.set_directions(data),
+            reader_version=self.input.text.reader_version,
         )
         return self._commit(manifest, sets | {"counts": pa.table({"counts": encoded.token_counts})})
 

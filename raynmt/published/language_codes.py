@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from babel import Locale
 
-from raynmt.corpus.languages import base_language, is_language, language_of
+from raynmt.corpus.languages import base_language, closest_labels, language_of, parse_language
 from raynmt.errors import InputError
 
 _MOST_LISTED = 8
@@ -32,12 +32,28 @@ def _listed(codes: Collection[str]) -> str:
 
 
 def matching_codes(language: str, codes: Collection[str]) -> list[str]:
-    """The codes that `language` may mean: itself, or else those of the same language, such as `fra_Latn` for `fr`."""
+    """The codes that `language` may mean: itself, or else the closest that match, such as `pob` for `pt-BR`."""
     spelling = language.strip("<>_").replace("-", "_").casefold()
     same = [code for code in codes if code.replace("-", "_").casefold() == spelling]
     if same or language_of(language) is None:
         return same
-    return [code for code in codes if is_language(code, language)]
+    return [list(codes)[index] for index in closest_labels(list(codes), language)]
+
+
+def _codes_without_script(language: str, codes: Collection[str]) -> list[str]:
+    """`sr` for `sr-Latn`. A model may read another script under such a code, and may be tuned to write it."""
+    plain = [code for code in codes if not (parse_language(code).script or parse_language(code).region)]
+    return matching_codes(language_of(language) or language, plain)
+
+
+def check_script(language: str | None, codes: Collection[str]) -> None:
+    """Refuse a target language whose only code in the model stands for another script."""
+    if language and not matching_codes(language, codes) and (plain := _codes_without_script(language, codes)):
+        usual, wanted = (Locale("en").scripts.get(parse_language(each).written_in) for each in (plain[0], language))
+        raise InputError(
+            f"The model has no target language {language}. Its code {plain[0]} stands for the {usual} script, not for "
+            f"{wanted}. Give --target-lang {plain[0]}, and fine-tune it with data.target_lang={language}."
+        )
 
 
 def _near_codes(language: str, codes: Collection[str]) -> list[str]:
@@ -54,7 +70,7 @@ def find_code(language: str | None, codes: Collection[str], side: str) -> str:
         if len(codes) == 1:
             return next(iter(codes))
         raise InputError(f"The model needs a {side} language. Give --{side}-lang one of {_listed(codes)}.")
-    matches = matching_codes(language, codes)
+    matches = matching_codes(language, codes) or _codes_without_script(language, codes)
     if len(matches) == 1:
         return matches[0]
     if matches:

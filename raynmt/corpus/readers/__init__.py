@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from raynmt.config.schema import Corpus, DataConfig, HubCorpus, TableCorpus
 from raynmt.corpus import demo, hubs
-from raynmt.corpus.naming import expand, is_name
+from raynmt.corpus.naming import aligned_files, expand, is_name
 from raynmt.corpus.readers import aligned, archives, formats, plausibility
 from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
 from raynmt.corpus.readers.records import read_records
@@ -41,12 +41,7 @@ def _read_normalized(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Pai
 def _read_files(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Iterator[Pair]]:
     """Yield a stream of pairs for each file of the corpus, or for each two aligned files."""
     if isinstance(corpus, tuple):
-        sources, targets = expand(corpus[0]), expand(corpus[1])
-        if len(sources) != len(targets):
-            raise InputError(
-                f"{corpus[0]} names {len(sources)} files, but {corpus[1]} {len(targets)}. Each needs its partner."
-            )
-        for source, target in zip(sources, targets, strict=True):
+        for source, target in aligned_files(corpus):
             yield _without_blank_end(aligned.read_aligned(source, target, data, key))
     elif isinstance(corpus, HubCorpus):
         file = CorpusFile(corpus.dataset, TableCorpus(file=corpus.dataset), data, key, takes_settings=False)

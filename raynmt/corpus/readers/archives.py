@@ -4,8 +4,9 @@ import logging
 from collections import defaultdict
 
 from raynmt.advice import override
-from raynmt.corpus.languages import find_sides, is_language_code
+from raynmt.corpus.languages import is_language_code
 from raynmt.corpus.readers.corpus_file import CorpusFile
+from raynmt.corpus.readers.headings import find_sides
 from raynmt.errors import InputError
 from raynmt.storage import Location
 from raynmt.text import COMPRESSIONS, split_archive, split_ending, zip_members

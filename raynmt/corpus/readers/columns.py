@@ -4,8 +4,9 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from raynmt.corpus.languages import find_language_columns, find_sides, language_of
+from raynmt.corpus.languages import language_of
 from raynmt.corpus.readers.corpus_file import CorpusFile, language_overrides
+from raynmt.corpus.readers.headings import find_language_columns, find_sides
 from raynmt.errors import InputError
 
 Rows = Sequence[Sequence[str]]

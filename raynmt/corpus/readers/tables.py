@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from raynmt.corpus.languages import find_sides, is_language, is_language_code, language_of, languages_in_heading
+from raynmt.corpus.languages import is_language, is_language_code, language_of
 from raynmt.corpus.readers import columns
 from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
 from raynmt.corpus.readers.direction import LanguageFilter
+from raynmt.corpus.readers.headings import find_sides, languages_in_heading
 from raynmt.errors import InputError
 
 log = logging.getLogger(__name__)
