@@ -98,7 +98,10 @@ def build_tokenizer(record: TokenizerRecord, pieces: list[str]) -> tokenizers.To
     metaspace = pre_tokenizers.Metaspace(SPACE_MARK)
     if record.algorithm == "unigram":
         tokenizer = Tokenizer(models.Unigram([(piece, record.scores.get(piece, 0.0)) for piece in pieces], unk, False))
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), metaspace])
+        split: pre_tokenizers.PreTokenizer = pre_tokenizers.WhitespaceSplit()
+        if record.kept_spaces:
+            split = pre_tokenizers.Split(Regex(rf"[^\S{record.kept_spaces}]+"), "removed")
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, metaspace])
     else:
         ids = {piece: index for index, piece in enumerate(pieces)}
         merges = [

@@ -57,6 +57,8 @@ class TokenizerRecord:
     """For `unigram` and `bpe`: SentencePiece's compiled normalization rules."""
     scores: dict[str, float] = field(default_factory=dict)
     merges: list[tuple[str, str]] = field(default_factory=list)
+    kept_spaces: str = ""
+    """For `unigram`, which splits words at any space: the no-break spaces that fine-tuning made characters of."""
 
     def reserved(self) -> set[str]:
         """The pieces that stand for no text."""

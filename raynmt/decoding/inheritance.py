@@ -10,7 +10,7 @@ from torch import Tensor
 
 from raynmt.corpus.published_vocabulary import PublishedVocabulary
 from raynmt.corpus.tokenizer import Vocabulary
-from raynmt.corpus.tokenizer_record import is_spare
+from raynmt.corpus.tokenizer_record import SPACE_MARK, is_spare
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.errors import InputError
@@ -111,8 +111,9 @@ class _RowSources:
         return row + _NOISE * row.square().mean().sqrt() * noise
 
     def _similar_characters(self, character: str) -> list[str]:
-        """Its other case and its letter without accents, or else its nearest neighbours in Unicode."""
-        forms = dict.fromkeys([character.swapcase(), unicodedata.normalize("NFD", character)[0]])
+        """Its other case and its plain form, such as `2` for `²`, or else its nearest neighbours in Unicode."""
+        plain = unicodedata.normalize("NFKD", character)[0].replace(" ", SPACE_MARK)
+        forms = dict.fromkeys([character.swapcase(), plain])
         if known := [form for form in forms if form in self._old.ids]:
             return known
         place = bisect.bisect(self._characters, character)

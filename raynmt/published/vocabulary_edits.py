@@ -18,6 +18,7 @@ from raynmt.corpus.tokenizer_record import TokenizerRecord, is_spare, spare_piec
 from raynmt.corpus.vocabulary import BYTE_PIECES, Vocabularies
 from raynmt.errors import InputError
 from raynmt.models.spec import SpecialTokens
+from raynmt.published import normalization
 from raynmt.published.language_codes import find_code
 from raynmt.published.tokenizer_files import parse_sentencepiece
 
@@ -65,6 +66,25 @@ def descends_from(vocabularies: Vocabularies, parent: Vocabularies) -> bool:
         if foreign or new.record.algorithm != old.record.algorithm:
             return False
     return True
+
+
+def with_spelling(
+    vocabularies: Vocabularies, sources: Iterable[str], targets: Iterable[str]
+) -> tuple[Vocabularies, list[str]]:
+    """Stop normalization from changing the characters of this text, and give each of those a piece. Returns them too.
+
+    Text without them is split as before.
+    """
+    source, target = (side.record for side in _published(vocabularies, "change"))
+    in_source = normalization.altered_characters(source, sources)
+    in_target = normalization.altered_characters(target, targets)
+    if not (in_source or in_target):
+        return vocabularies, []
+    if source == target:  # An export of one tokenizer for both sides can hold only one set of rules.
+        after = (normalization.preserving(source, in_source | in_target),) * 2
+    else:
+        after = normalization.preserving(source, in_source), normalization.preserving(target, in_target)
+    return with_characters(_vocabularies((source, target), after), in_source, in_target), sorted(in_source | in_target)
 
 
 def with_characters(vocabularies: Vocabularies, source: Iterable[str], target: Iterable[str]) -> Vocabularies:

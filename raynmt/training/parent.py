@@ -17,6 +17,7 @@ from raynmt.records import JsonObject
 
 _RELATIVE_RATE = 0.002  # Chosen on validation data: see docs/published.md.
 _SAMPLED_ROWS = 64
+_SHOWN_CHARACTERS = 20
 _PRUNING_SHARE = 0.4  # Of the parameters. A vocabulary that holds more is worth pruning.
 
 
@@ -47,6 +48,9 @@ class ParentVocabularies:
         self, sample: tuple[list[str], list[str]], all_sources: Iterable[str], all_targets: Iterable[str]
     ) -> tuple[Vocabularies, list[str]]:
         vocabularies, data, wanted = self.vocabularies, self.config.data, self.config.vocab
+        preserved: list[str] = []
+        if self.parent.origin and wanted.add_characters:
+            vocabularies, preserved = vocabulary_edits.with_spelling(vocabularies, *sample)
         source_fit, target_fit = (
             measure_fit(vocabularies.source, sample[0]),
             measure_fit(vocabularies.target, sample[1]),
@@ -54,6 +58,8 @@ class ParentVocabularies:
         report = [source_fit.describe("the source"), target_fit.describe("the target")]
         if self.parent.origin is None:
             return vocabularies, report
+        if preserved:
+            report.append(f"Added a token for each character that normalization would change: {_listed(preserved)}.")
         if wanted.add_characters and (source_fit.missing or target_fit.missing):
             vocabularies = vocabulary_edits.with_characters(vocabularies, source_fit.missing, target_fit.missing)
             report.append(
@@ -67,6 +73,12 @@ class ParentVocabularies:
             option = advice.override("vocab.prune", True)
             report.append(f"The vocabulary is {share:.0%} of this model. {option} keeps only what your text uses.")
         return vocabularies, report
+
+
+def _listed(characters: list[str]) -> str:
+    shown = " ".join(each if each.isprintable() else f"U+{ord(each):04X}" for each in characters[:_SHOWN_CHARACTERS])
+    more = len(characters) - _SHOWN_CHARACTERS
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def _vocabulary_share(spec: ModelSpec) -> float:

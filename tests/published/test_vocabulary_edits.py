@@ -142,3 +142,24 @@ def test_edits_that_make_no_sense_are_refused(imported, corpus):
             edits.with_language(vocabularies, code, related)
     assert not edits.descends_from(nllb.vocabularies, t5.vocabularies)
     assert not edits.descends_from(corpus.vocabularies, t5.vocabularies)
+
+
+@pytest.mark.parametrize("name", ["marian", "nllb", "t5"])
+def test_what_normalization_would_respell_survives_and_exports(name, imported, tmp_path):
+    parent = ModelFolder.open(imported(name))
+    spelt, spaced = "Le chat，le\u200cchat\u200d 1½ m² … ำ", "«\xa0Le chat\u202f» voit un\xa0chien"
+    artefacts = "Le\tchat\u2009ﬁt\ufffd"
+    new, kept = edits.with_spelling(parent.vocabularies, SOURCES[:3], [spelt, spaced, artefacts])
+    assert set(kept) == set("，\u200c½²…ำ\xa0\u202f")
+    new = edits.with_characters(new, [], measure_fit(new.target, [spelt, spaced]).missing)
+    assert [new.target.decode(ids) for ids in new.target.encode([spelt, spaced]).tolist()] == [spelt, spaced]
+    others = [*TARGETS[:3], "Le ｃhat\tﬁt\u2009un"]
+    assert pieces(new.target, others) == pieces(parent.vocabularies.target, others)
+    assert edits.descends_from(new, parent.vocabularies)
+
+    model, out = inherit(parent, new, "fr"), tmp_path / "model"
+    dataclasses.replace(parent, folder=Location.of(out), spec=model.spec, vocabularies=new).write(model)
+    raynmt.export(out, format="transformers", out=tmp_path / "hf")
+    peer = Transformers(tmp_path / "hf", VARIANTS[name].prompt)
+    agreement.assert_same_ids(out, peer, SOURCES[:3], [spelt])
+    assert peer.decode(new.target.encode([spelt, spaced]).tolist()) == [spelt, spaced]
