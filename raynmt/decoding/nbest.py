@@ -1,6 +1,7 @@
 """N-best lists in Moses's format, `id ||| text ||| features ||| score`, and rescoring them."""
 
 import itertools
+import math
 import operator
 import re
 from collections.abc import Iterable, Iterator
@@ -12,22 +13,32 @@ from raynmt.errors import InputError
 
 _BARS = "|||"
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?|-inf")
+_LOG_PROBABILITY = re.compile(rf"(?<!\S)F\d+= *({_NUMBER.pattern})")  # A model's feature, in Marian's and our lists.
 _SENTENCE_ID = re.compile(r"\d{1,18}")
 _HYPOTHESES_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
 class Entry:
+    """`length_factor` is what the list's length penalty multiplied this hypothesis's log-probability by."""
+
     line: int
     sentence: int
     text: str
     score: float
+    length_factor: float = 1.0
 
 
 def format_entry(sentence: int, hypothesis: Hypothesis) -> str:
     # Moses's own escape, for bars that would otherwise split the line.
     text = hypothesis.text.replace(_BARS, "&#124;" * 3)
     return f"{sentence} ||| {text} ||| F0= {hypothesis.log_probability:.6f} ||| {hypothesis.score:.6f}"
+
+
+def _length_factor(features: str, score: float) -> float:
+    """Marian and raynmt list each model's summed log-probability, so the score shows what it was divided by."""
+    log_probability = sum(float(match[1]) for match in _LOG_PROBABILITY.finditer(features))
+    return score / log_probability if -math.inf < log_probability < score < 0 else 1.0
 
 
 def parse_entries(lines: Iterable[str], name: object) -> Iterator[Entry]:
@@ -41,7 +52,7 @@ def parse_entries(lines: Iterable[str], name: object) -> Iterator[Entry]:
             raise InputError(
                 f"{name}, line {number}: expected `id ||| text ||| features ||| score`, got {line[:80]!r}."
             )
-        yield Entry(number, int(fields[0]), fields[1], score)
+        yield Entry(number, int(fields[0]), fields[1], score, _length_factor(" ".join(fields[2:]), score))
 
 
 def _match(sources: Iterable[str], entries: Iterable[Entry], name: object) -> Iterator[tuple[str, list[Entry]]]:
@@ -73,7 +84,8 @@ def rescore(
 ) -> Iterator[str]:
     """Yield each list's winner by `weight * log-probability + (1 - weight) * its own score`.
 
-    Sutskever et al. 2014 take the even average. Only a few lists are in memory at a time.
+    Where that score is normalized by length, the log-probability is too, since a sum would outweigh it and favour
+    short hypotheses. Sutskever et al. 2014 take the even average. Only a few lists are in memory at a time.
     """
     if not 0 <= weight <= 1:
         raise InputError(f"The weight is {weight}. Give one from 0 (the list's scores alone) to 1 (the model's alone).")
@@ -92,5 +104,5 @@ def rescore(
         flat = [(source, entry.text) for source, entries in batch for entry in entries]
         scores = iter(translator.score([source for source, _ in flat], [text for _, text in flat], tag))
         for _, entries in batch:
-            totals = [_interpolate(next(scores), entry.score, weight) for entry in entries]
+            totals = [_interpolate(next(scores) * entry.length_factor, entry.score, weight) for entry in entries]
             yield entries[totals.index(max(totals))].text

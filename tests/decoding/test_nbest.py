@@ -81,3 +81,19 @@ def test_marians_own_list(lstm):
     lines = (DATA / "nbest/marian.nbest.de").read_text().splitlines()
     found = raynmt.rescore(lstm, DATA / "nbest/marian.src.en", DATA / "nbest/marian.nbest.de", weight=0)
     assert list(found) == [line.split(" ||| ")[1] for line in lines[::5]]
+
+
+def test_a_list_scored_for_each_token_is_not_outweighed_by_a_summed_log_probability(transformer):
+    translator, source = raynmt.load(transformer), SOURCES.splitlines()[0]
+    short, long = "chat", "Le chien voit un chat et le chat voit un chien."
+    sums, tokens = translator.score([source] * 2, [short, long]), translator.target_tokens([short, long])
+    means = [total / count for total, count in zip(sums, tokens, strict=True)]
+    assert sums[0] > sums[1]
+    assert means[0] < means[1]
+
+    def winner(scores):
+        entries = zip((short, long), sums, scores, strict=True)
+        lines = [f"0 ||| {text} ||| F0= {total} ||| {score}" for text, total, score in entries]
+        return next(rescore(translator, [source], lines, "", 0.5, None))
+
+    assert (winner(means), winner(sums)) == (long, short)
