@@ -37,4 +37,6 @@ def export(
     quantization: Annotated[str, typer.Option(help="float32, or int8 for ctranslate2.")] = "float32",
 ) -> None:
     """Write a Transformer for another library."""
-    api.export(model, format=library, out=out, quantization=quantization)
+    with displaying():
+        api.export(model, format=library, out=out, quantization=quantization)
+    print(f"Exported {model} into {out}, for {library}, in {quantization}.")

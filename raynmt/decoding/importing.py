@@ -19,8 +19,8 @@ from raynmt.models.initialization import build
 from raynmt.models.spec import ModelSpec
 from raynmt.ownership import OwnedFolder
 from raynmt.published.families import family_of, read_origin
-from raynmt.published.family import MATRICES, Family
-from raynmt.published.language_codes import Languages
+from raynmt.published.family import MATRICES, Family, sides
+from raynmt.published.language_codes import Languages, check_script
 from raynmt.published.origin import Origin
 from raynmt.published.repository import Repository
 from raynmt.published.weight_files import WeightFiles
@@ -66,6 +66,7 @@ def import_model(name_or_folder: str, out: Location, asked: Languages, revision:
     _check(spec, repository)
     vocabularies = family.tokenizer_from_hf(repository, spec)
     languages = family.languages_from_hf(vocabularies, asked)
+    check_script(languages.target, sides(vocabularies)[0].record.codes)
     spec = dataclasses.replace(spec, tokens=family.special_tokens(vocabularies, languages))
     _check(spec, repository)
     defaults = _decoding_defaults(repository, origin, spec, languages)
@@ -123,7 +124,8 @@ def _with_embeddings(
 ) -> tuple[ModelSpec, dict[str, str]]:
     """The spec with its ties, and their name for each of `MATRICES`.
 
-    As in transformers 5, matrices are tied unless the checkpoint holds different values for them.
+    As in transformers 5, matrices are tied unless the checkpoint holds different values for them, but see
+    `Family.may_store_stale_output`.
     """
     names = family.embeddings
     if spec.tie == "all":
@@ -135,6 +137,13 @@ def _with_embeddings(
     output = weights.first_of(names.output) if is_untied else weights.first_of(names.output, target)
 
     ties_output = weights.are_equal(target, output)
+    if not ties_output and not is_untied and family.may_store_stale_output:
+        log.warning(
+            "%s differs from the embedding that config.json ties it to, a known fault of this family's converter. "
+            "The embedding is used. If that layer was really trained, set tie_word_embeddings to false there.",
+            output,
+        )
+        output, ties_output = target, True
     if spec.tie == "all" and weights.are_equal(source, target):
         spec = dataclasses.replace(spec, tie="all" if ties_output else "inputs")
     else:

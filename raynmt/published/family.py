@@ -59,6 +59,8 @@ class Family(ABC):
     embeddings: ClassVar[EmbeddingNames]
     unused_tensors: ClassVar[tuple[str, ...]]
     """How the names end of tensors that a checkpoint may hold, and that do not affect the model."""
+    may_store_stale_output: ClassVar[bool] = False
+    """Whether a config that ties the output layer is believed, even where the checkpoint holds another one."""
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin

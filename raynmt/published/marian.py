@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from raynmt.corpus.languages import is_language_code
 from raynmt.corpus.vocabulary import Vocabularies
+from raynmt.errors import InputError
 from raynmt.models.spec import ModelSpec, SpecialTokens
 from raynmt.models.tensor_files import StoredTensor
 from raynmt.published import bart_layers, tokenizer_files
@@ -26,10 +27,25 @@ class _Config(bart_layers.Config):
     share_encoder_decoder_embeddings: bool = True
 
 
+def _check_table(repository: Repository, draft: Draft, model_file: str, table_file: str) -> None:
+    """Some models with a vocabulary for each side were published with only one of them (transformers, issue 26216)."""
+    model = tokenizer_files.parse_sentencepiece(draft.sentencepiece)
+    # Single characters are not counted, since a pruned vocabulary keeps them all in the SentencePiece model.
+    pieces = [each.piece for each in model.pieces if each.type == each.NORMAL and len(each.piece) > 1]
+    missing = sum(piece not in draft.ids for piece in pieces)
+    if missing > len(pieces) / 2:
+        raise InputError(
+            f"{table_file} of {repository.name} lacks {missing:,} of the {len(pieces):,} subwords of {model_file}, "
+            "so most text would become <unk>. The checkpoint was converted with the wrong vocabulary. "
+            "Convert the original Marian model again, with separate vocabularies, or use another model."
+        )
+
+
 class Marian(Family):
     tokenizer_class = "MarianTokenizer"
     embeddings = bart_layers.EMBEDDINGS
     unused_tensors = bart_layers.POSITION_TABLES
+    may_store_stale_output = True  # Its converter saved the untrained layer, until transformers' pull request 30173.
 
     def spec_from_hf(self, repository: Repository) -> ModelSpec:
         config = repository.parse("config.json", self.origin.config, _Config)
@@ -55,6 +71,7 @@ class Marian(Family):
         ):
             ids = repository.read(table, dict[str, int])
             draft = Draft("sentencepiece", ids, tokenizer_files.read_sentencepiece(repository, model))
+            _check_table(repository, draft, model, table)
             record = tokenizer_files.finish(repository, draft, rows, _SPECIAL_TOKENS)
             record = tokenizer_files.with_codes(record, ">>{}<<", r"[\w-]+")
             vocabularies.append(tokenizer_files.vocabulary_of(repository, record))

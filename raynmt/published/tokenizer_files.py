@@ -20,7 +20,8 @@ from raynmt.storage import json_text
 Files = dict[str, bytes]
 _SPECIAL_TOKEN_KEYS = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
 # Keys of tokenizer_config.json that an export must not pass on: paths on the author's disk, and lists of tokens.
-_STALE_KEYS = ("name_or_path", "added_tokens_decoder", "additional_special_tokens", "extra_special_tokens", "auto_map")
+_STALE_KEYS = {"name_or_path", "source_spm", "target_spm", "vocab", "auto_map"}
+_STALE_KEYS |= {"added_tokens_decoder", "additional_special_tokens", "extra_special_tokens"}
 
 
 @dataclass(frozen=True)

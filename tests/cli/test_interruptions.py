@@ -11,17 +11,17 @@ import pytest
 
 from raynmt.cli.console import Display
 
-# Sends the signal at the worst moment: when the export has put one file in place and is copying the next.
+# Sends the signal at the worst moment: when the export has put one file in place and is moving the next.
 EXPORT = """
 import os, shutil, sys
 from raynmt.cli.main import main
 
-copy, copied = shutil.copyfile, []
-def copy_and_signal(*paths):
-    copied.append(copy(*paths))
-    if len(copied) == 2:
+move, moved = shutil.move, []
+def move_and_signal(*paths):
+    moved.append(move(*paths))
+    if len(moved) == 2:
         os.kill(os.getpid(), int(sys.argv[1]))
-shutil.copyfile = copy_and_signal
+shutil.move = move_and_signal
 main(sys.argv[2:])
 """
 
@@ -29,7 +29,10 @@ main(sys.argv[2:])
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_an_interrupted_export_can_be_run_again(command, transformer, tmp_path, number, code):
     arguments = ["export", transformer, "--format", "ctranslate2", "--out", tmp_path / "out"]
-    ended = subprocess.run([sys.executable, "-c", EXPORT, str(int(number)), *arguments], capture_output=True, text=True)
+    (temporary := tmp_path / "temporary").mkdir()
+    script = [sys.executable, "-c", EXPORT, str(int(number)), *arguments]
+    ended = subprocess.run(script, capture_output=True, text=True, env=os.environ | {"TMPDIR": str(temporary)})
+    assert not [file for file in temporary.rglob("*") if file.is_file()]
     assert (ended.returncode, ended.stderr.strip()) == (code, "")
     assert (tmp_path / "out").exists() == (number == signal.SIGKILL)
     assert command(*arguments)[0] == 0

@@ -15,6 +15,7 @@ import torch
 
 import raynmt
 from raynmt.decoding.model_folder import ModelFolder
+from raynmt.published.origin import Origin
 from raynmt.published.weight_files import WeightFiles
 from tests.published import agreement
 from tests.published.peers import Transformers
@@ -86,6 +87,7 @@ def test_an_import_is_a_model_folder_like_any_other(command, saved, imported, tm
         ("nllb", "zh", "fr", "Use zho_Hans or zho_Hant"),
         ("nllb", None, "fr", "Give --source-lang"),
         ("m2m100", "en", "frr", r"The nearest are fr \(French\)"),
+        ("m2m100", "en", "sr-Latn", "stands for the Cyrillic script"),
         ("marian", None, "de", r"It has fr \(French\)"),
         ("marian-codes", None, None, r"Give --target-lang one of fra \(French\), spa"),
         ("madlad", None, "xx", "no target language xx"),
@@ -248,3 +250,44 @@ def test_the_hub_and_its_refusals(hub, tmp_path, monkeypatch):
     assert "HF_HUB_OFFLINE" in refusal("someone/other")
     assert raynmt.import_model("someone/marian", out=tmp_path / "cached") == result
     assert sorted(os.listdir(tmp_path)) == ["cache", "cached", "model"]
+
+
+def test_an_opus_model_whose_table_lacks_its_source_pieces_is_refused(saved, tmp_path):
+    folder = shutil.copytree(saved("marian-separate"), tmp_path / "hf")
+    shutil.copy(folder / "target_vocab.json", folder / "vocab.json")
+    with pytest.raises(raynmt.InputError, match=r"vocab\.json of .* lacks \d+ of the \d+ subwords of source\.spm"):
+        raynmt.import_model(folder, out=tmp_path / "model")
+
+
+def test_an_opus_models_stale_output_layer_gives_way_to_the_tied_embedding(saved, imported, tmp_path, caplog):
+    folder, weights = without_weights(saved("marian"), tmp_path / "hf"), weights_of(saved("marian"))
+    stale = torch.randn_like(weights["model.shared.weight"])
+    safetensors.torch.save_file(weights | {"lm_head.weight": stale}, folder / "model.safetensors")
+    raynmt.import_model(folder, out=tmp_path / "tied")
+    torch.testing.assert_close(weights_of(tmp_path / "tied"), weights_of(imported("marian")), rtol=0, atol=0)
+    assert "lm_head.weight differs from the embedding" in caplog.text
+
+    change_json(folder / "config.json", tie_word_embeddings=False)
+    raynmt.import_model(folder, out=tmp_path / "untied")
+    assert torch.equal(weights_of(tmp_path / "untied")["output"], stale)
+
+
+def test_an_export_says_what_it_did_holds_no_local_path_and_fits_the_positions(command, saved, tmp_path):
+    folder = shutil.copytree(saved("marian"), tmp_path / "private")
+    change_json(folder / "config.json", max_position_embeddings=64, _name_or_path=str(folder))
+    change_json(folder / "tokenizer_config.json", source_spm=str(folder / "source.spm"))
+    raynmt.import_model(folder, out=tmp_path / "model")
+    _, output, _ = command("export", tmp_path / "model", "--format", "transformers", "--out", out := tmp_path / "out")
+    assert output == f"Exported {tmp_path / 'model'} into {out}, for transformers, in float32.\n"
+    assert not [file.name for file in out.iterdir() if b"private" in file.read_bytes()]
+    assert "license: cc-by-4.0" in (out / "README.md").read_text()
+    (endless,) = Transformers(out).greedy(["The cat."], suppress_tokens=[0], forced_eos_token_id=None)
+    assert len(endless) == 64
+
+
+@pytest.mark.parametrize(
+    ("name", "on_hub"),
+    [("a/b-c", "a/b-c"), ("/b", None), (r"C:\a\b", None), ("/home/x/hub/models--a--b-c/snapshots/0f", "a/b-c")],
+)
+def test_a_card_names_its_base_model_only_as_the_hub_does(name, on_hub):
+    assert Origin(name, None, None, "t5", {}, {}, {}).hub_name == on_hub

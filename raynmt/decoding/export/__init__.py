@@ -1,8 +1,10 @@
 """Writing a model in the formats of other libraries, each of which is an extra."""
 
+import contextlib
 import importlib
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from raynmt.decoding.model_folder import ModelFolder
@@ -11,6 +13,7 @@ from raynmt.ownership import OwnedFolder
 from raynmt.storage import Location
 
 _QUANTIZATIONS = {"ctranslate2": ("float32", "int8"), "transformers": ("float32",)}
+_SCRATCH = ".exporting"
 
 
 def _obstacle(folder: ModelFolder, library: str) -> str | None:
@@ -45,21 +48,39 @@ def export(folder: ModelFolder, library: str, out: Location, quantization: str) 
         writer = importlib.import_module(f"{__name__}.{module}")
     except ModuleNotFoundError as error:
         raise InputError(f"This export needs {error.name}. Install raynmt with its `{library}` extra.") from error
-    with folder.open_weights() as weights, tempfile.TemporaryDirectory() as scratch:
-        writer.write(folder, weights, Path(scratch), quantization)
-        _publish(sorted(Path(scratch).iterdir()), files)
+    with folder.open_weights() as weights, _all_or_nothing(files), _scratch(files) as scratch:
+        writer.write(folder, weights, scratch, quantization)
+        for file in sorted(scratch.iterdir()):
+            with files.reserve(file.name).writing() as path:
+                shutil.move(file, path)
 
 
-def _publish(written: list[Path], files: OwnedFolder) -> None:
-    """Copy all the files or none. They have receipts until the last is there, so a killed export can be repeated."""
+@contextlib.contextmanager
+def _scratch(files: OwnedFolder) -> Iterator[Path]:
+    """A folder for the libraries to write into. On a disk it lies in the output, where the next export finds it."""
+    if not files.folder.is_local:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Path(scratch)
+        return
+    (inside := Path(files.reserve(_SCRATCH).path)).mkdir()
+    yield inside
+    inside.rmdir()
+
+
+@contextlib.contextmanager
+def _all_or_nothing(files: OwnedFolder) -> Iterator[None]:
+    """The files have receipts until the last is there, so the next export clears away what a killed one wrote."""
+
+    def clear() -> None:
+        files.delete(_SCRATCH, ".*")
+        files.delete_all()
+
     is_new = not files.folder.exists()
     try:
-        files.delete_all()
-        for file in written:
-            with files.reserve(file.name).writing() as path:
-                shutil.copyfile(file, path)
+        clear()
+        yield
     except BaseException:
-        files.delete_all()
+        clear()
         raise
     finally:
         files.hand_over()

@@ -19,6 +19,7 @@ _ID_KEYS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "forced
 _STALE_KEYS = ("_name_or_path", "_from_model_config", "auto_map")
 # What older models keep in config.json, where transformers ignores it once there is a generation_config.json.
 _SEARCH_KEYS = ("num_beams", "length_penalty", "max_length", "early_stopping", "no_repeat_ngram_size")
+_POSITIONS = 1024  # transformers' default for OPUS-MT, M2M100 and NLLB.
 
 
 def _languages(folder: ModelFolder) -> Languages:
@@ -43,6 +44,11 @@ def _generation_config(folder: ModelFolder, origin: Origin) -> JsonObject:
     settings = _with_ids(original, folder) | {"pad_token_id": folder.vocabularies.target.special_ids.pad}
     if "max_new_tokens" not in settings:  # transformers would stop after 20 tokens.
         settings.setdefault("max_length", longest_translation(folder.defaults.max_length, folder.spec))
+    if origin.family != "t5" and isinstance(positions := origin.config.get("max_position_embeddings", _POSITIONS), int):
+        # Past its table of positions, transformers raises an IndexError. The start token takes one of them.
+        for key, most in (("max_length", positions), ("max_new_tokens", positions - 1)):
+            if isinstance(limit := settings.get(key), int):
+                settings[key] = min(limit, most)
     if tokens.forced_prefix:
         settings["forced_bos_token_id"] = tokens.forced_prefix[0]
     if tokens.forbidden:
@@ -55,7 +61,7 @@ def write_tokenizer(folder: ModelFolder, origin: Origin, out: Path) -> None:
     files = family_of(origin).tokenizer_to_hf(folder.vocabularies, folder.spec.tokens, _languages(folder))
     for name, content in files.items():
         (out / name).write_bytes(content)
-    card = {"license": origin.license, "base_model": origin.name, "base_model_revision": origin.revision}
+    card = {"license": origin.license, "base_model": origin.hub_name, "base_model_revision": origin.revision}
     front_matter = yaml.safe_dump({key: value for key, value in card.items() if value}, sort_keys=False)
     (Location.of(out) / "README.md").write_text(f"---\n{front_matter}---\n\nExported by raynmt.\n")
 

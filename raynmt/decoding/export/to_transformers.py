@@ -59,6 +59,8 @@ def _generation_config(folder: ModelFolder) -> transformers.GenerationConfig:
 def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path, quantization: str) -> None:
     adapter = _choose_adapter(folder)
     write_tensors(out / "model.safetensors", adapter.weights_to_hf(folder.spec, weights), torch.float32)
-    adapter.config_to_hf(folder.spec).save_pretrained(out)
-    _generation_config(folder).save_pretrained(out)
+    config, generation = adapter.config_to_hf(folder.spec), _generation_config(folder)
+    config.max_position_embeddings = max(config.max_position_embeddings, generation.max_length)  # They are sinusoids.
+    config.save_pretrained(out)
+    generation.save_pretrained(out)
     adapter.tokenizer_to_hf(folder).save_pretrained(out)
