@@ -47,6 +47,7 @@ def evaluate(
 
     Several models are one ensemble, unless `compare` makes each a system. `output` has a file for each such system.
     Returns the first system's `bleu`, `chrf`, `perplexity` (of the first reference; None for a file) and `signature`.
+    Where BLEU's tokenizer is not sacreBLEU's own for the language, a `tokenizer_note` says so.
     With several systems there are also `chrf_signature`, and `systems` with each one's scores and p-values.
     `robustness` adds a key of that name, with each model's `name` and the `rows` of its table.
     """
@@ -97,4 +98,4 @@ def report(
     arms, scored_on, unfinished = gather_arms(places, test_set, languages, decoding)
     comparison = Comparison(arms, scored_on)
     Location.of(out).write_text(render(comparison, unfinished))
-    return comparison.verdict()
+    return " ".join(filter(None, [comparison.verdict(), comparison.tokenizer_note]))

@@ -35,10 +35,11 @@ def _parse_test_set(values: list[str] | None) -> list[str] | dict[str, object] |
 def _describe(scores: Result) -> str:
     from raynmt.evaluation import systems
 
+    note = f"\n{scores['tokenizer_note']}" if "tokenizer_note" in scores else ""
     if "systems" in scores:
-        return systems.describe(records.parse(systems.SystemTable, scores, "The scores"))
+        return systems.describe(records.parse(systems.SystemTable, scores, "The scores")) + note
     perplexity = "" if scores["perplexity"] is None else f"  perplexity {scores['perplexity']:.3f}"
-    return f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}{perplexity}\n{scores['signature']}"
+    return f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}{perplexity}\n{scores['signature']}{note}"
 
 
 def _describe_robustness(table: Result) -> str:

@@ -132,13 +132,13 @@ class TrainConfig(Section):
     freeze: tuple[str, ...] = ()
     """What is not trained: `embeddings`, `encoder`, `decoder`, or patterns of names such as `encoder.0.*`."""
     validate_first: bool = False
-    """Whether to validate `init_from` before the first step. The run then keeps it unless a later step does as well."""
+    """Whether to validate `init_from` before the first step. The run keeps it if training is shown to do harm."""
     log_every: PositiveInt = 20
     """Steps between lines of `metrics.jsonl`."""
     validate_every: PositiveInt | Literal["auto"] | None = 1000
     """Steps between validations. `auto` spaces them to take under 4% of the time. The last step is always validated."""
     best_by: Literal["bleu", "chrf", "perplexity"] = "bleu"
-    """The validation score that picks the model to keep."""
+    """The validation score that picks the model to keep, as far as [the set's size](evaluating.md) allows."""
     patience: PositiveInt | None = None
     """Validations without gain that end the run, counted once competence is full and narrowing has ended."""
     checkpoint_every: PositiveInt | None = 1000

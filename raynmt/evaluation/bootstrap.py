@@ -1,62 +1,66 @@
-"""BLEU from sentences' n-gram counts, and the paired bootstrap (Koehn 2004) over sentences and seeds."""
+"""raynmt's one test of significance: the paired bootstrap (Koehn 2004), two-sided, over sentences and seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from sacrebleu.metrics import BLEU
 
+SIGNIFICANCE = 0.05
 _RESAMPLES = 1000
-
-
-def sentence_counts(bleu: BLEU, translations: Sequence[str], references: Sequence[str]) -> np.ndarray:
-    """[sentences, 10]: the matching n-grams of four orders, all n-grams of those, and the two lengths."""
-    rows = []
-    for translation, reference in zip(translations, references, strict=True):
-        score = bleu.corpus_score([translation], [[reference]])
-        rows.append([*score.counts, *score.totals, score.sys_len, score.ref_len])
-    return np.array(rows, float)
-
-
-def bleu_of(totals: np.ndarray) -> float:
-    """BLEU from the sum [10] of some sentences' counts."""
-    counts = [int(each) for each in totals]
-    return BLEU.compute_bleu(counts[:4], counts[4:8], counts[8], counts[9], smooth_method="exp").score
+_SEED = 12345  # sacreBLEU's, so that the sentences are drawn as there, and an interval is the one that it prints.
 
 
 @dataclass(frozen=True)
 class Difference:
-    """An arm's BLEU minus the baseline's. 95% of the resampled differences lie from `low` to `high`."""
+    """A system's score minus the baseline's. 95% of the resampled differences lie from `low` to `high`."""
 
-    bleu: float
+    value: float
     low: float
     high: float
     p_value: float
 
+    @property
+    def is_significant(self) -> bool:
+        """Exactly when the interval does not hold 0."""
+        return self.p_value < SIGNIFICANCE
 
-class Bootstrap:
-    """Compares arms with a baseline, each given as counts [seeds, sentences, 10]. All get the same sentences."""
 
-    def __init__(self, baseline: np.ndarray) -> None:
-        sentences = baseline.shape[1]
-        self._rng = np.random.default_rng(0)
-        # [resamples, sentences]: how often each sentence is drawn.
-        self._draws = self._rng.multinomial(sentences, np.full(sentences, 1 / sentences), _RESAMPLES).astype(float)
-        self._baseline_bleu, self._baseline_samples = self._mean_bleu(baseline), self._resample(baseline)
+def _interval(samples: np.ndarray) -> tuple[float, float]:
+    ordered, tail = np.sort(samples), _RESAMPLES // 40
+    return float(ordered[tail]), float(ordered[-1 - tail])
 
-    @staticmethod
-    def _mean_bleu(counts: np.ndarray) -> float:
-        return float(np.mean([bleu_of(seed.sum(axis=0)) for seed in counts]))
 
-    def _resample(self, counts: np.ndarray) -> np.ndarray:
-        """[resamples]: the mean BLEU of the drawn seeds on the drawn sentences."""
-        bleus = np.array([[bleu_of(totals) for totals in self._draws @ seed] for seed in counts])
-        drawn_seeds = self._rng.integers(len(counts), size=bleus.shape)
-        return np.asarray(np.take_along_axis(bleus, drawn_seeds, axis=0).mean(axis=0))
+@dataclass(frozen=True)
+class Resampled:
+    """`score` is a system's mean over its seeds, and `samples` [seeds, resamples] its scores on the resamples."""
 
-    def compare(self, counts: np.ndarray) -> Difference:
-        differences = self._resample(counts) - self._baseline_samples
-        low, high = np.percentile(differences, [2.5, 97.5])
-        smaller_tail = min((differences <= 0).sum(), (differences >= 0).sum())
-        p_value = min(1.0, 2 * (1 + smaller_tail) / (_RESAMPLES + 1))
-        return Difference(self._mean_bleu(counts) - self._baseline_bleu, float(low), float(high), float(p_value))
+    score: float
+    samples: np.ndarray
+
+    @classmethod
+    def of(cls, statistics: np.ndarray, score_of: Callable[[np.ndarray], float]) -> "Resampled":
+        """`score_of` scores a sum of `statistics` [seeds, sentences, counts]. Every system gets the same resamples."""
+        rng, sentences = np.random.default_rng(_SEED), statistics.shape[1]
+        samples = np.empty((len(statistics), _RESAMPLES))
+        for resample in range(_RESAMPLES):
+            times_drawn = np.bincount(rng.choice(sentences, sentences), minlength=sentences)
+            samples[:, resample] = [score_of(totals) for totals in times_drawn @ statistics]
+        return cls(float(np.mean([score_of(totals) for totals in statistics.sum(axis=1)])), samples)
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the score's 95% interval over sentences."""
+        low, high = _interval(self.samples.mean(axis=0))
+        return (high - low) / 2
+
+    def _with_drawn_seeds(self, rng: np.random.Generator) -> np.ndarray:
+        drawn = rng.integers(len(self.samples), size=self.samples.shape)
+        return np.asarray(np.take_along_axis(self.samples, drawn, axis=0).mean(axis=0))
+
+    def against(self, baseline: "Resampled") -> Difference:
+        """p is twice the fraction of the resamples in which the system that mostly leads does not."""
+        rng = np.random.default_rng(_SEED)
+        differences = self._with_drawn_seeds(rng) - baseline._with_drawn_seeds(rng)
+        smaller_tail = int(min((differences <= 0).sum(), (differences >= 0).sum()))
+        p_value = min(1.0, max(1, 2 * smaller_tail) / (_RESAMPLES + 1))
+        return Difference(self.score - baseline.score, *_interval(differences), p_value)

@@ -1,15 +1,15 @@
 """Comparing arms with a baseline, and saying no more than their runs show."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from sacrebleu.metrics import CHRF
 
 from raynmt.evaluation.arms import Arm, TestSet, differing_keys, is_curriculum_key
-from raynmt.evaluation.bootstrap import Bootstrap, Difference, bleu_of, sentence_counts
+from raynmt.evaluation.bootstrap import Difference, Resampled
 from raynmt.evaluation.differences import Example, most_different
-from raynmt.evaluation.metrics import choose_tokenizer, make_bleu
+from raynmt.evaluation.metrics import Metrics
 
 LOWEST_USEFUL_BLEU = 1.0
 _CHANCE_MARGIN = 1.5  # A model has learnt once it beats by this factor what its output scores on the wrong sentences.
@@ -103,40 +103,41 @@ class Comparison:
         self.test_set, self.baseline = test_set, _choose_baseline(arms)
         self.shares_validation = len({arm.validation_set for arm in arms}) == 1 and not arms[0].is_bare_model
         self.thirds = _cut_into_thirds(test_set)
-        self._bleu = make_bleu(test_set.language, choose_tokenizer(test_set.language, test_set.references))
-        self._chrf = CHRF(references=[test_set.references])
+        self._metrics = Metrics([test_set.references], test_set.language)
+        self._bleu_of = functools.partial(self._metrics.score_of, "bleu")
+        self.signature, self.tokenizer_note = self._metrics.signature(), self._metrics.tokenizer_note
 
         counts = self._count(self.baseline)
-        self._bootstrap = Bootstrap(counts)
+        self._resampled_baseline = Resampled.of(counts, self._bleu_of)
         self.standings = [self._score(self.baseline, counts)]
         others = [arm for arm in arms if arm is not self.baseline]
         others.sort(key=lambda arm: (arm.is_pruned, -(arm.valid_bleu or 0) if self.shares_validation else 0))
         for arm in others:
             self.standings.append(self._score(arm, self._count(arm)))
-        self.signature = str(self._bleu.get_signature())
 
     def _count(self, arm: Arm) -> np.ndarray:
         """[seeds, sentences, 10]."""
-        return np.array([sentence_counts(self._bleu, run.translations, self.test_set.references) for run in arm.runs])
+        return np.array([self._metrics.statistics("bleu", run.translations) for run in arm.runs])
 
     def _bleu_by_chance(self, arm: Arm) -> float:
         """The score against other sentences' references. A model that ignores its source scores as much."""
-        references = self.test_set.references
-        half = len(references) // 2
+        translations = arm.runs[0].translations
+        half = len(translations) // 2
         if not half:
             return 0.0
-        return self._bleu.corpus_score(arm.runs[0].translations, [references[half:] + references[:half]]).score
+        return self._metrics.score("bleu", translations[-half:] + translations[:-half])
 
     def _score(self, arm: Arm, counts: np.ndarray) -> Standing:
-        bleus = [bleu_of(seed.sum(axis=0)) for seed in counts]
+        bleus = [self._bleu_of(seed.sum(axis=0)) for seed in counts]
         has_learnt = bool(np.mean(bleus) >= LOWEST_USEFUL_BLEU + _CHANCE_MARGIN * self._bleu_by_chance(arm))
         thirds = {
-            measure: [float(np.mean([bleu_of(seed[rows].sum(axis=0)) for seed in counts])) for rows in cut]
+            measure: [float(np.mean([self._bleu_of(seed[rows].sum(axis=0)) for seed in counts])) for rows in cut]
             for measure, cut in self.thirds.items()
         }
         is_compared = arm is not self.baseline and not arm.is_pruned and (has_learnt or self.standings[0].has_learnt)
-        chrf = float(np.mean([self._chrf.corpus_score(run.translations, None).score for run in arm.runs]))
-        return Standing(arm, bleus, chrf, has_learnt, thirds, self._bootstrap.compare(counts) if is_compared else None)
+        chrf = float(np.mean([self._metrics.score("chrf", run.translations) for run in arm.runs]))
+        difference = Resampled.of(counts, self._bleu_of).against(self._resampled_baseline) if is_compared else None
+        return Standing(arm, bleus, chrf, has_learnt, thirds, difference)
 
     @property
     def challenger(self) -> Standing | None:
@@ -161,14 +162,15 @@ class Comparison:
 
         ours, theirs, difference = challenger.arm.name, baseline.arm.name, challenger.difference
         cause = _describe_cause(baseline.arm, challenger.arm)
-        if difference.low <= 0 <= difference.high:
+        if not difference.is_significant:
             return (
-                f"No difference that chance could not explain: {ours} against {theirs} is {difference.bleu:+.2f} BLEU "
+                f"No difference that chance could not explain: {ours} against {theirs} is {difference.value:+.2f} BLEU "
                 f"(95% interval {difference.low:+.2f} to {difference.high:+.2f}). {cause}"
             )
         least, most = sorted([abs(difference.low), abs(difference.high)])
+        better_or_worse = "better" if difference.low > 0 else "worse"
         verdict = (
-            f"{ours} is {'better' if difference.low > 0 else 'worse'} than {theirs} by {abs(difference.bleu):.2f} BLEU "
+            f"{ours} is {better_or_worse} than {theirs} by {abs(difference.value):.2f} BLEU "
             f"(95% interval {least:.2f} to {most:.2f}). {cause}"
         )
         are_runs = not (baseline.arm.is_bare_model or challenger.arm.is_bare_model)
@@ -179,4 +181,4 @@ class Comparison:
     def examples(self, arm: Arm) -> list[Example]:
         """The sentences on which the arm's first seed differs most from the baseline's."""
         outputs = (each.runs[0].translations for each in (self.baseline, arm))
-        return most_different(self.test_set.sources, self.test_set.references, *outputs)
+        return most_different(self._metrics, self.test_set.sources, self.test_set.references, *outputs)

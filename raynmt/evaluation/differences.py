@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sacrebleu.metrics import CHRF
+from raynmt.evaluation.metrics import Metrics
 
 _EXAMPLES = 5  # Of gains, and as many of losses.
 # A character of a script without spaces, a word, or any other character.
@@ -42,13 +42,19 @@ def mark_differences(first: str, second: str) -> tuple[list[Span], list[Span]]:
 
 
 def most_different(
-    sources: Sequence[str], references: Sequence[str], baseline: Sequence[str], challenger: Sequence[str]
+    metrics: Metrics,
+    sources: Sequence[str],
+    references: Sequence[str],
+    baseline: Sequence[str],
+    challenger: Sequence[str],
 ) -> list[Example]:
     """The sentences where the challenger gains most by chrF, and then those where it loses most."""
-    chrf, gains = CHRF(), {}
-    for row, (reference, before, after) in enumerate(zip(references, baseline, challenger, strict=True)):
-        if before != after:
-            gains[row] = chrf.sentence_score(after, [reference]).score - chrf.sentence_score(before, [reference]).score
+    before, after = (metrics.statistics("chrf", translations) for translations in (baseline, challenger))
+    gains = {
+        row: metrics.score_of("chrf", after[row]) - metrics.score_of("chrf", before[row])
+        for row in range(len(references))
+        if baseline[row] != challenger[row]
+    }
     rows = sorted(gains, key=lambda row: -gains[row])
     return [
         Example(row + 1, sources[row], references[row], *mark_differences(baseline[row], challenger[row]), gains[row])

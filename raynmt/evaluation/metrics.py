@@ -1,81 +1,108 @@
-"""BLEU and chrF by sacreBLEU, and perplexity."""
+"""BLEU and chrF by sacreBLEU, and perplexity. Training, sweeps, `evaluate` and `report` all score through `Metrics`."""
 
-import logging
+import contextlib
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Literal
 
+import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
 from raynmt.corpus.languages import base_language
 from raynmt.errors import InputError
 
-log = logging.getLogger(__name__)
+TextMetric = Literal["bleu", "chrf"]
 
-# Scripts without spaces. sacreBLEU's own choice for Japanese needs MeCab, which is not always installed.
-_TOKENIZERS = {"zh": "zh", "yue": "zh"} | dict.fromkeys(["ja", "th", "lo", "km", "my", "bo"], "char")
+_SACREBLEU_TOKENIZERS = {"zh": "zh", "cmn": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}  # For other languages it is 13a.
+_WITHOUT_MECAB = {"ja-mecab": "char", "ko-mecab": "13a"}
+# Scripts without spaces, in which 13a would take a whole clause for one word.
+_UNSPACED_TOKENIZERS = {"yue": "zh"} | dict.fromkeys(["th", "lo", "km", "my", "bo"], "char")
 _LARGEST_EXPONENT = 700.0  # A diverged model's perplexity stays a finite float.
 _HAN = re.compile("[\u3400-\u9fff]")
 _KANA = re.compile("[\u3040-\u30ff]")
+_HANGUL = re.compile("[\uac00-\ud7a3]")
 _SOUTHEAST_ASIAN = re.compile("[\u0e00-\u109f\u1780-\u17ff]")  # Thai, Lao, Tibetan, Myanmar and Khmer.
 
 
-def default_tokenizer(target_lang: str | None) -> str:
-    return _TOKENIZERS.get(base_language(target_lang or ""), "13a")
-
-
-def _tokenizer_by_script(sentences: Sequence[str]) -> str:
-    """A Chinese character says as much as several letters, so a fifth of the letters is most of the text."""
-    text = "".join(sentences)
-    han, kana, southeast_asian = (len(script.findall(text)) for script in (_HAN, _KANA, _SOUTHEAST_ASIAN))
-    if 5 * (han + kana + southeast_asian) <= sum(map(str.isalpha, text)):
-        return "13a"
-    return "zh" if han > 10 * (kana + southeast_asian) else "char"
-
-
-def choose_tokenizer(target_lang: str | None, references: Sequence[str]) -> str:
-    """The language's tokenizer. The references' script decides where the language is unknown, or would give 13a."""
-    by_language = default_tokenizer(target_lang)
-    if by_language != "13a":
-        return by_language
-    by_script = _tokenizer_by_script(references)
-    if by_script != "13a":
-        log.info("The references are in a script without spaces, so BLEU uses the tokenizer %s.", by_script)
-    return by_script
+def _language_for_bleu(target_lang: str | None, references: Sequence[str]) -> str:
+    """The language, if it has a tokenizer of its own. Otherwise one that is written in the references' script."""
+    language = base_language(target_lang or "")
+    if language in _SACREBLEU_TOKENIZERS | _UNSPACED_TOKENIZERS:
+        return language
+    text = "".join(references)
+    han, kana, hangul, southeast_asian = (len(each.findall(text)) for each in (_HAN, _KANA, _HANGUL, _SOUTHEAST_ASIAN))
+    # A Chinese character says as much as several letters, so a fifth of the letters is most of the text.
+    if 5 * (han + kana + hangul + southeast_asian) <= sum(map(str.isalpha, text)):
+        return language
+    counts = {"zh": han / 10, "ja": kana, "ko": hangul, "th": southeast_asian}  # Japanese has Han characters too.
+    return max(counts, key=counts.__getitem__)
 
 
 def make_bleu(target_lang: str | None, tokenize: str | None = None, lowercase: bool = False) -> BLEU:
-    if tokenize is not None and tokenize not in BLEU.TOKENIZERS:
+    """With the language's tokenizer, unless `tokenize` names one. `Metrics` also looks at the references' script."""
+    if tokenize is None:
+        language = base_language(target_lang or "")
+        tokenize = (_SACREBLEU_TOKENIZERS | _UNSPACED_TOKENIZERS).get(language, "13a")
+        if tokenize in _WITHOUT_MECAB:
+            with contextlib.suppress(InputError):
+                return make_bleu(None, tokenize, lowercase)
+            tokenize = _WITHOUT_MECAB[tokenize]
+    if tokenize not in BLEU.TOKENIZERS:
         raise InputError(f"sacreBLEU has no tokenizer {tokenize}. Use one of {', '.join(BLEU.TOKENIZERS)}.")
     try:
-        return BLEU(lowercase, force=True, tokenize=tokenize or default_tokenizer(target_lang))
+        return BLEU(lowercase, force=True, tokenize=tokenize)
     except (RuntimeError, ImportError, OSError) as error:
         raise InputError(f"sacreBLEU's tokenizer {tokenize} is not available: {error}") from error
 
 
-def perplexity(log_probability: float, tokens: int) -> float:
+def perplexity(log_probability: float, tokens: float) -> float:
     return math.exp(min(_LARGEST_EXPONENT, -log_probability / tokens))
 
 
-@dataclass(frozen=True)
-class CorpusScores:
-    """Perplexity is per token of the model's vocabulary. `signature` is sacreBLEU's."""
+class Metrics:
+    """BLEU and chrF against one test set. `references` holds one list for each set of them.
 
-    bleu: float
-    chrf: float
-    perplexity: float
-    signature: str
+    A score is a function of the sum of the sentences' statistics, which lets a bootstrap resample them.
+    """
 
+    def __init__(
+        self,
+        references: Sequence[Sequence[str]],
+        target_lang: str | None,
+        tokenize: str | None = None,
+        lowercase: bool = False,
+    ) -> None:
+        self._references, self._is_tokenizer_given = references, tokenize is not None
+        self._language = _language_for_bleu(target_lang, references[0])
+        self.bleu = make_bleu(self._language, tokenize, lowercase)
+        self._metrics = {"bleu": self.bleu, "chrf": CHRF(lowercase=lowercase)}
+        for metric in self._metrics.values():
+            metric.num_refs = len(references)  # For the signature. sacreBLEU sets it only once it has scored.
 
-def bleu_and_chrf(bleu: BLEU, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[float, float]:
-    """`references` holds one list for each set of them."""
-    chrf = CHRF(lowercase=bleu.lowercase)
-    return bleu.corpus_score(hypotheses, references).score, chrf.corpus_score(hypotheses, references).score
+    def statistics(self, metric: TextMetric, translations: Sequence[str]) -> np.ndarray:
+        """[sentences, counts]: sacreBLEU's n-gram counts."""
+        assert len(translations) == len(self._references[0])
+        return np.array(self._metrics[metric]._extract_corpus_statistics(translations, self._references), float)
 
+    def score_of(self, metric: TextMetric, totals: np.ndarray) -> float:
+        """The score of the sentences whose statistics add up to `totals` [counts]."""
+        return float(self._metrics[metric]._compute_score_from_stats(totals.astype(int).tolist()).score)
 
-def score_corpus(
-    bleu: BLEU, hypotheses: Sequence[str], references: Sequence[Sequence[str]], log_probability: float, tokens: int
-) -> CorpusScores:
-    scores = bleu_and_chrf(bleu, hypotheses, references)
-    return CorpusScores(*scores, perplexity(log_probability, tokens), str(bleu.get_signature()))
+    def score(self, metric: TextMetric, translations: Sequence[str]) -> float:
+        return self.score_of(metric, self.statistics(metric, translations).sum(axis=0))
+
+    def signature(self, metric: TextMetric = "bleu") -> str:
+        return str(self._metrics[metric].get_signature())
+
+    @property
+    def tokenizer_note(self) -> str | None:
+        """Says so where BLEU's tokenizer is not the one that sacreBLEU takes for this language."""
+        used, usual = self.bleu.tokenizer_signature, _SACREBLEU_TOKENIZERS.get(self._language, "13a")
+        if used.startswith(usual):  # MeCab's signatures go on with its version.
+            return None
+        note = f"BLEU uses the tokenizer {used}, and sacreBLEU's own for this language is {usual}, "
+        note += "so it does not compare with scores that were published with that."
+        if usual in _WITHOUT_MECAB and not self._is_tokenizer_given:
+            note += f" To use {usual}, run: pip install 'sacrebleu[{self._language}]'"
+        return note

@@ -1,6 +1,7 @@
 """Models as systems: each translates a test set as `translate` would."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 
 from sacrebleu.metrics import BLEU
@@ -44,8 +45,14 @@ def load(models: Sequence[PathLike], decoding: Decoding) -> Translator:
 
 
 def translate(translator: Translator, sources: list[str], decoding: Decoding) -> list[str]:
+    """The warnings of single lines are only counted, since they would bury the scores."""
     search = decoding.beam, decoding.length_penalty, decoding.tag
-    return translator.translate(sources, *search, raw=decoding.raw, glossary=decoding.glossary)
+    found = [best for (best,) in translator.search(sources, 1, *search, raw=decoding.raw, glossary=decoding.glossary)]
+    lines_by_kind = Counter(kind for each in found for kind in {warning.kind for warning in each.warnings})
+    if lines_by_kind and not decoding.raw:
+        counts = ", ".join(f"{kind} {count:,}" for kind, count in sorted(lines_by_kind.items()))
+        log.info("Lines with a warning, which `raynmt translate` would name: %s.", counts)
+    return [each.text for each in found]
 
 
 def as_system(name: str, translator: Translator, references: References, decoding: Decoding) -> System:

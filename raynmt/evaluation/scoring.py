@@ -8,7 +8,7 @@ from sacrebleu.metrics import BLEU
 
 from raynmt import records
 from raynmt.errors import InputError
-from raynmt.evaluation.metrics import bleu_and_chrf, choose_tokenizer, make_bleu
+from raynmt.evaluation.metrics import Metrics
 from raynmt.evaluation.references import References, read_hypotheses, read_references
 from raynmt.evaluation.request import Request
 from raynmt.evaluation.systems import System, compare_systems
@@ -50,13 +50,17 @@ def _translate(request: Request, references: References, bleu: BLEU) -> Iterator
         yield system, {"name": name, **records.to_json(measured)}
 
 
-def _scores(bleu: BLEU, systems: list[System], references: References) -> JsonObject:
+def _scores(metrics: Metrics, systems: list[System]) -> JsonObject:
     first = systems[0]
-    bleu_score, chrf_score = bleu_and_chrf(bleu, first.translations, references.targets)
-    scores = {"bleu": bleu_score, "chrf": chrf_score, "perplexity": first.perplexity}
-    if len(systems) == 1:
-        return {**scores, "signature": str(bleu.get_signature())}
-    return {**scores, **records.to_json(compare_systems(bleu, systems, references.targets))}
+    scores: JsonObject = {
+        "bleu": metrics.score("bleu", first.translations),
+        "chrf": metrics.score("chrf", first.translations),
+        "perplexity": first.perplexity,
+        "signature": metrics.signature(),
+    }
+    if metrics.tokenizer_note:
+        scores["tokenizer_note"] = metrics.tokenizer_note
+    return scores if len(systems) == 1 else scores | records.to_json(compare_systems(metrics, systems))
 
 
 def score(request: Request) -> JsonObject:
@@ -72,8 +76,7 @@ def score(request: Request) -> JsonObject:
         raise InputError("A model needs the text to translate. Give it with --source.")
     files = [System(os.fspath(file), read_hypotheses(file, references)) for file in request.hypotheses]
     _check_outputs(request, references)
-    tokenize = request.tokenize or choose_tokenizer(languages.target, references.targets[0])
-    bleu = make_bleu(languages.target, tokenize, request.lowercase)
-    translated = list(_translate(request, references, bleu)) if request.models else []
-    scores = _scores(bleu, [system for system, _ in translated] + files, references)
+    metrics = Metrics(references.targets, languages.target, request.tokenize, request.lowercase)
+    translated = list(_translate(request, references, metrics.bleu)) if request.models else []
+    scores = _scores(metrics, [system for system, _ in translated] + files)
     return scores | ({"robustness": [table for _, table in translated]} if request.robustness else {})

@@ -1,14 +1,11 @@
-"""Scoring several systems on one test set, with sacreBLEU's paired bootstrap (Koehn 2004) against the first."""
+"""Scoring several systems on one test set, with a paired bootstrap against the first."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sacrebleu.metrics import BLEU, CHRF
-from sacrebleu.significance import PairedTest, Result
-
-_RESAMPLES, _FEWEST_RESAMPLES = 1000, 100
-_MOST_DRAWN_SENTENCES = 10**7  # sacreBLEU holds the counts of all resamples at once, in 72 bytes a sentence.
-_SIGNIFICANCE = 0.05
+from raynmt.evaluation.bootstrap import SIGNIFICANCE, Resampled
+from raynmt.evaluation.metrics import Metrics, TextMetric
 
 
 @dataclass(frozen=True)
@@ -43,42 +40,27 @@ class SystemTable:
     chrf_signature: str
 
 
-def _p_value(result: Result, first: Result) -> float | None:
-    if result is first:
-        return None
-    # sacreBLEU counts the resamples that differ by more than the systems do. For a copy of the first system there are
-    # none, so it would call that copy significantly different.
-    return 1.0 if result.score == first.score else float(result.p_value or 0)
+def _columns(
+    metrics: Metrics, metric: TextMetric, systems: Sequence[System]
+) -> list[tuple[float, float, float | None]]:
+    """Each system's score, interval and p-value."""
+    score_of = functools.partial(metrics.score_of, metric)
+    first, *others = (Resampled.of(metrics.statistics(metric, each.translations)[None], score_of) for each in systems)
+    tested = [(each.score, each.margin, each.against(first).p_value) for each in others]
+    return [(first.score, first.margin, None), *tested]
 
 
-def compare_systems(bleu: BLEU, systems: Sequence[System], references: Sequence[Sequence[str]]) -> SystemTable:
-    """`references` holds one list for each set of them."""
-    resamples = min(_RESAMPLES, max(_FEWEST_RESAMPLES, _MOST_DRAWN_SENTENCES // len(references[0])))
-    named: list[tuple[str, Sequence[str]]] = [(system.name, system.translations) for system in systems]
-    metrics = {"BLEU": bleu, "chrF2": CHRF(lowercase=bleu.lowercase)}
-    signatures, results = PairedTest(named, metrics, references, "bs", resamples)()
-    bleus, chrfs = ([each for each in results[name] if isinstance(each, Result)] for name in metrics)
-    rows = [
-        SystemScores(
-            name=system.name,
-            bleu=own_bleu.score,
-            bleu_interval=float(own_bleu.ci or 0),
-            bleu_p_value=_p_value(own_bleu, bleus[0]),
-            chrf=own_chrf.score,
-            chrf_interval=float(own_chrf.ci or 0),
-            chrf_p_value=_p_value(own_chrf, chrfs[0]),
-            perplexity=system.perplexity,
-        )
-        for system, own_bleu, own_chrf in zip(systems, bleus, chrfs, strict=True)
-    ]
-    return SystemTable(rows, str(signatures["BLEU"]), str(signatures["chrF2"]))
+def compare_systems(metrics: Metrics, systems: Sequence[System]) -> SystemTable:
+    columns = zip(systems, _columns(metrics, "bleu", systems), _columns(metrics, "chrf", systems), strict=True)
+    rows = [SystemScores(system.name, *bleu, *chrf, system.perplexity) for system, bleu, chrf in columns]
+    return SystemTable(rows, metrics.signature("bleu"), metrics.signature("chrf"))
 
 
 def _metric_cells(score: float, interval: float, first_score: float, p_value: float | None) -> list[str]:
     cell = f"{score:.2f} ± {interval:.2f}"
     if p_value is None:
         return [cell, "", ""]
-    return [cell, f"{score - first_score:+.2f}", f"{p_value:.3f}" + ("*" if p_value < _SIGNIFICANCE else " ")]
+    return [cell, f"{score - first_score:+.2f}", f"{p_value:.3f}" + ("*" if p_value < SIGNIFICANCE else " ")]
 
 
 def describe(table: SystemTable) -> str:
@@ -93,7 +75,7 @@ def describe(table: SystemTable) -> str:
     lines = ["  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows]
     lines += [
         "",
-        f"± spans a 95% interval. p is from a paired bootstrap against the first system; * marks p < {_SIGNIFICANCE}.",
+        f"± spans a 95% interval. p is from a paired bootstrap against the first system; * marks p < {SIGNIFICANCE}.",
         f"BLEU  {table.signature}",
         f"chrF  {table.chrf_signature}",
     ]

@@ -1,5 +1,6 @@
 """A finished sweep's winner, among the trials whose scores can be compared."""
 
+import functools
 import itertools
 import logging
 import statistics
@@ -7,14 +8,17 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from raynmt.config.schema import Config
 from raynmt.errors import TrainingError
+from raynmt.evaluation.bootstrap import Resampled
 from raynmt.evaluation.comparison import LOWEST_USEFUL_BLEU
 from raynmt.records import JsonObject
 from raynmt.sweeping.folder import SweepFolder
-from raynmt.sweeping.scores import Validation
+from raynmt.sweeping.scores import Validation, validation_metrics
 from raynmt.sweeping.trials import Trial
-from raynmt.training.records import Metric, validation_score
+from raynmt.training.records import FEWEST_PAIRS, Metric, validation_score
 from raynmt.training.resolution import resolve
 
 log = logging.getLogger(__name__)
@@ -48,7 +52,7 @@ class _Ranking:
     """Narrows the finished trials down to those that may compete, and notes each step."""
 
     def __init__(self, sweep: SweepFolder, trials: Sequence[Trial], metric: Metric) -> None:
-        self.metric = metric
+        self._sweep, self.metric = sweep, metric
         self.notes: list[str] = []
         self._trials = [trial for trial in trials if trial.status == "finished"]
         self._validations = {trial.name: Validation.of(sweep.corpus_of(trial)) for trial in self._trials}
@@ -79,6 +83,15 @@ class _Ranking:
         self._leave_out(largest, "as validated on another set")
         return True
 
+    def has_enough_pairs(self) -> bool:
+        pairs = self._sweep.corpus_of(self._trials[0]).manifest.valid_pairs
+        if pairs < FEWEST_PAIRS:
+            self.notes.append(
+                f"There is no winner, since the validation set has too few pairs to choose one ({pairs}). "
+                "Give a data.valid of several hundred."
+            )
+        return pairs >= FEWEST_PAIRS
+
     def keep_complete_arms(self) -> None:
         """An arm's mean would gain from a seed that diverged."""
         arms = _grouped(self._trials, lambda trial: trial.arm)
@@ -91,6 +104,25 @@ class _Ranking:
         if self.metric == "perplexity" and len(vocabularies) > 1:
             self.metric = "bleu"
             self.notes.append("Ranked by BLEU, since perplexities over different vocabularies cannot be compared.")
+
+    def _note_close_lead(self, first: list[Trial], second: list[Trial]) -> None:
+        """Test the two best arms' stored translations as `report` would. Runs store nothing to test perplexity with."""
+        corpus, runs = self._sweep.corpus_of(first[0]), [list(map(self._sweep.run, arm)) for arm in (first, second)]
+        if self.metric == "perplexity" or self._sweep.corpus_of(second[0]).text("valid") != corpus.text("valid"):
+            return
+        stored = [[run.translations("valid") if run.has_translations("valid") else [] for run in arm] for arm in runs]
+        pairs, metrics, metric = corpus.manifest.valid_pairs, validation_metrics(corpus), self.metric
+        if any(len(lines) != pairs for arm in stored for lines in arm):
+            return
+        score_of = functools.partial(metrics.score_of, metric)
+        leader, runner_up = (
+            Resampled.of(np.array([metrics.statistics(metric, lines) for lines in arm]), score_of) for arm in stored
+        )
+        if not (lead := leader.against(runner_up)).is_significant:
+            self.notes.append(
+                f"The lead of {first[0].arm} over {second[0].arm} may be chance "
+                f"(p = {lead.p_value:.2f}, on {pairs:,} validation pairs)."
+            )
 
     def winner(self) -> Trial:
         """The best seed of the arm with the best mean."""
@@ -105,6 +137,10 @@ class _Ranking:
             self.notes.append("No trial has learnt to translate, so their order says little. Train them for longer.")
         elif len(tied) > 1:
             self.notes.append(f"Tied for the best score: {', '.join(tied)}.")
+        elif others := sorted(means.keys() - tied):
+            self._note_close_lead(arms[tied[0]], arms[max(others, key=means.__getitem__)])
+        if note := validation_metrics(self._sweep.corpus_of(self._trials[0])).tokenizer_note:
+            self.notes.append(note)
         return max(arms[tied[0]], key=score)
 
 
@@ -116,7 +152,7 @@ def conclude(sweep: SweepFolder, config: Config) -> SweepSummary:
         raise TrainingError(f"Every trial failed. The first: {failed.error}")
     ranking, best = _Ranking(sweep, trials, config.train.best_by), None
     ranking.note_identical_runs()
-    if ranking.keep_one_validation_set():
+    if ranking.keep_one_validation_set() and ranking.has_enough_pairs():
         ranking.keep_complete_arms()
         ranking.choose_metric()
         best = ranking.winner()

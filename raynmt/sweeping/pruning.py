@@ -10,6 +10,7 @@ from raynmt.sweeping.trials import Trial
 from raynmt.training.records import Metric, MetricRow, validation_score
 
 _FEWEST_RIVALS = 3
+_FEWEST_PAIRS = 100  # On a smaller validation set, chance may put even the best trial below the median.
 
 
 def _is_validated_alike(sweep: SweepFolder, trial: Trial, other: Trial, metric: Metric) -> bool:
@@ -33,7 +34,7 @@ def _rival_scores(sweep: SweepFolder, trial: Trial, metric: Metric, step: int) -
 
 def falls_behind(sweep: SweepFolder, trial: Trial, metric: Metric, row: MetricRow) -> bool:
     """Whether the trial should end at this validated step."""
-    if not row.is_past_curriculum:
+    if not row.is_past_curriculum or sweep.corpus_of(trial).manifest.valid_pairs < _FEWEST_PAIRS:
         return False
     rivals = list(_rival_scores(sweep, trial, metric, row.step))
     return len(rivals) >= _FEWEST_RIVALS and validation_score(row, metric) < statistics.median(rivals)

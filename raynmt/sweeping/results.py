@@ -1,5 +1,7 @@
 """Gathers finished runs and sweeps into the arms that a report compares."""
 
+import dataclasses
+import hashlib
 import json
 import math
 from collections import defaultdict
@@ -9,6 +11,8 @@ from dataclasses import dataclass
 from raynmt.config.inactive import effective_settings
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config
+from raynmt.corpus import parts
+from raynmt.corpus.folder import TEXT
 from raynmt.corpus.prepared import PreparedCorpus
 from raynmt.curriculum.difficulty import token_costs
 from raynmt.errors import DamagedFile, InputError
@@ -47,6 +51,43 @@ def _corpus_settings(config: Config, corpus: PreparedCorpus) -> JsonObject:
         if key in active:
             settings[key] = manifest.content[:_HASH_DIGITS]
     return settings
+
+
+def _describe_texts(corpus: PreparedCorpus) -> list[str] | None:
+    """`data.train` and each of `data.extra`, by the pairs that were read. None if the corpus does not hold its text."""
+    manifest = corpus.manifest
+    files = [parts.part_file(corpus.folder / TEXT, index) for index in range(len(manifest.text_parts))]
+    if not files or not all(file.exists() for file in files):
+        return None
+    digests, pairs = [hashlib.sha256() for _ in manifest.corpora], [0] * len(manifest.corpora)
+    for part, file in zip(manifest.text_parts, files, strict=True):
+        table = parts.read_groups(file)
+        digests[part.corpus].update(json.dumps([table[side].to_pylist() for side in ("source", "target")]).encode())
+        pairs[part.corpus] += part.pairs
+    return [f"{count:,} pairs ({each.hexdigest()[:_HASH_DIGITS]})" for count, each in zip(pairs, digests, strict=True)]
+
+
+def _with_corpora_told_apart(runs: Sequence[Finished]) -> list[Finished]:
+    """A fingerprint covers all the training pairs. Where it differs, find the key that the difference comes from."""
+    corpora = {str(each.corpus.folder): each.corpus for each in runs}
+    if len({corpus.manifest.fingerprint for corpus in corpora.values()}) <= 1:
+        return list(runs)
+    texts = {folder: _describe_texts(corpus) for folder, corpus in corpora.items()}
+    told_apart, fingerprints = [], defaultdict(set)
+    for run in runs:
+        if (described := texts[str(run.corpus.folder)]) is None:
+            return list(runs)
+        (train, *extras), sizes = described, run.corpus.manifest.corpora[1:]
+        extra = [
+            f"{text}, weight {size.weight:g}" + (f", tag {size.tag}" if size.tag else "")
+            for text, size in zip(extras, sizes, strict=True)
+        ]
+        settings = run.settings | {"data.train": train, "data.extra": extra}
+        told_apart.append(dataclasses.replace(run, settings=settings))
+        shaping = {key: value for key, value in settings.items() if key.startswith(("data.", "vocab.", "quality."))}
+        fingerprints[json.dumps(shaping, sort_keys=True)].add(run.corpus.manifest.fingerprint)
+    # The same text and settings may still give other pairs, as when another test set's sources were dropped from it.
+    return told_apart if all(len(found) == 1 for found in fingerprints.values()) else list(runs)
 
 
 def _finished(run: RunFolder, label: str | None, corpus: PreparedCorpus, varied: set[str]) -> Finished:
@@ -117,7 +158,7 @@ def _test_set(runs: Sequence[Finished]) -> TestSet:
     ids = corpus.vocabularies.source.encode(sources)
     measures = ["length", "rarity"] if norms is None else ["length", "rarity", "norm"]
     difficulties = {measure: ids.sums(token_costs(measure, counts, norms)[ids.values]) for measure in measures}
-    return TestSet(name, sources, references, runs[0].config.data.target_lang, difficulties)
+    return TestSet(name, sources, references, corpora[0].manifest.direction_of(name).target_lang, difficulties)
 
 
 def count_parameters(model: Location) -> int | None:
@@ -177,6 +218,8 @@ def group_into_arms(
     found: Sequence[Finished | Arm], folders: Sequence[Location], translate: Callable[[RunFolder], list[str]]
 ) -> list[Arm]:
     """In the order found. `translate` gives a run's translations of the test set."""
+    told_apart = iter(_with_corpora_told_apart([each for each in found if isinstance(each, Finished)]))
+    found = [next(told_apart) if isinstance(each, Finished) else each for each in found]
     groups = defaultdict(list)
     for run in found:
         if isinstance(run, Finished):

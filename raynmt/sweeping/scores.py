@@ -6,8 +6,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from raynmt.corpus.prepared import PreparedCorpus
-from raynmt.evaluation.metrics import default_tokenizer
+from raynmt.evaluation.metrics import Metrics
 from raynmt.training.records import Metric
+
+
+def validation_metrics(corpus: PreparedCorpus) -> Metrics:
+    _, references = corpus.text("valid") or ([], [])
+    return Metrics([references], corpus.manifest.direction_of("valid").target_lang)
 
 
 @dataclass(frozen=True)
@@ -20,9 +25,7 @@ class Validation:
     @classmethod
     def of(cls, corpus: PreparedCorpus) -> Self:
         sources, references = corpus.text("valid") or ([], [])
-        language = corpus.manifest.settings.get("data.target_lang")
-        tokenizer = default_tokenizer(language if isinstance(language, str) else None)
-        scored = json.dumps([sorted(zip(sources, references, strict=True)), tokenizer])
+        scored = json.dumps([sorted(zip(sources, references, strict=True)), validation_metrics(corpus).signature()])
         return cls(hashlib.sha256(scored.encode()).hexdigest(), corpus.vocabularies.digest)
 
     def is_comparable(self, other: Self, metric: Metric) -> bool:

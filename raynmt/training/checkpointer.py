@@ -13,10 +13,10 @@ log = logging.getLogger(__name__)
 def _rebuild_best_model(worker: Worker, best: BestModel, steps: list[int]) -> None:
     """Validate the weights of each checkpoint again, oldest first, and keep the best."""
     for step in sorted(steps):
-        if isinstance(worker.on_all_ranks(LoadCheckpoint(step)), TrainingState):
+        if isinstance(state := worker.on_all_ranks(LoadCheckpoint(step)), TrainingState):
             evaluation = worker.on_all_ranks(Validate())
             if evaluation.is_finite:
-                best.offer(step, evaluation)
+                best.offer(state, evaluation)
 
 
 def resume(worker: Worker, best: BestModel) -> TrainingState | None:
@@ -40,6 +40,7 @@ def resume(worker: Worker, best: BestModel) -> TrainingState | None:
         log.warning("%s is missing or damaged, so it is restored from the best checkpoint left.", worker.job.run.model)
         _rebuild_best_model(worker, best, folders.usable_steps())
         worker.on_all_ranks(LoadCheckpoint(step))
+    best.rescore(outcome)
     return outcome
 
 

@@ -13,8 +13,9 @@ from raynmt.training.events import Channel, Ended, Logged, Started, Stop
 from raynmt.training.learning_rate import learning_rate
 from raynmt.training.pacing import Pacing
 from raynmt.training.progress import RunProgress
-from raynmt.training.records import MetricRow, RunSummary, validation_score
+from raynmt.training.records import FEWEST_PAIRS, MetricRow, RunSummary
 from raynmt.training.run_folder import Job
+from raynmt.training.selection import Outcome
 from raynmt.training.state import TrainingState
 from raynmt.training.stream import Reader, Stream
 from raynmt.training.validation_schedule import ValidationSchedule
@@ -59,6 +60,8 @@ class Leader:
     def run(self) -> None:
         state, config = self.state, self.config
         self.channel.send(Started(state.step, self.worker.on_all_ranks(DescribeActors())))
+        if (pairs := self.job.corpus.manifest.valid_pairs) < FEWEST_PAIRS:
+            log.info("The validation set has too few pairs to choose a model (%d), so the last one is kept.", pairs)
         if config.validate_first and state.validated_step is None:
             self.channel.send(Logged(self._validate()))
         while not self.progress.is_over and not self.channel.stop_request():
@@ -134,12 +137,11 @@ class Leader:
         evaluation = self.worker.on_all_ranks(Validate())
         if not evaluation.is_finite:
             raise self._divergence()
-        self.best_model.offer(state.step, evaluation)
+        outcome, selection = self.best_model.offer(state, evaluation), self.best_model.selection
         scores = evaluation.at_step(state.step)
-        score = validation_score(scores, self.config.best_by)
-        if state.best_score is None or score > state.best_score:
-            state.best_score, state.validations_without_gain = score, 0
-        elif self.stream.competence == 1 and self.stream.narrowing == 1:
+        if outcome is Outcome.GAIN:
+            selection.note_gain(state, evaluation)
+        elif selection.uses_up_patience(outcome) and self.stream.competence == 1 and self.stream.narrowing == 1:
             state.validations_without_gain += 1
         state.validated_step = state.step
         if state.step == 0:
@@ -166,6 +168,8 @@ class Leader:
         assert best is not None
         if state.initial_scores:
             self.best_model.warn_of_losses(state.initial_scores)
+        if tokenizer_note := self.best_model.selection.metrics.tokenizer_note:
+            log.warning("%s", tokenizer_note)
         if not run.has_translations("valid"):
             run.write_translations("valid", self.worker.on_all_ranks(ScoreBestModel("valid")).translations)
         test = None
@@ -188,4 +192,5 @@ class Leader:
             test_perplexity=test.perplexity if test else None,
             valid_sets=best.valid_sets,
             initial=state.initial_scores,
+            tokenizer_note=tokenizer_note,
         )

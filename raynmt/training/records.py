@@ -13,6 +13,11 @@ from raynmt.records import JsonObject
 Metric = Literal["bleu", "chrf", "perplexity"]
 METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF", "perplexity": "perplexity"}
 
+FEWEST_PAIRS = 20
+"""A smaller validation set decides nothing, since not even a bootstrap of it can be trusted."""
+DECISIVE_PAIRS = 500
+"""From this size on, the better score decides. In between, a difference counts only if it is significant."""
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -122,6 +127,7 @@ class RunSummary:
     mlflow_run_id: str | None = None
     valid_sets: dict[str, Scores] = field(default_factory=dict)
     initial: ValidatedStep | None = None
+    tokenizer_note: str | None = None
 
     def to_json(self) -> JsonObject:
         return records.to_json(self)

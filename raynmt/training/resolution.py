@@ -3,6 +3,8 @@
 Torch is imported only for a config that needs it, since most commands' drivers never do.
 """
 
+from collections.abc import Collection
+
 from raynmt import advice
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, DataConfig, ModelConfig, QualityConfig
@@ -76,6 +78,17 @@ def _with_parent(config: Config, init_from: str, corpus: PreparedCorpus | None) 
         raise InputError(f"{error}.") from error
     check_parent(parent, config, corpus.vocabularies if corpus else None)
     return config
+
+
+def with_parents_search(config: Config, users_keys: Collection[str], stored: JsonObject) -> Config:
+    """The beam and the length penalty of `train.init_from`, unless the user sets them or the run has `stored` some."""
+    if not config.train.init_from:
+        return config
+    from raynmt.decoding.model_folder import ModelFolder
+
+    defaults = ModelFolder.open(config.train.init_from).defaults
+    search = {"decode.beam": defaults.beam, "decode.length_penalty": max(0.0, defaults.length_penalty)}
+    return load_config(config, {key: stored.get(key, value) for key, value in search.items() if key not in users_keys})
 
 
 def _check_without_parent(config: Config) -> None:

@@ -22,3 +22,5 @@ class TrainingState:
     validations_without_gain: int = 0
     resumed_from: list[int] = field(default_factory=list)
     initial_scores: ValidatedStep | None = None
+    best_statistics: list[list[float]] | None = None
+    """Each validation sentence's counts behind `best_score`, where the set is so small that a loss must be tested."""

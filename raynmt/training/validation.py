@@ -4,11 +4,13 @@ import dataclasses
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from raynmt.config.schema import Config
 from raynmt.corpus.manifest import named_set
 from raynmt.decoding.model_folder import DecodingDefaults
 from raynmt.decoding.translator import Translator
-from raynmt.evaluation.metrics import make_bleu, score_corpus
+from raynmt.evaluation.metrics import Metrics, perplexity
 from raynmt.models.precision import Precision
 from raynmt.parallel.decoding import whole_model
 from raynmt.training.engine import Engine
@@ -26,6 +28,8 @@ class Evaluation:
     chrf: float
     perplexity: float
     signature: str
+    log_probabilities_and_tokens: np.ndarray
+    """[sentences, 2], of the references."""
     named_sets: dict[str, Scores] = field(default_factory=dict)
 
     def at_step(self, step: int) -> ValidatedStep:
@@ -34,11 +38,11 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class _ReplicaResult:
-    """`log_probability` is that of the references, which have `tokens` tokens."""
+    """`log_probabilities` are those of the references, which have `tokens` tokens."""
 
     translations: list[str]
-    log_probability: float
-    tokens: int
+    log_probabilities: list[float]
+    tokens: list[int]
 
 
 def decoding_defaults(config: Config) -> DecodingDefaults:
@@ -53,11 +57,18 @@ def _precision(engine: Engine) -> Precision:
     return engine.precision
 
 
-def _score(translator: Translator, sources: list[str], references: list[str], beam: int | None) -> _ReplicaResult:
-    log_probability, tokens = sum(translator.score(sources, references)), sum(translator.target_tokens(references))
-    if not math.isfinite(log_probability):
-        return _ReplicaResult([""] * len(sources), -math.inf, tokens)
-    return _ReplicaResult(translator.translate(sources, beam, raw=True), log_probability, tokens)
+def _score(
+    translator: Translator, sources: list[str], references: list[str], beam: int | None, tag: str | None
+) -> _ReplicaResult:
+    log_probabilities, tokens = translator.score(sources, references, tag), translator.target_tokens(references)
+    if not math.isfinite(sum(log_probabilities)):
+        return _ReplicaResult([""] * len(sources), [-math.inf] * len(sources), tokens)
+    return _ReplicaResult(translator.translate(sources, beam, tag=tag, raw=True), log_probabilities, tokens)
+
+
+def metrics_of(job: Job, dataset: str) -> Metrics:
+    _, references = job.corpus.text(dataset) or ([], [])
+    return Metrics([references], job.corpus.manifest.direction_of(dataset).target_lang)
 
 
 def evaluate(job: Job, engine: Engine, dataset: str) -> Evaluation | None:
@@ -68,17 +79,26 @@ def evaluate(job: Job, engine: Engine, dataset: str) -> Evaluation | None:
     with whole_model(engine.model, mesh, precision) as model:
         if model is not None:
             translator = Translator([model], [job.corpus.vocabularies], decoding_defaults(job.config), precision)
-            own = _score(translator, sources[mesh.replica :: replicas], references[mesh.replica :: replicas], beam)
+            rows, tag = slice(mesh.replica, None, replicas), job.corpus.manifest.direction_of(dataset).tag
+            own = _score(translator, sources[rows], references[rows], beam, tag)
     results = [each for each in mesh.all_gather_object(own) if each is not None]
     if not mesh.is_leader:
         return None
 
-    translations = [""] * len(sources)
+    translations, likelihoods = [""] * len(sources), np.zeros((len(sources), 2))
     for replica, result in enumerate(results):
         translations[replica::replicas] = result.translations
-    log_probability, tokens = sum(each.log_probability for each in results), sum(each.tokens for each in results)
-    scores = score_corpus(make_bleu(job.config.data.target_lang), translations, [references], log_probability, tokens)
-    return Evaluation(translations, math.isfinite(log_probability), **dataclasses.asdict(scores))
+        likelihoods[replica::replicas] = np.column_stack([result.log_probabilities, result.tokens])
+    metrics, (log_probability, tokens) = metrics_of(job, dataset), likelihoods.sum(axis=0).tolist()
+    return Evaluation(
+        translations,
+        is_finite=math.isfinite(log_probability),
+        bleu=metrics.score("bleu", translations),
+        chrf=metrics.score("chrf", translations),
+        perplexity=perplexity(log_probability, tokens),
+        signature=metrics.signature(),
+        log_probabilities_and_tokens=likelihoods,
+    )
 
 
 def validate(job: Job, engine: Engine) -> Evaluation | None:

@@ -1,6 +1,7 @@
 """`evaluate` on files and on several systems, and `report` on a test set that is named."""
 
 import csv
+import dataclasses
 import json
 import random
 import re
@@ -15,7 +16,11 @@ from sacrebleu.significance import PairedTest
 
 import raynmt
 from raynmt.corpus import demo
+from raynmt.evaluation import arms as arm_types
+from raynmt.evaluation.arms import Arm, Run
+from raynmt.evaluation.comparison import Comparison
 from raynmt.evaluation.differences import mark_differences
+from raynmt.evaluation.report import render
 from tests.support import runs
 
 PAIRS = list(demo.generate("demo:test"))[:30]
@@ -50,21 +55,40 @@ def test_a_file_is_scored_without_a_model_and_without_torch():
     assert (scores["bleu"], scores["perplexity"]) == (sacrebleu.corpus_bleu(spoilt(0.1), [REFERENCES]).score, None)
 
 
-def test_several_systems_get_sacrebleus_paired_test_and_a_copy_is_no_different(command, folder):
+def test_several_systems_get_sacrebleus_intervals_and_a_copy_is_no_different(command, folder):
     shutil.copy("good", "copy")
     names = ["good", "near", "bad", "copy"]
     scores = raynmt.evaluate(references="ref", hypotheses=names)
     systems = [(name, (folder / name).read_text().splitlines()) for name in names]
-    signatures, expected = PairedTest(systems, {"": sacrebleu.BLEU(), " ": sacrebleu.CHRF()}, [REFERENCES], "bs")()
+    metrics = {"": sacrebleu.BLEU(), " ": sacrebleu.CHRF()}
+    _, expected = PairedTest(systems, metrics, [REFERENCES], "bs")()
     for key, metric in (("bleu", "BLEU"), ("chrf", "chrF2")):
-        found = [(each[key], each[f"{key}_interval"], each[f"{key}_p_value"]) for each in scores["systems"]]
-        assert found[:3] == [(each.score, each.ci, each.p_value) for each in expected[metric][:3]]
-        assert found[3][2] == 1
-    assert (scores["signature"], scores["chrf_signature"]) == tuple(map(str, signatures.values()))
+        for ours, theirs in zip(scores["systems"], expected[metric], strict=True):
+            assert (ours[key], ours[f"{key}_interval"]) == (theirs.score, pytest.approx(theirs.ci, abs=1e-4))
+        assert scores["systems"][3][f"{key}_p_value"] == 1
+    assert [scores["signature"], scores["chrf_signature"]] == [str(each.get_signature()) for each in metrics.values()]
 
     _, output, _ = command("evaluate", "--hypotheses", *names, "--reference=ref")
     assert [(row.split()[0], "*" in row) for row in output.splitlines()[1:5]] == [(n, n == "bad") for n in names]
     assert scores["signature"] in output
+
+
+def test_evaluate_and_report_give_one_p_value_and_one_note_on_the_tokenizer(command):
+    systems = raynmt.evaluate(references="ref", hypotheses=["good", "near"])["systems"]
+    arms = [Arm(name, {}, [Run(1, {}, spoilt(rate), 0)]) for name, rate in (("good", 0.1), ("near", 0.11))]
+    test_set = arm_types.TestSet("test", SOURCES, REFERENCES, "fr", {})
+    assert 0.05 < systems[1]["bleu_p_value"] == Comparison(arms, test_set).challenger.difference.p_value < 1
+
+    output = command("evaluate", "--reference", "ref", "--hypotheses", "good", "--target-lang", "th")[1]
+    page = render(Comparison(arms, dataclasses.replace(test_set, language="th")), [])
+    assert all("BLEU uses the tokenizer char" in each for each in (output, page))
+
+
+def test_the_warnings_of_single_lines_do_not_bury_the_table(command, transformer, folder):
+    write(folder / "src", [f"{source[:-1]} and the cat sees 1{n} dogs." for n, source in enumerate(SOURCES)])
+    files = ["--source", "src", "--reference", "ref", "--beam", 1]
+    _, _, errors = command("evaluate", transformer, transformer, "--compare", *files)
+    assert (errors.count("Lines with a warning"), len(errors.splitlines())) == (2, 4)
 
 
 def test_models_are_an_ensemble_unless_compared(command, transformer, lstm, folder):
@@ -128,7 +152,7 @@ def test_a_readers_advice_works_as_an_option(command, folder):
     ("text", "tokenizer"),
     [
         ("我今天很高兴见到你 (OK)", "zh"),
-        ("今日は会えてうれしい", "char"),
+        ("วันนี้ดีใจที่ได้พบคุณ", "char"),
         ("The word 猫 means a cat in Chinese", "13a"),
     ],
 )

@@ -157,6 +157,12 @@ def test_an_arm_has_each_seed_once_and_one_corpus(transformer, tmp_path):
     assert found == [("transformer0", [1, 2], ["layout"]), ("smaller", [3], [])]
     assert arm_types.differing_keys(arms) == ["data.train"]
 
+    corpus = runs.prepare(tmp_path / "mixed", {"data.extra": [{"corpus": fewer_pairs}]})
+    extra = copy("extra", {"data.prepared": str(corpus.folder)})
+    origin = json.loads((extra / "run.json").read_text())
+    (extra / "run.json").write_text(json.dumps(origin | {"identity": corpus.identity}))
+    assert arm_types.differing_keys(gather([Location.of(transformer), Location.of(extra)])[0]) == ["data.extra"]
+
 
 @pytest.mark.parametrize(
     ("name", "content"),

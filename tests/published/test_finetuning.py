@@ -1,6 +1,8 @@
 """The recipe `finetune`, through the real loop, on imported models and on raynmt's own."""
 
+import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -109,6 +111,22 @@ def test_a_run_that_only_harms_keeps_the_parent_says_so_and_stops_by_itself(tran
     torch.testing.assert_close(weights(run.folder), weights(transformer), check_dtype=False, rtol=0, atol=0)
 
 
+def test_the_parents_beam_and_length_penalty_are_inherited_unless_set_or_stored(transformer, own, tmp_path):
+    parent = ModelFolder.open(transformer)
+    defaults = dataclasses.replace(parent.defaults, beam=2, length_penalty=0.6)
+    copy = dataclasses.replace(parent, folder=Location.of(tmp_path / "parent"), defaults=defaults)
+    copy.write(parent.load(torch.device("cpu"), torch.float32))
+    keys = own | {"train.init_from": tmp_path / "parent", "train.max_steps": 1}
+
+    def search(more, out=None):
+        decode = load_resolved("finetune", keys | more, out).decode
+        return decode.beam, decode.length_penalty
+
+    assert (search({}), search({"decode.beam": 5})) == ((2, 0.6), (5, 0.6))
+    runs.train(tmp_path / "run", keys | {"decode.beam": 1}, recipe="finetune")
+    assert search({}, tmp_path / "run") == (1, 1.0)
+
+
 def test_the_rate_follows_the_size_of_the_parents_weights(transformer, tmp_path):
     parent = ModelFolder.open(transformer)
     model = parent.load(torch.device("cpu"), torch.float32)
@@ -144,3 +162,14 @@ def test_an_imported_model_writes_the_targets_of_a_synthetic_corpus(imported, tm
     written = [target for _, target in corpus.look_up(0, list(range(1, len(lines) + 1)))]
     assert written == raynmt.translate(imported("marian"), lines, beam=1, device="cpu")
     assert corpus.manifest.train_pairs == len(lines)
+
+
+def test_joiners_survive_fine_tuning(imported, tmp_path):
+    file = Path(__file__).parent / "cases/joiners.tsv"
+    targets = [line.split("\t")[1] for line in file.read_text(encoding="utf-8").splitlines()]
+    valid = runs.write_pairs(tmp_path, [("The cat.", "Le chat.")], "valid")
+    keys = {"data.train": file, "data.valid": valid, "data.target_lang": "fa", "train.max_steps": 1}
+    finetune(tmp_path / "run", imported("flan-t5"), keys)
+    vocabulary = ModelFolder.open(tmp_path / "run").vocabularies.target
+    assert all("\u200c" in target for target in targets)
+    assert [vocabulary.decode(ids) for ids in vocabulary.encode(targets).tolist()] == targets

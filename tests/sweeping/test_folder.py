@@ -27,8 +27,7 @@ ARMS = {"narrow": {"model.inner": 8}, "words": {"vocab.size": 400}}
 @pytest.fixture(scope="module")
 def keys(tmp_path_factory):
     pairs = runs.write_pairs(tmp_path_factory.mktemp("text"), list(demo.generate("demo:train"))[:300])
-    valid = runs.write_pairs(tmp_path_factory.mktemp("text"), list(demo.generate("demo:valid"))[:4])
-    data = {"data.train": pairs, "data.valid": valid, "data.test": None}
+    data = {"data.train": pairs, "data.test": None}
     return data | {"train.max_steps": 1, "curriculum.competence": "none", "sweep.arms": ARMS}
 
 
@@ -161,6 +160,19 @@ def test_pruning_spares_a_trial_until_its_competence_is_one(sweep):
     assert [is_pruned(50, 1, 21), is_pruned(50, 1, 21, "perplexity")] == [True, False]
 
 
+def test_four_validation_pairs_prune_no_trial_and_choose_no_winner(sweep, other_corpus):
+    shutil.rmtree(sweep.corpus.path)
+    shutil.copytree(other_corpus.folder.path, sweep.corpus.path)
+    row = MetricRow(step=50, competence=1, valid_bleu=30)
+    for name in "abc":
+        sweep.run(add_trial(sweep, f"{name}-seed1", {"valid_bleu": 30})).metrics.write_text(
+            f"{json.dumps(row.to_json())}\n"
+        )
+    assert not falls_behind(sweep, sweep.read_trial("narrow-seed1"), "bleu", MetricRow(50, competence=1, valid_bleu=1))
+    summary = conclude(sweep, sweep.config())
+    assert (summary.best_trial, "too few pairs to choose one (4)" in summary.notes[-1]) == (None, True)
+
+
 def test_the_best_arm_is_the_best_on_average_and_text_stays_text(sweep, folder):
     arms = {"lucky": (0.1, [30, 10]), "steady": (0.2, [24, 25]), "fragile": (0.3, [40])}
     for arm, (dropout, bleus) in arms.items():
@@ -173,7 +185,10 @@ def test_the_best_arm_is_the_best_on_average_and_text_stays_text(sweep, folder):
     sweep.record(Trial("odd-seed1", "odd", {"data.tag": "=1+1"}, status="failed", error='a "b",\nc'))
     summary = conclude(sweep, sweep.config())
     assert summary.best_trial == "steady-seed2"
-    assert summary.notes == ["Not ranked, as fewer of their seeds finished: fragile, narrow, words."]
+    assert summary.notes == [
+        "Not ranked, as fewer of their seeds finished: fragile, narrow, words.",
+        "The lead of steady over lucky may be chance (p = 1.00, on 100 validation pairs).",  # Their output is the same.
+    ]
     assert load_config(folder / "best.yaml").model.dropout == 0.2
     sweep.write_table(sweep.config())
     with (folder / "trials.csv").open(newline="") as file:
