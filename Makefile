@@ -7,11 +7,13 @@ BIN := .venv/bin
 install: .venv/installed
 
 .venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("raynmt needs Python 3.11 to 3.14, not %d.%d. Name one, as in: make install PYTHON=python3.14" % sys.version_info[:2])'
 	$(PYTHON) -m venv .venv
 ifeq ($(shell command -v nvidia-smi),)
 	@# Without a GPU, take torch's CPU build: from pip's own sources if they have it, or else from PyTorch's.
 	$(BIN)/pip install --quiet '$(TORCH)+cpu' 2>/dev/null \
-		|| $(BIN)/pip install --quiet '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu
+		|| $(BIN)/pip install --quiet '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu \
+		|| echo "torch's CPU build is out of reach, so the usual build is installed. It is larger, and runs on a CPU too."
 endif
 	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev,ctranslate2,embedding,transformers]'
 	touch $@

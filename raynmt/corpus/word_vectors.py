@@ -1,7 +1,7 @@
 """The norms of skip-gram word vectors, which give the norm-based difficulty (Liu et al. 2020, section 3.1).
 
 The paper's premise is that rare words get the larger norms. That needs their vectors to be trained as well as the
-others, and at gensim's defaults they barely move from their initial values. See "Word vectors" in docs/curriculum.md.
+others, and at word2vec's defaults they barely move from their initial values. See "Word vectors" in docs/curriculum.md.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ _DIMENSIONS = 100
 _RUNNING_TEXT_TOKENS = 1_000_000
 _MIN_OCCURRENCES = 60
 _CONTEXT_TOKENS = 3  # On either side of an added occurrence.
-_LEARNING_RATE = 0.15  # At 0.2 the vectors of long sentences can diverge.
+_LEARNING_RATE = 0.15
 
 
 def _added_occurrences(tokens: np.ndarray, running_tokens: int, vocabulary: int) -> np.ndarray:
@@ -29,7 +29,7 @@ def _added_occurrences(tokens: np.ndarray, running_tokens: int, vocabulary: int)
     return places_by_token.values[places_by_token.starts[added.values] + occurrence]
 
 
-def _passages(sentences: Ragged, vocabulary: int) -> list[list[str]]:
+def _passages(sentences: Ragged, vocabulary: int) -> Ragged:
     """The text to train on, shuffled: the first sentences whole, and more contexts of tokens that are rare in those."""
     tokens, starts, ends = sentences.values, sentences.starts, sentences.starts + sentences.lengths
     is_running_text = starts < _RUNNING_TEXT_TOKENS
@@ -38,28 +38,17 @@ def _passages(sentences: Ragged, vocabulary: int) -> list[list[str]]:
     passage_starts = np.append(starts[is_running_text], np.maximum(places - _CONTEXT_TOKENS, starts[rows]))
     passage_ends = np.append(ends[is_running_text], np.minimum(places + _CONTEXT_TOKENS + 1, ends[rows]))
 
-    words = np.array([str(token) for token in range(vocabulary)], object)[tokens].tolist()  # gensim wants strings.
     order = np.random.default_rng(0).permutation(len(passage_starts))
-    bounds = zip(passage_starts[order].tolist(), passage_ends[order].tolist(), strict=True)
-    return [words[start:end] for start, end in bounds]
+    lengths = (passage_ends - passage_starts)[order]
+    firsts = Ragged(np.repeat(passage_starts[order], lengths), lengths)
+    return Ragged(tokens[firsts.values + firsts.positions()], lengths)
 
 
 def learn_norms(sentences: Ragged, vocabulary: int) -> np.ndarray:
     """[vocabulary]. A token that the sample lacks counts as the hardest."""
-    from gensim.models import Word2Vec
+    from raynmt.corpus.skip_gram import SkipGram  # This brings SciPy.
 
-    model = Word2Vec(
-        _passages(sentences, vocabulary),
-        vector_size=_DIMENSIONS,
-        sg=1,
-        min_count=1,
-        alpha=_LEARNING_RATE,
-        sample=1e-4,
-        epochs=2,
-        workers=1,  # More would make the result depend on timing.
-        seed=0,
-    )
-    learnt = np.linalg.norm(model.wv.vectors, axis=1)
-    norms = np.full(vocabulary, learnt.max(), np.float64)
-    norms[[int(name) for name in model.wv.index_to_key]] = learnt
-    return norms
+    skip_gram = SkipGram(_DIMENSIONS, _LEARNING_RATE, subsampling=1e-4, epochs=2)
+    norms = np.linalg.norm(skip_gram.train(_passages(sentences, vocabulary), vocabulary), axis=1).astype(np.float64)
+    occurs = np.bincount(sentences.values, minlength=vocabulary) > 0
+    return np.where(occurs, norms, norms[occurs].max())

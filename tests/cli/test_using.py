@@ -57,7 +57,7 @@ def test_a_pipe_gets_each_answer_at_once_from_a_moved_model_without_ray_or_mlflo
         assert process.stdout.readline() == f"{target}\n"
     assert (process.communicate(timeout=60)[0], process.returncode) == ("", 0)
     imported = {line.rpartition("|")[2].strip() for line in (tmp_path / "imports").read_text().splitlines()}
-    assert imported & {"torch", "ray", "mlflow", "datasets", "gensim", "pandas", "torch._dynamo"} == {"torch"}
+    assert imported & {"torch", "ray", "mlflow", "datasets", "pandas", "torch._dynamo"} == {"torch"}
 
 
 def test_evaluate_agrees_with_sacrebleu(command, lstm, tmp_path):
