@@ -48,24 +48,23 @@ def _conflict(key: str, replacing_key: str, asked: Config, resolved: Config) -> 
 
 
 def _stored_settings(folder: Location) -> JsonObject:
-    """Those of the run, the sweep or the corpus that a folder holds."""
+    """Those of the run, the sweep or the corpus that a folder holds, as far as a command there must keep to them.
+
+    A run that has saved nothing, or a sweep without trials, starts afresh and replaces the corpus that it made.
+    """
     run, sweep = RunFolder(folder), SweepFolder(folder)
     try:
-        if run.exists() or sweep.exists():
-            return flatten((run if run.exists() else sweep).config().model_dump(mode="json"))
-        for corpus in (folder, run.corpus):
+        if run.exists() and run.has_results():
+            return flatten(run.config().model_dump(mode="json"))
+        if sweep.exists() and sweep.trials():
+            return flatten(sweep.config().model_dump(mode="json"))
+        is_replaceable = run.may_replace_corpus() or sweep.may_replace_corpus()
+        for corpus in [folder] if is_replaceable else [folder, run.corpus]:
             if (corpus / MANIFEST).exists():
                 return IMPLIED_SETTINGS | PreparedCorpus.open(corpus).manifest.settings
     except InputError:
         pass  # The command finds this fault again, and knows better what to say of it.
     return {}
-
-
-def _binding_settings(folder: Location) -> JsonObject:
-    """Those that `train.auto` must keep. A run that has saved nothing starts afresh, perhaps with other data."""
-    run = RunFolder(folder)
-    is_fresh_run = not run.has_results() and (run.exists() or run.corpus.exists())
-    return {} if is_fresh_run else _stored_settings(folder)
 
 
 def as_begun(config: Config, folder: Location, users_keys: Collection[str] = ()) -> Config:
@@ -100,7 +99,7 @@ def load_resolved(source: PathLike, overrides: Mapping[str, object] | None, out:
     if resolved.train.auto:
         from raynmt.auto.settling import settle  # This brings torch and Ray.
 
-        resolved = settle(resolved, users_keys, {} if out is None else _binding_settings(Location.of(out)))
+        resolved = settle(resolved, users_keys, {} if out is None else _stored_settings(Location.of(out)))
     is_sweep = resolved.sweep.arms or resolved.sweep.space  # A trial may make use of a key that is unused here.
     unused = {} if is_sweep else inactive_keys(resolved)
     for key in sorted(users_keys):

@@ -1,6 +1,7 @@
 """A key that the user sets takes effect, or is refused or warned of."""
 
 import logging
+import shutil
 
 import pytest
 
@@ -8,7 +9,10 @@ from raynmt import InputError
 from raynmt.command_config import load_resolved
 from raynmt.config.loading import EARLIER_TINY
 from raynmt.corpus import demo
-from tests.support.runs import train, write_pairs
+from raynmt.storage import Location
+from raynmt.sweeping.folder import SweepFolder
+from raynmt.training.run_folder import RunFolder
+from tests.support.runs import prepare, train, write_pairs
 
 
 @pytest.mark.parametrize(
@@ -79,3 +83,21 @@ def test_a_run_of_an_earlier_tiny_goes_on_under_the_same_command(tmp_path, prepa
     assert "began with train.batch_by_length=true" in caplog.text
     assert load_resolved("tiny", keys | {"train.muon_momentum": 0.9}, tmp_path).train.muon_momentum == 0.9
     assert train(tmp_path, keys, recipe="tiny")[1]["resumed_from"] == [2]
+
+
+def test_a_run_or_a_sweep_that_has_saved_nothing_passes_on_no_earlier_defaults(tmp_path):
+    earlier = load_resolved("tiny", EARLIER_TINY | {"quality.scorer": "none", "data.train": "demo:train"})
+    run, sweep = RunFolder(Location.of(tmp_path / "run")), SweepFolder(Location.of(tmp_path / "sweep"))
+    with run.claimed(earlier):
+        run.begin(earlier, prepare(run.corpus.path, {"quality.scorer": "none"}))
+    with sweep.claimed():
+        sweep.begin(earlier)
+    keys = {"data.train": "demo:train"}
+    for folder in ("run", "sweep"):
+        assert load_resolved("tiny", keys, tmp_path / folder) == load_resolved("tiny", keys)
+
+    # A corpus that `raynmt prepare` put there is never replaced, so it keeps its scorer.
+    shutil.copytree(run.corpus.path, tmp_path / "prepared/corpus")
+    assert load_resolved("tiny", keys, tmp_path / "prepared") == load_resolved(
+        "tiny", keys | {"quality.scorer": "none"}
+    )
