@@ -4,8 +4,10 @@ import contextlib
 import errno
 import os
 import re
+import signal
 import stat
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -13,6 +15,7 @@ from pathlib import Path
 
 DRAFT_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 _READER_SECONDS = 10
+_open_drafts: set[Path] = set()
 
 
 def once_closed(change: Callable[[], object]) -> None:
@@ -28,14 +31,41 @@ def once_closed(change: Callable[[], object]) -> None:
             time.sleep(0.05)
 
 
+def _delete_drafts_and_die(number: int, _: object) -> None:
+    for draft in list(_open_drafts):
+        with contextlib.suppress(OSError):
+            draft.unlink()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # The first process of a container ignores that signal.
+
+
+@contextlib.contextmanager
+def _deleting_drafts_on_sigterm() -> Iterator[None]:
+    """In a program without a handler of its own, SIGTERM would end the process without running any `finally`."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if is_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _delete_drafts_and_die)
+        try:
+            yield
+        finally:
+            if signal.getsignal(signal.SIGTERM) is _delete_drafts_and_die:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    else:
+        yield
+
+
 @contextlib.contextmanager
 def draft_in(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     draft = folder / f".{uuid.uuid4().hex}.partial"
-    try:
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)
+    with _deleting_drafts_on_sigterm():
+        _open_drafts.add(draft)
+        try:
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+            _open_drafts.discard(draft)
 
 
 @contextlib.contextmanager

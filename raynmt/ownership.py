@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raynmt import records
-from raynmt.errors import InputError
+from raynmt.errors import InputError, Interrupted
 from raynmt.locking import is_lock_file
 from raynmt.storage import Location, PathLike, json_text
 
@@ -187,11 +187,22 @@ class OwnedFolder:
         self._readme.delete()
         (self.folder / RECEIPTS).delete_empty_folders()
 
+    def _delete_drafts(self) -> None:
+        """Ray's workers write in the subfolders, and are ended in the middle of a file."""
+        for name in self.names() if self.folder.is_local else []:
+            for file in (self.folder / name).files_below():
+                if file.is_draft:
+                    file.delete()
+
     @contextlib.contextmanager
     def tidied(self) -> Iterator[None]:
-        """After a command that wrote nothing, leave no receipts either."""
+        """After a command that wrote nothing, leave no receipts either. After a signal, leave no drafts."""
         try:
             yield
+        except (KeyboardInterrupt, SystemExit, Interrupted):
+            with contextlib.suppress(OSError, InputError):
+                self._delete_drafts()
+            raise
         finally:
             with contextlib.suppress(OSError, InputError):
                 if not any((self.folder / name).exists() for name in self.names()):

@@ -22,6 +22,7 @@ from pyarrow import fs
 from raynmt import records
 from raynmt.drafts import DRAFT_NAME, draft_in, once_closed, replacing
 from raynmt.errors import DamagedFile, InputError
+from raynmt.full_disk import failed_path, naming, scratch_folder
 from raynmt.records import Record
 
 PathLike = str | os.PathLike[str]
@@ -191,26 +192,35 @@ class Location:
         # Windows cannot delete a file that a tensor is still mapped from.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             local = Path(folder, self.name)
-            fs.copy_files(path, str(local), source_filesystem=filesystem)
+            with naming(local):
+                fs.copy_files(path, str(local), source_filesystem=filesystem)
             yield local
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a local path to fill. It replaces this file only if the block succeeds."""
-        try:
-            if not self.is_local:
-                with draft_in(Path(tempfile.gettempdir())) as draft:
-                    yield draft
-                    filesystem, path = self._resolve()
+        if not self.is_local:
+            with scratch_folder() as scratch, draft_in(scratch) as draft:
+                yield draft
+                filesystem, path = self._resolve()
+                with self._named_in_errors():
                     fs.copy_files(str(draft), path, destination_filesystem=filesystem)
-            elif os.path.exists(self.path) and not os.path.isfile(self.path):
+            return
+        with self._named_in_errors():
+            if os.path.exists(self.path) and not os.path.isfile(self.path):
                 yield Path(self.path)  # A device or a pipe, such as /dev/null, is written to and never replaced.
             else:
                 with replacing(Path(os.path.realpath(self.path))) as draft:
                     yield draft
+
+    @contextlib.contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        """A failed write names no file, or only the draft."""
+        try:
+            yield
         except OSError as error:
-            # A failed write names no file, or only the draft.
-            if error.errno and (error.filename is None or Location(str(error.filename)).is_draft):
+            path = failed_path(error)
+            if error.errno and (path is None or Location(path).is_draft):
                 raise OSError(error.errno, os.strerror(error.errno), str(self)) from error
             raise
 

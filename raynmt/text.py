@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from raynmt import advice
 from raynmt.errors import InputError
+from raynmt.full_disk import naming
 from raynmt.limits import MAX_EXPANSION, MAX_LINE
 from raynmt.storage import Location, PathLike
 
@@ -167,7 +168,7 @@ def seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
     if stream.seekable():
         yield stream
         return
-    with tempfile.TemporaryFile() as copy:
+    with naming(tempfile.gettempdir()), tempfile.TemporaryFile() as copy:
         shutil.copyfileobj(stream, copy)
         copy.seek(0)
         yield copy

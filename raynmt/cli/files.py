@@ -1,13 +1,16 @@
 """A command's input and output: a file, or a standard stream."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Iterable, Iterator
-from typing import IO
 
+from raynmt.full_disk import NamedWriter
 from raynmt.ownership import check_named_output
 from raynmt.storage import Location
 from raynmt.text import decode_lines, read_lines
+
+STANDARD_OUTPUT = "Standard output"
 
 
 def input_lines(file: str | None) -> Iterator[str]:
@@ -25,10 +28,14 @@ def check_outputs(input_file: str | None, *outputs: str | None, also_read: Itera
 
 
 @contextlib.contextmanager
-def writing(file: str | None) -> Iterator[IO[bytes]]:
+def writing(file: str | None) -> Iterator[io.BufferedIOBase]:
     """A file is replaced only when it is complete."""
     if file in (None, "-"):
-        yield sys.stdout.buffer
+        with NamedWriter(sys.stdout.buffer, STANDARD_OUTPUT) as named:
+            yield named
         return
-    with Location.of(str(file)).writing() as path, path.open("wb") as stream:
-        yield stream
+    output = Location.of(str(file))
+    with output.writing() as path, path.open("wb") as stream:
+        full_place = output if output.is_local else path.parent  # A remote file is written here first.
+        with NamedWriter(stream, full_place) as named:
+            yield named

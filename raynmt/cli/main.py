@@ -4,15 +4,19 @@ import contextlib
 import errno
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Annotated, NoReturn
 
 import typer
 
 from raynmt.cli import checking, evaluating, following, inspecting, models, training, translating
+from raynmt.cli.files import STANDARD_OUTPUT
 from raynmt.errors import Interrupted, RaynmtError
+from raynmt.full_disk import failed_path, is_full_disk, naming
 
 app = typer.Typer(
     help="Train neural machine translation models on Ray, and use them.",
@@ -80,15 +84,29 @@ def _spread_lists(arguments: Sequence[str]) -> list[str]:
 
 
 def _describe(error: OSError) -> str:
-    cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error)
-    return cause + (". Make room, and run this again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else "")
+    path = failed_path(error) if is_full_disk(error) else error.filename
+    cause = f"{path}: {error.strerror}" if path and error.strerror else str(error)
+    return cause + (". Make room, and run this again." if is_full_disk(error) else "")
+
+
+@contextlib.contextmanager
+def _ending_as_on_ctrl_c() -> Iterator[None]:
+    """SIGTERM and a closed terminal would end the process at once, and leave its drafts and temporary folders."""
+    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    with contextlib.ExitStack() as stack:
+        for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
+            if signal.getsignal(number) is signal.SIG_DFL:  # Under nohup, SIGHUP stays ignored.
+                stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        yield
 
 
 def _run(arguments: Sequence[str]) -> None:
     try:
-        app(_spread_lists(arguments), prog_name="raynmt")
+        with _ending_as_on_ctrl_c():
+            app(_spread_lists(arguments), prog_name="raynmt")
     finally:
-        sys.stdout.flush()  # At the interpreter's exit, a failure to write would be a traceback.
+        with naming(STANDARD_OUTPUT):
+            sys.stdout.flush()  # At the interpreter's exit, a failure to write would be a traceback.
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:

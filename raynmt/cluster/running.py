@@ -184,7 +184,9 @@ def prepare(
     with locked(folder), contextlib.ExitStack() as stack:
         plan = CorpusPlan.make(config, folder)
         if not plan.is_ready(measure):
-            output = stack.enter_context(runtime.redirect_library_output(corpus_folder.owned(folder).reserve(LOG_FILE)))
+            files = corpus_folder.owned(folder)
+            stack.enter_context(files.tidied())
+            output = stack.enter_context(runtime.redirect_library_output(files.reserve(LOG_FILE)))
             stack.enter_context(runtime.connected(output))
         corpus, index = complete(plan, measure)
         findings.report(corpus.manifest, config.quality, inspect_command)

@@ -1,22 +1,26 @@
 """Joining a Ray cluster, or starting a private one that nothing beyond this machine can reach."""
 
 import contextlib
+import io
 import logging
 import os
 import re
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import ray
 from ray.exceptions import AuthenticationError
 
 from raynmt.cluster import ray_internals
 from raynmt.errors import InputError
+from raynmt.full_disk import is_full_disk
 from raynmt.storage import Location
 
 log = logging.getLogger(__name__)
@@ -44,17 +48,33 @@ class Session:
     output: IO[str]
 
 
+class _LogFile(io.FileIO):
+    """Drops what a full disk refuses. An error from here would hide that of the command's own file, with its path."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if not is_full_disk(error):
+                raise
+            return len(data)
+
+
+def _open_log(path: str | Path) -> IO[str]:
+    return io.TextIOWrapper(io.BufferedWriter(_LogFile(path, "a")), "utf-8", "replace", line_buffering=True)
+
+
 @contextlib.contextmanager
 def _appending_to(file: Location) -> Iterator[IO[str]]:
     """An object store cannot append, so a remote file gets the new text when the block ends."""
     if file.is_local:
-        with open(file.path, "a", buffering=1, encoding="utf-8", errors="replace") as stream:
+        with _open_log(file.path) as stream:
             yield stream
         return
     with tempfile.TemporaryDirectory() as scratch:
         local = Path(scratch) / "log"
         try:
-            with local.open("a", buffering=1, encoding="utf-8", errors="replace") as stream:
+            with _open_log(local) as stream:
                 yield stream
         finally:
             earlier = file.read_bytes() if file.exists() else b""
@@ -135,7 +155,7 @@ def has_cluster() -> bool:
 
 
 @contextlib.contextmanager
-def _native_output_to_log() -> Iterator[None]:
+def native_output_to_log() -> Iterator[None]:
     """Ray's C++ code prints to the descriptors 1 and 2, whatever `sys.stdout` and `sys.stderr` have become."""
     with tempfile.TemporaryFile() as printed:
         originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
@@ -152,28 +172,40 @@ def _native_output_to_log() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _initialized(address: str) -> Iterator[None]:
+    """Ray takes SIGTERM over as it connects, and does not give it back. A program's own handler stays in force."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    handler = signal.getsignal(signal.SIGTERM) if is_main_thread else None
+    try:
+        ray.init(address=address, configure_logging=False)
+        if callable(handler):
+            signal.signal(signal.SIGTERM, handler)
+        yield
+    finally:
+        ray.shutdown()
+        if handler is not None:
+            signal.signal(signal.SIGTERM, handler)
+
+
+@contextlib.contextmanager
 def private_ray(num_cpus: int | None = None, on_starting: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Start a Ray for this process alone: on loopback only, with no dashboard and no usage statistics.
 
     `on_starting` may begin other work for the seconds that this takes.
     """
     with _temporary_environment(_PRIVATE_ENVIRONMENT):
-        with _native_output_to_log():
+        with native_output_to_log():
             ray_internals.ensure_token()
         on_starting()
-        with ray_internals.private_head(num_cpus) as address:
-            try:
-                ray.init(address=address, configure_logging=False)
-                yield
-            finally:
-                ray.shutdown()
+        with ray_internals.private_head(num_cpus) as address, _initialized(address):
+            yield
 
 
 @contextlib.contextmanager
 def _joined_ray(address: str) -> Iterator[None]:
-    with _temporary_environment({}):
+    with _temporary_environment({}), contextlib.ExitStack() as stack:
         try:
-            ray.init(address=address, configure_logging=False)
+            stack.enter_context(_initialized(address))
         except AuthenticationError as error:
             raise InputError(
                 f"The Ray cluster at {address} did not accept this command's token. Put the cluster's token in "
@@ -181,10 +213,7 @@ def _joined_ray(address: str) -> Iterator[None]:
             ) from error
         except (ConnectionError, ValueError) as error:
             raise InputError(f"No Ray cluster answers at {address}. Start it, or set RAY_ADDRESS=local.") from error
-        try:
-            yield
-        finally:
-            ray.shutdown()
+        yield
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ import torch
 from raynmt import records
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.errors import InputError
+from raynmt.full_disk import is_full_disk
 from raynmt.models.base import Model
 from raynmt.models.initialization import build_for_decoding, whole_shapes
 from raynmt.models.spec import ModelSpec
@@ -180,7 +181,6 @@ class ModelFolder:
         """
         with (self.folder / _WEIGHTS).writing() as path:
             yield path
-            path.chmod(0o644)
         version, spec = _stored_spec(self.spec)
         source_file, target_file = self.vocabularies.save(self.folder)
         files = source_file, target_file
@@ -198,6 +198,8 @@ class ModelFolder:
             try:
                 weights = stack.enter_context(open_tensors(stack.enter_context(file.reading())))
             except (OSError, safetensors.SafetensorError) as error:
+                if is_full_disk(error):  # A remote file is downloaded first.
+                    raise
                 raise InputError(f"{file} is missing or damaged: {error}. Copy the whole folder again.") from error
             if problem := _weights_problem(weights, self.spec):
                 raise InputError(f"{file} does not fit {_DESCRIPTION}: {problem}. Copy the whole folder again.")

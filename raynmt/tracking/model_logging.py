@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import tempfile
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +10,7 @@ import mlflow
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
+from raynmt.full_disk import scratch_folder
 from raynmt.storage import Location
 
 _PACKAGE = Path(__file__).parents[1]
@@ -47,7 +47,7 @@ def log_model(model: Location, uri: str, run_id: str) -> None:
     ]
     mlflow.set_tracking_uri(uri)
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model")
+        folder = stack.enter_context(scratch_folder()) / "model"
         folder.mkdir()
         for file in model.children():
             with file.reading() as path:

@@ -6,10 +6,12 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from raynmt.cli.console import Display
+from tests.support.commands import wait_until
 
 # Sends the signal at the worst moment: when the export has put one file in place and is moving the next.
 EXPORT = """
@@ -38,6 +40,35 @@ def test_an_interrupted_export_can_be_run_again(command, transformer, tmp_path, 
     assert command(*arguments)[0] == 0
     names = sorted(file.name for file in (tmp_path / "out").iterdir())
     assert names == ["config.json", "generation.json", "model.bin", "shared_vocabulary.json", "vocabulary.model"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_translate_as_ctrl_c_does_and_leaves_no_draft(command, transformer, tmp_path, number):
+    def signal_once_it_writes():
+        wait_until(lambda: len(list(tmp_path.glob(".*.partial"))) == 2, seconds=60)
+        os.kill(os.getpid(), number)
+
+    os.mkfifo(tmp_path / "in")
+    before = signal.signal(number, signal.SIG_DFL)
+    with open(tmp_path / "in", "r+b", buffering=0), ThreadPoolExecutor(1) as thread:  # The input never ends.
+        thread.submit(signal_once_it_writes)
+        files = ["--input", tmp_path / "in", "--output", tmp_path / "out", "--warnings", tmp_path / "warnings"]
+        code, _, errors = command("translate", transformer, *files)
+    assert signal.signal(number, before) is signal.SIG_DFL
+    assert (code, errors.strip(), os.listdir(tmp_path)) == (130, "", ["in"])
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="no device stands in for a full disk")
+def test_a_full_output_is_named_and_not_another_file(command, transformer, tmp_path, monkeypatch):
+    (tmp_path / "in").write_text("A dog.\n" * 100)
+    given = [transformer, "--input", tmp_path / "in"]
+    for arguments in (["embed", *given], ["translate", *given, "--warnings", tmp_path / "warnings"]):
+        code, _, errors = command(*arguments, "--output", "/dev/full")
+        assert (code, errors) == (1, "Error: /dev/full: No space left on device. Make room, and run this again.\n")
+    with open("/dev/full", "w") as full:
+        monkeypatch.setattr(sys, "stdout", full)
+        code, _, errors = command("translate", *given, "--warnings", tmp_path / "warnings")
+    assert (code, errors) == (1, "Error: Standard output: No space left on device. Make room, and run this again.\n")
 
 
 def test_a_closed_output_pipe_ends_translate_quietly(transformer):
