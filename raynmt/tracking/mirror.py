@@ -1,14 +1,17 @@
 """Copies what MLflow lacks of a run folder or a sweep folder."""
 
+import hashlib
 import time
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 
-from mlflow.entities import Metric, Param, Run
+from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from raynmt.config.loading import flatten
+from raynmt.ownership import MODEL_FILES
 from raynmt.storage import Location
+from raynmt.tracking import copies
 from raynmt.tracking.record import read_record, run_id_in, write_record
 from raynmt.tracking.store import Store, recognizing_refusals
 from raynmt.training.records import MetricRow
@@ -35,6 +38,16 @@ def _numbers(row: MetricRow) -> dict[str, float]:
     return {name: value for name, value in row.to_json().items() if name != "step" and isinstance(value, int | float)}
 
 
+def _hash_of_model(model: Location) -> str:
+    """Two models may be of one step, as after a folder was restored from a copy and trained on."""
+    digest = hashlib.sha256()
+    for file in model.children():
+        if MODEL_FILES.fullmatch(file.name):
+            with file.open() as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+    return digest.hexdigest()
+
+
 class Mirror:
     """`parent` is the folder of the sweep that this run nests under."""
 
@@ -44,8 +57,8 @@ class Mirror:
         self._sent_step = _NO_STEP
         self._sent_bytes: int | None = None
 
-    def _find_run(self) -> Run | None:
-        """The folder's run, if this store has it. The store may have moved, so it is asked whatever its URI was."""
+    def _recorded_run(self) -> Run | None:
+        """The run that the folder names, if the store has it. A store may move, so it is asked whatever its URI was."""
         record = read_record(self._run.folder)
         if record is None:
             return None
@@ -58,14 +71,35 @@ class Mirror:
             raise
         return run if run.info.lifecycle_stage == "active" else None
 
-    def _create_run(self) -> Run:
+    def _has_all_losses_of(self, run: Run) -> bool:
+        own = {row.step: row.loss for row in self._run.metric_rows()}
+        sent = self._client.get_metric_history(run.info.run_id, "loss")
+        return all(own.get(metric.step) == metric.value for metric in sent)
+
+    def _find_or_create_run(self) -> Run:
+        """A copy of a folder names the original's run, and must not write to it. A folder that has moved keeps its."""
+        run, folder = self._recorded_run(), self._run.folder
+        if run is None:
+            return self._create_run({})
+        if copies.is_at_home(folder, run.data.tags):
+            return run
+        if copies.has_left_home(folder, run.data.tags, run.info.run_id) and self._has_all_losses_of(run):
+            self._client.log_batch(run.info.run_id, tags=[RunTag(*tag) for tag in copies.home_tags(folder).items()])
+            return run
+        return self._create_run({"raynmt.copied_from": run.info.run_id})
+
+    def _parent_id(self, parent: Location) -> str:
+        """A sweep that was copied names the original's run, until its own mirror has given it one."""
+        parent_id = run_id_in(parent, self._store.uri)
+        if parent_id is None or not copies.is_at_home(parent, self._client.get_run(parent_id).data.tags):
+            raise ParentNotReady(f"MLflow has no run for {parent.path} yet")
+        return parent_id
+
+    def _create_run(self, tags: dict[str, str]) -> Run:
         folder, experiment_id = self._run.folder, self._store.open_experiment()
-        tags = {"raynmt.folder": folder.path, **{f"version.{name}": _version(name) for name in _LIBRARIES}}
+        tags = tags | copies.home_tags(folder) | {f"version.{name}": _version(name) for name in _LIBRARIES}
         if self._parent:
-            parent_id = run_id_in(self._parent, self._store.uri)
-            if parent_id is None:
-                raise ParentNotReady(f"MLflow has no run for {self._parent.path} yet")
-            tags["mlflow.parentRunId"] = parent_id
+            tags["mlflow.parentRunId"] = self._parent_id(self._parent)
         if self._run.exists():
             tags["corpus.fingerprint"] = self._run.origin().fingerprint
         return self._client.create_run(experiment_id, tags=tags, run_name=folder.name)
@@ -83,7 +117,7 @@ class Mirror:
     def _open_run(self) -> None:
         """Find the folder's run or make it, and see how far it has got."""
         with recognizing_refusals():
-            run = self._find_run() or self._create_run()
+            run = self._find_or_create_run()
             run_id = run.info.run_id
             write_record(self._run.folder, self._store.uri, run_id)
             self._client.update_run(run_id, "RUNNING")
@@ -131,11 +165,14 @@ class Mirror:
         self._send([(last_step if isinstance(last_step, int) else 0, finals)])
         if "signature" in summary:
             self._client.set_tag(run_id, "sacrebleu.signature", summary["signature"])
-        if "best_step" in summary and logged.tags.get("model.step") != str(summary["best_step"]):
+        if "best_step" not in summary or not self._run.model.children():
+            return
+        if (model_hash := _hash_of_model(self._run.model)) != logged.tags.get("model.sha256"):
             from raynmt.tracking.model_logging import log_model  # Slow to import, and a sweep has no model.
 
             log_model(self._run.model, self._store.uri, run_id)
             self._client.set_tag(run_id, "model.step", summary["best_step"])
+            self._client.set_tag(run_id, "model.sha256", model_hash)
 
     def close(self, status: str, summary: Mapping[str, object] | None) -> None:
         """Send the rest, with the final scores and the model if there is a summary, and end the run."""

@@ -1,14 +1,18 @@
 """A real MLflow store in SQLite, and a local server that refuses everyone."""
 
 import json
+import os
 import shutil
+import socket
+from pathlib import Path
 
+import mlflow
 import psutil
 import pytest
 
 from raynmt.locking import locked
 from raynmt.storage import Location
-from raynmt.tracking.mirror import Mirror
+from raynmt.tracking.mirror import Mirror, ParentNotReady
 from raynmt.tracking.store import Refusal, Store, default_experiment_name
 from raynmt.tracking.tracker import Tracker
 from raynmt.tracking.uris import check_database, tracking_uri
@@ -42,6 +46,77 @@ def test_the_database_and_its_artifacts_lie_beside_the_run_whatever_the_path(run
     assert list(home.parent.iterdir()) == [home]
     assert (home / "mlflow.db").stat().st_size
     assert list((home / "mlflow-artifacts").rglob("config.yaml"))
+
+
+def add_a_step(run, loss):
+    metrics = run / "metrics.jsonl"
+    metrics.write_bytes(metrics.read_bytes() + b'{"step": 121, "loss": %f}\n' % loss)
+
+
+def last_loss(run, parent=None):
+    """Mirror the run. Returns its id, and the last loss that MLflow has of it."""
+    store = Store(tracking_uri(run), print)
+    Mirror(run, store, parent).close("FINISHED", None)
+    run_id = (run / "mlflow.json").read_json()["run_id"]
+    return run_id, store.client.get_run(run_id).data.metrics["loss"]
+
+
+def test_a_copy_gets_a_run_of_its_own_with_all_its_steps(run):
+    client, original = send(run, [])
+    copy = Location.of(shutil.copytree(run.path, f"{run.path}-copy"))
+    _, logged = send(copy, [])
+    assert (logged.info.run_name, logged.data.tags["raynmt.copied_from"]) == (copy.name, original.info.run_id)
+    add_a_step(copy, 7)
+    assert last_loss(copy) == (logged.info.run_id, 7)
+    assert client.get_run(original.info.run_id).data.metrics == original.data.metrics
+    assert send(run, [])[1].info.run_id == original.info.run_id
+
+
+def test_a_moved_or_linked_folder_keeps_its_run_but_a_copy_that_outlives_the_original_does_not(run):
+    run_id, _ = last_loss(run)
+    moved = Location.of(shutil.move(run.path, f"{run.path}-moved"))
+    os.symlink(moved.path, f"{run.path}-link")
+    assert [last_loss(each)[0] for each in (moved, Location.of(f"{run.path}-link"))] == [run_id, run_id]
+
+    copy = Location.of(shutil.copytree(moved.path, f"{run.path}-copy"))
+    add_a_step(moved, 5)
+    assert last_loss(moved) == (run_id, 5)
+    shutil.rmtree(moved.path)
+    add_a_step(copy, 7)
+    copy_id, loss = last_loss(copy)
+    assert (copy_id != run_id, loss) == (True, 7)
+
+
+def test_another_host_keeps_the_run_only_if_it_shares_the_disk(run, monkeypatch):
+    run_id, _ = last_loss(run)
+    monkeypatch.setattr(socket, "gethostname", lambda: "another-host")
+    assert last_loss(run)[0] == run_id
+    shutil.copytree(shutil.move(run.path, f"{run.path}-on-the-first-host"), run.path)
+    assert last_loss(run)[0] != run_id
+
+
+def test_a_trial_of_a_copied_sweep_does_not_nest_under_the_original(run):
+    client, original = send(run, [])
+    sweep, trial = (Location.of(shutil.copytree(run.path, f"{run.path}-{name}")) for name in ("sweep", "trial"))
+    with pytest.raises(ParentNotReady):
+        last_loss(trial, sweep)
+    sweep_id, _ = last_loss(sweep)
+    assert (
+        client.get_run(last_loss(trial, sweep)[0]).data.tags["mlflow.parentRunId"] == sweep_id != original.info.run_id
+    )
+
+
+def test_other_weights_of_the_same_step_arrive_and_the_same_ones_are_sent_once(run, lstm):
+    store, summary = Store(tracking_uri(run), print), {"steps": 120, "best_step": 120}
+    Mirror(run, store, None).close("FINISHED", summary)
+    shutil.copytree(f"{lstm}/model", f"{run.path}/model", dirs_exist_ok=True)
+    for _ in range(2):
+        Mirror(run, store, None).close("FINISHED", summary)
+    run_id = (run / "mlflow.json").read_json()["run_id"]
+    assert len(store.client.get_run(run_id).outputs.model_outputs) == 2
+    newest = mlflow.artifacts.download_artifacts(f"runs:/{run_id}/model", dst_path=f"{run.path}-download")
+    (weights,) = Path(newest).rglob("model.safetensors")
+    assert weights.read_bytes() == Path(lstm, "model/model.safetensors").read_bytes()
 
 
 def test_a_validation_before_the_first_step_is_sent_once(run):
