@@ -1,7 +1,6 @@
 """What runs in a Ray Train worker, or in the command's own process when the layout has one actor."""
 
 import contextlib
-import errno
 import logging
 import os
 from collections.abc import Callable, Iterator
@@ -15,11 +14,13 @@ from ray.actor import ActorHandle
 from raynmt.allocator import keep_freed_memory
 from raynmt.cluster.data import WindowReader
 from raynmt.cluster.gpus import Resources
-from raynmt.cluster.hangs import Watchdog, WatchedMesh, hang_error
-from raynmt.cluster.mailbox import FatalError, MailboxChannel, MailboxLogHandler
+from raynmt.cluster.hangs import Allow, Watchdog, hang_error, watching_this_thread
+from raynmt.cluster.mailbox import FatalError, MailboxChannel, MailboxLogHandler, MailboxTimer
 from raynmt.cluster.placement import Placement
+from raynmt.cluster.watched_mesh import WatchedMesh
 from raynmt.devices import choose_device
 from raynmt.errors import OUT_OF_MEMORY, RaynmtError, TrainingError
+from raynmt.full_disk import failed_path, is_full_disk
 from raynmt.network import confine_collectives, host_store
 from raynmt.parallel.mesh import Mesh
 from raynmt.storage import Location
@@ -44,9 +45,9 @@ def explaining_fatal_errors(role: str, run_folder: Location) -> Iterator[None]:
             raise hang_error(role) from error
         raise
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_full_disk(error):
             raise
-        path = error.filename or run_folder  # A failed `write` names no file.
+        path = failed_path(error) or run_folder  # A failed `write` names no file.
         raise TrainingError(f"The disk that holds {path} is full. Make room, and run this again.") from error
 
 
@@ -60,7 +61,10 @@ def _train(job: Job, mesh: Mesh, cpus: float, channel: Channel) -> None:
 def train_here(job: Job, demand: Resources, channel: Channel) -> None:
     """Train a layout of one actor in this process, without Ray Train."""
     device = choose_device("cuda:0" if "GPU" in demand else "cpu")
-    _train(job, Mesh(job.config.parallel.layout(1), 0, device), demand["CPU"], channel)
+    parallel, is_ray_worker = job.config.parallel, ray.get_runtime_context().get_actor_id() is not None
+    long_timeout = timedelta(minutes=parallel.validation_timeout_minutes)
+    with watching_this_thread(long_timeout, job.run.folder, is_ray_worker) as allow:
+        _train(job, WatchedMesh(parallel.layout(1), 0, device, "gloo", parallel, allow), demand["CPU"], channel)
 
 
 def _init_process_group(rank: int, world_size: int, timeout: timedelta) -> None:
@@ -99,19 +103,26 @@ def _select_device(placement: Placement, rank: int) -> torch.device:
 
 
 @contextlib.contextmanager
-def _joining(job: Job, placement: Placement, rank: int, fail: Callable[[RaynmtError], object]) -> Iterator[Mesh]:
-    """Meet the other ranks. `fail` reports a hang under NCCL, from another thread."""
+def _joining(
+    job: Job, placement: Placement, rank: int, fail: Callable[[RaynmtError], object], drivers_timer: Allow
+) -> Iterator[Mesh]:
+    """Meet the other ranks. `fail` reports a hang under NCCL, from another thread.
+
+    The driver keeps the time for an actor that is alone, since no rank would notice if its whole process froze.
+    """
     parallel = job.config.parallel
     layout = parallel.layout(placement.replicas)
     device = _select_device(placement, rank)
     timeout = timedelta(minutes=parallel.timeout_minutes)
     long_timeout = timedelta(minutes=parallel.validation_timeout_minutes)
     rendezvous_timeout = max(timeout, _MIN_RENDEZVOUS_TIMEOUT)
-    if layout.actors > 1:
-        _init_process_group(rank, layout.actors, rendezvous_timeout)
-    if layout.actors > 1 and placement.demand.get("GPU") == 1:  # NCCL refuses two ranks on one GPU.
+    if layout.actors == 1:
+        yield WatchedMesh(layout, rank, device, "gloo", parallel, drivers_timer)
+        return
+    _init_process_group(rank, layout.actors, rendezvous_timeout)
+    if placement.demand.get("GPU") == 1:  # NCCL refuses two ranks on one GPU.
         with Watchdog(rendezvous_timeout, lambda: fail(hang_error(layout.role(rank)))) as watchdog:
-            yield WatchedMesh(layout, rank, device, "nccl", timeout, long_timeout, watchdog)
+            yield WatchedMesh(layout, rank, device, "nccl", parallel, watchdog.allow)
     else:
         yield Mesh(layout, rank, device, "gloo", timeout, long_timeout)
 
@@ -126,7 +137,7 @@ def train_in_worker(job: Job, placement: Placement, mailbox: ActorHandle) -> Non
         ray.get(mailbox.send.remote(FatalError(error)))
 
     try:
-        with _joining(job, placement, _claim_rank(placement, mailbox), fail) as mesh:
+        with _joining(job, placement, _claim_rank(placement, mailbox), fail, MailboxTimer(mailbox)) as mesh:
             _train(job, mesh, placement.demand["CPU"], MailboxChannel(mailbox))
     except RaynmtError as error:
         fail(error)

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from dataclasses import dataclass
+from datetime import timedelta
 
 import ray
 from ray.actor import ActorHandle
@@ -43,7 +44,14 @@ class Flush:
     """The driver is to write down the metrics that it holds back, as it does for a remote folder."""
 
 
-Message = Event | LogMessage | FatalError | ControllerStarted | Flush
+@dataclass(frozen=True)
+class TimeAllowed:
+    """From the only actor: it hangs, unless it sends the next such message within this time."""
+
+    allowed: timedelta
+
+
+Message = Event | LogMessage | FatalError | ControllerStarted | Flush | TimeAllowed
 
 
 class Mailbox:
@@ -93,6 +101,20 @@ class MailboxLogHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self._mailbox.send.remote(LogMessage(record.name, record.levelno, record.getMessage()))
+
+
+class MailboxTimer:
+    """A `hangs.Allow` that has the driver keep the time. Of quick steps, it tells only a few each second."""
+
+    def __init__(self, mailbox: ActorHandle) -> None:
+        self._mailbox = mailbox
+        self._sent: timedelta | None = None
+        self._sent_at = 0.0
+
+    def __call__(self, allowed: timedelta) -> None:
+        if allowed != self._sent or time.monotonic() - self._sent_at > _PROGRESS_SECONDS:
+            self._sent, self._sent_at = allowed, time.monotonic()
+            self._mailbox.send.remote(TimeAllowed(allowed + timedelta(seconds=_PROGRESS_SECONDS)))
 
 
 class MailboxChannel:

@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import Future, wait
+from datetime import timedelta
 
 import ray
 from ray.actor import ActorHandle
@@ -17,7 +18,8 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.backend import BackendConfig
 
 from raynmt.cluster import ray_internals, spot
-from raynmt.cluster.mailbox import ControllerStarted, FatalError, Flush, LogMessage, Message, start_mailbox
+from raynmt.cluster.hangs import Countdown, hang_error
+from raynmt.cluster.mailbox import ControllerStarted, FatalError, Flush, LogMessage, Message, TimeAllowed, start_mailbox
 from raynmt.cluster.paths import check_shared
 from raynmt.cluster.placement import Placement
 from raynmt.cluster.reservations import Reservations
@@ -94,6 +96,7 @@ class _Attempt:
         self._controller: ActorHandle | None = None
         self._pausing = False
         self._cluster_polled_at = 0.0
+        self._countdown = Countdown(timedelta.max)  # Only an actor that is alone asks for a limit.
         monitor.started = monitor.ended = None
         self._mailbox = start_mailbox()
         self._fit = _start_fit(job, placement, self._mailbox)
@@ -104,6 +107,8 @@ class _Attempt:
             while not self._fit.done():
                 time.sleep(_MAILBOX_POLL_SECONDS)
                 self._relay_messages()
+                if self._countdown.has_run_out():
+                    raise hang_error()
                 if self._monitor.started is not None:
                     self._pause_if_needed()
                 elif self._monitor.stop is Stop.PAUSE:
@@ -127,6 +132,8 @@ class _Attempt:
             logging.getLogger(message.logger).log(message.level, "%s", message.text)
         elif isinstance(message, ControllerStarted):
             self._controller = message.controller
+        elif isinstance(message, TimeAllowed):
+            self._countdown.allow(message.allowed)
         elif isinstance(message, Flush):
             self._monitor.flush()
         else:

@@ -72,7 +72,8 @@ class _TrialSource(Searcher):
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         trial = self._sweep.read_trial(self._names.pop(trial_id))
         if trial.status == "pending":
-            trial = dataclasses.replace(trial, status="failed", error="Its process died.")
+            cause = last_error.read(self._sweep.run(trial).folder)  # A process that hangs leaves one, and ends itself.
+            trial = dataclasses.replace(trial, status="failed", error=cause.message if cause else "Its process died.")
             self._sweep.record(trial)
         if trial.has_result:
             log.info("%s %s with validation BLEU %.2f", trial.name, trial.status, trial.result.valid_bleu)

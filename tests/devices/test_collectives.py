@@ -63,7 +63,7 @@ def test_a_rank_that_is_stuck_under_nccl_reports_a_hang_before_nccl_would_end_it
     placement = Placement(1, {"CPU": 1, "GPU": 1}, ["a", "b", "b"], ["0", "6", "2"])
     errors, reported = [], threading.Event()
 
-    with actor._joining(job, placement, 1, lambda error: (errors.append(error), reported.set())) as mesh:
+    with actor._joining(job, placement, 1, lambda error: (errors.append(error), reported.set()), None) as mesh:
         assert (seen["device"], seen["backend"]) == (torch.device("cuda:2"), "nccl")
         assert seen["timeout"] > timedelta(minutes=job.config.parallel.validation_timeout_minutes)
         mesh.broadcast_object(Validate())
