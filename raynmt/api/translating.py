@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -54,14 +55,16 @@ def translate(
     if warnings is not None:
         check_named_output(Location.of(warnings), glossary_files(glossary))
     written: list[str] = []
-    with reporting(warnings) as report:
+    with contextlib.ExitStack() as parts, reporting(warnings) as report:
         if actors is None:
             outputs = iter([request.run(load(models, device=device, precision=precision), lines, 0)])
         else:
-            from raynmt.cluster.translation import translate_on_actors
+            from raynmt.cluster.translation import translating_on_actors
 
             workspace = Location.of(tempfile.gettempdir() if work_folder is None else work_folder)
-            outputs = translate_on_actors(models, lines, workspace, actors, device, precision, request)
+            outputs = parts.enter_context(
+                translating_on_actors(models, lines, workspace, actors, device, precision, request)
+            )
         for output in outputs:
             written += output.lines
             report(output.warnings)

@@ -51,20 +51,21 @@ def translate(
         raise InputError("--warnings needs a file of its own. Name one, such as warnings.jsonl.")
     check_outputs(input_file, output, warnings, also_read=glossary_files(glossary))
     request = Request(nbest, beam, length_penalty, tag, raw, glossary)
+    translating: contextlib.AbstractContextManager[Iterable[Output]]
     if actors is None:
         keep_freed_memory()
-        outputs = _translate_here(
-            api.load(models, device=device, precision=precision), request, input_lines(input_file)
-        )
+        translator = api.load(models, device=device, precision=precision)
+        translating = contextlib.closing(_translate_here(translator, request, input_lines(input_file)))
     else:
         if output is None:
             raise InputError("--actors writes to a file. Name it with --output.")
         from raynmt.cluster.paths import check_lasting
-        from raynmt.cluster.translation import translate_on_actors
+        from raynmt.cluster.translation import translating_on_actors
 
         check_lasting(file := Location.of(output))
-        outputs = translate_on_actors(models, input_lines(input_file), file.parent, actors, device, precision, request)
-    with displaying(), writing(output) as stream, reporting(warnings) as report, contextlib.closing(outputs):
+        lines = input_lines(input_file)
+        translating = translating_on_actors(models, lines, file.parent, actors, device, precision, request, file.name)
+    with displaying(), translating as outputs, writing(output) as stream, reporting(warnings) as report:
         for part in outputs:
             stream.write("".join(f"{line}\n" for line in part.lines).encode())
             stream.flush()

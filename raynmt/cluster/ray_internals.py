@@ -112,6 +112,20 @@ def has_autoscaler() -> bool:
     return any(node.instance_id for node in state.node_states)
 
 
+def provoke_restart_warning() -> None:
+    """Have Ray print now, and so never again in this process, a false alarm that any pool of Ray Data sets off.
+
+    Ray's C++ code reports as an error that a restartable actor has arguments in the object store, since they might be
+    freed. Ray Data holds on to them. There is no switch for it: https://github.com/ray-project/ray/issues/57733
+    """
+
+    class Restartable:
+        def __init__(self, argument: None) -> None:
+            pass
+
+    ray.kill(ray.remote(num_cpus=0, max_restarts=1)(Restartable).remote(ray.put(None)))
+
+
 def killed_for_memory(failure: BaseException) -> bool:
     """Whether Ray's memory monitor caused this failure. Ray Train passes on only the text of the cause."""
     return "running low on memory" in str(failure)

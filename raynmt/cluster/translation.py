@@ -1,59 +1,30 @@
-"""Translating a large file on many actors, with Ray Data, in order."""
+"""Translating a large file on a pool of actors, in order. A command that is run again goes on where it stopped."""
 
-import itertools
-import uuid
-from collections.abc import Generator, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Iterable, Iterator
 
-import pyarrow as pa
-import ray.data
-
-from raynmt import records
-from raynmt.cluster import data, gpus, runtime
+from raynmt.cluster import gpus, runtime
 from raynmt.cluster.paths import check_shared
-from raynmt.corpus.parts import part_file, read_groups, write_groups
+from raynmt.cluster.pool import Pool
+from raynmt.cluster.translation_parts import Part, PartDone, Parts, PartTranslator, Settings
+from raynmt.corpus.synthetic.store import TranslationProgress
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.output import Output, Request
 from raynmt.decoding.translator import Models, Translator
 from raynmt.devices import check_device_name
 from raynmt.errors import InputError
-from raynmt.ownership import LOG_FILE, delete_matching
+from raynmt.ownership import LOG_FILE
 from raynmt.storage import Location, as_list
 
-PART_LINES = 2000
+log = logging.getLogger(__name__)
+progress_log = logging.getLogger("raynmt.progress")
 
 
-@dataclass(frozen=True)
-class _Task:
-    models: list[str]
-    device: str
-    precision: str
-    request: Request
-    parts: Location
-
-
-class _Actor:
-    def __init__(self, task: _Task) -> None:
-        self._task = task
-
-    @cached_property
-    def _translator(self) -> Translator:
-        """Not in the constructor, whose failure Ray would report with a traceback."""
-        return Translator.load(self._task.models, self._task.device, self._task.precision)
-
-    def __call__(self, block: pa.Table) -> pa.Table:
-        return data.returning_failures(self._translate)(block)
-
-    def _translate(self, block: pa.Table) -> pa.Table:
-        for index in block["index"].to_pylist():
-            lines = read_groups(part_file(self._task.parts, index))["line"].to_pylist()
-            output = self._task.request.run(self._translator, lines, index * PART_LINES)
-            (self._task.parts / f"{index}.out").write_json(records.to_json(output))
-        return block
-
-
-def translate_on_actors(
+@contextlib.contextmanager
+def translating_on_actors(
     models: Models,
     lines: Iterable[str],
     workspace: Location,
@@ -61,14 +32,16 @@ def translate_on_actors(
     device: str,
     precision: str,
     request: Request,
-) -> Generator[Output, None, None]:
+    output_name: str | None = None,
+) -> Iterator[Iterator[Output]]:
     """Yield the output, a part's lines at a time. 0 `actors` fills the cluster.
 
-    The text passes through a new folder inside `workspace`, which every node must see.
+    The text passes through a folder inside `workspace`, which every node must see. The finished parts stay there until
+    the block succeeds, so store the output inside it. The folder is named after `output_name`, or else after the text.
     """
     if actors < 0:
         raise InputError(f"actors is {actors}. Give a number of actors, or 0 to fill the cluster.")
-    folders = [ModelFolder.open(model).folder for model in as_list(models)]
+    folders = [str(ModelFolder.open(model).folder) for model in as_list(models)]
     # A mistake in the models or the settings shows here, and not as the failure of an actor.
     check_device_name(device)
     if device not in ("auto", "cpu", "cuda", "cuda:0"):
@@ -76,35 +49,41 @@ def translate_on_actors(
             f"Ray chooses the actors' GPUs, so {device} cannot take effect. Use the device cuda. To keep to that "
             f"GPU on one machine, also set CUDA_VISIBLE_DEVICES={device.removeprefix('cuda:')}."
         )
-    request = request.checked(Translator.load(models, "cpu", precision))
-    parts, remaining, count = workspace / f"raynmt-{uuid.uuid4().hex}.parts", iter(lines), 0
-    try:
-        while part := list(itertools.islice(remaining, PART_LINES)):
-            write_groups(part_file(parts, count), pa.table({"line": part}))
-            count += 1
-        if count:
-            with runtime.redirect_library_output(parts / LOG_FILE) as output, runtime.connected(output):
-                check_shared([part_file(parts, 0), *(folder / "model.json" for folder in folders)])
-                _run(_Task([str(folder) for folder in folders], device, precision, request, parts), count, actors)
-        for index in range(count):
-            yield (parts / f"{index}.out").read_record(Output)
-    finally:
-        delete_matching(parts, rf"\d+\.(parquet|out)|{LOG_FILE}")
+    settings = Settings.of(folders, device, precision, request.checked(Translator.load(models, "cpu", precision)))
+    if output_name is None:
+        lines = list(lines)
+    store = Parts.in_workspace(workspace, output_name or lines, settings)
+
+    def outputs() -> Iterator[Output]:
+        parts = store.stage(lines)
+        if not all(part.is_finished for part in parts):
+            with runtime.redirect_library_output(store.folder / LOG_FILE) as output, runtime.connected(output):
+                _translate(store, parts, actors, device)
+        yield from map(store.read_finished, parts)
+
+    with store.held():
+        try:
+            yield outputs()
+        except BaseException:
+            if store.has_finished_parts():
+                log.warning("The finished parts are kept in %s. The same command goes on from them.", store.folder)
+            raise
 
 
-def _run(task: _Task, count: int, actors: int) -> None:
-    on_gpus = gpus.uses_gpus(task.device, on_cpus="--device cpu")
-    if on_gpus:
-        gpus.require_some(f"The device {task.device}", on_cpus="--device cpu")
-    size = min(count, actors or max(1, int(gpus.total_resources(on_gpus)["GPU" if on_gpus else "CPU"])))
-    translated = data.items(range(count)).map_batches(
-        _Actor,
-        fn_constructor_args=(replace(task, device="cuda" if on_gpus else "cpu"),),
-        batch_size=None,
-        batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=size, max_size=size),
-        num_cpus=1,
-        num_gpus=int(on_gpus),
-        label_selector=gpus.avoiding(gpus.unusable_nodes()) if on_gpus else None,
+def _translate(store: Parts, parts: list[Part], actors: int, device: str) -> None:
+    pending = [part.index for part in parts if not part.is_finished]
+    check_shared(
+        [store.waiting_file(pending[0]), *(Location.of(each) / "model.json" for each in store.settings.models)]
     )
-    data.collect(translated)
+    on_gpus = gpus.uses_gpus(device, on_cpus="--device cpu")
+    if on_gpus:
+        gpus.require_some(f"The device {device}", on_cpus="--device cpu")
+    size = actors or max(1, int(gpus.total_resources(on_gpus)["GPU" if on_gpus else "CPU"]))
+
+    total, before = sum(part.lines for part in parts), sum(part.lines for part in parts if part.is_finished)
+    log.info("Translating %s lines%s", f"{total:,}", f", of which {before:,} are done" if before else "")
+    began, translated = time.perf_counter(), 0
+    for done in Pool(functools.partial(PartTranslator, store), PartDone, on_gpus, size, size).translate(pending):
+        translated += done.lines
+        progress = TranslationProgress(before + translated, total, translated / (time.perf_counter() - began))
+        progress_log.debug("%d of %d lines", progress.translated, total, extra={"progress": progress})

@@ -12,7 +12,7 @@ import pytest
 
 import raynmt
 from raynmt.cluster import spot
-from raynmt.cluster.translation import PART_LINES
+from raynmt.cluster.translation_parts import PART_LINES
 from raynmt.corpus import demo
 from raynmt.storage import Location
 from raynmt.tracking.record import read_record

@@ -40,6 +40,7 @@ def test_a_killed_sweep_goes_on_translating_and_its_arms_share_what_one_process_
     assert code == 0, errors
     assert f"of which {1000 * len(saved):,} are done" in errors
     assert " of 6,000 lines " in errors
+    assert "core_worker.cc" not in errors
     assert "Trials: 2 finished" in output
     assert {file: file.stat().st_mtime_ns for file in saved} == saved
     assert len(list(folder.glob("**/contents.json"))) == 1
