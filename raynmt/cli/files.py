@@ -4,13 +4,37 @@ import contextlib
 import io
 import sys
 from collections.abc import Iterable, Iterator
+from typing import BinaryIO, cast
 
 from raynmt.full_disk import NamedWriter
 from raynmt.ownership import check_named_output
 from raynmt.storage import Location
 from raynmt.text import decode_lines, read_lines
 
-STANDARD_OUTPUT = "Standard output"
+_STANDARD_OUTPUT = "Standard output"
+
+
+class _StandardOutput(NamedWriter):
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
+
+
+@contextlib.contextmanager
+def naming_standard_output() -> Iterator[None]:
+    """Whatever the block prints, a full disk is blamed on standard output. It is flushed when the block ends."""
+    plain = sys.stdout
+    if not isinstance(plain, io.TextIOWrapper):
+        yield
+        return
+    plain.flush()
+    named = cast(BinaryIO, _StandardOutput(plain.buffer, _STANDARD_OUTPUT))
+    # A summary may quote text that the locale cannot spell.
+    text = io.TextIOWrapper(named, plain.encoding, "backslashreplace", None, plain.line_buffering, write_through=True)
+    with text, contextlib.redirect_stdout(text):
+        yield
 
 
 def input_lines(file: str | None) -> Iterator[str]:
@@ -31,7 +55,7 @@ def check_outputs(input_file: str | None, *outputs: str | None, also_read: Itera
 def writing(file: str | None) -> Iterator[io.BufferedIOBase]:
     """A file is replaced only when it is complete."""
     if file in (None, "-"):
-        with NamedWriter(sys.stdout.buffer, STANDARD_OUTPUT) as named:
+        with NamedWriter(sys.stdout.buffer, _STANDARD_OUTPUT) as named:
             yield named
         return
     output = Location.of(str(file))

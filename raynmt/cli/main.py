@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import io
 import os
 import signal
 import sys
@@ -14,9 +13,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from raynmt.cli import checking, evaluating, following, inspecting, models, training, translating
-from raynmt.cli.files import STANDARD_OUTPUT
+from raynmt.cli.files import naming_standard_output
 from raynmt.errors import Interrupted, RaynmtError
-from raynmt.full_disk import failed_path, is_full_disk, naming
+from raynmt.full_disk import failed_path, is_full_disk
 
 app = typer.Typer(
     help="Train neural machine translation models on Ray, and use them.",
@@ -100,15 +99,6 @@ def _ending_as_on_ctrl_c() -> Iterator[None]:
         yield
 
 
-def _run(arguments: Sequence[str]) -> None:
-    try:
-        with _ending_as_on_ctrl_c():
-            app(_spread_lists(arguments), prog_name="raynmt")
-    finally:
-        with naming(STANDARD_OUTPUT):
-            sys.stdout.flush()  # At the interpreter's exit, a failure to write would be a traceback.
-
-
 def _fail(message: str, exit_code: int) -> NoReturn:
     with contextlib.suppress(OSError):
         if message:
@@ -122,10 +112,9 @@ def _fail(message: str, exit_code: int) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A summary may quote text that the locale cannot spell.
     try:
-        _run(sys.argv[1:] if arguments is None else arguments)
+        with naming_standard_output(), _ending_as_on_ctrl_c():
+            app(_spread_lists(sys.argv[1:] if arguments is None else arguments), prog_name="raynmt")
     except Interrupted as error:
         _fail(str(error), error.exit_code)
     except RaynmtError as error:

@@ -65,10 +65,12 @@ def test_a_full_output_is_named_and_not_another_file(command, transformer, tmp_p
     for arguments in (["embed", *given], ["translate", *given, "--warnings", tmp_path / "warnings"]):
         code, _, errors = command(*arguments, "--output", "/dev/full")
         assert (code, errors) == (1, "Error: /dev/full: No space left on device. Make room, and run this again.\n")
-    with open("/dev/full", "w") as full:
-        monkeypatch.setattr(sys, "stdout", full)
-        code, _, errors = command("translate", *given, "--warnings", tmp_path / "warnings")
-    assert (code, errors) == (1, "Error: Standard output: No space left on device. Make room, and run this again.\n")
+    for arguments in (["translate", *given, "--warnings", tmp_path / "warnings"], ["status", transformer]):
+        for buffering in (0, -1):
+            with io.TextIOWrapper(open("/dev/full", "wb", buffering), write_through=True) as full:
+                monkeypatch.setattr(sys, "stdout", full)
+                code, _, errors = command(*arguments)
+            assert (code, errors.partition(". Make room")[0]) == (1, "Error: Standard output: No space left on device")
 
 
 def test_a_closed_output_pipe_ends_translate_quietly(transformer):
