@@ -18,6 +18,7 @@ from benchmarks.common import arguments, saved
 from benchmarks.noise import DEVELOPMENT_KINDS, HELD_OUT_KINDS, SOUND, spoil
 from raynmt.config.schema import Corpus, DataConfig
 from raynmt.corpus import cleaning, parts
+from raynmt.corpus.directions import Direction
 from raynmt.corpus.manifest import TextPart
 from raynmt.corpus.quality.assessment import assess, read_scores
 from raynmt.corpus.quality.records import Assessment
@@ -68,7 +69,7 @@ def judge(sources: Sentences, targets: Sentences, source_lang: str, target_lang:
     tables = [table.slice(first, parts.PART_PAIRS) for first in range(0, len(table), parts.PART_PAIRS)]
     text_parts = [TextPart(0, 1 + index * parts.PART_PAIRS, len(each)) for index, each in enumerate(tables)]
     with tempfile.TemporaryDirectory() as folder:
-        text, work = Text(text_parts, tables.__getitem__, source_lang, target_lang), Location.of(folder)
+        text, work = Text(text_parts, tables.__getitem__, [Direction(source_lang, target_lang)]), Location.of(folder)
         assessment = assess(text, LexicalScorer(), parts.in_turn, work)
         found = pa.concat_tables(read_scores(work, index) for index in range(len(tables)))
     verdicts = np.where(eligible, found["cause"].fill_null("kept").to_numpy(), "rule")

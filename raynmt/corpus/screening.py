@@ -37,10 +37,14 @@ class Screening:
         for name, rule in self.data.named_rules.items():
             if rule.drop:
                 row_filter.drop(name, applied.touched[name])
-        usual_ratio = self.read.length_ratios[self.read.parts[index].corpus]
-        cleaning.filter_pairs(applied.table, row_filter, usual_ratio, self.data.max_ratio)
+        corpus = self.read.parts[index].corpus
+        drops_untranslated = cleaning.drops_untranslated(
+            self.data, intake.training_corpora(self.data)[corpus].direction
+        )
+        usual_ratio = self.read.length_ratios[corpus]
+        cleaning.filter_pairs(applied.table, row_filter, usual_ratio, self.data.max_ratio, drops_untranslated)
         # A model rewords the source of a back-translation, so only its target shows that it is in one of these sets.
-        is_back_translated = self.read.parts[index].corpus in intake.back_translated_corpora(self.data)
+        is_back_translated = corpus in intake.back_translated_corpora(self.data)
         for stem in intake.evaluation_sets(self.data):
             evaluation_set = read_groups(self.folder / WORK / f"{stem}.parquet")
             for side in ("source", "target") if is_back_translated else ("source",):
@@ -58,4 +62,5 @@ class Screening:
         return pa.table(sides | {"score": users_scores, "eligible": screened.row_filter.kept})
 
     def text_to_score(self) -> Text:
-        return Text(self.read.parts, self._read_for_scorer, self.data.source_lang, self.data.target_lang)
+        directions = [each.direction for each in intake.training_corpora(self.data)]
+        return Text(self.read.parts, self._read_for_scorer, directions)

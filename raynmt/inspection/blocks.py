@@ -40,7 +40,7 @@ class ShownBlock:
 def _single_files(corpus: Corpus) -> list[Corpus]:
     """A corpus for each file, or each two aligned files, that a glob names."""
     if isinstance(corpus, tuple):
-        return [(str(source), str(target)) for source, target in zip(*map(naming.expand, corpus), strict=True)]
+        return [(str(source), str(target)) for source, target in naming.aligned_files(corpus)]
     if isinstance(corpus, HubCorpus) or (isinstance(corpus, str) and naming.is_name(corpus)):
         return [corpus]
     if isinstance(corpus, str):
@@ -114,7 +114,7 @@ def describe_blocks(corpus: PreparedCorpus, data: DataConfig, index: int) -> lis
     pairs = sum(part.pairs for part in manifest.text_parts if part.corpus == index)
     key = f"data.extra.{index - 1}.corpus" if index else "data.train"
     given = None if data.prepared else intake.training_corpora(data)[index]
-    files = _Files(given.corpus, data, key) if given and not given.synthetic else None
+    files = _Files(given.corpus, given.direction.applied_to(data), key) if given and not given.synthetic else None
     described = []
     for block in blocks:
         place = files.place(block) if files else f"pairs {block.first:,} to {block.last:,}"

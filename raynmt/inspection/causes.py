@@ -60,7 +60,7 @@ def causes(config: Config) -> list[Cause]:
         Cause(SHIFTED, "It is in a block of pairs whose translations stand some lines too early or too late."),
         Cause(
             LOW_SCORE,
-            "Its score says that it is more likely bad than good."
+            "There is evidence that it is misaligned, translated only in part, or in disorder."
             if is_auto
             else f"Its score is not among the best {config.quality.keep:.0%}, which `quality.keep` asks for.",
         ),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from raynmt.corpus.cleaning import KEPT
-from raynmt.corpus.quality.records import CAUSES, LOW_SCORE, TOO_SMALL, WRONG_LANGUAGE
+from raynmt.corpus.quality.records import CAUSES, LOW_SCORE, NO_EVIDENCE, TOO_SMALL, WRONG_LANGUAGE
 from raynmt.corpus.verdicts import DUPLICATE
 from raynmt.inspection.blocks import ShownBlock
 from raynmt.inspection.causes import USED, causes
@@ -68,9 +68,10 @@ def _of_scoring(inspection: Inspection, corpus: InspectedCorpus, of_corpus: str)
             "Read the pairs on both sides of the threshold. `quality.keep=auto` lets the scores decide.",
             section,
         )
-    elif assessment.note == TOO_SMALL:
+    elif assessment.note in (TOO_SMALL, NO_EVIDENCE):
+        reason = "the corpus is too small to learn from" if assessment.note == TOO_SMALL else NO_EVIDENCE
         yield Finding(
-            f"No pair{of_corpus} is judged by its score, since the corpus is too small to learn from.",
+            f"No pair{of_corpus} is judged by its score, since {reason}.",
             "Read the pairs yourself. Those with the lowest scores are the likeliest to be wrong.",
             section,
         )

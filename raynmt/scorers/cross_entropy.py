@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from raynmt import advice
+from raynmt import advice, records
 from raynmt.config.schema import DataConfig
 from raynmt.corpus import naming
 from raynmt.corpus.languages import is_language
@@ -24,6 +24,14 @@ from raynmt.storage import Location
 
 Direction = tuple[str | None, str | None]
 _TRIAL_PAIRS = 100
+_FOREIGN_PARTS = "fit/foreign-parts.json"
+
+
+@dataclass(frozen=True)
+class _ForeignParts:
+    """The parts of corpora in other languages than the models'. Their pairs get no score, and are kept."""
+
+    parts: list[int]
 
 
 @dataclass(frozen=True)
@@ -113,7 +121,10 @@ class CrossEntropyScorer:
 
     def fit(self, text: Text, mapper: Mapper, work: Location) -> None:
         """If the languages' names allow either order of the models, see which of them explains the corpus."""
-        if self._swapped()._fits((text.source_lang, text.target_lang)):
+        directions = [(each.source_lang, each.target_lang) for each in text.directions]
+        foreign = [index for index, part in enumerate(text.parts) if not self._fits(directions[part.corpus])]
+        (work / _FOREIGN_PARTS).write_json(records.to_json(_ForeignParts(foreign)))
+        if self._swapped()._fits(directions[0]):
             mapper(functools.partial(self._check_order, text), [0])
 
     def _check_order(self, text: Text, part: int) -> None:
@@ -131,4 +142,6 @@ class CrossEntropyScorer:
         return -(np.abs(forward - backward) + (forward + backward) / 2)
 
     def score(self, table: pa.Table, part: int, work: Location) -> np.ndarray:
+        if part in (work / _FOREIGN_PARTS).read_record(_ForeignParts).parts:
+            return np.full(len(table), np.nan)
         return score_in_chunks(table, self._score_pairs)

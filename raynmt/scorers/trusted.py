@@ -129,7 +129,11 @@ class TrustedScorer:
         cut = (work / _CUTS).read_record(_Cuts).of_corpus[corpus]
         # Without a cut the odds stay well above even, so nearness orders the good pairs and condemns none of them.
         in_domain = _LEAST_LOG_ODDS + np.logaddexp(0, nearness) if cut is None else nearness - cut
-        return dataclasses.replace(evidence, other_log_odds=-np.logaddexp(-evidence.other_log_odds, -in_domain))
+        return dataclasses.replace(
+            evidence,
+            other_log_odds=-np.logaddexp(-evidence.other_log_odds, -in_domain),
+            is_suspect=evidence.is_suspect | (in_domain < 0),
+        )
 
     def score(self, table: pa.Table, part: int, work: Location) -> np.ndarray:
         corpus = (work / _CUTS).read_record(_Cuts).corpus_of_part[part]

@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pyarrow as pa
 
+from raynmt.corpus.directions import Direction
 from raynmt.corpus.manifest import TextPart
 from raynmt.corpus.parts import in_turn
 from raynmt.corpus.quality.assessment import assess, read_scores
@@ -71,7 +72,7 @@ def text_of(*corpora, part_pairs=10**6, languages=(None, None)):
         for first in range(0, len(table), part_pairs):
             tables.append(table.slice(first, part_pairs))
             parts.append(TextPart(corpus, first + 1, len(tables[-1])))
-    return Text(parts, tables.__getitem__, *languages)
+    return Text(parts, tables.__getitem__, [Direction(*languages)] * len(corpora))
 
 
 def assessed(folder, text, scorer=None, mapper=in_turn):

@@ -1,9 +1,11 @@
+import dataclasses
 import re
 
 import numpy as np
 import pytest
 
 from benchmarks.noise import SOUND, spoil
+from raynmt.corpus.directions import Direction
 from raynmt.corpus.quality.assessment import WORK_FILES
 from raynmt.corpus.quality.records import NO_TRANSLATIONS, TOO_SMALL, ShiftedBlock
 from raynmt.corpus.quality.scorer import LexicalScorer
@@ -55,6 +57,14 @@ def test_a_large_group_in_another_language_goes_only_if_a_language_is_declared(t
     _, _, causes = assessed(tmp_path, text_of(table_of(SOURCES, targets), languages=(None, declared)))
     assert (causes[:500] == "").mean() > 0.97
     assert (causes[500:] != "wrong_language").mean() == foreign_kept
+
+
+def test_each_corpus_is_judged_in_its_own_languages(tmp_path):
+    table = table_of(SOURCES, sentences("greek")[:500] + sentences("thai")[500:])
+    text = dataclasses.replace(text_of(table, table), directions=[Direction(None, "el"), Direction(None, "th")])
+    _, _, causes = assessed(tmp_path, text)
+    is_greek, (first, second) = np.arange(len(table)) < 500, np.split(causes == "wrong_language", 2)
+    assert (first == ~is_greek).all() and (second == is_greek).all()
 
 
 def test_copies_of_a_bad_pair_do_not_vouch_for_each_other(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 from raynmt.corpus.quality import lexicon
 from raynmt.corpus.quality.contrast import fit_contrast
+from raynmt.corpus.quality.counterparts import Counterparts
 from raynmt.corpus.quality.fluency import Bigrams
 from raynmt.corpus.quality.key_index import KeyIndex
 from raynmt.corpus.quality.neighbours import _predict, find_neighbourhood
@@ -108,6 +109,24 @@ def test_bigrams_are_witten_bell_outside_each_fold(sample):
             expected += math.log(probability / unigram) * seen[second] / (seen[second] + 1)
     model = Bigrams.learn(words, folds, len(sample.vocabulary) + 1)
     assert model.evidence(words, folds)[0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_missing_counterpart_counts_as_far_as_the_word_has_one_in_other_folds():
+    pairs = Sample.of((sentences("latin")[:300], sentences("greek")[:300])).pairs
+    generator, size = np.random.default_rng(0), max(side.words.values.max() for side in pairs.sides) + 1
+    evidence = [np.where(generator.random(len(side.words.values)) < 0.9, 1.5, -2.0) for side in pairs.sides]
+    evidence[0][:2] = -2.0, 1.5
+    found = Counterparts.learn(pairs, evidence, size).log_ratios(pairs, evidence)[0]
+
+    def count(side, word, is_counted=True):
+        words = pairs.sides[side].words
+        return ((words.values == word) & (pairs.folds[words.rows()] != pairs.folds[0]) & is_counted).sum()
+
+    source, target = (side.words.tolist()[0] for side in pairs.sides)
+    known = np.mean([count(1, word) / (count(1, word) + 1) for word in target])
+    missed, matched = (known * min(0.9, count(0, word, evidence[0] > 0) / (count(0, word) + 2)) for word in source[:2])
+    assert missed > 0.1 and matched > 0.1
+    assert found[:2] == pytest.approx([math.log(1 - missed), math.log(1 - matched + matched * math.exp(1.5))], abs=1e-4)
 
 
 def test_a_contrast_recovers_the_share_and_the_ratio_of_two_normal_groups():

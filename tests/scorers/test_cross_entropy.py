@@ -81,6 +81,20 @@ def test_models_of_the_wrong_direction_are_refused(score, transformer, backward,
         score(_keys(transformer, tmp_path / "missing"), PAIRS)
 
 
+def test_a_corpus_in_other_languages_than_the_models_is_not_scored(transformer, backward, tmp_path):
+    extra = {
+        "corpus": runs.write_pairs(tmp_path, [("A dog.", "Ein Hund.")], "german"),
+        "target_lang": "de",
+        "tag": "de",
+    }
+    keys = {"data.train": runs.write_pairs(tmp_path, PAIRS), "data.extra": [extra], "data.valid": "demo:test"}
+    config = runs.configure(_keys(transformer, backward) | keys | {"data.test": None, "vocab.type": "word"})
+    plan = CorpusPlan.make(config, Location.of(tmp_path / "corpus")).corpus
+    text, work = plan._stages.screening.text_to_score(), Location.of(tmp_path / "work")
+    plan.scorer.fit(text, in_turn, work)
+    assert [np.isnan(plan.scorer.score(text.read(part), part, work)).all() for part in (0, 1)] == [False, True]
+
+
 def test_without_names_of_languages_the_corpus_shows_the_order(score, transformer, backward, tmp_path):
     there, back = _without_languages(transformer, tmp_path / "there"), _without_languages(backward, tmp_path / "back")
     assert np.isfinite(score(_keys(there, back) | UNNAMED, PAIRS)).all()

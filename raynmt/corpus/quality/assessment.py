@@ -144,6 +144,6 @@ def assess(text: Text, scorer: Scorer, mapper: Mapper, work: Location) -> Assess
 def read_scores(work: Location, part: int) -> pa.Table:
     """A row for each of the part's: `score`, a finite float32 for which higher is better, and `cause`.
 
-    The score is the log odds that the pair is good. `cause` is one of `records.CAUSES` if that is negative, or null.
+    The score is that of `verdicts.judge`. `cause` is one of `records.CAUSES` if it is negative, or null.
     """
     return read_groups(part_file(work / "judged", part))

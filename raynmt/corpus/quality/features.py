@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raynmt.corpus.quality.counterparts import Counterparts, WordEvidence, of_whole_pairs
+from raynmt.corpus.quality.evidence import STRONG_EVIDENCE
 from raynmt.corpus.quality.fluency import Bigrams
-from raynmt.corpus.quality.lexicon import Lexicon
+from raynmt.corpus.quality.lexicon import EXPLAINED, MOST_PER_WORD, Lexicon
 from raynmt.corpus.quality.pairs import Pairs, Side
 from raynmt.corpus.quality.words import Kind, mix
 
-_MOST_PER_WORD = 2.0  # Or one shared name would outweigh a sentence that differs in all else.
-_EXPLAINED = 0.7  # The evidence at which a word is twice as likely as by chance.
+_COUNTERPART_PAIRS = 50_000
+_LEAST_ORDERED_WORDS = 4  # Fewer have at most six orders, so none is strong evidence of chance.
 
 
 def unmatched_numbers(pairs: Pairs) -> np.ndarray:
@@ -27,33 +29,63 @@ def unmatched_numbers(pairs: Pairs) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class Support:
+    """Both are [pairs]: log(p(words | translation) / p(words | unrelated text)). Below 0 is against the pair."""
+
+    whole: np.ndarray
+    worst_part: np.ndarray
+
+
+@dataclass(frozen=True)
+class Order:
+    """How fluent one side is. `features` is [pairs, features]. `is_suspect` [pairs] is evidence of disorder."""
+
+    features: np.ndarray
+    is_suspect: np.ndarray
+
+
+@dataclass(frozen=True)
 class Measures:
     """`length_ratio` is a usual pair's target characters over its source characters."""
 
     lexicon: Lexicon
+    counterparts: Counterparts
     bigrams: list[Bigrams]
     length_ratio: float
 
     @classmethod
     def learn(cls, pairs: Pairs, size: int) -> "Measures":
         bigrams = [Bigrams.learn(side.words, pairs.folds, size) for side in pairs.sides]
-        return cls(Lexicon.learn(pairs, size), bigrams, float(np.median(pairs.target.sizes / pairs.source.sizes)))
+        lexicon, some = Lexicon.learn(pairs, size), pairs.take(np.arange(min(len(pairs), _COUNTERPART_PAIRS)))
+        counterparts = Counterparts.learn(some, lexicon.evidence(some), size)
+        return cls(lexicon, counterparts, bigrams, float(np.median(pairs.target.sizes / pairs.source.sizes)))
+
+    def support(self, pairs: Pairs, word_evidence: WordEvidence) -> Support:
+        """A part is either half of a side, or as much of either end as the side is longer than the other."""
+        log_ratios = self.counterparts.log_ratios(pairs, word_evidence)
+        sizes = pairs.source.sizes.clip(1) * self.length_ratio, pairs.target.sizes.clip(1)
+        parts = []
+        for side, own, excess in zip(pairs.sides, log_ratios, 1 - np.divide(sizes[::-1], sizes), strict=True):
+            parts += side.sums_of_ends(own) + side.sums_of_ends(own, excess)
+        return Support(of_whole_pairs(pairs, log_ratios), np.min(parts, axis=0))
 
     def _length_misfit(self, pairs: Pairs) -> np.ndarray:
         """The difference in length, whose variance grows with the length (Gale and Church 1993)."""
         source, target = pairs.source.sizes * self.length_ratio**0.5, pairs.target.sizes / self.length_ratio**0.5
         return np.abs(target - source) / np.sqrt(source + target + 1)
 
-    def of_meaning(self, pairs: Pairs) -> np.ndarray:
-        """[pairs, features]: how well the sides explain each other, as wholes and by halves."""
+    def of_meaning(self, pairs: Pairs, word_evidence: WordEvidence | None = None) -> np.ndarray:
+        """[pairs, features]: how well the sides explain each other, as wholes and by halves.
+
+        `word_evidence` is the lexicon's for these pairs, if the caller has it already.
+        """
         sums, means, explained, halves = [], [], [], []
-        for side, evidence in zip(pairs.sides, self.lexicon.evidence(pairs), strict=True):
+        for side, evidence in zip(pairs.sides, word_evidence or self.lexicon.evidence(pairs), strict=True):
             words, lengths = side.words, side.words.lengths.clip(1)
             sums.append(words.sums(evidence) / np.sqrt(lengths))
-            explained.append(words.sums(evidence > _EXPLAINED) / lengths)
-            evidence = evidence.clip(max=_MOST_PER_WORD)
-            is_early = 2 * words.positions() + 1 < np.repeat(words.lengths, words.lengths)
-            halves.append([words.sums(evidence * half) / np.sqrt(lengths) for half in (is_early, ~is_early)])
+            explained.append(words.sums(evidence > EXPLAINED) / lengths)
+            evidence = evidence.clip(max=MOST_PER_WORD)
+            halves.append(side.sums_of_ends(evidence) / np.sqrt(lengths))
             means.append(words.sums(evidence) / lengths)
         return np.column_stack(
             [
@@ -68,8 +100,15 @@ class Measures:
             ]
         )
 
-    def of_order(self, pairs: Pairs, side: int) -> np.ndarray:
-        """[pairs, features]: how fluent the source (0) or the target (1) is."""
-        words = pairs.sides[side].words
-        fluency = self.bigrams[side].evidence(words, pairs.folds)
-        return np.column_stack([np.log1p(words.lengths), np.arcsinh(fluency / 4), fluency / (words.lengths + 1)])
+    def of_order(self, pairs: Pairs) -> list[Order]:
+        """That of the source, and that of the target."""
+        fluencies = [own.evidence(side.words, pairs.folds) for own, side in zip(self.bigrams, pairs.sides, strict=True)]
+        orders = []
+        for side, own, other in zip(pairs.sides, fluencies, fluencies[::-1], strict=True):
+            features = np.column_stack(
+                [np.log1p(side.words.lengths), np.arcsinh(own / 4), own / (side.words.lengths + 1)]
+            )
+            # A label, a list or text of another domain is unusual on both sides, and disorder only on one.
+            stands_out = (own <= -STRONG_EVIDENCE) & (other >= STRONG_EVIDENCE)
+            orders.append(Order(features, stands_out & (side.spaced_words >= _LEAST_ORDERED_WORDS)))
+        return orders

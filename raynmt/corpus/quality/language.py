@@ -11,7 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from raynmt.corpus.languages import base_language
+from raynmt.corpus.quality.evidence import STRONG_EVIDENCE
 from raynmt.corpus.quality.pairs import Pairs, Side
+from raynmt.corpus.quality.words import Kind, mix
 
 _PRIOR_LOG_ODDS = 7.0
 _MOST_PER_WORD = 3.0
@@ -91,9 +93,24 @@ def _log_ratios(own: np.ndarray, rival: np.ndarray) -> np.ndarray:
     return ratios.clip(-_MOST_PER_WORD, _MOST_PER_WORD).astype(np.float32)
 
 
-def _by_rival(side: Side, weights: np.ndarray) -> np.ndarray:
+def _by_rival(side: Side, weights: np.ndarray, counted: np.ndarray | bool = True) -> np.ndarray:
     """[rivals, sentences]: the log odds that a sentence is in its own language and not in the rival."""
-    return np.array([side.words.sums(row[side.words.values]) for row in weights]) + _PRIOR_LOG_ODDS
+    return np.array([side.words.sums(row[side.words.values] * counted) for row in weights]) + _PRIOR_LOG_ODDS
+
+
+def _side_log_odds(side: Side, other: Side, weights: np.ndarray) -> np.ndarray:
+    """[sentences]: that the side is in its own language.
+
+    Markup, placeholders and names are rightly copied from the other side. They count against a sentence only if its
+    other words do not speak for its language, and an identifier or a URL then counts as one word.
+    """
+    own, others = (
+        mix(each.words.rows().astype(np.uint64)) + each.words.values.astype(np.uint64) for each in (side, other)
+    )
+    by_all, by_uncopied = (_by_rival(side, weights, counted).min(0) for counted in (True, ~np.isin(own, others)))
+    written_words = side.spaced_words + side.words.sums(side.kinds >= Kind.SYLLABLE.value)
+    by_all = np.maximum(by_all, _PRIOR_LOG_ODDS - _MOST_PER_WORD * written_words)
+    return np.where(by_uncopied >= _PRIOR_LOG_ODDS + STRONG_EVIDENCE, np.maximum(by_all, by_uncopied), by_all)
 
 
 @dataclass(frozen=True)
@@ -126,4 +143,5 @@ class Languages:
 
     def log_odds(self, pairs: Pairs) -> np.ndarray:
         """[pairs]: that both sides are in their languages."""
-        return np.concatenate([_by_rival(*each) for each in zip(pairs.sides, self.weights, strict=True)]).min(0)
+        sides = pairs.sides
+        return np.asarray(np.minimum(*(_side_log_odds(sides[s], sides[1 - s], self.weights[s]) for s in (0, 1))))

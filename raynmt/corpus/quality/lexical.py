@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raynmt.corpus.parts import Mapper, run_stage
-from raynmt.corpus.quality.evidence import LEAST_PAIRS, Evidence, Prior
+from raynmt.corpus.quality.evidence import Evidence, Prior
 from raynmt.corpus.quality.model import Model
 from raynmt.corpus.quality.pairs import chunks
-from raynmt.corpus.quality.records import NO_TRANSLATIONS, TOO_SMALL
+from raynmt.corpus.quality.records import TOO_SMALL
 from raynmt.corpus.quality.sample import Sentences
 from raynmt.corpus.quality.text import Text
 from raynmt.errors import DamagedFile
@@ -71,12 +71,10 @@ def _load(file: Location) -> Model | None:
 
 def _fit(text: Text, work: Location, corpus: int) -> Fitted:
     parts = [index for index, part in enumerate(text.parts) if part.corpus == corpus]
-    model = Model.learn(_sample(text, parts), (text.source_lang, text.target_lang)) if parts else None
+    direction = text.directions[corpus]
+    model = Model.learn(_sample(text, parts), (direction.source_lang, direction.target_lang)) if parts else None
     _model_file(work, corpus).write_bytes(msgspec.msgpack.encode(model, enc_hook=_array_to_bytes))
-    if model is None or model.distinct_pairs < LEAST_PAIRS:
-        return Fitted(parts, Prior(note=TOO_SMALL))
-    share = model.faults.misaligned.share
-    return Fitted(parts, Prior(note=NO_TRANSLATIONS) if share is None else Prior(share))
+    return Fitted(parts, model.prior if model else Prior(note=TOO_SMALL))
 
 
 def _fitted(work: Location, corpus: int) -> Fitted:
@@ -99,9 +97,7 @@ class LexicalScorer:
         model = _load(_model_file(work, corpus))
         if model is None:
             return Evidence.of(np.full(len(table), np.nan))
-        found = [model.weigh(*_sentences(table[rows])) for rows in chunks(_sizes(table), _CHUNK_BYTES)]
-        columns = zip(*((each.log_ratios, each.other_log_odds, each.wrong_language) for each in found), strict=True)
-        return Evidence(*map(np.concatenate, columns))
+        return Evidence.joined([model.weigh(*_sentences(table[rows])) for rows in chunks(_sizes(table), _CHUNK_BYTES)])
 
     def score(self, table: pa.Table, part: int, work: Location) -> np.ndarray:
         corpus = 0

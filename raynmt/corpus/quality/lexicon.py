@@ -19,6 +19,8 @@ from raynmt.corpus.quality.key_index import KeyIndex
 from raynmt.corpus.quality.pairs import Pairs, chunks, count_outside_folds
 from raynmt.ragged import Ragged
 
+MOST_PER_WORD = 2.0  # Of evidence. Or one shared name would outweigh a sentence that differs in all else.
+EXPLAINED = 0.7  # The evidence at which a word is twice as likely as by chance.
 _ROUNDS = 4
 _SMOOTHING = 1.0
 _UNEXPLAINED = 0.1  # The share of a good translation's words that come from no word of the other side.

@@ -1,24 +1,29 @@
 """What the default scorer learns from one corpus, and how it weighs a pair.
 
 Each kind of fault has a `Contrast`, fitted against pairs that are spoilt in that way on purpose. They are fitted in
-turn, each on the pairs that those before it passed.
+turn, each on the pairs that those before it passed. The contrasts order the pairs, but a sound pair that is merely
+unusual scores low too. So a pair is judged bad only if it is also suspect: its own words are evidence of a fault.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from raynmt.corpus.quality.contrast import LEAST_SHARE, Contrast, fit_contrast
-from raynmt.corpus.quality.evidence import Evidence, Prior
-from raynmt.corpus.quality.features import Measures, unmatched_numbers
+from raynmt.corpus.quality.alignment import is_unaligned
+from raynmt.corpus.quality.contrast import Contrast, fit_contrast
+from raynmt.corpus.quality.evidence import LEAST_PAIRS, STRONG_EVIDENCE, Evidence, Prior
+from raynmt.corpus.quality.features import Measures, Order, unmatched_numbers
 from raynmt.corpus.quality.key_index import KeyIndex
 from raynmt.corpus.quality.language import Languages
-from raynmt.corpus.quality.pairs import Pairs
+from raynmt.corpus.quality.pairs import Pairs, count_outside_folds
+from raynmt.corpus.quality.records import NO_EVIDENCE, NO_TRANSLATIONS, TOO_SMALL
 from raynmt.corpus.quality.sample import Sample, Sentences
 
 _CONTRASTED_PAIRS = 4000
 _SURELY_GOOD_SHARE, _PARTIAL_ROUNDS = 0.4, 3
 _PARTIAL_QUANTILES = (0.5, 0.75)  # Partial faults vary in degree, and a corpus's may all be milder than the worst made.
+_LEAST_INFORMATIVE_PAIRS = 150
+_RECURRING_COUNT, _RECURRING_WORDS = 5, 2
 _RELEARNING_SHARE = 0.15  # If more than this is bad, everything is learnt again from the rest.
 # The log odds left to a pair in which no, one or both sides have a number that the other lacks. Units and dates are
 # rightly rewritten, so this lowers a pair's rank but cannot condemn it.
@@ -38,11 +43,10 @@ class Faults:
 
     @classmethod
     def learn(cls, measures: Measures, sample: Sample, rows: np.ndarray) -> "Faults":
-        real, made = sample.pairs.take(rows), sample.shuffled(rows)
-        orders = [measures.of_order(real, side) for side in (0, 1)]
-        shuffled = [fit_contrast(orders[side], measures.of_order(made, side), unsigned=1) for side in (0, 1)]
+        orders, made = measures.of_order(sample.pairs.take(rows)), measures.of_order(sample.shuffled(rows))
+        shuffled = [fit_contrast(orders[side].features, made[side].features, unsigned=1) for side in (0, 1)]
 
-        rows = rows[(shuffled[0].log_odds(orders[0]) > 0) & (shuffled[1].log_odds(orders[1]) > 0)]
+        rows = rows[_order_log_odds(shuffled, orders) > 0]
         meaning = measures.of_meaning(sample.pairs.take(rows))
         misaligned = fit_contrast(meaning, measures.of_meaning(sample.misaligned(rows)), unsigned=1)
 
@@ -50,11 +54,18 @@ class Faults:
         rows, meaning = rows[passed], meaning[passed]
         spoilers = sample.half_wrong, sample.half_missing, sample.run_on
         spoilt = [measures.of_meaning(spoil(rows)) for spoil in spoilers]
-        return cls(shuffled, misaligned, _fit_partial_faults(meaning, spoilt, misaligned.log_ratios(meaning)))
+        partial = _fit_partial_faults(meaning, spoilt, misaligned.log_ratios(meaning))
+        return cls(shuffled, misaligned, partial)
 
     @property
     def bad_share(self) -> float:
         return float(1 - np.prod([1 - (each.share or 0) for each in (*self.shuffled, self.misaligned, *self.partial)]))
+
+
+def _order_log_odds(contrasts: list[Contrast], orders: list[Order]) -> np.ndarray:
+    """[pairs]: that neither side is shuffled. It is infinite without evidence, or it would favour stock phrases."""
+    sides = [(contrast.log_odds(order.features), order) for contrast, order in zip(contrasts, orders, strict=True)]
+    return np.min([np.where(order.is_suspect & (each < 0), each, np.inf) for each, order in sides], axis=0)
 
 
 def _fit_partial_faults(real: np.ndarray, made: list[np.ndarray], scores: np.ndarray) -> list[Contrast]:
@@ -75,15 +86,35 @@ def _least_log_odds(contrasts: list[Contrast], features: np.ndarray) -> np.ndarr
     return np.min([contrast.log_odds(features) for contrast in contrasts], axis=0)
 
 
+def _have_recurring_words(pairs: Pairs) -> np.ndarray:
+    """[pairs]: both sides have words that are common enough, in the other folds, for a translation to be learnt."""
+    counts = []
+    for side in pairs.sides:
+        ids, folds = side.words.values, np.repeat(pairs.folds, side.words.lengths)
+        seen = count_outside_folds(ids, folds, ids.max() + 1)[folds, ids]
+        counts.append(side.words.sums(side.is_lettered & (seen >= _RECURRING_COUNT)))
+    return np.asarray(np.min(counts, axis=0) >= _RECURRING_WORDS)
+
+
+def _reason_not_to_judge(sample: Sample, rows: np.ndarray, informative: np.ndarray) -> str | None:
+    """`rows` are the sample's pairs in the right languages, and `informative` those of them with recurring words."""
+    if len(rows) < LEAST_PAIRS:
+        return TOO_SMALL
+    if len(informative) < _LEAST_INFORMATIVE_PAIRS:
+        return NO_EVIDENCE
+    in_order = sample.pairs.take(informative[np.argsort(sample.places[informative])])
+    return NO_TRANSLATIONS if is_unaligned(in_order, len(sample.vocabulary) + 1) else None
+
+
 @dataclass(frozen=True)
 class Model:
-    """`vocabulary` has the words' hashes. `distinct_pairs` were in the right languages, and so could be learnt from."""
+    """`vocabulary` has the words' hashes. With a `note`, which says why, the scores only order the pairs."""
 
     vocabulary: KeyIndex
     languages: Languages
     measures: Measures
     faults: Faults
-    distinct_pairs: int
+    note: str | None
 
     @classmethod
     def learn(cls, sentences: Sentences, declared: tuple[str | None, str | None]) -> "Model | None":
@@ -95,30 +126,45 @@ class Model:
         if not len(rows):
             return None
 
+        # Labels and terms look alike whether they are spoilt or not, and would be counted into each fault's share.
+        informative = rows[_have_recurring_words(sample.pairs.take(rows))]
+        note = _reason_not_to_judge(sample, rows, informative)
+        contrasted = (rows if len(informative) < _LEAST_INFORMATIVE_PAIRS else informative)[:_CONTRASTED_PAIRS]
+
         def learn_from(chosen: np.ndarray) -> "Model":
             measures = Measures.learn(sample.pairs.take(chosen), size)
-            faults = Faults.learn(measures, sample, rows[:_CONTRASTED_PAIRS])
-            return cls(sample.vocabulary, languages, measures, faults, len(rows))
+            return cls(sample.vocabulary, languages, measures, Faults.learn(measures, sample, contrasted), note)
 
         model = learn_from(rows)
-        if model.faults.bad_share > _RELEARNING_SHARE:
-            prior = Prior(model.faults.misaligned.share or LEAST_SHARE)
-            good = rows[model._weigh(sample.pairs.take(rows)).log_odds(prior.log_odds) > 0]
+        if not note and model.faults.bad_share > _RELEARNING_SHARE:
+            evidence = model._weigh(sample.pairs.take(rows))
+            good = rows[~evidence.is_suspect | (evidence.log_odds(model.prior.log_odds) > 0)]
             model = learn_from(good) if len(good) else model
         return model
+
+    @property
+    def prior(self) -> Prior:
+        share = self.faults.misaligned.share
+        return Prior(note=self.note or NO_EVIDENCE) if self.note or share is None else Prior(share)
 
     def weigh(self, sources: list[str], targets: list[str]) -> Evidence:
         return self._weigh(Pairs.of(sources, targets).numbered(self.vocabulary))
 
     def _weigh(self, pairs: Pairs) -> Evidence:
-        meaning, language = self.measures.of_meaning(pairs), self.languages.log_odds(pairs)
-        orders = [each.log_odds(self.measures.of_order(pairs, side)) for side, each in enumerate(self.faults.shuffled)]
-        # Language and order are only ever held against a pair. Among good pairs they would favour stock phrases.
-        log_odds = [np.where(each < 0, each, np.inf) for each in (language, *orders)]
-        log_odds.append(_least_log_odds(self.faults.partial, meaning))
-        log_odds.append(_NUMBERS_LOG_ODDS[(unmatched_numbers(pairs) > 0).sum(0)])
+        word_evidence = self.measures.lexicon.evidence(pairs)
+        meaning = self.measures.of_meaning(pairs, word_evidence)
+        support = self.measures.support(pairs, word_evidence)
+        # A pair may look like a misaligned one only because little is known of it. Its words limit what that counts.
+        aligned = np.maximum(self.faults.misaligned.log_ratios(meaning), support.whole.clip(max=0))
+        complete = _least_log_odds(self.faults.partial, meaning)
+        ordered = _order_log_odds(self.faults.shuffled, self.measures.of_order(pairs))
+        language = self.languages.log_odds(pairs)
+        numbers = _NUMBERS_LOG_ODDS[(unmatched_numbers(pairs) > 0).sum(0)]
+        log_odds = [complete, ordered, np.where(language < 0, language, np.inf), numbers]
+        lacks_words = (support.whole <= -STRONG_EVIDENCE) | ((support.worst_part <= -STRONG_EVIDENCE) & (complete < 0))
         return Evidence(
-            log_ratios=np.where(pairs.link_counts > 0, self.faults.misaligned.log_ratios(meaning), np.nan),
+            log_ratios=np.where(pairs.link_counts > 0, aligned, np.nan),
             other_log_odds=-np.logaddexp.reduce(np.negative(log_odds)),  # The odds of the faults add up.
             wrong_language=language < 0,
+            is_suspect=lacks_words | (ordered < 0) | (language < 0),
         )

@@ -4,6 +4,7 @@ A pair is scored only with what was counted in the other folds, or every pair wo
 from the source's letters, so that copies of a pair, even with other numbers or punctuation, cannot vouch for it.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,13 +29,15 @@ def chunks(costs: np.ndarray, budget: int) -> Iterator[slice]:
 
 @dataclass(frozen=True)
 class Side:
-    """`words` has hashes at first, and ids once `numbered`. `cognates` and `kinds` are [words], `sizes` [pairs]."""
+    """`words` has hashes at first, and ids once `numbered`. `cognates` and `kinds` are [words], the rest [pairs]."""
 
     words: Ragged
     cognates: np.ndarray
     kinds: np.ndarray
     sizes: np.ndarray
     """In characters."""
+    spaced_words: np.ndarray
+    """How many pieces the sentence has when it is cut at its spaces."""
 
     @classmethod
     def of(cls, sentences: list[str]) -> "Side":
@@ -42,12 +45,19 @@ class Side:
         found = [split_words(sentences[rows]) for rows in chunks(sizes, _CHUNK_CHARACTERS)]
         columns = zip(*((f.stems.values, f.stems.lengths, f.cognates, f.kinds) for f in found), strict=True)
         stems, lengths, cognates, kinds = map(np.concatenate, columns)
-        return cls(Ragged(stems, lengths), cognates, kinds, sizes)
+        spaced_words = np.fromiter((len(sentence.split()) for sentence in sentences), np.int64, len(sentences))
+        return cls(Ragged(stems, lengths), cognates, kinds, sizes, spaced_words)
 
     @property
     def is_lettered(self) -> np.ndarray:
         """[words]: it is neither a number nor punctuation."""
         return self.kinds >= Kind.LETTER.value
+
+    def sums_of_ends(self, per_word: np.ndarray, shares: np.ndarray | float = 0.5) -> list[np.ndarray]:
+        """Two arrays [pairs]: the sums of `per_word` over the first `shares` of each sentence, and over the last."""
+        middles, lengths = self.words.positions() + 0.5, np.repeat(self.words.lengths, self.words.lengths)
+        reaches = np.repeat(shares * self.words.lengths, self.words.lengths)
+        return [self.words.sums(per_word * end) for end in (middles < reaches, middles >= lengths - reaches)]
 
     def fingerprints(self) -> np.ndarray:
         """[pairs]: a hash of each sentence's lettered words in any order, or of all its words if it has none."""
@@ -60,11 +70,11 @@ class Side:
         lengths = self.words.lengths[rows] if lengths is None else lengths
         places = np.repeat(self.words.starts[rows] - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
         words = Ragged(self.words.values[places], lengths)
-        return Side(words, self.cognates[places], self.kinds[places], self.sizes[rows])
+        return Side(words, self.cognates[places], self.kinds[places], self.sizes[rows], self.spaced_words[rows])
 
     def numbered(self, vocabulary: KeyIndex) -> "Side":
         ids = vocabulary.find(self.words.values).astype(np.int64)
-        return Side(Ragged(ids, self.words.lengths), self.cognates, self.kinds, self.sizes)
+        return dataclasses.replace(self, words=Ragged(ids, self.words.lengths))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ LOW_SCORE, SHIFTED, WRONG_LANGUAGE = CAUSES = ("low_score", "shifted", "wrong_la
 # Why a corpus keeps all its pairs.
 TOO_SMALL = "it is too small to learn from"
 NO_BAD_GROUP = "its scores show no separate group of bad pairs"
+NO_EVIDENCE = "the scorer learns too few of its words to tell good pairs from bad ones"
 NO_TRANSLATIONS = "its pairs score no better than wrongly paired ones, so its sides may not be aligned"
 
 MAX_BLOCKS = 100

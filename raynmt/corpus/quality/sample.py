@@ -82,10 +82,11 @@ def _shuffled(sentences: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Sample:
-    """Distinct pairs in a random order, as text and as ids, and the row of each one's partner."""
+    """Distinct pairs in a random order, as text and as ids, with each one's place in the file and partner's row."""
 
     sentences: Sentences
     pairs: Pairs
+    places: np.ndarray
     partners: np.ndarray
     vocabulary: KeyIndex
 
@@ -95,7 +96,7 @@ class Sample:
         places = _distinct_rows(pairs)
         pairs = pairs.take(places)
         vocabulary = KeyIndex.of(np.unique(np.append(pairs.source.words.values, pairs.target.words.values)))
-        return cls(_take(sentences, places), pairs.numbered(vocabulary), _partners(pairs, places), vocabulary)
+        return cls(_take(sentences, places), pairs.numbered(vocabulary), places, _partners(pairs, places), vocabulary)
 
     def _in_folds_of(self, rows: np.ndarray, spoilt: Sentences) -> Pairs:
         return dataclasses.replace(Pairs.of(*spoilt).numbered(self.vocabulary), folds=self.pairs.folds[rows])

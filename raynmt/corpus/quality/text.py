@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from raynmt.corpus.directions import Direction
 from raynmt.corpus.manifest import TextPart
 
 
@@ -14,12 +15,12 @@ class Text:
 
     `read` gives the part with an index, in the order of the user's file. Its columns are `source`, `target`,
     `score` (the user's, or NaN) and `eligible`, which says that the pair passed the simple rules.
+    `directions` has each corpus's languages.
     """
 
     parts: Sequence[TextPart]
     read: Callable[[int], pa.Table]
-    source_lang: str | None = None
-    target_lang: str | None = None
+    directions: Sequence[Direction]
 
     @property
     def pairs(self) -> int:
