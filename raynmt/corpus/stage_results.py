@@ -12,7 +12,7 @@ class Cleaned:
 
 @dataclass(frozen=True)
 class Deduplicated:
-    """The good pairs of the corpus that a validation set would come from, and those of them that may be held out."""
+    """The good pairs of the corpus that a validation set would come from, and all its pairs that may be held out."""
 
     dropped: dict[str, int]
     pairs: int

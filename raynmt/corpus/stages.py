@@ -68,8 +68,13 @@ class Stages:
     def held_out_corpus(self) -> int:
         return intake.corpus_to_hold_out_of(self.config.data)
 
-    def _may_be_held_out(self, table: pa.Table) -> pa.Table:
-        return _good(table.filter(table["corpus"].to_numpy() == self.held_out_corpus))
+    def _may_be_held_out(self, table: pa.Table) -> np.ndarray:
+        """[rows]. A set of the pairs that the scorer likes could not show what is lost with the others.
+
+        Only `trusted` has a say, since there the user names the domain that the model is for.
+        """
+        in_corpus = np.asarray(table["corpus"].to_numpy() == self.held_out_corpus)
+        return in_corpus & ~table["is_bad"].to_numpy() if self.config.quality.scorer == "trusted" else in_corpus
 
     def _is_held_out(self, table: pa.Table) -> np.ndarray:
         """[rows]: whether the source is in the set that was held out of the corpus."""
@@ -125,11 +130,12 @@ class Stages:
             row_filter.drop(verdicts.DUPLICATE, np.append(False, repeats))
         table = table.filter(row_filter.kept)
         parts.write_groups(part_file(self.work / "unique", bucket), table)
-        main = self._may_be_held_out(table)
-        return Deduplicated(row_filter.dropped, len(main), holdout.count_eligible(main))
+        candidates = table.filter(self._may_be_held_out(table))
+        return Deduplicated(row_filter.dropped, len(_good(candidates)), holdout.count_eligible(candidates))
 
     def hold_out(self, eligible_pairs: int) -> None:
-        chosen = holdout.choose(map(self._may_be_held_out, self._unique_tables()), eligible_pairs)
+        candidates = (table.filter(self._may_be_held_out(table)) for table in self._unique_tables())
+        chosen = holdout.choose(candidates, eligible_pairs)
         parts.write_groups(self.work / "held_out.parquet", chosen)
 
     def learn_vocabularies(self, _: int) -> Learnt:
@@ -171,7 +177,7 @@ class Stages:
 
         row_filter = cleaning.RowFilter(len(table))
         too_long = np.maximum(source.lengths, target.lengths) > self.config.data.max_length
-        row_filter.drop("source_in_valid", held_out & ((corpus_ids != self.held_out_corpus) | is_bad))
+        row_filter.drop("source_in_valid", held_out & ~self._may_be_held_out(table))
         row_filter.drop("source_in_valid", self._leaks_held_out_target(table))
         row_filter.drop("too_long", too_long & ~held_out)
         hash_sums = [int(table[key].to_numpy()[row_filter.kept].sum()) for key in ("source_hash", "hash")]

@@ -64,15 +64,24 @@ def test_every_pair_has_its_verdict_in_the_order_of_the_files(tmp_path, monkeypa
 
 def test_bad_pairs_stay_in_the_corpus_and_shape_nothing(dirty_corpus):
     manifest, found = dirty_corpus.manifest, verdicts(dirty_corpus)
-    assert [verdict not in ("kept", "held_out") for verdict in found["verdict"]] == dirty.IS_BAD
-    assert manifest.bad_pairs == sum(manifest.judged_bad.values()) == sum(dirty.IS_BAD)
+    held_out = set(dirty_corpus.text("valid")[0])
+    is_bad = [source in dirty.BAD_SOURCES - held_out for source, _ in dirty.PAIRS]
+    assert [verdict not in ("kept", "held_out") for verdict in found["verdict"]] == is_bad
+    assert manifest.bad_pairs == sum(manifest.judged_bad.values()) == sum(is_bad)
     assert manifest.pairs_read == manifest.pairs_kept == manifest.train_pairs + manifest.valid_pairs
     assert len(training_numbers(dirty_corpus)) == manifest.train_pairs
-    assert not set(dirty_corpus.text("valid")[0]) & dirty.BAD_SOURCES
     vocabulary = dirty_corpus.vocabularies.source
     assert "Zzz" not in vocabulary.decode(list(range(len(vocabulary))))
     good = [source for source, verdict in zip(found["source"], found["verdict"], strict=True) if verdict == "kept"]
     assert dirty_corpus.token_values("counts").sum() == len(vocabulary.encode(good).values)
+
+
+def test_the_scorer_has_no_say_in_the_held_out_set(dirty_corpus, tmp_path):
+    unscored = prepare(
+        tmp_path / "out", WORDS | {"data.train": write_pairs(tmp_path, dirty.PAIRS), "quality.scorer": "none"}
+    )
+    assert dirty_corpus.text("valid") == unscored.text("valid")
+    assert set(dirty_corpus.text("valid")[0]) & dirty.BAD_SOURCES
 
 
 @pytest.mark.parametrize("keep", [0.2, 0.8, 1])

@@ -76,6 +76,14 @@ def test_aligned_pairs_of_the_domain_are_good_and_misaligned_ones_do_not_win(sco
     assert np.median(scores[labels == "misaligned"]) < np.median(scores[labels == "other"])
 
 
+def test_a_held_out_set_is_of_the_trusted_domain(tmp_path):
+    keys = {"quality.scorer": "trusted", "quality.trusted": runs.write_pairs(tmp_path, WANTED[-200:], "trusted")}
+    keys |= {"data.train": runs.write_pairs(tmp_path, WANTED[:500] + OTHER[:500]), "data.valid": None}
+    corpus = runs.prepare(tmp_path / "out", keys | {"data.test": None, "vocab.type": "word"})
+    held_out = list(zip(*corpus.text("valid"), strict=True))
+    assert np.mean([pair in WANTED for pair in held_out]) > 0.9
+
+
 def test_a_corpus_of_one_domain_keeps_its_pairs(score, tmp_path):
     keys = {"quality.scorer": "trusted", "quality.trusted": runs.write_pairs(tmp_path, WANTED[-200:])}
     assert (score(keys, WANTED[:700]) > 0).mean() > 0.99

@@ -65,7 +65,7 @@ def test_after_narrowing_an_epoch_sees_each_good_pair_once(dirty_corpus):
         assert not has_bad_pair(dirty_corpus, draw)
         seen.update(sources(draw))
         draw = stream.draw(lambda _: 1)
-    assert len(seen) == seen.total() == dirty_corpus.manifest.train_pairs - sum(dirty.IS_BAD)
+    assert len(seen) == seen.total() == dirty_corpus.manifest.train_pairs - dirty_corpus.manifest.bad_pairs
 
 
 def test_a_weighted_corpus_without_scores_keeps_its_pairs_and_its_weight(tmp_path):
