@@ -39,6 +39,7 @@ TRAINING |= {"train.checkpoint_every": None, "train.checkpoint_minutes": None} |
 OFF = {"quality.scorer": "none"}
 ALL_KINDS = noise.DEVELOPMENT_KINDS + noise.HELD_OUT_KINDS
 NARROW_UNTIL = (0.0, 0.5)
+SUBTITLE_SET_PAIRS = 2000
 
 Keys = dict[str, Any]
 
@@ -137,13 +138,20 @@ class Benchmark:
             yield {"seed": seed, "on": self.run("clean-on", keys, seed), "off": self.run("clean-off", keys | OFF, seed)}
         yield self.prepared("clean-on", keys)
 
-    def subtitles(self) -> Iterator[object]:
-        """The validation set is a random sample, as noisy as the rest, so that the scorer has no say in it."""
+    def subtitle_keys(self) -> Keys:
+        """The validation and test sets are random samples, as noisy as the rest. The scorer has no say in them."""
         files = [f"{self.data}/subtitles/subtitles.{lang}.gz" for lang in ("en", "de")]
         pairs = {source: target for source, target in zip(*read_aligned(files), strict=True) if source and target}
-        valid = self._write("subtitles-valid", random.Random(0).sample(sorted(pairs.items()), 3000))
-        keys = {"data.train": files, "data.valid": valid, "data.source_lang": "en", "data.target_lang": "de"}
-        yield {"off": self.run("subtitles-off", keys | OFF), "on": self.run("subtitles-on", keys)}
+        chosen = random.Random(0).sample(sorted(pairs.items()), 2 * SUBTITLE_SET_PAIRS)
+        keys = {"data.train": files, "data.source_lang": "en", "data.target_lang": "de"}
+        keys["data.valid"] = self._write("subtitles-valid", chosen[:SUBTITLE_SET_PAIRS])
+        return keys | {"data.test": self._write("subtitles-test", chosen[SUBTITLE_SET_PAIRS:])}
+
+    def subtitles(self) -> Iterator[object]:
+        keys = self.subtitle_keys()
+        for seed in self.seeds:
+            off = self.run("subtitles-off", keys | OFF, seed, LONG_STEPS)
+            yield {"seed": seed, "off": off, "on": self.run("subtitles-on", keys, seed, LONG_STEPS)}
         yield self.prepared("subtitles-on", keys)
 
     def sweep(self) -> Iterator[object]:
@@ -170,7 +178,7 @@ def _train(overrides: Keys, folder: Path) -> dict[str, Any]:
         loop.train(Job(config, corpus, run), Mesh(Layout(1, 1, 0), 0, torch.device("cpu")), "", monitor, read_window)
     assert monitor.ended and monitor.ended.summary
     summary = monitor.ended.summary.to_json()
-    scores = {key: summary[key] for key in ("valid_bleu", "valid_chrf", "valid_perplexity", "test_bleu")}
+    scores = {key: summary[key] for key in ("valid_bleu", "valid_chrf", "valid_perplexity", "test_bleu", "test_chrf")}
     scores["train_seconds"] = time.process_time() - began
     return {key: round(value, 2) for key, value in scores.items() if isinstance(value, float)}
 
