@@ -39,8 +39,9 @@ def plan_translations(config: Config, keeper: OwnedFolder) -> dict[int, Translat
     from raynmt.decoding import synthesis  # This brings torch.
 
     keeper.check([corpus_folder.SYNTHETIC])
-    for corpus in corpora.values():
-        synthesis.check(corpus, config.data)
+    for each in intake.training_corpora(config.data):
+        if each.synthetic:
+            synthesis.check(each.synthetic, each.direction.applied_to(config.data))
     store = keeper.folder / corpus_folder.SYNTHETIC
     return {index: Translations.of(corpus, config.data.encoding, store) for index, corpus in corpora.items()}
 

@@ -1,11 +1,16 @@
 """The languages of each corpus. They are the run's, unless the corpus's entry or its tag names others."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from raynmt.config.schema import DataConfig
 from raynmt.corpus.languages import is_language, is_language_code
+
+if TYPE_CHECKING:
+    from raynmt.config.schema import DataConfig
 
 _MARKED_CODE = re.compile(r"[<>_]*(?:2|to[-_])?(.+?)[<>_]*")  # As in `2de`, `<2de>`, `>>de<<` and `to_de`.
 
@@ -25,10 +30,10 @@ class Direction:
     tag: str | None = None
 
     @classmethod
-    def of_run(cls, data: DataConfig) -> "Direction":
+    def of_run(cls, data: DataConfig) -> Direction:
         return cls(data.source_lang, data.target_lang, data.tag)
 
-    def under_tag(self, tag: str | None, known: Mapping[str, "Direction"] | None = None) -> "Direction":
+    def under_tag(self, tag: str | None, known: Mapping[str, Direction] | None = None) -> Direction:
         """The direction of another tag in the same run or model. `known` has those that were recorded.
 
         Where this direction's own tag is the code of one of its languages, tags name that side's language.
@@ -43,10 +48,10 @@ class Direction:
                 return Direction(other, self.target_lang, tag)
         return Direction(self.source_lang, self.target_lang, tag)
 
-    def overridden(self, source_lang: str | None, target_lang: str | None) -> "Direction":
+    def overridden(self, source_lang: str | None, target_lang: str | None) -> Direction:
         return Direction(source_lang or self.source_lang, target_lang or self.target_lang, self.tag)
 
-    def has_languages_of(self, other: "Direction") -> bool:
+    def has_languages_of(self, other: Direction) -> bool:
         sides = (self.source_lang, other.source_lang), (self.target_lang, other.target_lang)
         return all(is_language(own, wanted) if own and wanted else own == wanted for own, wanted in sides)
 

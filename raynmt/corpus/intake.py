@@ -14,10 +14,11 @@ from raynmt import advice
 from raynmt.config.schema import Config, Corpus, DataConfig, ExtraCorpus, ValidationSet
 from raynmt.config.synthetic_keys import SyntheticCorpus
 from raynmt.corpus import cleaning, naming, parts, readers, user_scores
-from raynmt.corpus.directions import Direction
+from raynmt.corpus.directions import Direction, language_in_tag
 from raynmt.corpus.folder import TEXT, WORK
+from raynmt.corpus.languages import is_language
 from raynmt.corpus.manifest import READER_VERSION, TextPart, key_of_set, named_set
-from raynmt.corpus.readers import plausibility
+from raynmt.corpus.readers import notes, plausibility
 from raynmt.corpus.rules import apply_rules
 from raynmt.corpus.synthetic import inputs
 from raynmt.corpus.synthetic.store import Translations
@@ -27,6 +28,7 @@ from raynmt.storage import Location
 
 TEXT_GROUP_ROWS = 2000  # In a row group of `text/`, which is what looking up one pair reads.
 _PART_CHARACTERS = 2**26
+_COMPARED_PAIRS = 20
 _LONGEST_PIECE = 16  # In characters. It is SentencePiece's limit.
 
 Row = tuple[str, str, *tuple[float, ...]]
@@ -181,11 +183,39 @@ def _with_numbers(rows: Iterator[Row], numbers: Iterator[float], key: str, origi
         yield cast(Row, (*row, number))
 
 
+def _first_pairs(corpus: Corpus, data: DataConfig, key: str) -> list[tuple[str, str]] | None:
+    """None if the corpus cannot be read in these languages."""
+    pairs = readers.read_pairs(corpus, data.model_copy(update={"check_text": False}), key)
+    try:
+        with notes.silenced():
+            return list(itertools.islice(filter(all, pairs), _COMPARED_PAIRS))
+    except InputError:
+        return None
+
+
+def _check_tag_names_no_other_language(given: TrainingInput, data: DataConfig, number: int) -> None:
+    """The tag `it` may name a domain or Italian. If the corpus holds both Italian and the run's language, ask which."""
+    entry, own, code = data.extra[number], given.direction, language_in_tag(given.tag)
+    if entry.source_lang or entry.target_lang or not code or not own.source_lang or not own.target_lang:
+        return
+    if is_language(own.source_lang, code) or is_language(own.target_lang, code):
+        return
+    key = f"data.extra.{number}"
+    by_tag = _first_pairs(given.corpus, own.overridden(None, code).applied_to(data), f"{key}.corpus")
+    if by_tag and _first_pairs(given.corpus, own.applied_to(data), f"{key}.corpus") not in (None, by_tag):
+        raise InputError(
+            f"{key} has the tag {given.tag}, and its corpus has both {code} and {own.target_lang}. "
+            f"Name its target language, as in {advice.override(f'{key}.target_lang', code)}"
+        )
+
+
 def read_training_pairs(data: DataConfig, index: int, translations: Translations | None) -> Iterator[tuple[str, str]]:
     """Until a synthetic corpus has its `translations`, each line stands in for its own."""
     given = training_corpora(data)[index]
     key = "data.train" if index == 0 else f"data.extra.{index - 1}.corpus"
     if given.synthetic is None:
+        if index > 0:
+            _check_tag_names_no_other_language(given, data, index - 1)
         return readers.read_pairs(given.corpus, given.direction.applied_to(data), key)
     if translations:
         return translations.pairs()
@@ -228,12 +258,16 @@ def _in_parts(rows: Iterator[Row], names: list[str]) -> Iterator[pa.Table]:
 
 def _read_set(corpus: Corpus, data: DataConfig, key: str) -> pa.Table:
     """A sentence that is too long in any vocabulary is refused now, and others once it is learnt."""
-    pairs = list(readers.read_pairs(corpus, data, key))
+    is_entry = isinstance(data.valid_sets.get(key.removeprefix("data.valid_sets.")), ValidationSet)
+    pairs = list(readers.read_pairs(corpus, data, f"{key}.corpus" if is_entry else key))
+    if key != "data.test" and not isinstance(corpus, tuple):  # Only `test.hyp` needs a line for every unit or row.
+        pairs = [pair for pair in pairs if any(pair)] or pairs
     fewest_tokens = [max(map(len, pair)) // _LONGEST_PIECE for pair in pairs]
     check_sentence_lengths(fewest_tokens, data.max_length, key)
     return pa.table([pa.array(side) for side in zip(*pairs, strict=True)], ["source", "target"])
 
 
+@notes.summarized()
 def read_all(config: Config, folder: Location | None, translated: Mapping[int, Translations] | None = None) -> Intake:
     """Copy all the text into the corpus `folder` as Parquet, and describe it. Without a folder, only describe it.
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -27,7 +28,8 @@ _SAME_LANGUAGE = {"no": "nb"}  # Text that is labelled Norwegian is Bokmål.
 
 def words_of(name: str) -> list[str]:
     """`EnglishText` and `english_text` -> `english` and `text`. A code, such as `eN-uS`, is cut only at its signs."""
-    name = name[:_MAX_NAME_LENGTH].strip()  # A cell that is tried as a name may be a whole book.
+    # A cell that is tried as a name may be a whole book. NFKC makes full-width letters plain.
+    name = unicodedata.normalize("NFKC", name[:_MAX_NAME_LENGTH]).strip()
     if not (_CODE.fullmatch(name) and _is_known(re.split("[-_.@]", name)[0].lower())):
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return [word for word in re.split(r"[\s_\-./:()\[\],@]+", name.casefold()) if word]
@@ -53,8 +55,8 @@ def base_language(code: str) -> str:
     return _canonical(words[0]).partition("_")[0] if words else ""
 
 
-def _by_name(names: Iterable[tuple[str, str]]) -> dict[str, str]:
-    return {" ".join(words_of(name)): code for code, name in names}
+def _by_name(names: Iterable[tuple[str | int, str]]) -> dict[str, str]:
+    return {" ".join(words_of(name)): str(code) for code, name in names}
 
 
 @functools.cache
@@ -66,14 +68,14 @@ def codes_by_name() -> dict[str, str]:
 @functools.cache
 def _scripts_by_word() -> dict[str, str]:
     scripts = _english().scripts
-    return _by_name(scripts.items()) | {code.casefold(): code for code in scripts} | _SCRIPT_WORDS
+    return _by_name(scripts.items()) | {code.casefold(): code for code in map(str, scripts)} | _SCRIPT_WORDS
 
 
 @functools.cache
 def _regions_by_word() -> dict[str, str]:
     regions = _english().territories
     aliases = {code.casefold(): new[0] for code, new in get_global("territory_aliases").items() if len(code) == 2}
-    return _by_name(regions.items()) | aliases | {code.casefold(): code for code in regions}
+    return _by_name(regions.items()) | aliases | {code.casefold(): code for code in map(str, regions)}
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ def named_set(name: str) -> str:
     return f"valid-{name}"
 
 
+def key_of_corpus(index: int) -> str:
+    return "data.train" if index == 0 else f"data.extra.{index - 1}"
+
+
 def key_of_set(stem: str) -> str:
     return "data." + stem.replace("valid-", "valid_sets.")
 

@@ -15,12 +15,20 @@ import pyarrow as pa
 
 from raynmt import records
 from raynmt.config.schema import Config
+from raynmt.corpus import alignment, intake, parts, reuse
 from raynmt.corpus import folder as corpus_folder
-from raynmt.corpus import intake, parts, reuse
 from raynmt.corpus.folder import MANIFEST, PAIRS, TEXT, VERDICTS, WORK
 from raynmt.corpus.inherited import Inherited
 from raynmt.corpus.intake import Intake
-from raynmt.corpus.manifest import FORMAT_VERSION, CorpusSize, Manifest, key_of_set, named_set
+from raynmt.corpus.manifest import (
+    FORMAT_VERSION,
+    READER_VERSION,
+    CorpusSize,
+    Manifest,
+    key_of_corpus,
+    key_of_set,
+    named_set,
+)
 from raynmt.corpus.parts import Mapper, run_stage
 from raynmt.corpus.prepared import PreparedCorpus, check_set_lengths
 from raynmt.corpus.quality.assessment import assess
@@ -86,7 +94,9 @@ class Preparation:
         with files.tidied():
             claim(config, folder, inherited)
             earlier = _read_earlier_input(folder)
-            if earlier and (earlier.settings, earlier.stamps) == (settings, stamps):
+            # What an earlier release left half done was read, scored and held out by other rules.
+            is_current = earlier is not None and earlier.text.reader_version == READER_VERSION
+            if earlier and is_current and (earlier.settings, earlier.stamps) == (settings, stamps):
                 return cls(config, folder, inherited, scorer, earlier)
             corpus_folder.delete_corpus(folder)
             files.reserve(WORK)
@@ -107,6 +117,7 @@ class Preparation:
         """Run the stages that are left, and commit the corpus with its manifest."""
         dropped: Counter[str] = Counter()  # Each stage adds to it.
         assessment = self._score(mapper)
+        self._check_alignment(assessment)
         log.info("Cleaning and encoding %s pairs", f"{self.input.text.pairs:,}")
         rule_matches = self._clean(mapper, dropped)
         self._deduplicate_and_hold_out(mapper, dropped)
@@ -119,7 +130,9 @@ class Preparation:
         read, data = self.input.text.pairs, self.config.data
         kept = read - dropped.total()
         if kept < read / 2:
-            log.warning("Most pairs were dropped: %d of %d, as %s.", read - kept, read, dict(dropped))
+            is_mostly_copies = dropped["untranslated"] > read / 2
+            cure = " To keep pairs whose sides are the same, set data.drop_untranslated=false." * is_mostly_copies
+            log.warning("Most pairs were dropped: %d of %d, as %s.%s", read - kept, read, dict(dropped), cure)
         *kept_hashes, bad_hash = encoded.hash_sums
         manifest = Manifest(
             format_version=FORMAT_VERSION,
@@ -155,6 +168,27 @@ class Preparation:
             return None
         log.info("Scoring %s pairs", f"{self.input.text.pairs:,}")
         return assess(self._stages.screening.text_to_score(), self.scorer, mapper, self._stages.work / "quality")
+
+    def _check_alignment(self, assessment: Assessment | None) -> None:
+        """Of a large corpus, the first, the middle and the last part are looked at."""
+        data, text_parts = self.config.data, self.input.text.parts
+        if not data.check_text:
+            return
+        try:
+            for stem in intake.evaluation_sets(data):
+                alignment.check_aligned(parts.read_groups(self.folder / WORK / f"{stem}.parquet"), key_of_set(stem))
+            for corpus, given in enumerate(intake.training_corpora(data)):
+                if given.synthetic:
+                    continue
+                own = [index for index, part in enumerate(text_parts) if part.corpus == corpus]
+                files = [parts.part_file(self.folder / TEXT, n) for n in sorted({own[0], own[len(own) // 2], own[-1]})]
+                assessed = assessment.corpora[corpus] if assessment else None
+                alignment.check_aligned(
+                    pa.concat_tables(map(parts.read_groups, files)), key_of_corpus(corpus), assessed
+                )
+        except InputError:
+            corpus_folder.delete_corpus(self.folder)
+            raise
 
     def _clean(self, mapper: Mapper, dropped: Counter[str]) -> dict[str, int]:
         """Returns how many pairs each of the user's rules matched."""

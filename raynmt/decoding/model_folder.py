@@ -12,6 +12,7 @@ import safetensors
 import torch
 
 from raynmt import records
+from raynmt.corpus.directions import Direction
 from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.errors import InputError
 from raynmt.full_disk import is_full_disk
@@ -43,6 +44,13 @@ class DecodingDefaults:
     max_length: int = 200
     beam: int = 5
     length_penalty: float = 1.0
+    tag_directions: dict[str, Direction] = dataclasses.field(default_factory=dict, hash=False)
+    """The languages of each tag's training corpus. Earlier releases stored none."""
+
+    def direction(self, tag: str | None = None) -> Direction:
+        """The languages that the model reads and writes under `tag`, or under its default tag."""
+        default = Direction(self.source_lang, self.target_lang, self.tag)
+        return default if tag in (None, self.tag) else default.under_tag(tag, self.tag_directions)
 
 
 @dataclass(frozen=True)

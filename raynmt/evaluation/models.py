@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sacrebleu.metrics import BLEU
 
-from raynmt.corpus.languages import base_language, language_of
+from raynmt.corpus.languages import is_language
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.decoding.translator import Translator
 from raynmt.errors import InputError
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def _shared_language(side: str, languages: Sequence[tuple[object, str | None]]) -> str | None:
     named = [(model, code) for model, code in languages if code]
     for model, code in named[1:]:
-        if (language_of(code) or base_language(code)) != (language_of(named[0][1]) or base_language(named[0][1])):
+        if not is_language(code, named[0][1]) and not is_language(named[0][1], code):
             raise InputError(
                 f"The {side} language of {named[0][0]} is {named[0][1]} and that of {model} is {code}, so one test "
                 f"set cannot suit both. Name models of one direction, or if they do share it, give --{side}-lang."
@@ -31,9 +31,9 @@ def _shared_language(side: str, languages: Sequence[tuple[object, str | None]]) 
     return named[0][1] if named else None
 
 
-def languages_of(models: Sequence[PathLike | Location], given: Languages) -> Languages:
-    """The languages that are `given`, or else those of the models, which are to be compared and so must agree."""
-    defaults = [(model, ModelFolder.open(model).defaults) for model in models]
+def languages_of(models: Sequence[PathLike | Location], given: Languages, tag: str | None = None) -> Languages:
+    """The languages that are `given`, or else the models' own under `tag`. Models that are compared must agree."""
+    defaults = [(model, ModelFolder.open(model).defaults.direction(tag)) for model in models]
     return Languages(
         given.source or _shared_language("source", [(model, each.source_lang) for model, each in defaults]),
         given.target or _shared_language("target", [(model, each.target_lang) for model, each in defaults]),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, Corpus, HubCorpus, TableCorpus
 from raynmt.corpus.naming import expand, is_name
-from raynmt.corpus.readers import read_pairs
+from raynmt.corpus.readers import notes, read_pairs
 from raynmt.corpus.readers.formats import FORMATS
 from raynmt.errors import InputError
 from raynmt.storage import Location, PathLike
@@ -79,7 +79,8 @@ def _read_corpus(named: NamedSet, languages: Languages) -> References:
         corpus = data.test
         if isinstance(corpus, HubCorpus) and corpus.split is None:
             corpus = corpus.model_copy(update={"split": "test"})
-        sources, targets = map(list, zip(*read_pairs(corpus, data, _OPTION), strict=True))
+        with notes.summarized():
+            sources, targets = map(list, zip(*read_pairs(corpus, data, _OPTION), strict=True))
     except InputError as error:
         raise InputError(_with_options(str(error))) from error
     origins = corpus if isinstance(corpus, tuple) else ("The test set's sources", "The test set's references")

@@ -70,7 +70,7 @@ def score(request: Request) -> JsonObject:
     if request.models:
         from raynmt.evaluation.models import languages_of
 
-        languages = languages_of([ensemble[0] for ensemble in request.ensembles], languages)
+        languages = languages_of([ensemble[0] for ensemble in request.ensembles], languages, request.decoding.tag)
     references = read_references(request.source, request.references, request.test_set, languages)
     if request.models and references.sources is None:
         raise InputError("A model needs the text to translate. Give it with --source.")

@@ -2,31 +2,14 @@
 
 from __future__ import annotations
 
-import logging
-import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from raynmt.errors import InputError
 from raynmt.processing.spaces import clean_spaces
 from raynmt.processing.words import fold, split_words
 from raynmt.storage import PathLike
 from raynmt.text import normalize
-
-if TYPE_CHECKING:
-    from raynmt.config.schema import Corpus
-
-log = logging.getLogger(__name__)
-
-_FLAG = "--glossary"
-# The readers advise config keys, which `translate` does not have.
-_ADVICE_FOR_CONFIGS = {
-    r"Set data\.encoding to the file's encoding, or save": "Save",
-    r"Check data\.source_lang and data\.target_lang, or name": "Name",
-    r", or set '?data\.source_lang=.*": ".",
-}
 
 
 @dataclass(frozen=True)
@@ -97,56 +80,16 @@ def as_glossary(given: GlossaryLike, source_lang: str | None, target_lang: str |
         if not all(isinstance(side, str) for pair in given.items() for side in pair):
             raise InputError('A glossary maps text to text, as in {"dog": "chien"}.')
         return Glossary(given.items())
-    try:
-        return Glossary(_read(_named_corpus(given), source_lang, target_lang))
-    except InputError as error:
-        message = str(error)
-        for advice, replacement in _ADVICE_FOR_CONFIGS.items():
-            message = re.sub(advice, replacement, message)
-        raise InputError(message) from error
+    # The readers take a while to import, and most translations need none.
+    from raynmt.corpus.readers.glossaries import read_terms
 
-
-def _named_corpus(given: PathLike | Sequence[PathLike]) -> Corpus:
-    # The schema and the readers take a while to import, and most translations need neither.
-    import pydantic
-
-    from raynmt.config.schema import Corpus
-    from raynmt.config.yaml_text import parse_yaml
-
-    named: object = [str(file) for file in given] if isinstance(given, list | tuple) else str(given)
-    if isinstance(named, str) and named.startswith(("[", "{")) and not os.path.exists(named):
-        named = parse_yaml(named, _FLAG)
-    try:
-        return pydantic.TypeAdapter(Corpus).validate_python(named)
-    except pydantic.ValidationError as error:
-        raise InputError(
-            f"The glossary {given} names no corpus. Give a file, two as in '[terms.en, terms.fr]', "
-            "or a table as in '{file: terms.csv, columns: [1, 2]}'."
-        ) from error
-
-
-def _read(corpus: Corpus, source_lang: str | None, target_lang: str | None) -> Iterator[tuple[str, str]]:
-    from raynmt.config.schema import DataConfig
-    from raynmt.corpus.readers import read_pairs
-
-    # Terms may well be codes or numbers, which a training corpus is refused for.
-    data, blanks = DataConfig(source_lang=source_lang, target_lang=target_lang, check_text=False), 0
-    for pair in read_pairs(corpus, data, _FLAG):
-        if all(pair):
-            yield pair
-        elif any(pair):
-            blanks += 1
-    if blanks:
-        log.warning("The glossary has a blank side in %d of its rows, which are passed over.", blanks)
+    return Glossary(read_terms(given, source_lang, target_lang))
 
 
 def glossary_files(given: GlossaryLike | None) -> list[str]:
     """The files that a glossary is read from, which no output may replace."""
     if given is None or isinstance(given, Glossary | Mapping):
         return []
-    from raynmt.config.schema import TableCorpus
+    from raynmt.corpus.readers.glossaries import files_of
 
-    corpus = _named_corpus(given)
-    if isinstance(corpus, TableCorpus):
-        return [corpus.file]
-    return [corpus] if isinstance(corpus, str) else list(corpus) if isinstance(corpus, tuple) else []
+    return files_of(given)

@@ -37,10 +37,11 @@ class Worker:
         config, vocabularies = job.config, job.corpus.vocabularies
         self.spec = model_spec(config, vocabularies)
         self.engine = Engine(self.spec, engine_settings(config), mesh)
-        self._origin = None
+        self._origin, self._tag_directions = None, job.corpus.manifest.tag_directions
         if config.train.init_from:
             parent = ModelFolder.open(config.train.init_from)
             self._origin = parent.origin
+            self._tag_directions = parent.defaults.tag_directions | self._tag_directions
             inherit_weights(parent, vocabularies, self.engine.model)
             self.engine.sync_after_loading()
 
@@ -104,6 +105,7 @@ class Worker:
         blocks = sharing.stream_to_first_stage(self.spec, engine.parameters, self.mesh)
         if self.mesh.is_leader:
             spec, defaults = dataclasses.replace(self.spec, frozen=()), validation.decoding_defaults(job.config)
+            defaults = dataclasses.replace(defaults, tag_directions=self._tag_directions)
             trained = records.to_json(scores)
             folder = ModelFolder(job.run.model, spec, job.corpus.vocabularies, defaults, trained, self._origin)
             folder.write_blocks(blocks, engine.precision.weights)

@@ -355,4 +355,4 @@ def test_utf16_without_a_byte_order_mark_is_not_read_as_spaced_letters(tmp_path)
 def test_tmx_breaks_and_control_characters_are_spaces(tmp_path):
     breaks = ["<ph>\\line </ph>", " <ph>&lt;br></ph> ", "\x0b", "&#11;", "&#x1F;", "&#10;"]
     units = [{"en": f"a{each}b", "fr": "c<ph>{0}</ph>d"} for each in breaks] * 300  # Some fall between two chunks.
-    assert read(saved(tmp_path, "a.tmx", tmx(units)), check_text=False) == [("a b", "cd")] * 1800
+    assert read(saved(tmp_path, "a.tmx", tmx(units)), check_text=False) == [("a b", "c{0}d")] * 1800

@@ -13,6 +13,7 @@ from raynmt.limits import MAX_LINE, MAX_NESTING
 from tests.support.corpus_files import (
     CASES,
     EXPECTED,
+    PITFALLS,
     as_csv,
     jsonl,
     parquet,
@@ -53,6 +54,31 @@ def test_a_corpus_that_is_mostly_not_text_is_shown_and_refused(tmp_path, kind, s
 
 
 @pytest.mark.parametrize(
+    ("message", "pairs"),
+    [
+        ("most targets are numbers", [(source, str(n)) for n, (source, _) in enumerate(SENTENCES)]),
+        ("most targets are URLs", [(source, f"https://example.org/{n}") for n, (source, _) in enumerate(SENTENCES)]),
+        ("most sources are codes or keys", [("action_delete", "Supprimer"), ("menu.open", "Ouvrir")]),
+        ("most sources are codes or keys", [("saveButton", "Enregistrer")]),
+        ("most sources are one repeated value", [("Wikipedia", target) for _, target in SENTENCES]),
+        (
+            "its sources are a few repeated labels",
+            [(("TED talks", "Web", "UN")[n % 3], f"Oui {n}.") for n in range(150)],
+        ),
+    ],
+)
+def test_one_side_that_is_not_text_is_enough(tmp_path, message, pairs):
+    with pytest.raises(InputError, match=message) as error:
+        read(files := write_pairs(tmp_path, pairs))
+    assert read_as_advised(files, error.value) == pairs
+
+
+def test_an_xliff_file_whose_sources_are_keys_is_refused():
+    with pytest.raises(InputError, match="most sources are codes or keys"):
+        read(PITFALLS / "keys-as-source.xlf")
+
+
+@pytest.mark.parametrize(
     "pairs",
     [
         [("cat", "chat"), ("sea", "mer"), ("car", "car"), ("tea", "thé"), ("war", "guerre"), ("bed", "lit")] * 2,
@@ -61,7 +87,7 @@ def test_a_corpus_that_is_mostly_not_text_is_shown_and_refused(tmp_path, kind, s
         [(f"{n}只猫", f"猫が{n}匹") for n in NUMBERS],
         [(f"<b>{n}</b> of %d files in {{name}}", f"<b>{n}</b> sur %d dans {{name}}") for n in NUMBERS],
         [(source, "Oui.") for source, _ in SENTENCES],
-        [("Hello.", f"t{n}") for n in NUMBERS],
+        [("Hello.", f"Salut {n}") for n in NUMBERS],
         [(str(n), str(n)) for n in range(3000)] + SENTENCES * 100,
     ],
 )

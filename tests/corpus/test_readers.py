@@ -125,7 +125,7 @@ def test_tmx_markup_is_not_text_and_entities_are_never_fetched(tmp_path):
         ("keys.jsonl", '{"a": "x", "b": "y"}\n', "no columns for en and fr among a, b"),
         ("cut.jsonl", jsonl(FLAT)[:-5], "line 4: not JSON"),
         ("half.jsonl", '{"en": "\\ud83d", "fr": "y"}\n', "line 1: not JSON text"),
-        ("other.tmx", tmx([{"en": "a", "de": "b"}]), "no columns for en and fr among de, en"),
+        ("other.tmx", tmx([{"en": "a", "de": "b"}]), "no pairs from en to fr. Its languages are en, de"),
         ("cut.tsv.gz", gzip.compress(tsv(PAIRS).encode())[:-12], "is damaged"),
         ("cut.parquet", parquet(FLAT)[:-5], "not a readable Parquet"),
         ("blank.tsv", "\n \n", "data.train is empty"),

@@ -16,6 +16,7 @@ from raynmt.config.schema import DataConfig
 from raynmt.corpus.readers import read_pairs
 
 CASES = Path(__file__).parents[1] / "corpus" / "cases"
+PITFALLS = CASES / "pitfalls"
 EXPECTED = [tuple(pair) for pair in json.loads((CASES / "expected.json").read_text())]
 
 

@@ -41,8 +41,9 @@ def _read_normalized(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Pai
 def _read_files(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Iterator[Pair]]:
     """Yield a stream of pairs for each file of the corpus, or for each two aligned files."""
     if isinstance(corpus, tuple):
+        file = CorpusFile(" and ".join(corpus), TableCorpus(file=corpus[0]), data, key, takes_settings=False)
         for source, target in aligned_files(corpus):
-            yield _without_blank_end(aligned.read_aligned(source, target, data, key))
+            yield _without_blank_end(aligned.read_aligned(source, target, file))
     elif isinstance(corpus, HubCorpus):
         file = CorpusFile(corpus.dataset, TableCorpus(file=corpus.dataset), data, key, takes_settings=False)
         yield _read_dataset(corpus, file)
@@ -51,11 +52,14 @@ def _read_files(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Iterator
     elif isinstance(corpus, str) and is_name(corpus):
         source, target = map(Location.of, hubs.test_set_files(corpus, data))
         in_utf8 = data.model_copy(update={"encoding": "utf-8"})
-        yield _without_blank_end(aligned.read_aligned(source, target, in_utf8, key))
+        file = CorpusFile(corpus, TableCorpus(file=corpus), in_utf8, key, takes_settings=False)
+        yield _without_blank_end(aligned.read_aligned(source, target, file))
     else:
         spec = TableCorpus(file=corpus) if isinstance(corpus, str) else corpus
+        first_labels: dict[int, str] = {}
         for location in expand(spec.file):
-            yield _without_blank_end(_read_file(location, CorpusFile(str(location), spec, data, key)))
+            file = CorpusFile(str(location), spec, data, key, first_labels=first_labels)
+            yield _without_blank_end(_read_file(location, file))
 
 
 def _read_file(location: Location, file: CorpusFile) -> Iterator[tuple[str, ...]]:
@@ -64,7 +68,7 @@ def _read_file(location: Location, file: CorpusFile) -> Iterator[tuple[str, ...]
         yield from _read_dataset(HubCorpus(dataset=str(location)), file)
     elif members := archives.aligned_members(location, file):
         formats.check_keys(file, "two aligned files")
-        yield from aligned.read_aligned(*members, file.data, file.key)
+        yield from aligned.read_aligned(*members, file)
     else:
         with open_bytes(location) as (stream, content_name):
             file_format = formats.find_format(stream, content_name, file)
@@ -78,12 +82,13 @@ def _read_dataset(corpus: HubCorpus, file: CorpusFile) -> Iterator[Pair]:
 
 def _checked(pairs: Iterator[Pair], file: CorpusFile) -> Iterator[Pair]:
     """What holds for every format: a side's length is limited, and what was passed over is reported."""
-    number = 0
+    found_pairs = False
     for number, pair in enumerate(pairs, 1):
         if len(pair[0]) > MAX_LINE or len(pair[1]) > MAX_LINE:
             raise InputError(f"{file.name}, pair {number}: over {MAX_LINE:,} characters. Split it into sentences.")
+        found_pairs = found_pairs or any(pair)
         yield pair
-    file.report_passed_over(found_pairs=number > 0)
+    file.report_passed_over(found_pairs)
 
 
 def _without_blank_end(pairs: Iterator[tuple[str, ...]]) -> Iterator[Pair]:

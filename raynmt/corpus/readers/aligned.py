@@ -1,23 +1,25 @@
 """Pairs from two files, one for each language. Each is plain text, or has the markup of WMT or IWSLT."""
 
 import io
-import logging
 from collections.abc import Iterator
 
 from raynmt.advice import override
 from raynmt.config.schema import DataConfig
+from raynmt.corpus.languages import is_language_code, language_of
 from raynmt.corpus.readers import documents
+from raynmt.corpus.readers.archives import stem_and_label
+from raynmt.corpus.readers.corpus_file import CorpusFile
 from raynmt.corpus.readers.direction import agree, describe
 from raynmt.corpus.readers.documents import Document, MarkedFile
+from raynmt.corpus.readers.notes import log
 from raynmt.corpus.readers.xml_stream import root_tag
 from raynmt.errors import InputError
 from raynmt.storage import Location
 from raynmt.text import decode_lines, open_bytes, zip_lines
 
-log = logging.getLogger(__name__)
 
-
-def read_aligned(source: Location, target: Location, data: DataConfig, key: str) -> Iterator[tuple[str, ...]]:
+def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterator[tuple[str, ...]]:
+    data, key = file.data, file.key
     with open_bytes(source) as (source_stream, _), open_bytes(target) as (target_stream, _):
         if root_tag(target_stream) in ("dataset", "tmx", "xliff"):
             raise InputError(f"{target} holds both sides of its pairs. Give it alone: {override(key, str(target))}")
@@ -31,15 +33,33 @@ def read_aligned(source: Location, target: Location, data: DataConfig, key: str)
             pairs = zip_lines([source_lines, target_lines], [source, target])
 
         found = (source_markup.language if source_markup else None, target_markup.language if target_markup else None)
-        wanted = (data.source_lang, data.target_lang)
+        wanted = file.languages
+        if not any(found):
+            _warn_of_other_endings(source, target, file)
         if agree(found, wanted):
+            file.check_scripts(found)
             yield from pairs
         elif agree(found, (data.target_lang, data.source_lang)):
             log.warning("%s: turned the pairs round, since its files say that they are from %s", key, describe(found))
+            file.check_scripts((found[1], found[0]))
             yield from (pair[::-1] for pair in pairs)
         else:
-            log.warning("%s: its files say that they are from %s, not %s", key, describe(found), describe(wanted))
-            yield from pairs
+            raise InputError(
+                f"{source} and {target} say that they are from {describe(found)}, not from {describe(wanted)}. "
+                f"Give other files, or set {file.language_overrides(found[0] or wanted[0], found[1] or wanted[1])}"
+            )
+
+
+def _warn_of_other_endings(source: Location, target: Location, file: CorpusFile) -> None:
+    """An ending proves nothing, since `.mt`, `.tr` and `.ts` have other meanings too."""
+    endings = stem_and_label(source.name)[1], stem_and_label(target.name)[1]
+    are_codes = endings[0] != endings[1] and all(len(each) == 2 and is_language_code(each) for each in endings)
+    wanted = [code and language_of(code) for code in file.languages]
+    if are_codes and not agree(endings, (wanted[0], wanted[1])):
+        message = "%s and %s are read as %s, although their names say %s. If the names are right, set %s"
+        log.warning(
+            message, source, target, describe(file.languages), describe(endings), file.language_overrides(*endings)
+        )
 
 
 def _lines(stream: io.BufferedReader, markup: MarkedFile | None, name: Location, data: DataConfig) -> Iterator[str]:

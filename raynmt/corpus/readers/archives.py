@@ -1,20 +1,18 @@
 """Finding the two aligned files in a zip, such as a download from OPUS."""
 
-import logging
 from collections import defaultdict
 
 from raynmt.advice import override
 from raynmt.corpus.languages import is_language_code
 from raynmt.corpus.readers.corpus_file import CorpusFile
 from raynmt.corpus.readers.headings import find_sides
+from raynmt.corpus.readers.notes import log
 from raynmt.errors import InputError
 from raynmt.storage import Location
 from raynmt.text import COMPRESSIONS, split_archive, split_ending, zip_members
 
-log = logging.getLogger(__name__)
 
-
-def _stem_and_label(member: str) -> tuple[str, str]:
+def stem_and_label(member: str) -> tuple[str, str]:
     """`Books.en-fr.fr` and `Books.en-fr.fr.xml` -> `Books.en-fr` and `fr`."""
     stem, ending = split_ending(member)
     while ending in (".txt", ".xml", ".sgm", *COMPRESSIONS):
@@ -34,7 +32,7 @@ def aligned_members(location: Location, file: CorpusFile) -> tuple[Location, Loc
         return None
     by_stem: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for member in members:
-        stem, label = _stem_and_label(member)
+        stem, label = stem_and_label(member)
         by_stem[stem].setdefault(label, member)
 
     matches, in_other_languages = [], []

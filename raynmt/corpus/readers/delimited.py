@@ -3,18 +3,20 @@
 import csv
 import io
 import itertools
-import logging
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from raynmt.corpus.readers import quoting, tables
 from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
+from raynmt.corpus.readers.notes import log
 from raynmt.corpus.readers.tables import Row
 from raynmt.errors import InputError
 from raynmt.limits import MAX_LINE
 from raynmt.text import decode_lines
 
-log = logging.getLogger(__name__)
+_CODE_FENCE = re.compile(r"```\w*\s*")  # Around a table that was copied from Markdown.
+_COMMENT = re.compile(r"#+(\s[^\t]*)?|#[^\t,;|]*")  # As OmegaT writes. `#tag` with a translation is a term.
 
 
 def read_csv(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
@@ -43,6 +45,9 @@ def _peek_lines(stream: io.BufferedReader, file: CorpusFile) -> tuple[list[str],
     if file.spec.delimiter in ('"', "\n", "\r"):
         raise file.ambiguous(f"{file.spec.delimiter!r} cannot separate cells. Leave it out", delimiter=None)
     lines = decode_lines(stream, file.name, file.data.encoding)
+    lines = ("" if line.startswith("```") and _CODE_FENCE.fullmatch(line) else line for line in lines)
+    if file.is_glossary:
+        lines = ("" if _COMMENT.fullmatch(line) else line for line in lines)
     head = list(itertools.islice(lines, tables.HEAD_ROWS))
     return head, itertools.chain(head, lines)
 

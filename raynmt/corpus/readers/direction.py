@@ -1,13 +1,9 @@
 """Choosing and turning pairs by the languages that a file gives for them."""
 
-import logging
-
 from raynmt.corpus.languages import is_language
-from raynmt.corpus.readers.corpus_file import CorpusFile, Pair, language_overrides
+from raynmt.corpus.readers.corpus_file import CorpusFile, Languages, Pair
+from raynmt.corpus.readers.notes import log
 from raynmt.errors import InputError
-
-log = logging.getLogger(__name__)
-Languages = tuple[str | None, str | None]  # Of a pair's two sides. None is a language that is not given.
 
 
 def agree(found: Languages, wanted: Languages) -> bool:
@@ -23,7 +19,7 @@ class LanguageFilter:
 
     def __init__(self, file: CorpusFile) -> None:
         self._file = file
-        self._wanted: Languages = (file.data.source_lang, file.data.target_lang)
+        self._wanted: Languages = file.languages
         self._is_reversed: dict[Languages, bool | None] = {}  # None marks other languages.
 
     def accepts(self, languages: Languages) -> bool:
@@ -35,6 +31,7 @@ class LanguageFilter:
         for is_reversed in (False, True):
             source, target = (languages[1], languages[0]) if is_reversed else languages
             if agree((source, target), self._wanted):
+                self._file.check_scripts((source, target))
                 self._wanted = (self._wanted[0] or source, self._wanted[1] or target)
                 if is_reversed:
                     log.info("%s: turned round the pairs from %s", self._file.name, describe(languages))
@@ -54,7 +51,7 @@ class LanguageFilter:
             return
         found = list(self._is_reversed)
         source, target = found[0]
-        example = language_overrides(source or self._wanted[0] or "en", target or self._wanted[1] or "en")
+        example = self._file.language_overrides(source or self._wanted[0], target or self._wanted[1])
         raise InputError(
             f"{self._file.name} has no pairs from {describe(self._wanted)}, only from "
             f"{', '.join(map(describe, found[:8]))}. Give another file, or set {example}"

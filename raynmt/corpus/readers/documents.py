@@ -7,19 +7,17 @@ only the few tags that give the structure are parsed, and the rest of a segment 
 import html
 import html.entities
 import io
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from raynmt.corpus.languages import language_of
 from raynmt.corpus.readers.encodings import XML_DECLARATION, find_encoding
+from raynmt.corpus.readers.notes import log
 from raynmt.corpus.readers.xml_stream import root_tag, too_deep
 from raynmt.errors import InputError
 from raynmt.limits import MAX_LINE, MAX_NESTING
 from raynmt.text import decode_lines, peek_text
-
-log = logging.getLogger(__name__)
 
 _SETS = ("srcset", "refset", "tstset")
 _STRUCTURE = re.compile(r"(<!--|-->|</?(?:seg|doc|srcset|refset|tstset)(?:\s[^<>]*|/)?>)", re.IGNORECASE)
@@ -77,7 +75,7 @@ def _language(head: str) -> str | None:
         return None
     attribute = "srclang" if tag[1].lower() == "srcset" else "trglang"
     label = _attributes(tag[0]).get(attribute, "any")
-    return None if label == "any" else language_of(label)
+    return label if label != "any" and language_of(label) else None
 
 
 def _unescape(match: re.Match[str]) -> str:

@@ -6,18 +6,16 @@ for a damaged file. Globs, URIs, archives, normalisation and the limit on length
 """
 
 import io
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from raynmt.advice import override
-from raynmt.corpus.readers import delimited, json_records, parquet, po, tmx, wmt, xliff, xlsx
+from raynmt.corpus.readers import delimited, json_records, parquet, po, tbx, tmx, wmt, xliff, xlsx
 from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
+from raynmt.corpus.readers.notes import log
 from raynmt.corpus.readers.xml_stream import root_tag
 from raynmt.errors import InputError
 from raynmt.text import split_ending
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,11 @@ class Format:
     """The keys of `TableCorpus` that take effect."""
     ignored_keys: tuple[str, ...] = ()
     """Keys without effect that stored configs may have. These get a warning, and any others an error."""
-    xml_root: str | None = None
-    """The root element that marks the format in a file that ends in `.xml`."""
+    xml_roots: tuple[str, ...] = ()
+    """The root elements that mark the format in a file that ends in `.xml`."""
 
 
+_EVERY_FORMAT = ("file", "keep_unconfirmed")
 COLUMNS = ("columns",)
 IGNORED = ("header", "delimiter")
 _DELIMITED = ("columns", "header", "delimiter", "quoted")
@@ -44,10 +43,11 @@ FORMATS = (
     Format("a workbook", xlsx.read, (".xlsx", ".xlsm"), ("columns", "header", "sheet")),
     Format("JSON", json_records.read, (".json", ".jsonl", ".ndjson"), COLUMNS, IGNORED),
     Format("Parquet", parquet.read, (".parquet",), COLUMNS, IGNORED),
-    Format("TMX", tmx.read, (".tmx",), COLUMNS, IGNORED, xml_root="tmx"),
-    Format("XLIFF", xliff.read, (".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"), xml_root="xliff"),
+    Format("TMX", tmx.read, (".tmx",), COLUMNS, IGNORED, xml_roots=("tmx",)),
+    Format("TBX", tbx.read, (".tbx",), COLUMNS, xml_roots=("martif", "tbx")),
+    Format("XLIFF", xliff.read, (".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"), xml_roots=("xliff",)),
     Format("gettext PO", po.read, (".po", ".pot")),
-    Format("WMT's XML", wmt.read, (), xml_root="dataset"),
+    Format("WMT's XML", wmt.read, (), xml_roots=("dataset",)),
 )
 
 _UNREAD = {
@@ -67,7 +67,7 @@ def find_format(stream: io.BufferedReader, content_name: str, file: CorpusFile) 
         raise InputError(f"{file.name} {_UNREAD[ending]}")
     root = root_tag(stream) if ending in (".xml", ".sgm", ".sgml") else None
     for file_format in FORMATS:
-        if ending in file_format.endings or (root and root == file_format.xml_root):
+        if ending in file_format.endings or root in file_format.xml_roots:
             return file_format
     if root in ("mteval", "srcset", "refset", "tstset", "doc"):
         example = override(file.key, [file.name, _likely_partner(file)])
@@ -75,7 +75,7 @@ def find_format(stream: io.BufferedReader, content_name: str, file: CorpusFile) 
             f"{file.name} holds one side of the pairs. Give the source's and the target's, as in {example}"
         )
     if root:
-        known = ", ".join(each.name for each in FORMATS if each.xml_root)
+        known = ", ".join(each.name for each in FORMATS if each.xml_roots)
         raise InputError(f"{file.name} is XML with the root <{root}>. Convert it to TSV, or to one of {known}.")
     return TSV
 
@@ -89,7 +89,7 @@ def _likely_partner(file: CorpusFile) -> str:
 
 def check_keys(file: CorpusFile, format_name: str, keys: tuple[str, ...] = (), ignored: tuple[str, ...] = ()) -> None:
     """Refuse a key that can have no effect on this format."""
-    unused = [key for key in file.spec.model_dump(exclude_none=True) if key != "file" and key not in keys]
+    unused = [key for key in file.spec.model_dump(exclude_none=True) if key not in (*_EVERY_FORMAT, *keys)]
     if not unused:
         return
     cause = f"{file.name} is {format_name}, on which {' and '.join(unused)} can have no effect"

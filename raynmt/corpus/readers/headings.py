@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Sequence
 
-from babel import Locale, UnknownLocaleError
+from babel import Locale, UnknownLocaleError, localedata
 
 from raynmt.corpus.languages import Language, base_language, codes_by_name, is_language_code, parse_language, words_of
 
@@ -56,6 +56,17 @@ def _names(language: str, other_language: str) -> set[str]:
     return names
 
 
+@functools.cache
+def _codes_by_own_name() -> dict[str, str]:
+    """`deutsch` -> `de`. This loads the data of every locale, so few files should need it."""
+    codes = [code for code in localedata.locale_identifiers() if len(code) == 2]
+    return {" ".join(words_of(Locale(code).language_name or code)): code for code in codes}
+
+
+def language_of_own_name(name: str) -> str | None:
+    return _codes_by_own_name().get(" ".join(words_of(name)))
+
+
 def _heading_words(name: str) -> list[str]:
     """The words of what may be a column's heading. A sentence has none, nor has the heading of ids or URLs."""
     words = words_of(name)
@@ -73,6 +84,11 @@ def names_role(name: str) -> bool:
     """True for `Source` or `Target text`, which name a side but no language."""
     words = set(_heading_words(name)) - _TEXT_WORDS
     return bool(words) and (words <= _SOURCE_WORDS or words <= _TARGET_WORDS)
+
+
+def names_no_language(source: str, target: str) -> bool:
+    """Whether two headings name their sides by role alone."""
+    return find_sides([source, target], None, None) == ([0], [1])
 
 
 def languages_in_heading(name: str, source_lang: str | None, target_lang: str | None) -> set[str]:

@@ -1,4 +1,4 @@
-"""Pairs from JSON Lines, or from one JSON array, which is streamed."""
+"""Pairs from JSON Lines, from indented objects, or from one JSON array, which is streamed."""
 
 import io
 import json
@@ -15,14 +15,18 @@ from raynmt.text import decode_chunks, decode_lines, peek_text
 # Numbers stay as they were written, so that 1.50 does not become 1.5.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 _ARRAY_START = re.compile(r"\s*\[\s*[\[{\]]")
+_INDENTED_OBJECT = re.compile(r"\s*\{([^\n]*[\[{,])?\s*\n")  # Its first line cannot be a whole record.
 _SPACE = re.compile(r"\s*")
 _CURE = "Put one object on each line, or all of them in one array."
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
     encoding = file.data.encoding
-    if _ARRAY_START.match(peek_text(stream, encoding)):
+    head = peek_text(stream, encoding)
+    if _ARRAY_START.match(head):
         return read_records(_ArrayReader(decode_chunks(stream, file.name, encoding), file.name).records(), file)
+    if _INDENTED_OBJECT.match(head):
+        return read_records(_ArrayReader(decode_chunks(stream, file.name, encoding), file.name).objects(), file)
     return read_records(_line_records(decode_lines(stream, file.name, encoding), file.name), file)
 
 
@@ -75,6 +79,13 @@ class _ArrayReader:
         self._expect("]")
         if self._next_character():
             raise self._not_json("there is more after the array", self._position)
+
+    def objects(self) -> Iterator[tuple[int, object]]:
+        """Records that follow each other without an array around them, each on any number of lines."""
+        number = 0
+        while self._next_character():
+            number += 1
+            yield number, self._record(f"{self._name}, record {number}")
 
     def _read_more(self, at_least: int = 1) -> bool:
         """Drop what is decoded, and add to the rest. False at the end of the file, where nothing changes."""

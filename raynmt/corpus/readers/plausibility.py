@@ -1,9 +1,9 @@
-"""The check behind all readers, for files in shapes that nobody foresaw: most pairs must look like text."""
+"""The check behind all readers, for files in shapes that nobody foresaw: most of each side must look like text."""
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from raynmt.corpus.languages import is_language_code
 from raynmt.corpus.readers.corpus_file import Pair
@@ -16,6 +16,8 @@ _SAMPLE_STRIDE = 23
 _EARLY_PAIRS = 100_000
 _EARLY_SHARE = 0.9
 _FEW_PAIRS = 8  # Fewer may repeat a value, or be words with digits, by chance.
+_KEYS = "codes or keys"
+_FEW_VALUES, _MANY_VALUES, _LABEL_WORDS = 10, 100, 3
 
 _LETTER = re.compile(r"[^\W\d_]")
 _URL = re.compile(r"((https?|ftp|file)://|www\.)\S+|[\w.+-]++@[\w-]++\.[\w.-]+", re.ASCII | re.IGNORECASE)
@@ -29,19 +31,45 @@ _MARKUP = re.compile(
     re.VERBOSE,
 )
 _IDENTIFIER = re.compile(r"(?=.*(\d|_|\w\.\w+\.\w|\w/\w+/\w))[\w.:#/\\=+-]+", re.ASCII)
+# The keys of a program's strings: button_save, BUTTON_SAVE, button.save and buttonSave.
+_KEY = re.compile(r"[A-Za-z]{2,}(_[A-Za-z]{2,})+|[A-Za-z]{2,}(\.[A-Za-z][A-Za-z-]+)+|[a-z]{3,}([A-Z][a-z]+)+")
 
 
 def checked(pairs: Iterator[Pair], key: str) -> Iterator[Pair]:
-    """Pass the pairs on. Raise `InputError` at their end if most are not text, or early if nearly all are not."""
+    """Pass the pairs on. Raise `InputError` at the end if most of a side is no text, or early if nearly none is."""
     return itertools.chain.from_iterable(_checked_batches(pairs, key))
+
+
+class _Side:
+    """What the sampled texts of one side are."""
+
+    def __init__(self) -> None:
+        self.kinds: Counter[str | None] = Counter()  # The estimated number of texts of each kind. None is text.
+        self.distinct: set[str] = set()  # It stops growing at `_MANY_VALUES`.
+        self.repeated: str | None = None
+
+    def add(self, kind: str | None, text: str, weight: int) -> None:
+        self.kinds[kind] += weight
+        if len(self.distinct) < _MANY_VALUES:
+            self.distinct.add(text)
+
+    def fault(self, share: float) -> str | None:
+        """The commonest kind, if more than this share is not text."""
+        if self.kinds.total() - self.kinds[None] <= share * self.kinds.total():
+            return None
+        return next(kind for kind, _ in self.kinds.most_common() if kind is not None)
+
+    def is_labels_for(self, other: "_Side") -> bool:
+        """Whether a few short values, such as the names of corpora, face many different texts."""
+        is_few = len(self.distinct) <= _FEW_VALUES and len(other.distinct) == _MANY_VALUES
+        return is_few and all(len(text.split()) <= _LABEL_WORDS and text[-1].isalnum() for text in self.distinct)
 
 
 def _checked_batches(pairs: Iterator[Pair], key: str) -> Iterator[list[Pair]]:
     first_pairs: list[Pair] = []
-    repeated: tuple[str | None, str | None] = (None, None)
+    sides = _Side(), _Side()
     are_few = True
     count = 0
-    kinds: Counter[str | None] = Counter()  # The estimated number of pairs of each kind. None is text.
     while batch := list(itertools.islice(pairs, _BATCH_PAIRS)):
         stride = 1 if count < _ALL_EXAMINED else _SAMPLE_STRIDE
         sample = [pair for pair in batch[::stride] if pair[0] and pair[1]]
@@ -49,22 +77,30 @@ def _checked_batches(pairs: Iterator[Pair], key: str) -> Iterator[list[Pair]]:
             first_pairs = sample[:3]
             are_few = count == 0 and len(batch) < _FEW_PAIRS
             if len(sample) >= _FEW_PAIRS:
-                repeated = _majority([pair[0] for pair in sample]), _majority([pair[1] for pair in sample])
+                for side, texts in zip(sides, zip(*sample, strict=True), strict=True):
+                    side.repeated = _majority(texts)
         for pair in sample:
-            kinds[_kind_of_pair(pair, repeated, are_few)] += stride
+            of_pair = _kind_of_pair(pair, (sides[0].repeated, sides[1].repeated), are_few)
+            for side, text in zip(sides, pair, strict=True):
+                side.add(of_pair or _kind_of_text(text, side.repeated, are_few), text, stride)
         count += len(batch)
         if count >= _EARLY_PAIRS:
-            _refuse_above(_EARLY_SHARE, kinds, first_pairs, key)
+            _refuse_above(_EARLY_SHARE, sides, first_pairs, key)
         yield batch
-    _refuse_above(0.5, kinds, first_pairs, key)
+    _refuse_above(0.5, sides, first_pairs, key)
+    for name, side, other in zip(("sources", "targets"), sides, reversed(sides), strict=True):
+        if side.is_labels_for(other):
+            raise _refusal(f"its {name} are a few repeated labels", first_pairs, key)
 
 
-def _majority(texts: list[str]) -> str | None:
+def _majority(texts: Sequence[str]) -> str | None:
     text, count = Counter(texts).most_common(1)[0]
     return text if 2 * count > len(texts) else None
 
 
-def _kind_of_text(text: str, are_few: bool) -> str | None:
+def _kind_of_text(text: str, repeated: str | None, are_few: bool) -> str | None:
+    if text == repeated and text.isascii() and text.isalpha():  # A repeated sentence is still text.
+        return "one repeated value"
     if not _LETTER.search(text):
         return "numbers or symbols"
     if _MARKUP.fullmatch(text):
@@ -73,34 +109,30 @@ def _kind_of_text(text: str, are_few: bool) -> str | None:
         return None
     if _URL.fullmatch(text):
         return "URLs"
-    if not are_few and _IDENTIFIER.fullmatch(text):
-        return "codes"
+    if _KEY.fullmatch(text) or (not are_few and _IDENTIFIER.fullmatch(text)):
+        return _KEYS
     return None
 
 
 def _kind_of_pair(pair: Pair, repeated: tuple[str | None, str | None], are_few: bool) -> str | None:
-    """What the source is, if neither side is text."""
-    if all(is_language_code(side) and side.islower() for side in pair) and (not are_few or pair[0] != pair[1]):
+    """The kinds that only both sides together show, since a short word may look like a language's code."""
+    if all(side.islower() and is_language_code(side) for side in pair) and (not are_few or pair[0] != pair[1]):
         return "language codes"
-    if pair == repeated:
-        return "one repeated value"
-    kinds = []
-    for text, repeated_text in zip(pair, repeated, strict=True):
-        is_label = text == repeated_text and text.isascii() and text.isalpha()  # A repeated sentence is still text.
-        kind = "one repeated value" if is_label else _kind_of_text(text, are_few)
-        if kind is None:
-            return None
-        kinds.append(kind)
-    return kinds[0]
+    return "one repeated value" if pair == repeated else None
 
 
-def _refuse_above(share: float, kinds: Counter[str | None], first_pairs: list[Pair], key: str) -> None:
-    if kinds.total() - kinds[None] <= share * kinds.total():
-        return
-    commonest = next(kind for kind, _ in kinds.most_common() if kind is not None)
+def _refuse_above(share: float, sides: tuple[_Side, _Side], first_pairs: list[Pair], key: str) -> None:
+    source, target = (side.fault(share) for side in sides)
+    # Among very few pairs, one side may be numbers or markup by chance. Keys are never text.
+    is_enough = sides[0].kinds.total() >= _FEW_PAIRS or (source and target) or _KEYS in (source, target)
+    if (source or target) and is_enough:
+        which = "pairs" if source == target else "sources" if source else "targets"
+        raise _refusal(f"most {which} are {source or target}", first_pairs, key)
+
+
+def _refusal(cause: str, first_pairs: list[Pair], key: str) -> InputError:
     shown = "".join(f"  {source[:100]!r} -> {target[:100]!r}\n" for source, target in first_pairs)
-    raise InputError(
-        f"{key} does not look like sentences and their translations: most pairs are {commonest}. "
-        f"The first were read as:\n{shown}"
+    return InputError(
+        f"{key} does not look like sentences and their translations: {cause}. The first were read as:\n{shown}"
         "Check the file's format and columns. If these are the pairs to learn from, set data.check_text=false"
     )

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import gettext
 import io
-import logging
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
-from raynmt.corpus.readers.direction import LanguageFilter, describe
+from raynmt.corpus.readers.direction import LanguageFilter, agree, describe
 from raynmt.corpus.readers.encodings import find_encoding
+from raynmt.corpus.readers.identification import other_language_of_msgids
+from raynmt.corpus.readers.marks import FUZZY
+from raynmt.corpus.readers.notes import log
 from raynmt.errors import InputError
 from raynmt.text import decode_lines
 
 if TYPE_CHECKING:
     import polib
 
-log = logging.getLogger(__name__)
 
 _CHARSET = re.compile(rb'"Content-Type:[^"]*charset=(?!CHARSET)([\w.:-]+)')  # A template has the word CHARSET.
 _ESCAPES = re.compile(r"((?:\\[0-7]{1,3}|\\x[0-9a-fA-F]{2})+)|\\.")
+_LINE_BREAK = re.compile(r"(?<![ \t])[ \t]*+\n[ \t\n]*+")
+_IDENTIFIED_ENTRIES = 1000
 _STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("(?:[^"\\]|\\.)*+")')
 
 
@@ -36,22 +39,46 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
     except OSError as error:
         raise InputError(f"{file.name} is not a valid PO file: {error}. Mend it there.") from error
 
-    languages = (catalogue.metadata.get("X-Source-Language") or None, catalogue.metadata.get("Language") or None)
-    log.info("%s: its header says that it is from %s", file.name, describe(languages))
+    target_lang = catalogue.metadata.get("Language") or None
+    source_lang = catalogue.metadata.get("X-Source-Language") or _language_of_msgids(catalogue, target_lang, file)
+    languages = source_lang, target_lang
+    log.info("%s: read it as a catalogue from %s", file.name, describe(languages))
     singular_form = _singular_form(catalogue.metadata.get("Plural-Forms", ""))
     language_filter = LanguageFilter(file)
     for entry in catalogue:
         if entry.obsolete:
             file.passed_over["obsolete"] += 1
-        elif "fuzzy" in entry.flags:
-            file.passed_over["fuzzy"] += 1
-        elif entry.msgid:  # Joined catalogues have more than one header.
+        elif entry.msgid and file.takes(FUZZY if "fuzzy" in entry.flags else None):  # A header has a blank msgid.
             for source, target in _entry_pairs(entry, singular_form):
                 if not target.strip():
                     file.passed_over["untranslated"] += 1
-                elif pair := language_filter.select((source, target), languages):
+                elif pair := language_filter.select((_unindented(source), _unindented(target)), languages):
                     yield pair
     language_filter.check_any_accepted()
+
+
+def _unindented(text: str) -> str:
+    """Text from a template has the template's indentation after each line break."""
+    return _LINE_BREAK.sub(" ", text) if "\n" in text else text
+
+
+def _language_of_msgids(catalogue: polib.POFile, target_lang: str | None, file: CorpusFile) -> str | None:
+    """gettext takes msgids to be English, and few headers say otherwise. So only their text can overrule that."""
+    first, second = file.languages
+    is_reversed = bool(target_lang and first) and not agree((None, target_lang), file.languages)
+    wanted = second if is_reversed else first
+    if wanted is None:
+        return None
+    found = other_language_of_msgids([entry.msgid for entry in catalogue[:_IDENTIFIED_ENTRIES]], wanted)
+    if found is None:
+        return wanted
+    if is_reversed or agree((target_lang, found), file.languages):
+        return found
+    raise InputError(
+        f"{file.name}: its msgids seem to be in {found}, not in {wanted}. If they are in {wanted}, add the line "
+        f'"X-Source-Language: {wanted}\\n" to its header. Otherwise give another file, or set '
+        f"{file.language_overrides(found, second)}"
+    )
 
 
 def _tidy(line: str, number: int, encoding: str, file: CorpusFile) -> str:

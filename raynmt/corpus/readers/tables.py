@@ -1,7 +1,6 @@
 """Pairs from the rows of a table as people save it: with or without a title, a header and further columns."""
 
 import itertools
-import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,16 +8,25 @@ from dataclasses import dataclass
 from raynmt.corpus.languages import is_language, is_language_code, language_of
 from raynmt.corpus.readers import columns
 from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
-from raynmt.corpus.readers.direction import LanguageFilter
-from raynmt.corpus.readers.headings import find_sides, languages_in_heading
+from raynmt.corpus.readers.headings import (
+    find_sides,
+    language_of_own_name,
+    languages_in_heading,
+    names_role,
+    names_text,
+)
+from raynmt.corpus.readers.identification import are_swapped
+from raynmt.corpus.readers.notes import log
+from raynmt.corpus.readers.row_labels import LanguageColumns, RowSelector
 from raynmt.errors import InputError
 
-log = logging.getLogger(__name__)
 Row = tuple[int, list[str]]  # The line it starts on, and its cells.
 
 HEAD_ROWS = 200  # The layout is found from this many rows.
-_MAX_COLUMNS = 2**14  # As in Excel.
+MAX_COLUMNS = 2**14  # As in Excel.
 TITLE_ROWS = 20  # A header is looked for among this many.
+_OMEGAT_COLUMNS = 3
+_OMEGAT_ENDINGS = (".txt", ".tab", ".utf8")
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,7 @@ class _Layout:
     sides: tuple[int, int]
     width: int
     header: list[str] | None = None
-    language_columns: columns.LanguageColumns = (None, None)
+    language_columns: LanguageColumns = (None, None)
 
 
 def count_filled(cells: Sequence[str]) -> int:
@@ -37,7 +45,7 @@ def count_filled(cells: Sequence[str]) -> int:
 
 def names_both_sides(cells: Sequence[str], file: CorpusFile) -> bool:
     """Whether a row is a header that names the config's languages, or the source and the target."""
-    sources, targets = find_sides(cells[:_MAX_COLUMNS], file.data.source_lang, file.data.target_lang)
+    sources, targets = find_sides(cells[:MAX_COLUMNS], file.data.source_lang, file.data.target_lang)
     return bool(sources and targets) and len({*sources, *targets}) > 1
 
 
@@ -59,7 +67,7 @@ def find_header(rows: Sequence[list[str]], file: CorpusFile) -> int | None:
 def _has_language_cells(rows: Sequence[list[str]], index: int) -> bool:
     """Whether the languages in this row are data: there is room for two texts beside them, and more of them below."""
     row = rows[index]
-    if len(row) < 4:
+    if len(row) < 4 or sum(map(names_role, row)) > 1:
         return False
     below = [cells for cells in rows[index + 1 :] if count_filled(cells) > 1]
     if not below:
@@ -76,10 +84,13 @@ def _is_sentence(cell: str) -> bool:
 
 def _names_other_languages(cells: list[str], file: CorpusFile) -> bool:
     """Whether a row looks like a header. A pair would name the same language on both sides, or none."""
-    named = set()
-    for cell in map(str.strip, cells):
+    named, unknown = set(), []
+    has_role = False
+    for cell in filter(None, map(str.strip, cells)):
         mentioned = languages_in_heading(cell, file.data.source_lang, file.data.target_lang)
-        if is_language_code(cell):
+        if names_role(cell) or names_text(cell):
+            has_role = True
+        elif is_language_code(cell):
             named.add(cell.casefold())
         elif language := language_of(cell):
             named.add(language)
@@ -87,7 +98,26 @@ def _names_other_languages(cells: list[str], file: CorpusFile) -> bool:
             named |= mentioned
         elif _is_sentence(cell):
             return False
+        else:
+            unknown.append(cell)
+    # A code of three letters, such as `cat` or `war`, is too often a word to make a header with a lesser sign.
+    if len(named) == 1 and len(min(named)) != 3:
+        if any(language_of(cell) and not is_language_code(cell.strip()) for cell in cells):  # As in English, Deutsch.
+            named |= {language for cell in unknown if (language := language_of_own_name(cell))}
+        return has_role or len(named) > 1
     return len(named) > 1
+
+
+def _is_omegat_glossary(rows: list[list[str]], file: CorpusFile) -> bool:
+    """OmegaT's glossaries have a term, its translation and perhaps a comment. Its endings, or a gap, show the third."""
+    counts = {count_filled(cells) for cells in rows}
+    if not file.is_glossary or max(counts) != _OMEGAT_COLUMNS or not all(count_filled(cells[:2]) for cells in rows):
+        return False
+    first, second, *_ = columns.filled_columns(rows)
+    if not columns.holds_sentences(first) or (len(second) > 2 and len(set(second)) == 1):
+        return False
+    has_gap = any(count_filled(cells[:2]) == count_filled(cells) for cells in rows)
+    return has_gap or file.name.lower().endswith(_OMEGAT_ENDINGS)
 
 
 def _find_layout(rows: list[list[str]], file: CorpusFile) -> _Layout:
@@ -97,7 +127,7 @@ def _find_layout(rows: list[list[str]], file: CorpusFile) -> _Layout:
         sides = columns.named_sides(header, rows[index + 1 :], file)
         if sides is None:
             raise columns.not_found(header, rows[index + 1 :], file)
-        return _Layout(index + 1, sides, len(header), header, columns.language_columns(header, sides, file))
+        return _Layout(index + 1, sides, len(header), header)
 
     full_rows = [index for index, cells in enumerate(rows) if count_filled(cells) > 1]
     if not full_rows:
@@ -108,6 +138,9 @@ def _find_layout(rows: list[list[str]], file: CorpusFile) -> _Layout:
     if has_header is None:
         has_header = _names_other_languages(rows[first], file) and not _has_language_cells(rows, first)
     start = first + 1 if has_header else first
+    if not has_header and not spec.columns and _is_omegat_glossary([rows[index] for index in full_rows], file):
+        _check_order(rows, (0, 1), file)
+        return _Layout(start, (0, 1), _OMEGAT_COLUMNS)
     body = [cells for cells in rows[start:] if count_filled(cells) > 1 and len(cells) <= width]
 
     if spec.columns:
@@ -119,12 +152,23 @@ def _find_layout(rows: list[list[str]], file: CorpusFile) -> _Layout:
     if has_header and spec.header is None:
         raise columns.not_found(rows[first], body, file)
     sides, language_columns = _unnamed_sides(body, width, file)
+    if language_columns == (None, None):
+        _check_order(body, sides, file)
     return _Layout(start, sides, width, language_columns=language_columns)
 
 
-def _unnamed_sides(
-    rows: list[list[str]], width: int, file: CorpusFile
-) -> tuple[tuple[int, int], columns.LanguageColumns]:
+def _check_order(rows: list[list[str]], sides: tuple[int, int], file: CorpusFile) -> None:
+    """Without a header, the source is taken to come first."""
+    source_lang, target_lang = file.languages
+    cells = columns.filled_columns(rows)
+    if source_lang and target_lang and are_swapped(cells[sides[0]], cells[sides[1]], source_lang, target_lang):
+        cause = f"it has no header, and its {target_lang} text seems to come before its {source_lang} text"
+        raise file.ambiguous(
+            f"{cause}. Name the source's column and the target's", columns=[sides[1] + 1, sides[0] + 1]
+        )
+
+
+def _unnamed_sides(rows: list[list[str]], width: int, file: CorpusFile) -> tuple[tuple[int, int], LanguageColumns]:
     """The two columns of text, and the columns of language codes beside them, which are in the same order."""
     cells = columns.filled_columns(rows)
     texts = [index for index, column in enumerate(cells) if column]
@@ -141,7 +185,7 @@ def _unnamed_sides(
     return (texts[0], texts[1]), language_columns
 
 
-def _unnamed_language_columns(cells: list[list[str]], file: CorpusFile) -> columns.LanguageColumns:
+def _unnamed_language_columns(cells: list[list[str]], file: CorpusFile) -> LanguageColumns:
     filled = [index for index, column in enumerate(cells) if column]
     codes = [index for index in filled if columns.holds_languages(cells[index])]
     if len(filled) - len(codes) < 2:  # Short words in a glossary can look like codes.
@@ -175,16 +219,18 @@ def read_rows(rows: Iterator[Row], file: CorpusFile, is_delimited: bool = False)
     if not head:
         return
     for number, cells in head:
-        if len(cells) > _MAX_COLUMNS:
-            raise InputError(f"{file.name}, line {number}: over {_MAX_COLUMNS:,} cells. Put one pair on each line.")
+        if len(cells) > MAX_COLUMNS:
+            raise InputError(f"{file.name}, line {number}: over {MAX_COLUMNS:,} cells. Put one pair on each line.")
     layout = _find_layout([cells for _, cells in head], file)
     source, target = layout.sides
     above = f", below a title or a header that ends at row {head[layout.start - 1][0]}" if layout.start else ""
     log.info("%s: took columns %d and %d%s", file.name, source + 1, target + 1, above)
 
     checks_width = not file.spec.columns and (is_delimited or layout.header is None)
-    has_languages = layout.language_columns != (None, None)
-    language_filter = LanguageFilter(file)
+    selector = RowSelector(layout.header or [], [cells for _, cells in head[layout.start :]], layout.sides, file)
+    if layout.header is None:
+        selector.language_columns = layout.language_columns
+    takes_every_row = selector.takes_every_row
     for number, cells in itertools.chain(head[layout.start :], rows):
         if len(cells) > layout.width and checks_width and count_filled(cells[layout.width :]):
             cause = f"line {number} has {len(cells)} cells where others have {layout.width}"
@@ -192,10 +238,8 @@ def read_rows(rows: Iterator[Row], file: CorpusFile, is_delimited: bool = False)
         cells += [""] * (layout.width - len(cells))
         if cells == layout.header:
             file.passed_over["repeating the header"] += 1
-        elif not has_languages:
+        elif takes_every_row or not count_filled(cells):
             yield cells[source], cells[target]
-        else:
-            labels = [None if column is None else cells[column].strip() for column in layout.language_columns]
-            if pair := language_filter.select((cells[source], cells[target]), (labels[0], labels[1])):
-                yield pair
-    language_filter.check_any_accepted()
+        elif pair := selector.select((cells[source], cells[target]), cells.__getitem__):
+            yield pair
+    selector.check_any_accepted()

@@ -2,30 +2,38 @@
 
 import io
 from collections.abc import Iterator
+from xml.etree.ElementTree import Element
 
-from raynmt.corpus.readers import columns
 from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
-from raynmt.corpus.readers.inline import segment_text
-from raynmt.corpus.readers.xml_stream import XML_LANG, find_elements
+from raynmt.corpus.readers.inline import segment_texts
+from raynmt.corpus.readers.marks import MACHINE_MADE, mark_of_state
+from raynmt.corpus.readers.units import UnitChooser
+from raynmt.corpus.readers.xml_stream import find_elements, language_of_element
+
+_STATE_PROPERTIES = ("confirmationlevel", "status", "state")
+_MACHINE_AUTHOR = "MT!"  # Trados began this convention, and other tools follow it.
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
-    """A unit that lacks either language gives a blank pair, so that `data.scores` has a line for every unit."""
-    sides_by_languages: dict[tuple[str, ...], tuple[int, int] | None] = {}
+    """A unit that is passed over gives a blank pair, so that `data.scores` has a line for every unit."""
+    chooser = UnitChooser(file)
     for found in find_elements(stream, file.name, {"tu"}):
-        unit = {
-            variant.get(XML_LANG, variant.get("lang", "")): segment_text(segment)
-            for variant in found.element
-            for segment in variant.iterfind("seg")
-        }
-        languages, texts = tuple(unit), list(unit.values())
-        if languages not in sides_by_languages:
-            sides_by_languages[languages] = columns.named_sides(languages, [texts], file)
-        if sides := sides_by_languages[languages]:
-            yield texts[sides[0]], texts[sides[1]]
+        unit = found.element
+        sides = chooser.first_of_each([(language_of_element(each), each) for each in unit if each.tag == "tuv"])
+        if sides and file.takes(_mark(unit) or _mark(sides[0]) or _mark(sides[1])):
+            yield segment_texts(sides[0].find("seg"), sides[1].find("seg"), {})
         else:
-            file.passed_over["without both languages"] += 1
             yield "", ""
-    if sides_by_languages and not any(sides_by_languages.values()):
-        all_languages = sorted({language for languages in sides_by_languages for language in languages})
-        raise columns.not_found(all_languages, [], file)
+    chooser.check_any_found()
+
+
+def _mark(element: Element) -> str | None:
+    """What a unit or a variant says of itself. A person's confirmation outweighs its origin."""
+    properties = {
+        each.get("type", "").casefold().removeprefix("x-"): each.text for each in element if each.tag == "prop"
+    }
+    if state := next(filter(None, map(properties.get, _STATE_PROPERTIES)), None):
+        return mark_of_state(state)
+    if (element.get("changeid") or element.get("creationid")) == _MACHINE_AUTHOR:
+        return MACHINE_MADE
+    return mark_of_state(properties.get("origin"))

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 
 from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
 from raynmt.corpus.readers.direction import LanguageFilter
+from raynmt.corpus.readers.inline import single_spaced
 from raynmt.corpus.readers.xml_stream import find_elements
 from raynmt.errors import InputError
 
@@ -35,7 +36,9 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
 
 def _segments(side: Element, file: CorpusFile) -> dict[str, str]:
     elements = side.findall(".//seg")
-    segments = {each.get("id", str(number)): "".join(each.itertext()) for number, each in enumerate(elements, 1)}
+    segments = {
+        each.get("id", str(number)): single_spaced("".join(each.itertext())) for number, each in enumerate(elements, 1)
+    }
     if len(segments) < len(elements):
         start = "".join(elements[0].itertext())[:60]
         raise InputError(f"{file.name}: segments share an id in the document that starts {start!r}. Renumber them.")

@@ -1,15 +1,31 @@
-"""Pairs from XLIFF 1.2 and 2.x, with the dialects of Trados (SDLXLIFF) and memoQ (mqxliff)."""
+"""Pairs from XLIFF 1.2 and 2.x, with the dialects of Trados (SDLXLIFF), memoQ (mqxliff) and Phrase (mxliff)."""
 
 import io
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
-from raynmt.corpus.readers.direction import LanguageFilter, Languages
-from raynmt.corpus.readers.inline import segment_text
+from raynmt.corpus.readers.corpus_file import CorpusFile, Languages, Pair
+from raynmt.corpus.readers.direction import LanguageFilter
+from raynmt.corpus.readers.inline import segment_texts
+from raynmt.corpus.readers.marks import REJECTED, UNCONFIRMED, as_flag, mark_of_state
 from raynmt.corpus.readers.xml_stream import XML_LANG, Found, find_elements
 
-_UNTRANSLATED_STATES = ("new", "needs-translation")
+_UNTRANSLATED_STATES = ("new", "needs-translation", "initial")
+_REVIEWED_STATES = ("final", "signed-off", "reviewed")
+
+
+@dataclass(frozen=True)
+class _Segment:
+    source: str
+    target: str
+    state: str | None
+    mark: str | None
+
+    @property
+    def is_translated(self) -> bool:
+        """Tools copy the source into the target of a segment that awaits its translation."""
+        return bool(self.target.strip()) and not (self.state in _UNTRANSLATED_STATES and self.target == self.source)
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
@@ -21,17 +37,18 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
         if unit.tag == "tag":
             trados_codes[unit.get("id", "")] = "".join(each.text or "" for each in unit.iterfind("ph"))
             continue
-        segments = _segments_v1(unit, trados_codes) if unit.tag == "trans-unit" else _segments_v2(unit)
         languages = _languages(found)
-        for source, target in segments:
-            if not source.strip():
+        for segment in _segments_v1(unit, trados_codes) if unit.tag == "trans-unit" else _segments_v2(unit):
+            if not segment.source.strip():
                 file.passed_over["without text"] += 1
             elif unit.get("translate", found.inherited.get("translate")) == "no":
                 file.passed_over['marked translate="no"'] += 1
-            elif not target.strip():
+            elif not segment.is_translated:
                 file.passed_over["untranslated"] += 1
-            elif pair := language_filter.select((source, target), languages):
-                yield pair
+            else:
+                pair = language_filter.select((segment.source, segment.target), languages)
+                if pair and file.takes(segment.mark):
+                    yield pair
     language_filter.check_any_accepted()
 
 
@@ -44,34 +61,51 @@ def _languages(found: Found) -> Languages:
     return language("source", "source-language", "srcLang"), language("target", "target-language", "trgLang")
 
 
-def _text(element: Element | None, codes: Mapping[str, str]) -> str:
-    return "" if element is None else segment_text(element, codes)
+def _mark(state: str | None, origin: str | None, is_approved: bool | None = None) -> str | None:
+    """`origin` is the state's qualifier. A review outweighs where a translation came from, but not a rejection."""
+    by_state, by_origin = UNCONFIRMED if state == "new" else mark_of_state(state), mark_of_state(origin)
+    if REJECTED in (by_state, by_origin):
+        return REJECTED
+    if is_approved or state in _REVIEWED_STATES:
+        return None
+    return by_origin or by_state or (UNCONFIRMED if is_approved is False and state is None else None)
 
 
-def _marked_segments(element: Element | None, codes: Mapping[str, str]) -> dict[str, str]:
-    """The text of each `<mrk mtype="seg">`, by its id."""
+def _mark_of_tool(unit: Element) -> str | None:
+    """memoQ has `mq:status`, and Phrase `m:confirmed`."""
+    own = {name.rpartition("}")[2]: value for name, value in unit.items() if name.startswith("{")}
+    return mark_of_state(own.get("status")) or (UNCONFIRMED if as_flag(own.get("confirmed")) is False else None)
+
+
+def _marked_segments(element: Element | None) -> dict[str, Element]:
+    """Each `<mrk mtype="seg">`, by its id."""
     marks = [] if element is None else element.findall(".//mrk[@mtype='seg']")
-    return {mark.get("mid", str(index)): segment_text(mark, codes) for index, mark in enumerate(marks)}
+    return {mark.get("mid", str(index)): mark for index, mark in enumerate(marks)}
 
 
-def _segments_v1(unit: Element, codes: Mapping[str, str]) -> list[Pair]:
-    """The unit's segments. An untranslated one has a blank target."""
+def _segments_v1(unit: Element, codes: Mapping[str, str]) -> list[_Segment]:
     target = unit.find("target")
-    if target is not None and target.get("state") in _UNTRANSLATED_STATES:
-        target = None
-    sources = _marked_segments(unit.find("seg-source"), codes)
-    targets = _marked_segments(target, codes)
+    attributes = {} if target is None else target.attrib
+    state = attributes.get("state")
+    mark = _mark_of_tool(unit) or _mark(state, attributes.get("state-qualifier"), as_flag(unit.get("approved")))
+    # Trados confirms each segment on its own, and leaves out `conf` until someone has.
+    trados_marks = {
+        each.get("id", "").replace(" ", "_x0020_"): mark_of_state(each.get("conf", state or "unspecified"))
+        for each in unit.iterfind("seg-defs/seg")
+    }
+    sources, targets = _marked_segments(unit.find("seg-source")), _marked_segments(target)
     if sources and targets and targets.keys() <= sources.keys():
-        return [(text, targets.get(segment_id, "")) for segment_id, text in sources.items()]
-    return [(_text(unit.find("source"), codes), _text(target, codes))]
+        return [
+            _Segment(*segment_texts(source, targets.get(name), codes), state, trados_marks.get(name) or mark)
+            for name, source in sources.items()
+        ]
+    mark = next(filter(None, trados_marks.values()), mark)
+    return [_Segment(*segment_texts(unit.find("source"), target, codes), state, mark)]
 
 
-def _segments_v2(unit: Element) -> list[Pair]:
-    """The unit's segments, without the `<ignorable>` space between them. An untranslated one has a blank target."""
+def _segments_v2(unit: Element) -> Iterator[_Segment]:
+    """Without the `<ignorable>` space between them. Many tools write no state at all, which says nothing."""
     codes = {data.get("id", ""): data.text or "" for data in unit.iterfind("originalData/data")}
-    segments = []
     for segment in unit.iterfind("segment"):
-        source, target = _text(segment.find("source"), codes), _text(segment.find("target"), codes)
-        is_placeholder = segment.get("state") == "initial" and target == source
-        segments.append((source, "" if is_placeholder else target))
-    return segments
+        texts, state = segment_texts(segment.find("source"), segment.find("target"), codes), segment.get("state")
+        yield _Segment(*texts, state, _mark(state, segment.get("subState")))

@@ -6,7 +6,6 @@ import dataclasses
 import datetime
 import io
 import itertools
-import logging
 import re
 import warnings
 import zipfile
@@ -15,6 +14,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 from raynmt.corpus.readers import tables
 from raynmt.corpus.readers.corpus_file import CorpusFile, Pair
+from raynmt.corpus.readers.notes import log
 from raynmt.corpus.readers.xml_stream import find_elements
 from raynmt.errors import InputError
 from raynmt.text import ARCHIVE_ERRORS, check_expansion, seekable
@@ -22,7 +22,6 @@ from raynmt.text import ARCHIVE_ERRORS, check_expansion, seekable
 if TYPE_CHECKING:
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
-log = logging.getLogger(__name__)
 
 # openpyxl has no exception of its own for a damaged part. SyntaxError is the base of the XML parsers' errors.
 _DAMAGE = (*ARCHIVE_ERRORS, LookupError, TypeError, AttributeError, SyntaxError, ArithmeticError)

@@ -33,6 +33,11 @@ def root_tag(stream: io.BufferedReader) -> str | None:
     return root[1].lower() if root else None
 
 
+def language_of_element(element: Element) -> str:
+    """TMX 1.1 has `lang` in place of `xml:lang`."""
+    return element.get(XML_LANG) or element.get("lang", "")
+
+
 def too_deep(place: str) -> InputError:
     return InputError(f"{place}: nested over {MAX_NESTING} levels deep. Remove the nesting, or export it again.")
 

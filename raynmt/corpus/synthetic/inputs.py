@@ -20,7 +20,7 @@ from raynmt.storage import Location
 from raynmt.text import decode_lines, normalize, open_bytes, split_ending
 
 _BILINGUAL_ENDINGS = {".tsv", *(ending for each in FORMATS for ending in each.endings)}
-_BILINGUAL_ROOTS = {each.xml_root for each in FORMATS if each.xml_root}
+_BILINGUAL_ROOTS = {root for each in FORMATS for root in each.xml_roots}
 _CHUNK_BYTES = 2**24
 
 
