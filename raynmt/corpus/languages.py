@@ -115,8 +115,8 @@ class Language:
             if own and asked and own != asked:
                 return None
         agreeing = (bool(self.region and wanted.region), bool((self.script or self.region) and wanted_script))
-        is_narrower = bool(self.region and not wanted.region) or bool(self.script and not wanted_script)
-        return (*agreeing, not is_narrower, self.language == wanted.language)
+        not_narrower = (bool(wanted.region or not self.region), bool(wanted_script or not self.script))
+        return (*agreeing, *not_narrower, self.language == wanted.language)
 
 
 def _parse_name(words: list[str]) -> Language | None:

@@ -14,12 +14,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from raynmt import records
-from raynmt.config.schema import Config
+from raynmt.config.schema import Config, DataConfig
 from raynmt.corpus import alignment, intake, parts, reuse
 from raynmt.corpus import folder as corpus_folder
 from raynmt.corpus.folder import MANIFEST, PAIRS, TEXT, VERDICTS, WORK
 from raynmt.corpus.inherited import Inherited
 from raynmt.corpus.intake import Intake
+from raynmt.corpus.languages import is_language
 from raynmt.corpus.manifest import (
     FORMAT_VERSION,
     READER_VERSION,
@@ -69,6 +70,18 @@ def claim(config: Config, folder: Location, inherited: Inherited | None) -> None
     corpus_folder.owned(folder).check(f"{stem}.parquet" for stem in intake.evaluation_sets(config.data))
 
 
+def _warn_of_shared_tags(data: DataConfig) -> None:
+    """Only its tag tells a model which language to write. Related languages may be mixed on purpose."""
+    first_by_tag: dict[str | None, tuple[int, str]] = {}
+    for index, each in enumerate(intake.training_corpora(data)):
+        if language := each.direction.target_lang:
+            first, other = first_by_tag.setdefault(each.tag, (index, language))
+            if not is_language(language, other) and not is_language(other, language):
+                message = "%s is into %s and %s into %s, but no tag tells them apart. Give each language its own tag."
+                log.warning(message, key_of_corpus(first), other, key_of_corpus(index), language)
+                return
+
+
 @dataclass(frozen=True)
 class Preparation:
     """One corpus on its way into `folder`. `scorer` is None under `quality.scorer=none`."""
@@ -93,6 +106,7 @@ class Preparation:
         files = corpus_folder.owned(folder)
         with files.tidied():
             claim(config, folder, inherited)
+            _warn_of_shared_tags(config.data)
             earlier = _read_earlier_input(folder)
             # What an earlier release left half done was read, scored and held out by other rules.
             is_current = earlier is not None and earlier.text.reader_version == READER_VERSION

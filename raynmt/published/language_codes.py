@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from babel import Locale
 
-from raynmt.corpus.languages import base_language, closest_labels, language_of, parse_language
+from raynmt.corpus.languages import base_language, closest_labels, language_of, parse_language, words_of
 from raynmt.errors import InputError
 
 _MOST_LISTED = 8
@@ -37,7 +37,10 @@ def matching_codes(language: str, codes: Collection[str]) -> list[str]:
     same = [code for code in codes if code.replace("-", "_").casefold() == spelling]
     if same or language_of(language) is None:
         return same
-    return [list(codes)[index] for index in closest_labels(list(codes), language)]
+    closest = [list(codes)[index] for index in closest_labels(list(codes), language)]
+    # Of `hbs` and `srp_Latn`, the second spells out the script that both stand for.
+    spelt_out = [code for code in closest if len(words_of(code)) > 1] if len(words_of(language)) > 1 else []
+    return spelt_out or closest
 
 
 def _codes_without_script(language: str, codes: Collection[str]) -> list[str]:

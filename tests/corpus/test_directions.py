@@ -26,6 +26,7 @@ from tests.support.runs import write_pairs
 MEMORY = str(PITFALLS / "three-languages.tmx")
 GERMAN, FRENCH = ("The dog runs.", "Der Hund läuft."), ("The dog runs.", "Le chien court.")
 SMALL = {"data.train": "demo:valid", "data.valid": None, "data.test": None, "quality.scorer": "none"}
+SMALL |= {"vocab.type": "word"}
 
 
 def first_extra_pair(keys):
@@ -135,6 +136,18 @@ def test_many_small_corpora_print_few_lines(tmp_path, caplog):
     findings.report(runs.prepare(tmp_path / "corpus", keys).manifest, runs.configure(keys).quality, None)
     assert len(caplog.records) < 20
     assert "9 more files: passed over 9 fuzzy" in caplog.text and "and 10 more corpora" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("target_lang", "setting", "dropped"),
+    [("en-GB", "auto", 0), ("en-GB", True, 18), ("fr", "auto", 18), ("fr", False, 0)],
+)
+def test_sentences_may_stay_the_same_between_varieties_of_one_language(tmp_path, caplog, target_lang, setting, dropped):
+    pairs = [(f"The gate {n} is gray.", f"The gate {n} is {'grey' if n < 2 else 'gray'}.") for n in range(20)]
+    entry = {"corpus": write_pairs(tmp_path, pairs), "source_lang": "en-US", "target_lang": target_lang}
+    keys = SMALL | {"data.extra": [entry], "data.drop_untranslated": setting}
+    assert runs.prepare(tmp_path / "corpus", keys).manifest.dropped.get("untranslated", 0) == dropped
+    assert ("into fr and data.extra.0 into en-GB, but no tag" in caplog.text) == (target_lang == "en-GB")
 
 
 def sentences(count):

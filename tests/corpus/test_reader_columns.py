@@ -63,6 +63,7 @@ def test_a_column_of_corpus_names_is_not_the_source(tmp_path):
     ("names", "wanted", "other"),
     [
         (("sl", "tl"), ("en", "tl"), ("en", "de")),
+        (("sourceLang", "targetlang"), ("eng", "tgl"), ("eng", "deu")),
         (("lp",), ("en-tl",), ("en-de",)),
         (("lang",), ("tl",), ("de",)),
         (("lang",), ("en-tl",), ("en-de",)),
@@ -151,7 +152,7 @@ def test_the_cases_of_glossaries():
 
 
 @pytest.mark.parametrize(
-    "header", [("Source term", "Target term", ""), ("Word", "French", "Notes"), ("Terms", "Translations", "Comment")]
+    "header", [("Source term", "Target term", ""), ("Word", "French", "Notes"), ("Terme", "Traduction", "Remarque")]
 )
 def test_a_glossarys_header_is_no_term(tmp_path, header):
     file = saved(tmp_path, "a.tsv", tsv([header, ("#tag", "#mot", ""), ("# Pets",), ("dog", "chien", "a pet")]))

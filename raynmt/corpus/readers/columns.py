@@ -70,7 +70,9 @@ def _find_text_sides(names: Sequence[str], cells: list[list[str]], file: CorpusF
 
     suspects = {index for index, name in enumerate(names) if _BOOKKEEPING_WORDS.intersection(words_of(name))}
     filled = {index for index in suspects if cells[index]}
-    without_text = {index for index in filled if _holds_ids(cells[index]) or holds_languages(cells[index])}
+    without_text = {index for index in filled if _holds_ids(cells[index])}
+    if len(names) > 2:  # Short words in a glossary can look like codes.
+        without_text |= {index for index in filled if holds_languages(cells[index])}
     single_words = {index for index in suspects if 2 * sum(" " in cell for cell in cells[index]) <= len(cells[index])}
     sides = find_without(without_text | single_words)
     return sides if all(sides) else find_without(without_text)

@@ -13,6 +13,10 @@ from raynmt.corpus.languages import Language, base_language, codes_by_name, is_l
 _SOURCE_WORDS = {"source", "src", "original", "input", "msgid"}
 _TARGET_WORDS = {"target", "tgt", "trg", "translation", "translations", "translated", "reference", "output", "msgstr"}
 _TEXT_WORDS = {"text", "sentence", "sentences", "segment", "phrase", "string", "term", "terms", "word", "words"}
+# Glossaries are often headed in their users' language.
+_SOURCE_WORDS |= {"quelle", "ausgangstext", "origen", "原文"}
+_TARGET_WORDS |= {"cible", "traduction", "ziel", "zieltext", "übersetzung", "traducción", "traduzione", "译文", "訳文"}
+_TEXT_WORDS |= {"terme", "texte", "begriff", "término", "termine", "术语", "用語"}
 _FILLER_WORDS = _TEXT_WORDS | {"simplified", "traditional"}
 _LANGUAGE_WORDS = {"lang", "language", "locale"}
 _METADATA_WORDS = {"id", "url", "file", "length", "count", "code"} | _LANGUAGE_WORDS
@@ -34,7 +38,7 @@ class _Kind(enum.IntEnum):
     """How surely a column's name labels one side of the pairs. The examples are for a source in `en`."""
 
     NONE = 0
-    TEXT = 1  # Term. It is the source only beside a column that names the target.
+    WEAK = 1  # Term, or for the target `ref`. It counts only where no other column names that side.
     ROLE_AMONG_WORDS = 2  # Source lines
     ROLE = 3  # Source
     LANGUAGE_AMONG_WORDS = 4  # English lines/phrases
@@ -53,6 +57,17 @@ def _names(language: str, other_language: str) -> set[str]:
     for locale in ("en", language, other_language):
         with contextlib.suppress(UnknownLocaleError, ValueError):
             names.add(" ".join(words_of(Locale(locale).languages.get(language, language))))
+    return names
+
+
+@functools.cache
+def _own_names_of_varieties(language: str) -> dict[str, str]:
+    """`繁體中文` -> `zh_Hant`."""
+    names = {}
+    for locale in (language, f"{language}_Hant"):
+        with contextlib.suppress(UnknownLocaleError, ValueError):
+            varieties = {str(code): name for code, name in Locale.parse(locale).languages.items()}
+            names |= {" ".join(words_of(n)): code for code, n in varieties.items() if code.startswith(f"{language}_")}
     return names
 
 
@@ -132,7 +147,9 @@ def _language_fit(name: str, rest: list[str], code: str, other_code: str | None)
     label = parse_language("-".join(words))
     is_only_label = len(rest) <= 3 and all(len(word) <= 4 for word in rest[1:])
     is_only_label |= label.is_name or is_language_code(name.strip()) or rest == words_of(code)
-    if is_only_label and label.closeness(Language(wanted.language)):
+    if own_name := _own_names_of_varieties(wanted.language).get(" ".join(rest)):
+        kind, label = _Kind.LANGUAGE, Language.qualified(own_name, [], is_name=True)
+    elif is_only_label and label.closeness(Language(wanted.language)):
         kind = _Kind.LANGUAGE
     elif " ".join(rest) in names or (is_only_label and rest[0] in names):
         kind, label = _Kind.LANGUAGE, _variety(words, wanted.language, names)
@@ -153,7 +170,9 @@ def _fit(name: str, code: str | None, other_code: str | None, role_words: set[st
     if not rest:
         if words:
             return (_Kind.ROLE,)
-        return (_Kind.TEXT,) if role_words is _SOURCE_WORDS and names_text(name) else _NO_FIT
+        return (_Kind.WEAK,) if role_words is _SOURCE_WORDS and names_text(name) else _NO_FIT
+    if rest == ["ref"] and role_words is _TARGET_WORDS:
+        return (_Kind.WEAK,)
     if code and (fit := _language_fit(name, rest, code, other_code)):
         return fit
     roles = (_SOURCE_WORDS | _TARGET_WORDS).intersection(_heading_words(name))
@@ -183,7 +202,8 @@ def find_language_columns(names: Sequence[str]) -> tuple[int | None, int | None]
     """The columns, such as `src_lang` and `targetLanguage` or `sl` and `tl`, that give each row's two languages."""
 
     def find(role_words: set[str], short_name: str) -> int | None:
-        for index, words in enumerate(map(words_of, names)):
+        for index, name in enumerate(names):
+            words = words_of(re.sub(r"(?<=[a-z])(?=lang)", " ", name))  # As in `targetlang`.
             if words == [short_name] or (role_words.intersection(words) and _LANGUAGE_WORDS.intersection(words)):
                 return index
         return None

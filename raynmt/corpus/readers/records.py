@@ -147,9 +147,8 @@ def _layouts(objects: list[_Object], route: _Route, file: CorpusFile) -> list[_L
     steps: list[str | None] = [None]
     if sides or not _is_keyed_by_ids(objects[0]):
         flattened = _Fields.of(objects, is_flattened=True)
-        if (flat_sides := columns.named_sides(flattened.names, flattened.rows, file)) and flattened.has_text(
-            flat_sides
-        ):
+        flat_sides = columns.named_sides(flattened.names, flattened.rows, file)
+        if flat_sides and flattened.has_text(flat_sides):
             return [_Layout(route, flattened, flat_sides)]
         steps = list(dict.fromkeys(key for each in objects for key in each if isinstance(each[key], list | dict)))
     tried = [_Layout(route, fields, sides)]

@@ -73,6 +73,9 @@ class UnitChooser:
         source, target = (closest_labels(labels, code)[:1] if code else [] for code in file.languages)
         others = (index for index in range(len(labels)) if index not in source + target)
         example = [labels[side[0] if side else next(others, 0)] for side in (source, target)]
+        if not all(file.languages):
+            advice = file.override(columns=example) if file.is_glossary else file.language_overrides(*example)
+            raise InputError(f"{file.name} is in {', '.join(labels[:12])}. Name the two languages, as in {advice}")
         raise InputError(
             f"{file.name} has no pairs from {describe(file.languages)}. Its languages are {', '.join(labels[:12])}. "
             f"Give another file, or set {file.language_overrides(*example)}"
