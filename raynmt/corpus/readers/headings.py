@@ -63,7 +63,7 @@ def _names(language: str, other_language: str) -> set[str]:
 @functools.cache
 def _own_names_of_varieties(language: str) -> dict[str, str]:
     """`繁體中文` -> `zh_Hant`."""
-    names = {}
+    names: dict[str, str] = {}
     for locale in (language, f"{language}_Hant"):
         with contextlib.suppress(UnknownLocaleError, ValueError):
             varieties = {str(code): name for code, name in Locale.parse(locale).languages.items()}
