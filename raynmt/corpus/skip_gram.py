@@ -4,6 +4,7 @@ The libraries that have it, gensim and fastText, lack wheels for some Pythons th
 subsampling, the noise and the initial values are word2vec's.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,8 @@ from scipy import sparse, special
 
 from raynmt.ragged import Ragged
 
-_BATCH_PAIRS = 1024
-_MOST_UPDATES = 8  # Of one vector in one batch.
+_MOST_BATCH_PAIRS = 1024
+_USUAL_UPDATES, _MOST_UPDATES = 16, 32  # Of one vector in one batch. The fewer, the nearer it is to SGD pair by pair.
 _CHUNK_SENTENCES = 20_000  # Whose pairs are in memory at once.
 _NOISE_EXPONENT = 0.75
 
@@ -38,15 +39,16 @@ class SkipGram:
         rarity = self.subsampling * counts.sum() / np.maximum(counts, 1)
         keep_probability = np.sqrt(rarity) + rarity
         noise = counts**_NOISE_EXPONENT / (counts**_NOISE_EXPONENT).sum()
+        batch_pairs = min(math.ceil(_USUAL_UPDATES / (self.negatives * (noise @ noise))), _MOST_BATCH_PAIRS)
 
         chunks = np.array_split(np.arange(len(sentences)), 1 + len(sentences) // _CHUNK_SENTENCES) * self.epochs
         for number, rows in enumerate(chunks):
             pairs = self._pairs(sentences.take(rows), keep_probability, random)
             negatives = random.choice(vocabulary, (len(pairs), self.negatives), p=noise)
             targets = np.column_stack([pairs[:, 1], negatives])
-            for start in range(0, len(pairs), _BATCH_PAIRS):
+            for start in range(0, len(pairs), batch_pairs):
                 rate = self.learning_rate * (1 - (number + start / len(pairs)) / len(chunks))
-                batch = slice(start, start + _BATCH_PAIRS)
+                batch = slice(start, start + batch_pairs)
                 _step(inputs, outputs, pairs[batch, 0], targets[batch], rate)
         return inputs
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from raynmt.config.schema import VocabConfig
-from raynmt.corpus import skip_gram
+from raynmt.corpus import demo, skip_gram
 from raynmt.corpus.vocabulary_learning import learn
 from raynmt.corpus.word_vectors import learn_norms
 from raynmt.curriculum.difficulty import rank_correlation
@@ -46,6 +46,13 @@ def test_a_step_follows_the_gradient_of_the_papers_objective():
     skip_gram._step(inputs, outputs, tokens, targets, 0.1)
     for table, expected in zip((inputs, outputs), plain, strict=True):
         np.testing.assert_allclose(table, (expected + 0.1 * expected.grad).detach(), atol=1e-6)
+
+
+def test_the_vectors_of_a_few_frequent_tokens_neither_diverge_nor_stay_as_they_began():
+    """As with a vocabulary of characters, where one batch would update each vector very often."""
+    letters = Ragged.of([list(source.encode()) for source, _ in demo.generate("demo:train")])
+    norms = learn_norms(letters, 256)[np.unique(letters.values)]
+    assert 0.5 < norms.min() < norms.max() < 2  # They begin at 0.06.
 
 
 @pytest.mark.parametrize("rows", [[[4]], [[4], [5]], [[4, 5] * 50] * 300])
