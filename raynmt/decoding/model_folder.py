@@ -45,7 +45,7 @@ class DecodingDefaults:
     beam: int = 5
     length_penalty: float = 1.0
     tag_directions: dict[str, Direction] = dataclasses.field(default_factory=dict, hash=False)
-    """The languages of each tag's training corpus. Earlier releases stored none."""
+    """The languages of each tag's training corpus. It is stored only if there are tags, and not by earlier releases."""
 
     def direction(self, tag: str | None = None) -> Direction:
         """The languages that the model reads and writes under `tag`, or under its default tag."""
@@ -76,7 +76,7 @@ def _read_description(file: Location) -> _Description:
     spec, usage = (records.parse(records.JsonObject, stored[key], file) for key in ("spec", "usage"))
     # A lost or misspelt key would otherwise take its default, and the model would translate wrongly without a word.
     spec_keys = [field.name for field in dataclasses.fields(ModelSpec)]
-    usage_keys = [field.name for field in dataclasses.fields(DecodingDefaults)]
+    usage_keys = [field.name for field in dataclasses.fields(DecodingDefaults) if field.name != "tag_directions"]
     problems = [f"it lacks spec.{key}" for key in _VERSION_1_SPEC_KEYS if key not in spec]
     problems += [f"it lacks usage.{key}" for key in usage_keys if key not in usage]
     problems += [f"there is no key spec.{key}" for key in spec if key not in spec_keys]
@@ -193,7 +193,10 @@ class ModelFolder:
         source_file, target_file = self.vocabularies.save(self.folder)
         files = source_file, target_file
         description = _Description(version, self.spec, files, self.defaults, dict(self.trained), self.origin)
-        stored = records.to_json(description) | {"spec": spec}
+        usage = records.to_json(self.defaults)
+        if not self.defaults.tag_directions:
+            del usage["tag_directions"]
+        stored = records.to_json(description) | {"spec": spec, "usage": usage}
         if self.origin is None:
             del stored["origin"]
         (self.folder / _DESCRIPTION).write_json(stored)
