@@ -31,13 +31,14 @@ def write(file: Path, pairs: Pairs) -> str:
 
 
 def judge(pairs: Pairs, keys: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, float]:
-    """Each pair's score, whether a run uses it, and the CPU seconds that preparing them all took."""
+    """Each pair's score, whether it passes, and the CPU seconds that preparing them all took."""
     with tempfile.TemporaryDirectory() as folder:
         keys = {"data.train": write(Path(folder, "pairs.jsonl"), pairs), "data.deduplicate": False} | keys
         config, began = load_resolved("tiny", keys), time.process_time()
         corpus = CorpusPlan.make(config, Location.of(folder) / "corpus").corpus.finish(in_turn)
         seconds, verdicts = round(time.process_time() - began, 1), corpus.verdicts(0, config)
-    return verdicts["score"].to_numpy(), np.isin(verdicts["verdict"].to_pylist(), ["kept", "held_out"]), seconds
+    scores, names = verdicts["score"].to_numpy(), verdicts["verdict"].to_numpy()
+    return scores, (names == "kept") | ((names == "held_out") & (scores >= 0)), seconds
 
 
 def paracrawl(data: Path, out: Path, language: str, scorer: str) -> dict:
