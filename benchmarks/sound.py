@@ -26,6 +26,7 @@ from raynmt.errors import InputError
 DEVELOPMENT_LOCALES = ("de", "fr", "ru", "ar", "ja", "ko")
 HELD_OUT_LOCALES = ("fi", "hu", "tr", "vi", "pl", "uk", "el", "he", "fa", "hi", "ta", "ka", "th", "zh_Hans")
 PROJECTS = ("django", "wagtail")
+LABEL_WORDS = 3  # The "labels" are the entries of both projects that are at most so long.
 GUEST_PAIRS = 3000  # At most so many pairs of a text go into another corpus.
 HOST_PAIRS = 12_000
 
@@ -73,6 +74,9 @@ def cases(data: Path, projects: Path) -> Iterator[tuple[str, Callable[[], Case]]
             (english, french), (_, german) = (read(data, *REAL[f"Multi30k En-{each}"]) for each in ("Fr", "De"))
             sources, targets, _ = noise.spoil(english, french, german, 0.4, noise.DEVELOPMENT_KINDS, seed=0)
             return list(zip(sources, targets, strict=True))
+        if name.startswith("labels"):
+            entries = [pair for project in PROJECTS for pair in text(name.replace("labels", project))]
+            return [(source, target) for source, target in entries if len(source.split()) <= LABEL_WORDS]
         if name.startswith(PROJECTS):
             project, locale = name.split()
             return catalogues(projects / project, locale)
@@ -84,7 +88,7 @@ def cases(data: Path, projects: Path) -> Iterator[tuple[str, Callable[[], Case]]
 
     languages = {"terms": "de", "help": "fr", "Tatoeba En-Zh": "zh", "Tatoeba En-Fr": "fr"}
     for locale in DEVELOPMENT_LOCALES + HELD_OUT_LOCALES:
-        languages |= {f"{project} {locale}": locale[:2] for project in PROJECTS}
+        languages |= {f"{kind} {locale}": locale[:2] for kind in (*PROJECTS, "labels")}
     for name, language in languages.items():
         yield name, lambda name=name, language=language: alone(text(name), language)
 
