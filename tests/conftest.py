@@ -1,7 +1,9 @@
 import os
 import signal
+import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -92,3 +94,17 @@ def command(capfd):
         return ending.value.code, *capfd.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def t5_small():
+    """The real model's files. RAYNMT_TEST_T5 may name a folder that holds them, for a machine without a network."""
+    if folder := os.environ.get("RAYNMT_TEST_T5"):
+        return Path(folder)
+    download = """from huggingface_hub import snapshot_download
+print(snapshot_download("google-t5/t5-small", allow_patterns=["*.json", "*.model", "*.md", "model.safetensors"]))"""
+    online = os.environ | {"HF_HUB_OFFLINE": "0"}  # The tests' own process is kept offline.
+    result = subprocess.run([sys.executable, "-c", download], env=online, capture_output=True, text=True)
+    if result.returncode:
+        pytest.skip(f"Cannot download t5-small, and RAYNMT_TEST_T5 is not set: {result.stderr.splitlines()[-1][:200]}")
+    return Path(result.stdout.strip())

@@ -48,10 +48,12 @@ def translate(
     from raynmt.decoding.output import Request, reporting
     from raynmt.decoding.translator import as_sentences
     from raynmt.ownership import check_named_output
+    from raynmt.processing.documents import plain_lines
     from raynmt.processing.glossary import glossary_files
     from raynmt.storage import Location
 
-    request, lines = Request(nbest, beam, length_penalty, tag, raw, glossary), as_sentences(sentences)
+    request = Request(nbest, beam, length_penalty, tag, raw, glossary)
+    lines = list(plain_lines(as_sentences(sentences), "The input"))
     if warnings is not None:
         check_named_output(Location.of(warnings), glossary_files(glossary))
     written: list[str] = []

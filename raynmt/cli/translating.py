@@ -45,17 +45,20 @@ def translate(
 ) -> None:
     """Translate text: one line out for each line in."""
     from raynmt.decoding.output import Request, reporting
+    from raynmt.processing import documents
     from raynmt.processing.glossary import glossary_files
 
     if warnings == "-" or (warnings and output and Location.of(warnings) == Location.of(output)):
         raise InputError("--warnings needs a file of its own. Name one, such as warnings.jsonl.")
     check_outputs(input_file, output, warnings, also_read=glossary_files(glossary))
     request = Request(nbest, beam, length_penalty, tag, raw, glossary)
+    documents.check_name(input_file or "")
+    lines = documents.plain_lines(input_lines(input_file), "The input")
     translating: contextlib.AbstractContextManager[Iterable[Output]]
     if actors is None:
         keep_freed_memory()
         translator = api.load(models, device=device, precision=precision)
-        translating = contextlib.closing(_translate_here(translator, request, input_lines(input_file)))
+        translating = contextlib.closing(_translate_here(translator, request, lines))
     else:
         if output is None:
             raise InputError("--actors writes to a file. Name it with --output.")
@@ -63,7 +66,6 @@ def translate(
         from raynmt.cluster.translation import translating_on_actors
 
         check_lasting(file := Location.of(output))
-        lines = input_lines(input_file)
         translating = translating_on_actors(models, lines, file.parent, actors, device, precision, request, file.name)
     with displaying(), translating as outputs, writing(output) as stream, reporting(warnings) as report:
         for part in outputs:

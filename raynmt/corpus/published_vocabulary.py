@@ -8,7 +8,7 @@ from functools import cached_property
 import msgspec
 
 from raynmt.corpus.segmenters import Segmenter, SentencePieceSegmenter, TokenizersSegmenter
-from raynmt.corpus.tokenizer import SpecialIds, Vocabulary
+from raynmt.corpus.tokenizer import UNKNOWN_MARK, SpecialIds, Vocabulary
 from raynmt.corpus.tokenizer_record import TokenizerRecord
 from raynmt.errors import DamagedFile
 from raynmt.ragged import Ragged
@@ -22,6 +22,7 @@ class PublishedVocabulary(Vocabulary):
     """It has no tags: the codes of its languages go into the model's spec, as prefixes."""
 
     suffix = ".tokenizer"
+    deletes_unknown = True
 
     def __init__(self, stored: bytes) -> None:
         try:
@@ -53,7 +54,15 @@ class PublishedVocabulary(Vocabulary):
 
     def decode(self, ids: Sequence[int]) -> str:
         """As transformers decodes with `skip_special_tokens`, which also leaves out the unknown token."""
-        text = self.segmenter.join([self.pieces[token] for token in ids if token not in self._reserved_ids])
+        return self._join([self.pieces[token] for token in ids if token not in self._reserved_ids])
+
+    def decode_marking_unknown(self, ids: Sequence[int]) -> str:
+        unk = self.special_ids.unk
+        kept = (token for token in ids if token == unk or token not in self._reserved_ids)
+        return self._join([UNKNOWN_MARK if token == unk else self.pieces[token] for token in kept])
+
+    def _join(self, pieces: list[str]) -> str:
+        text = self.segmenter.join(pieces)
         if self.record.clean_up_spaces:
             for spaced, clean in _CLEAN_UPS.items():
                 text = text.replace(spaced, clean)
@@ -61,5 +70,5 @@ class PublishedVocabulary(Vocabulary):
 
     @property
     def suppressed_ids(self) -> list[int]:
-        """The unknown token is allowed: the model was trained to write it for a character that it lacks."""
+        """The unknown token is not among them, so that a raw search finds what transformers does."""
         return sorted(self._reserved_ids - {self.special_ids.eos, self.special_ids.unk})

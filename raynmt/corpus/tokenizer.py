@@ -10,6 +10,7 @@ import numpy as np
 from raynmt.errors import InputError
 from raynmt.ragged import Ragged
 
+UNKNOWN_MARK = "\ufffa"  # Unicode reserves it for use inside a program.
 _SENTENCES_AT_ONCE = 50_000
 
 
@@ -33,6 +34,8 @@ class Vocabulary(ABC):
 
     suffix: ClassVar[str]
     """How the name of the stored file ends. It tells the subclasses apart."""
+    deletes_unknown: ClassVar[bool] = False
+    """Whether `decode` leaves the unknown token out without a trace."""
 
     def __init__(self, stored: bytes, pieces: list[str], special_ids: SpecialIds, tags: Mapping[str, int]) -> None:
         self.stored, self.pieces, self.special_ids, self.tags = stored, pieces, special_ids, dict(tags)
@@ -63,6 +66,10 @@ class Vocabulary(ABC):
         special = self.special_ids
         start = [] if special.bos is None or special.bos == special.eos else [special.bos]
         return [*start, special.pad, *self.tags.values()]
+
+    def decode_marking_unknown(self, ids: Sequence[int]) -> str:
+        """As `decode`, with `UNKNOWN_MARK` wherever that would delete the unknown token."""
+        return self.decode(ids)
 
     def halves(self) -> np.ndarray | None:
         """For subword sampling, [pieces, 2]: the two pieces that spell each one, or -1. None if no piece splits."""

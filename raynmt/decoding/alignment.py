@@ -5,6 +5,8 @@ works alike for the Transformer, the LSTM and ensembles.
 """
 
 import bisect
+import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +22,9 @@ _FLOOR = 0.01  # So that a word that depends on no source word is aligned by its
 _CARRY_OVER = 0.3  # A word that follows from the one before it, as in `quelque chose`, is aligned with that one.
 _BALANCING_ROUNDS = 4
 _DRAFTS_AT_ONCE = 200
+_SURE = math.log(0.15)
+_SHORTEST_WORD = 3  # An article depends on a name too.
+_DEPENDENT = 2.0  # The drop in log-probability.
 
 
 def score_tokens(generator: Generator, sources: list[str], targets: Ragged, tag: str | None) -> list[np.ndarray]:
@@ -62,13 +67,36 @@ def align(generator: Generator, drafts: Sequence[Draft], tag: str | None) -> lis
     alignments = []
     for first in range(0, len(drafts), _DRAFTS_AT_ONCE):
         batch = drafts[first : first + _DRAFTS_AT_ONCE]
-        variants = [draft.source_variants() for draft in batch]
+        groups = [draft.word_groups() for draft in batch]
+        variants = [[draft.source, *map(draft.source_without, own)] for draft, own in zip(batch, groups, strict=True)]
         targets = generator.target.encode([draft.output for draft in batch])
         repeated = targets.take(np.repeat(np.arange(len(batch)), [len(each) for each in variants]))
         scores = iter(score_tokens(generator, [source for each in variants for source in each], repeated, tag))
-        for draft, sources, tokens in zip(batch, variants, targets.tolist(), strict=True):
-            whole, *reduced = (next(scores)[:-1] for _ in sources)
+        for draft, own, tokens in zip(batch, groups, targets.tolist(), strict=True):
+            whole, *reduced = (next(scores)[:-1] for _ in range(len(own) + 1))
             drops = np.zeros((len(draft.words), len(reduced)))
             np.add.at(drops, _word_of_each_token(tokens, draft, generator.target), (whole - np.stack(reduced)).T)
-            alignments.append(_shares(np.nan_to_num(drops)))
+            sizes = np.array([len(group) for group in own])
+            alignments.append(_shares(np.repeat(np.nan_to_num(drops) / sizes ** (1 / _SHARPNESS), sizes, axis=1)))
     return alignments
+
+
+def are_translated(generator: Generator, drafts: Sequence[Draft], words: Sequence[str], tag: str | None) -> list[bool]:
+    """For each draft and a word of its source: whether the model is sure of some word that it wrote because of that.
+
+    It is sure of `Chine` for `China`. It is not sure of the letters that it makes up for a name that it never met.
+    """
+    if not drafts:
+        return []
+    sources = [draft.source for draft in drafts]
+    reduced = [
+        re.sub(rf"(?i) ?\b{re.escape(word)}\b", "", each).strip() for each, word in zip(sources, words, strict=True)
+    ]
+    targets = generator.target.encode([draft.output for draft in drafts] * 2)
+    scores, verdicts = score_tokens(generator, [*sources, *reduced], targets, tag), []
+    for draft, tokens, whole, without in zip(drafts, targets.tolist(), scores, scores[len(drafts) :], strict=False):
+        word_of_token = _word_of_each_token(tokens, draft, generator.target)
+        with_word, without_word = (np.bincount(word_of_token, each[:-1]) for each in (whole, without))
+        is_long = np.array([len(word.text) >= _SHORTEST_WORD for word in draft.words[: len(with_word)]])
+        verdicts.append(bool((is_long & (with_word > _SURE) & (with_word - without_word > _DEPENDENT)).any()))
+    return verdicts

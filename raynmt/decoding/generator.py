@@ -6,6 +6,7 @@ import contextlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from raynmt.corpus.vocabulary import Vocabularies
 from raynmt.curriculum.batching import group_by_length
 from raynmt.decoding import long_lines
 from raynmt.decoding.ensemble import Ensemble
-from raynmt.decoding.search import Finished, beam_search, length_limits
+from raynmt.decoding.search import Finished, beam_search, length_limits, longest_translation
 from raynmt.decoding.side_by_side import AT_ONCE, map_side_by_side
 from raynmt.models.base import Model
 from raynmt.models.precision import Precision
@@ -30,6 +31,8 @@ _LARGE_WIDTH = 512  # Such a model's weights outgrow a CPU's cache, and its sear
 # A batch of very short sentences has so many beams that one step's logits would fill the memory.
 _BATCH_LOGITS = {"cpu": 2**26, "cuda": 2**28}
 _CUT = TranslationWarning("cut", "the translation was ended at its greatest length, and may be incomplete")
+_DELETED = TranslationWarning("character", "the model wrote <unk> for a character that it lacks, which is left out")
+_HIGHER_LIMIT = 4  # Times the usual limit on a translation's length.
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ class SearchSettings:
     length_penalty: float
     tag: str | None
     max_length: int
+    unknown: Literal["delete", "mark", "forbid"] = "delete"
+    """What becomes of a published model's `<unk>`. transformers deletes it."""
+    is_long: bool = False
+    """Whether the limit on a translation's length is raised."""
 
 
 def batch_limits(device: torch.device, spec: ModelSpec, beam: int) -> tuple[int, int]:
@@ -101,9 +108,9 @@ class Generator:
         def search(rows: np.ndarray) -> dict[str, list[Hypothesis]]:
             batch = [ids.take(rows) for ids in sources]
             with self.computing():
-                results, limits = self.decode(batch, settings), length_limits(self.ensemble, batch)
+                results, limits = self.decode(batch, settings), self.limits(batch, settings)
             return {
-                distinct[row]: [self.to_text(each, limit) for each in finished[: settings.nbest]]
+                distinct[row]: [self.to_text(each, limit, settings) for each in finished[: settings.nbest]]
                 for row, finished, limit in zip(rows, results, limits, strict=True)
             }
 
@@ -119,11 +126,34 @@ class Generator:
         )
 
     def decode(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[list[Finished]]:
-        return beam_search(self.ensemble, batch, settings.beam, settings.length_penalty, self.target.suppressed_ids)
+        banned, limits = self.banned(settings), self.limits(batch, settings)
+        return beam_search(self.ensemble, batch, settings.beam, settings.length_penalty, banned, limits)
 
-    def to_text(self, finished: Finished, max_tokens: int) -> Hypothesis:
-        text, is_cut = normalize(self.target.decode(finished.tokens)), bool(len(finished.tokens) >= max_tokens)
-        return Hypothesis(text, finished.log_probability, finished.score, is_cut, (_CUT,) if is_cut else ())
+    def banned(self, settings: SearchSettings) -> list[int]:
+        bans_unknown = self.target.deletes_unknown and settings.unknown == "forbid"
+        return [*self.target.suppressed_ids, *([self.target.special_ids.unk] if bans_unknown else [])]
+
+    def limits(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[int]:
+        """The most tokens of each translation. A raised limit goes no higher than that of the longest source."""
+        limits = length_limits(self.ensemble, batch)
+        highest = longest_translation(settings.max_length, self.ensemble.models[0].spec)
+        return [max(limit, min(_HIGHER_LIMIT * limit, highest)) for limit in limits] if settings.is_long else limits
+
+    def translate_greedily(self, sentences: Sequence[str], tag: str | None) -> list[str]:
+        """The same on every call, even where `decode` samples."""
+        with self.computing():
+            found = beam_search(self.ensemble, self.encode(sentences, tag), 1, 1.0, self.target.suppressed_ids)
+        return [self.target.decode(best.tokens) for best, *_ in found]
+
+    def to_text(self, finished: Finished, max_tokens: int, settings: SearchSettings) -> Hypothesis:
+        deletes = self.target.deletes_unknown and settings.unknown == "delete"
+        text = normalize((self.target.decode if deletes else self.target.decode_marking_unknown)(finished.tokens))
+        is_cut, has_deletion = (
+            len(finished.tokens) >= max_tokens,
+            deletes and self.target.special_ids.unk in finished.tokens,
+        )
+        warnings = (_CUT,) * is_cut + (_DELETED,) * has_deletion
+        return Hypothesis(text, finished.log_probability, finished.score, is_cut, warnings)
 
 
 def join(pieces: Sequence[list[Hypothesis] | str], attached: Sequence[bool] = ()) -> list[Hypothesis]:

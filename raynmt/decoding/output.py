@@ -11,6 +11,7 @@ from raynmt.decoding.reporting import LineWarning, WarningLog, line_warnings
 from raynmt.decoding.translator import Translator
 from raynmt.processing.glossary import GlossaryLike
 from raynmt.storage import Location, PathLike
+from raynmt.text import normalize
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Request:
-    """The options of `translate`. With `nbest`, the output is in Moses's format."""
+    """The options of `translate`. With `nbest`, the output is in Moses's format, which has no line breaks."""
 
     nbest: int | None = None
     beam: int | None = None
@@ -32,7 +33,8 @@ class Request:
 
     def checked(self, translator: Translator) -> "Request":
         """The same request with its glossary read, once. A mistake in it is raised here, before any input is read."""
-        request = self if self.glossary is None else replace(self, glossary=translator.read_glossary(self.glossary))
+        glossary = None if self.glossary is None else translator.read_glossary(self.glossary, self.tag)
+        request = replace(self, glossary=glossary)
         request.run(translator, [], 0)
         return request
 
@@ -42,7 +44,7 @@ class Request:
             lines, nbest, self.beam, self.length_penalty, self.tag, raw=self.raw, glossary=self.glossary
         )
         written = [
-            format_entry(number, each) if self.nbest else each.text
+            format_entry(number, replace(each, text=normalize(each.text))) if self.nbest else each.text
             for number, hypotheses in enumerate(results, lines_before)
             for each in hypotheses
         ]

@@ -1,99 +1,167 @@
-"""Translating lines as people write them: preprocess, search, align where spans or terms need it, and postprocess."""
+"""Translating lines as people write them: take each apart, translate its sentences, put it together, and check it."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from raynmt.decoding.alignment import align
+from raynmt.decoding import long_lines
+from raynmt.decoding.attempts import SHORTEST_SUBSTITUTE, Attempter
 from raynmt.decoding.generator import Generator, Hypothesis, SearchSettings, join
-from raynmt.decoding.terms import force_terms
-from raynmt.processing import stand_ins
-from raynmt.processing.checks import check_loop, check_numbers
+from raynmt.decoding.repair import translate_sentences
+from raynmt.processing import format_strings
+from raynmt.processing.checks import check_line
+from raynmt.processing.coverage import Coverage
+from raynmt.processing.format_strings import Accelerator, Embedded
 from raynmt.processing.glossary import Glossary
-from raynmt.processing.postprocessing import Draft
-from raynmt.processing.preprocessing import Preprocessor, Sentence
+from raynmt.processing.preprocessing import Cut, Preprocessor, Segment
+from raynmt.processing.sentence import Sentence
+from raynmt.processing.spans import Span, find_spans
+
+_SHORT = 8  # Words.
+_LONGEST_UNSPLIT = 400  # Characters.
+_MOST_HALVED = 5  # Sentences on a line.
 
 
 @dataclass(frozen=True)
-class _Attempt:
-    """What the model wrote for a sentence with these `stand_ins` in its slots."""
+class _Line:
+    """`typed` and its `spans` are the user's. `text` has no accelerator, and its format arguments are numbered."""
 
-    stand_ins: tuple[str, ...]
+    typed: str
+    spans: list[Span]
+    text: str
+    text_spans: list[Span]
+    accelerator: Accelerator | None
+
+    @property
+    def embedded(self) -> list[Embedded]:
+        return list(filter(None, map(format_strings.embedded_in, self.text_spans)))
+
+
+@dataclass(frozen=True)
+class _Result:
+    segments: list[Segment]
     hypotheses: list[Hypothesis]
+
+    @property
+    def problems(self) -> int:
+        return len(self.hypotheses[0].warnings)
+
+    def is_better_than(self, other: "_Result") -> bool:
+        """Leaving a sentence out is no way to have fewer problems."""
+        best = other.hypotheses[0]
+        is_too_long = any(each.kind in ("loop", "cut") for each in best.warnings)
+        is_whole = is_too_long or len(self.hypotheses[0].text) >= SHORTEST_SUBSTITUTE * len(best.text)
+        return is_whole and self.problems < other.problems
+
+
+def _sentences(segments: Sequence[Segment]) -> list[Sentence]:
+    return [each.content for each in segments if isinstance(each.content, Sentence)]
+
+
+def _protected_texts(segments: Sequence[Segment]) -> Iterator[str]:
+    for sentence in _sentences(segments):
+        yield from (each.text for each in sentence.slots)
+        yield from (each.text for each in sentence.marks)
 
 
 class RealText:
-    """The languages are base languages, such as `en`, or blank."""
+    """The languages are base languages, such as `en`, or blank. `tag` is the one that every source starts with."""
 
-    def __init__(self, generator: Generator, source_lang: str, target_lang: str) -> None:
-        self._generator, self._source_lang, self._target_lang = generator, source_lang, target_lang
-        self._preprocessor = Preprocessor(generator.sources[0], source_lang)
+    def __init__(self, generator: Generator, source_lang: str, target_lang: str, tag: str | None) -> None:
+        self._generator, self._coverage = generator, Coverage(generator.sources)
+        self._attempter = Attempter(generator, self._coverage, source_lang, target_lang, tag)
+        in_target_form = self._attempter.checker.in_target_form
+        self._preprocessor = Preprocessor(generator.sources[0], self._coverage, source_lang, in_target_form)
 
     def search(
         self, lines: Sequence[str], settings: SearchSettings, glossary: Glossary | None
     ) -> list[list[Hypothesis]]:
-        def cut(sentence: str) -> list[str]:
+        settings = replace(settings, unknown="forbid")
+        parsed = [self._parse(unicodedata.normalize("NFC", line).lstrip("\ufeff")) for line in lines]
+        return self._search(parsed, settings, glossary)
+
+    def _parse(self, typed: str) -> _Line:
+        text, spans = typed, find_spans(typed)
+        text_spans = spans
+        if accelerator := format_strings.find_accelerator(typed, spans, self._coverage.is_word):
+            text = typed[: accelerator.place] + typed[accelerator.place + 1 :]
+            text_spans = find_spans(text)
+        if text_spans and (numbered := format_strings.number_arguments(text, text_spans)) != text:
+            text, text_spans = numbered, find_spans(numbered)
+        return _Line(typed, spans, text, text_spans, accelerator)
+
+    def _search(
+        self, lines: list[_Line], settings: SearchSettings, glossary: Glossary | None
+    ) -> list[list[Hypothesis]]:
+        found = self._translate_lines(lines, settings, glossary)
+        # Prose inside a span is a line of its own. Each level has fewer braces, so the recursion ends.
+        inner = list(dict.fromkeys(text for line in lines for each in line.embedded for text in each.prose))
+        translated = self._search([self._parse(text) for text in inner], settings, glossary) if inner else []
+        best_inner = {text: hypotheses[0] for text, hypotheses in zip(inner, translated, strict=True)}
+        return [
+            [self._restore(line, result.segments, each, best_inner) for each in result.hypotheses]
+            for line, result in zip(lines, found, strict=True)
+        ]
+
+    def _translate_lines(
+        self, lines: list[_Line], settings: SearchSettings, glossary: Glossary | None
+    ) -> list[_Result]:
+        """A line that still fails is split in other ways: not at all, and at the middle of its long sentences."""
+
+        def to_fit(sentence: str) -> list[str]:
             could_be_long = len(sentence.encode()) >= settings.max_length  # No token is shorter than a byte.
             return self._generator.cut([sentence], settings.max_length)[0] if could_be_long else [sentence]
 
-        segmented = [self._preprocessor.segments(line, glossary, cut) for line in lines]
-        contents = (segment.content for line in segmented for segment in line)
-        sentences = list(dict.fromkeys(content for content in contents if isinstance(content, Sentence)))
-        attempts = self._generate(sentences, settings)
-        found = self._finish(attempts | self._force_terms(attempts, settings), settings)
-        return [
-            join(
-                [each.content if isinstance(each.content, str) else found[each.content] for each in line],
-                [each.is_attached for each in line],
+        def segments(line: _Line, cut: Cut = to_fit, split: bool = True) -> list[Segment]:
+            return self._preprocessor.segments(line.text, line.text_spans, glossary, cut, split)
+
+        done: dict[Sentence, list[Hypothesis]] = {}
+        results = self._translate([segments(line) for line in lines], settings, done)
+
+        def in_halves(sentence: str) -> list[str]:
+            return [piece for half in long_lines.halve_at_a_clause(sentence) for piece in to_fit(half)]
+
+        def whole(line: _Line, result: _Result) -> list[Segment]:
+            """Only a short piece can be the rest of its neighbour."""
+            is_doubtful = any(
+                done[each][0].warnings and each.text.count(" ") < _SHORT for each in _sentences(result.segments)
             )
-            for line in segmented
-        ]
+            return segments(line, split=False) if is_doubtful and len(line.text) < _LONGEST_UNSPLIT else result.segments
 
-    def _generate(self, sentences: list[Sentence], settings: SearchSettings) -> dict[Sentence, _Attempt]:
-        """Translate each sentence, and again with the next stand-in in each slot whose stand-in was not copied."""
-        attempts: dict[Sentence, _Attempt] = {}
-        untried = {each: stand_ins.candidates(each.text, each.slots, self._source_lang) for each in sentences}
-        while sentences:
-            chosen = [tuple(listed[0] for listed in untried[sentence]) for sentence in sentences]
-            sources = [stand_ins.fill(sentence.text, each) for sentence, each in zip(sentences, chosen, strict=True)]
-            found, again = self._generator.generate(sources, settings), []
-            for sentence, source, each in zip(sentences, sources, chosen, strict=True):
-                attempts[sentence] = _Attempt(each, found[source])
-                failed = stand_ins.miscopied(found[source][0].text, each) if each else set()
-                if advancing := [listed for listed in untried[sentence] if listed[0] in failed and len(listed) > 1]:
-                    again.append(sentence)
-                    for listed in advancing:
-                        del listed[0]
-            sentences = again
-        return attempts
+        def halved(line: _Line, result: _Result) -> list[Segment]:
+            return segments(line, in_halves) if len(_sentences(result.segments)) <= _MOST_HALVED else result.segments
 
-    def _force_terms(self, attempts: dict[Sentence, _Attempt], settings: SearchSettings) -> dict[Sentence, _Attempt]:
-        """New attempts for the sentences whose free translation lacks a term, where a constrained search does well."""
-        drafts = [Draft(s, each.stand_ins, each.hypotheses[0].text) for s, each in attempts.items() if s.terms]
-        drafts = [draft for draft in drafts if draft.missing_terms and draft.words]
-        forced = {}
-        for draft, hypotheses in zip(drafts, force_terms(self._generator, drafts, settings), strict=True):
-            if hypotheses:
-                free = attempts[draft.sentence]
-                forced[draft.sentence] = replace(free, hypotheses=[*hypotheses, *free.hypotheses][: settings.nbest])
-        return forced
+        for other_way in (whole, halved):
+            others = {index: other_way(lines[index], each) for index, each in enumerate(results) if each.problems}
+            for index, other in zip(others, self._translate(list(others.values()), settings, done), strict=True):
+                results[index] = other if other.is_better_than(results[index]) else results[index]
+        return results
 
-    def _finish(self, attempts: dict[Sentence, _Attempt], settings: SearchSettings) -> dict[Sentence, list[Hypothesis]]:
-        drafts = {
-            sentence: [Draft(sentence, attempt.stand_ins, each.text) for each in attempt.hypotheses]
-            for sentence, attempt in attempts.items()
-            if not sentence.is_plain
-        }
-        unaligned = [draft for listed in drafts.values() for draft in listed if draft.needs_alignment]
-        alignments = dict(zip(unaligned, align(self._generator, unaligned, settings.tag), strict=True))
-        finished: dict[Sentence, list[Hypothesis]] = {sentence: [] for sentence in attempts}
-        for sentence, attempt in attempts.items():
-            for rank, hypothesis in enumerate(attempt.hypotheses):
-                text = prose = hypothesis.text
-                warnings = [*hypothesis.warnings]
-                if not sentence.is_plain:
-                    draft = drafts[sentence][rank]
-                    text, unplaced = draft.finish(alignments.get(draft), self._target_lang)
-                    prose, warnings = draft.prose, warnings + unplaced
-                warnings += filter(None, [check_numbers(sentence.text, prose), check_loop(sentence.text, prose)])
-                finished[sentence].append(replace(hypothesis, text=text, warnings=tuple(warnings)))
-        return finished
+    def _translate(
+        self, segmented: Sequence[list[Segment]], settings: SearchSettings, done: dict[Sentence, list[Hypothesis]]
+    ) -> list[_Result]:
+        """`done` has the sentences that are translated already, and gets the others."""
+        sentences = dict.fromkeys(each for line in segmented for each in _sentences(line) if each not in done)
+        done |= translate_sentences(self._attempter, list(sentences), settings)
+        results = []
+        for line in segmented:
+            pieces = [each.content if isinstance(each.content, str) else done[each.content] for each in line]
+            results.append(_Result(line, join(pieces, [each.is_attached for each in line])))
+        return results
+
+    def _restore(
+        self, line: _Line, segments: Sequence[Segment], hypothesis: Hypothesis, inner: dict[str, Hypothesis]
+    ) -> Hypothesis:
+        text, warnings = hypothesis.text, list(hypothesis.warnings)
+        if line.text_spans or len(segments) > 1:
+            warnings += [
+                each.warning for each in check_line(line.text, line.text_spans, _protected_texts(segments), text)
+            ]
+        for embedded in line.embedded:
+            text = text.replace(embedded.text, embedded.filled([inner[each].text for each in embedded.prose]))
+            warnings += [warning for each in embedded.prose for warning in inner[each].warnings]
+        if line.text != line.typed:
+            text = format_strings.unnumber_arguments(text, line.spans)
+        if line.accelerator:
+            text = line.accelerator.put_into(text)
+        return replace(hypothesis, text=text, warnings=tuple(dict.fromkeys(warnings)))

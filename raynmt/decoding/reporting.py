@@ -12,6 +12,12 @@ log = logging.getLogger(__name__)
 
 _SHOWN = 10  # Lines, for each kind of warning.
 _TOTALS: dict[WarningKind, str] = {
+    "character": "a translation that lacks a character",
+    "unit": "a unit or a currency that differs from the source's",
+    "name": "a translation that lacks a name",
+    "untranslated": "text that came back untranslated",
+    "length": "a translation that is far shorter or longer than its source",
+    "layout": "other markers, tabs or line breaks than the source",
     "cut": "a translation that was ended at its greatest length",
     "loop": "a translation that loops",
     "numbers": "numbers that differ from the source's",

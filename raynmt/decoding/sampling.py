@@ -48,14 +48,20 @@ def draw_tokens(log_probabilities: Tensor, uniforms: Tensor, sampling: Sampling)
     return (picks if tokens is None else tokens.gather(1, picks))[:, 0]
 
 
-def sample(ensemble: Ensemble, sources: Sequence[Ragged], sampling: Sampling, banned: Sequence[int]) -> list[Finished]:
+def sample(
+    ensemble: Ensemble,
+    sources: Sequence[Ragged],
+    sampling: Sampling,
+    banned: Sequence[int],
+    lengths: Sequence[int] | None = None,
+) -> list[Finished]:
     """One translation of each sentence, under the rules of `beam_search` for what may be written and how much.
 
     Its `log_probability` is the model's own, without temperature, and its `score` the mean over its tokens.
     """
     device, eos_id = ensemble.device, ensemble.eos_id
     suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
-    lengths = length_limits(ensemble, sources)
+    lengths = lengths or length_limits(ensemble, sources)
     limits = torch.tensor(lengths, device=device)
     uniforms = _uniforms(sources[0], max(lengths) + 1, sampling.seed).to(device)
     written = torch.full(uniforms.shape, eos_id, device=device)
@@ -88,7 +94,8 @@ class _SamplingGenerator(Generator):
     sampling = Sampling()
 
     def decode(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[list[Finished]]:
-        return [[each] for each in sample(self.ensemble, batch, self.sampling, self.target.suppressed_ids)]
+        drawn = sample(self.ensemble, batch, self.sampling, self.banned(settings), self.limits(batch, settings))
+        return [[each] for each in drawn]
 
 
 class Sampler(Translator):

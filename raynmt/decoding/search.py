@@ -42,19 +42,25 @@ def length_limits(ensemble: Ensemble, sources: Sequence[Ragged]) -> list[int]:
 
 
 def beam_search(
-    ensemble: Ensemble, sources: Sequence[Ragged], beam: int, length_penalty: float, banned: Sequence[int]
+    ensemble: Ensemble,
+    sources: Sequence[Ragged],
+    beam: int,
+    length_penalty: float,
+    banned: Sequence[int],
+    limits: Sequence[int] | None = None,
 ) -> list[list[Finished]]:
     """For each sentence, at least `beam` hypotheses, best first. `sources` has the sentences for each model.
 
     A hypothesis ends when the end of the sentence is among the `beam` best continuations. A sentence leaves the batch
     once `beam` have ended and no live one scores better so far than the best of those.
     No hypothesis holds a `banned` id, or one that a model forbids. Nor does it hold the models' forced prefixes.
+    `limits` are the most tokens of each translation, in the place of `length_limits`.
     """
     if not math.isfinite(length_penalty):
         raise InputError(f"The length penalty is {length_penalty}. Give a finite number, such as 1.")
     device = ensemble.device
     suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
-    sentences = [_Sentence(limit, beam, length_penalty) for limit in length_limits(ensemble, sources)]
+    sentences = [_Sentence(limit, beam, length_penalty) for limit in limits or length_limits(ensemble, sources)]
     live = sentences
     beams = _Beams.empty(len(live), device)
     states = ensemble.encode(sources)

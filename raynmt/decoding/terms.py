@@ -42,10 +42,10 @@ def _generate_with_terms(
         for rows in generator.groups(encoded[0].lengths, beam):
             batch, wanted = [ids.take(rows) for ids in encoded], [constraints[row] for row in rows]
             results = constrained_search(
-                generator.ensemble, batch, wanted, beam, settings.length_penalty, generator.target.suppressed_ids
+                generator.ensemble, batch, wanted, beam, settings.length_penalty, generator.banned(settings)
             )
             for row, finished in zip(rows, results, strict=True):
-                found[row] = [generator.to_text(each, len(each.tokens) + 1) for each in finished[:beam]]
+                found[row] = [generator.to_text(each, len(each.tokens) + 1, settings) for each in finished[:beam]]
     return found
 
 

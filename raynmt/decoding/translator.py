@@ -6,7 +6,6 @@ import math
 import re
 import reprlib
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -76,6 +75,7 @@ class Translator:
         precision: Precision,
     ) -> None:
         self._generator, self.defaults = self._generator_class(models, vocabularies, precision), defaults
+        self._real_texts: dict[str | None, RealText] = {}
 
     @classmethod
     def load(cls, models: Models, device: str = "auto", precision: str = "auto") -> Translator:
@@ -96,19 +96,25 @@ class Translator:
         loaded = [folder.load(where, chosen.weights) for folder in folders]
         return cls(loaded, [folder.vocabularies for folder in folders], folders[0].defaults, chosen)
 
-    @cached_property
-    def _real_text(self) -> RealText:
+    def _languages(self, tag: str | None) -> tuple[str | None, str | None]:
+        """What the model reads and writes under this tag."""
+        direction = self.defaults.direction(tag)
+        return direction.source_lang, direction.target_lang
+
+    def _real_text(self, tag: str | None) -> RealText:
         from raynmt.corpus.languages import base_language
 
-        source, target = (base_language(code or "") for code in (self.defaults.source_lang, self.defaults.target_lang))
-        return RealText(self._generator, source, target)
+        if tag not in self._real_texts:
+            source, target = (base_language(code or "") for code in self._languages(tag))
+            self._real_texts[tag] = RealText(self._generator, source, target, tag)
+        return self._real_texts[tag]
 
     def _encode(self, sentences: Sequence[str], tag: str | None) -> list[Ragged]:
         return self._generator.encode(sentences, tag or self.defaults.tag)
 
-    def read_glossary(self, glossary: GlossaryLike) -> Glossary:
-        """Read a glossary once, to pass it to many calls."""
-        return as_glossary(glossary, self.defaults.source_lang, self.defaults.target_lang)
+    def read_glossary(self, glossary: GlossaryLike, tag: str | None = None) -> Glossary:
+        """Read a glossary once, to pass it to many calls. A `tag` may name another language than the model's own."""
+        return as_glossary(glossary, *self._languages(tag))
 
     def check_lengths(
         self, sentences: Sequence[str], side: Literal["source", "target"], origin: object, first_number: int = 1
@@ -151,7 +157,8 @@ class Translator:
         """
         settings, lines = self._settings(nbest, beam, length_penalty, tag), as_sentences(sentences)
         if not raw:
-            return self._real_text.search(lines, settings, None if glossary is None else self.read_glossary(glossary))
+            terms = None if glossary is None else self.read_glossary(glossary, tag)
+            return self._real_text(settings.tag).search(lines, settings, terms)
         if glossary is not None:
             raise InputError("A glossary cannot take effect on raw lines. Leave out --raw or --glossary.")
         pieces = self._generator.cut([normalize(line) for line in lines], settings.max_length)

@@ -12,7 +12,7 @@ from raynmt.decoding.translator import Translator
 from raynmt.processing.words import WORD, is_punctuation
 
 _SENTENCES_ON_A_LINE = (2, 3, 5)
-_ODD_SPACES = ("\xa0", "\u202f", "\u2009", "\u3000", "\t", "  ")
+_ODD_SPACES = ("\xa0", "\u202f", "\u2009", "\u3000", "  ")
 # Each is a span, or two tags that go around some words. A line's number fills in #.
 _SPANS: dict[str, tuple[tuple[str, ...], ...]] = {
     "URLs": (("https://example.org/p/#?lang=en",), ("www.example.com/Item_#",)),
@@ -21,7 +21,14 @@ _SPANS: dict[str, tuple[tuple[str, ...], ...]] = {
     "Product codes": (("XK-48#-B",), ("SKU90#",), ("B07X#ZQ",)),
     "Placeholders": (("{name}",), ("%s",), ("{0}",), ("%1$s",), ("{{user}}",), ("%(item)s",), ("${title}",)),
     "Inline tags": (("<b>", "</b>"), ('<a href="/p/#">', "</a>"), ("<b>", "<i>", "</i>", "</b>")),
+    "Paths and file names": (("C:\\Games\\notes#.txt",), ("/etc/app#/config",), ("settings#.yaml",)),
+    "Signs and units": (("≥6# µg",), ("−1# °C",), ("¥5#",), ("1#½",), ("≤ 4# ‰",)),
+    "Numbers": (("-37#",), ("48#",)),
+    "Foreign names": (("Dvořák",), ("Łódź",), ("Þórsmörk",), ("Nguyễn",), ("東京",)),
 }
+# Each goes before and after a line.
+_LAYOUTS = (("## ", ""), ("    - ", ""), ("• ", ""), ("a) ", ""), ("\t", "\n"), ("> ", " "), ("", "\\n"))
+_ARGUMENTS = re.compile(r"%(?:(\d)\$)?([sd])")
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,10 @@ class Variant:
     ignores_case: bool = False
     is_upper: bool = False
     spans: Sequence[tuple[str, ...]] = ()
+    frames: Sequence[tuple[str, str]] = ()
+    """What was put before and after each source."""
+    has_arguments: bool = False
+    """Whether each source has `%s`, and then `%d`."""
 
 
 def _joined(lines: Sequence[str], count: int) -> list[str]:
@@ -96,12 +107,23 @@ def variants(sources: Sequence[str], references: Sequence[Sequence[str]]) -> Ite
         spans = [tuple(span.replace("#", str(number)) for span in rng.choice(forms)) for number in range(len(sources))]
         rewritten = [_with_spans(line, each, rng) for line, each in zip(sources, spans, strict=True)]
         yield Variant(name, rewritten, references, spans=spans)
+    frames = [rng.choice(_LAYOUTS) for _ in sources]
+    framed = [before + line + after for line, (before, after) in zip(sources, frames, strict=True)]
+    yield Variant("Markers, indents and line breaks", framed, references, frames=frames)
+    with_arguments = [_with_spans(line, ("%s's %d",), rng) for line in sources]
+    yield Variant("Two printf arguments", with_arguments, references, has_arguments=True)
 
 
 def is_kept(translation: str, spans: Sequence[str]) -> bool:
     """Whether each span is there once, in this order."""
     places = [translation.find(span) for span in spans]
     return all(translation.count(span) == 1 for span in spans) and places == sorted(places)
+
+
+def _has_its_arguments(translation: str) -> bool:
+    """Whether `%s` still gets the first value and `%d` the second, by their order or by their numbers."""
+    found = _ARGUMENTS.findall(translation)
+    return found == [("", "s"), ("", "d")] or sorted(found) == [("1", "s"), ("2", "d")]
 
 
 def _without(translation: str, spans: Sequence[str]) -> str:
@@ -116,6 +138,13 @@ def score(variant: Variant, translations: Sequence[str], bleu: BLEU) -> Outcome:
     if variant.spans:
         kept = sum(map(is_kept, translations, variant.spans))
         translations = list(map(_without, translations, variant.spans))
+    if variant.frames:
+        pairs = list(zip(translations, variant.frames, strict=True))
+        kept = sum(line.startswith(before) and line.endswith(after) for line, (before, after) in pairs)
+        translations = [line.removeprefix(before).removesuffix(after) for line, (before, after) in pairs]
+    if variant.has_arguments:
+        kept = sum(map(_has_its_arguments, translations))
+        translations = [_ARGUMENTS.sub("", line) for line in translations]
     if variant.is_upper:
         kept = sum(bool(line) and line == line.upper() for line in translations)
     if variant.ignores_case:  # By casefold, under which ß equals SS.
@@ -136,7 +165,7 @@ def measure(
 ) -> Robustness:
     """Translate each variant of the test set twice. `references` holds one list for each set of them.
 
-    That is about 30 times the work of translating the set, so `on_row` is told of each row as it is done.
+    That is about 50 times the work of translating the set, so `on_row` is told of each row as it is done.
     """
     rows = []
     plain: dict[bool, list[str]] = {}
@@ -169,5 +198,5 @@ def render(robustness: Robustness) -> str:
         table.append((row.input, *scores, kept(row.raw, row.lines), kept(row.default, row.lines)))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in table]
-    note = "Kept: lines in capitals, or with each span once, unchanged and well nested. BLEU leaves the spans out."
+    note = "Kept: lines in capitals, or with all that was put in once, unchanged and well nested. BLEU leaves that out."
     return "\n".join([*lines, "", note])

@@ -1,19 +1,19 @@
 """Truecasing by a model's vocabulary: text in capitals gets the case in which the model knows its words."""
 
 import functools
-import itertools
 import math
+import unicodedata
+from collections.abc import Collection
 from typing import Literal
 
 import regex
 
 from raynmt.corpus.tokenizer import Vocabulary
-from raynmt.processing.words import MARK, SLOT, WORD
+from raynmt.processing.words import MARK, SLOT
 
 Case = Literal["plain", "upper", "title"]
 
 _CASED_WORD = regex.compile(r"\p{LC}[\p{LC}\p{M}]*+")
-_SHOUTED = regex.compile(r"\b\p{Lu}{4,}\b")  # Shorter ones, such as WHO, are as often acronyms.
 _ENDING = regex.compile(
     rf"(?<=\p{{L}}['’])\p{{L}}{{1,2}}\b|(?<=\d)(?:ST|ND|RD|TH|S)\b|(?<=\p{{L}}{MARK})\p{{L}}"
 )  # DON'T, 21ST
@@ -21,20 +21,28 @@ _LONE_CAPITAL = regex.compile(r"\p{Lu}[.\d]|(?<=[.\d])\p{Lu}\b")  # U.S., A4, 3D
 _UPPER_SHARE = 0.8  # Of a sentence's letters, so that `MY iPHONE` is in capitals too.
 # Headlines in English leave these in lower case. In other languages that would be ordinary text with names or nouns.
 _MINOR_WORDS = frozenset(
-    regex.findall(r"\w+", "a an and as at but by for from in into is nor of off on onto or over the to up via vs with")
+    regex.findall(r"\w+", "a an and as at but by for from in into nor of off on onto or over the to up via vs with")
 )
+_LONGEST_ACRONYM = 3
 _DOTTED_I_LANGUAGES = ("tr", "az")
 _LOWER_CASE_BONUS = 1.0  # A capitalised token may be common only because it starts sentences.
 _RARE_WORD_TOKENS = 3
-_LONGEST_NAME = 3  # Words. A line such as `Bill Gates` keeps the capitals that cost the model no more tokens.
+# Greek capitals drop their accents. Where the accent kept two vowels apart, a diaeresis does so instead.
+_GREEK_HIATUS = regex.compile(r"(?<=[ΑΕΟΥ]\u0301)[ΙΥ](?!\u0308)")
+_GREEK_ACCENT = regex.compile(r"(?<=\p{Greek}\u0308?)(?<!\bΗ(?=\u0301\b))\u0301")
 _REMEMBERED_WORDS = 100_000
 
 
 def to_upper(text: str, language: str) -> str:
-    return (text.replace("i", "İ") if language in _DOTTED_I_LANGUAGES else text).upper()
+    upper = (text.replace("i", "İ") if language in _DOTTED_I_LANGUAGES else text).upper()
+    if upper.isascii():
+        return upper
+    decomposed = _GREEK_HIATUS.sub("\\g<0>\u0308", unicodedata.normalize("NFD", upper))
+    return unicodedata.normalize("NFC", _GREEK_ACCENT.sub("", decomposed))
 
 
-def _to_lower(text: str, language: str) -> str:
+def to_lower(text: str, language: str) -> str:
+    """The text keeps its length."""
     if language in _DOTTED_I_LANGUAGES:
         text = text.replace("I", "ı")
     return text.replace("İ", "i").lower()
@@ -47,8 +55,8 @@ def detect_case(sentence: str, language: str) -> Case:
     if upper < 2:
         return "plain"
     if upper >= _UPPER_SHARE * (upper + lower):
-        # A few capitals among Chinese or Arabic are an acronym.
-        return "upper" if 2 * upper > sum(map(str.isalpha, sentence)) else "plain"
+        # A few capitals, alone or among Chinese or Arabic, are an acronym.
+        return "upper" if upper > _LONGEST_ACRONYM and 2 * upper > sum(map(str.isalpha, sentence)) else "plain"
     initials = (_CASED_WORD.match(word.lstrip("\"'“‘«([¿¡")) for word in sentence.split())
     words = [found[0] for found in initials if found]
     could_be_headline = language in ("en", "") and not sentence.endswith(".")
@@ -79,16 +87,16 @@ class Truecaser:
         costs = [unknown if i in self._spelling_ids else math.log(max(1, i - self._byte_count) + 10) for i in ids]
         return sum(costs), len(ids)
 
-    def _best_form(self, word: str, case: Case, is_first: bool, may_be_name: bool = False) -> str:
+    def _best_form(self, word: str, case: Case, is_first: bool, keeps_names: bool) -> str:
         if not word.isupper() and not word.istitle():
             return word  # iPhone, McDonald, or a minor word of a title.
         if case == "title" and word.isupper() and len(word) > 1:
             return word  # An acronym.
-        lower = _to_lower(word, self._language)
-        capitalized = word[0] + _to_lower(word[1:], self._language)
+        lower = to_lower(word, self._language)
+        capitalized = word[0] + to_lower(word[1:], self._language)
         lower_cost, lower_tokens = self._cost(lower)
-        if may_be_name and self._cost(capitalized)[1] <= lower_tokens:
-            return capitalized
+        if case == "title" and keeps_names and self._cost(capitalized)[1] <= lower_tokens:
+            return capitalized  # The model knows it as well with its capital, so it may be a name.
         # A word that the vocabulary can only spell out is as likely to be a name.
         bonus = _LOWER_CASE_BONUS if lower_tokens < _RARE_WORD_TOKENS else -_LOWER_CASE_BONUS
         costs = {word: self._cost(word)[0], capitalized: self._cost(capitalized)[0], lower: lower_cost - bonus}
@@ -99,40 +107,20 @@ class Truecaser:
         """False for a capital if the model was trained on lower case."""
         return self._spelling_ids.isdisjoint(self._vocabulary.encode([letter]).values.tolist())
 
-    def truecase(self, sentence: str, case: Case) -> str:
+    def truecase(self, sentence: str, case: Case, names: Collection[int] = (), keeps_names: bool = True) -> str:
+        """The sentence keeps its length. `names` are the places of the characters that are known to be in names."""
         first = _CASED_WORD.search(sentence)
         if first is None:
             return sentence
         starts_sentence = not any(each.isdigit() or each == SLOT for each in sentence[: first.start()])
-        may_be_name = case == "title" and len(sentence.split()) <= _LONGEST_NAME
 
         def replace(word: regex.Match[str]) -> str:
+            if word.start() in names:
+                return word[0][0] + to_lower(word[0][1:], self._language) if word[0].isupper() else word[0]
             if _ENDING.match(sentence, word.start()):
-                return _to_lower(word[0], self._language)
+                return to_lower(word[0], self._language)
             if _LONE_CAPITAL.match(sentence, word.start()):
                 return word[0]
-            return self._best_form(word[0], case, starts_sentence and word.start() == first.start(), may_be_name)
+            return self._best_form(word[0], case, starts_sentence and word.start() == first.start(), keeps_names)
 
         return _CASED_WORD.sub(replace, sentence)
-
-    def lower_emphasis(self, sentence: str) -> tuple[str, tuple[int, ...]]:
-        """Lower the common words that are in capitals, as in `NEVER touch it`. Returns which words they are, too.
-
-        An acronym stays, since the vocabulary knows it better in capitals, or does not know it in lower case.
-        """
-        if not _SHOUTED.search(sentence):
-            return sentence, ()
-        shouted, numbers = [], itertools.count()
-
-        def replace(word: regex.Match[str]) -> str:
-            number, lower = next(numbers), _to_lower(word[0], self._language)
-            if (
-                not _SHOUTED.fullmatch(word[0])
-                or self._cost(lower)[1] > 1
-                or self._cost(word[0])[1] < _RARE_WORD_TOKENS
-            ):
-                return word[0]
-            shouted.append(number)
-            return self._best_form(word[0], "upper", is_first=number == 0)
-
-        return WORD.sub(replace, sentence), tuple(shouted)

@@ -19,10 +19,13 @@ class Word:
     source: range | None = None
     """The source words that it is known to translate, if it is a protected span or a term."""
     is_protected: bool = False
+    is_carried: bool = False
+    """Whether it is a word or a number of the source's own, which was protected because the model would lose it."""
 
 
-def space_between(left: str, right: str) -> str:
-    is_unspaced = UNSPACED.match(left[-1]) or UNSPACED.match(right[0]) or left in "，。、"
+def space_between(left: str, right: str, is_spaced: bool) -> str:
+    """`is_spaced` says that the text has spaces between its words, even around a name in Chinese."""
+    is_unspaced = not is_spaced and (UNSPACED.match(left[-1]) or UNSPACED.match(right[0]) or left in "，。、")
     return "" if is_unspaced or left in (*APOSTROPHES, "(", "[", "“") else " "
 
 
@@ -34,9 +37,10 @@ def _gap(marks: list[Placed], space: str, is_first: bool, is_last: bool) -> str:
     joints = [""] * (len(marks) + 1)
     for index, each in enumerate(marks):
         mark = each.mark
-        if mark.space_before and (mark.role == "point" or (mark.role == "open" and index > 0)):
+        is_point = mark.role == "point" or (mark.space_before and mark.space_after)  # As in `Press <Enter> now`.
+        if mark.space_before and (is_point or (mark.role == "open" and index > 0)):
             joints[index] = " "
-        if mark.space_after and mark.role == "point" and (space or is_first or index + 1 < len(marks)):
+        if mark.space_after and is_point and (space or is_first or index + 1 < len(marks)):
             joints[index + 1] = " "
     if space and not any(joints) and not any(each.mark.is_separator for each in marks):
         joints[next((index for index, each in enumerate(marks) if each.mark.role == "open"), len(marks))] = space

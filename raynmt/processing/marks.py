@@ -16,7 +16,7 @@ _TAG_NAME = re.compile(r"[<\[](/?)([\w:-]+)")
 _VOID_TAGS = frozenset(["br", "hr", "img", "input", "wbr", "meta", "link"])
 _BLOCK_TAGS = frozenset(
     re.findall(r"\w+", "p div li ul ol dd dt td th tr table h1 h2 h3 h4 h5 h6 hr title blockquote option section")
-)
+) | {"details", "summary", "caption", "figcaption"}
 _CLOSING_PUNCTUATION = tuple(".,;:!?)]")
 
 
@@ -35,6 +35,8 @@ class Mark:
 
 
 def role_and_name(span: Span) -> tuple[Role, str]:
+    if span.kind in ("opening", "closing"):
+        return ("open" if span.kind == "opening" else "close"), span.text
     if span.kind != "tag":
         return "point", ""
     if span.text == "[" or span.text.startswith("]"):
@@ -53,16 +55,18 @@ def is_block_tag(span: Span) -> bool:
     return role_and_name(span)[1] in _BLOCK_TAGS
 
 
-def _replacement(run: re.Match[str], roles: list[Role]) -> str:
+def _replacement(run: re.Match[str], spans: list[Span]) -> str:
     """What stands between two words once the marks between them are gone."""
     before, after = run.string[max(0, run.start() - 1) : run.start()], run.string[run.end() : run.end() + 1]
     if not before or not after:
         return ""
     if run[0].strip(MARK):
         return "" if after in _CLOSING_PUNCTUATION and run[0].endswith(MARK) else " "
-    is_inside_word = len(set(roles)) == 1 and roles[0] != "point"  # <b>D</b>og
+    roles = {role_and_name(span)[0] for span in spans}
+    is_inside_word = len(roles) == 1 and "point" not in roles  # <b>D</b>og
     is_unspaced = UNSPACED.match(before) or UNSPACED.match(after)
-    needs_space = after.isalnum() and (before.isalnum() or before in _CLOSING_PUNCTUATION)
+    is_between_words = after.isalnum() and (before.isalnum() or before in _CLOSING_PUNCTUATION)
+    needs_space = is_between_words or any(span.kind == "break" for span in spans)
     return " " if needs_space and not is_inside_word and not is_unspaced else ""
 
 
@@ -72,7 +76,7 @@ def take_out_marks(sentence: Masked) -> tuple[str, tuple[Mark, ...]]:
     text, done, marks, offsets = "", 0, [], []
     for run in MARK_RUN.finditer(sentence.text):
         found = [(index, next(spans)) for index, character in enumerate(run[0]) if character == MARK]
-        replacement = _replacement(run, [role_and_name(span)[0] for _, span in found])
+        replacement = _replacement(run, [span for _, span in found])
         text += sentence.text[done : run.start()]
         for index, span in found:
             space_before, space_after = run[0][:index][-1:].isspace(), run[0][index + 1 : index + 2].isspace()

@@ -10,8 +10,8 @@ from raynmt.processing.spans import Span
 from raynmt.processing.words import MARK, SLOT, WORD
 
 MASK = re.compile(f"[{SLOT}{MARK}]")
-_JOINT = re.compile(r"[-/:.,_=@]{0,3}")  # Between placeholders that form one word, as in {day}/{month}.
-_JOINABLE = ("placeholder", "code", "url")
+_JOINT = re.compile(r"[-/\\:.,_=@]{0,3}")  # Between placeholders that form one word, as in {day}/{month}.
+_JOINABLE = ("placeholder", "code", "url", "path")
 _SPOKEN_ENTITIES = ("&", "<", ">")
 
 
@@ -39,7 +39,7 @@ def is_slot(span: Span) -> bool:
     """Whether the span is a word of its sentence, which the model must know of to get the grammar right."""
     if span.kind == "entity":
         return html.unescape(span.text) in _SPOKEN_ENTITIES
-    return span.kind not in ("tag", "emoji")
+    return span.kind not in ("tag", "opening", "closing", "break", "emoji", "punctuation")
 
 
 def _spelling(line: str, span: Span) -> str | None:

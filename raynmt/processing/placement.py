@@ -5,12 +5,13 @@ An alignment is an array [target words, source words], each of whose rows sums t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from raynmt.processing.marks import Mark
+from raynmt.processing.phrases import Phrases
 
 INSIDE = 0.4
 """A target word belongs to some source words if this share of its alignment is with them."""
@@ -52,6 +53,15 @@ def _parse(marks: Sequence[Mark]) -> list[_Node]:
     return nodes
 
 
+def held_words(marks: Sequence[Mark]) -> Iterator[range]:
+    """For each pair of tags, the source words between them. For a mark alone, the empty range at its place."""
+    nodes = _parse(marks)
+    while nodes:
+        node = nodes.pop()
+        nodes += node.children
+        yield range(node.first.position, (node.last or node.first).position)
+
+
 def best_range(shares: np.ndarray, allowed: Sequence[range]) -> range | None:
     """The run of target words, inside one of `allowed`, whose `shares` [target words] most exceed `INSIDE` in sum."""
     best, best_sum = None, -np.inf
@@ -66,10 +76,14 @@ def best_range(shares: np.ndarray, allowed: Sequence[range]) -> range | None:
     return best
 
 
-def best_cut(alignment: np.ndarray, source_position: int, region: range) -> int:
-    """The place in `region` that best parts the translations of the words before and after `source_position`."""
+def best_cut(alignment: np.ndarray, source_position: int, region: range, allowed: np.ndarray) -> int:
+    """The place in `region` that best parts the translations of the words before and after `source_position`.
+
+    `allowed` [target words + 1] says which places are between words, and not inside one.
+    """
     before = alignment[region.start : region.stop, :source_position].sum(1)
-    return region.start + int(np.append(0, np.cumsum(before - 0.5)).argmax())
+    scores = np.append(0, np.cumsum(before - 0.5))
+    return region.start + int(np.where(allowed[region.start : region.stop + 1], scores, -np.inf).argmax())
 
 
 def without(regions: Sequence[range], taken: range) -> list[range]:
@@ -83,6 +97,7 @@ class Placer:
 
     alignment: np.ndarray
     edges: dict[int, int]
+    phrases: Phrases
 
     def place(self, marks: Sequence[Mark]) -> list[Placed]:
         """The marks in the order in which they are written."""
@@ -104,7 +119,9 @@ class Placer:
                 continue
             cut = self._edge(node.first.position, source, target)
             if cut is None:
-                cut = best_cut(self.alignment, node.first.position, range(start, target.stop))
+                cut = best_cut(
+                    self.alignment, node.first.position, range(start, target.stop), self.phrases.places_to_cut
+                )
             cut = max(cut, start)
             placed += self._place_pairs(pairs, source, target, range(start, cut))
             placed += [Placed(mark, cut) for mark in (node.first, node.last) if mark]
@@ -123,6 +140,8 @@ class Placer:
             else:
                 words = best_range(shares, free) or range(region.stop, region.stop)
                 is_sure = bool(words) and shares[words.start : words.stop].max() >= _UNSURE
+                if words and held:
+                    words = self.phrases.fitted(words, held, next(each for each in free if words.start in each))
             free = without(free, words)
             inner = self._place(pair.children, held, words)
             groups.append([Placed(pair.first, words.start, is_sure), *inner, Placed(pair.last, words.stop)])

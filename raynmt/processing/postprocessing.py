@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,11 +14,14 @@ from raynmt.processing.casing import to_upper
 from raynmt.processing.checks import TranslationWarning
 from raynmt.processing.detokenizing import APOSTROPHES, Word, detokenize, space_between
 from raynmt.processing.glossary import Term
-from raynmt.processing.placement import INSIDE, Placer, best_cut, best_range
-from raynmt.processing.preprocessing import Sentence
-from raynmt.processing.words import SLOT, WORD, find_phrase, fold, is_punctuation, split_words
+from raynmt.processing.phrases import Phrases
+from raynmt.processing.placement import INSIDE, Placer, best_cut, best_range, held_words
+from raynmt.processing.sentence import CARRIED_KINDS, Sentence
+from raynmt.processing.words import SLOT, UNSPACED, WORD, find_phrase, fold, is_punctuation, split_words
 
 _CLAUSE_ENDS = tuple(",.!?。，")
+_NEAR, _LARGEST_GROUP = 2, 4  # Words.
+_STOPS = tuple(".!?:;。！？")
 
 
 class Draft:
@@ -41,11 +45,14 @@ class Draft:
                 self.words.append(Word("", "", end))
             else:
                 self.missing_slots.remove(slot)
-                text = self.sentence.slots[slot].text
-                self.words.append(Word(text, self._space_before(start), end, self._slot_words[slot], True))
+                self.words.append(self._slot_word(slot, self._space_before(start), end))
             done = end
         self._add_words(done, len(self.output))
         self.words = [word for word in self.words if word.text]
+
+    def _slot_word(self, slot: int, space: str = " ", end: int = 0) -> Word:
+        span = self.sentence.slots[slot]
+        return Word(span.text, space, end, self._slot_words[slot], True, span.kind in CARRIED_KINDS)
 
     def _space_before(self, start: int) -> str:
         return self.output[self.words[-1].end : start] if self.words else ""
@@ -81,7 +88,11 @@ class Draft:
     @property
     def needs_alignment(self) -> bool:
         edges = self._edges()
-        has_inner_marks = any(mark.position not in edges for mark in self.sentence.marks)
+        known = {place for source in self._known_sources().values() for place in source}
+        has_inner_marks = any(
+            not {held.start, held.stop} <= edges.keys() and not (held and known.issuperset(held))
+            for held in held_words(self.sentence.marks)
+        )
         has_work = self.missing_slots or self.missing_terms or self.sentence.shouted or has_inner_marks
         return bool(has_work and self.words)
 
@@ -92,8 +103,10 @@ class Draft:
 
     @property
     def prose(self) -> str:
-        """The text without its protected spans."""
-        return "".join(word.space + (SLOT if word.is_protected else word.text) for word in self.words)
+        """The text to check, with a SLOT for each protected span and term. What is still missing comes at its end."""
+        missing = [self._slot_word(slot) for slot in self.missing_slots]
+        parts = (word.space + (SLOT if word.source and not word.is_carried else word.text) for word in self.words)
+        return " ; ".join(["".join(parts), *(word.text for word in missing if word.is_carried)])
 
     def rivals(self, alignment: np.ndarray) -> list[str]:
         """The model's own word for each missing term: the longest of those that are aligned to it."""
@@ -121,43 +134,115 @@ class Draft:
         is_whole = not other.missing_terms and len(other.missing_slots) <= len(self.missing_slots)
         return is_whole and all(theirs.count(rival) < ours.count(rival) for rival in rivals)
 
-    def source_variants(self) -> list[str]:
-        """What the model read, and then the same without each of its words in turn."""
-        text = self.sentence.text
-        slots_before = [0, *itertools.accumulate(word == SLOT for word in self._source_words)]
-        variants = [self.source]
-        for index, word in enumerate(WORD.finditer(text)):
-            kept = [*self.stand_ins[: slots_before[index]], *self.stand_ins[slots_before[index + 1] :]]
-            variants.append(" ".join(standing.fill(text[: word.start()] + text[word.end() :], kept).split()))
-        return variants
+    def word_groups(self) -> list[range]:
+        """The source words to align as one. Those near something that must be placed are each a group of their own."""
+        places = [mark.position for mark in self.sentence.marks] + list(self.sentence.shouted)
+        places += [self._slot_words[slot].start for slot in self.missing_slots]
+        places += [place for term in self.missing_terms for place in term.words]
+        near = {index for place in places for index in range(place - _NEAR, place + _NEAR)}
+        groups: list[range] = []
+        for index in range(len(self._source_words)):
+            if groups and near.isdisjoint((index - 1, index)) and len(groups[-1]) < _LARGEST_GROUP:
+                groups[-1] = range(groups[-1].start, index + 1)
+            else:
+                groups.append(range(index, index + 1))
+        return groups
 
-    def finish(self, alignment: np.ndarray | None, language: str) -> tuple[str, list[TranslationWarning]]:
-        """The translation, and what could not be placed. `alignment` is [`words`, source words], if it is needed."""
+    def source_without(self, words: range) -> str:
+        """What the model read, without these words."""
+        text, places = self.sentence.text, self.sentence.word_places()
+        before, after = text[: places[words[0]][0]], text[places[words[-1]][1] :]
+        kept = [*self.stand_ins[: before.count(SLOT)], *self.stand_ins[len(self.stand_ins) - after.count(SLOT) :]]
+        return " ".join(standing.fill(before + after, kept).split())
+
+    def finish(
+        self, alignment: np.ndarray | None, language: str, typed_in_lower: Collection[str] = ()
+    ) -> tuple[str, list[TranslationWarning]]:
+        """The translation, and what could not be placed. `alignment` is [`words`, source words], if it is needed.
+
+        The words `typed_in_lower` stay so in a sentence in capitals, since `5 mg` is not `5 MG`.
+        """
         if alignment is None:
             alignment = np.full((len(self.words), len(self._source_words)), 1 / len(self._source_words))
-        for index, word in enumerate(self.words):
-            if word.source:
-                alignment[index] = self._certain(word.source)
+        known = self._known_sources()
+        # A source word whose translation is known explains no other word, though it makes its neighbours likelier.
+        alignment[:, [place for source in known.values() for place in source]] = 0
+        alignment /= alignment.sum(1, keepdims=True).clip(1e-9)
+        for index in range(len(self.words)):
+            if index in known:
+                alignment[index] = self._certain(known[index])
             elif index and self._is_elision(index):
                 alignment[index] = alignment[index - 1]
         warnings = []
         for term in self.missing_terms:
-            if not (alignment[:, term.words.start : term.words.stop].sum(1) > INSIDE).any():
+            if not self._is_placed_surely(alignment, term.words):
                 warnings.append(TranslationWarning("term", f"the place of the term {term.targets[0]:.60} is a guess"))
             alignment = self._put_in(alignment, Word(term.targets[0], " ", 0, term.words))
-        unplaced = [self.sentence.slots[slot].text for slot in self.missing_slots]
-        for slot, text in zip(self.missing_slots, unplaced, strict=True):
-            word = Word(text, " ", 0, self._slot_words[slot], is_protected=True)
+        unplaced = []
+        for slot in self.missing_slots:
+            word = self._slot_word(slot)
+            unplaced += [] if self._is_placed_surely(alignment, self._slot_words[slot]) else [word.text]
             alignment = self._put_in(alignment, word, may_replace=bool(self.stand_ins[slot]))
+        self.missing_slots, self.missing_terms = [], []
 
         is_shouted = alignment[:, list(self.sentence.shouted)].sum(1) > INSIDE
         for word, shout in zip(self.words, is_shouted, strict=True):
-            if (shout or self.sentence.case == "upper") and not word.is_protected:
+            if (shout or self.sentence.case == "upper") and not word.is_protected and word.text not in typed_in_lower:
                 word.text = to_upper(word.text, language)
-        placed = Placer(alignment, self._edges()).place(self.sentence.marks)
+        self._drop_doubled_stop()
+        self._attach_signs()
+        alignment = alignment[: len(self.words)]
+        placed = Placer(alignment, self._edges(), self._phrases()).place(self.sentence.marks)
         unplaced += [each.mark.text for each in placed if not each.is_sure]
         warnings += [TranslationWarning("span", f"{text:.60} is kept, but its place is a guess") for text in unplaced]
         return detokenize(self.words, placed), warnings
+
+    def _copied_words(self) -> dict[int, range]:
+        """The numbers, names and the like that both sentences have equally often. These keep their order."""
+        ours, theirs = defaultdict(list), defaultdict(list)
+        for index, word in enumerate(self.words):
+            if not word.source and _is_distinctive(word.text):
+                ours[word.text].append(index)
+        for index, text in enumerate(self._source_words):
+            theirs[text].append(range(index, index + 1))
+        pairs = (zip(ours[text], theirs[text], strict=True) for text in ours if len(ours[text]) == len(theirs[text]))
+        return dict(itertools.chain(*pairs))
+
+    def _known_sources(self) -> dict[int, range]:
+        """For each word that needs no alignment, the source words that it translates."""
+        return self._copied_words() | {index: word.source for index, word in enumerate(self.words) if word.source}
+
+    def _is_placed_surely(self, alignment: np.ndarray, source: range) -> bool:
+        """Whether some word translates these words, or they start or end the sentence."""
+        is_at_an_edge = not self._edges().keys().isdisjoint((source.start, source.stop))
+        return is_at_an_edge or bool((alignment[:, source.start : source.stop].sum(1) > INSIDE).any())
+
+    def _drop_doubled_stop(self) -> None:
+        """The model ends a sentence as it likes, though a term or a mark may bring the end that the source had."""
+        marks = [mark for mark in self.sentence.marks if mark.position == len(self._source_words)]
+        if len(self.words) < 2 or self.words[-1].source or self.words[-1].text not in _STOPS:
+            return
+        before = self.words[-2]
+        is_in_term = before.source and not before.is_protected and before.text.endswith(_STOPS)
+        if is_in_term or (self.words[-1].text == "." and any(mark.text in _STOPS for mark in marks)):
+            self.words.pop()
+
+    def _attach_signs(self) -> None:
+        """A sign's stand-in had spaces around it. The sign has none where the source has none, as in `a<b`."""
+        text, places = self.sentence.text, self.sentence.word_places()
+        signs = {
+            words for words, span in zip(self._slot_words, self.sentence.slots, strict=True) if span.kind == "sign"
+        }
+        for index, word in enumerate(self.words):
+            if word.source and word.source in signs:
+                start, end = places[word.source.start]
+                if text[start - 1 : start].isalnum():
+                    word.space = ""
+                if text[end : end + 1].isalnum() and index + 1 < len(self.words):
+                    self.words[index + 1].space = ""
+
+    def _phrases(self) -> Phrases:
+        return Phrases(self._source_words, [word.text for word in self.words], [word.space for word in self.words])
 
     def _is_elision(self, index: int) -> bool:
         """Whether this word is the apostrophe of `l'eau` or `quelqu'un`, and not that of `dog's`."""
@@ -173,23 +258,39 @@ class Draft:
         """Write `new` over the words that translate its source, or else between words. Returns the new alignment."""
         assert new.source is not None
         shares = alignment[:, new.source.start : new.source.stop].sum(1)
+        others = {index for index, source in self._copied_words().items() if source.start not in new.source}
         free = [index for index, word in enumerate(self.words) if not word.source and word.text not in _CLAUSE_ENDS]
+        free = [index for index in free if index not in others]
         old = best_range(shares, _runs(free)) if may_replace else None
         if old is None or shares[old.start : old.stop].max() < INSIDE:
             edges = self._edges()
             cut = edges.get(new.source.start, edges.get(new.source.stop))
-            cut = best_cut(alignment, new.source.start, range(len(self.words))) if cut is None else cut
+            cut = (
+                best_cut(alignment, new.source.start, range(len(self.words)), self._phrases().places_to_cut)
+                if cut is None
+                else cut
+            )
             old = range(cut, cut)
         elif new.is_protected and old.stop in free and self._is_elision(old.stop - 1):
             old = range(old.start, old.stop + 1)
         if not new.is_protected:
             new.text = self._cased(new.text, old.start)
         before, after = self.words[: old.start], self.words[old.stop :]
-        new.space = space_between(before[-1].text, new.text) if before else ""
+        is_spaced = not UNSPACED.search(self.output)
+        new.space = space_between(before[-1].text, new.text, is_spaced) if before else ""
         if after and not is_punctuation(after[0].text):
-            after[0].space = space_between(new.text, after[0].text)
+            after[0].space = space_between(new.text, after[0].text, is_spaced)
         self.words = [*before, new, *after]
         return np.vstack([alignment[: old.start], self._certain(new.source), alignment[old.stop :]])
+
+
+def _is_distinctive(word: str) -> bool:
+    """Short words in lower case, such as `on` and `a`, are in many languages, with other meanings."""
+    return (
+        not is_punctuation(word)
+        and not UNSPACED.match(word)
+        and (len(word) > 3 or not word.isalpha() or word[1:].isupper())
+    )
 
 
 def _count_closing(are_punctuation: list[bool]) -> int:

@@ -4,47 +4,109 @@ import functools
 import html
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import regex
 
+from raynmt.processing.coverage import Coverage
 from raynmt.processing.spans import Span
 from raynmt.processing.words import SLOT
 
-_NAMES = ("Tom", "John", "Peter", "Bob", "Paul", "Kim", "Martin", "David", "Robert", "Mark", "Simon", "Frank")
-_NUMBERS = ("12", "30", "25", "17", "40", "15", "60", "18")
+_NAMES = ["Tom", "John", "Peter", "Bob", "Paul", "Kim", "Martin", "David", "Robert", "Mark", "Simon", "Frank"]
+_NAMES += ["Anna", "Sarah", "Laura", "Daniel", "Eric", "Alex", "Tony", "Sam", "Lisa", "Kevin", "Brian", "Jack"]
+_NUMBERS = ("12", "30", "25", "17", "40", "15", "60", "18", "35", "45", "70", "22", "27", "33", "55", "75")
+_SIGNS = ("=", "+", "/")
 _SMALL_NUMBER = "3"  # A model that cannot copy 12 may still know this, if only to spell it out.
 _SOMEONE = {"en": "someone", "fr": "quelqu'un", "de": "jemand", "es": "alguien", "it": "qualcuno", "zh": "有人"}
+_THREE = {"en": "three", "fr": "trois", "de": "drei", "es": "tres", "it": "tre", "zh": "三"}
 _AND = {"en": "and", "fr": "et", "de": "und", "es": "y", "it": "e", "zh": "和"}
 _COPIES_TRIED = 2
-_COUNT = re.compile(r"%(\(\w+\))?[^a-z]*l*[dif]|\W*(n|num\w*|\w*count|total|amount|price)(:.*)?\W*", re.IGNORECASE)
+_STAND_FOR_THEMSELVES = ("code", "name", "path")
+_LONGEST_STAND_IN = 32  # Characters.
+_COUNT = re.compile(
+    r"%(\(\w+\))?[^a-z]*[lzh]*[diuf]|\{#\}|\W*(n|num\w*|\w*count|total|amount|price)([:,].*|\)s)?\W*", re.IGNORECASE
+)
 _SLOT = regex.compile(rf"(?P<before>(?<=\p{{LC}}|\d|{SLOT}))?{SLOT}(?P<after>(?=\p{{LC}}|\d))?")
 
 
-def candidates(text: str, slots: Sequence[Span], language: str) -> list[list[str]]:
-    """For each slot of `text`, the stand-ins to try in turn until the model copies one. No two slots share those.
+def _without_accents(word: str) -> str:
+    return "".join(each for each in unicodedata.normalize("NFD", word) if not unicodedata.combining(each))
 
-    The last is for a model that copies none. It is a word that any model translates, and that the span will replace,
-    or it is blank, and the span will go between two words.
-    """
-    names, numbers = ((each for each in pool if each not in text) for pool in (_NAMES, _NUMBERS))
-    listed = []
-    for span in slots:
-        if span.kind == "entity":
-            character = html.unescape(span.text)
-            listed.append([character, _AND.get(language, "") if character == "&" else ""])
-        elif span.kind == "placeholder" and _COUNT.fullmatch(span.text):
-            listed.append([*itertools.islice(numbers, _COPIES_TRIED), "" if _SMALL_NUMBER in text else _SMALL_NUMBER])
-        elif span.kind == "placeholder":
-            someone = _SOMEONE.get(language, "")
-            is_first = not listed and text.startswith(SLOT)
-            listed.append([*itertools.islice(names, _COPIES_TRIED), someone.capitalize() if is_first else someone])
-        elif span.kind == "code":
-            listed.append([span.text, *itertools.islice(names, _COPIES_TRIED - 1), ""])
-        else:
-            listed.append([*itertools.islice(names, _COPIES_TRIED), ""])
-    return listed
+
+class StandIns:
+    """The languages are base languages, such as `en`, or blank."""
+
+    def __init__(self, coverage: Coverage, source_lang: str, target_lang: str) -> None:
+        self._coverage, self._language, self._target_lang = coverage, source_lang, target_lang
+
+    def as_copied(self, output: str, sentence: str, stand_ins: Sequence[str]) -> str:
+        """The model's output with each last stand-in for its translation, as if the model had copied it.
+
+        A word-level model writes `<unk>` where it read one, so the source's words go there (Luong et al. 2015).
+        """
+        for stand_in in filter(None, stand_ins):
+            if stand_in == _SMALL_NUMBER:
+                own, translated = _THREE.get(self._language), _THREE.get(self._target_lang)
+            elif stand_in.lower() == _SOMEONE.get(self._language):
+                own, translated = stand_in.lower(), _SOMEONE.get(self._target_lang)
+            else:
+                output = output.replace("<unk>", stand_in, 1) if self._coverage.is_word_level else output
+                continue
+            if own and translated and own not in sentence.lower():
+                pattern = rf"(?i)(?<!\p{{LC}}){translated}(?![\p{{LC}}-])"
+                output = regex.sub(pattern, stand_in, output, count=1)
+        return output
+
+    def _is_readable(self, text: str) -> bool:
+        return not self._coverage.unreadable(text)
+
+    def _first_choice(self, span: Span) -> str:
+        """A span stands for itself where it can, so that the model reads what `--raw` gives it."""
+        text = _without_accents(span.text) if span.kind == "word" else span.text
+        is_new = span.kind in _STAND_FOR_THEMSELVES or (span.kind == "word" and text != span.text)
+        return text if is_new and len(text) <= _LONGEST_STAND_IN and self._is_readable(text) else ""
+
+    def candidates(self, text: str, slots: Sequence[Span], copies_names: bool) -> list[list[str]]:
+        """For each slot of `text`, the stand-ins to try in turn until the model copies one.
+
+        The last is for a model that copies none. It is a word that any model translates, and that the span will
+        replace, or it is blank, and the span will go between two words.
+        """
+        pools = {
+            kind: (each for each in pool if each not in text and self._is_readable(each))
+            for kind, pool in {"name": _NAMES if copies_names else (), "number": _NUMBERS, "sign": _SIGNS}.items()
+        }
+        kinds = [_kind_of_stand_in(span) for span in slots]
+        listed: list[list[str]] = [[self._first_choice(span)] if copies_names else [] for span in slots]
+        # Every slot gets one stand-in before any gets a second, and no two slots share one.
+        for _ in range(_COPIES_TRIED if copies_names else 1):
+            for kind, own in zip(kinds, listed, strict=True):
+                own[:] = filter(None, own)
+                if kind in pools and len(own) < _COPIES_TRIED:
+                    own += itertools.islice(pools[kind], 1)
+        for index, (span, kind, own) in enumerate(zip(slots, kinds, listed, strict=True)):
+            if kind == "entity":
+                character = html.unescape(span.text)
+                own += [character] if self._is_readable(character) else itertools.islice(pools["sign"], 1)
+                own.append(_AND.get(self._language, "") if character == "&" else "")
+            elif kind == "number":
+                own.append("" if _SMALL_NUMBER in text else _SMALL_NUMBER)
+            elif span.kind == "word" and self._coverage.is_word_level:
+                own[:] = [span.text]
+            elif span.kind in ("placeholder", "word", "term"):
+                someone = _SOMEONE.get(self._language, "")
+                own.append(someone.capitalize() if index == 0 and text.startswith(SLOT) else someone)
+            else:
+                own.append("")
+        return listed
+
+
+def _kind_of_stand_in(span: Span) -> str:
+    if span.kind == "quantity" or (span.kind == "placeholder" and _COUNT.fullmatch(span.text)):
+        return "number"
+    return span.kind if span.kind in ("entity", "sign") else "name"
 
 
 def fill(text: str, stand_ins: Sequence[str]) -> str:
@@ -56,19 +118,22 @@ def fill(text: str, stand_ins: Sequence[str]) -> str:
     def replace(slot: regex.Match[str]) -> str:
         stand_in = next(remaining)
         before, after = (" " * (slot[side] is not None and stand_in != "&") for side in ("before", "after"))
+        if stand_in.isdigit() and slot.string[slot.end() : slot.end() + 1].isalpha():
+            after = ""  # 21st
         return before + stand_in + after
 
-    return re.sub(" +(?=[ .,])", "", _SLOT.sub(replace, text)).strip()
+    return re.sub(r" +(?= |[.,](?!\w))", "", _SLOT.sub(replace, text)).strip()
 
 
 @functools.lru_cache(1000)
 def _pattern(stand_ins: frozenset[str]) -> regex.Pattern[str]:
-    edge = r"[\p{LC}\d]"
-    bounded = (
-        f"(?<!{edge}){regex.escape(each)}(?!{edge})" if each[0].isalnum() else regex.escape(each)
-        for each in sorted(stand_ins, key=len, reverse=True)
-    )
-    return regex.compile("|".join(bounded))
+    def bounded(stand_in: str) -> str:
+        if stand_in.isdigit():  # A unit or an ending may follow it, but it is no part of 12.5.
+            return rf"(?<![\p{{LC}}\d]|\d[.,]){stand_in}(?![.,]?\d)"
+        escaped = regex.escape(stand_in)
+        return rf"(?<![\p{{LC}}\d]){escaped}(?![\p{{LC}}\d])" if stand_in[-1].isalnum() else escaped
+
+    return regex.compile("|".join(map(bounded, sorted(stand_ins, key=len, reverse=True))))
 
 
 def find(output: str, stand_ins: Sequence[str]) -> Iterator[tuple[int, int, str]]:

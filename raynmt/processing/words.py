@@ -8,12 +8,13 @@ SLOT = "\ufffc"
 MARK = "\ufff9"
 """Stands for a span that lies between words, such as a tag or an emoji."""
 
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
-_RUN = rf"[\w--{_UNSPACED}]++"
+UNSPACED_SCRIPTS = r"[\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+_RUN = rf"[\w--{UNSPACED_SCRIPTS}]++"
 WORD = regex.compile(rf"{_RUN}(?:-{_RUN})*+|{SLOT}|\S\p{{M}}*+", regex.V1)
 """A word with its hyphens, or a punctuation mark. In a script without spaces, each character counts as a word."""
 LETTER = regex.compile(r"\p{L}")
-UNSPACED = regex.compile(_UNSPACED)
+UNSPACED = regex.compile(UNSPACED_SCRIPTS)
+LATIN = regex.compile(r"\p{Latin}")
 
 
 def split_words(text: str) -> list[str]:

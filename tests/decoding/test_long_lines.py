@@ -59,3 +59,19 @@ def test_a_translation_that_the_length_limit_ends_is_reported(tmp_path, transfor
     runs.train(tmp_path / "run", keys | {"train.learning_rate": 0.05})
     assert raynmt.translate(tmp_path / "run", ["", "dog a"]) == ["", " ".join(["chien"] * 16)]
     assert "Line 2: the translation was ended at its greatest length" in caplog.text
+
+
+def test_a_translation_that_is_rightly_long_gets_a_higher_limit(tmp_path):
+    long = " ".join(first + second for first in "bcdf" for second in "aeiouy")
+    files = runs.write_pairs(tmp_path, [(f"dog {letter}", long) for letter in "abcdefghijklmnopqrst"])
+    keys = {"data.train": files, "data.valid": None, "data.test": None, "vocab.type": "word", "data.max_ratio": None}
+    runs.train(tmp_path / "run", keys | {"train.learning_rate": 0.02, "train.max_steps": 150})
+    translator = raynmt.load(tmp_path / "run")
+    ((raw,),), ((default,),) = translator.search(["dog a"], raw=True), translator.search(["dog a"])
+    assert (raw.is_cut, len(raw.text.split()), default.is_cut, default.text) == (True, 16, False, long)
+
+
+def test_a_long_sentence_is_halved_only_between_clauses():
+    first, second = "The dog that you saw on the beach last week runs,", "and the cat that I saw in the park, sleeps."
+    assert long_lines.halve_at_a_clause(f"{first} {second}") == [first, second]
+    assert long_lines.halve_at_a_clause(f"Well, {second}") == [f"Well, {second}"]

@@ -9,6 +9,7 @@ from raynmt.corpus import demo
 from raynmt.decoding.reporting import LineWarning, WarningLog
 from raynmt.evaluation import robustness
 from raynmt.evaluation.metrics import make_bleu
+from tests.support import runs
 
 DOG, CHIEN = "The dog sees a cat.", "Le chien voit un chat."
 
@@ -25,7 +26,8 @@ def translator(transformer):
         (DOG.upper(), CHIEN.upper()),
         (DOG.title(), CHIEN),
         ("The dog SEES a cat.", "Le chien VOIT un chat."),
-        ("The\xa0dog\u2009 sees a\tcat.", CHIEN),
+        ("The\xa0dog\u2009 sees a  cat.", CHIEN),
+        (f" {DOG}\t{DOG}\n", f" {CHIEN}\t{CHIEN}\n"),
         (f"{DOG} 😀", f"{CHIEN} 😀"),
         (f"{DOG.upper()} https://example.org/p/7", f"{CHIEN.upper()} https://example.org/p/7"),
         ("The <b>dog</b> sees a cat.", "Le <b>chien</b> voit un chat."),
@@ -45,7 +47,6 @@ def test_every_kind_of_model_keeps_spans_in_every_hypothesis(request, names):
     for each in hypotheses:
         assert all(each.text.count(span) == 1 for span in ("{name}", "🐈", "XK-4821-B", "anna@example.org"))
         assert robustness.is_kept(each.text, ["<i>", "</i>"])
-        assert "span" in {warning.kind for warning in each.warnings}
 
 
 def test_plain_lines_get_what_raw_gives_and_raw_protects_nothing(translator):
@@ -67,18 +68,51 @@ def test_a_glossarys_terms_take_the_place_of_the_models_words(translator):
 
 
 def test_the_command_takes_a_glossary_and_names_the_lines_to_check(command, transformer, tmp_path):
-    (tmp_path / "in").write_text(f"{DOG}\n" * 10 + "The dog sees 42 cats.\n")
+    (tmp_path / "in").write_text(f"{DOG}\n" * 10 + "ο σκύλος βλέπει μια γάτα\n")
     (terms := tmp_path / "terms.csv").write_text("fr,en\ntoutou,dog\n")
     arguments = ["translate", transformer, "--input", tmp_path / "in", "--glossary", terms]
     code, output, errors = command(*arguments, "--warnings", tmp_path / "warnings")
-    assert (code, output.count("toutou"), output.count("\n")) == (0, 11, 11)
-    assert "Line 11: the numbers differ: the translation lacks 42." in errors
+    assert (code, output.count("toutou"), output.count("\n")) == (0, 10, 11)
+    assert "Line 11: most of the text came back untranslated." in errors
     written = [json.loads(line) for line in (tmp_path / "warnings").read_text().splitlines()]
-    assert (11, "numbers") in [(each["line"], each["kind"]) for each in written]
+    assert [(each["line"], each["kind"]) for each in written] == [(11, "untranslated")]
 
     for mistake, message in [(["--raw"], "cannot take effect"), (["--output", terms], "also an input")]:
         code, _, errors = command(*arguments, *mistake)
         assert (code, message in errors) == (2, True)
+
+
+DOCUMENTS = {
+    "app.po": ("a PO", '# A note.\nmsgid ""\n"Open"\nmsgstr ""\n'),
+    "job.xlf": ("an XLIFF", '<?xml version="1.0"?>\n<xliff version="1.2">\n'),
+    "page.html": ("an HTML", '<!DOCTYPE html>\n<html lang="en">\n'),
+    "guide.md": ("a Markdown", "# Start\n\n```sh\nmake\n```\n"),
+    "film.srt": ("a subtitle", "1\n00:00:01,000 --> 00:00:03,500\nHello.\n"),
+}
+
+
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_a_document_is_refused_by_its_name_and_by_its_content(command, transformer, tmp_path, name):
+    kind, content = DOCUMENTS[name]
+    (tmp_path / name).write_text(f"{DOG}\n")
+    (tmp_path / "unnamed").write_text(content)
+    for file in (name, "unnamed"):
+        code, _, errors = command("translate", transformer, "--input", tmp_path / file, "--output", tmp_path / "out")
+        assert (code, f"is {kind} file" in errors, (tmp_path / "out").exists()) == (2, True, False)
+    with pytest.raises(raynmt.InputError, match=f"is {kind} file"):
+        raynmt.translate(transformer, content.splitlines())
+
+
+def test_a_word_level_model_carries_the_words_that_it_lacks(tmp_path):
+    keys = {
+        "vocab.type": "word",
+        "train.max_steps": 30,
+        "data.train": "demo:valid",
+        "data.valid": None,
+        "data.test": None,
+    }
+    (translation,) = raynmt.translate(runs.train(tmp_path, keys)[0].folder.path, ["The zebra sees Kowalczyk."])
+    assert ("zebra" in translation, "Kowalczyk" in translation, "<unk>" in translation) == (True, True, False)
 
 
 def test_many_warnings_make_few_messages(caplog):

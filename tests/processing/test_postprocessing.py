@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from raynmt.processing.marks import take_out_marks
 from raynmt.processing.masking import is_slot, mask
 from raynmt.processing.postprocessing import Draft
-from raynmt.processing.preprocessing import Sentence
+from raynmt.processing.sentence import Sentence
 from raynmt.processing.spans import find_spans
 from raynmt.processing.words import split_words
 
@@ -45,6 +45,24 @@ def finish(line, output, links, stand_ins=()):
 )
 def test_marks_follow_their_words(line, expected):
     assert finish(line, RED_CAR, RED_CAR_LINKS) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    ("line", "output", "links", "expected"),
+    [
+        ("Click <b>Save</b>.", "Cliquez sur Enregistrer.", [0, 1, 1, 1], "Cliquez sur <b>Enregistrer</b>."),
+        ("A <b>Record Type</b> is", "Un type d'objet est", [0, 2, 1, 1, 3, 3], "Un <b>type d'objet</b> est"),
+        ("Then <b>Chatter</b> runs", "Puis Chatter va vite", [0, 1, 1, 2], "Puis <b>Chatter</b> va vite"),
+        (
+            "So <b>Red Cars</b> go",
+            "Donc « voitures rouges » va",
+            [0, 0, 2, 1, 1, 3],
+            "Donc « <b>voitures rouges</b> » va",
+        ),
+    ],
+)
+def test_a_tag_takes_in_no_neighbouring_word(line, output, links, expected):
+    assert finish(line, output, links) == (expected, [])
 
 
 def test_spans_follow_their_stand_ins_when_these_change_places():

@@ -1,55 +1,35 @@
 import pytest
 
-from raynmt.config.schema import VocabConfig
-from raynmt.corpus.vocabulary_learning import learn
+from raynmt.processing.casing import Truecaser, to_upper
+from raynmt.processing.glossary import Glossary
 from raynmt.processing.preprocessing import Preprocessor
+from raynmt.processing.reading import Reader, Reading
 from raynmt.processing.spaces import clean_spaces
+from raynmt.processing.spans import find_spans
 from raynmt.processing.words import SLOT
-
-CORPUS = [
-    "The dog runs to Paris with John, and I do not touch it.",
-    "A man from NASA isn't in the house of a dog with COVID-19 now.",
-    "Der Hund und der Mann sind in einem Haus.",
-]
-
-
-@pytest.fixture(scope="module")
-def vocabulary():
-    return learn(CORPUS * 5, [], VocabConfig(size=400), [])[0].source
 
 
 @pytest.fixture
-def read(vocabulary):
+def sentences(vocabulary, coverage):
+    """A line's sentences as a model of a small corpus gets them, and the text that is only copied."""
+
+    def sentences(line, language="en", glossary=None):
+        reader = Reader(coverage, Truecaser(vocabulary, language), language, str)
+        segments = Preprocessor(vocabulary, coverage, language, str).segments(
+            line, find_spans(line), glossary, lambda x: [x]
+        )
+        return [
+            each if isinstance(each, str) else reader.read(each, Reading("typed" if each.case == "plain" else "lower"))
+            for each in (segment.content for segment in segments)
+        ]
+
+    return sentences
+
+
+@pytest.fixture
+def read(sentences):
     """What the model would read of a line. Text that is only copied is in a list."""
-
-    def read(line, language="en"):
-        segments = Preprocessor(vocabulary, language).segments(line, None, lambda sentence: [sentence])
-        return [[each.content] if isinstance(each.content, str) else each.content.text for each in segments]
-
-    return read
-
-
-@pytest.mark.parametrize(
-    ("language", "sentences"),
-    [
-        ("en", ["Dr. Smith left the U.S. on Jan. 5.", "It cost $3.50!", "Did he use Node.Js?"]),
-        ("en", ['"Stop!" he said.', "a dog runs.", 'A sign says "Go home. Now."']),
-        ("en", ['He said: "The dog is here.', 'The cat is not."', "Then he left."]),
-        ("fr", ["M. Dupont est là !", "Il part."]),
-        ("de", ["Am 3. Oktober kam z. B. der Hund.", "Er ging."]),
-        ("zh", ["我很高兴。", "他说：“好。”", "你呢？"]),
-        ("ja", ["「ねこだ。」と言った。", "はい！"]),
-        ("", ["A dog runs.", "A cat sleeps."]),
-    ],
-)
-def test_a_line_is_split_into_its_sentences(read, language, sentences):
-    assert read(("" if language in ("zh", "ja") else " ").join(sentences), language) == sentences
-
-
-def test_a_long_line_loses_no_sentence_between_the_splitters_windows(read):
-    sentences = [f"Mr. Smith has {number} dogs." for number in range(500)]
-    assert read(" ".join(sentences)) == sentences
-    assert read("猫。" * 3000, "zh") == ["猫。"] * 3000
+    return lambda *arguments: [[each] if isinstance(each, str) else each.text for each in sentences(*arguments)]
 
 
 @pytest.mark.parametrize(
@@ -59,17 +39,25 @@ def test_a_long_line_loses_no_sentence_between_the_splitters_windows(read):
         ("A MAN FROM NASA ISN'T IN THE U.S. NOW", "A man from NASA isn't in the U.S. now"),
         ("The Dog Runs To Paris With John", "The dog runs to Paris with John"),
         ("A Man in the House of NASA", "A man in the house of NASA"),
-        ("I do not TOUCH NASA.", "I do not touch NASA."),
         ("DER HUND UND DER MANN SIND IN EINEM HAUS.", "Der Hund und der Mann sind in einem Haus."),
+        ("THE DOG RUNS TO MR HOUSE.", "The dog runs to Mr House."),
+        ("The Dog Runs to House Street", "The dog runs to House Street"),
     ],
 )
-def test_capitals_get_the_case_that_the_vocabulary_knows(read, line, expected):
+def test_capitals_get_the_case_that_the_vocabulary_knows_and_names_keep_theirs(read, line, expected):
     assert read(line) == [expected]
+
+
+def test_greek_capitals_have_no_accents():
+    assert to_upper("Πού είσαι, Μάιος ή προϊόν; Été", "el") == "ΠΟΥ ΕΙΣΑΙ, ΜΑΪΟΣ Ή ΠΡΟΪΟΝ; ÉTÉ"
 
 
 @pytest.mark.parametrize(
     ("line", "language"),
-    [("John and the Dog.", "en"), ("Ein Dog in Paris", "de"), ("他在NASA工作。", "zh"), ("It is COVID-19.", "en")],
+    [
+        *((line, "en") for line in ("John and the Dog.", "It is COVID-19.", "How is Mrs House?", "I do not TOUCH it.")),
+        ("Ein Dog in Paris", "de"),
+    ],
 )
 def test_a_plain_line_reaches_the_model_as_it_is(read, line, language):
     assert read(line, language) == [line]
@@ -85,11 +73,58 @@ def test_a_plain_line_reaches_the_model_as_it_is(read, line, language):
         ("On {day}/{month} we&#39;re at the caf&eacute;.", [f"On {SLOT} we're at the café."]),
         ("It is XQJZK-19.", [f"It is {SLOT}."]),
         ("A dog runs.The man sits.", ["A dog runs.", "The man sits."]),
-        ("1. Open it", [["1."], "Open it"]),
+        ("A **big _red_** dog", ["A big red dog"]),
     ],
 )
 def test_the_model_never_reads_a_protected_span(read, line, expected):
     assert read(line) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("1. Open it", [["1. "], "Open it"]),
+        ("  > - [ ] A dog \n", [["  > - [ ] "], "A dog", [" \n"]]),
+        ("a dog\ta man", ["a dog", ["\t"], "a man"]),
+        ("| a dog | a man |", [["| "], "a dog", [" | "], "a man", [" |"]]),
+        ("A dog runs.\r\n\r\n(a) A man sits.\\n", ["A dog runs.", ["\r\n\r\n"], ["(a) "], "A man sits.", ["\\n"]]),
+        ("A dog runs\n  to the house.", ["A dog runs to the house."]),
+        ("dog\nman", ["dog", ["\n"], "man"]),
+        ("17. mai is a day", ["17. mai is a day"]),
+    ],
+)
+def test_layout_is_copied_and_only_a_wrapped_sentence_goes_on_across_it(read, line, expected):
+    assert read(line) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "carried"),
+    [
+        ("Take 5 µg now", "Take _ now", ["5 µg"]),
+        ("From −5 to 20 °C ± 2 °C, or ≥65", "From _ to _, or _", ["−5", "20 °C ± 2 °C", "≥65"]),
+        ("Antonín Dvořák is in 東京.", "_ is in _.", ["Antonín Dvořák", "東京"]),
+        ("Add 1½ m² if a < b", "Add _ if a _ b", ["1½ m²", "<"]),
+        ("Take <b>5</b> µg", "Take _ _", ["5", "µg"]),
+        ("It isn’t “a ﬁle”—now…", 'It isn\'t "a file" - now...', []),
+    ],
+)
+def test_what_the_model_cannot_read_is_carried_across_or_gets_a_plain_form(sentences, line, text, carried):
+    (sentence,) = sentences(line)
+    assert (sentence.text.replace(SLOT, "_"), [slot.text for slot in sentence.slots]) == (text, carried)
+
+
+def test_tags_and_terms_keep_their_words_when_others_are_carried(sentences):
+    (sentence,) = sentences(
+        "At −1.5 °C a <b>dog</b> runs to Łódź", "en", Glossary([("runs", "court"), ("Łódź", "Lodz")])
+    )
+    assert sentence.text == f"At {SLOT} a dog runs to {SLOT}"
+    assert [mark.position for mark in sentence.marks] == [3, 4]
+    assert ([term.words for term in sentence.terms], sentence.slots[1].text) == ([range(4, 5)], "Lodz")
+
+
+def test_terms_are_looked_up_in_the_text_as_it_was_typed(sentences):
+    (sentence,) = sentences("A Man in the Dog House", "en", Glossary([("Dog House", "Niche")]))
+    assert (sentence.text, [term.targets for term in sentence.terms]) == ("A man in the dog house", [("Niche",)])
 
 
 def test_odd_spaces_become_plain_unless_french_typography_and_the_model_want_them():

@@ -13,12 +13,32 @@ SPANS = {
     "placeholder": [
         *("{name}", "{0}", "{}", "{0:.2f}", "{{x}}", "{{ user.name }}", "${x}", "%{count}", "$USER", "%PATH%"),
         *("%s", "%d", "%1$s", "%(name)s", "%.2f", "%@", "%lld", "%1", "{% if x %}", "<%= x %>"),
-        "{n, plural, one {# dog} other {# dogs}}",
+        *("{n, plural, one {# dog} other {# dogs}}", "{0, number, integer}", "{ $name }", "%.*s", "%2$.*1$s"),
     ],
-    "tag": ["<b>", "</b>", "<br/>", "<br />", '<a href="/p?a>b" class=x>', "<0>", '<x id="1"/>', "[b]", "<!-- a -->"],
+    "tag": [
+        "<details open>",
+        "<!DOCTYPE html>",
+        "<b>",
+        "</b>",
+        "<br/>",
+        "<br />",
+        '<a href="/p?a>b" class=x>',
+        "<0>",
+        '<x id="1"/>',
+        "[b]",
+        "<!-- a -->",
+    ],
+    "path": [
+        r"C:\Games\notes.txt",
+        r"C:\Program Files\new",
+        r"\\host\tmp",
+        r"docs\notes.txt",
+        "settings.yaml",
+        "a/b.py",
+    ],
     "entity": ["&amp;", "&#160;", "&#xA0;"],
-    "name": ["@anna", "#monday", "max_length"],
-    "literal": ["`ls -l`", "<code>x = 1</code>"],
+    "name": ["@anna", "#monday", "max_length", "__init__", "--dry-run"],
+    "literal": ["`ls -l`", "``a `b` c``", "<code>x = 1</code>", "<kbd>Ctrl</kbd>", "x" * 200],
 }
 
 
@@ -39,7 +59,22 @@ def test_each_kind_of_span_is_found_whole(frame):
         "It costs $5, or US$3.50, on 12/05/2024 at 10h30.",
         "An MP3 on A4 paper, CO2, 3D, a 4x4, 1-on-1, post-2015, 16GB.",
         "R&D at AT&T; the U.S. e.g. is no. 1, and #1 too [sic].",
+        "I don`t know and can`t say, and/or 2*3*4 -- or 5 * 6.",
+        "A CO2-intensive, UN-backed farm at 60 mg/ kg/ day, 1/2 of it.",
     ],
 )
 def test_ordinary_text_has_no_spans(line):
     assert list(find_spans(line)) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "texts"),
+    [
+        ("Run ``make clean`` before the ``docs`` folder", ["``make clean``", "``docs``"]),
+        ("An anti-CD20 and XK-4821-based drug", ["CD20", "XK-4821"]),
+        ("A **big _red_** max_length in /usr/bin.", ["**", "_", "_", "**", "max_length", "/usr/bin"]),
+        (r"A dog runs\nand\tsits", [r"\n", r"\t"]),
+    ],
+)
+def test_a_span_takes_in_no_prose(line, texts):
+    assert [span.text for span in find_spans(line)] == texts
