@@ -17,6 +17,7 @@ from raynmt.decoding.sampling import Sampler, Sampling
 from raynmt.decoding.translator import Translator
 from raynmt.errors import InputError, Interrupted
 from raynmt.locking import locked
+from raynmt.processing.checks import check_loop
 
 log = logging.getLogger(__name__)
 progress_log = logging.getLogger("raynmt.progress")
@@ -26,9 +27,10 @@ _WRONG_SHARE = 0.8
 
 @dataclass(frozen=True)
 class ShardDone:
-    """`doubtful` counts the lines of which `translate` would have warned."""
+    """`left_out` counts the translations that are cut or loop, and `doubtful` the others that have a warning."""
 
     lines: int
+    left_out: int
     doubtful: int
 
 
@@ -102,8 +104,11 @@ class ShardTranslator:
             self._translator.use(Sampling(corpus.temperature or 1.0, corpus.top_k, (corpus.seed or 0, index)))
         beam = 1 if corpus.is_sampled else corpus.beam
         found = self._translator.search(lines, 1, beam, corpus.length_penalty, corpus.model_tag, raw=corpus.raw)
-        self._translations.write_shard(index, lines, [best.text for (best,) in found])
-        return ShardDone(len(lines), sum(bool(best.warnings) for (best,) in found))
+        # A blank keeps the row, by which a shard is known to be whole, and cleaning then drops the pair.
+        broken = [best.is_cut or bool(check_loop(line, best.text)) for line, (best,) in zip(lines, found, strict=True)]
+        kept = [None if is_broken else best for is_broken, (best,) in zip(broken, found, strict=True)]
+        self._translations.write_shard(index, lines, [best.text if best else "" for best in kept])
+        return ShardDone(len(lines), sum(broken), sum(bool(best and best.warnings) for best in kept))
 
 
 def in_this_process(translations: Translations, shards: Sequence[int]) -> Iterator[ShardDone]:
@@ -135,9 +140,10 @@ def _translate(translations: Translations, pending: list[int], pool: Pool) -> No
     total, left = sum(sizes), sum(sizes[index] for index in pending)
     resumed = f", of which {total - left:,} are done" if left < total else ""
     log.info("Translating the %s lines of %s with %s%s", f"{total:,}", corpus.text, " + ".join(corpus.models), resumed)
-    began, translated, doubtful = time.perf_counter(), 0, 0
+    began, translated, left_out, doubtful = time.perf_counter(), 0, 0, 0
     for shard in pool(translations, pending):
-        translated, doubtful = translated + shard.lines, doubtful + shard.doubtful
+        translated, left_out, doubtful = translated + shard.lines, left_out + shard.left_out, doubtful + shard.doubtful
         _show(TranslationProgress(total - left + translated, total, translated / (time.perf_counter() - began)))
-    note = f"; {doubtful:,} of them were cut short, loop, or have other numbers or a misplaced span" if doubtful else ""
+    note = f"; {left_out:,} were cut short or loop, and are left out as empty" if left_out else ""
+    note += f"; {doubtful:,} are kept with a warning, such as of an added number" if doubtful else ""
     log.info("Translated %s lines in %.0f s%s", f"{translated:,}", time.perf_counter() - began, note)

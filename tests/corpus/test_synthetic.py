@@ -75,6 +75,27 @@ def test_back_translations_are_tagged_and_weighted_and_leak_into_no_set(folder):
     assert set(ENGLISH) - trained_on == held_out | {ENGLISH[0]}
 
 
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_translation_that_loops_or_is_cut_is_no_part_of_the_corpus(folder, raw):
+    pairs = [
+        (f"{word} {letter}", text)
+        for letter in "abcdefghij"
+        for word, text in [("dog", "chien " * 40), ("cat", "un chat")]
+    ]
+    keys = {
+        "data.train": runs.write_pairs(folder, pairs),
+        "data.valid": None,
+        "data.test": None,
+        "data.max_ratio": None,
+    }
+    runs.train(folder / "run", keys | {"vocab.type": "word", "train.learning_rate": 0.03, "train.max_steps": 40})
+    write(folder / "mono.en", ["dog a", "cat b"])
+    extra = {"source": "mono.en", "translate_with": "run/model", "raw": raw}
+    corpus = prepare("corpus", {"data.train": ["real.en", "real.fr"], "data.extra": [extra], "data.max_ratio": None})
+    added = [pair for pair in corpus.read_part(0).to_pylist() if pair["corpus"] == 1]
+    assert (corpus.look_up(1, [1, 2]), len(added)) == ([("dog a", ""), ("cat b", "un chat")], 1)
+
+
 def test_inspect_lists_and_scores_synthetic_pairs(folder):
     keys = distilled(beam=1) | {"vocab.type": "word", "data.test": None}
     inspecting.inspect(runs.configure(keys), Location.of("look"), mapper=parts.in_turn)
@@ -116,7 +137,8 @@ def test_samples_depend_on_the_seed_and_not_on_a_kill_or_the_order_of_the_shards
     assert resumed.identity == whole.identity
     assert not list(folder.glob("resumed/synthetic/*/waiting"))
     other = prepare("other", distilled(temperature=1.5, seed=1))
-    assert len(set(other.look_up(0, range(1, 31))) & set(whole.look_up(0, range(1, 31)))) < 15
+    drawn = {pair for pair in whole.look_up(0, range(1, 31)) if pair[1]}  # A sample that runs on is left out.
+    assert len(drawn & set(other.look_up(0, range(1, 31)))) < len(drawn) / 2
 
 
 def test_translations_are_reused_until_their_input_changes(folder, lstm):
