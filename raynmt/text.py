@@ -41,11 +41,14 @@ _NOT_DATA = re.compile(r"(^|/)([._]|readme|licen[cs]e)", re.IGNORECASE)
 codecs.register_error("raynmt.mark", lambda error: (_UNDECODED, error.end))
 
 
+def without_breaks(line: str) -> str:
+    """With anything that some program takes for a line break made a space."""
+    return line if line.isprintable() else _BREAKS.sub(" ", line)  # The test is much faster than the search.
+
+
 def normalize(sentence: str) -> str:
-    """NFC, with anything that some program takes for a line break made a space, and no space at the ends."""
-    if not sentence.isprintable():  # This test is much faster than the search that it saves.
-        sentence = _BREAKS.sub(" ", sentence)
-    return unicodedata.normalize("NFC", sentence).lstrip("\ufeff").strip()
+    """NFC, on one line, and with no space at the ends."""
+    return unicodedata.normalize("NFC", without_breaks(sentence)).lstrip("\ufeff").strip()
 
 
 def check_expansion(file: object, size: int, expanded_size: int) -> None:

@@ -16,6 +16,7 @@ from raynmt.cli.files import check_outputs, input_lines, writing
 from raynmt.cli.options import Beam, Device, Input, Model, Models, Penalty, Precision, Source, Tag
 from raynmt.errors import InputError
 from raynmt.storage import Location
+from raynmt.text import without_breaks
 
 if TYPE_CHECKING:
     from raynmt.decoding.output import Output, Request
@@ -53,7 +54,7 @@ def translate(
     check_outputs(input_file, output, warnings, also_read=glossary_files(glossary))
     request = Request(nbest, beam, length_penalty, tag, raw, glossary)
     documents.check_name(input_file or "")
-    lines = documents.plain_lines(input_lines(input_file), "The input")
+    lines = documents.plain_lines(map(_as_one_line, input_lines(input_file)), "The input")
     translating: contextlib.AbstractContextManager[Iterable[Output]]
     if actors is None:
         keep_freed_memory()
@@ -72,6 +73,11 @@ def translate(
             stream.write("".join(f"{line}\n" for line in part.lines).encode())
             stream.flush()
             report(part.warnings)
+
+
+def _as_one_line(line: str) -> str:
+    """A translation keeps its source's line breaks, but every program must count the same lines in the output."""
+    return "" if line.isspace() else without_breaks(line)
 
 
 def _translate_here(translator: Translator, request: Request, lines: Iterable[str]) -> Generator[Output, None, None]:
