@@ -39,7 +39,7 @@ TRAINING |= {"train.checkpoint_every": None, "train.checkpoint_minutes": None} |
 OFF = {"quality.scorer": "none"}
 ALL_KINDS = noise.DEVELOPMENT_KINDS + noise.HELD_OUT_KINDS
 NARROW_UNTIL = (0.0, 0.5)
-SUBTITLE_SET_PAIRS = 2000
+SUBTITLE_SET_PAIRS, SUBTITLE_STEPS = 2000, 1200
 
 Keys = dict[str, Any]
 
@@ -150,8 +150,8 @@ class Benchmark:
     def subtitles(self) -> Iterator[object]:
         keys = self.subtitle_keys()
         for seed in self.seeds:
-            off = self.run("subtitles-off", keys | OFF, seed, LONG_STEPS)
-            yield {"seed": seed, "off": off, "on": self.run("subtitles-on", keys, seed, LONG_STEPS)}
+            off = self.run("subtitles-off", keys | OFF, seed, SUBTITLE_STEPS)
+            yield {"seed": seed, "off": off, "on": self.run("subtitles-on", keys, seed, SUBTITLE_STEPS)}
         yield self.prepared("subtitles-on", keys)
 
     def sweep(self) -> Iterator[object]:
