@@ -60,8 +60,8 @@ class _Side:
         return next(kind for kind, _ in self.kinds.most_common() if kind is not None)
 
     def is_labels_for(self, other: "_Side") -> bool:
-        """Whether a few short values, such as the names of corpora, face many different texts."""
-        is_few = len(self.distinct) <= _FEW_VALUES and len(other.distinct) == _MANY_VALUES
+        """Whether a few short values, such as the names of corpora, face many texts. See also `repeated`."""
+        is_few = 1 < len(self.distinct) <= _FEW_VALUES and len(other.distinct) == _MANY_VALUES
         return is_few and all(len(text.split()) <= _LABEL_WORDS and text[-1].isalnum() for text in self.distinct)
 
 
