@@ -3,10 +3,10 @@
 import contextlib
 import importlib
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from raynmt import full_disk
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.errors import InputError
 from raynmt.ownership import OwnedFolder
@@ -59,11 +59,12 @@ def export(folder: ModelFolder, library: str, out: Location, quantization: str) 
 def _scratch(files: OwnedFolder) -> Iterator[Path]:
     """A folder for the libraries to write into. On a disk it lies in the output, where the next export finds it."""
     if not files.folder.is_local:
-        with tempfile.TemporaryDirectory() as scratch:
-            yield Path(scratch)
+        with full_disk.scratch_folder() as scratch:
+            yield scratch
         return
     (inside := Path(files.reserve(_SCRATCH).path)).mkdir()
-    yield inside
+    with full_disk.naming(files.folder):
+        yield inside
     inside.rmdir()
 
 
