@@ -24,6 +24,7 @@ from raynmt.training.run_folder import RunFolder
 
 PROMPTS = {"t5": "translate English to French: ", "marian": ""}
 NEWS_LINES, BEAM_LINES, GENERATE_BATCH, SAMPLE_STRIDE = 150, 32, 16, 14
+SHORT_RUN = {"train.learning_rate": 0.00094, "train.label_smoothing": 0.1}
 PARTS = ("t5", "t5_peer", "test", "news", "beam_score", "t5_speed", "marian_speed", "t5_beam", "marian_beam", "nllb")
 
 
@@ -63,7 +64,7 @@ class Contest:
         return {"before": self.imported("t5"), "raynmt": self.out / "t5-run", "peer": peer}
 
     def train(self, family: str, name: str, keys: dict[str, Any]) -> dict[str, Any]:
-        run, keys = self.out / name, tico(self.data) | {"train.init_from": self.imported(family)} | keys
+        run, keys = self.out / name, tico(self.data) | {"train.init_from": self.imported(family)} | SHORT_RUN | keys
         cost = measured([*RAYNMT, "train", "finetune", *flags(keys | {"train.log_every": 1}), "--out", run])
         rows = [row for row in RunFolder(Location.of(run)).metric_rows() if row.step]
         tokens = [later - earlier for earlier, later in itertools.pairwise([0, *(row.tokens for row in rows)])]

@@ -17,7 +17,7 @@ from raynmt.errors import InputError
 from raynmt.records import JsonObject
 from raynmt.storage import Location, PathLike
 from raynmt.sweeping.folder import SweepFolder
-from raynmt.training.resolution import resolve, with_parents_search
+from raynmt.training.resolution import resolve, with_finetuning_defaults
 from raynmt.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ def load_resolved(source: PathLike, overrides: Mapping[str, object] | None, out:
     override_keys = keys_in(overrides or {})
     users_keys = override_keys | keys_in(source)
     resolved = resolve(asked if out is None else as_begun(asked, Location.of(out), users_keys))
-    resolved = with_parents_search(resolved, users_keys, {} if out is None else _stored_settings(Location.of(out)))
+    resolved = with_finetuning_defaults(resolved, users_keys, {} if out is None else _stored_settings(Location.of(out)))
     if resolved.train.auto:
         from raynmt.auto.settling import settle  # This brings torch and Ray.
 

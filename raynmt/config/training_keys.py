@@ -98,7 +98,7 @@ class TrainConfig(Section):
     optimizer: Literal["muon", "adam", "sgd"] = "muon"
     """Muon takes the hidden matrices and leaves the rest to Adam. SGD has no momentum."""
     learning_rate: PositiveFloat | Literal["auto"] = 0.002
-    """The peak rate. `auto` is in proportion to the size of the weights of `init_from`."""
+    """The peak rate. `auto` is in proportion to the size of the weights of `init_from`, up to 0.00015."""
     schedule: Literal["fitted", "inverse_sqrt", "halving"] = "fitted"
     """`fitted` falls linearly to 0 over the last 70% of the run, and is `inverse_sqrt` in a run without limits."""
     warmup_steps: NonNegativeInt = 200

@@ -1,10 +1,11 @@
-# Adapts the model in train.init_from to a corpus of thousands of pairs. docs/published.md has the measurements.
+# Adapts the model in train.init_from to a corpus of a few hundred pairs or more. docs/published.md has the measurements.
 model: {dropout: 0.1}
 curriculum: {competence: none}
 train:
   optimizer: adam
   learning_rate: auto
   warmup_steps: 5
+  label_smoothing: 0.0
   batch_tokens: 1024
   micro_batch_tokens: 4096
   max_epochs: 4

@@ -16,6 +16,7 @@ from raynmt.published import vocabulary_edits
 from raynmt.records import JsonObject
 
 _RELATIVE_RATE = 0.002  # Chosen on validation data: see docs/published.md.
+_HIGHEST_RATE = 0.00015  # T5's weights are large, and the rate that they suggest makes it forget general text.
 _SAMPLED_ROWS = 64
 _SHOWN_CHARACTERS = 20
 _PRUNING_SHARE = 0.4  # Of the parameters. A vocabulary that holds more is worth pruning.
@@ -112,4 +113,4 @@ def suited_learning_rate(parent: ModelFolder) -> float:
         for name, stored in weights.items():
             if "." in name and len(stored.shape) == 2:
                 sizes.append(float(stored[:_SAMPLED_ROWS].read().float().square().mean().sqrt()))
-    return float(f"{_RELATIVE_RATE * statistics.median(sizes):.2g}")
+    return min(_HIGHEST_RATE, float(f"{_RELATIVE_RATE * statistics.median(sizes):.2g}"))

@@ -80,15 +80,19 @@ def _with_parent(config: Config, init_from: str, corpus: PreparedCorpus | None) 
     return config
 
 
-def with_parents_search(config: Config, users_keys: Collection[str], stored: JsonObject) -> Config:
-    """The beam and the length penalty of `train.init_from`, unless the user sets them or the run has `stored` some."""
+def with_finetuning_defaults(config: Config, users_keys: Collection[str], stored: JsonObject) -> Config:
+    """Take the beam and the length penalty from `train.init_from`, unless the user sets them.
+
+    A fine-tuning run that has begun keeps its `stored` values of those, and of the keys that its recipe tunes.
+    """
     if not config.train.init_from:
         return config
     from raynmt.decoding.model_folder import ModelFolder
 
     defaults = ModelFolder.open(config.train.init_from).defaults
-    search = {"decode.beam": defaults.beam, "decode.length_penalty": max(0.0, defaults.length_penalty)}
-    return load_config(config, {key: stored.get(key, value) for key, value in search.items() if key not in users_keys})
+    keys: JsonObject = {"decode.beam": defaults.beam, "decode.length_penalty": max(0.0, defaults.length_penalty)}
+    keys |= {key: stored[key] for key in (*keys, "train.learning_rate", "train.label_smoothing") if key in stored}
+    return load_config(config, {key: value for key, value in keys.items() if key not in users_keys})
 
 
 def _check_without_parent(config: Config) -> None:

@@ -123,19 +123,24 @@ def test_the_parents_beam_and_length_penalty_are_inherited_unless_set_or_stored(
         return decode.beam, decode.length_penalty
 
     assert (search({}), search({"decode.beam": 5})) == ((2, 0.6), (5, 0.6))
-    runs.train(tmp_path / "run", keys | {"decode.beam": 1}, recipe="finetune")
+    runs.train(tmp_path / "run", keys | {"decode.beam": 1, "train.label_smoothing": 0.1}, recipe="finetune")
     assert search({}, tmp_path / "run") == (1, 1.0)
+    assert load_resolved("finetune", keys, tmp_path / "run").train.label_smoothing == 0.1
 
 
-def test_the_rate_follows_the_size_of_the_parents_weights(transformer, tmp_path):
+def test_the_rate_follows_the_size_of_the_parents_weights_up_to_a_limit(transformer, tmp_path):
     parent = ModelFolder.open(transformer)
-    model = parent.load(torch.device("cpu"), torch.float32)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter.mul_(10)
-    ModelFolder(Location.of(tmp_path), parent.spec, parent.vocabularies, parent.defaults, {}).write(model)
-    small, large = (load_resolved("finetune", {"train.init_from": each}) for each in (transformer, tmp_path))
-    assert large.train.learning_rate == pytest.approx(10 * small.train.learning_rate)
+
+    def rate(scale):
+        model = parent.load(torch.device("cpu"), torch.float32)
+        with torch.no_grad():
+            for parameter in model.parameters():
+                parameter.mul_(scale)
+        ModelFolder(Location.of(tmp_path), parent.spec, parent.vocabularies, parent.defaults, {}).write(model)
+        return load_resolved("finetune", {"train.init_from": tmp_path}).train.learning_rate
+
+    assert rate(0.1) == pytest.approx(10 * rate(0.01))
+    assert rate(10) == 0.00015
 
 
 @pytest.mark.parametrize(
@@ -156,11 +161,16 @@ def test_what_cannot_work_is_refused_before_any_work(transformer, keys, message)
 def test_an_imported_model_writes_the_targets_of_a_synthetic_corpus(imported, tmp_path):
     lines = list(dict.fromkeys(" ".join(line.split()[:3]) for line in families.text(families.ENGLISH, 12)))
     (tmp_path / "mono.en").write_text("".join(f"{line}\n" for line in lines))
-    distilled = {"source": tmp_path / "mono.en", "translate_with": imported("marian"), "beam": 1}
+    parent, teacher = ModelFolder.open(imported("marian")), tmp_path / "teacher"
+    model = parent.load(torch.device("cpu"), torch.float32)
+    with torch.no_grad():  # Random weights never end a sentence, and a translation that is cut is left out.
+        dict(model.named_parameters())["output_bias"][parent.spec.tokens.eos] += 100
+    dataclasses.replace(parent, folder=Location.of(teacher)).write(model)
+    distilled = {"source": tmp_path / "mono.en", "translate_with": teacher, "beam": 1}
     keys = {"data.train": distilled, "data.max_ratio": None, "data.check_text": False, "vocab.type": "word"}
     corpus = runs.prepare(tmp_path / "corpus", keys)
     written = [target for _, target in corpus.look_up(0, list(range(1, len(lines) + 1)))]
-    assert written == raynmt.translate(imported("marian"), lines, beam=1, device="cpu")
+    assert written == raynmt.translate(teacher, lines, beam=1, device="cpu")
     assert corpus.manifest.train_pairs == len(lines)
 
 
