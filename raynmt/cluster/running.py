@@ -45,6 +45,7 @@ class WithinSweep:
     tracking_uri: str
     in_process: bool
     pruner: Pruner | None
+    earlier_models: tuple[Location, ...] = ()
 
 
 @contextlib.contextmanager
@@ -168,8 +169,9 @@ def train(
         run.begin(config, corpus)
         tracker.begin()
         monitor = Monitor(run, trial.pruner if trial else None)
+        job = Job(config, corpus, run, trial.earlier_models if trial else ())
         try:
-            summary = _run_actors(Job(config, corpus, run), monitor, trial.in_process if trial else session.private)
+            summary = _run_actors(job, monitor, trial.in_process if trial else session.private)
         except BaseException as error:
             tracker.end("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
             raise

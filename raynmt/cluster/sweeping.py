@@ -104,7 +104,9 @@ class _Runner:
         keys |= self.share.overrides(config.parallel)
         may_prune = self.prune and trial.point is not None and config.curriculum.competence != "none"
         pruner = functools.partial(falls_behind, self.sweep, trial, self.metric) if may_prune else None
-        within = running.WithinSweep(self.sweep.folder, tracking_uri(self.sweep.folder), self.in_process, pruner)
+        models = tuple(self.sweep.run(each).model for each in self.sweep.trials() if each.has_result)
+        uri = tracking_uri(self.sweep.folder)
+        within = running.WithinSweep(self.sweep.folder, uri, self.in_process, pruner, models)
         summary = running.train(load_config(config, keys), self.sweep.run(trial).folder, within)
         return dataclasses.replace(trial, status="pruned" if summary.pruned else "finished", summary=summary.to_json())
 

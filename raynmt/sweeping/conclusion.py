@@ -83,14 +83,18 @@ class _Ranking:
         self._leave_out(largest, "as validated on another set")
         return True
 
-    def has_enough_pairs(self) -> bool:
+    def may_choose_winner(self) -> bool:
+        """A sweep that has stored a winner goes on naming one, however small its validation set."""
         pairs = self._sweep.corpus_of(self._trials[0]).manifest.valid_pairs
-        if pairs < FEWEST_PAIRS:
-            self.notes.append(
-                f"There is no winner, since the validation set has too few pairs to choose one ({pairs}). "
-                "Give a data.valid of several hundred."
-            )
-        return pairs >= FEWEST_PAIRS
+        if pairs >= FEWEST_PAIRS:
+            return True
+        has_winner = self._sweep.has_winner()
+        verdict = "The winner may be chance" if has_winner else "There is no winner"
+        self.notes.append(
+            f"{verdict}, since the validation set has too few pairs to choose one ({pairs}). "
+            "Give a data.valid of several hundred."
+        )
+        return has_winner
 
     def keep_complete_arms(self) -> None:
         """An arm's mean would gain from a seed that diverged."""
@@ -152,7 +156,7 @@ def conclude(sweep: SweepFolder, config: Config) -> SweepSummary:
         raise TrainingError(f"Every trial failed. The first: {failed.error}")
     ranking, best = _Ranking(sweep, trials, config.train.best_by), None
     ranking.note_identical_runs()
-    if ranking.keep_one_validation_set() and ranking.has_enough_pairs():
+    if ranking.keep_one_validation_set() and ranking.may_choose_winner():
         ranking.keep_complete_arms()
         ranking.choose_metric()
         best = ranking.winner()

@@ -147,6 +147,9 @@ class SweepFolder:
     def write_table(self, config: Config) -> None:
         self.files.write_text(_TABLE, as_csv(self.trials(), config))
 
+    def has_winner(self) -> bool:
+        return (self.folder / _BEST).exists()
+
     def write_best(self, config: Config | None) -> None:
         """None takes an earlier winner away."""
         if config is None:

@@ -222,3 +222,5 @@ class Job:
     config: Config
     corpus: PreparedCorpus
     run: RunFolder
+    earlier_models: tuple[Location, ...] = ()
+    """Those of the sweep's trials that have ended."""

@@ -1,5 +1,6 @@
 """The model's spec and the engine's settings from a config. The engine must import without the config's libraries."""
 
+import contextlib
 import dataclasses
 import fnmatch
 
@@ -12,6 +13,7 @@ from raynmt.models.initialization import check_frozen
 from raynmt.models.spec import ModelSpec
 from raynmt.training.engine import EngineSettings
 from raynmt.training.optimizers import OptimizerSettings
+from raynmt.training.run_folder import Job
 
 _PARTS = {"embeddings": "*_embedding", "encoder": "encoder*", "decoder": "decoder*"}
 
@@ -28,6 +30,22 @@ def model_spec(config: Config, vocabularies: Vocabularies | None) -> ModelSpec:
         spec = config.model.spec(vocab.size, vocab.target_size or vocab.size)
     frozen = tuple(_PARTS.get(part, part) for part in config.train.freeze)
     return dataclasses.replace(spec, dropout=config.model.dropout, frozen=frozen)
+
+
+def spec_of_run(job: Job) -> ModelSpec:
+    """A run keeps the language codes of the model that it or its sweep has saved, even if others now match better."""
+    vocabularies, data = job.corpus.vocabularies, job.config.data
+    spec = model_spec(job.config, vocabularies)
+    if not job.config.train.init_from:
+        return spec
+    origin = ModelFolder.open(job.config.train.init_from).origin
+    for folder in (job.run.model, *job.earlier_models):
+        with contextlib.suppress(InputError):  # There is no model yet, or a damaged one that the run will replace.
+            saved = ModelFolder.open(folder)
+            usage = saved.origin, saved.vocabularies.digest, saved.defaults.source_lang, saved.defaults.target_lang
+            if usage == (origin, vocabularies.digest, data.source_lang, data.target_lang):
+                return dataclasses.replace(spec, tokens=saved.spec.tokens)
+    return spec
 
 
 def check_freeze(config: Config) -> None:

@@ -25,7 +25,7 @@ from raynmt.training.commands import (
 from raynmt.training.engine import Engine, StepResult
 from raynmt.training.records import ActorInfo, ValidatedStep
 from raynmt.training.run_folder import Job
-from raynmt.training.settings import engine_settings, model_spec
+from raynmt.training.settings import engine_settings, spec_of_run
 from raynmt.training.state import TrainingState
 from raynmt.training.validation import Evaluation
 
@@ -35,7 +35,7 @@ class Worker:
         self.job, self.mesh, self._node = job, mesh, node
         self._last_was_a_step = False
         config, vocabularies = job.config, job.corpus.vocabularies
-        self.spec = model_spec(config, vocabularies)
+        self.spec = spec_of_run(job)
         self.engine = Engine(self.spec, engine_settings(config), mesh)
         self._origin, self._tag_directions = None, job.corpus.manifest.tag_directions
         if config.train.init_from:

@@ -13,6 +13,8 @@ from raynmt.command_config import load_resolved
 from raynmt.corpus import demo
 from raynmt.decoding.model_folder import ModelFolder
 from raynmt.storage import Location
+from raynmt.training.run_folder import Job, RunFolder
+from raynmt.training.settings import spec_of_run
 from tests.published import families
 from tests.support import runs
 
@@ -35,8 +37,8 @@ def text(tmp_path_factory):
     pairs = list(zip(families.text(families.ENGLISH, 44), families.text(families.FRENCH, 44), strict=True))
     pairs = [(" ".join(source.split()[:4]), " ".join([*target.split()[:3], "ŋ"])) for source, target in pairs]
     return {
-        "data.train": runs.write_pairs(folder, pairs[4:]),
-        "data.valid": runs.write_pairs(folder, pairs[:4], "valid"),
+        "data.train": runs.write_pairs(folder, pairs[4:], endings=("src", "tgt")),
+        "data.valid": runs.write_pairs(folder, pairs[:4], "valid", endings=("src", "tgt")),
     }
 
 
@@ -63,6 +65,22 @@ def test_a_family_trains_alike_on_any_layout_and_resumes_on_another(imported, te
     assert child.vocabularies.target.decode(child.vocabularies.target.encode(["le ŋ"]).values) == "le ŋ"
     raynmt.export(tmp_path / "alone", format="transformers", out=tmp_path / "back")
     assert json.loads((tmp_path / "back/config.json").read_text())["model_type"] == parent.origin.config["model_type"]
+
+
+def test_a_run_resumes_with_the_language_code_that_it_began_with(imported, text, tmp_path, monkeypatch):
+    parent, keys = imported("marian-codes"), text | {"train.max_steps": 3}
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("raynmt.published.marian.find_code", lambda *_: "spa")
+        whole, _ = finetune(tmp_path / "whole", parent, keys)
+        finetune(tmp_path / "paused", parent, keys, pause_at=1)
+    resumed, _ = finetune(tmp_path / "paused", parent, keys)
+    assert [row.loss for row in resumed.metric_rows()] == [row.loss for row in whole.metric_rows()]
+    model = ModelFolder.open(resumed.folder)
+    assert [model.vocabularies.source.pieces[token] for token in model.spec.tokens.source_prefix] == [">>spa<<"]
+
+    next_trial = Job(resumed.config(), resumed.open_corpus(), RunFolder(Location.of(tmp_path / "next")))
+    assert spec_of_run(next_trial).tokens != model.spec.tokens
+    assert spec_of_run(dataclasses.replace(next_trial, earlier_models=(resumed.model,))).tokens == model.spec.tokens
 
 
 def test_a_new_language_starts_from_a_related_one_and_a_wrong_code_is_refused(imported, text, tmp_path, caplog):
@@ -177,7 +195,7 @@ def test_an_imported_model_writes_the_targets_of_a_synthetic_corpus(imported, tm
 def test_joiners_survive_fine_tuning(imported, tmp_path):
     file = Path(__file__).parent / "cases/joiners.tsv"
     targets = [line.split("\t")[1] for line in file.read_text(encoding="utf-8").splitlines()]
-    valid = runs.write_pairs(tmp_path, [("The cat.", "Le chat.")], "valid")
+    valid = runs.write_pairs(tmp_path, [("The cat.", "Le chat.")], "valid", endings=("src", "tgt"))
     keys = {"data.train": file, "data.valid": valid, "data.target_lang": "fa", "train.max_steps": 1}
     finetune(tmp_path / "run", imported("flan-t5"), keys)
     vocabulary = ModelFolder.open(tmp_path / "run").vocabularies.target

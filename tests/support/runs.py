@@ -82,9 +82,9 @@ def metrics(run):
     return [row.to_json() for row in run.metric_rows()]
 
 
-def write_pairs(folder, pairs, name="train"):
+def write_pairs(folder, pairs, name="train", endings=("en", "fr")):
     """Two aligned files, as a value for `data.train`."""
-    files = [folder / f"{name}.en", folder / f"{name}.fr"]
+    files = [folder / f"{name}.{ending}" for ending in endings]
     for file, side in zip(files, zip(*pairs, strict=True), strict=True):
         file.write_bytes("".join(f"{line}\n" for line in side).encode())
     return files

@@ -172,6 +172,10 @@ def test_four_validation_pairs_prune_no_trial_and_choose_no_winner(sweep, other_
     summary = conclude(sweep, sweep.config())
     assert (summary.best_trial, "too few pairs to choose one (4)" in summary.notes[-1]) == (None, True)
 
+    sweep.write_best(sweep.config())  # As an earlier release did, whatever the size of the set.
+    summary = conclude(sweep, sweep.config())
+    assert summary.best_trial and sweep.has_winner() and any("winner may be chance" in note for note in summary.notes)
+
 
 def test_the_best_arm_is_the_best_on_average_and_text_stays_text(sweep, folder):
     arms = {"lucky": (0.1, [30, 10]), "steady": (0.2, [24, 25]), "fragile": (0.3, [40])}
