@@ -91,3 +91,9 @@ def test_every_recipe_builds(recipe):
 
 def test_the_reference_page_is_up_to_date():
     assert (Path(__file__).parents[2] / "docs/config.md").read_text(encoding="utf-8") == reference.render()
+
+
+def test_no_recipe_leaves_the_end_of_a_run_to_patience_alone():
+    """Without a limit, patience counts every validation without gain, however small the set."""
+    with_patience = [train for name in recipe_names() if (train := load_config(name).train).patience]
+    assert with_patience and all(train.max_steps or train.max_minutes or train.max_epochs for train in with_patience)
