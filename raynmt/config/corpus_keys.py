@@ -147,7 +147,7 @@ class DataConfig(Section):
     keep_unconfirmed: bool = False
     """Whether to take in the segments that a file marks as fuzzy, rejected, machine-made or unconfirmed."""
     check_text: bool = True
-    """Whether to refuse a corpus that is not aligned, or of which a side is mostly markup, codes, numbers or labels."""
+    """Whether to refuse a corpus that is not aligned, is mostly not text, or is in doubt as to its languages."""
     rules: tuple[Rule, ...] = ()
     """[Rules](quality.md#your-own-rules) for training pairs: `{drop: PATTERN}` or `{replace: PATTERN, by: TEXT}`."""
 

@@ -5,6 +5,7 @@ The tasks are in `stages.py`. This module runs them in order, and commits the co
 
 import functools
 import hashlib
+import itertools
 import json
 import logging
 from collections import Counter
@@ -13,14 +14,14 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from raynmt import records
+from raynmt import advice, records
 from raynmt.config.schema import Config, DataConfig
 from raynmt.corpus import alignment, intake, parts, reuse
 from raynmt.corpus import folder as corpus_folder
 from raynmt.corpus.folder import MANIFEST, PAIRS, TEXT, VERDICTS, WORK
 from raynmt.corpus.inherited import Inherited
 from raynmt.corpus.intake import Intake
-from raynmt.corpus.languages import is_language
+from raynmt.corpus.languages import is_language, parse_language
 from raynmt.corpus.manifest import (
     FORMAT_VERSION,
     READER_VERSION,
@@ -66,20 +67,29 @@ def claim(config: Config, folder: Location, inherited: Inherited | None) -> None
             inherited.vocabularies.source.tag_id(direction.tag)
         elif direction.tag and direction.tag not in trained:
             raise InputError(f"{key_of_set(stem)} has the tag {direction.tag}, which no training corpus has.")
+    _check_shared_tags(config.data)
     corpus_folder.claim_unfinished(folder)
     corpus_folder.owned(folder).check(f"{stem}.parquet" for stem in intake.evaluation_sets(config.data))
 
 
-def _warn_of_shared_tags(data: DataConfig) -> None:
-    """Only its tag tells a model which language to write. Related languages may be mixed on purpose."""
-    first_by_tag: dict[str | None, tuple[int, str]] = {}
+def _check_shared_tags(data: DataConfig) -> None:
+    """Only its tag tells a model which language to write. Two regions' varieties still give text in that language."""
+    by_tag: dict[str | None, dict[str, int]] = {}
     for index, each in enumerate(intake.training_corpora(data)):
         if language := each.direction.target_lang:
-            first, other = first_by_tag.setdefault(each.tag, (index, language))
-            if not is_language(language, other) and not is_language(other, language):
-                message = "%s is into %s and %s into %s, but no tag tells them apart. Give each language its own tag."
-                log.warning(message, key_of_corpus(first), other, key_of_corpus(index), language)
-                return
+            by_tag.setdefault(each.tag, {}).setdefault(language, index)
+    for corpora in by_tag.values():
+        for one, other in itertools.combinations(corpora, 2):
+            if is_language(one, other) or is_language(other, one):
+                continue
+            cause = (
+                f"{key_of_corpus(corpora[one])} is into {one} and {key_of_corpus(corpora[other])} into {other}, "
+                "but no tag tells them apart. Give each language its own tag."
+            )
+            written = {(each.language, each.written_in) for each in map(parse_language, (one, other))}
+            if data.check_text and len(written) > 1:
+                raise InputError(f"{cause} To mix them on purpose, set {advice.override('data.check_text', False)}")
+            log.warning("%s", cause)
 
 
 @dataclass(frozen=True)
@@ -106,7 +116,6 @@ class Preparation:
         files = corpus_folder.owned(folder)
         with files.tidied():
             claim(config, folder, inherited)
-            _warn_of_shared_tags(config.data)
             earlier = _read_earlier_input(folder)
             # What an earlier release left half done was read, scored and held out by other rules.
             is_current = earlier is not None and earlier.text.reader_version == READER_VERSION

@@ -142,12 +142,28 @@ def test_many_small_corpora_print_few_lines(tmp_path, caplog):
     ("target_lang", "setting", "dropped"),
     [("en-GB", "auto", 0), ("en-GB", True, 18), ("fr", "auto", 18), ("fr", False, 0)],
 )
-def test_sentences_may_stay_the_same_between_varieties_of_one_language(tmp_path, caplog, target_lang, setting, dropped):
+def test_sentences_may_stay_the_same_between_varieties_of_one_language(tmp_path, target_lang, setting, dropped):
     pairs = [(f"The gate {n} is gray.", f"The gate {n} is {'grey' if n < 2 else 'gray'}.") for n in range(20)]
-    entry = {"corpus": write_pairs(tmp_path, pairs), "source_lang": "en-US", "target_lang": target_lang}
+    files = write_pairs(tmp_path, pairs, endings=("src", "tgt"))
+    entry = {"corpus": files, "tag": "other", "source_lang": "en-US", "target_lang": target_lang}
     keys = SMALL | {"data.extra": [entry], "data.drop_untranslated": setting}
     assert runs.prepare(tmp_path / "corpus", keys).manifest.dropped.get("untranslated", 0) == dropped
-    assert ("into fr and data.extra.0 into en-GB, but no tag" in caplog.text) == (target_lang == "en-GB")
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "is_refused"), [("fr", "de", True), ("zh-CN", "zh-TW", True), ("fr-FR", "fr-CA", False)]
+)
+def test_two_target_languages_under_one_tag_are_refused(tmp_path, caplog, own, other, is_refused):
+    files = write_pairs(tmp_path, list(demo.generate("demo:test"))[:30], endings=("src", "tgt"))
+    keys = SMALL | {"data.train": files, "data.target_lang": own}
+    keys["data.extra"] = [{"corpus": files, "target_lang": other}]
+    cause = f"data.train is into {own} and data.extra.0 into {other}, but no tag"
+    if is_refused:
+        with pytest.raises(InputError, match=f"{cause}.*data.check_text=false"):
+            runs.prepare(tmp_path / "corpus", keys)
+    runs.prepare(tmp_path / "corpus", keys | {"data.check_text": not is_refused})
+    assert cause in caplog.text
+    runs.prepare(tmp_path / "corpus", keys)  # A corpus that is stored is not judged again.
 
 
 def sentences(count):

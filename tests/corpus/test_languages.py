@@ -177,6 +177,30 @@ def test_a_catalogues_msgids_are_english_unless_its_text_or_its_header_says_othe
     assert read(declared, source_lang="nl") == [("Open", "Texte 0")]
 
 
-def test_plain_files_whose_names_say_other_languages_get_a_warning(tmp_path, caplog):
-    read([saved(tmp_path, "a.fr", PAIR[1]), saved(tmp_path, "a.en", PAIR[0])])
-    assert "are read as en to fr, although their names say fr to en" in caplog.text
+def named(folder, endings):
+    return [saved(folder, f"a.{ending}", text) for ending, text in zip(endings.split(), PAIR, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("endings", "target_lang"),
+    [("en de", "fr"), ("fr en", "fr"), ("it en", "it"), ("eng deu", "fr"), ("EN DE.txt", "fr"), ("en zh_TW", "zh-CN")],
+)
+def test_plain_files_whose_names_say_other_languages_are_refused(tmp_path, endings, target_lang):
+    with pytest.raises(InputError, match=rf"given as en to {target_lang}, but their names say .*check_text=false"):
+        read(named(tmp_path, endings), target_lang=target_lang)
+    assert read(named(tmp_path, endings), target_lang=target_lang, check_text=False) == [PAIR]
+
+
+@pytest.mark.parametrize(
+    ("endings", "target_lang", "is_warned_of"),
+    [
+        *((endings, "fr", True) for endings in ("en it", "id tr", "en ts", "en mt", "aa ab")),
+        *((endings, "fr", False) for endings in ("src tgt", "src fra", "en tok", "eng fra", "en fr_CA")),
+        ("en br", "pt-BR", True),
+        ("en kr", "ko", True),
+        ("en sr", "sr-Latn", False),
+    ],
+)
+def test_an_ending_that_need_not_be_another_language_is_read(tmp_path, caplog, endings, target_lang, is_warned_of):
+    assert read(named(tmp_path, endings), target_lang=target_lang) == [PAIR]
+    assert ("their names say" in caplog.text) == is_warned_of

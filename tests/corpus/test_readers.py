@@ -179,6 +179,7 @@ def test_any_text_reads_back_the_same_from_every_format(tmp_path, pairs):
     ],
 )
 def test_public_corpora_load_as_they_are(corpus, count):
-    pairs = read(corpus)
+    endings = [file.name.removesuffix(".gz")[-2:] for file in corpus] if isinstance(corpus, list) else ["en", "fr"]
+    pairs = read(corpus, source_lang=endings[0], target_lang=endings[1])
     assert sum(any(pair) for pair in pairs) == count
     assert not any("CC-BY" in target or source.startswith("\ufeff") for source, target in pairs)

@@ -61,7 +61,8 @@ def test_a_teachers_pairs_are_what_translate_writes(folder, lstm):
 
 def test_back_translations_are_tagged_and_weighted_and_leak_into_no_set(folder):
     write(folder / "mono.en", ENGLISH)
-    keys = TO_ENGLISH | {"data.valid": None, "data.test": runs.write_pairs(folder, [("Bonjour.", ENGLISH[0])], "test")}
+    test = runs.write_pairs(folder, [("Bonjour.", ENGLISH[0])], "test", endings=("fr", "en"))
+    keys = TO_ENGLISH | {"data.valid": None, "data.test": test}
     item = {"target": "mono.en", "translate_with": "model", "beam": 1}
     corpus = prepare("corpus", keys | {"data.extra": [item | {"tag": "bt", "weight": 0.5}]})
     assert corpus.look_up(1, [2]) == [(raynmt.translate("model", [ENGLISH[1]], beam=1)[0], ENGLISH[1])]

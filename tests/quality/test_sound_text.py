@@ -73,7 +73,8 @@ def test_copied_markup_is_not_another_language(tmp_path):
 def test_two_varieties_of_one_language_keep_their_identical_pairs(tmp_path):
     respelt = SCRIPTS["latin"][0][20]
     pairs = [(source, source.replace(respelt, "u" + respelt)) for source in SOURCES]
-    keys = {"data.train": write_pairs(tmp_path, pairs), "data.valid": None, "data.test": None, "vocab.type": "word"}
+    files = write_pairs(tmp_path, pairs, endings=("en-US", "en-GB"))
+    keys = {"data.train": files, "data.valid": None, "data.test": None, "vocab.type": "word"}
     manifest = prepare(tmp_path / "out", keys | {"data.source_lang": "en-US", "data.target_lang": "en-GB"}).manifest
     assert manifest.quality.corpora[0].note is None and set(manifest.corpora[0].verdicts) == {"kept", "held_out"}
 

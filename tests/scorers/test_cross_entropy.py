@@ -26,7 +26,11 @@ def backward(tmp_path_factory):
     """A model from the demo's French into its English, with a vocabulary of its own."""
     folder = tmp_path_factory.mktemp("backward")
     pairs = [pair[::-1] for pair in demo.generate("demo:train")]
-    keys = {"data.train": runs.write_pairs(folder, pairs[:400]), "data.valid": None, "data.test": None}
+    keys = {
+        "data.train": runs.write_pairs(folder, pairs[:400], endings=("fr", "en")),
+        "data.valid": None,
+        "data.test": None,
+    }
     keys |= {"data.source_lang": "fr", "data.target_lang": "en", "curriculum.competence": "none"}
     keys |= {"train.max_steps": 50, "train.learning_rate": 0.03, "train.checkpoint_every": None}
     return str(runs.train(folder / "run", keys)[0].folder)
@@ -83,7 +87,7 @@ def test_models_of_the_wrong_direction_are_refused(score, transformer, backward,
 
 def test_a_corpus_in_other_languages_than_the_models_is_not_scored(transformer, backward, tmp_path):
     extra = {
-        "corpus": runs.write_pairs(tmp_path, [("A dog.", "Ein Hund.")], "german"),
+        "corpus": runs.write_pairs(tmp_path, [("A dog.", "Ein Hund.")], "german", endings=("en", "de")),
         "target_lang": "de",
         "tag": "de",
     }

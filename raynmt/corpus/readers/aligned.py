@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from raynmt.advice import override
 from raynmt.config.schema import DataConfig
-from raynmt.corpus.languages import is_language_code, language_of
 from raynmt.corpus.readers import documents
-from raynmt.corpus.readers.archives import stem_and_label
 from raynmt.corpus.readers.corpus_file import CorpusFile
 from raynmt.corpus.readers.direction import agree, describe
 from raynmt.corpus.readers.documents import Document, MarkedFile
+from raynmt.corpus.readers.endings import check_endings
 from raynmt.corpus.readers.notes import log
 from raynmt.corpus.readers.xml_stream import root_tag
 from raynmt.errors import InputError
@@ -35,7 +34,7 @@ def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterat
         found = (source_markup.language if source_markup else None, target_markup.language if target_markup else None)
         wanted = file.languages
         if not any(found):
-            _warn_of_other_endings(source, target, file)
+            check_endings(source, target, file)
         if agree(found, wanted):
             file.check_scripts(found)
             yield from pairs
@@ -48,18 +47,6 @@ def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterat
                 f"{source} and {target} say that they are from {describe(found)}, not from {describe(wanted)}. "
                 f"Give other files, or set {file.language_overrides(found[0] or wanted[0], found[1] or wanted[1])}"
             )
-
-
-def _warn_of_other_endings(source: Location, target: Location, file: CorpusFile) -> None:
-    """An ending proves nothing, since `.mt`, `.tr` and `.ts` have other meanings too."""
-    endings = stem_and_label(source.name)[1], stem_and_label(target.name)[1]
-    are_codes = endings[0] != endings[1] and all(len(each) == 2 and is_language_code(each) for each in endings)
-    wanted = [code and language_of(code) for code in file.languages]
-    if are_codes and not agree(endings, (wanted[0], wanted[1])):
-        message = "%s and %s are read as %s, although their names say %s. If the names are right, set %s"
-        log.warning(
-            message, source, target, describe(file.languages), describe(endings), file.language_overrides(*endings)
-        )
 
 
 def _lines(stream: io.BufferedReader, markup: MarkedFile | None, name: Location, data: DataConfig) -> Iterator[str]:

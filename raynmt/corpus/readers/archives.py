@@ -50,6 +50,8 @@ def aligned_members(location: Location, file: CorpusFile) -> tuple[Location, Loc
 
     if candidates := matches or in_other_languages:
         example = override(file.key, [str(location / member) for member in candidates[0]])
+        if not matches:
+            example += f" {file.language_overrides(*(stem_and_label(member)[1] for member in candidates[0]))}"
     else:
         example = file.override(file=str(location / members[0]))
     raise InputError(f"{file.name} holds {', '.join(members[:8])}. Name one, or the source and target, as in {example}")
