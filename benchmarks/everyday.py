@@ -10,7 +10,7 @@ import raynmt
 from benchmarks.common import NORM_CURRICULUM, PLAIN_TINY, RAYNMT, arguments, europarl, flags, multi30k, saved
 
 SHORT = {"train.max_minutes": None, "train.max_steps": 500, "train.validate_every": None, "parallel.cpus_per_actor": 1}
-SHORT |= NORM_CURRICULUM | PLAIN_TINY
+SHORT |= NORM_CURRICULUM | PLAIN_TINY | {"quality.scorer": "none"}
 
 
 def train(run: Path, keys: dict[str, object]) -> dict[str, object]:
