@@ -43,7 +43,10 @@ def test_sets(data: Path, catalogue: Path) -> dict[str, list[tuple[str, str]]]:
 
 def numbers(text: str) -> Counter[str]:
     """Each number, with its minus, in a form that is the same in English and in French."""
-    text = re.sub(r"(?<=\d)[,\s](?=\d{3}(?!\d))", "", text)
+    text = re.sub(r"(?<=\d)(?<!\b0)[,\s](?=\d{3}(?!\d))", "", text)
+    text = re.sub(r"\b(\d\d?)(?: ?h ?|:)(\d\d)\b", r"\1.\2", text)  # A time.
+    text = re.sub(r"\b19(?=\d0(?!\d))", "", text)  # The 1990s are `les années 90`.
+    text = text.replace("XIXe", "19").replace("XXIe", "21").replace("XXe", "20")
     found = re.findall(r"((?<![^\s(])(?<!\d )[-−])?(\d+)(?:[.,](\d+))?", text)
     return Counter(f"{'-' * len(minus)}{int(whole)}.{fraction}".rstrip(".") for minus, whole, fraction in found)
 
@@ -60,7 +63,8 @@ def audit(source: str, translation: str) -> list[str]:
         value = int(number) if number.isdigit() else None
         is_small = value is not None and value <= 12
         is_spelt = is_small and re.search(rf"(?i)\b(?:{SMALL_NUMBERS[value]})", translation)
-        is_hour = is_small and str(value + 12) in written
+        hour, _, minutes = number.partition(".")
+        is_hour = f"{int(hour) + 12}.{minutes}".rstrip(".") in written and re.search(r"p\.?m\b", source)
         lost += [] if is_spelt or is_hour or value == 0 else [number]
     for character in set(source) - set(translation):
         category = unicodedata.category(character)

@@ -130,9 +130,9 @@ class Attempter:
         needs_a_higher_limit = kinds == {"cut"} and not attempt.reading.is_long
         if (kinds or not has_stand_ins) and not needs_a_higher_limit:
             shortest = 0 if kinds & {"loop", "length", "cut"} else SHORTEST_SUBSTITUTE * len(best.text)
-            passing = (
-                each for each in others if len(each.text) >= shortest and self._judge(attempt, each) == ([], True)
-            )
+            # A copy of the source loses nothing, but is no translation.
+            whole = (each for each in others if len(each.text) >= shortest and each.text != attempt.typed.text)
+            passing = (each for each in whole if self._judge(attempt, each) == ([], True))
             if substitute := next(passing, None):
                 best, others, losses = substitute, [each for each in attempt.hypotheses if each is not substitute], []
         return replace(attempt, hypotheses=[best, *others][: settings.nbest], losses=losses)

@@ -1,5 +1,6 @@
 """Translating lines as people write them: take each apart, translate its sentences, put it together, and check it."""
 
+import itertools
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -56,6 +57,22 @@ class _Result:
 
 def _sentences(segments: Sequence[Segment]) -> list[Sentence]:
     return [each.content for each in segments if isinstance(each.content, Sentence)]
+
+
+def _continuing(before: Sentence | str, sentence: Sentence, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+    """A model starts the second half of a sentence with a capital."""
+    if isinstance(before, str) or not before.text.endswith(",") or not sentence.text[0].islower():
+        return hypotheses
+
+    def lowered(text: str) -> str:
+        first = text.partition(" ")[0]
+        return (
+            text[:1].lower() + text[1:]
+            if first.istitle() and first not in sentence.text and not sentence.slots
+            else text
+        )
+
+    return [replace(each, text=lowered(each.text)) for each in hypotheses]
 
 
 def _protected_texts(segments: Sequence[Segment]) -> Iterator[str]:
@@ -145,7 +162,9 @@ class RealText:
         done |= translate_sentences(self._attempter, list(sentences), settings)
         results = []
         for line in segmented:
-            pieces = [each.content if isinstance(each.content, str) else done[each.content] for each in line]
+            pieces: list[list[Hypothesis] | str] = []
+            for before, content in itertools.pairwise(["", *(each.content for each in line)]):
+                pieces.append(content if isinstance(content, str) else _continuing(before, content, done[content]))
             results.append(_Result(line, join(pieces, [each.is_attached for each in line])))
         return results
 

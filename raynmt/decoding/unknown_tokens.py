@@ -1,7 +1,8 @@
 """Searching so that no `<unk>` is deleted from a translation.
 
 A published model writes `<unk>` for a letter that it lacks, as t5-small does in `Israël`. Forbidding the token is the
-last resort, since the search then looks for another word, and may find `Iran`. Mostly the source has the same word.
+last resort, since the search then looks for another word, and may find `Iran`. So the letter gets a plain spelling:
+that of the same word in the source, or else the one that the model finds likeliest.
 """
 
 import difflib
@@ -12,12 +13,18 @@ from dataclasses import replace
 import regex
 
 from raynmt.corpus.tokenizer import UNKNOWN_MARK
+from raynmt.decoding.alignment import score_tokens
 from raynmt.decoding.generator import Generator, Hypothesis, SearchSettings
 
 _WORD_WITH_A_GAP = regex.compile(rf"(?<![\p{{L}}{UNKNOWN_MARK}])(\p{{L}}*+){UNKNOWN_MARK}(\p{{L}}*+)")
 _WORD = regex.compile(r"\p{L}{4,40}")
 # The plain spellings of the letters that a vocabulary lacks: a letter without its accent, or a ligature's two.
 _PLAIN_SPELLING = regex.compile(r"(?i)oe|ae|ss|[acegilnorstuyz]")
+_GAP_FOR_A_LETTER = regex.compile(
+    rf"(?:(?P<start>(?<=^[\W\d]{{0,3}}|[.!?:«“]\s?))(?=.\s?\p{{Latin}})|(?<=\p{{Latin}})|(?=.\p{{Latin}})){UNKNOWN_MARK}"
+)
+_LETTERS_TO_GUESS = ("a", "c", "e", "i", "o", "oe", "u")
+_MOST_GAPS = 3
 _FEWEST_LETTERS, _SAME_WORD = 3, 0.7
 
 
@@ -49,29 +56,57 @@ def _missing_letters(before: str, after: str, source: str) -> str | None:
     return max(found)[2] if found else None
 
 
-def spell_out(translation: str, source: str) -> str | None:
-    """The translation with letters of the source for each `UNKNOWN_MARK`, or None if the source lacks some."""
+def spell_out(translation: str, source: str) -> str:
+    """The translation with letters for each `UNKNOWN_MARK` that stands in a word which the source has too."""
 
     def filled(word: regex.Match[str]) -> str:
         letters = _missing_letters(word[1], word[2], source) or UNKNOWN_MARK
         return word[1] + (letters.lower() if word[1][-1:].islower() else letters) + word[2]
 
-    if UNKNOWN_MARK not in translation:
-        return translation
-    translation = _WORD_WITH_A_GAP.sub(filled, translation)
-    return None if UNKNOWN_MARK in translation else translation
+    return _WORD_WITH_A_GAP.sub(filled, translation) if UNKNOWN_MARK in translation else translation
+
+
+def _guesses(translation: str) -> list[str]:
+    """The translation with each plain letter in its first gap. There are none if that may hide something else."""
+    gap = _GAP_FOR_A_LETTER.search(translation)
+    if gap is None or gap.end() - 1 != translation.index(UNKNOWN_MARK) or translation.count(UNKNOWN_MARK) > _MOST_GAPS:
+        return []
+    letters = (each.capitalize() if gap["start"] is not None else each for each in _LETTERS_TO_GUESS)
+    return [translation.replace(UNKNOWN_MARK, each, 1) for each in letters]
+
+
+def _guess_letters(generator: Generator, pairs: list[tuple[str, str]], tag: str | None) -> list[str]:
+    """For each source and its translation, the translation with the likeliest letter in each gap in turn."""
+    texts = [translation for _, translation in pairs]
+    while guesses := [(row, each) for row, text in enumerate(texts) for each in _guesses(text)]:
+        targets = generator.target.encode([each.replace(UNKNOWN_MARK, "") for _, each in guesses])
+        scores = score_tokens(generator, [pairs[row][0] for row, _ in guesses], targets, tag)
+        for _, (row, text) in sorted(zip((each.sum() for each in scores), guesses, strict=True)):
+            texts[row] = text  # The likeliest comes last.
+    return texts
 
 
 def generate_whole_words(
     generator: Generator, sources: Sequence[str], settings: SearchSettings
 ) -> dict[str, list[Hypothesis]]:
     """For each source, the `nbest` best hypotheses and then the rest of the beam, none of which has lost a letter."""
-    found: dict[str, list[Hypothesis]] = {}
-    whole_beam, again = replace(settings, nbest=settings.beam, unknown="mark"), []
-    for source, hypotheses in generator.generate(sources, whole_beam).items() if sources else ():
-        texts = [spell_out(each.text, source) for each in hypotheses]
-        found[source] = [
-            replace(each, text=text) for each, text in zip(hypotheses, texts, strict=True) if text is not None
-        ]
-        again += [source] if None in texts[: settings.nbest] else []
-    return found | (generator.generate(again, replace(whole_beam, unknown="forbid")) if again else {})
+    whole_beam = replace(settings, nbest=settings.beam, unknown="mark")
+    found = generator.generate(sources, whole_beam) if sources else {}
+    if not generator.target.deletes_unknown:
+        return found
+    found = {
+        source: [replace(each, text=spell_out(each.text, source)) for each in hypotheses]
+        for source, hypotheses in found.items()
+    }
+    gapped = [
+        (source, rank)
+        for source, hypotheses in found.items()
+        for rank, each in enumerate(hypotheses[: settings.nbest])
+        if UNKNOWN_MARK in each.text
+    ]
+    guessed = _guess_letters(generator, [(source, found[source][rank].text) for source, rank in gapped], settings.tag)
+    for (source, rank), text in zip(gapped, guessed, strict=True):
+        found[source][rank] = replace(found[source][rank], text=text)
+    again = [source for (source, _), text in zip(gapped, guessed, strict=True) if UNKNOWN_MARK in text]
+    whole = {source: [each for each in listed if UNKNOWN_MARK not in each.text] for source, listed in found.items()}
+    return whole | (generator.generate(again, replace(whole_beam, unknown="forbid")) if again else {})

@@ -27,11 +27,12 @@ from raynmt.processing.words import SLOT, UNSPACED, UNSPACED_SCRIPTS, fold
 WarningKind = Literal[
     "character", "numbers", "unit", "name", "untranslated", "length", "loop", "cut", "span", "layout", "term"
 ]
+Doubt = Literal["emphasis", "rare"] | None
 
 _SHOUTED = regex.compile(r"\p{Lu}{3}")
 _DIGIT = regex.compile(r"\d")
 _SIGN = regex.compile(rf"[[\p{{Sm}}\p{{So}}\p{{Sc}}\p{{No}}%‰§*@\\^_]--[{SLOT}−]]", regex.V1)
-_LETTERS_AROUND = regex.compile(r"(?<![\p{LC}\d])\p{LC}[\p{LC}\d]*")
+_LETTERS_AROUND = regex.compile(r"(?<![\p{LC}\d])\p{LC}(?:[\p{LC}\d]|(?<=\d)[.,]\d)*")
 _LOWER_CASE_WORD = regex.compile(r"(?<![^\s(\"“«\p{Lo}])[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{M}]{2,}")
 _NOT_LAYOUT = regex.compile(r"[^\S\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
 _REPEATED_MARK = regex.compile(rf"([^\w\s{SLOT}])(?:\s?\1){{5}}")
@@ -39,6 +40,7 @@ _SPOKEN = regex.compile(rf"{UNSPACED_SCRIPTS}\p{{M}}*|[\w--{UNSPACED_SCRIPTS}]+(
 _LONGEST_LOOP = 12  # Words in the phrase that repeats.
 _FEWEST_WORDS_TO_JUDGE = 4
 _MOSTLY = 0.6
+_LONGEST_COPY = 8  # Words in lower case, in a row.
 _WIDEST_RATIO, _FEWEST_CHARACTERS_TO_JUDGE = 3, 60
 _MOST_NUMERALS = 200  # In a sentence. Matching them takes time in the square of their number.
 
@@ -57,7 +59,7 @@ class Loss:
     message: str
     span: Span | None = None
     term: Term | None = None
-    doubt: Literal["emphasis", "rare"] | None = None
+    doubt: Doubt = None
     """Why a word that is not in the translation may be no name, and may have been translated."""
 
     @property
@@ -100,18 +102,22 @@ def check_length(source: str, translation: str) -> Loss | None:
 
 def check_translated(source: str, translation: str) -> Loss | None:
     """Related languages share many words, but few pairs of words in a row."""
-    given = _LOWER_CASE_WORD.findall(source)
-    if UNSPACED.search(source):
-        given = [each for word in given for each in word]
-    if len(given) < _FEWEST_WORDS_TO_JUDGE or sum(word in translation for word in given) < _MOSTLY * len(given):
+
+    def words(text: str) -> list[str]:
+        found = _LOWER_CASE_WORD.findall(text)
+        return [each for word in found for each in word] if UNSPACED.search(source) else found
+
+    given = words(source)
+    if len(given) < _FEWEST_WORDS_TO_JUDGE or sum(word in translation for word in given) < _FEWEST_WORDS_TO_JUDGE - 1:
         return None
-    written = _LOWER_CASE_WORD.findall(translation)
-    if UNSPACED.search(source):
-        written = [each for word in written for each in word]
-    pairs = set(itertools.pairwise(written))
-    if sum(pair in pairs for pair in itertools.pairwise(given)) < _MOSTLY * (len(given) - 1):
-        return None
-    return Loss("untranslated", "most of the text came back untranslated")
+    pairs = set(itertools.pairwise(words(translation)))
+    are_copied = [pair in pairs for pair in itertools.pairwise(given)]
+    if sum(are_copied) >= _MOSTLY * len(are_copied):
+        return Loss("untranslated", "most of the text came back untranslated")
+    runs = (len(list(run)) for is_copied, run in itertools.groupby(are_copied) if is_copied)
+    if max(runs, default=0) >= _LONGEST_COPY and not UNSPACED.search(source):
+        return Loss("untranslated", "a part of the text came back untranslated")
+    return None
 
 
 def check_line(source: str, spans: list[Span], kept: Iterable[str], translation: str) -> list[Loss]:
@@ -194,19 +200,25 @@ class Checker:
     def _names(self, sentence: Sentence, source: str, translation: str) -> Iterator[Loss]:
         for name in names.find_names(source, sentence.case == "plain", self._source_lang, self._coverage):
             word = source[name.start : name.end]
-            is_there = word in translation or (sentence.case == "upper" and fold(word) in fold(translation))
+            core = regex.sub(r"(?<=\p{Lu})s$", "", word)  # NGOs
+            is_there = core in translation or (sentence.case == "upper" and fold(core) in fold(translation))
             if is_there or not names.is_same_script(word, translation):
                 continue
-            # A model that copies what it does not know has meant any change that it made.
-            doubt = name.kind if name.kind in ("emphasis", "rare") else None
-            if self._copies_names():
-                has_counterpart = names.has_counterpart(name, source, translation)
-                has_counterpart &= name.kind == "name" or sentence.case != "upper"
-                if name.kind == "rare" or (has_counterpart and name.kind != "acronym"):
-                    continue
-                doubt = "rare" if name.kind == "acronym" else doubt  # AIDS may be `sida`.
-            span = Span("word", name.start, name.end, word)
-            yield Loss("name", f"the translation lacks {word:.60}", span, doubt=doubt)
+            if self._is_left_to_the_model(name, sentence, source, translation):
+                continue
+            is_certain = name.kind == "name" or (name.kind == "acronym" and not self._copies_names())
+            doubt: Doubt = None if is_certain else "emphasis" if name.kind == "emphasis" else "rare"
+            yield Loss(
+                "name", f"the translation lacks {word:.60}", Span("word", name.start, name.end, word), doubt=doubt
+            )
+
+    def _is_left_to_the_model(self, name: names.Name, sentence: Sentence, source: str, translation: str) -> bool:
+        """A model that copies what it does not know has meant the changes that it makes to a word as it was typed."""
+        if not self._copies_names():
+            return name.kind == "lowered"
+        if sentence.case == "upper" and name.kind != "name":
+            return False
+        return name.kind == "rare" or (name.kind != "acronym" and names.has_counterpart(name, source, translation))
 
     def _quantity(self, source: str, numeral: Numeral, unit: Unit | None) -> Span:
         """The number with its unit's symbol, or the word that it is a part of, such as CO2."""
@@ -231,7 +243,11 @@ class Checker:
             unit, typed = self._source_units.beside(source, ours), source[ours.start : ours.end]
             if theirs is None and not self._is_spelt(ours, source, translation):
                 message = f"the numbers differ: the translation lacks {typed:.60}"
-                yield Loss("numbers", message, self._quantity(source, ours, unit))
+                # Of two equal numbers, either may be the one that is lost.
+                for equal in (each for each in given if not each.values.isdisjoint(ours.values)):
+                    yield Loss(
+                        "numbers", message, self._quantity(source, equal, self._source_units.beside(source, equal))
+                    )
             elif unit and not self._keeps_unit(unit, source, translation, theirs):
                 message = (
                     f"the translation has lost or changed the unit of {typed:.60}, {source[unit.start : unit.end]}"

@@ -13,7 +13,7 @@ _MARKER = regex.compile(
         \#{1,6} | >++ | [-*+•◦▪▫‣⁃·●○■□►▶→✓✔–—−] | \[[\ xX]\]          # Headings, quotations, bullets, check boxes
         | \(? (?:\d{1,3} | \p{Ll} | [A-Z] | [ivx]{2,4}) \)             # 1), (a), iv)
         | (?:\d{1,3} | \d{1,2}(?:\.\d{1,2}){1,4} | \p{Ll} | [ivx]{2,4}) \. (?!\s++[\p{Ll}\d])   # Not `17. mai`
-        ) \s++ | [•◦▪▫‣●■►] | \|\s++ )*+
+        ) (?:\s++|$) | [•◦▪▫‣●■►] | \|\s++ )*+
     """,
     regex.VERBOSE,
 )

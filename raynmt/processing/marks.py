@@ -13,6 +13,7 @@ Role = Literal["open", "close", "point"]
 
 MARK_RUN = re.compile(rf"\s?{MARK}(?:\s?{MARK})*\s?")
 _TAG_NAME = re.compile(r"[<\[](/?)([\w:-]+)")
+_EIGHT_LETTERS = re.compile(r"\w{8}")  # Four on each side of a tag are two words. Fewer are one, as in <b>D</b>og.
 _VOID_TAGS = frozenset(["br", "hr", "img", "input", "wbr", "meta", "link"])
 _BLOCK_TAGS = frozenset(
     re.findall(r"\w+", "p div li ul ol dd dt td th tr table h1 h2 h3 h4 h5 h6 hr title blockquote option section")
@@ -63,7 +64,8 @@ def _replacement(run: re.Match[str], spans: list[Span]) -> str:
     if run[0].strip(MARK):
         return "" if after in _CLOSING_PUNCTUATION and run[0].endswith(MARK) else " "
     roles = {role_and_name(span)[0] for span in spans}
-    is_inside_word = len(roles) == 1 and "point" not in roles  # <b>D</b>og
+    around = run.string[max(0, run.start() - 4) : run.start()] + run.string[run.end() : run.end() + 4]
+    is_inside_word = len(roles) == 1 and "point" not in roles and not _EIGHT_LETTERS.fullmatch(around)
     is_unspaced = UNSPACED.match(before) or UNSPACED.match(after)
     is_between_words = after.isalnum() and (before.isalnum() or before in _CLOSING_PUNCTUATION)
     needs_space = is_between_words or any(span.kind == "break" for span in spans)

@@ -17,7 +17,7 @@ _BY_CONTEXT = regex.compile(
     rf"""
     \b(?=\p{{Lu}})(?i:{_TITLES})\.?\ (?!(?i:and|is|in|with|at|on|of|to|for|the)\b)(?P<name>{_CAPITALIZED})
     | (?<=\b(?:on|in|at|to|of|near)\ )
-        (?P<name>(?!(?:A|An|The)\b){_CAPITALIZED}\ (?:Street|Avenue|Road|Square|Boulevard))\b
+        (?P<name>(?!(?:A|An|The)\b){_CAPITALIZED}\ (?:Street|Avenue|Road))\b
     """,
     regex.VERBOSE,
 )
@@ -31,16 +31,20 @@ _NOUNS_HAVE_CAPITALS = ("de", "lb")
 # A word is unknown to a model if its tokens have fewer characters than this, on average. Where its capital may have
 # another cause than a name, it takes more evidence.
 _UNKNOWN, _SURELY_UNKNOWN = 2.1, 1.8
+_TOKENS_OF_A_BRAND = 3
 _SAME_NAME = 0.55  # The similarity of Putin and Poutine is 0.67.
 
 
 @dataclass(frozen=True)
 class Name:
-    """A "rare" word has a capital and is unknown to the model. "emphasis" is a common word in capitals."""
+    """A "rare" word has a capital and is unknown to the model. "emphasis" is a common word in capitals.
+
+    A "lowered" word is an uncommon one of a sentence in capitals, which the model reads in ordinary case.
+    """
 
     start: int
     end: int
-    kind: Literal["name", "acronym", "rare", "emphasis"]
+    kind: Literal["name", "acronym", "rare", "emphasis", "lowered"]
 
 
 def names_by_context(text: str) -> list[Name]:
@@ -63,13 +67,17 @@ def find_names(text: str, capitals_mean_names: bool, language: str, coverage: Co
             if is_a_word and len(word) >= _SHORTEST_ACRONYM:
                 yield Name(found.start(), found.end(), "emphasis")
             else:
-                is_clear = len(word) >= _SHORTEST_ACRONYM and not coverage.is_word(lower)
+                is_clear = len(word.removesuffix("s")) >= _SHORTEST_ACRONYM and not coverage.is_word(lower)
                 yield Name(found.start(), found.end(), "acronym" if is_clear else "rare")
+        elif language == "en" and not word.isascii():
+            yield Name(found.start(), found.end(), "name")
         elif capitals_mean_names and language not in _NOUNS_HAVE_CAPITALS and not _starts_sentence(text, found.start()):
             if coverage.piece_length(word) < _UNKNOWN and not _ADJECTIVE.match(text, found.start()):
                 yield Name(found.start(), found.end(), "rare")
         elif len(word) > 3 and max(map(coverage.piece_length, (lower, lower.capitalize()))) < _SURELY_UNKNOWN:
             yield Name(found.start(), found.end(), "rare")
+        elif word.isupper() and len(coverage.ids(lower)) >= _TOKENS_OF_A_BRAND:
+            yield Name(found.start(), found.end(), "lowered")
 
 
 def _starts_sentence(text: str, place: int) -> bool:

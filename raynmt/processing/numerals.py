@@ -27,8 +27,9 @@ _SEPARATOR = regex.compile(r"\D")
 _GROUPED = regex.compile(r"[1-9]\d{0,2}(?:(\D)(?:\d{2,3}\1)*\d{3})?")
 _DECIMAL = regex.compile(r"(.*)([.,٫])(\d+)")
 _HOURS_AND_MINUTES = regex.compile(r"[0-2]?\d\.[0-5]\d")
-_CLOCK = regex.compile(r"\d\s?(?:h|heures?|Uhr|[ap]\.?m)\b|\d:\d\d", regex.IGNORECASE)
-_AFTER_AN_HOUR = regex.compile(r"(?:[:.]\d\d)?\s?[ap]\.?\s?m\b|:\d\d|\so['’]clock", regex.IGNORECASE)
+_CLOCK = regex.compile(r"\d\s?(?:h|heures?|Uhr|[ap]\.?m)(?!\p{L})|\d:\d\d", regex.IGNORECASE)
+_MAY_BE_AFTERNOON = regex.compile(r"(?i)(?:[:.]\d\d)?\s?p\.?\s?m\b|:\d\d(?!\s?a\.?\s?m\b)|\so['’]clock")
+_MIDNIGHT = regex.compile(r"(?i)(?:[:.]\d\d)?\s?a\.?\s?m\b")
 _BEFORE_MINUTES = regex.compile(r"(?<=\d(?:[:.]|\s?h\s?))")
 _DECADE = regex.compile(r"['’]?s\b|er\b")
 _SHORT_SCALE = regex.compile(r"\s?(?:[kKmMB]|bn|mn|tn|Mds?|Mio|Mrd)\b")
@@ -49,7 +50,7 @@ class Numeral:
     values: frozenset[Decimal]
     parts: tuple[Numeral, ...] = ()
     is_optional: bool = False
-    has_scale: bool = False
+    scale: int = 1
 
 
 def locale_of(language: str) -> babel.Locale | None:
@@ -112,19 +113,20 @@ class Numerals:
         values, digits = numeral.values, text[numeral.start : numeral.end]
         if scale := self._scale_word.match(text, numeral.end):
             scaled = frozenset(value * self._scales[fold(scale[1])] for value in values)
-            return Numeral(numeral.start, scale.end(), scaled, has_scale=True)
+            return Numeral(numeral.start, scale.end(), scaled, scale=self._scales[fold(scale[1])])
         # In `5 or 6 million`, the first number shares the scale of the second.
         scales = _SCALES if _SHORT_SCALE.match(text, numeral.end) else scales_in_text
         values |= {value * each for value in values for each in scales}
         if digits.isdigit():
             value = Decimal(_ascii(digits))
-            if value <= 12 and _AFTER_AN_HOUR.match(text, numeral.end):
+            if value <= 12 and (_MIDNIGHT if value == 12 else _MAY_BE_AFTERNOON).match(text, numeral.end):
                 values |= {(value + 12) % 24}
             if len(digits) == 4 and _DECADE.match(text, numeral.end):
                 values |= {value % 100}
             if len(digits) == 2 and regex.fullmatch(r"\d{4}[-–/]", year := text[: numeral.start][-5:]):
                 values |= {Decimal(_ascii(year[:2] + digits))}  # 2005-06
         is_optional = digits == "00" and bool(_BEFORE_MINUTES.match(text, numeral.start))
+        is_optional |= digits == "100" and text.endswith("p. ", 0, numeral.start)  # Canadian French for %.
         return replace(numeral, values=values, is_optional=is_optional)
 
     def read(self, text: str, is_strict: bool = False, counterpart: str = "") -> Iterator[Numeral]:
@@ -189,10 +191,8 @@ class Numerals:
         is_number = bool(regex.search(r"[\p{L}\p{Sc}%°]|\d\D\d{3}|(?<![\d.])0[.,]\d", quantity))
         for numeral in reversed(list(self.read(quantity, is_strict=True))):
             typed = quantity[numeral.start : numeral.end]
-            if numeral.has_scale:
-                written = babel.numbers.format_compact_decimal(
-                    min(numeral.values), format_type="long", locale=target._locale, fraction_digits=9
-                )
+            if numeral.scale > 1:
+                written = target._with_scale(min(numeral.values), numeral.scale)
             elif is_number and not typed.endswith(f"{self._point}000") and self._is_standard(typed):
                 # English `1.000` stays, since it is more often a writer's thousand than one.
                 written = typed.translate({ord(self._point): target._point, ord(self._group): target._group})
@@ -200,6 +200,20 @@ class Numerals:
                 continue
             quantity = quantity[: numeral.start] + written + quantity[numeral.end :]
         return quantity
+
+    def _with_scale(self, value: Decimal, scale: int) -> str:
+        """`1 800 millions` if the language has a word for that scale, and else its own short form, as `18亿` is."""
+
+        def compact(number: Decimal) -> str:
+            return babel.numbers.format_compact_decimal(
+                number, format_type="long", locale=self._locale, fraction_digits=9
+            )
+
+        if scale not in self._scales.values():
+            return compact(value)
+        count = value / scale
+        digits = babel.numbers.format_decimal(count, locale=self._locale, decimal_quantization=False)
+        return regex.sub(r"[\d.,]+", digits, compact(min(abs(count), Decimal(9)).max(1) * scale), count=1)
 
     def _is_standard(self, typed: str) -> bool:
         point, group = regex.escape(self._point), regex.escape(self._group)

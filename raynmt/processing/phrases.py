@@ -36,10 +36,19 @@ class Phrases:
             )
         return allowed
 
+    def without_punctuation(self, shares: np.ndarray, words: range, held: range) -> np.ndarray:
+        """`shares` [target words], without those of punctuation if that alone would translate the `held` words."""
+        has_words = not all(map(is_punctuation, self.source[held.start : held.stop]))
+        if has_words and all(map(is_punctuation, self.target[words.start : words.stop])):
+            return np.where([is_punctuation(word) for word in self.target], 0, shares)
+        return shares
+
     def fitted(self, words: range, held: range, free: range) -> range:
         """Give the target's `words` the kind of edges that the source's `held` words have, inside the region `free`."""
         first, last, start, stop = self.source[held[0]], self.source[held[-1]], words.start, words.stop
-        while stop - start > 1 and is_punctuation(self.target[stop - 1]) and not is_punctuation(last):
+        while stop - start > 1 and is_punctuation(self.target[stop - 1]) and last not in _STOPS:
+            if is_punctuation(last) and self.target[stop - 1] not in _STOPS:
+                break
             if self.target[stop - 1] in _APOSTROPHES or self._closes_a_pair(start, stop - 1):
                 break
             stop -= 1

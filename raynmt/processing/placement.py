@@ -138,6 +138,7 @@ class Placer:
             if start is not None and stop is not None and any(r.start <= start <= stop <= r.stop for r in free):
                 words, is_sure = range(start, stop), True
             else:
+                shares = self.phrases.without_punctuation(shares, best_range(shares, free) or range(0), held)
                 words = best_range(shares, free) or range(region.stop, region.stop)
                 is_sure = bool(words) and shares[words.start : words.stop].max() >= _UNSURE
                 if words and held:

@@ -191,6 +191,7 @@ class Draft:
                 word.text = to_upper(word.text, language)
         self._drop_doubled_stop()
         self._attach_signs()
+        self._part_numbers()
         alignment = alignment[: len(self.words)]
         placed = Placer(alignment, self._edges(), self._phrases()).place(self.sentence.marks)
         unplaced += [each.mark.text for each in placed if not each.is_sure]
@@ -231,7 +232,9 @@ class Draft:
         """A sign's stand-in had spaces around it. The sign has none where the source has none, as in `a<b`."""
         text, places = self.sentence.text, self.sentence.word_places()
         signs = {
-            words for words, span in zip(self._slot_words, self.sentence.slots, strict=True) if span.kind == "sign"
+            words
+            for words, span in zip(self._slot_words, self.sentence.slots, strict=True)
+            if span.kind in ("sign", "entity")
         }
         for index, word in enumerate(self.words):
             if word.source and word.source in signs:
@@ -241,8 +244,19 @@ class Draft:
                 if text[end : end + 1].isalnum() and index + 1 < len(self.words):
                     self.words[index + 1].space = ""
 
+    def _part_numbers(self) -> None:
+        """Two numbers that were put side by side would read as one, as `30 802` does."""
+        for before, word in itertools.pairwise(self.words):
+            are_digits = before.text[-1].isdigit() and word.text[:3].isdigit() and len(word.text) >= 3
+            if are_digits and word.space == " " and (before.is_carried or word.is_carried):
+                word.space = ", "
+
     def _phrases(self) -> Phrases:
-        return Phrases(self._source_words, [word.text for word in self.words], [word.space for word in self.words])
+        return Phrases(
+            self._source_words,
+            [SLOT if word.is_protected else word.text for word in self.words],
+            [word.space for word in self.words],
+        )
 
     def _is_elision(self, index: int) -> bool:
         """Whether this word is the apostrophe of `l'eau` or `quelqu'un`, and not that of `dog's`."""

@@ -22,6 +22,7 @@ from raynmt.processing.words import LETTER, MARK, SLOT, WORD, split_words
 _LIKE_A_WORD = re.compile(r"[A-Za-z]{3,}(-[A-Za-z]+)?-\d{1,2}")  # COVID-19, SARS-CoV-2
 _CHARACTERS_PER_KNOWN_TOKEN = 2
 _LONGEST_ROW_OF_NUMBERS = 10_000  # Characters.
+_FRACTION_BAR = re.compile(r"(?:(?<=\d)|(?<=\d ))/ ?\d")
 _UNITS = "%‰°′″"
 
 Cut = Callable[[str], list[str]]
@@ -155,4 +156,5 @@ def _lies_between_words(text: str, place: int) -> bool:
     is_punctuation = unicodedata.category(character) in ("Pc", "Pd", "Ps", "Pe", "Pi", "Pf", "Po", "So", "Sk")
     is_inside = before.isalnum() and after.isalnum() and not (before + after).isalpha()
     is_minus = character in "-–" and after.isdigit()
-    return is_punctuation and character not in _UNITS and not is_inside and not is_minus
+    is_fraction = bool(_FRACTION_BAR.match(text, place))
+    return is_punctuation and character not in _UNITS and not (is_inside or is_minus or is_fraction)

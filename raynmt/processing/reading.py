@@ -17,13 +17,13 @@ from raynmt.processing.words import SLOT, UNSPACED_SCRIPTS
 
 _SIGN = rf"[\p{{Sm}}\p{{Sc}}--{SLOT}]"
 _UNIT = r"(?:[°º]\s?[CF]\b|[%‰°′″℃℉\p{Sc}]|[µμΩÅ]\p{LC}{0,3}\b|\p{LC}{1,3}\p{No})"
-_NUMBER = rf"(?:{MINUS})?(?:{DIGITS}(?:[^\w\s{SLOT}]{DIGITS})*+|\p{{No}})[\p{{No}}⁻⁺]*+"
+_NUMBER = rf"(?:{MINUS})?(?:{DIGITS}(?:(?:\s?/\s?|[^\w\s{SLOT}]){DIGITS})*+|\p{{No}})[\p{{No}}⁻⁺]*+"
 _LETTER = rf"[[\p{{L}}\p{{M}}]--{UNSPACED_SCRIPTS}]"
 # What is carried across as one, if the model cannot read some of it.
 _PARTS = regex.compile(
     rf"""
     (?P<quantity> (?:{_SIGN}\s?){{0,2}} {_NUMBER} (?:\s?{_UNIT})? (?:\s?\p{{Sm}}\s?{_NUMBER}(?:\s?{_UNIT})?)*+ )
-    | (?P<word> {_LETTER} (?:{_LETTER}|[\d\p{{No}}]|[\\^_·](?=\w))*+ | {UNSPACED_SCRIPTS}\p{{M}}*+ )
+    | (?P<word> {_LETTER} (?:{_LETTER}|[\d\p{{No}}]|[\\^_·](?=\w)|(?<=\d)[.,]\d)*+ | {UNSPACED_SCRIPTS}\p{{M}}*+ )
     | (?P<sign> [^\s{SLOT}] )
     """,
     regex.VERBOSE | regex.V1,

@@ -62,6 +62,7 @@ _PATTERNS: dict[Kind, str] = {
             (?:[^`]|(?!(?P=ticks)(?!`))`++){{1,200}}+(?P=ticks)_{{0,2}}+(?![\p{{LC}}\d`])
         | (?<![!-;=?-~])[A-Za-z0-9+/=_.,:-]{{{_LONGEST_WORD},}}+(?<![.,:])
         | (?<![\p{{L}}\p{{M}}\d])[[\p{{L}}\p{{M}}\d]--{UNSPACED_SCRIPTS}]{{{_LONGEST_WORD},}}+
+        | (?<![\p{{Sm}}\p{{Sc}}])[\p{{Sm}}\p{{Sc}}]{{{_LONGEST_WORD},}}+
         | [{SLOT}{MARK}]
     """,
     "tag": rf"""
@@ -74,7 +75,7 @@ _PATTERNS: dict[Kind, str] = {
         | \[(?=[^\[\]]{{1,200}}+\]\([^\s()]{{1,2000}}+(?:\ "[^"]{{0,200}}+")?\))   # The two ends of a Markdown link
         | \](?<=\[[^\[\]]{{1,200}}\])\([^\s()]{{1,2000}}+(?:\ "[^"]{{0,200}}+")?\)
         | (?<![$%\#{{])\{{(?!\w++,\ ?(?:number|date|time|spellout|ordinal|duration)\b)
-            (?=[^{{}}]{{0,40}}\p{{L}}[,;.]?\ \p{{L}})\p{{L}}[\p{{L}}\p{{M}}\d\ ,;.!?'’/-]{{1,500}}+\}}  # {{Prose}}
+            (?=[^{{}}]{{0,40}}\p{{L}}[,;.]?\ \p{{L}})\w[\p{{L}}\p{{M}}\d\ ,;.!?'’/-]{{1,500}}+\}}  # {{Prose}}
     """,
     "email": rf"{_START}(?:mailto:)?[\p{{Latin}}0-9_.+%-]{{1,64}}+@[\p{{Latin}}0-9-]++(?:\.[\p{{Latin}}0-9-]++)++",
     "url": rf"""
@@ -135,6 +136,7 @@ _NUMBER_WITH_WORDS = regex.compile(
     | (?i:mid|early|late|top|under|over)-\d{1,3}[sS]?
     | [\d.,/-]++ (?:[A-Za-z]{1,2}|[a-z]++) (?<!-[A-Z]{1,2}) (?:[-/.][A-Za-z]++)*  # 21st, 10km/h, 20-year-old
     | \d{1,3}(?:\.\d++)? (?:-[A-Za-z]{3,}+) (?:-[A-Za-z]++)*                # 20-YEAR-OLD
+    | [\d.]*+[a-z]++/[\d.]++[a-z]*+                                         # micrograms/0.5
     | \d++[hx]\d++ | \d++-[A-Za-z]{2,3}-\d++                                # 10h30, 1-on-1
     """,
     regex.VERBOSE,

@@ -26,7 +26,8 @@ _COPIES_TRIED = 2
 _STAND_FOR_THEMSELVES = ("code", "name", "path")
 _LONGEST_STAND_IN = 32  # Characters.
 _COUNT = re.compile(
-    r"%(\(\w+\))?[^a-z]*[lzh]*[diuf]|\{#\}|\W*(n|num\w*|\w*count|total|amount|price)([:,].*|\)s)?\W*", re.IGNORECASE
+    r"%(\(\w+\))?[^a-z]*[lzh]*[diuf]|\{#\}|\W*(n|num\w*|(\w*_)?(count|counter|total)|amount|price)([:,].*|\)s)?\W*",
+    re.IGNORECASE,
 )
 _SLOT = regex.compile(rf"(?P<before>(?<=\p{{LC}}|\d|{SLOT}))?{SLOT}(?P<after>(?=\p{{LC}}|\d))?")
 

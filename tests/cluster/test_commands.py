@@ -99,15 +99,17 @@ def test_the_python_api_prepares_trains_and_logs_a_model_that_mlflow_loads(tmp_p
     assert model.predict(sentences) == raynmt.translate(tmp_path / "run", sentences)
     assert model.predict(sentences, {"beam": 4}) == raynmt.translate(tmp_path / "run", sentences, beam=4)
 
-    lines, terms = ["A DOG. 😀", "A <b>dog</b> sees 42 cats."], {"dog": "toutou"}
+    lines = ["A DOG. 😀", "ο σκύλος βλέπει μια γάτα", "  - A <b>dog</b> sees ≥42 cats.\n"]
+    terms = {"dog": "toutou"}
     served = model.predict(lines, {"glossary": json.dumps(terms)})
     assert served[0].endswith("😀") and "TOUTOU" in served[0]
+    assert (served[2][:4], "≥42" in served[2], served[2][-1]) == ("  - ", True, "\n")
     assert model.predict(lines, {"raw": True}) == raynmt.translate(tmp_path / "run", lines, raw=True)
     with pytest.raises(mlflow.MlflowException, match="JSON object"):
         model.predict(lines, {"glossary": str(tmp_path / "terms.tsv")})
     options = {"glossary": terms, "warnings": tmp_path / "warnings", "work_folder": tmp_path}
     assert raynmt.translate(tmp_path / "run", lines, actors=1, **options) == served
-    assert '{"line": 2, "kind": "numbers"' in (tmp_path / "warnings").read_text()
+    assert '{"line": 2, "kind": "untranslated"' in (tmp_path / "warnings").read_text()
 
 
 def test_more_gpus_than_exist_are_refused(tmp_path, prepared):

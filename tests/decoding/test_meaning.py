@@ -54,6 +54,7 @@ CASES = [
 ]
 WORDING_OF_T5 = {
     "They have little love for Israel.": r".* Israel\.",
+    "They met on Christmas Eve.": r".* Noel\.",
     "Are you sure?": r"(Est-ce|Êtes|Etes|Vous)\b.*",
     "Only people aged ≥65 may enter.": r".*âgées de ≥65 ans.*",
     "A dog runs on the **green** grass.": r".*herbe \*\*verte\*\*\.",
@@ -63,6 +64,7 @@ WORDING_OF_T5 = {
     "Show %s's last %d messages": r".*%2\$d derniers messages de %1\$s",
     "A room costs approx. forty euros, incl. breakfast.": r"[^.]+ (quarante|40) euros[^.]+déjeuner\.",
     "The dose is 1,500 mg, or 0.5 g.": r".*1\s500 mg.*0,5 g\.",
+    "REFACTO AF SOLVENT PRE-FILLED SYRINGE LABEL": r".*ÉTIQUETTE.*REFACTO.*|.*REFACTO.*ÉTIQUETTE.*",
     "CANCEL": "ANNUL[A-Z]+",
     "Press <Enter> to go on, or type <your name> here.": r"\w+ (sur )?<Enter> pour .* <votre nom> ici\.",
     "TAKE 5 mg EVERY DAY": r"[A-Z ]+ 5 mg [A-Z ]+",

@@ -11,10 +11,8 @@ SOURCE = "Israel and Iran saw an ASTEROID, a foetal heart and Oedipus in Azerbai
     [
         ("d'Isra_l, un astéro_de", "d'Israel, un astéroide"),
         ("f_tal, _dipe, Azerba_djan", "foetal, Oedipe, Azerbaidjan"),
-        ("un c_ur", None),
-        ("_ Paris", None),
-        ("_tes-vous", None),
+        ("un c_ur, _ Paris, _tes-vous", "un c_ur, _ Paris, _tes-vous"),
     ],
 )
 def test_an_unknown_letter_is_taken_only_from_the_same_word_of_the_source(translation, expected):
-    assert spell_out(translation.replace("_", UNKNOWN_MARK), SOURCE) == expected
+    assert spell_out(translation.replace("_", UNKNOWN_MARK), SOURCE).replace(UNKNOWN_MARK, "_") == expected

@@ -28,6 +28,7 @@ def losses(coverage):
         ("1.5 million on May 5", "5月5日有150万", "zh"),
         ("32 KB, 5 mg, 20 °C and 7%", "32 ko, 5 milligrammes, 20 °C et 7 pour cent", "fr"),
         ("5 miles for 40 pounds", "5 milles pour 40 £", "fr"),
+        ("8% of NGOs in Tiananmen Square", "8 % des NGO de la place Tiananmen", "fr"),
         ("Mr Putin met them.", "M. Poutine les a vus.", "fr"),
         ("Mr Putin met NATO.", "Путин встретил альянс.", "ru"),
     ],
@@ -44,6 +45,7 @@ def test_a_right_translation_passes_whatever_its_form(losses, source, translatio
         ("The pole is 1.05 m long.", "La perche mesure 1,5 m.", "numbers", "1.05 m"),
         ("Take 2.5 mg.", "Prenez 5,2 mg.", "numbers", "2.5 mg"),
         ("It fell to -5 degrees.", "Il a fait 5 degrés.", "numbers", "-5"),
+        ("At 5:30 am", "À 17 h 30", "numbers", "5"),
         ("3 dogs", "Deux chiens", "numbers", "3"),
         ("7 by 7", "7", "numbers", "7"),
         ("See annex 1.", "Voir une annexe.", "numbers", "1"),
@@ -72,11 +74,16 @@ def test_each_kind_of_loss_is_found_with_what_would_mend_it(losses, languages, s
         ("Take 1,500 mg.", "Prenez 1,500 mg.", "1\u202f500 mg"),
         ("Take 0.5 mg.", "Prenez 5 mg.", "0,5 mg"),
         ("See section 4.4.", "Voir la rubrique.", "4.4"),
+        ("It is 1,800.5 million.", "C'est peu.", "1\u202f800,5 millions"),
         ("It has 5 billion stars.", "Elle a 5 billions d'étoiles.", "5 milliards"),
     ],
 )
 def test_a_carried_number_has_its_value_in_the_target_language(losses, source, translation, carried):
     assert losses(source, translation)[0].span.text == carried
+
+
+def test_either_of_two_equal_numbers_may_be_the_lost_one(losses):
+    assert [loss.span.start for loss in losses("12 dogs in row 12", "Des chiens au rang 12")] == [0, 15]
 
 
 def test_a_changed_unit_is_asked_for_by_its_name(losses):

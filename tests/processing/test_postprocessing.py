@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from raynmt.processing.marks import take_out_marks
 from raynmt.processing.masking import is_slot, mask
 from raynmt.processing.postprocessing import Draft
-from raynmt.processing.sentence import Sentence
-from raynmt.processing.spans import find_spans
+from raynmt.processing.sentence import Sentence, carry
+from raynmt.processing.spans import Span, find_spans
 from raynmt.processing.words import split_words
 
 RED_CAR = "Une voiture rouge s'arrête."
@@ -52,6 +52,8 @@ def test_marks_follow_their_words(line, expected):
     [
         ("Click <b>Save</b>.", "Cliquez sur Enregistrer.", [0, 1, 1, 1], "Cliquez sur <b>Enregistrer</b>."),
         ("A <b>Record Type</b> is", "Un type d'objet est", [0, 2, 1, 1, 3, 3], "Un <b>type d'objet</b> est"),
+        ("Use <b>Stats</b> now", "Usez d'Analyse vite", [0, 0, 1, 1, 2], "Usez d'<b>Analyse</b> vite"),
+        ("See <b>Cars (red)</b>.", "Voir Autos (rouges).", [0, 1, 2, 3, 4, 4], "Voir <b>Autos (rouges)</b>."),
         ("Then <b>Chatter</b> runs", "Puis Chatter va vite", [0, 1, 1, 2], "Puis <b>Chatter</b> va vite"),
         (
             "So <b>Red Cars</b> go",
@@ -69,6 +71,11 @@ def test_spans_follow_their_stand_ins_when_these_change_places():
     text, warnings = finish("{a} misses {b}.", "John manque à Tom.", [2, 1, 1, 0, 3], ("Tom", "John"))
     assert (text, warnings) == ("{b} manque à {a}.", [])
     assert finish("{a}在跑。", "Tom在跑。", [0, 1, 2, 3], ("Tom",))[0] == "{a}在跑。"
+
+
+def test_two_carried_numbers_do_not_run_into_one():
+    sentence = carry(Sentence("30 doses in 802"), [Span("quantity", 0, 2, "30"), Span("quantity", 12, 15, "802")])
+    assert Draft(sentence, ["12", "25"], "12 25 doses").finish(None, "fr")[0] == "30, 802 doses"
 
 
 def test_a_stand_in_that_comes_twice_gives_its_span_once():

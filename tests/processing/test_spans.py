@@ -60,7 +60,7 @@ def test_each_kind_of_span_is_found_whole(frame):
         "An MP3 on A4 paper, CO2, 3D, a 4x4, 1-on-1, post-2015, 16GB.",
         "R&D at AT&T; the U.S. e.g. is no. 1, and #1 too [sic].",
         "I don`t know and can`t say, and/or 2*3*4 -- or 5 * 6.",
-        "A CO2-intensive, UN-backed farm at 60 mg/ kg/ day, 1/2 of it.",
+        "A CO2-intensive, UN-backed farm at 60 mg/ kg/ day, 1/2 of it, 5 micrograms/0.5 ml.",
     ],
 )
 def test_ordinary_text_has_no_spans(line):
