@@ -20,6 +20,7 @@ from raynmt.processing.spans import Span, find_spans
 
 _SHORT = 8  # Words.
 _LONGEST_UNSPLIT = 400  # Characters.
+_LONGEST_CONJUNCTION = 3  # Letters.
 _MOST_HALVED = 5  # Sentences on a line.
 
 
@@ -57,22 +58,6 @@ class _Result:
 
 def _sentences(segments: Sequence[Segment]) -> list[Sentence]:
     return [each.content for each in segments if isinstance(each.content, Sentence)]
-
-
-def _continuing(before: Sentence | str, sentence: Sentence, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
-    """A model starts the second half of a sentence with a capital."""
-    if isinstance(before, str) or not before.text.endswith(",") or not sentence.text[0].islower():
-        return hypotheses
-
-    def lowered(text: str) -> str:
-        first = text.partition(" ")[0]
-        return (
-            text[:1].lower() + text[1:]
-            if first.istitle() and first not in sentence.text and not sentence.slots
-            else text
-        )
-
-    return [replace(each, text=lowered(each.text)) for each in hypotheses]
 
 
 def _protected_texts(segments: Sequence[Segment]) -> Iterator[str]:
@@ -164,9 +149,23 @@ class RealText:
         for line in segmented:
             pieces: list[list[Hypothesis] | str] = []
             for before, content in itertools.pairwise(["", *(each.content for each in line)]):
-                pieces.append(content if isinstance(content, str) else _continuing(before, content, done[content]))
+                pieces.append(content if isinstance(content, str) else self._continuing(before, content, done[content]))
             results.append(_Result(line, join(pieces, [each.is_attached for each in line])))
         return results
+
+    def _continuing(self, before: Sentence | str, sentence: Sentence, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+        """A model starts the second half of a sentence with a capital. That goes, unless it is a name's or a noun's."""
+        if isinstance(before, str) or not before.text.endswith(",") or not sentence.text[0].islower():
+            return hypotheses
+
+        def lowered(text: str) -> str:
+            first = text.partition(" ")[0]
+            as_written, in_lower_case = self._generator.target.encode([first, first.lower()]).lengths
+            is_common = first[1:].islower() and (len(first) <= _LONGEST_CONJUNCTION or in_lower_case <= as_written)
+            is_copied = first in sentence.text or any(text.startswith(slot.text) for slot in sentence.slots)
+            return text[0].lower() + text[1:] if is_common and not is_copied else text
+
+        return [replace(each, text=lowered(each.text)) for each in hypotheses]
 
     def _restore(
         self, line: _Line, segments: Sequence[Segment], hypothesis: Hypothesis, inner: dict[str, Hypothesis]

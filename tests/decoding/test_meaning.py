@@ -9,6 +9,7 @@ import re
 import pytest
 
 import raynmt
+from raynmt.decoding.generator import Generator, Hypothesis
 from tests.support import runs
 
 # Each line, with what its translation must hold, and the English that it must not.
@@ -101,6 +102,45 @@ def test_signs_names_and_markup_survive_and_prose_is_translated(model):
 def test_t5_gets_the_words_around_them_right_and_needs_no_warning(t5):
     for pattern, (best,) in zip(WORDING_OF_T5.values(), t5.search(WORDING_OF_T5), strict=True):
         assert (bool(re.fullmatch(pattern, best.text)), best.warnings) == (True, ()), best.text
+
+
+FIRST, SECOND = "The old dog runs along the beach every morning,", "and the cat sleeps in the warm house all day."
+LOOP = "Le le le le."
+
+
+@pytest.mark.parametrize(
+    ("line", "outputs", "expected"),
+    [
+        ("Take 5 mg.", {"Take 5 mg.": ["Prenez 5 g.", "Prenez 5 mg."]}, "Prenez 5 mg."),
+        ("Take 0.5 mg.", {"Take 0.5 mg.": ["Prenez 5 mg."], "Take 12.": ["Prenez 12."]}, "Prenez 0,5 mg."),
+        ("We walked 5 miles.", {"We walked 5 miles.": ["Nous avons marché 5 km."]}, "Nous avons marché 5 miles."),
+        ("THE DOG RUNS", {"The dog runs": [LOOP], "THE DOG RUNS": ["LE CHIEN COURT"]}, "LE CHIEN COURT"),
+        (
+            "Go to bldg7. Then wait.",
+            {
+                "Go to bldg7.": ["Allez à bldg7."],
+                "Then wait.": [LOOP],
+                "Go to bldg7. Then wait.": ["Allez à bldg7, puis attendez."],
+            },
+            "Allez à bldg7, puis attendez.",
+        ),
+        (
+            f"{FIRST} {SECOND}",
+            {f"{FIRST} {SECOND}": ["Le chien court."], FIRST: ["Le vieux chien court,"], SECOND: ["Et le chat dort."]},
+            "Le vieux chien court, et le chat dort.",
+        ),
+    ],
+    ids=["another hypothesis", "protected", "constraint", "original case", "unsplit", "halved"],
+)
+def test_each_repair_mends_what_the_search_got_wrong(t5, monkeypatch, line, outputs, expected):
+    """The free search's `outputs` are given, since no real model makes each mistake on demand."""
+
+    def generate(generator, sources, settings):
+        return {source: [Hypothesis(text, -1.0, -1.0) for text in outputs[source]] for source in sources}
+
+    monkeypatch.setattr(Generator, "generate", generate)
+    ((best,),) = t5.search([line])
+    assert (best.text.replace("parcouru", "marché"), best.warnings) == (expected, ())
 
 
 def test_a_raw_search_says_when_an_unknown_token_was_deleted(t5):
