@@ -169,7 +169,8 @@ def test_fine_tuning_inherits_the_model_and_its_curriculum_ends(tmp_path, transf
 
 def test_tags_choose_the_output(tmp_path):
     sources = [source for source, _ in demo.generate("demo:train")][:400]
-    main, extra = (write_pairs(tmp_path, [(s, word) for s in sources], word) for word in ("oui oui", "ja ja"))
+    main = write_pairs(tmp_path, [(source, "oui oui") for source in sources], "french")
+    extra = write_pairs(tmp_path, [(source, "ja ja") for source in sources], "german", ("en", "de"))
     keys = {"data.train": main, "data.valid": None, "data.test": None, "data.tag": "fr", "train.max_steps": 60}
     keys |= {"data.extra": [{"corpus": extra, "tag": "de", "weight": 2}], "curriculum.competence": "none"}
     train(tmp_path / "run", keys | {"train.learning_rate": 0.03})
