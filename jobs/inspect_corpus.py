@@ -1,4 +1,4 @@
-"""`raynmt inspect` for `ray job submit`. It takes that command's arguments; see docs/clouds.md."""
+"""`raynmt inspect` for `ray job submit`. It takes that command's arguments; see docs/cluster.md."""
 
 import sys
 

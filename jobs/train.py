@@ -1,4 +1,4 @@
-"""`raynmt train` for `ray job submit`. It takes that command's arguments; see docs/clouds.md."""
+"""`raynmt train` for `ray job submit`. It takes that command's arguments; see docs/cluster.md."""
 
 import sys
 

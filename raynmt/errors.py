@@ -1,4 +1,9 @@
-"""The failures that a command reports in one message, without a traceback."""
+"""The failures that a command reports without a traceback, and the shell commands that their messages suggest."""
+
+import json
+import re
+import shlex
+import sys
 
 OUT_OF_MEMORY = "ran out of memory. Lower train.micro_batch_tokens, or raise parallel.stages or parallel.softmax_shards"
 
@@ -27,3 +32,32 @@ class Interrupted(RaynmtError):
     """A signal ended the run after it had saved."""
 
     exit_code = 130
+
+
+def shell_quote(argument: str) -> str:
+    """One argument, for a POSIX shell, or on Windows for both cmd and PowerShell."""
+    if sys.platform != "win32":
+        return shlex.quote(argument)
+    if re.fullmatch(r"[\w+=:./\\-]+", argument):
+        return argument
+    # The C runtime's rule: backslashes are doubled where a quote follows them, and a quote is escaped.
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda match: 2 * match[1] + ('\\"' if match[2] else ""), argument) + '"'
+
+
+def _single_quoted(match: re.Match[str]) -> str:
+    """A JSON string in YAML's single quotes, if they can hold it."""
+    text: str = json.loads(match[0])
+    return "'" + text.replace("'", "''") + "'" if text.isprintable() else match[0]
+
+
+def shell_override(key: str, value: object) -> str:
+    """The argument that sets a config key, such as `'data.train={"file": "my pairs.csv", "columns": [1, 2]}'`."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    if sys.platform == "win32":  # cmd and PowerShell escape a double quote in different ways, so do without any.
+        text = re.sub(r'"(\\.|[^"\\])*"', _single_quoted, text)
+    return shell_quote(f"{key}={text}")
+
+
+def shell_command(*arguments: object) -> str:
+    """A `raynmt` command line."""
+    return " ".join(shell_quote(str(argument)) for argument in ("raynmt", *arguments))

@@ -21,20 +21,20 @@ from raynmt.checking.samples import (
     random_matrix,
     relative_error,
 )
-from raynmt.decoding.ensemble import Ensemble
-from raynmt.decoding.search import beam_search
+from raynmt.engine.layout import Layout
+from raynmt.engine.mesh import Mesh
+from raynmt.engine.optimizers import OptimizerSettings
+from raynmt.engine.softmax import ShardedSoftmax
+from raynmt.engine.step import Engine, EngineSettings
 from raynmt.models.attention import CrossAttention, SelfAttention
 from raynmt.models.base import Model
 from raynmt.models.initialization import build, initialize
 from raynmt.models.packing import Packed
 from raynmt.models.precision import Precision
+from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-from raynmt.parallel.layout import Layout
-from raynmt.parallel.mesh import Mesh
-from raynmt.parallel.softmax import ShardedSoftmax
-from raynmt.ragged import Ragged
-from raynmt.training.engine import Engine, EngineSettings
-from raynmt.training.optimizers import OptimizerSettings
+from raynmt.translation.search.beam import beam_search
+from raynmt.translation.search.ensemble import Ensemble
 
 _SMOOTHING = 0.1
 

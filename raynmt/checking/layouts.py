@@ -5,10 +5,10 @@ import time
 import torch
 
 from raynmt.checking.samples import RATE, TRANSFORMER, random_batch, relative_error
-from raynmt.parallel.layout import Layout
-from raynmt.parallel.mesh import Mesh
-from raynmt.training.engine import Engine, EngineSettings
-from raynmt.training.optimizers import OptimizerSettings
+from raynmt.engine.layout import Layout
+from raynmt.engine.mesh import Mesh
+from raynmt.engine.optimizers import OptimizerSettings
+from raynmt.engine.step import Engine, EngineSettings
 
 _BANDWIDTH_NUMBERS = {"cpu": 2**21, "cuda": 2**24}
 _BANDWIDTH_ROUNDS = 3

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from raynmt.devices import expects_gpu, gpu_problem
+from raynmt.devices.selection import expects_gpu, gpu_problem
 
 
 @dataclass(frozen=True)

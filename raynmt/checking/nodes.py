@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from raynmt.checking.findings import Finding, NodeReport, Report
 from raynmt.checking.machine import Machine, survey
 from raynmt.checking.processes import Assignment, Record, run_ranks
-from raynmt.devices import check_device_name, first_line
-from raynmt.network import host_store
+from raynmt.devices.network import host_store
+from raynmt.devices.selection import check_device_name, first_line
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -18,11 +18,11 @@ from raynmt.checking import layouts
 from raynmt.checking.findings import Finding
 from raynmt.checking.kernels import KERNELS
 from raynmt.checking.processes import Assignment, Record
-from raynmt.devices import choose_device, first_line
+from raynmt.devices.network import confine_collectives
+from raynmt.devices.selection import choose_device, first_line
+from raynmt.engine.layout import Layout
+from raynmt.engine.mesh import Mesh
 from raynmt.models.precision import Precision
-from raynmt.network import confine_collectives
-from raynmt.parallel.layout import Layout
-from raynmt.parallel.mesh import Mesh
 
 _TIMEOUT = timedelta(seconds=60)
 _BFLOAT16_TOLERANCE, _FLOAT32_TOLERANCE, _FLOAT64_TOLERANCE = 0.1, 1e-4, 1e-7

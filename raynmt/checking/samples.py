@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raynmt.curriculum.batching import Batch
+from raynmt.engine.batching import Batch
+from raynmt.models.ragged import UNK, Ragged
 from raynmt.models.spec import ModelSpec
-from raynmt.ragged import UNK, Ragged
 
 VOCABULARY = 509  # A prime, so that shards are uneven.
 # Heads as wide as those of real models, since a GPU chooses its attention kernel by that.

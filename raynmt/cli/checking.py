@@ -17,7 +17,7 @@ def check(
 ) -> None:
     """Check the devices, the collectives and MLflow, on this machine or on every node of a cluster."""
     from raynmt.cluster import checking
-    from raynmt.storage import Location
+    from raynmt.storage.location import Location
 
     with displaying():
         report = checking.check(device, None if run_folder is None else Location.of(run_folder))

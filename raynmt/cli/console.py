@@ -16,7 +16,7 @@ from raynmt.training.records import METRIC_NAMES
 if TYPE_CHECKING:
     import rich.progress
 
-    from raynmt.corpus.synthetic.store import TranslationProgress
+    from raynmt.data.synthetic.store import TranslationProgress
     from raynmt.training.events import Progress
 
 _LINE_SECONDS = 30  # Between progress lines where there is no terminal to draw a bar on.
@@ -47,7 +47,7 @@ def _describe_training(progress: Progress) -> str:
 
 
 def describe(progress: Progress | TranslationProgress) -> str:
-    from raynmt.corpus.synthetic.store import TranslationProgress
+    from raynmt.data.synthetic.store import TranslationProgress
 
     if not isinstance(progress, TranslationProgress):
         return _describe_training(progress)

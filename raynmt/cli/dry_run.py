@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from raynmt import advice
-from raynmt.api.types import Result
+from raynmt.commands.api.types import Result
+from raynmt.errors import shell_override
 
 
 def _fit(plan: Result) -> Iterator[str]:
@@ -16,7 +16,7 @@ def _fit(plan: Result) -> Iterator[str]:
     place = f"this machine's {memory}" if devices["kind"] == "cpu" else gpus
     yield f"It {'fits' if plan['fits'] else 'does not fit'} {place}."
     if suggestion:
-        keys = " ".join(advice.override(key, value) for key, value in suggestion.items())
+        keys = " ".join(shell_override(key, value) for key, value in suggestion.items())
         yield f"{'This should be quicker' if plan['fits'] else 'This would fit'}: {keys}"
     elif suggestion is None and not plan["fits"]:
         yield "Nor does any other layout. Use more memory or a smaller model, or see train.freeze and vocab.prune."

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from raynmt import records
-from raynmt.api import evaluating as api
-from raynmt.api.types import Result
 from raynmt.cli.console import displaying
 from raynmt.cli.options import Beam, Device, Penalty, Precision, Tag
+from raynmt.commands.api import evaluating as api
+from raynmt.commands.api.types import Result
+from raynmt.storage import records
 
 TestSet = Annotated[
     list[str] | None,

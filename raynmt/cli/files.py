@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, cast
 
-from raynmt.full_disk import NamedWriter
-from raynmt.ownership import check_named_output
-from raynmt.storage import Location
-from raynmt.text import decode_lines, read_lines
+from raynmt.storage.full_disk import NamedWriter
+from raynmt.storage.location import Location
+from raynmt.storage.ownership import check_named_output
+from raynmt.storage.text import decode_lines, read_lines
 
 _STANDARD_OUTPUT = "Standard output"
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from raynmt.api import following as api
-from raynmt.api.types import Result
 from raynmt.cli.console import displaying, duration, steps_of_total
+from raynmt.commands.api import following as api
+from raynmt.commands.api.types import Result
 from raynmt.training.records import METRIC_NAMES
 
 Folder = Annotated[str, typer.Argument(metavar="FOLDER", help="The --out of a run or a sweep, or its URI.")]

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from raynmt.api import inspecting as api
 from raynmt.cli.console import displaying
 from raynmt.cli.training import Config, Overrides
+from raynmt.commands.api import inspecting as api
 
 
 def inspect(

@@ -15,7 +15,7 @@ import typer
 from raynmt.cli import checking, evaluating, following, inspecting, models, training, translating
 from raynmt.cli.files import naming_standard_output
 from raynmt.errors import Interrupted, RaynmtError
-from raynmt.full_disk import failed_path, is_full_disk
+from raynmt.storage.full_disk import failed_path, is_full_disk
 
 app = typer.Typer(
     help="Train neural machine translation models on Ray, and use them.",

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from raynmt.advice import command
-from raynmt.api import models as api
 from raynmt.cli.console import displaying
 from raynmt.cli.options import Model
+from raynmt.commands.api import models as api
+from raynmt.errors import shell_command
 
 
 def import_model(
@@ -27,7 +27,7 @@ def import_model(
     pair = " to ".join(imported[key] or "any language" for key in ("source_lang", "target_lang"))
     print(f"Imported {imported['name']} into {out}: {pair}, {imported['parameters']:,} parameters.")
     print(f"Licence: {imported['license'] or 'not stated'}. Revision: {imported['revision'] or 'not known'}.")
-    print(f"Translate with: {command('translate', out)}")
+    print(f"Translate with: {shell_command('translate', out)}")
 
 
 def export(

@@ -5,11 +5,10 @@ from typing import Annotated
 
 import typer
 
-from raynmt import advice
-from raynmt.api import training as api
 from raynmt.cli.console import displaying
 from raynmt.cli.dry_run import describe
-from raynmt.errors import InputError
+from raynmt.commands.api import training as api
+from raynmt.errors import InputError, shell_command, shell_override
 
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A recipe's name, or a YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides of dotted keys.")]
@@ -25,7 +24,7 @@ def prepare(
     config: Config, out: Annotated[str, typer.Option(help="The folder to write.")], overrides: Overrides = None
 ) -> None:
     """Clean, score, encode and rank a corpus. `train` does this itself."""
-    from raynmt.corpus.preview import describe_first_pairs, for_terminal
+    from raynmt.data.preparation.preview import describe_first_pairs, for_terminal
 
     with displaying():
         manifest = api.prepare(config, _parsed(overrides), out=out)
@@ -119,6 +118,6 @@ def sweep(
     if summary["best_trial"]:
         print(f"Best: {summary['best_trial']}, with validation BLEU {summary['best_valid_bleu']:.2f}")
         for key, value in summary["best_overrides"].items():
-            print(f"  {advice.override(key, value)}")
+            print(f"  {shell_override(key, value)}")
     files = "trials.csv and best.yaml" if summary["best_trial"] else "trials.csv"
-    print(f"See {files} in {out}, or run: {advice.command('report', out, '--out', 'report.html')}")
+    print(f"See {files} in {out}, or run: {shell_command('report', out, '--out', 'report.html')}")

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from raynmt.allocator import keep_freed_memory
-from raynmt.api import translating as api
 from raynmt.cli.console import displaying
 from raynmt.cli.files import check_outputs, input_lines, writing
 from raynmt.cli.options import Beam, Device, Input, Model, Models, Penalty, Precision, Source, Tag
+from raynmt.commands.api import translating as api
+from raynmt.devices.allocator import keep_freed_memory
 from raynmt.errors import InputError
-from raynmt.storage import Location
-from raynmt.text import without_breaks
+from raynmt.storage.location import Location
+from raynmt.storage.text import without_breaks
 
 if TYPE_CHECKING:
-    from raynmt.decoding.output import Output, Request
-    from raynmt.decoding.translator import Translator
+    from raynmt.translation.output import Output, TranslationRequest
+    from raynmt.translation.translator import Translator
 
 
 def translate(
@@ -45,14 +45,14 @@ def translate(
     warnings: Annotated[str | None, typer.Option(help="A file for every warning, as JSON lines.")] = None,
 ) -> None:
     """Translate text: one line out for each line in."""
-    from raynmt.decoding.output import Request, reporting
-    from raynmt.processing import documents
-    from raynmt.processing.glossary import glossary_files
+    from raynmt.translation.output import TranslationRequest, reporting
+    from raynmt.translation.text import documents
+    from raynmt.translation.text.glossary import glossary_files
 
     if warnings == "-" or (warnings and output and Location.of(warnings) == Location.of(output)):
         raise InputError("--warnings needs a file of its own. Name one, such as warnings.jsonl.")
     check_outputs(input_file, output, warnings, also_read=glossary_files(glossary))
-    request = Request(nbest, beam, length_penalty, tag, raw, glossary)
+    request = TranslationRequest(nbest, beam, length_penalty, tag, raw, glossary)
     documents.check_name(input_file or "")
     lines = documents.plain_lines(map(_as_one_line, input_lines(input_file)), "The input")
     translating: contextlib.AbstractContextManager[Iterable[Output]]
@@ -80,8 +80,10 @@ def _as_one_line(line: str) -> str:
     return "" if line.isspace() else without_breaks(line)
 
 
-def _translate_here(translator: Translator, request: Request, lines: Iterable[str]) -> Generator[Output, None, None]:
-    from raynmt.decoding.streaming import batch_stream
+def _translate_here(
+    translator: Translator, request: TranslationRequest, lines: Iterable[str]
+) -> Generator[Output, None, None]:
+    from raynmt.translation.streaming import batch_stream
 
     request, done = request.checked(translator), 0
     for batch in batch_stream(lines):

@@ -11,19 +11,19 @@ import torch
 import torch.distributed as dist
 from ray.actor import ActorHandle
 
-from raynmt.allocator import keep_freed_memory
 from raynmt.cluster.data import WindowReader
 from raynmt.cluster.gpus import Resources
 from raynmt.cluster.hangs import Allow, Watchdog, hang_error, watching_this_thread
 from raynmt.cluster.mailbox import FatalError, MailboxChannel, MailboxLogHandler, MailboxTimer
 from raynmt.cluster.placement import Placement
 from raynmt.cluster.watched_mesh import WatchedMesh
-from raynmt.devices import choose_device
+from raynmt.devices.allocator import keep_freed_memory
+from raynmt.devices.network import confine_collectives, host_store
+from raynmt.devices.selection import choose_device
+from raynmt.engine.mesh import Mesh
 from raynmt.errors import OUT_OF_MEMORY, RaynmtError, TrainingError
-from raynmt.full_disk import failed_path, is_full_disk
-from raynmt.network import confine_collectives, host_store
-from raynmt.parallel.mesh import Mesh
-from raynmt.storage import Location
+from raynmt.storage.full_disk import failed_path, is_full_disk
+from raynmt.storage.location import Location
 from raynmt.training import loop
 from raynmt.training.events import Channel
 from raynmt.training.run_folder import Job

@@ -15,11 +15,11 @@ from raynmt.checking.findings import Finding, Report
 from raynmt.checking.nodes import ANSWER_SECONDS, Node, await_answer, check_nodes
 from raynmt.cluster import gpus, runtime
 from raynmt.cluster.paths import check_lasting
-from raynmt.devices import check_device_name
-from raynmt.ownership import LOG_FILE
-from raynmt.storage import Location
-from raynmt.tracking import reaching
-from raynmt.tracking.tracker import tracking_environment
+from raynmt.devices.selection import check_device_name
+from raynmt.storage.location import Location
+from raynmt.storage.ownership import LOG_FILE
+from raynmt.training.tracking import reaching
+from raynmt.training.tracking.tracker import tracking_environment
 
 T = TypeVar("T")
 _FOLDER_REMEDY = "Use a URI such as s3://bucket/name whose credentials every node has, or a disk that all nodes mount."

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 
-from raynmt.corpus import prepared
-from raynmt.curriculum.windows import Selection
+from raynmt.data import corpus
+from raynmt.data.curriculum.windows import Selection
 from raynmt.errors import RaynmtError
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 
 _GROUPS_PER_TASK = 1024
 _MAX_CONCURRENT_READS = 4
@@ -110,7 +110,7 @@ def read_window(folder: Location, selection: Selection) -> pa.Table:
     shares = [[selection[index] for index in share] for share in np.array_split(range(len(selection)), tasks)]
 
     def read(block: pa.Table) -> pa.Table:
-        return pa.concat_tables(prepared.read_window(folder, shares[index]) for index in block["index"].to_pylist())
+        return pa.concat_tables(corpus.read_window(folder, shares[index]) for index in block["index"].to_pylist())
 
     return pa.concat_tables(_on_this_node(read, tasks))
 
@@ -119,7 +119,7 @@ class WindowReader:
     """`read_window`, except that the caller reads the first itself. Ray Data then starts while that is trained on."""
 
     def __init__(self) -> None:
-        self._read: Callable[[Location, Selection], pa.Table] = prepared.read_window
+        self._read: Callable[[Location, Selection], pa.Table] = corpus.read_window
 
     def __call__(self, folder: Location, selection: Selection) -> pa.Table:
         read, self._read = self._read, read_window

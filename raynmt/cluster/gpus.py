@@ -27,7 +27,7 @@ def on_node(node: str) -> NodeAffinitySchedulingStrategy:
 
 
 def _ask_torch(count: int) -> str | None:
-    from raynmt.devices import gpus_problem  # This brings torch, which a driver can often do without.
+    from raynmt.devices.selection import gpus_problem  # This brings torch, which a driver can often do without.
 
     return gpus_problem(count)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from raynmt.errors import TrainingError
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 from raynmt.training import last_error
 
 log = logging.getLogger(__name__)

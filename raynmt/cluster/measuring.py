@@ -13,12 +13,12 @@ from ray.exceptions import RayError
 
 from raynmt.cluster import gpus, placement, ray_internals, runtime
 from raynmt.config.schema import ParallelConfig
-from raynmt.devices import gpus_problem
+from raynmt.devices.selection import gpus_problem
 from raynmt.errors import InputError, TrainingError
-from raynmt.storage import Location
-from raynmt.training import speed
-from raynmt.training.fitting import Devices
-from raynmt.training.speed import Hardware
+from raynmt.storage.location import Location
+from raynmt.training.planning import speed
+from raynmt.training.planning.fitting import Devices
+from raynmt.training.planning.speed import Hardware
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -7,7 +7,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raynmt.errors import InputError
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 
 _CURE = "Use a URI such as s3://bucket/name, or an absolute path on a disk that all nodes mount."
 

@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from raynmt import advice
 from raynmt.cluster.gpus import Resources, live_nodes, uses_gpus, why_none
 from raynmt.cluster.ray_internals import has_autoscaler
 from raynmt.config.schema import ParallelConfig
-from raynmt.errors import InputError
+from raynmt.errors import InputError, shell_override
 
 _CPUS_PER_GPU_ACTOR = 2
 
@@ -63,7 +62,7 @@ def _advice_for_shortage(resource: str, available: float, actors: int) -> str:
         return "Use a smaller layout, or let the actors share the cores with parallel.cpus_per_actor=null"
     if not available:
         return f"{why_none()} To do without GPUs, use parallel.device=cpu"
-    sharing = advice.override("parallel.actors_per_gpu", math.ceil(actors / available))
+    sharing = shell_override("parallel.actors_per_gpu", math.ceil(actors / available))
     return f"Use a smaller layout, share the GPUs with {sharing} or train on CPUs with parallel.device=cpu"
 
 

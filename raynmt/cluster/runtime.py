@@ -20,8 +20,8 @@ from ray.exceptions import AuthenticationError
 
 from raynmt.cluster import ray_internals
 from raynmt.errors import InputError
-from raynmt.full_disk import is_full_disk
-from raynmt.storage import Location
+from raynmt.storage.full_disk import is_full_disk
+from raynmt.storage.location import Location
 
 log = logging.getLogger(__name__)
 _PRIVATE_ENVIRONMENT = {

@@ -8,9 +8,9 @@ from raynmt.cluster.paths import check_shared
 from raynmt.cluster.pool import Pool
 from raynmt.cluster.ray_internals import has_autoscaler
 from raynmt.config.schema import ParallelConfig
-from raynmt.corpus.synthetic.inputs import model_files
-from raynmt.corpus.synthetic.store import Translations
-from raynmt.decoding.synthesis import ShardDone, ShardTranslator
+from raynmt.data.synthetic.generation import ShardDone, ShardTranslator
+from raynmt.data.synthetic.inputs import model_files
+from raynmt.data.synthetic.store import Translations
 from raynmt.errors import InputError
 
 _ACTOR_BYTES = 2**29  # What an actor needs beside its models.

@@ -10,14 +10,14 @@ from raynmt.cluster import gpus, runtime
 from raynmt.cluster.paths import check_shared
 from raynmt.cluster.pool import Pool
 from raynmt.cluster.translation_parts import Part, PartDone, Parts, PartTranslator, Settings
-from raynmt.corpus.synthetic.store import TranslationProgress
-from raynmt.decoding.model_folder import ModelFolder
-from raynmt.decoding.output import Output, Request
-from raynmt.decoding.translator import Models, Translator
-from raynmt.devices import check_device_name
+from raynmt.data.synthetic.store import TranslationProgress
+from raynmt.devices.selection import check_device_name
 from raynmt.errors import InputError
-from raynmt.ownership import LOG_FILE
-from raynmt.storage import Location, as_list
+from raynmt.model_io.model_folder import ModelFolder
+from raynmt.storage.location import Location, as_list
+from raynmt.storage.ownership import LOG_FILE
+from raynmt.translation.output import Output, TranslationRequest
+from raynmt.translation.translator import Models, Translator
 
 log = logging.getLogger(__name__)
 progress_log = logging.getLogger("raynmt.progress")
@@ -31,7 +31,7 @@ def translating_on_actors(
     actors: int,
     device: str,
     precision: str,
-    request: Request,
+    request: TranslationRequest,
     output_name: str | None = None,
 ) -> Iterator[Iterator[Output]]:
     """Yield the output, a part's lines at a time. 0 `actors` fills the cluster.

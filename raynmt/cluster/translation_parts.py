@@ -15,14 +15,14 @@ import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from raynmt import records
-from raynmt.corpus.synthetic.inputs import hash_file, model_files
-from raynmt.decoding.output import Output, Request
-from raynmt.decoding.translator import Translator
+from raynmt.data.synthetic.inputs import hash_file, model_files
 from raynmt.errors import DamagedFile, InputError
-from raynmt.locking import LOCK_FILE, locked
-from raynmt.ownership import LOG_FILE, delete_matching
-from raynmt.storage import Location
+from raynmt.storage import records
+from raynmt.storage.location import Location
+from raynmt.storage.locking import LOCK_FILE, locked
+from raynmt.storage.ownership import LOG_FILE, delete_matching
+from raynmt.translation.output import Output, TranslationRequest
+from raynmt.translation.translator import Translator
 
 PART_LINES = 2000
 _NAME_DIGITS = 16
@@ -44,11 +44,11 @@ class Settings:
     models: list[str]
     model_hashes: list[list[str]]
     precision: str
-    request: Request
+    request: TranslationRequest
     digest: str
 
     @classmethod
-    def of(cls, models: list[str], device: str, precision: str, request: Request) -> "Settings":
+    def of(cls, models: list[str], device: str, precision: str, request: TranslationRequest) -> "Settings":
         """`request` has its glossary read. It is hashed as the actors get it, so that no option is overlooked."""
         pickler = pickle.Pickler(pickled := io.BytesIO())
         pickler.fast = True  # Otherwise the bytes would depend on which equal strings are one object.

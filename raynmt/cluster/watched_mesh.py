@@ -11,8 +11,8 @@ import torch
 
 from raynmt.cluster.hangs import Allow
 from raynmt.config.schema import ParallelConfig
-from raynmt.parallel.layout import Layout
-from raynmt.parallel.mesh import Mesh
+from raynmt.engine.layout import Layout
+from raynmt.engine.mesh import Mesh
 from raynmt.training.commands import TrainStep
 
 T = TypeVar("T")

@@ -13,9 +13,9 @@ from raynmt.config.schema import Config, HubCorpus, TableCorpus
 from raynmt.config.synthetic_keys import SyntheticCorpus, is_synthetic
 from raynmt.config.yaml_text import dump_yaml, parse_yaml
 from raynmt.errors import InputError
-from raynmt.limits import MAX_LINE
-from raynmt.records import JsonObject
-from raynmt.storage import Location, PathLike
+from raynmt.storage.limits import MAX_LINE
+from raynmt.storage.location import Location, PathLike
+from raynmt.storage.records import JsonObject
 
 EARLIER_VALUES: JsonObject = {"quality.scorer": "none"}
 """For each new key whose default changes a run, the value that does what the first release did."""
@@ -28,7 +28,7 @@ EARLIER_TINY: JsonObject = {
 }
 """Where the recipe `tiny` of earlier releases differs from today's."""
 
-_RECIPES = resources.files("raynmt") / "recipes"
+_RECIPES = resources.files("raynmt.config") / "recipes"
 _CORPUS_FORMS = "[source file, target file], one file, {file, columns} or {dataset, config, split, revision}"
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from raynmt.config.section import Minutes, Rate, Section, Share
-from raynmt.parallel.layout import Layout
+from raynmt.engine.layout import Layout
 
 
 class CurriculumConfig(Section):

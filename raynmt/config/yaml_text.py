@@ -5,7 +5,7 @@ import re
 import yaml
 
 from raynmt.errors import InputError
-from raynmt.limits import MAX_LINE, MAX_NESTING
+from raynmt.storage.limits import MAX_LINE, MAX_NESTING
 
 _MOST_VALUES = 100_000  # After aliases are expanded.
 

@@ -9,7 +9,7 @@ _CURRICULUM_KEYS = ("curriculum.", "data.scores")
 
 
 @dataclass(frozen=True)
-class Run:
+class ArmRun:
     """`metrics[name][step]` is a logged value. `translations` are those of the report's test set."""
 
     seed: int
@@ -24,13 +24,13 @@ class Arm:
     """Runs that differ only in their seed.
 
     `settings` has the keys that took effect. Arms with the same `validation_set` have comparable validation scores.
-    `repeats` names the runs that are left out, since they repeat a seed. A model folder is an arm of one `Run`, without
+    `repeats` names the runs that are left out, since they repeat a seed. A model folder is an arm of one run, without
     metrics or a validation set, whose settings are only its shape and its way of decoding.
     """
 
     name: str
     settings: Mapping[str, object]
-    runs: list[Run]
+    runs: list[ArmRun]
     parameters: int | None = None
     validation_set: str | None = ""
     repeats: list[str] = field(default_factory=list)

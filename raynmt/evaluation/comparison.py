@@ -8,7 +8,7 @@ import numpy as np
 
 from raynmt.evaluation.arms import Arm, TestSet, differing_keys, is_curriculum_key
 from raynmt.evaluation.bootstrap import Difference, Resampled
-from raynmt.evaluation.differences import Example, most_different
+from raynmt.evaluation.differences import SentenceDifference, most_different
 from raynmt.evaluation.metrics import Metrics
 
 LOWEST_USEFUL_BLEU = 1.0
@@ -178,7 +178,7 @@ class Comparison:
             verdict += " With fewer than three seeds, luck in training may explain it."
         return verdict
 
-    def examples(self, arm: Arm) -> list[Example]:
+    def examples(self, arm: Arm) -> list[SentenceDifference]:
         """The sentences on which the arm's first seed differs most from the baseline's."""
         outputs = (each.runs[0].translations for each in (self.baseline, arm))
         return most_different(self._metrics, self.test_set.sources, self.test_set.references, *outputs)

@@ -13,31 +13,31 @@ _TOKEN = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]|[^\W\u3040-\u9ff
 
 
 @dataclass(frozen=True)
-class Span:
+class DiffSpan:
     text: str
     differs: bool
 
 
 @dataclass(frozen=True)
-class Example:
+class SentenceDifference:
     """`gain` is the challenger's chrF minus the baseline's. `line` counts from 1."""
 
     line: int
     source: str
     reference: str
-    baseline: list[Span]
-    challenger: list[Span]
+    baseline: list[DiffSpan]
+    challenger: list[DiffSpan]
     gain: float
 
 
-def mark_differences(first: str, second: str) -> tuple[list[Span], list[Span]]:
+def mark_differences(first: str, second: str) -> tuple[list[DiffSpan], list[DiffSpan]]:
     """Each text in spans, which say whether the other text lacks them."""
     ours, theirs = _TOKEN.findall(first), _TOKEN.findall(second)
     stripped = [[token.rstrip() for token in tokens] for tokens in (ours, theirs)]
     edits = difflib.SequenceMatcher(None, stripped[0], stripped[1], autojunk=False).get_opcodes()
     return (
-        [Span("".join(ours[start:end]), edit != "equal") for edit, start, end, _, _ in edits if start < end],
-        [Span("".join(theirs[start:end]), edit != "equal") for edit, _, _, start, end in edits if start < end],
+        [DiffSpan("".join(ours[start:end]), edit != "equal") for edit, start, end, _, _ in edits if start < end],
+        [DiffSpan("".join(theirs[start:end]), edit != "equal") for edit, _, _, start, end in edits if start < end],
     )
 
 
@@ -47,7 +47,7 @@ def most_different(
     references: Sequence[str],
     baseline: Sequence[str],
     challenger: Sequence[str],
-) -> list[Example]:
+) -> list[SentenceDifference]:
     """The sentences where the challenger gains most by chrF, and then those where it loses most."""
     before, after = (metrics.statistics("chrf", translations) for translations in (baseline, challenger))
     gains = {
@@ -57,6 +57,8 @@ def most_different(
     }
     rows = sorted(gains, key=lambda row: -gains[row])
     return [
-        Example(row + 1, sources[row], references[row], *mark_differences(baseline[row], challenger[row]), gains[row])
+        SentenceDifference(
+            row + 1, sources[row], references[row], *mark_differences(baseline[row], challenger[row]), gains[row]
+        )
         for row in rows[:_EXAMPLES] + rows[_EXAMPLES:][-_EXAMPLES:]
     ]

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
-from raynmt.corpus.languages import base_language
+from raynmt.config.languages import base_language
 from raynmt.errors import InputError
 
 TextMetric = Literal["bleu", "chrf"]

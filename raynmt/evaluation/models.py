@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 from sacrebleu.metrics import BLEU
 
-from raynmt.corpus.languages import is_language
-from raynmt.decoding.model_folder import ModelFolder
-from raynmt.decoding.translator import Translator
+from raynmt.config.languages import is_language
 from raynmt.errors import InputError
 from raynmt.evaluation import robustness
 from raynmt.evaluation.metrics import perplexity
-from raynmt.evaluation.references import Languages, References
+from raynmt.evaluation.references import References, SetLanguages
 from raynmt.evaluation.request import Decoding
 from raynmt.evaluation.systems import System
-from raynmt.storage import Location, PathLike
+from raynmt.model_io.model_folder import ModelFolder
+from raynmt.storage.location import Location, PathLike
+from raynmt.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,10 @@ def _shared_language(side: str, languages: Sequence[tuple[object, str | None]]) 
     return named[0][1] if named else None
 
 
-def languages_of(models: Sequence[PathLike | Location], given: Languages, tag: str | None = None) -> Languages:
+def languages_of(models: Sequence[PathLike | Location], given: SetLanguages, tag: str | None = None) -> SetLanguages:
     """The languages that are `given`, or else the models' own under `tag`. Models that are compared must agree."""
     defaults = [(model, ModelFolder.open(model).defaults.direction(tag)) for model in models]
-    return Languages(
+    return SetLanguages(
         given.source or _shared_language("source", [(model, each.source_lang) for model, each in defaults]),
         given.target or _shared_language("target", [(model, each.target_lang) for model, each in defaults]),
     )

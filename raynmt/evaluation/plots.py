@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from raynmt.errors import InputError
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 
 _MOST_LABELS = 40
 

@@ -9,12 +9,20 @@ from dataclasses import dataclass
 
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, Corpus, HubCorpus, TableCorpus
-from raynmt.corpus.naming import expand, is_name
-from raynmt.corpus.readers import notes, read_pairs
-from raynmt.corpus.readers.formats import FORMATS
+from raynmt.data.formats import notes, read_pairs
+from raynmt.data.formats.registry import FORMATS
+from raynmt.data.naming import expand, is_name
 from raynmt.errors import InputError
-from raynmt.storage import Location, PathLike
-from raynmt.text import COMPRESSIONS, SET_ENCODING, normalize, read_aligned, read_lines, split_archive, split_ending
+from raynmt.storage.location import Location, PathLike
+from raynmt.storage.text import (
+    COMPRESSIONS,
+    SET_ENCODING,
+    normalize,
+    read_aligned,
+    read_lines,
+    split_archive,
+    split_ending,
+)
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +35,7 @@ _MARKUP_ENDINGS = {".sgm", ".sgml", ".xml"}
 
 
 @dataclass(frozen=True)
-class Languages:
+class SetLanguages:
     source: str | None = None
     target: str | None = None
 
@@ -69,7 +77,7 @@ def _files_of(corpus: Corpus) -> list[Location]:
     return [split_archive(file)[0] for pattern in patterns for file in expand(pattern)]
 
 
-def _read_corpus(named: NamedSet, languages: Languages) -> References:
+def _read_corpus(named: NamedSet, languages: SetLanguages) -> References:
     keys = {"data.source_lang": languages.source, "data.target_lang": languages.target, "data.check_text": False}
     if isinstance(named, list | tuple) and len(named) == 1:
         (named,) = named
@@ -87,7 +95,7 @@ def _read_corpus(named: NamedSet, languages: Languages) -> References:
     return References(sources, [targets], origins[0], [origins[1]], _files_of(corpus))
 
 
-def _read_marked(source: PathLike, references: Sequence[PathLike], languages: Languages) -> References:
+def _read_marked(source: PathLike, references: Sequence[PathLike], languages: SetLanguages) -> References:
     """The `<seg>` files of WMT and IWSLT, whose segments are paired by their ids."""
     sets = [_read_corpus([source, reference], languages) for reference in references]
     for reference, each in zip(references, sets, strict=True):
@@ -101,7 +109,7 @@ def _read_marked(source: PathLike, references: Sequence[PathLike], languages: La
     )
 
 
-def _read_files(source: PathLike | None, references: Sequence[PathLike], languages: Languages) -> References:
+def _read_files(source: PathLike | None, references: Sequence[PathLike], languages: SetLanguages) -> References:
     files = [*([] if source is None else [source]), *references]
     if len({os.fspath(file) for file in files}) == 1 and _ending(files[0]) in _BILINGUAL_ENDINGS | _MARKUP_ENDINGS:
         return _read_corpus(files[0], languages)
@@ -125,7 +133,7 @@ def _warn_of_blanks(origin: object, numbers: list[int], consequence: str) -> Non
 
 
 def read_references(
-    source: PathLike | None, references: Sequence[PathLike], test_set: NamedSet | None, languages: Languages
+    source: PathLike | None, references: Sequence[PathLike], test_set: NamedSet | None, languages: SetLanguages
 ) -> References:
     """No line is left out, so that a system's lines stay aligned with them."""
     if test_set is not None and (source is not None or references):

@@ -4,9 +4,9 @@ import dataclasses
 from dataclasses import dataclass
 
 from raynmt.errors import InputError
-from raynmt.evaluation.references import Languages, NamedSet
-from raynmt.processing.glossary import GlossaryLike
-from raynmt.storage import PathLike
+from raynmt.evaluation.references import NamedSet, SetLanguages
+from raynmt.storage.location import PathLike
+from raynmt.translation.text.glossary import GlossaryLike
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Decoding:
 
 
 @dataclass(frozen=True)
-class Request:
+class EvaluationRequest:
     """The arguments of `raynmt.evaluate`."""
 
     models: list[PathLike]
@@ -41,7 +41,7 @@ class Request:
     robustness: bool
     outputs: list[PathLike]
     decoding: Decoding
-    languages: Languages
+    languages: SetLanguages
     tokenize: str | None
     lowercase: bool
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from sacrebleu.metrics import BLEU
 
-from raynmt.decoding import long_lines
-from raynmt.decoding.translator import Translator
-from raynmt.processing.words import WORD, is_punctuation
+from raynmt.translation import long_lines
+from raynmt.translation.text.words import WORD, is_punctuation
+from raynmt.translation.translator import Translator
 
 _SENTENCES_ON_A_LINE = (2, 3, 5)
 _ODD_SPACES = ("\xa0", "\u202f", "\u2009", "\u3000", "  ")
@@ -32,7 +32,7 @@ _ARGUMENTS = re.compile(r"%(?:(\d)\$)?([sd])")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RobustnessResult:
     """`kept` counts the lines whose spans all came through once, unchanged and nested, or that are in capitals."""
 
     bleu: float
@@ -45,8 +45,8 @@ class Row:
 
     input: str
     lines: int
-    raw: Outcome
-    default: Outcome
+    raw: RobustnessResult
+    default: RobustnessResult
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def _without(translation: str, spans: Sequence[str]) -> str:
     return translation
 
 
-def score(variant: Variant, translations: Sequence[str], bleu: BLEU) -> Outcome:
+def score(variant: Variant, translations: Sequence[str], bleu: BLEU) -> RobustnessResult:
     """Spans are taken out before BLEU is computed, since the references lack them."""
     kept, references = None, variant.references
     if variant.spans:
@@ -150,7 +150,7 @@ def score(variant: Variant, translations: Sequence[str], bleu: BLEU) -> Outcome:
     if variant.ignores_case:  # By casefold, under which ß equals SS.
         translations = [line.casefold() for line in translations]
         references = [[line.casefold() for line in each] for each in references]
-    return Outcome(bleu.corpus_score(translations, references).score, kept)
+    return RobustnessResult(bleu.corpus_score(translations, references).score, kept)
 
 
 def measure(
@@ -188,7 +188,7 @@ def measure(
 def render(robustness: Robustness) -> str:
     """The table as aligned text."""
 
-    def kept(outcome: Outcome, lines: int) -> str:
+    def kept(outcome: RobustnessResult, lines: int) -> str:
         # Rounded down, so that 100% means every line.
         return "" if outcome.kept is None else f"{1000 * outcome.kept // lines / 10:.1f}%"
 

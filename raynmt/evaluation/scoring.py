@@ -6,21 +6,21 @@ from collections.abc import Iterator
 
 from sacrebleu.metrics import BLEU
 
-from raynmt import records
 from raynmt.errors import InputError
 from raynmt.evaluation.metrics import Metrics
 from raynmt.evaluation.references import References, read_hypotheses, read_references
-from raynmt.evaluation.request import Request
+from raynmt.evaluation.request import EvaluationRequest
 from raynmt.evaluation.systems import System, compare_systems
-from raynmt.ownership import check_named_output
-from raynmt.processing.glossary import glossary_files
-from raynmt.records import JsonObject
-from raynmt.storage import Location
+from raynmt.storage import records
+from raynmt.storage.location import Location
+from raynmt.storage.ownership import check_named_output
+from raynmt.storage.records import JsonObject
+from raynmt.translation.text.glossary import glossary_files
 
 log = logging.getLogger(__name__)
 
 
-def _check_outputs(request: Request, references: References) -> None:
+def _check_outputs(request: EvaluationRequest, references: References) -> None:
     glossary = glossary_files(request.decoding.glossary)
     outputs = [Location.of(output) for output in request.outputs]
     for output in outputs:
@@ -29,7 +29,9 @@ def _check_outputs(request: Request, references: References) -> None:
             raise InputError(f"--output names {output} twice. Give each model a file of its own.")
 
 
-def _translate(request: Request, references: References, bleu: BLEU) -> Iterator[tuple[System, JsonObject | None]]:
+def _translate(
+    request: EvaluationRequest, references: References, bleu: BLEU
+) -> Iterator[tuple[System, JsonObject | None]]:
     """Each system, with its robustness if that is asked for. Its translations are saved before the next begins."""
     from raynmt.evaluation import models
 
@@ -63,7 +65,7 @@ def _scores(metrics: Metrics, systems: list[System]) -> JsonObject:
     return scores if len(systems) == 1 else scores | records.to_json(compare_systems(metrics, systems))
 
 
-def score(request: Request) -> JsonObject:
+def score(request: EvaluationRequest) -> JsonObject:
     """The systems are the models and then the files, each in the order given."""
     request.check()
     languages = request.languages

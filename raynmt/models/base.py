@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from raynmt.models.layers import Dropout, linear, look_up
 from raynmt.models.packing import Packed
+from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-from raynmt.ragged import Ragged
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raynmt.models.late_gradients import LateGradients
+from raynmt.models.deferred_gradients import LateGradients
 
 
 @functools.cache

@@ -12,8 +12,8 @@ from torch.nn.utils.rnn import PackedSequence
 from raynmt.models.base import DecoderState, Model
 from raynmt.models.kernels import recurrence
 from raynmt.models.packing import Packed, Rearrangement, to_device
+from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-from raynmt.ragged import Ragged
 
 HiddenAndCell = tuple[Tensor, Tensor]  # Each [1, sentences, width].
 _CLOSED_GATE = -1e4  # Its sigmoid is exactly 0, in float64 too.

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
+from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-from raynmt.ragged import Ragged
 
 _SIZES_PER_DOUBLING = 16
 

@@ -3,13 +3,13 @@
 import dataclasses
 import logging
 
-from raynmt import records
-from raynmt.decoding.model_folder import ModelFolder
 from raynmt.errors import InputError
-from raynmt.storage import Location
+from raynmt.model_io.model_folder import ModelFolder
+from raynmt.storage import records
+from raynmt.storage.location import Location
 from raynmt.training.commands import SaveModel
 from raynmt.training.records import DECISIVE_PAIRS, METRIC_NAMES, ValidatedStep, validation_score
-from raynmt.training.selection import Outcome, Selection
+from raynmt.training.selection import Selection, ValidationOutcome
 from raynmt.training.state import TrainingState
 from raynmt.training.validation import Evaluation
 from raynmt.training.worker import Worker
@@ -49,7 +49,7 @@ class BestModel:
         if self._job.config.train.best_by == "bleu" and bleu != kept.valid_bleu:
             state.best_score, state.best_statistics = bleu, None
 
-    def offer(self, state: TrainingState, evaluation: Evaluation) -> Outcome:
+    def offer(self, state: TrainingState, evaluation: Evaluation) -> ValidationOutcome:
         """Keep the weights just validated, unless the kept ones score better and are later, or are shown to be better.
 
         So later weights win a tie, such as a BLEU of 0, and whatever a small validation set cannot tell from one.
@@ -57,7 +57,7 @@ class BestModel:
         job, offered = self._job, evaluation.at_step(state.step)
         best_by, outcome = job.config.train.best_by, self.selection.judge(state, evaluation)
         is_behind = self.kept and validation_score(offered, best_by) < validation_score(self.kept, best_by)
-        if self.kept and is_behind and (outcome is Outcome.LOSS or self.kept.step > offered.step):
+        if self.kept and is_behind and (outcome is ValidationOutcome.LOSS or self.kept.step > offered.step):
             return outcome
         job.run.write_translations("valid", evaluation.translations)
         self._worker.on_all_ranks(SaveModel(offered))

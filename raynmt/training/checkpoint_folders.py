@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from raynmt.errors import InputError
-from raynmt.ownership import delete_matching
-from raynmt.storage import Location
+from raynmt.storage.location import Location
+from raynmt.storage.ownership import delete_matching
 
 MANIFEST = "manifest.json"
 _UNUSABLE = "unusable.txt"

@@ -13,14 +13,14 @@ import safetensors
 import torch
 from torch import Tensor
 
-from raynmt import records
+from raynmt.engine import sharing
+from raynmt.engine.loss_scale import LossScale
+from raynmt.engine.step import Engine
 from raynmt.errors import DamagedFile, TrainingError
 from raynmt.models.tensor_files import open_tensors, write_tensors
-from raynmt.parallel import sharing
-from raynmt.storage import Location, read_versioned
+from raynmt.storage import records
+from raynmt.storage.location import Location, read_versioned
 from raynmt.training.checkpoint_folders import MANIFEST, CheckpointFolders
-from raynmt.training.engine import Engine
-from raynmt.training.loss_scale import LossScale
 from raynmt.training.state import TrainingState
 
 log = logging.getLogger(__name__)

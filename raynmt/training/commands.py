@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from raynmt.curriculum.batching import Batch
+from raynmt.engine.batching import Batch
 from raynmt.training.records import ValidatedStep
 from raynmt.training.state import TrainingState
 

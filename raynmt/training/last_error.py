@@ -5,10 +5,10 @@ import datetime
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from raynmt import records
 from raynmt.errors import DamagedFile, Interrupted, RaynmtError
-from raynmt.ownership import RECEIPTS
-from raynmt.storage import Location
+from raynmt.storage import records
+from raynmt.storage.location import Location
+from raynmt.storage.ownership import RECEIPTS
 
 
 @dataclass(frozen=True)

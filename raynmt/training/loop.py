@@ -4,8 +4,9 @@ import dataclasses
 import logging
 import time
 
+from raynmt.data.curriculum.stream import Reader, Stream
+from raynmt.engine.mesh import Mesh
 from raynmt.errors import TrainingError
-from raynmt.parallel.mesh import Mesh
 from raynmt.training import checkpointer
 from raynmt.training.best_model import BestModel
 from raynmt.training.commands import DescribeActors, ScoreBestModel, Shutdown, TrainStep, Validate
@@ -15,9 +16,8 @@ from raynmt.training.pacing import Pacing
 from raynmt.training.progress import RunProgress
 from raynmt.training.records import FEWEST_PAIRS, MetricRow, RunSummary
 from raynmt.training.run_folder import Job
-from raynmt.training.selection import Outcome
+from raynmt.training.selection import ValidationOutcome
 from raynmt.training.state import TrainingState
-from raynmt.training.stream import Reader, Stream
 from raynmt.training.validation_schedule import ValidationSchedule
 from raynmt.training.worker import Worker
 
@@ -139,7 +139,7 @@ class Leader:
             raise self._divergence()
         outcome, selection = self.best_model.offer(state, evaluation), self.best_model.selection
         scores = evaluation.at_step(state.step)
-        if outcome is Outcome.GAIN:
+        if outcome is ValidationOutcome.GAIN:
             selection.note_gain(state, evaluation)
         elif selection.uses_up_patience(outcome) and self.stream.competence == 1 and self.stream.narrowing == 1:
             state.validations_without_gain += 1

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable
 
 from raynmt.config.schema import Config
-from raynmt.curriculum.competence import deadline_floor, scheduled_competence
-from raynmt.curriculum.narrowing import scheduled_narrowing
+from raynmt.data.curriculum.competence import deadline_floor, scheduled_competence
+from raynmt.data.curriculum.data_selection import scheduled_narrowing
+from raynmt.data.curriculum.stream import Draw, Stream
 from raynmt.training.progress import RunProgress
 from raynmt.training.state import TrainingState
-from raynmt.training.stream import Draw, Stream
 
 log = logging.getLogger(__name__)
 _FLOOR_MARGIN = 0.1  # The floor may be ahead of a slow start by this much without a warning.

@@ -4,18 +4,17 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from raynmt import advice
 from raynmt.config.schema import Config
-from raynmt.corpus.vocabulary import Vocabularies
-from raynmt.corpus.vocabulary_fit import measure_fit
-from raynmt.decoding.inheritance import inherited_spec
-from raynmt.decoding.model_folder import ModelFolder
-from raynmt.errors import InputError
+from raynmt.errors import InputError, shell_override
+from raynmt.model_io import vocabulary_edits
+from raynmt.model_io.inheritance import inherited_spec
+from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.spec import ModelSpec
-from raynmt.published import vocabulary_edits
-from raynmt.records import JsonObject
+from raynmt.storage.records import JsonObject
+from raynmt.vocab.fit import measure_fit
+from raynmt.vocab.vocabulary import Vocabularies
 
-_RELATIVE_RATE = 0.002  # Chosen on validation data: see docs/published.md.
+_RELATIVE_RATE = 0.002  # Chosen on validation data: see docs/finetuning.md.
 _HIGHEST_RATE = 0.00015  # T5's weights are large, and the rate that they suggest makes it forget general text.
 _SAMPLED_ROWS = 64
 _SHOWN_CHARACTERS = 20
@@ -71,7 +70,7 @@ class ParentVocabularies:
             vocabularies = vocabulary_edits.pruned(vocabularies, all_sources, all_targets, spec.tokens)
             report.append(f"Pruned the vocabulary from {spec.target_vocab:,} to {len(vocabularies.target):,} entries.")
         elif (share := _vocabulary_share(spec)) >= _PRUNING_SHARE:
-            option = advice.override("vocab.prune", True)
+            option = shell_override("vocab.prune", True)
             report.append(f"The vocabulary is {share:.0%} of this model. {option} keeps only what your text uses.")
         return vocabularies, report
 

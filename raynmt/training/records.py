@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from raynmt import records
-from raynmt.records import JsonObject
+from raynmt.storage import records
+from raynmt.storage.records import JsonObject
 
 Metric = Literal["bleu", "chrf", "perplexity"]
 METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF", "perplexity": "perplexity"}

@@ -5,23 +5,22 @@ Torch is imported only for a config that needs it, since most commands' drivers 
 
 from collections.abc import Collection
 
-from raynmt import advice
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, DataConfig, ModelConfig, QualityConfig
-from raynmt.corpus import naming
-from raynmt.corpus.inherited import Inherited
-from raynmt.corpus.manifest import IMPLIED_SETTINGS, TEXT_KEYS
-from raynmt.corpus.prepared import PreparedCorpus
-from raynmt.corpus.synthetic.inputs import anchored
-from raynmt.errors import InputError
-from raynmt.records import JsonObject
-from raynmt.storage import Location
+from raynmt.data import naming
+from raynmt.data.corpus import PreparedCorpus
+from raynmt.data.manifest import IMPLIED_SETTINGS, TEXT_KEYS
+from raynmt.data.preparation.inherited import Inherited
+from raynmt.data.synthetic.inputs import anchored
+from raynmt.errors import InputError, shell_override
+from raynmt.storage.location import Location
+from raynmt.storage.records import JsonObject
 
 
 def inherited_vocabularies(config: Config) -> Inherited | None:
     if not config.train.init_from:
         return None
-    from raynmt.decoding.model_folder import ModelFolder
+    from raynmt.model_io.model_folder import ModelFolder
     from raynmt.training.parent import ParentVocabularies
 
     return ParentVocabularies(ModelFolder.open(config.train.init_from), config)
@@ -60,7 +59,7 @@ def _scorer_input(quality: QualityConfig) -> JsonObject:
 
 
 def _with_parent(config: Config, init_from: str, corpus: PreparedCorpus | None) -> Config:
-    from raynmt.decoding.model_folder import ModelFolder
+    from raynmt.model_io.model_folder import ModelFolder
     from raynmt.training.parent import check_parent, suited_learning_rate
 
     parent = ModelFolder.open(init_from)
@@ -87,7 +86,7 @@ def with_finetuning_defaults(config: Config, users_keys: Collection[str], stored
     """
     if not config.train.init_from:
         return config
-    from raynmt.decoding.model_folder import ModelFolder
+    from raynmt.model_io.model_folder import ModelFolder
 
     defaults = ModelFolder.open(config.train.init_from).defaults
     keys: JsonObject = {"decode.beam": defaults.beam, "decode.length_penalty": max(0.0, defaults.length_penalty)}
@@ -97,7 +96,7 @@ def with_finetuning_defaults(config: Config, users_keys: Collection[str], stored
 
 def _check_without_parent(config: Config) -> None:
     if config.train.learning_rate == "auto" or config.train.validate_first:
-        example = advice.override("train.init_from", "my-model")
+        example = shell_override("train.init_from", "my-model")
         raise InputError(f"This config fine-tunes, so it needs a model to start from. Name one, as in {example}.")
     if not config.data.prepared and (config.vocab.prune or config.vocab.new_languages):
         raise InputError("vocab.prune and vocab.new_languages change an imported model. Name one in train.init_from.")

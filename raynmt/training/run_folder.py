@@ -5,16 +5,16 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from raynmt import advice, records
 from raynmt.config.loading import dump_config, flatten, load_stored_config
 from raynmt.config.schema import Config
-from raynmt.corpus import folder as corpus_folder
-from raynmt.corpus.prepared import PreparedCorpus
-from raynmt.errors import DamagedFile, InputError
-from raynmt.locking import locked
-from raynmt.ownership import LOG_FILE, OwnedFolder
-from raynmt.records import JsonObject
-from raynmt.storage import Location, read_versioned
+from raynmt.data import folder as corpus_folder
+from raynmt.data.corpus import PreparedCorpus
+from raynmt.errors import DamagedFile, InputError, shell_override
+from raynmt.storage import records
+from raynmt.storage.location import Location, read_versioned
+from raynmt.storage.locking import locked
+from raynmt.storage.ownership import LOG_FILE, OwnedFolder
+from raynmt.storage.records import JsonObject
 from raynmt.training.checkpoint_folders import MANIFEST, CheckpointFolders
 from raynmt.training.records import ActorInfo, MetricRow, RunSummary
 
@@ -196,7 +196,7 @@ class RunFolder:
         if self.has_results() and (changes := changed_keys(stored, config, CHANGEABLE)):
             raise self._refusal(changes)
         if self.summary.exists() and self.model.exists() and not self.checkpoints.usable_steps() and stored != config:
-            start = advice.override("train.init_from", str(self.model))
+            start = shell_override("train.init_from", str(self.model))
             raise InputError(f"{self.folder} has no checkpoint left to go on from. Start a new run with {start}.")
 
     def check_corpus(self, corpus: PreparedCorpus) -> None:

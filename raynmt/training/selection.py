@@ -16,7 +16,7 @@ from raynmt.training.state import TrainingState
 from raynmt.training.validation import Evaluation, metrics_of
 
 
-class Outcome(Enum):
+class ValidationOutcome(Enum):
     GAIN = "the best score so far"
     UNCLEAR = "no better a score, but on too few pairs to rule out a gain"
     NO_GAIN = "shown to be no better"
@@ -39,19 +39,19 @@ class Selection:
             return Resampled.of(statistics[None], lambda totals: -perplexity(*totals))
         return Resampled.of(statistics[None], functools.partial(self.metrics.score_of, self._config.best_by))
 
-    def judge(self, state: TrainingState, evaluation: Evaluation) -> Outcome:
+    def judge(self, state: TrainingState, evaluation: Evaluation) -> ValidationOutcome:
         score = validation_score(evaluation.at_step(state.step), self._config.best_by)
         if state.best_score is None or score > state.best_score:
-            return Outcome.GAIN
+            return ValidationOutcome.GAIN
         if self._pairs < FEWEST_PAIRS:
-            return Outcome.UNCLEAR
+            return ValidationOutcome.UNCLEAR
         if state.best_statistics is None:
-            return Outcome.LOSS if score < state.best_score else Outcome.NO_GAIN
+            return ValidationOutcome.LOSS if score < state.best_score else ValidationOutcome.NO_GAIN
         best = self._resampled(np.array(state.best_statistics))
         difference = self._resampled(self._statistics(evaluation)).against(best)
         if difference.high > 0:
-            return Outcome.UNCLEAR
-        return Outcome.LOSS if difference.is_significant else Outcome.NO_GAIN
+            return ValidationOutcome.UNCLEAR
+        return ValidationOutcome.LOSS if difference.is_significant else ValidationOutcome.NO_GAIN
 
     def note_gain(self, state: TrainingState, evaluation: Evaluation) -> None:
         state.best_score = validation_score(evaluation.at_step(state.step), self._config.best_by)
@@ -59,8 +59,10 @@ class Selection:
         state.best_statistics = self._statistics(evaluation).tolist() if is_tested else None
         state.validations_without_gain = 0
 
-    def uses_up_patience(self, outcome: Outcome) -> bool:
+    def uses_up_patience(self, outcome: ValidationOutcome) -> bool:
         """An unclear outcome does so only in a run that nothing else would ever end."""
         config = self._config
         has_limit = config.max_steps or config.max_minutes or config.max_epochs
-        return outcome in (Outcome.NO_GAIN, Outcome.LOSS) or (outcome is Outcome.UNCLEAR and not has_limit)
+        return outcome in (ValidationOutcome.NO_GAIN, ValidationOutcome.LOSS) or (
+            outcome is ValidationOutcome.UNCLEAR and not has_limit
+        )

@@ -5,15 +5,15 @@ import dataclasses
 import fnmatch
 
 from raynmt.config.schema import Config
-from raynmt.corpus.vocabulary import Vocabularies
-from raynmt.decoding.inheritance import inherited_spec
-from raynmt.decoding.model_folder import ModelFolder
+from raynmt.engine.optimizers import OptimizerSettings
+from raynmt.engine.step import EngineSettings
 from raynmt.errors import InputError
+from raynmt.model_io.inheritance import inherited_spec
+from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.initialization import check_frozen
 from raynmt.models.spec import ModelSpec
-from raynmt.training.engine import EngineSettings
-from raynmt.training.optimizers import OptimizerSettings
 from raynmt.training.run_folder import Job
+from raynmt.vocab.vocabulary import Vocabularies
 
 _PARTS = {"embeddings": "*_embedding", "encoder": "encoder*", "decoder": "decoder*"}
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from raynmt.data.curriculum.stream import Position
 from raynmt.training.records import ValidatedStep
-from raynmt.training.stream import Position
 
 
 @dataclass

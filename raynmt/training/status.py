@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from raynmt import records
 from raynmt.config.schema import Config
 from raynmt.errors import DamagedFile
-from raynmt.locking import is_locked
+from raynmt.storage import records
+from raynmt.storage.locking import is_locked
 from raynmt.training import last_error
 from raynmt.training.last_error import LastError
 from raynmt.training.outlook import Outlook

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from raynmt.config.schema import Config
-from raynmt.corpus.manifest import named_set
-from raynmt.decoding.model_folder import DecodingDefaults
-from raynmt.decoding.translator import Translator
+from raynmt.data.manifest import named_set
+from raynmt.engine.decoding import whole_model
+from raynmt.engine.step import Engine
 from raynmt.evaluation.metrics import Metrics, perplexity
+from raynmt.model_io.model_folder import DecodingDefaults
 from raynmt.models.precision import Precision
-from raynmt.parallel.decoding import whole_model
-from raynmt.training.engine import Engine
 from raynmt.training.records import Scores, ValidatedStep
 from raynmt.training.run_folder import Job
+from raynmt.translation.translator import Translator
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 
 from raynmt.config.schema import Config
-from raynmt.corpus.manifest import Manifest
+from raynmt.data.manifest import Manifest
 from raynmt.training.outlook import Outlook
 
 _TRAINING_PER_VALIDATION = 25  # The least ratio of their times. Rounding the interval up adds to it.

@@ -4,12 +4,13 @@ import dataclasses
 import os
 from typing import overload
 
-from raynmt import records
-from raynmt.allocator import peak_mib
-from raynmt.decoding.inheritance import inherit_weights
-from raynmt.decoding.model_folder import ModelFolder
-from raynmt.parallel import sharing
-from raynmt.parallel.mesh import Mesh
+from raynmt.devices.allocator import peak_mib
+from raynmt.engine import sharing
+from raynmt.engine.mesh import Mesh
+from raynmt.engine.step import Engine, StepResult
+from raynmt.model_io.inheritance import inherit_weights
+from raynmt.model_io.model_folder import ModelFolder
+from raynmt.storage import records
 from raynmt.training import checkpoints, validation
 from raynmt.training.commands import (
     Command,
@@ -22,7 +23,6 @@ from raynmt.training.commands import (
     TrainStep,
     Validate,
 )
-from raynmt.training.engine import Engine, StepResult
 from raynmt.training.records import ActorInfo, ValidatedStep
 from raynmt.training.run_folder import Job
 from raynmt.training.settings import engine_settings, spec_of_run

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from benchmarks import engine
+from benchmarks.engine import __main__ as engine
 from raynmt.config.loading import load_config
 from tests.support.clusters import ROOT
 
@@ -45,4 +45,6 @@ def test_operations_are_six_for_each_weight_and_token():
 
 def test_it_imports_on_a_machine_that_has_only_torch():
     absent = "import sys; sys.modules.update(dict.fromkeys(['ray', 'mlflow', 'pydantic', 'pyarrow', 'psutil', 'yaml']))"
-    assert subprocess.run([sys.executable, "-c", f"{absent}; import benchmarks.engine"], cwd=ROOT).returncode == 0
+    assert (
+        subprocess.run([sys.executable, "-c", f"{absent}; import benchmarks.engine.__main__"], cwd=ROOT).returncode == 0
+    )

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from raynmt.locking import locked
-from raynmt.storage import Location
+from raynmt.storage.location import Location
+from raynmt.storage.locking import locked
 
 
 def snapshot(folder):

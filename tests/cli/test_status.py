@@ -14,14 +14,14 @@ from pathlib import Path
 import pytest
 
 import raynmt
-from raynmt import locking
 from raynmt.cli.console import describe
 from raynmt.config.schema import TrainConfig
-from raynmt.storage import Location
-from raynmt.sweeping.folder import SweepFolder
+from raynmt.storage import locking
+from raynmt.storage.location import Location
 from raynmt.training import last_error
 from raynmt.training.outlook import Outlook
 from raynmt.training.run_folder import RunFolder
+from raynmt.training.sweeps.folder import SweepFolder
 from tests.support import runs, stores
 
 ROOT = Path(__file__).parents[2]
@@ -38,7 +38,7 @@ with locked(Location.of(sys.argv[1])):
 @pytest.fixture
 def released(tmp_path):
     """A paused run and a killed sweep that the first release wrote."""
-    with tarfile.open(ROOT / "tests/formats/first-release.tar.xz") as archive:
+    with tarfile.open(ROOT / "tests/stored/first-release.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path
 

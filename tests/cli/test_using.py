@@ -11,7 +11,7 @@ import sacrebleu
 
 import raynmt
 from raynmt.cli import translating
-from raynmt.corpus import demo
+from raynmt.data import demo
 from raynmt.evaluation.metrics import make_bleu
 from tests.support.runs import write_pairs
 

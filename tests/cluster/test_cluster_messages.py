@@ -10,7 +10,7 @@ import pytest
 from raynmt.cluster import runtime
 from raynmt.cluster.actor import explaining_fatal_errors
 from raynmt.errors import InputError, TrainingError
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 
 from raynmt.cluster import data, runtime
-from raynmt.corpus import parts
+from raynmt.data import parts
 from raynmt.errors import DamagedFile, InputError
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 
 pytestmark = pytest.mark.ray
 

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 from tests.support.clusters import actors_of, await_restart

@@ -11,10 +11,10 @@ import pytest
 
 from raynmt import TrainingError
 from raynmt.cluster import actor, hangs
-from raynmt.corpus.prepared import read_window
-from raynmt.storage import Location
+from raynmt.data.corpus import read_window
+from raynmt.engine.step import Engine
+from raynmt.storage.location import Location
 from raynmt.training import last_error
-from raynmt.training.engine import Engine
 from raynmt.training.monitor import Monitor
 from raynmt.training.run_folder import Job
 from tests.support import runs

@@ -13,11 +13,11 @@ import pytest
 import raynmt
 from raynmt.cluster import spot
 from raynmt.cluster.translation_parts import PART_LINES
-from raynmt.corpus import demo
-from raynmt.storage import Location
-from raynmt.tracking.record import read_record
-from raynmt.tracking.uris import sqlite_file
+from raynmt.data import demo
+from raynmt.storage.location import Location
 from raynmt.training.run_folder import RunFolder
+from raynmt.training.tracking.record import read_record
+from raynmt.training.tracking.uris import sqlite_file
 from tests.support import clusters, hosts, runs
 from tests.support.clusters import actors_of, await_restart
 from tests.support.commands import (

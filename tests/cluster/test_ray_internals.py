@@ -18,7 +18,7 @@ from ray._private.node import Node
 
 import raynmt
 from raynmt.cluster import ray_internals, runtime
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 from tests.support.commands import await_exit
 
 PACKAGE = Path(raynmt.__file__).parent

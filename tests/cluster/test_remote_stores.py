@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import raynmt
-from raynmt.corpus import demo
-from raynmt.locking import locked
-from raynmt.storage import Location
+from raynmt.data import demo
+from raynmt.storage.location import Location
+from raynmt.storage.locking import locked
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 from tests.support.commands import assert_equal_runs, await_step, finish, free_port, serving, start

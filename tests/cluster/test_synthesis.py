@@ -1,8 +1,8 @@
 import pytest
 
 from raynmt.cluster.synthesis import count_actors
-from raynmt.corpus import demo, parts
-from raynmt.storage import Location
+from raynmt.data import demo, parts
+from raynmt.storage.location import Location
 from tests.support import runs
 from tests.support.commands import await_exit, finish, kill_family, start, wait_until
 

@@ -13,8 +13,8 @@ import pytest
 import raynmt
 from raynmt.cluster import translation, translation_parts
 from raynmt.cluster.translation_parts import PartTranslator, Settings
-from raynmt.decoding.output import Request
-from raynmt.processing.glossary import Glossary
+from raynmt.translation.output import TranslationRequest
+from raynmt.translation.text.glossary import Glossary
 
 LINES = ["A dog.", "The cat sees a fox.", "", "My horse.", "A goat.", "This hen."]
 
@@ -114,7 +114,7 @@ def test_python_resumes_in_a_private_folder_and_its_lines_arrive_unchanged(trans
 
 def test_a_model_that_is_replaced_meanwhile_makes_no_part(transformer, lstm, tmp_path):
     model = shutil.copytree(f"{transformer}/model", tmp_path / "model")
-    store = translation_parts.Parts(None, Settings.of([str(model)], "cpu", "auto", Request()))
+    store = translation_parts.Parts(None, Settings.of([str(model)], "cpu", "auto", TranslationRequest()))
     shutil.copytree(f"{lstm}/model", model, dirs_exist_ok=True)
     with pytest.raises(raynmt.InputError, match="changed while this command ran"):
         PartTranslator(store, "cpu")
@@ -129,4 +129,4 @@ from raynmt.processing.glossary import Glossary
 print(Settings.of([], "cpu", "auto", Request(glossary=Glossary({terms!r}))).digest)
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert printed.strip() == Settings.of([], "cpu", "auto", Request(glossary=Glossary(terms))).digest
+    assert printed.strip() == Settings.of([], "cpu", "auto", TranslationRequest(glossary=Glossary(terms))).digest

@@ -12,9 +12,9 @@ import torch
 from raynmt.cluster import actor, hangs
 from raynmt.cluster.placement import Placement
 from raynmt.config.schema import ParallelConfig
-from raynmt.network import confine_collectives
-from raynmt.parallel.layout import Layout
-from raynmt.parallel.mesh import Mesh
+from raynmt.devices.network import confine_collectives
+from raynmt.engine.layout import Layout
+from raynmt.engine.mesh import Mesh
 from raynmt.training.commands import TrainStep, Validate
 from tests.support.ranks import device_and_backend
 

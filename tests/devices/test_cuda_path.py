@@ -12,20 +12,20 @@ from torch.nn.attention import SDPBackend
 
 import raynmt
 from raynmt.checking import rank
-from raynmt.curriculum.batching import Batch
-from raynmt.decoding import translator
-from raynmt.decoding.ensemble import Ensemble
-from raynmt.decoding.generator import Generator
-from raynmt.decoding.sampling import Sampler
-from raynmt.decoding.search import beam_search
+from raynmt.engine import pipeline, softmax
+from raynmt.engine.batching import Batch
+from raynmt.engine.layout import Layout
+from raynmt.engine.mesh import Mesh
+from raynmt.engine.optimizers import OptimizerSettings
+from raynmt.engine.step import Engine, EngineSettings
 from raynmt.models import attention, base, lstm, packing, transformer
+from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-from raynmt.parallel import pipeline, softmax
-from raynmt.parallel.layout import Layout
-from raynmt.parallel.mesh import Mesh
-from raynmt.ragged import Ragged
-from raynmt.training.engine import Engine, EngineSettings
-from raynmt.training.optimizers import OptimizerSettings
+from raynmt.translation import translator
+from raynmt.translation.search.beam import beam_search
+from raynmt.translation.search.ensemble import Ensemble
+from raynmt.translation.search.generator import Generator
+from raynmt.translation.search.sampling import Sampler
 from tests.support import runs
 from tests.support.commands import assert_equal_runs
 from tests.support.fake_cuda import CPU, GPU, fake_gpu

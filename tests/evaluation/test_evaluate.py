@@ -15,9 +15,9 @@ import sacrebleu
 from sacrebleu.significance import PairedTest
 
 import raynmt
-from raynmt.corpus import demo
+from raynmt.data import demo
 from raynmt.evaluation import arms as arm_types
-from raynmt.evaluation.arms import Arm, Run
+from raynmt.evaluation.arms import Arm, ArmRun
 from raynmt.evaluation.comparison import Comparison
 from raynmt.evaluation.differences import mark_differences
 from raynmt.evaluation.report import render
@@ -75,7 +75,7 @@ def test_several_systems_get_sacrebleus_intervals_and_a_copy_is_no_different(com
 
 def test_evaluate_and_report_give_one_p_value_and_one_note_on_the_tokenizer(command):
     systems = raynmt.evaluate(references="ref", hypotheses=["good", "near"])["systems"]
-    arms = [Arm(name, {}, [Run(1, {}, spoilt(rate), 0)]) for name, rate in (("good", 0.1), ("near", 0.11))]
+    arms = [Arm(name, {}, [ArmRun(1, {}, spoilt(rate), 0)]) for name, rate in (("good", 0.1), ("near", 0.11))]
     test_set = arm_types.TestSet("test", SOURCES, REFERENCES, "fr", {})
     assert 0.05 < systems[1]["bleu_p_value"] == Comparison(arms, test_set).challenger.difference.p_value < 1
 

@@ -10,13 +10,13 @@ import sacrebleu
 
 import raynmt
 from raynmt.config.loading import load_config
-from raynmt.corpus import demo
+from raynmt.data import demo
 from raynmt.evaluation import arms as arm_types
-from raynmt.evaluation.arms import Arm, Run
+from raynmt.evaluation.arms import Arm, ArmRun
 from raynmt.evaluation.comparison import Comparison, speed_up
 from raynmt.evaluation.report import render
-from raynmt.storage import Location
-from raynmt.sweeping.results import gather
+from raynmt.storage.location import Location
+from raynmt.training.sweeps.results import gather
 from tests.support import runs
 
 SCRIPT = "<script>alert(1)</script>"
@@ -35,7 +35,7 @@ def arm(name, error_rates, curve=(10, 20, 30, 29), settings=None):
     for seed, rate in enumerate(error_rates):
         rng = random.Random(f"{name}{seed}")
         lines = [" ".join("x" if rng.random() < rate else word for word in line.split()) for line in REFERENCES]
-        seeds.append(Run(seed, metrics, lines, max(curve)))
+        seeds.append(ArmRun(seed, metrics, lines, max(curve)))
     return Arm(name, settings or (PLAIN if name == "base" else CURRICULUM), seeds)
 
 

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from raynmt.evaluation.arms import Arm, Run
+from raynmt.evaluation.arms import Arm, ArmRun
 from raynmt.evaluation.comparison import speed_up
 
 
@@ -10,7 +10,7 @@ def arm(bleus):
     """One seed, validated at steps 0, 10 and 20."""
     steps = [0, 10, 20]
     metrics = {"step": {step: step for step in steps}, "valid_bleu": dict(zip(steps, bleus, strict=True))}
-    return Arm("arm", {}, [Run(1, metrics, [], max(bleus))])
+    return Arm("arm", {}, [ArmRun(1, metrics, [], max(bleus))])
 
 
 @pytest.mark.parametrize(

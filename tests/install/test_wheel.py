@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from raynmt.corpus import demo
+from raynmt.data import demo
 from tests.support.clusters import ROOT
 from tests.support.commands import flags, free_port, serving
 

@@ -9,13 +9,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from raynmt.decoding.ensemble import Ensemble
-from raynmt.decoding.search import beam_search
 from raynmt.models.initialization import build, initialize
 from raynmt.models.kernels import attention, beam_attention, compiler, next_token, recurrence, residual, softmax
 from raynmt.models.packing import Packed, decoder_input, encoder_input
+from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-from raynmt.ragged import Ragged
+from raynmt.translation.search.beam import beam_search
+from raynmt.translation.search.ensemble import Ensemble
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 

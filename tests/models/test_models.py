@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 import torch
 
-from raynmt.decoding.ensemble import Ensemble
 from raynmt.models import layers
 from raynmt.models.initialization import build, initialize
 from raynmt.models.layers import Dropout
 from raynmt.models.lstm import pack_time_major, run_left_padded, run_time_major
 from raynmt.models.packing import Packed
+from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-from raynmt.ragged import Ragged
+from raynmt.translation.search.ensemble import Ensemble
 from tests.support import reference
 from tests.support.shapes import MARIAN, NLLB, PUBLISHED, T5, TRANSFORMER, random_model
 

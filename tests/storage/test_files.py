@@ -11,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from raynmt import InputError, locking
+from raynmt import InputError
 from raynmt.cluster.runtime import redirect_library_output
-from raynmt.corpus import demo
-from raynmt.ownership import OwnedFolder
-from raynmt.storage import Location
+from raynmt.data import demo
+from raynmt.storage import locking
+from raynmt.storage.location import Location
+from raynmt.storage.ownership import OwnedFolder
 from tests.support import runs, stores
 
 

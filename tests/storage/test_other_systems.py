@@ -14,13 +14,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raynmt import advice, drafts, storage
+from raynmt import errors
 from raynmt.cluster.paths import check_lasting
 from raynmt.config.loading import parse_overrides
-from raynmt.errors import InputError
+from raynmt.errors import InputError, shell_override, shell_quote
 from raynmt.models.kernels import compiler
-from raynmt.storage import Location
-from raynmt.text import split_archive
+from raynmt.storage import drafts, location
+from raynmt.storage.location import Location
+from raynmt.storage.text import split_archive
 from tests.support.as_windows import POSIX_MODULES
 
 WINDOWS = SimpleNamespace(platform="win32")
@@ -35,7 +36,7 @@ def test_a_run_trains_resumes_and_translates_under_the_rules_of_windows(tmp_path
 
 def test_no_module_needs_posix_to_be_imported():
     imports = re.compile(rf"^(import|from) ({'|'.join(POSIX_MODULES)})\b", re.MULTILINE)
-    sources = Path(storage.__file__).parent.rglob("*.py")
+    sources = Path(errors.__file__).parent.rglob("*.py")
     assert [file.name for file in sources if imports.search(file.read_text("utf-8"))] == []
 
 
@@ -44,7 +45,7 @@ def windows_paths(monkeypatch):
     def walk(top):
         return [(top, ["step-1"], []), (ntpath.join(top, "step-1"), [], ["manifest.json"])]
 
-    monkeypatch.setattr(storage, "os", SimpleNamespace(path=ntpath, fspath=os.fspath, walk=walk))
+    monkeypatch.setattr(location, "os", SimpleNamespace(path=ntpath, fspath=os.fspath, walk=walk))
 
 
 @pytest.mark.parametrize(
@@ -101,8 +102,8 @@ def as_windows_reads(argument):
 def test_advice_on_windows_reads_back_as_it_was_meant(text):
     value = {"file": text, "columns": [1, None]}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(advice, "sys", WINDOWS)
-        argument, path = advice.override("data.train", value), advice.quote(text)
+        patch.setattr(errors, "sys", WINDOWS)
+        argument, path = shell_override("data.train", value), shell_quote(text)
     assert parse_overrides([as_windows_reads(argument)]) == {"data.train": value}
     assert as_windows_reads(path) == text
     if not set(text) & set('"\t'):

@@ -7,9 +7,9 @@ import pytest
 
 import raynmt
 from raynmt import InputError
-from raynmt.cluster.preparing import CorpusPlan
-from raynmt.corpus import demo, parts
-from raynmt.storage import Location
+from raynmt.commands.prepare import CorpusPlan
+from raynmt.data import demo, parts
+from raynmt.storage.location import Location
 from tests.support import runs, stores
 from tests.support.commands import flags
 

@@ -47,7 +47,7 @@ class _WindowsSys:
 
 def main(corpus, folder):
     _refuse_posix_imports()
-    import raynmt.decoding.output
+    import raynmt.translation.output
     from tests.support import runs
 
     for name, module in list(sys.modules.items()):

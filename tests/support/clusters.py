@@ -66,7 +66,7 @@ def job_command(environment, port, verb, *arguments):
 
 
 def submit(environment, port, *arguments, wrapper=(), options=()):
-    """`ray job submit`, as docs/clouds.md has it."""
+    """`ray job submit`, as docs/cluster.md has it."""
     script = ["--", *wrapper, "python", *arguments]
     return job_command(environment, port, "submit", "--runtime-env=jobs/runtime-env.yaml", *options, *script)
 

@@ -14,7 +14,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 from tests.support.runs import metrics

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from raynmt.config.loading import parse_overrides
 from raynmt.config.schema import DataConfig
-from raynmt.corpus.readers import read_pairs
+from raynmt.data.formats import read_pairs
 
-CASES = Path(__file__).parents[1] / "corpus" / "cases"
+CASES = Path(__file__).parents[1] / "data" / "formats" / "cases"
 PITFALLS = CASES / "pitfalls"
 EXPECTED = [tuple(pair) for pair in json.loads((CASES / "expected.json").read_text())]
 

@@ -2,7 +2,7 @@
 
 import random
 
-from raynmt.corpus import demo
+from raynmt.data import demo
 from tests.support.runs import write_pairs
 
 _CLEAN = list(dict.fromkeys(demo.generate("demo:train")))[:1500]

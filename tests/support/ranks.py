@@ -9,8 +9,8 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from raynmt.network import confine_collectives
-from raynmt.parallel.mesh import Mesh
+from raynmt.devices.network import confine_collectives
+from raynmt.engine.mesh import Mesh
 from tests.support import nccl_rules
 from tests.support.fake_cuda import GPU, fake_gpu
 

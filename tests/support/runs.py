@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from raynmt.cluster.preparing import CorpusPlan
-from raynmt.command_config import as_begun
+from raynmt.commands.config import as_begun
+from raynmt.commands.prepare import CorpusPlan
 from raynmt.config.loading import load_config
-from raynmt.corpus.parts import in_turn
-from raynmt.corpus.prepared import read_window
-from raynmt.storage import Location
+from raynmt.data.corpus import read_window
+from raynmt.data.parts import in_turn
+from raynmt.storage.location import Location
 from raynmt.training import loop
 from raynmt.training.events import Progress, Stop
 from raynmt.training.monitor import Monitor

@@ -5,7 +5,7 @@ import time
 import pyarrow as pa
 from pyarrow import fs
 
-from raynmt import storage
+from raynmt.storage import location
 
 
 class _Upload:
@@ -79,5 +79,5 @@ def mount(monkeypatch, latency=0.0):
     """Make every URI lead to a new store, which is returned."""
     store = ObjectStore(latency)
     filesystem = fs.PyFileSystem(store)
-    monkeypatch.setattr(storage, "_filesystem", lambda root, query: (filesystem, "bucket"))
+    monkeypatch.setattr(location, "_filesystem", lambda root, query: (filesystem, "bucket"))
     return store

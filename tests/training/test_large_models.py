@@ -5,8 +5,8 @@ import json
 import pytest
 
 import raynmt
-from raynmt.corpus import demo
-from raynmt.training import loss_scale
+from raynmt.data import demo
+from raynmt.engine import loss_scale
 from raynmt.training.worker import Worker
 from tests.support import runs
 from tests.support.memory import LiveBytes

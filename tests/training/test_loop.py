@@ -9,7 +9,7 @@ import torch
 
 import raynmt
 from raynmt.config.schema import TrainConfig
-from raynmt.corpus import demo
+from raynmt.data import demo
 from raynmt.training.learning_rate import learning_rate
 from tests.support.runs import metrics, train, write_pairs
 

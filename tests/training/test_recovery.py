@@ -7,10 +7,10 @@ import shutil
 import pytest
 
 import raynmt
-from raynmt.cluster.running import is_finished
-from raynmt.command_config import load_resolved
-from raynmt.storage import Location
-from raynmt.training.engine import Engine, StepResult
+from raynmt.commands.config import load_resolved
+from raynmt.commands.train import is_finished
+from raynmt.engine.step import Engine, StepResult
+from raynmt.storage.location import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 from tests.support.commands import flags

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import raynmt
+from raynmt.config.directions import Direction
 from raynmt.config.loading import load_config
-from raynmt.corpus import demo
-from raynmt.corpus.directions import Direction
-from raynmt.training.selection import Outcome, Selection
+from raynmt.data import demo
+from raynmt.training.selection import Selection, ValidationOutcome
 from raynmt.training.state import TrainingState
 from raynmt.training.validation import Evaluation
 from tests.support import runs
@@ -39,11 +39,11 @@ def outcome_of(pairs, best_rate, later_rate):
 @pytest.mark.parametrize(
     ("pairs", "later_rate", "outcome"),
     [
-        (10, 0.6, Outcome.UNCLEAR),
-        (100, 0.21, Outcome.UNCLEAR),
-        (100, 0.2, Outcome.NO_GAIN),
-        (100, 0.4, Outcome.LOSS),
-        (500, 0.21, Outcome.LOSS),
+        (10, 0.6, ValidationOutcome.UNCLEAR),
+        (100, 0.21, ValidationOutcome.UNCLEAR),
+        (100, 0.2, ValidationOutcome.NO_GAIN),
+        (100, 0.4, ValidationOutcome.LOSS),
+        (500, 0.21, ValidationOutcome.LOSS),
     ],
 )
 def test_a_lower_score_is_a_loss_only_where_the_set_can_show_it(pairs, later_rate, outcome):

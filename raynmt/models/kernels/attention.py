@@ -51,7 +51,7 @@ def _call(
     library.call("attend", *strided, output, *gradients, spans, len(spans), causal, scratch, longest, threads)
 
 
-class _Context(FunctionCtx):
+class _AttentionContext(FunctionCtx):
     saved_tensors: tuple[Tensor, Tensor | None, Tensor]
     heads: int
     causal: bool
@@ -60,7 +60,7 @@ class _Context(FunctionCtx):
 class _Attend(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: _Context, projected: Tensor, key_value: Tensor | None, spans: Tensor, heads: int, causal: bool
+        context: _AttentionContext, projected: Tensor, key_value: Tensor | None, spans: Tensor, heads: int, causal: bool
     ) -> Tensor:
         context.save_for_backward(projected, key_value, spans)  # type: ignore[arg-type]
         context.heads, context.causal = heads, causal
@@ -70,7 +70,7 @@ class _Attend(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(context: _Context, output_gradient: Tensor) -> tuple[Tensor, Tensor | None, None, None, None]:
+    def backward(context: _AttentionContext, output_gradient: Tensor) -> tuple[Tensor, Tensor | None, None, None, None]:
         projected, key_value, spans = context.saved_tensors
         key_value_gradient = None if key_value is None else _with_zero_tail(key_value, spans[-1, 2:])
         gradients = _with_zero_tail(projected, spans[-1, :2]), key_value_gradient

@@ -51,7 +51,7 @@ class _Steps:
         library.call(function, self.starts, self.running[time], time, *arrays, torch.get_num_threads())
 
 
-class _Context(FunctionCtx):
+class _RecurrenceContext(FunctionCtx):
     saved_tensors: tuple[Tensor, ...]
     steps: _Steps
 
@@ -59,7 +59,7 @@ class _Context(FunctionCtx):
 class _Recur(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: _Context, steps: _Steps, token_gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor
+        context: _RecurrenceContext, steps: _Steps, token_gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """`token_gates` [tokens, 4 * width] is the input's share of them. The state is [sentences, width]."""
         gates, hidden, cell = torch.empty_like(token_gates), hidden[steps.order], cell[steps.order]
@@ -76,7 +76,7 @@ class _Recur(torch.autograd.Function):
 
     @staticmethod
     def backward(
-        context: _Context, outputs: Tensor, hidden: Tensor, cell: Tensor
+        context: _RecurrenceContext, outputs: Tensor, hidden: Tensor, cell: Tensor
     ) -> tuple[None, Tensor, Tensor, Tensor, Tensor]:
         """The arguments are the gradients of what `forward` returned."""
         steps, (weight, gates, hidden_before, cell_before) = context.steps, context.saved_tensors

@@ -1,1 +1,0 @@
-"""The recipe `auto`: settings that choose themselves."""

@@ -1,0 +1,60 @@
+"""The languages of each corpus. They are the run's, unless the corpus's entry or its tag names others."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from raynmt.config.languages import is_language, is_language_code
+
+if TYPE_CHECKING:
+    from raynmt.config.schema import DataConfig
+
+_MARKED_CODE = re.compile(r"[<>_]*(?:2|to[-_])?(.+?)[<>_]*")  # As in `2de`, `<2de>`, `>>de<<` and `to_de`.
+
+
+def language_in_tag(tag: str | None) -> str | None:
+    """The language code that a tag could be. `it` may as well name a domain."""
+    marked = _MARKED_CODE.fullmatch(tag or "")
+    return marked[1] if marked and is_language_code(marked[1]) else None
+
+
+@dataclass(frozen=True)
+class Direction:
+    """The languages of a corpus or a set, and the tag before its sources. A language that is None is not named."""
+
+    source_lang: str | None = None
+    target_lang: str | None = None
+    tag: str | None = None
+
+    @classmethod
+    def of_run(cls, data: DataConfig) -> Direction:
+        return cls(data.source_lang, data.target_lang, data.tag)
+
+    def under_tag(self, tag: str | None, known: Mapping[str, Direction] | None = None) -> Direction:
+        """The direction of another tag in the same run or model. `known` has those that were recorded.
+
+        Where this direction's own tag is the code of one of its languages, tags name that side's language.
+        """
+        if known and tag in known:
+            return known[str(tag)]
+        own, other = language_in_tag(self.tag), language_in_tag(tag)
+        if own and other and tag != self.tag:
+            if self.target_lang and is_language(self.target_lang, own):
+                return Direction(self.source_lang, other, tag)
+            if self.source_lang and is_language(self.source_lang, own):
+                return Direction(other, self.target_lang, tag)
+        return Direction(self.source_lang, self.target_lang, tag)
+
+    def overridden(self, source_lang: str | None, target_lang: str | None) -> Direction:
+        return Direction(source_lang or self.source_lang, target_lang or self.target_lang, self.tag)
+
+    def has_languages_of(self, other: Direction) -> bool:
+        sides = (self.source_lang, other.source_lang), (self.target_lang, other.target_lang)
+        return all(is_language(own, wanted) if own and wanted else own == wanted for own, wanted in sides)
+
+    def applied_to(self, data: DataConfig) -> DataConfig:
+        """The `data` keys as they hold for a corpus in this direction."""
+        return data.model_copy(update={"source_lang": self.source_lang, "target_lang": self.target_lang})

@@ -1,1 +1,0 @@
-"""A score for every pair, and the judgement of which pairs are bad. See `docs/scoring.md`."""

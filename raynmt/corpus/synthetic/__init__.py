@@ -1,4 +1,0 @@
-"""Corpora of which a model writes one side: their input, and the store of their translations.
-
-`raynmt.decoding.synthesis` does the translating, so that nothing here needs torch.
-"""

@@ -1,0 +1,186 @@
+"""The prepared corpus: the folder that `prepare` writes and training reads. See `docs/formats.md`."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from raynmt.config.schema import Config
+from raynmt.data import parts, verdicts
+from raynmt.data.curriculum.data_selection import LAST_GRADE, last_grades
+from raynmt.data.curriculum.windows import Shards
+from raynmt.data.folder import MANIFEST, PAIRS, RANKED, TEXT, VERDICTS
+from raynmt.data.manifest import FORMAT_VERSION, Manifest, RankingIndex, key_of_set
+from raynmt.engine.batching import Pairs
+from raynmt.errors import DamagedFile, InputError
+from raynmt.storage import records
+from raynmt.storage.limits import check_sentence_lengths
+from raynmt.storage.location import Location, read_versioned
+from raynmt.vocab.vocabulary import Vocabularies
+
+
+@dataclass(frozen=True)
+class PreparedCorpus:
+    folder: Location
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Location) -> PreparedCorpus:
+        if not (folder / MANIFEST).exists():
+            raise InputError(f"{folder} holds no {MANIFEST}. Name a folder that `raynmt prepare` has finished.")
+        stored = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+        if "pairs_kept" not in stored:
+            raise InputError(f"{folder} is not a prepared corpus. Name the folder that `raynmt prepare` wrote.")
+        return cls(folder, records.parse(Manifest, stored, folder / MANIFEST))
+
+    @cached_property
+    def vocabularies(self) -> Vocabularies:
+        return Vocabularies.load(self.folder, self.manifest.vocabularies)
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that training depends on: the text, the settings, the vocabularies and which pairs are bad.
+
+        The scorer counts by its result, so a corpus in which it finds nothing is the same as one without scores.
+        """
+        manifest = self.manifest
+        settings = {key: value for key, value in manifest.settings.items() if not key.startswith("quality.")}
+        made_of = [manifest.content, settings, self.vocabularies.digest]
+        made_of += [manifest.bad_fingerprint] if manifest.bad_fingerprint else []
+        if self.manifest.is_synthetic:  # `content` has only the models' input, and other hardware may round otherwise.
+            made_of.append(self.manifest.fingerprint)
+        return hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def weights(self) -> np.ndarray:
+        """[corpora]."""
+        return np.array([corpus.weight for corpus in self.manifest.corpora])
+
+    @property
+    def epoch_pairs(self) -> float:
+        """With the bad pairs. A run's own epoch, of the pairs that it keeps, is `Stream.epoch_pairs`."""
+        return float(sum(corpus.weight * corpus.pairs for corpus in self.manifest.corpora))
+
+    def read_part(self, part: int) -> pa.Table:
+        """One of the `manifest.parts` files of training pairs, unranked."""
+        return parts.read_groups(parts.part_file(self.folder / PAIRS, part))
+
+    def text(self, name: str) -> tuple[list[str], list[str]] | None:
+        """The sources and references of `valid`, `test` or a `manifest.named_set`. None if there is no such set."""
+        if name not in self.manifest.set_sizes:
+            return None
+        table = parts.read_groups(self.folder / f"{name}.parquet")
+        return table["source"].to_pylist(), table["target"].to_pylist()
+
+    def look_up(self, corpus: int, numbers: Sequence[int]) -> list[tuple[str, str]]:
+        """The text of pairs as it was read, whether they were kept or not.
+
+        `corpus` and `numbers` are as in the columns `corpus` and `number` of the pairs and of every ranking:
+        0 is `data.train`, and 1 its first pair.
+        """
+        if not self.manifest.text_parts:
+            raise InputError(f"{self.folder} is of format version 1, which has no pair numbers. Prepare it anew.")
+        found: dict[int, tuple[str, str]] = {}
+        wanted = np.unique(np.asarray(numbers, np.int64))
+        for index, part in enumerate(self.manifest.text_parts):
+            inside = wanted[(wanted >= part.first_number) & (wanted < part.first_number + part.pairs)]
+            if part.corpus == corpus and len(inside):
+                table = parts.read_rows(parts.part_file(self.folder / TEXT, index), inside - part.first_number)
+                pairs = zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True)
+                found.update(zip(inside.tolist(), pairs, strict=True))
+        if missing := [number for number in wanted.tolist() if number not in found]:
+            raise InputError(f"Corpus {corpus} of {self.folder} has no pair {missing[0]}.")
+        return [found[number] for number in numbers]
+
+    def verdicts(self, part: int, config: Config) -> pa.Table:
+        """Each pair of one of `manifest.text_parts`: `corpus`, `number`, `score`, `verdict`, `source` and `target`.
+
+        The verdict is `kept`, or why a run with this config leaves the pair out once it has narrowed. The text is as
+        it was read, and the score is NaN if the corpus has none.
+        """
+        if not self.manifest.has_verdicts:
+            raise InputError(f"{self.folder} is from an earlier release, which stored no verdicts. Prepare it anew.")
+        text, stored = (parts.read_groups(parts.part_file(self.folder / name, part)) for name in (TEXT, VERDICTS))
+        origin = self.manifest.text_parts[part]
+        last_grade = last_grades(config.quality, self.manifest.good_shares)[origin.corpus]
+        columns = {
+            "corpus": np.full(origin.pairs, origin.corpus, np.int16),
+            "number": origin.first_number + np.arange(origin.pairs),
+            "score": stored["score"],
+            "verdict": verdicts.up_to_grade(stored, last_grade),
+        }
+        return pa.table(columns | {side: text[side] for side in ("source", "target")})
+
+    def token_values(self, name: str) -> np.ndarray | None:
+        """[source vocabulary]: each token's `counts` in the corpus, or the `norms` of its vector, once learnt."""
+        file = self.folder / f"{name}.parquet"
+        return parts.read_groups(file)[name].to_numpy() if file.exists() else None
+
+    def ranking_folder(self, measure: str) -> Location:
+        return self.folder / RANKED / measure
+
+    def has_ranking(self, measure: str) -> bool:
+        return (self.ranking_folder(measure) / "index.json").exists()
+
+    def ranking_index(self, measure: str) -> RankingIndex:
+        return (self.ranking_folder(measure) / "index.json").read_record(RankingIndex)
+
+    def shards(self, measure: str) -> Shards:
+        index = self.ranking_index(measure)
+        return Shards(tuple(index.rows), tuple(index.groups))
+
+    def grade_counts(self, measure: str) -> np.ndarray:
+        """[shards, corpora, LAST_GRADE + 1]: a ranking's pairs of each grade. Only a scored corpus has them."""
+        counts = parts.read_groups(self.ranking_folder(measure) / "grades.parquet")["pairs"].to_numpy()
+        return np.asarray(counts).reshape(-1, len(self.manifest.corpora), LAST_GRADE + 1)
+
+    def verify(self, measure: str) -> None:
+        """Check that the files which training by `measure` reads are there and whole. Large ones are not read."""
+        manifest = self.manifest
+        expected = {self.folder / "counts.parquet": len(self.vocabularies.source)}
+        sets = manifest.set_sizes
+        expected |= {self.folder / f"{name}.parquet": rows for name, rows in sets.items()}
+        try:
+            if self.has_ranking(measure):
+                folder = self.ranking_folder(measure)
+                expected |= {parts.part_file(folder, n): rows for n, rows in enumerate(self.shards(measure).rows)}
+                if manifest.quality:
+                    self.grade_counts(measure)
+            else:
+                for part in range(manifest.parts):
+                    parts.count_rows(parts.part_file(self.folder / PAIRS, part))
+            with ThreadPoolExecutor(self.folder.parallel_reads) as pool:
+                for (file, wanted), rows in zip(expected.items(), pool.map(parts.count_rows, expected), strict=True):
+                    if rows != wanted:
+                        raise DamagedFile(f"{file} is damaged: it has {rows} rows, not {wanted}.")
+            tables = {name: parts.read_groups(self.folder / f"{name}.parquet") for name in sets}
+        except DamagedFile as error:
+            raise DamagedFile(f"{error} Or move {self.folder} away, and prepare the corpus again.") from error
+        max_length = records.parse(int, manifest.settings.get("data.max_length"), self.folder / MANIFEST)
+        for name, table in tables.items():
+            check_set_lengths(name, table, self.vocabularies, max_length)
+
+
+def check_set_lengths(name: str, table: pa.Table, vocabularies: Vocabularies, max_length: int) -> None:
+    """Refuse a validation or test set that has a sentence too long to score."""
+    for side, vocabulary in (("source", vocabularies.source), ("target", vocabularies.target)):
+        check_sentence_lengths(vocabulary.encode(table[side].to_pylist()).lengths, max_length, key_of_set(name))
+
+
+def read_window(folder: Location, groups: Sequence[tuple[int, Sequence[int]]]) -> pa.Table:
+    """Read these row groups of these shards of a ranking, in the order given."""
+    with ThreadPoolExecutor(folder.parallel_reads) as pool:
+        tables = pool.map(lambda wanted: parts.read_groups(parts.part_file(folder, wanted[0]), wanted[1]), groups)
+        return pa.concat_tables(tables).combine_chunks()
+
+
+def to_pairs(table: pa.Table) -> Pairs:
+    source, target = parts.from_column(table["source"]), parts.from_column(table["target"])
+    return Pairs(source, target, table["cdf"].to_numpy(), table["corpus"].to_numpy())

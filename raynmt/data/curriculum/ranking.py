@@ -1,0 +1,221 @@
+"""A copy of the prepared pairs in the order of one difficulty measure: quantile shards, each in random order."""
+
+import dataclasses
+import functools
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from raynmt.data import folder as corpus_folder
+from raynmt.data import parts
+from raynmt.data.corpus import PreparedCorpus
+from raynmt.data.curriculum import word_vectors
+from raynmt.data.curriculum.data_selection import LAST_GOOD_GRADE, LAST_GRADE
+from raynmt.data.curriculum.difficulty import rank_correlation, token_costs
+from raynmt.data.manifest import RankingIndex
+from raynmt.data.parts import Mapper, part_file, run_stage
+from raynmt.data.preparation import shuffle
+from raynmt.errors import InputError
+from raynmt.storage import records
+from raynmt.storage.location import Location
+from raynmt.storage.locking import locked
+from raynmt.storage.ownership import delete_matching
+
+log = logging.getLogger(__name__)
+_KEY = np.dtype([("difficulty", np.float64), ("tie", np.uint64)])  # Pairs are sorted by this.
+# A window draws whole row groups, so small groups mix better, and large ones read faster.
+_GROUPS_PER_SHARD = 32
+_FEWEST_GROUP_ROWS = 32
+_MOST_GROUP_ROWS = 256
+_FEWEST_SHARDS = 100  # So that competence moves in steps of 1%.
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it scrambles a 64-bit number.
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class DifficultySample:
+    """What a sample shows before the pairs are sorted.
+
+    `bounds` has the sort key at which each shard but the first starts. `index` still lacks the shards' sizes.
+    """
+
+    bounds: list[tuple[float, int]]
+    index: RankingIndex
+
+
+@dataclass(frozen=True)
+class ShardCounts:
+    """A number of rows, or of row groups, for each shard that a task wrote to."""
+
+    counts: list[int]
+
+
+def _is_good(table: pa.Table) -> np.ndarray:
+    """[pairs]. In a corpus without scores, all are."""
+    if "grade" not in table.column_names:
+        return np.ones(len(table), bool)
+    return np.asarray(table["grade"].to_numpy() <= LAST_GOOD_GRADE)
+
+
+@dataclass(frozen=True)
+class _SampleSort:
+    """A distributed sample sort. Its three stages are `survey`, `scatter` and `gather`, and `build` runs them."""
+
+    corpus: PreparedCorpus
+    measure: str
+
+    @property
+    def folder(self) -> Location:
+        return self.corpus.ranking_folder(self.measure)
+
+    @property
+    def work(self) -> Location:
+        return self.folder / "work"
+
+    def _sample(self, pairs: int, only_good: bool = False) -> pa.Table:
+        """The first pairs. The parts are sorted by hash, so these are a random sample."""
+        tables: list[pa.Table] = []
+        while len(tables) < self.corpus.manifest.parts and sum(map(len, tables)) < pairs:
+            table = self.corpus.read_part(len(tables))
+            tables.append(table.filter(_is_good(table)) if only_good else table)
+        return pa.concat_tables(tables).slice(0, pairs)
+
+    def _difficulties(self, table: pa.Table) -> np.ndarray:
+        """[pairs]. A measure is a name such as `norm`, or `norm-reversed` for the hardest first."""
+        name, _, reverse = self.measure.partition("-")
+        if name == "scores":
+            difficulty = table["score"].to_numpy()
+        elif name == "random":
+            # The hash itself orders each shard, so scramble it.
+            difficulty = (table["hash"].to_numpy() * _GOLDEN_RATIO).astype(np.float64)
+        else:
+            source = parts.from_column(table["source"])
+            costs = token_costs(name, self.corpus.token_values("counts"), self.corpus.token_values("norms"))
+            difficulty = source.sums(costs[source.values])
+        return -difficulty if reverse else difficulty
+
+    @staticmethod
+    def _keys(table: pa.Table, difficulties: np.ndarray) -> np.ndarray:
+        """[pairs] of `_KEY`. The hash breaks ties, with its bytes swapped since the plain hash orders a shard."""
+        keys = np.empty(len(table), _KEY)
+        keys["difficulty"] = difficulties
+        keys["tie"] = table["hash"].to_numpy().byteswap()
+        return keys
+
+    def _learn_norms(self) -> None:
+        sample_size = records.parse(int, self.corpus.manifest.settings.get("vocab.sample"), self.corpus.folder)
+        sentences = parts.from_column(self._sample(sample_size, only_good=True)["source"])
+        norms = word_vectors.learn_norms(sentences, len(self.corpus.vocabularies.source))
+        parts.write_groups(corpus_folder.owned(self.corpus.folder).reserve("norms.parquet"), pa.table({"norms": norms}))
+
+    def survey(self, _: int) -> DifficultySample:
+        """From a sample: the word vectors if they are needed, the shards' bounds, and what the measure is like."""
+        by_norm = self.measure.startswith("norm")
+        if by_norm and self.corpus.token_values("norms") is None:
+            self._learn_norms()
+        sample = self._sample(parts.PART_PAIRS)
+        keys = self._keys(sample, self._difficulties(sample))
+        order = np.lexsort((keys["tie"], keys["difficulty"]))
+
+        # A shard must fit in one task's memory.
+        shards = _FEWEST_SHARDS * math.ceil(self.corpus.manifest.train_pairs / (_FEWEST_SHARDS * parts.PART_PAIRS))
+        shards = min(shards, len(sample))
+        bounds = np.unique(keys[order[np.arange(1, shards) * len(order) // shards]])
+
+        source, vocabulary = parts.from_column(sample["source"]), self.corpus.vocabularies.source
+        counts, norms = self.corpus.token_values("counts"), self.corpus.token_values("norms")
+        norm_vs_frequency = None
+        if by_norm and counts is not None and norms is not None:
+            norm_vs_frequency = rank_correlation(norms[counts > 0], counts[counts > 0])
+        good_order = order[_is_good(sample)[order]]
+        index = RankingIndex(
+            rows=[],
+            groups=[],
+            easiest=[vocabulary.decode(ids) for ids in source.take(good_order[:_EXAMPLES]).tolist()],
+            hardest=[vocabulary.decode(ids) for ids in source.take(good_order[-_EXAMPLES:]).tolist()],
+            difficulty_vs_length=rank_correlation(keys["difficulty"], source.lengths),
+            norm_vs_frequency=norm_vs_frequency,
+        )
+        easiest_key = keys[order[0]]  # A bound there would leave the first shard empty.
+        return DifficultySample(bounds[bounds != easiest_key].tolist(), index)
+
+    def scatter(self, part: int, bounds: np.ndarray) -> ShardCounts:
+        """Send each pair of this part to its shard."""
+        table = self.corpus.read_part(part)
+        difficulties = self._difficulties(table)
+        shards = np.searchsorted(bounds, self._keys(table, difficulties), side="right")
+        table = table.drop_columns("score").append_column("difficulty", pa.array(difficulties))
+        shuffle.scatter(self.work / "scatter", part, table, shards, len(bounds) + 1)
+        return ShardCounts(np.bincount(shards, minlength=len(bounds) + 1).tolist())
+
+    def gather(self, task: int, rows: np.ndarray) -> ShardCounts:
+        """Write this task's share of the shards, and count their row groups. `rows` has each shard's size."""
+        tasks = self.corpus.manifest.parts
+        groups, grade_counts = [], [np.zeros(0, np.int64)]
+        for shard in np.array_split(np.arange(len(rows)), tasks)[task].tolist():
+            table = shuffle.gather(self.work / "scatter", tasks, shard)
+            table = table.sort_by([("hash", "ascending"), ("corpus", "ascending")])
+            keys = self._keys(table, table["difficulty"].to_numpy())
+            ranks_in_shard = np.argsort(np.lexsort((keys["tie"], keys["difficulty"])))
+            ranks = rows[:shard].sum() + ranks_in_shard + 1
+            table = table.drop_columns(["hash", "difficulty"]).append_column("cdf", pa.array(ranks / rows.sum()))
+            group_rows = np.clip(len(table) // _GROUPS_PER_SHARD, _FEWEST_GROUP_ROWS, _MOST_GROUP_ROWS)
+            count = math.ceil(len(table) / group_rows)
+            bounds = np.arange(count + 1) * len(table) // count
+            parts.write_groups(part_file(self.folder, shard), table, bounds.tolist())
+            groups.append(count)
+            if self.corpus.manifest.quality:
+                grade_counts.append(self._count_grades(table))
+        if self.corpus.manifest.quality:
+            parts.write_groups(part_file(self.work / "gather", task), pa.table({"pairs": np.concatenate(grade_counts)}))
+        return ShardCounts(groups)
+
+    def _count_grades(self, shard: pa.Table) -> np.ndarray:
+        """[corpora * (LAST_GRADE + 1)]. From these the stream knows how many pairs any cut leaves in the shard."""
+        cells = shard["corpus"].to_numpy().astype(np.int64) * (LAST_GRADE + 1) + shard["grade"].to_numpy()
+        return np.bincount(cells, minlength=len(self.corpus.manifest.corpora) * (LAST_GRADE + 1))
+
+    def _delete_work(self) -> None:
+        delete_matching(self.work, corpus_folder.WORK_FILES)
+
+    def build(self, mapper: Mapper) -> None:
+        earlier = self.work / "survey" / "00000.json"
+        if earlier.exists() and "index" not in earlier.read_json():
+            self._delete_work()  # The first release began this ranking, and noted its progress in another form.
+        tasks = self.corpus.manifest.parts
+        (survey,) = run_stage(mapper, self.survey, DifficultySample, 1, self.work / "survey")
+        scatter = functools.partial(self.scatter, bounds=np.array(survey.bounds, _KEY))
+        scattered = run_stage(mapper, scatter, ShardCounts, tasks, self.work / "scatter")
+        rows = np.sum([part.counts for part in scattered], axis=0)
+        gathered = run_stage(
+            mapper, functools.partial(self.gather, rows=rows), ShardCounts, tasks, self.work / "gather"
+        )
+        groups = [count for share in gathered for count in share.counts]
+        if self.corpus.manifest.quality:
+            counts = [parts.read_groups(part_file(self.work / "gather", task)) for task in range(tasks)]
+            parts.write_groups(self.folder / "grades.parquet", pa.concat_tables(counts))
+        index = dataclasses.replace(survey.index, rows=rows.tolist(), groups=groups)
+        (self.folder / "index.json").write_json(records.to_json(index))
+        self._delete_work()
+
+
+def check_measure(measure: str, has_scores: bool) -> None:
+    if measure.startswith("scores") and not has_scores:
+        raise InputError(
+            "curriculum.difficulty=scores needs a score for every pair. Set data.scores, and no data.extra."
+        )
+
+
+def rank(corpus: PreparedCorpus, measure: str, mapper: Mapper) -> RankingIndex:
+    """Make the ranking if the corpus lacks it. Returns its index, which also describes the measure."""
+    check_measure(measure, corpus.manifest.has_scores)
+    if not corpus.has_ranking(measure):
+        corpus_folder.adopt_finished(corpus.folder, corpus.manifest)
+        with locked(corpus_folder.owned(corpus.folder).reserve(corpus_folder.RANKED), wait=True):
+            if not corpus.has_ranking(measure):
+                log.info("Ranking %s pairs by %s", f"{corpus.manifest.train_pairs:,}", measure)
+                _SampleSort(corpus, measure).build(mapper)
+    return corpus.ranking_index(measure)

@@ -1,0 +1,189 @@
+"""The leader's endless stream of batches. The next window loads while this one is trained on."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from raynmt.config.schema import Config
+from raynmt.data.corpus import PreparedCorpus, to_pairs
+from raynmt.data.curriculum.competence import sentence_weights
+from raynmt.data.curriculum.data_selection import scheduled_narrowing
+from raynmt.data.curriculum.kept_pairs import KeptPairs
+from raynmt.data.curriculum.typos import add_typos
+from raynmt.data.curriculum.windows import Selection, Window, WindowPlan
+from raynmt.engine.batching import Batch, Pairs, bucket, split_subwords
+from raynmt.storage.location import Location
+
+Reader = Callable[[Location, Selection], pa.Table]
+"""`corpus.prepared.read_window`, or the same on Ray Data."""
+Schedule = Callable[[int], float]
+"""Gives a value for so many steps from now."""
+
+_FEWEST_BATCHES = 4  # In the first pool, and in a window.
+_FEWEST_WINDOWS = 25  # In a run, so that competence can move in a short one.
+_MOST_COPIES = 4  # Of a pair in one pass over a window, on average.
+
+
+@dataclass
+class Position:
+    """All that the stream needs to go on: this window, the `coming` one, and the batches taken from this one.
+
+    `weight_scale` multiplies every corpus's weight. Only their ratios matter to the mix, and weights in the
+    thousands would otherwise make a window thousands of times longer than `curriculum.window` asks.
+    """
+
+    window_pairs: int
+    window: Window
+    coming: Window | None = None
+    offset: int = 0
+    weight_scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Draw:
+    """`narrowing` and `kept_share`, the share of all pairs that it leaves, are None if the corpus has no scores."""
+
+    batch: Batch
+    competence: float
+    max_difficulty: float
+    narrowing: float | None = None
+    kept_share: float | None = None
+
+
+@dataclass(frozen=True)
+class _LoadedWindow:
+    """Each of `batches` is an array of rows of `pairs`. A window may be empty."""
+
+    pairs: Pairs | None
+    batches: list[np.ndarray]
+
+
+def _pairs_per_batch(corpus: PreparedCorpus, config: Config) -> float:
+    train, manifest = config.train, corpus.manifest
+    pairs, tokens = manifest.train_pairs - manifest.bad_pairs, manifest.target_tokens - manifest.bad_target_tokens
+    return train.batch_sentences or train.batch_tokens * pairs / tokens
+
+
+def _pairs_per_window(corpus: PreparedCorpus, config: Config, epoch_pairs: float) -> int:
+    train, batch_pairs = config.train, _pairs_per_batch(corpus, config)
+    step_limits = [train.max_steps or math.inf, (train.max_epochs or math.inf) * epoch_pairs / batch_pairs]
+    steps = min(config.curriculum.window, max(_FEWEST_BATCHES, min(step_limits) / _FEWEST_WINDOWS))
+    return max(1, round(steps * batch_pairs))
+
+
+class Stream:
+    """`epoch_pairs` is the length of an epoch: the pairs that the run keeps in the end, each by its corpus's weight."""
+
+    def __init__(self, corpus: PreparedCorpus, config: Config, read: Reader, position: Position | None) -> None:
+        self._config, self._read, self._manifest = config, read, corpus.manifest
+        train, curriculum = config.train, config.curriculum
+        self._folder = corpus.ranking_folder(curriculum.measure)
+        self._kept = KeptPairs(corpus, config)
+        kept_pairs = self._kept.in_the_end()
+        self.epoch_pairs = float(sum(corpus.weights * kept_pairs))
+        window_pairs = position.window_pairs if position else _pairs_per_window(corpus, config, self.epoch_pairs)
+        min_pool_pairs = round(_FEWEST_BATCHES * _pairs_per_batch(corpus, config))
+        for_all_pairs = WindowPlan(corpus.shards(curriculum.measure), train.seed, window_pairs, min_pool_pairs)
+        self._plan_at = functools.cache(functools.partial(self._kept.narrow, for_all_pairs))
+        if position is None:
+            self._kept.warn_of_ties()
+            keeps_all = kept_pairs.sum() == corpus.manifest.train_pairs
+            plan = self._plan_at(1.0 if keeps_all else scheduled_narrowing(config.quality, 0.0))
+            first_pool = plan.pool_for(1.0 if curriculum.competence == "none" else curriculum.c0)
+            mean_weight = self.epoch_pairs / int(kept_pairs.sum())
+            scale = min(1.0, _MOST_COPIES / mean_weight)
+            position = Position(window_pairs, Window(0, first_pool, plan.narrowing), weight_scale=scale)
+        self.position, self._weights = position, corpus.weights * position.weight_scale
+
+        self._vocabulary = corpus.vocabularies.source
+        sides = (corpus.vocabularies.source, corpus.vocabularies.target) if train.subword_sampling else ()
+        self._halves = [halves for side in sides if (halves := side.halves()) is not None]
+        self._loader = ThreadPoolExecutor(1, thread_name_prefix="window")
+        self._loading: dict[Window, Future[_LoadedWindow]] = {}
+        self._last_read: tuple[Selection, pa.Table] | None = None
+
+    @property
+    def plan(self) -> WindowPlan:
+        return self._plan_at(self.narrowing)
+
+    @property
+    def competence(self) -> float:
+        return self.plan.competence(self.position.window)
+
+    @property
+    def narrowing(self) -> float:
+        return self.position.window.narrowing
+
+    def _load(self, window: Window) -> _LoadedWindow:
+        plan, train = self._plan_at(window.narrowing), self._config.train
+        selection = plan.select(window)
+        if not selection:
+            return _LoadedWindow(None, [])
+        if self._last_read is None or self._last_read[0] != selection:
+            self._last_read = selection, self._read(self._folder, selection)
+        pairs = to_pairs(self._kept.filter(self._last_read[1], window.narrowing))
+        pairs = dataclasses.replace(pairs, cdf=plan.among_kept(pairs.cdf))
+        rng = np.random.default_rng([train.seed, window.index, window.pool, 1])
+        if train.typos:
+            pairs = dataclasses.replace(pairs, source=add_typos(pairs.source, self._vocabulary, train.typos, rng))
+        if self._halves:
+            source = split_subwords(pairs.source, self._halves[0], train.subword_sampling, rng)
+            target = split_subwords(pairs.target, self._halves[1], train.subword_sampling, rng)
+            pairs = dataclasses.replace(pairs, source=source, target=target)
+        batches = []
+        for _ in range(plan.passes(window)):
+            batches += bucket(
+                pairs, self._weights, train.batch_tokens, train.batch_sentences, rng, train.batch_by_length
+            )
+        return _LoadedWindow(pairs, batches)
+
+    def _request(self, window: Window) -> Future[_LoadedWindow]:
+        if window not in self._loading:
+            self._loading[window] = self._loader.submit(self._load, window)
+        return self._loading[window]
+
+    def _move_to(self, window: Window) -> None:
+        self._loading = {window: self._request(window)}
+        self.position.window, self.position.coming, self.position.offset = window, None, 0
+
+    def _next_window(self, competence: float, narrowing: float) -> Window:
+        """Neither the pool nor the narrowing ever goes back."""
+        window = self.position.window
+        plan = self._plan_at(max(window.narrowing, narrowing))
+        return plan.after(window, max(window.pool, plan.pool_for(competence)))
+
+    def skip_to(self, competence: float, narrowing: float) -> None:
+        """Leave this window for one that has come at least so far."""
+        self._move_to(self._next_window(competence, narrowing))
+
+    def draw(self, competence_in: Schedule, narrowing_in: Schedule = lambda _: 1.0) -> Draw:
+        """The next batch. At each window's start, both schedules are asked for their values at its end."""
+        position = self.position
+        while True:
+            loaded = self._request(position.window).result()
+            pairs, batches = loaded.pairs, loaded.batches
+            if position.coming is None:
+                competence = 1.0 if position.window.pool == self.plan.whole else competence_in(len(batches))
+                position.coming = self._next_window(competence, narrowing_in(len(batches)))
+            self._request(position.coming)
+            if pairs is not None and position.offset < len(batches):
+                break
+            self._move_to(position.coming)
+        rows = batches[position.offset]
+        position.offset += 1
+        weights = sentence_weights(pairs.cdf[rows], self.competence, self._config.curriculum.lambda_w)
+        batch = Batch(pairs.source.take(rows), pairs.target.take(rows), weights)
+        draw = Draw(batch, self.competence, float(pairs.cdf[rows].max()))
+        if self._manifest.quality is None:
+            return draw
+        kept_share = sum(self.plan.shards.rows) / self._manifest.train_pairs
+        return dataclasses.replace(draw, narrowing=self.narrowing, kept_share=kept_share)
+
+    def close(self) -> None:
+        self._loader.shutdown(cancel_futures=True)

@@ -1,0 +1,103 @@
+"""Turns each way of naming a corpus into one stream of pairs. To add a file format, see `formats.py`."""
+
+from collections.abc import Iterator
+
+from raynmt.config.schema import Corpus, DataConfig, HubCorpus, TableCorpus
+from raynmt.data import demo
+from raynmt.data.formats import aligned, archives, hubs, plausibility, registry
+from raynmt.data.formats.corpus_file import CorpusFile, Pair
+from raynmt.data.formats.records import read_records
+from raynmt.data.naming import aligned_files, expand, is_name
+from raynmt.errors import InputError
+from raynmt.storage.limits import MAX_LINE
+from raynmt.storage.location import Location
+from raynmt.storage.text import normalize, open_bytes
+
+__all__ = ["Pair", "read_pairs"]
+
+
+def read_pairs(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Pair]:
+    """Yield the normalised pairs of the corpus that the config has under `key`. Either side may be blank."""
+    pairs = _read_normalized(corpus, data, key)
+    return plausibility.checked(pairs, key) if data.check_text else pairs
+
+
+def _read_normalized(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Pair]:
+    is_empty = True
+    for pairs in _read_files(corpus, data, key):
+        for source, target in pairs:
+            is_empty = False
+            yield normalize(source), normalize(target)
+    if is_empty:
+        if isinstance(corpus, tuple):
+            name = " and ".join(corpus)
+        elif isinstance(corpus, str):
+            name = corpus
+        else:
+            name = corpus.dataset if isinstance(corpus, HubCorpus) else corpus.file
+        raise InputError(f"{key} is empty: there is no text in {name}. Give a corpus with sentences in it.")
+
+
+def _read_files(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Iterator[Pair]]:
+    """Yield a stream of pairs for each file of the corpus, or for each two aligned files."""
+    if isinstance(corpus, tuple):
+        file = CorpusFile(" and ".join(corpus), TableCorpus(file=corpus[0]), data, key, takes_settings=False)
+        for source, target in aligned_files(corpus):
+            yield _without_blank_end(aligned.read_aligned(source, target, file))
+    elif isinstance(corpus, HubCorpus):
+        file = CorpusFile(corpus.dataset, TableCorpus(file=corpus.dataset), data, key, takes_settings=False)
+        yield _read_dataset(corpus, file)
+    elif isinstance(corpus, str) and corpus in demo.SIZES:
+        yield demo.generate(corpus)
+    elif isinstance(corpus, str) and is_name(corpus):
+        source, target = map(Location.of, hubs.test_set_files(corpus, data))
+        in_utf8 = data.model_copy(update={"encoding": "utf-8"})
+        file = CorpusFile(corpus, TableCorpus(file=corpus), in_utf8, key, takes_settings=False)
+        yield _without_blank_end(aligned.read_aligned(source, target, file))
+    else:
+        spec = TableCorpus(file=corpus) if isinstance(corpus, str) else corpus
+        first_labels: dict[int, str] = {}
+        for location in expand(spec.file):
+            file = CorpusFile(str(location), spec, data, key, first_labels=first_labels)
+            yield _without_blank_end(_read_file(location, file))
+
+
+def _read_file(location: Location, file: CorpusFile) -> Iterator[tuple[str, ...]]:
+    if location.is_folder():
+        registry.check_keys(file, "a saved dataset", registry.COLUMNS, registry.IGNORED)
+        yield from _read_dataset(HubCorpus(dataset=str(location)), file)
+    elif members := archives.aligned_members(location, file):
+        registry.check_keys(file, "two aligned files")
+        yield from aligned.read_aligned(*members, file)
+    else:
+        with open_bytes(location) as (stream, content_name):
+            file_format = registry.find_format(stream, content_name, file)
+            registry.check_keys(file, file_format.name, file_format.keys, file_format.ignored_keys)
+            yield from _checked(file_format.read(stream, file), file)
+
+
+def _read_dataset(corpus: HubCorpus, file: CorpusFile) -> Iterator[Pair]:
+    return _checked(read_records(enumerate(hubs.dataset_records(corpus, file.key), 1), file), file)
+
+
+def _checked(pairs: Iterator[Pair], file: CorpusFile) -> Iterator[Pair]:
+    """What holds for every format: a side's length is limited, and what was passed over is reported."""
+    found_pairs = False
+    for number, pair in enumerate(pairs, 1):
+        if len(pair[0]) > MAX_LINE or len(pair[1]) > MAX_LINE:
+            raise InputError(f"{file.name}, pair {number}: over {MAX_LINE:,} characters. Split it into sentences.")
+        found_pairs = found_pairs or any(pair)
+        yield pair
+    file.report_passed_over(found_pairs)
+
+
+def _without_blank_end(pairs: Iterator[tuple[str, ...]]) -> Iterator[Pair]:
+    blanks = 0
+    for source, target in pairs:
+        if not source.strip() and not target.strip():
+            blanks += 1
+            continue
+        while blanks:
+            yield "", ""
+            blanks -= 1
+        yield source, target

@@ -1,0 +1,93 @@
+"""Pairs from two files, one for each language. Each is plain text, or has the markup of WMT or IWSLT."""
+
+import io
+from collections.abc import Iterator
+
+from raynmt.config.schema import DataConfig
+from raynmt.data.formats import documents
+from raynmt.data.formats.corpus_file import CorpusFile
+from raynmt.data.formats.direction import agree, describe
+from raynmt.data.formats.documents import Document, MarkedFile
+from raynmt.data.formats.endings import check_endings
+from raynmt.data.formats.notes import log
+from raynmt.data.formats.xml_stream import root_tag
+from raynmt.errors import InputError, shell_override
+from raynmt.storage.location import Location
+from raynmt.storage.text import decode_lines, open_bytes, zip_lines
+
+
+def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterator[tuple[str, ...]]:
+    data, key = file.data, file.key
+    with open_bytes(source) as (source_stream, _), open_bytes(target) as (target_stream, _):
+        if root_tag(target_stream) in ("dataset", "tmx", "xliff"):
+            raise InputError(
+                f"{target} holds both sides of its pairs. Give it alone: {shell_override(key, str(target))}"
+            )
+        source_markup = documents.open_marked(source_stream, str(source), data.encoding)
+        target_markup = documents.open_marked(target_stream, str(target), data.encoding)
+        if source_markup and target_markup:
+            pairs: Iterator[tuple[str, ...]] = _pair_by_ids(source_markup, target_markup)
+        else:
+            source_lines = _lines(source_stream, source_markup, source, data)
+            target_lines = _lines(target_stream, target_markup, target, data)
+            pairs = zip_lines([source_lines, target_lines], [source, target])
+
+        found = (source_markup.language if source_markup else None, target_markup.language if target_markup else None)
+        wanted = file.languages
+        if not any(found):
+            check_endings(source, target, file)
+        if agree(found, wanted):
+            file.check_scripts(found)
+            yield from pairs
+        elif agree(found, (data.target_lang, data.source_lang)):
+            log.warning("%s: turned the pairs round, since its files say that they are from %s", key, describe(found))
+            file.check_scripts((found[1], found[0]))
+            yield from (pair[::-1] for pair in pairs)
+        else:
+            raise InputError(
+                f"{source} and {target} say that they are from {describe(found)}, not from {describe(wanted)}. "
+                f"Give other files, or set {file.language_overrides(found[0] or wanted[0], found[1] or wanted[1])}"
+            )
+
+
+def _lines(stream: io.BufferedReader, markup: MarkedFile | None, name: Location, data: DataConfig) -> Iterator[str]:
+    if markup is None:
+        return decode_lines(stream, name, data.encoding)
+    log.warning("%s: paired its segments with the other file's lines by order, as that file has no ids to check", name)
+    return (text for document in markup.documents for text in document.texts)
+
+
+def _pair_by_ids(source: MarkedFile, target: MarkedFile) -> Iterator[tuple[str, str]]:
+    """Pair documents and their segments by id, in the source's order."""
+    log.info("%s and %s: paired the segments of their documents, and left out the markup", source.name, target.name)
+    waiting: list[Document] = []  # Target documents that came before their source.
+    for document in source.documents:
+        partner = next((each for each in waiting if each.id == document.id), None)
+        if partner is not None:
+            waiting.remove(partner)
+        while partner is None:
+            candidate = next(target.documents, None)
+            if candidate is None:
+                raise _lacks_document(target, document, source)
+            if candidate.id == document.id:
+                partner = candidate
+            else:
+                waiting.append(candidate)
+
+        if partner.segment_ids == document.segment_ids:
+            yield from zip(document.texts, partner.texts, strict=True)
+            continue
+        translations = dict(zip(partner.segment_ids, partner.texts, strict=True))
+        if sorted(translations) != sorted(document.segment_ids) or len(translations) != len(partner.texts):
+            raise InputError(
+                f"The segments of document {document.id} differ in number or ids: {source.name} has "
+                f"{len(document.texts)} and {target.name} has {len(partner.texts)}. Realign the files."
+            )
+        for segment_id, text in zip(document.segment_ids, document.texts, strict=True):
+            yield text, translations[segment_id]
+    if unpaired := waiting or list(target.documents):
+        raise _lacks_document(source, unpaired[0], target)
+
+
+def _lacks_document(file: MarkedFile, document: Document, other: MarkedFile) -> InputError:
+    return InputError(f"{file.name} lacks document {document.id} of {other.name}. Give two files of the same set.")

@@ -1,0 +1,138 @@
+"""The check behind all readers, for files in shapes that nobody foresaw: most of each side must look like text."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from raynmt.config.languages import is_language_code
+from raynmt.data.formats.corpus_file import Pair
+from raynmt.errors import InputError
+
+_BATCH_PAIRS = 250
+_ALL_EXAMINED = 2_000  # After this many pairs a sample is examined, so that reading stays fast.
+_SAMPLE_STRIDE = 23
+# A sorted corpus may start with numbers and markup, so a verdict before the end needs many pairs and a large share.
+_EARLY_PAIRS = 100_000
+_EARLY_SHARE = 0.9
+_FEW_PAIRS = 8  # Fewer may repeat a value, or be words with digits, by chance.
+_KEYS = "codes or keys"
+_FEW_VALUES, _MANY_VALUES, _LABEL_WORDS = 10, 100, 3
+
+_LETTER = re.compile(r"[^\W\d_]")
+_URL = re.compile(r"((https?|ftp|file)://|www\.)\S+|[\w.+-]++@[\w-]++\.[\w.-]+", re.ASCII | re.IGNORECASE)
+_MARKUP = re.compile(
+    r"""
+    <[A-Za-z/?!].*>                            # An XML or HTML element
+    | [\[{]\s*["{\[].*[\]}],?                  # A JSON value
+    | "[^"]*"\s*:\s*(".*"|[\[{]|[\d.]+),?      # A JSON member
+    | msg(id|str|ctxt)\S*\s+".*"               # A line of a PO file
+    """,
+    re.VERBOSE,
+)
+_IDENTIFIER = re.compile(r"(?=.*(\d|_|\w\.\w+\.\w|\w/\w+/\w))[\w.:#/\\=+-]+", re.ASCII)
+# The keys of a program's strings: button_save, BUTTON_SAVE, button.save and buttonSave.
+_KEY = re.compile(r"[A-Za-z]{2,}(_[A-Za-z]{2,})+|[A-Za-z]{2,}(\.[A-Za-z][A-Za-z-]+)+|[a-z]{3,}([A-Z][a-z]+)+")
+
+
+def checked(pairs: Iterator[Pair], key: str) -> Iterator[Pair]:
+    """Pass the pairs on. Raise `InputError` at the end if most of a side is no text, or early if nearly none is."""
+    return itertools.chain.from_iterable(_checked_batches(pairs, key))
+
+
+class _Side:
+    """What the sampled texts of one side are."""
+
+    def __init__(self) -> None:
+        self.kinds: Counter[str | None] = Counter()  # The estimated number of texts of each kind. None is text.
+        self.distinct: set[str] = set()  # It stops growing at `_MANY_VALUES`.
+        self.repeated: str | None = None
+
+    def add(self, kind: str | None, text: str, weight: int) -> None:
+        self.kinds[kind] += weight
+        if len(self.distinct) < _MANY_VALUES:
+            self.distinct.add(text)
+
+    def fault(self, share: float) -> str | None:
+        """The commonest kind, if more than this share is not text."""
+        if self.kinds.total() - self.kinds[None] <= share * self.kinds.total():
+            return None
+        return next(kind for kind, _ in self.kinds.most_common() if kind is not None)
+
+    def is_labels_for(self, other: "_Side") -> bool:
+        """Whether a few short values, such as the names of corpora, face many texts. See also `repeated`."""
+        is_few = 1 < len(self.distinct) <= _FEW_VALUES and len(other.distinct) == _MANY_VALUES
+        return is_few and all(len(text.split()) <= _LABEL_WORDS and text[-1].isalnum() for text in self.distinct)
+
+
+def _checked_batches(pairs: Iterator[Pair], key: str) -> Iterator[list[Pair]]:
+    first_pairs: list[Pair] = []
+    sides = _Side(), _Side()
+    are_few = True
+    count = 0
+    while batch := list(itertools.islice(pairs, _BATCH_PAIRS)):
+        stride = 1 if count < _ALL_EXAMINED else _SAMPLE_STRIDE
+        sample = [pair for pair in batch[::stride] if pair[0] and pair[1]]
+        if sample and not first_pairs:
+            first_pairs = sample[:3]
+            are_few = count == 0 and len(batch) < _FEW_PAIRS
+            if len(sample) >= _FEW_PAIRS:
+                for side, texts in zip(sides, zip(*sample, strict=True), strict=True):
+                    side.repeated = _majority(texts)
+        for pair in sample:
+            of_pair = _kind_of_pair(pair, (sides[0].repeated, sides[1].repeated), are_few)
+            for side, text in zip(sides, pair, strict=True):
+                side.add(of_pair or _kind_of_text(text, side.repeated, are_few), text, stride)
+        count += len(batch)
+        if count >= _EARLY_PAIRS:
+            _refuse_above(_EARLY_SHARE, sides, first_pairs, key)
+        yield batch
+    _refuse_above(0.5, sides, first_pairs, key)
+    for name, side, other in zip(("sources", "targets"), sides, reversed(sides), strict=True):
+        if side.is_labels_for(other):
+            raise _refusal(f"its {name} are a few repeated labels", first_pairs, key)
+
+
+def _majority(texts: Sequence[str]) -> str | None:
+    text, count = Counter(texts).most_common(1)[0]
+    return text if 2 * count > len(texts) else None
+
+
+def _kind_of_text(text: str, repeated: str | None, are_few: bool) -> str | None:
+    if text == repeated and text.isascii() and text.isalpha():  # A repeated sentence is still text.
+        return "one repeated value"
+    if not _LETTER.search(text):
+        return "numbers or symbols"
+    if _MARKUP.fullmatch(text):
+        return "markup"
+    if " " in text:
+        return None
+    if _URL.fullmatch(text):
+        return "URLs"
+    if _KEY.fullmatch(text) or (not are_few and _IDENTIFIER.fullmatch(text)):
+        return _KEYS
+    return None
+
+
+def _kind_of_pair(pair: Pair, repeated: tuple[str | None, str | None], are_few: bool) -> str | None:
+    """The kinds that only both sides together show, since a short word may look like a language's code."""
+    if all(side.islower() and is_language_code(side) for side in pair) and (not are_few or pair[0] != pair[1]):
+        return "language codes"
+    return "one repeated value" if pair == repeated else None
+
+
+def _refuse_above(share: float, sides: tuple[_Side, _Side], first_pairs: list[Pair], key: str) -> None:
+    source, target = (side.fault(share) for side in sides)
+    # Among very few pairs, one side may be numbers or markup by chance. Keys are never text.
+    is_enough = sides[0].kinds.total() >= _FEW_PAIRS or (source and target) or _KEYS in (source, target)
+    if (source or target) and is_enough:
+        which = "pairs" if source == target else "sources" if source else "targets"
+        raise _refusal(f"most {which} are {source or target}", first_pairs, key)
+
+
+def _refusal(cause: str, first_pairs: list[Pair], key: str) -> InputError:
+    shown = "".join(f"  {source[:100]!r} -> {target[:100]!r}\n" for source, target in first_pairs)
+    return InputError(
+        f"{key} does not look like sentences and their translations: {cause}. The first were read as:\n{shown}"
+        "Check the file's format and columns. If these are the pairs to learn from, set data.check_text=false"
+    )

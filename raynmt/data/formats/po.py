@@ -1,0 +1,127 @@
+"""Pairs from a gettext PO catalogue."""
+
+from __future__ import annotations
+
+import gettext
+import io
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from raynmt.data.formats.corpus_file import CorpusFile, Pair
+from raynmt.data.formats.direction import LanguageFilter, agree, describe
+from raynmt.data.formats.encodings import find_encoding
+from raynmt.data.formats.identification import other_language_of_msgids
+from raynmt.data.formats.marks import FUZZY
+from raynmt.data.formats.notes import log
+from raynmt.errors import InputError
+from raynmt.storage.text import decode_lines
+
+if TYPE_CHECKING:
+    import polib
+
+
+_CHARSET = re.compile(rb'"Content-Type:[^"]*charset=(?!CHARSET)([\w.:-]+)')  # A template has the word CHARSET.
+_ESCAPES = re.compile(r"((?:\\[0-7]{1,3}|\\x[0-9a-fA-F]{2})+)|\\.")
+_LINE_BREAK = re.compile(r"(?<![ \t])[ \t]*+\n[ \t\n]*+")
+_IDENTIFIED_ENTRIES = 1000
+_STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("(?:[^"\\]|\\.)*+")')
+
+
+def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
+    import polib
+
+    encoding, cure = find_encoding(stream, _CHARSET, file.name, file.data.encoding)
+    lines = decode_lines(stream, file.name, encoding, cure)
+    text = "".join(_tidy(line, number, encoding, file) + "\n" for number, line in enumerate(lines, 1))
+    try:
+        catalogue = polib.pofile(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{file.name} is not a valid PO file: {error}. Mend it there.") from error
+
+    target_lang = catalogue.metadata.get("Language") or None
+    source_lang = catalogue.metadata.get("X-Source-Language") or _language_of_msgids(catalogue, target_lang, file)
+    languages = source_lang, target_lang
+    log.info("%s: read it as a catalogue from %s", file.name, describe(languages))
+    singular_form = _singular_form(catalogue.metadata.get("Plural-Forms", ""))
+    language_filter = LanguageFilter(file)
+    for entry in catalogue:
+        if entry.obsolete:
+            file.passed_over["obsolete"] += 1
+        elif entry.msgid and file.takes(FUZZY if "fuzzy" in entry.flags else None):  # A header has a blank msgid.
+            for source, target in _entry_pairs(entry, singular_form):
+                if not target.strip():
+                    file.passed_over["untranslated"] += 1
+                elif pair := language_filter.select((_unindented(source), _unindented(target)), languages):
+                    yield pair
+    language_filter.check_any_accepted()
+
+
+def _unindented(text: str) -> str:
+    """Text from a template has the template's indentation after each line break."""
+    return _LINE_BREAK.sub(" ", text) if "\n" in text else text
+
+
+def _language_of_msgids(catalogue: polib.POFile, target_lang: str | None, file: CorpusFile) -> str | None:
+    """gettext takes msgids to be English, and few headers say otherwise. So only their text can overrule that."""
+    first, second = file.languages
+    is_reversed = bool(target_lang and first) and not agree((None, target_lang), file.languages)
+    wanted = second if is_reversed else first
+    if wanted is None:
+        return None
+    found = other_language_of_msgids([entry.msgid for entry in catalogue[:_IDENTIFIED_ENTRIES]], wanted)
+    if found is None:
+        return wanted
+    if is_reversed or agree((target_lang, found), file.languages):
+        return found
+    raise InputError(
+        f"{file.name}: its msgids seem to be in {found}, not in {wanted}. If they are in {wanted}, add the line "
+        f'"X-Source-Language: {wanted}\\n" to its header. Otherwise give another file, or set '
+        f"{file.language_overrides(found, second)}"
+    )
+
+
+def _tidy(line: str, number: int, encoding: str, file: CorpusFile) -> str:
+    """The line as polib needs it. polib takes a string that is cut short for whole, and splits lines at U+2028."""
+    line = " ".join(line.splitlines()).strip()
+    if line.startswith("#,"):
+        return f"#, {line[2:].strip()}"
+    if line.startswith("#~") and not line.startswith("#~|") and line[2:].strip():
+        return f"#~ {line[2:].strip()}"
+    if not line or line.startswith("#"):
+        return ""
+    statement = _STATEMENT.fullmatch(line)
+    if statement is None:
+        raise InputError(f"{file.name}, line {number}: expected a PO keyword and a whole quoted string. Mend it there.")
+    try:
+        string = _ESCAPES.sub(lambda match: _decode_escapes(match, encoding), statement[2])
+    except ValueError as error:
+        raise InputError(f"{file.name}, line {number}: its escapes are not valid {encoding}. Mend it there.") from error
+    return f"{statement[1] or ''} {string}"
+
+
+def _decode_escapes(match: re.Match[str], encoding: str) -> str:
+    """Decode the octal and hexadecimal bytes that `msgcat --escape` writes. polib knows only the other escapes."""
+    if match[1] is None:
+        return match[0]
+    codes = [int(code[1:], 16) if code.startswith("x") else int(code, 8) for code in match[1].split("\\")[1:]]
+    return " ".join(bytes(codes).decode(encoding).replace("\\", "\\\\").replace('"', '\\"').splitlines()) or " "
+
+
+def _singular_form(plural_forms: str) -> int:
+    """The form that the language uses for one thing. It is not always the first: Arabic starts with zero."""
+    formula = plural_forms.partition("plural=")[2].partition(";")[0]
+    try:
+        return int(gettext.c2py(formula)(1))
+    except (ValueError, SyntaxError, ArithmeticError):  # The header is missing, or is still the template's.
+        return 0
+
+
+def _entry_pairs(entry: polib.POEntry, singular_form: int) -> list[Pair]:
+    """The singular goes with the form for one thing, and the plural with each other form. A lone form serves both."""
+    if not entry.msgid_plural:
+        return [(entry.msgid, entry.msgstr)]
+    forms = dict(sorted(entry.msgstr_plural.items()))
+    singular = forms.pop(singular_form, "")
+    plurals = list(dict.fromkeys(forms.values())) or [singular]
+    return [(entry.msgid, singular), *((entry.msgid_plural, plural) for plural in plurals)]

@@ -1,0 +1,113 @@
+"""The folder that `raynmt inspect` writes. See `docs/formats.md`."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from raynmt.config.schema import Config
+from raynmt.data.corpus import PreparedCorpus
+from raynmt.data.folder import RANKED
+from raynmt.data.inspection import conclusions, page, pairs_file
+from raynmt.data.inspection.inspection import survey_and_list
+from raynmt.data.quality.records import ShiftedBlock
+from raynmt.errors import InputError
+from raynmt.storage.location import Location
+from raynmt.storage.locking import locked
+from raynmt.storage.ownership import OwnedFolder
+
+REPORT, CORPUS = "report.html", "inspected-corpus"
+_PAIRS_FILES = re.compile(r"pairs(-extra-\d+)?\.tsv")
+
+
+@dataclass(frozen=True)
+class CorpusSummary:
+    """`key` is the corpus's place in the config, and `pairs` the file that lists it."""
+
+    key: str
+    pairs: str
+    verdicts: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `raynmt.inspect` returns. `verdicts` counts the pairs of all corpora, the commonest verdict first."""
+
+    report: str
+    headline: str
+    findings: list[str]
+    pairs_read: int
+    verdicts: dict[str, int]
+    corpora: list[CorpusSummary]
+    blocks: list[ShiftedBlock]
+
+
+@dataclass(frozen=True)
+class InspectionFolder:
+    folder: Location
+
+    @property
+    def files(self) -> OwnedFolder:
+        return OwnedFolder(self.folder, "report")
+
+    @property
+    def corpus(self) -> Location:
+        """It stays, so that a second look with another `quality.keep` need not score the pairs again."""
+        return self.folder / CORPUS
+
+    @property
+    def may_replace_corpus(self) -> bool:
+        """Inspecting makes no ranking. So if there is one, a run has trained on this corpus, and needs it to resume."""
+        return not (self.corpus / RANKED).exists()
+
+    @contextlib.contextmanager
+    def claimed(self, config: Config) -> Iterator[None]:
+        """Hold the folder, and refuse now if anything of the user's is in the way."""
+        if self.folder.exists() and not self.folder.is_folder():
+            raise InputError(f"{self.folder} is a file. Give --out a folder.")
+        prepared = config.data.prepared
+        corpora = (
+            len(PreparedCorpus.open(Location.of(prepared)).manifest.corpora) if prepared else 1 + len(config.data.extra)
+        )
+        with locked(self.folder), self.files.tidied():
+            self._check_inputs_survive(config)
+            self.files.check([REPORT, *map(pairs_file.name_for, range(corpora))])
+            if not prepared:
+                self.files.reserve(CORPUS)
+            yield
+
+    def _check_inputs_survive(self, config: Config) -> None:
+        named = config.model_dump_json(include={"data", "quality"})
+        for name in filter(_PAIRS_FILES.fullmatch, self.files.names()):
+            if f'"{self.folder / name}"' in named:
+                raise InputError(f"{self.folder / name} is an input, and would be replaced. Choose another --out.")
+
+    def write(self, prepared: PreparedCorpus, config: Config, train_command: str | None = None) -> Summary:
+        """The page advises `train_command`."""
+        manifest = prepared.manifest
+        if not manifest.has_verdicts:
+            raise InputError(
+                f"{prepared.folder} is from an earlier release, which stored no verdicts. "
+                "Name its files in data.train, in place of data.prepared."
+            )
+        inspection = survey_and_list(prepared, config, self.files)
+        self.files.write_text(REPORT, page.render(inspection, train_command))
+        listed = [pairs_file.name_for(index) for index in range(len(manifest.corpora))]
+        for name in filter(_PAIRS_FILES.fullmatch, self.files.names()):
+            if name not in listed:
+                self.files.delete(name)
+
+        surveys = [corpus.survey for corpus in inspection.corpora]
+        return Summary(
+            report=str(self.folder / REPORT),
+            headline=conclusions.headline(inspection),
+            findings=[finding.fact for finding in conclusions.findings(inspection)],
+            pairs_read=manifest.pairs_read,
+            verdicts=dict(sum((survey.counts for survey in surveys), Counter[str]()).most_common()),
+            corpora=[
+                CorpusSummary(survey.key, str(self.folder / name), dict(survey.counts.most_common()))
+                for survey, name in zip(surveys, listed, strict=True)
+            ],
+            blocks=manifest.quality.blocks if manifest.quality else [],
+        )

@@ -1,0 +1,304 @@
+"""From files to encoded pairs: score, clean, shuffle, remove duplicates, learn the vocabulary, encode.
+
+The tasks are in `stages.py`. This module runs them in order, and commits the corpus.
+"""
+
+import functools
+import hashlib
+import itertools
+import json
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from raynmt.config.languages import is_language, parse_language
+from raynmt.config.schema import Config, DataConfig
+from raynmt.data import folder as corpus_folder
+from raynmt.data import parts, reuse
+from raynmt.data.corpus import PreparedCorpus, check_set_lengths
+from raynmt.data.folder import MANIFEST, PAIRS, TEXT, VERDICTS, WORK
+from raynmt.data.manifest import (
+    FORMAT_VERSION,
+    READER_VERSION,
+    CorpusSize,
+    Manifest,
+    key_of_corpus,
+    key_of_set,
+    named_set,
+)
+from raynmt.data.parts import Mapper, run_stage
+from raynmt.data.preparation import alignment, intake
+from raynmt.data.preparation.inherited import Inherited
+from raynmt.data.preparation.intake import Intake
+from raynmt.data.preparation.stage_results import Cleaned, Deduplicated, Encoded, Learnt, VerdictCounts
+from raynmt.data.preparation.stages import Stages
+from raynmt.data.quality.assessment import assess
+from raynmt.data.quality.records import Assessment
+from raynmt.data.quality.scorer import Scorer
+from raynmt.data.synthetic.store import Translations
+from raynmt.errors import DamagedFile, InputError, shell_override
+from raynmt.storage import records
+from raynmt.storage.location import Location
+from raynmt.storage.records import JsonObject
+from raynmt.vocab.vocabulary import Vocabularies
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Input:
+    """What was read, and the settings and the files' stamps at that time. With it, a killed `prepare` goes on."""
+
+    settings: JsonObject
+    stamps: list[object]
+    text: Intake
+
+
+def claim(config: Config, folder: Location, inherited: Inherited | None) -> None:
+    """Refuse tags and a folder with which the corpus could not be finished."""
+    trained = {each.tag for each in intake.training_corpora(config.data) if each.tag}
+    if inherited:
+        for tag in sorted(trained):
+            inherited.vocabularies.source.tag_id(tag)  # Refuses a tag that the model lacks.
+    for stem, direction in intake.set_directions(config.data).items():
+        if direction.tag and inherited:
+            inherited.vocabularies.source.tag_id(direction.tag)
+        elif direction.tag and direction.tag not in trained:
+            raise InputError(f"{key_of_set(stem)} has the tag {direction.tag}, which no training corpus has.")
+    _check_shared_tags(config.data)
+    corpus_folder.claim_unfinished(folder)
+    corpus_folder.owned(folder).check(f"{stem}.parquet" for stem in intake.evaluation_sets(config.data))
+
+
+def _check_shared_tags(data: DataConfig) -> None:
+    """Only its tag tells a model which language to write. Two regions' varieties still give text in that language."""
+    by_tag: dict[str | None, dict[str, int]] = {}
+    for index, each in enumerate(intake.training_corpora(data)):
+        if language := each.direction.target_lang:
+            by_tag.setdefault(each.tag, {}).setdefault(language, index)
+    for corpora in by_tag.values():
+        for one, other in itertools.combinations(corpora, 2):
+            if is_language(one, other) or is_language(other, one):
+                continue
+            cause = (
+                f"{key_of_corpus(corpora[one])} is into {one} and {key_of_corpus(corpora[other])} into {other}, "
+                "but no tag tells them apart. Give each language its own tag."
+            )
+            written = {(each.language, each.written_in) for each in map(parse_language, (one, other))}
+            if data.check_text and len(written) > 1:
+                raise InputError(f"{cause} To mix them on purpose, set {shell_override('data.check_text', False)}")
+            log.warning("%s", cause)
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """One corpus on its way into `folder`. `scorer` is None under `quality.scorer=none`."""
+
+    config: Config
+    folder: Location
+    inherited: Inherited | None
+    scorer: Scorer | None
+    input: Input
+
+    @classmethod
+    def begin(
+        cls,
+        config: Config,
+        folder: Location,
+        inherited: Inherited | None,
+        scorer: Scorer | None,
+        translated: Mapping[int, Translations],
+    ) -> "Preparation":
+        """Read the user's files into `folder`, unless an interrupted try with the same input has."""
+        settings, stamps = reuse.settings_of(config, inherited), intake.stamps(config)
+        files = corpus_folder.owned(folder)
+        with files.tidied():
+            claim(config, folder, inherited)
+            earlier = _read_earlier_input(folder)
+            # What an earlier release left half done was read, scored and held out by other rules.
+            is_current = earlier is not None and earlier.text.reader_version == READER_VERSION
+            if earlier and is_current and (earlier.settings, earlier.stamps) == (settings, stamps):
+                return cls(config, folder, inherited, scorer, earlier)
+            corpus_folder.delete_corpus(folder)
+            files.reserve(WORK)
+            files.reserve(TEXT)
+            try:
+                read = Input(settings, stamps, intake.read_all(config, folder, translated))
+            except InputError:
+                corpus_folder.delete_corpus(folder)
+                raise
+            (folder / WORK / "read.json").write_json(records.to_json(read))
+        return cls(config, folder, inherited, scorer, read)
+
+    @property
+    def _stages(self) -> Stages:
+        return Stages(self.config, self.folder, self.inherited, self.input.text)
+
+    def finish(self, mapper: Mapper) -> PreparedCorpus:
+        """Run the stages that are left, and commit the corpus with its manifest."""
+        dropped: Counter[str] = Counter()  # Each stage adds to it.
+        assessment = self._score(mapper)
+        self._check_alignment(assessment)
+        log.info("Cleaning and encoding %s pairs", f"{self.input.text.pairs:,}")
+        rule_matches = self._clean(mapper, dropped)
+        self._deduplicate_and_hold_out(mapper, dropped)
+        files, sets = self._learn_vocabularies(mapper, dropped), self._stages.read_sets()
+        for name, table in sets.items():
+            check_set_lengths(name, table, Vocabularies.load(self.folder, files), self.config.data.max_length)
+        encoded = self._encode(mapper, dropped, files)
+        corpora = self._judge(mapper, encoded)
+
+        read, data = self.input.text.pairs, self.config.data
+        kept = read - dropped.total()
+        if kept < read / 2:
+            is_mostly_copies = dropped["untranslated"] > read / 2
+            cure = " To keep pairs whose sides are the same, set data.drop_untranslated=false." * is_mostly_copies
+            log.warning("Most pairs were dropped: %d of %d, as %s.%s", read - kept, read, dict(dropped), cure)
+        *kept_hashes, bad_hash = encoded.hash_sums
+        manifest = Manifest(
+            format_version=FORMAT_VERSION,
+            pairs_read=read,
+            pairs_kept=kept,
+            dropped=dict(sorted(dropped.items())),
+            fingerprint=hashlib.sha256(json.dumps([kept, *kept_hashes]).encode()).hexdigest(),
+            train_pairs=sum(encoded.pairs),
+            valid_pairs=len(sets["valid"]),
+            test_pairs=len(sets.get("test", [])),
+            target_tokens=encoded.target_tokens,
+            corpora=corpora,
+            parts=self._stages.buckets,
+            vocabularies=files,
+            has_scores=data.scores is not None and not data.extra,
+            settings=self.input.settings,
+            content=self.input.text.content,
+            stamps=self.input.stamps,
+            text_parts=self.input.text.parts,
+            valid_sets={name: len(sets[named_set(name)]) for name in data.valid_sets},
+            rule_matches=rule_matches,
+            quality=assessment,
+            bad_target_tokens=encoded.bad_target_tokens,
+            bad_fingerprint=f"{bad_hash:016x}" if any(encoded.bad_pairs) else None,
+            corpus_directions=[each.direction for each in intake.training_corpora(data)],
+            set_directions=intake.set_directions(data),
+            reader_version=self.input.text.reader_version,
+        )
+        return self._commit(manifest, sets | {"counts": pa.table({"counts": encoded.token_counts})})
+
+    def _score(self, mapper: Mapper) -> Assessment | None:
+        if self.scorer is None:
+            return None
+        log.info("Scoring %s pairs", f"{self.input.text.pairs:,}")
+        return assess(self._stages.screening.text_to_score(), self.scorer, mapper, self._stages.work / "quality")
+
+    def _check_alignment(self, assessment: Assessment | None) -> None:
+        """Of a large corpus, the first, the middle and the last part are looked at."""
+        data, text_parts = self.config.data, self.input.text.parts
+        if not data.check_text:
+            return
+        try:
+            for stem in intake.evaluation_sets(data):
+                alignment.check_aligned(parts.read_groups(self.folder / WORK / f"{stem}.parquet"), key_of_set(stem))
+            for corpus, given in enumerate(intake.training_corpora(data)):
+                if given.synthetic:
+                    continue
+                own = [index for index, part in enumerate(text_parts) if part.corpus == corpus]
+                files = [parts.part_file(self.folder / TEXT, n) for n in sorted({own[0], own[len(own) // 2], own[-1]})]
+                assessed = assessment.corpora[corpus] if assessment else None
+                alignment.check_aligned(
+                    pa.concat_tables(map(parts.read_groups, files)), key_of_corpus(corpus), assessed
+                )
+        except InputError:
+            corpus_folder.delete_corpus(self.folder)
+            raise
+
+    def _clean(self, mapper: Mapper, dropped: Counter[str]) -> dict[str, int]:
+        """Returns how many pairs each of the user's rules matched."""
+        stages, rule_matches = self._stages, Counter[str]()
+        for cleaned in run_stage(mapper, stages.clean, Cleaned, len(stages.text.parts), stages.work / "clean"):
+            dropped.update(cleaned.dropped)
+            rule_matches.update(cleaned.rule_matches)
+        if idle := [name for name, count in rule_matches.items() if not count]:
+            log.warning("Of data.rules, these matched no pair: %s.", ", ".join(idle))
+        return dict(rule_matches)
+
+    def _deduplicate_and_hold_out(self, mapper: Mapper, dropped: Counter[str]) -> None:
+        stages = self._stages
+        buckets = list(run_stage(mapper, stages.deduplicate, Deduplicated, stages.buckets, stages.work / "unique"))
+        for bucket in buckets:
+            dropped.update(bucket.dropped)
+        if not any(bucket.pairs for bucket in buckets):
+            raise self._nothing_left(dropped)
+        if self.config.data.valid is not None:
+            return
+        eligible_pairs = sum(bucket.eligible_pairs for bucket in buckets)
+        if not eligible_pairs:
+            raise InputError(
+                "No validation set can be held out of data.train: every source is very long, or has a great many "
+                "translations. Set data.valid."
+            )
+        if stages.held_out_corpus in intake.synthetic_corpora(self.config.data):
+            log.warning("All pairs are synthetic, so validation measures agreement with a model. Set data.valid.")
+        stages.hold_out(eligible_pairs)
+
+    def _learn_vocabularies(self, mapper: Mapper, dropped: Counter[str]) -> list[str]:
+        """Returns the names of their files."""
+        (learnt,) = run_stage(mapper, self._stages.learn_vocabularies, Learnt, 1, self._stages.work / "vocabulary")
+        if learnt.files is None:
+            raise self._nothing_left(dropped)
+        for warning in learnt.warnings:
+            log.warning(warning)
+        for sentence in learnt.report:
+            log.info("%s", sentence)
+        return learnt.files
+
+    def _encode(self, mapper: Mapper, dropped: Counter[str], vocabulary_files: list[str]) -> Encoded:
+        stages = self._stages
+        corpus_folder.owned(self.folder).reserve(PAIRS)
+        task = functools.partial(stages.encode, vocabulary_files=vocabulary_files)
+        results = run_stage(mapper, task, Encoded, stages.buckets, stages.work / "encode")
+        encoded = sum(results, next(results))
+        dropped.update(encoded.dropped)
+        if encoded.pairs == encoded.bad_pairs:
+            raise self._nothing_left(dropped)
+        return encoded
+
+    def _judge(self, mapper: Mapper, encoded: Encoded) -> list[CorpusSize]:
+        """Write every pair's verdict, and count them for each corpus."""
+        stages, corpora = self._stages, intake.training_corpora(self.config.data)
+        corpus_folder.owned(self.folder).reserve(VERDICTS)
+        results = run_stage(mapper, stages.judge, VerdictCounts, len(stages.text.parts), stages.work / "judge")
+        counts = [Counter[str]() for _ in corpora]
+        for part, judged in zip(stages.text.parts, results, strict=True):
+            counts[part.corpus].update(judged.verdicts)
+        return [
+            CorpusSize(pairs, each.weight, each.tag, bad_pairs, dict(sorted(verdicts.items())), each.written_side)
+            for each, pairs, bad_pairs, verdicts in zip(corpora, encoded.pairs, encoded.bad_pairs, counts, strict=True)
+        ]
+
+    def _nothing_left(self, dropped: Counter[str]) -> InputError:
+        corpus_folder.delete_corpus(self.folder)
+        read = self.input.text.pairs
+        cure = "Check that data.train is aligned and not also data.valid or data.test, or give more pairs."
+        if any(name in dropped for name in self.config.data.named_rules):
+            cure = f"Check data.rules. {cure}"
+        if self.scorer is not None and dropped.total() < read:
+            cure += " To keep pairs that are judged bad, set quality.scorer=none."
+        return InputError(f"No training pair is left of the {read} read; dropped: {dict(dropped) or 'none'}. {cure}")
+
+    def _commit(self, manifest: Manifest, tables: dict[str, pa.Table]) -> PreparedCorpus:
+        files = corpus_folder.owned(self.folder)
+        for name, table in tables.items():
+            parts.write_groups(files.reserve(f"{name}.parquet"), table)
+        files.reserve(MANIFEST).write_json(records.to_json(manifest))
+        corpus_folder.delete_work(self.folder)
+        return PreparedCorpus(self.folder, manifest)
+
+
+def _read_earlier_input(folder: Location) -> Input | None:
+    try:
+        return (folder / WORK / "read.json").read_record(Input)
+    except DamagedFile:
+        return None  # There was no earlier try, or it was the first release's, whose parts lack the pairs' numbers.

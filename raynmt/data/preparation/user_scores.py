@@ -1,0 +1,62 @@
+"""The user's own number for each pair of `data.train`: from a file of numbers, or from a column of that table."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from raynmt.config.schema import DataConfig, TableCorpus
+from raynmt.data import formats
+from raynmt.errors import InputError
+from raynmt.storage.text import read_lines
+
+
+def _number(text: str) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def from_file(file: str, encoding: str, key: str) -> Iterator[float]:
+    """Blank lines may stand at the end only."""
+    first_blank = None
+    for number, line in enumerate(read_lines(file, encoding), 1):
+        if not line.strip():
+            first_blank = first_blank or number
+            continue
+        score = _number(line)
+        if first_blank or score is None:
+            raise InputError(f"{file}, line {first_blank or number}: {key} needs one number on a line, as in 0.25.")
+        yield score
+
+
+def _cells(column: str | int, data: DataConfig) -> Iterator[tuple[str, str]]:
+    """Readers give two columns at a time, so this one is read beside the first or the second."""
+    table = TableCorpus(file=data.train) if isinstance(data.train, str) else data.train
+    cause = None
+    if isinstance(table, TableCorpus):
+        for beside in (1, 2):
+            spec = table.model_copy(update={"columns": (column, beside)})
+            cells = formats.read_pairs(spec, data.model_copy(update={"check_text": False}), "data.train")
+            try:
+                if column != beside:
+                    return itertools.chain([next(cells)], cells)
+            except InputError as error:
+                cause = error
+    raise InputError(
+        f"quality.column is {column}, which is neither a file nor a column of a table in data.train. "
+        "Name a column, or a file with one number on a line."
+    ) from cause
+
+
+def from_column(column: str | int, data: DataConfig) -> Iterator[float]:
+    """A row without a pair, such as a blank line, need not have a number."""
+    for row, (cell, beside) in enumerate(_cells(column, data), 1):
+        score = _number(cell)
+        if score is not None:
+            yield score
+        elif not cell and not beside:
+            yield math.nan
+        elif row > 1:  # The first row may be a header. If it is not, the count of the numbers is one short.
+            raise InputError(f"data.train, pair {row}: quality.column needs a number in column {column}, as in 0.25.")

@@ -1,0 +1,57 @@
+"""A hash table that looks up whole arrays.
+
+Most of the default scorer's time goes into look-ups, and most of those miss. `pyarrow.compute.index_in` builds its
+table again at each call, and misses the cache more, which made scoring twice as slow.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from raynmt.data.quality.lexical.words import MULTIPLIER
+
+_SPARE_BITS = 3  # There are 8 to 16 slots for each key, so that most misses end at the first.
+
+
+def _first_slots(keys: np.ndarray, slots: int) -> np.ndarray:
+    """Fibonacci hashing. `slots` is a power of two."""
+    hashes = keys.view(np.uint64) * MULTIPLIER
+    hashes >>= np.uint64(65 - slots.bit_length())
+    return hashes.view(np.int64)
+
+
+@dataclass(frozen=True)
+class KeyIndex:
+    """Distinct 64-bit `keys`, with linear probing. `slots` holds their indices, and -1 where it is free."""
+
+    keys: np.ndarray
+    slots: np.ndarray
+
+    @classmethod
+    def of(cls, keys: np.ndarray) -> "KeyIndex":
+        slots = np.full(2 ** (len(keys).bit_length() + _SPARE_BITS), -1, np.int32)
+        waiting, places = np.arange(len(keys)), _first_slots(keys, len(slots))
+        while len(waiting):
+            is_free = slots[places] < 0
+            slots[places[is_free]] = waiting[is_free]
+            lost = slots[places] != waiting
+            waiting, places = waiting[lost], (places[lost] + 1) % len(slots)
+        return cls(keys, slots)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """[keys]: the index of each, or `len(self)` if it is not there."""
+        found = np.full(len(keys), len(self), np.int32)
+        places = _first_slots(keys, len(self.slots))
+        rows = np.flatnonzero(self.slots.take(places) >= 0)
+        places = places.take(rows)
+        while len(rows):
+            indices = self.slots.take(places)
+            is_hit = self.keys.take(indices) == keys.take(rows)
+            hits = np.flatnonzero(is_hit & (indices >= 0))
+            found[rows.take(hits)] = indices.take(hits)
+            go_on = np.flatnonzero(~is_hit & (indices >= 0))
+            rows, places = rows.take(go_on), (places.take(go_on) + 1) % len(self.slots)
+        return found

@@ -1,0 +1,23 @@
+"""The user's own scores, such as Bicleaner's or COMET's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from raynmt.data.parts import Mapper
+from raynmt.data.quality.text import Text
+from raynmt.storage.location import Location
+
+
+@dataclass(frozen=True)
+class ColumnScorer:
+    """`quality.column` is read and checked with the corpus, so its numbers stand beside the pairs already."""
+
+    name: str = "column"
+
+    def fit(self, text: Text, mapper: Mapper, work: Location) -> None:
+        """There is nothing to learn."""
+
+    def score(self, table: pa.Table, part: int, work: Location) -> np.ndarray:
+        return np.array(table["score"].to_numpy(), np.float64)

@@ -1,0 +1,148 @@
+"""Writing the missing side of a synthetic corpus: check its models, then translate the shards that are left."""
+
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from raynmt.config.languages import base_language, language_of
+from raynmt.config.schema import DataConfig
+from raynmt.config.synthetic_keys import SyntheticCorpus
+from raynmt.data.synthetic.inputs import model_files, read_text
+from raynmt.data.synthetic.store import TranslationProgress, Translations
+from raynmt.errors import InputError, Interrupted, shell_override
+from raynmt.model_io.model_folder import ModelFolder
+from raynmt.storage.locking import locked
+from raynmt.translation.search.sampling import Sampler, Sampling
+from raynmt.translation.text.checks import check_loop
+from raynmt.translation.translator import Translator
+
+log = logging.getLogger(__name__)
+progress_log = logging.getLogger("raynmt.progress")
+_IDENTIFIED_LINES, _IDENTIFIED_CHARACTERS, _FEWEST_IDENTIFIED = 200, 300, 20
+_WRONG_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class ShardDone:
+    """`left_out` counts the translations that are cut or loop, and `doubtful` the others that have a warning."""
+
+    lines: int
+    left_out: int
+    doubtful: int
+
+
+Pool = Callable[[Translations, Sequence[int]], Iterator[ShardDone]]
+"""Translates these shards, anywhere and in any order. `cluster.synthesis` has the one on Ray's actors."""
+
+
+def _base(code: str | None) -> str | None:
+    return (language_of(code) or base_language(code)) if code else None
+
+
+def _model_languages(model: ModelFolder, corpus: SyntheticCorpus) -> tuple[str | None, str | None]:
+    """What the model reads and writes. Another tag than its default may make it write another language."""
+    has_other_tag = corpus.model_tag not in (None, model.defaults.tag)
+    return _base(model.defaults.source_lang), None if has_other_tag else _base(model.defaults.target_lang)
+
+
+def _check_direction(name: str, has: tuple[str | None, ...], needs: tuple[str | None, ...], given_side: str) -> None:
+    if any(own and needed and own != needed for own, needed in zip(has, needs, strict=True)):
+        found, wanted = (" to ".join(code or "an unnamed language" for code in pair) for pair in (has, needs))
+        other_side = "target" if given_side == "source" else "source"
+        is_reversed = all(own in (None, needed) for own, needed in zip(has, needs[::-1], strict=True))
+        cure = f", or give it {other_side} text as `{other_side}`" if is_reversed else ""
+        raise InputError(
+            f"translate_with: {name} translates from {found}, but `{given_side}` text needs a model from {wanted}. "
+            f"Name such a model{cure}."
+        )
+
+
+def _check_text_language(corpus: SyntheticCorpus, data: DataConfig, reads: str | None, writes: str | None) -> None:
+    """Refuse text that is nearly all in the language that the model writes. No finer verdict could be trusted."""
+    if not data.check_text or not writes or reads == writes:
+        return
+    import py3langid
+
+    lines = list(itertools.islice(filter(None, read_text(corpus, data.encoding)), _IDENTIFIED_LINES))
+    guesses = [py3langid.classify(line[:_IDENTIFIED_CHARACTERS])[0] for line in lines]
+    if len(guesses) >= _FEWEST_IDENTIFIED and guesses.count(writes) >= _WRONG_SHARE * len(guesses):
+        raise InputError(
+            f"{corpus.text} seems to be in {writes}, which is the language that {corpus.models[0]} writes. Check the "
+            f"file and the model's direction. If both are right, set {shell_override('data.check_text', False)}"
+        )
+
+
+def check(corpus: SyntheticCorpus, data: DataConfig) -> None:
+    """Refuse models that cannot do this work, before any of it."""
+    needs = _base(data.source_lang), _base(data.target_lang)
+    if corpus.given_side == "target":
+        needs = needs[1], needs[0]
+    for name in corpus.models:
+        model_files(name)  # Its refusal says where models come from.
+        has = _model_languages(ModelFolder.open(name), corpus)
+        _check_direction(name, has, needs, corpus.given_side)
+        _check_text_language(corpus, data, has[0] or needs[0], has[1] or needs[1])
+        if not any(own and needed for own, needed in zip(has, needs, strict=True)):
+            log.warning("The direction of %s cannot be checked, since it or the config names no languages.", name)
+    Translator.load(corpus.models, "cpu").search([], 1, corpus.beam, corpus.length_penalty, corpus.model_tag)
+
+
+class ShardTranslator:
+    """The corpus's models, loaded once for many shards."""
+
+    def __init__(self, translations: Translations, device: str) -> None:
+        self._translations, self._corpus = translations, translations.corpus
+        self._translator = (Sampler if self._corpus.is_sampled else Translator).load(self._corpus.models, device)
+        translations.check_models()
+
+    def translate(self, index: int) -> ShardDone:
+        corpus, lines = self._corpus, self._translations.read_waiting(index)
+        if isinstance(self._translator, Sampler):
+            self._translator.use(Sampling(corpus.temperature or 1.0, corpus.top_k, (corpus.seed or 0, index)))
+        beam = 1 if corpus.is_sampled else corpus.beam
+        found = self._translator.search(lines, 1, beam, corpus.length_penalty, corpus.model_tag, raw=corpus.raw)
+        # A blank keeps the row, by which a shard is known to be whole, and cleaning then drops the pair.
+        broken = [best.is_cut or bool(check_loop(line, best.text)) for line, (best,) in zip(lines, found, strict=True)]
+        kept = [None if is_broken else best for is_broken, (best,) in zip(broken, found, strict=True)]
+        self._translations.write_shard(index, lines, [best.text if best else "" for best in kept])
+        return ShardDone(len(lines), sum(broken), sum(bool(best and best.warnings) for best in kept))
+
+
+def in_this_process(translations: Translations, shards: Sequence[int]) -> Iterator[ShardDone]:
+    """The `Pool` that needs no cluster."""
+    return map(ShardTranslator(translations, "cpu").translate, shards)
+
+
+def _show(progress: TranslationProgress) -> None:
+    progress_log.debug("%d of %d lines", progress.translated, progress.total, extra={"progress": progress})
+
+
+def complete(translations: Translations, pool: Pool) -> None:
+    """Translate what is left. Trials of a sweep that need the same translations wait for the first of them."""
+    with locked(translations.folder, wait=True):
+        pending = [] if translations.is_complete() else translations.stage()
+        try:
+            if pending:
+                _translate(translations, pending, pool)
+                # The corpus will note its input's sizes and times as they are now, which may be hours later.
+                translations.check_models()
+                translations.check_text(read_text(translations.corpus, translations.encoding))
+        except KeyboardInterrupt:
+            raise Interrupted("Stopped, with the finished translations saved. The same command goes on.") from None
+        translations.tidy()
+
+
+def _translate(translations: Translations, pending: list[int], pool: Pool) -> None:
+    corpus, sizes = translations.corpus, translations.shard_sizes()
+    total, left = sum(sizes), sum(sizes[index] for index in pending)
+    resumed = f", of which {total - left:,} are done" if left < total else ""
+    log.info("Translating the %s lines of %s with %s%s", f"{total:,}", corpus.text, " + ".join(corpus.models), resumed)
+    began, translated, left_out, doubtful = time.perf_counter(), 0, 0, 0
+    for shard in pool(translations, pending):
+        translated, left_out, doubtful = translated + shard.lines, left_out + shard.left_out, doubtful + shard.doubtful
+        _show(TranslationProgress(total - left + translated, total, translated / (time.perf_counter() - began)))
+    note = f"; {left_out:,} were cut short or loop, and are left out as empty" if left_out else ""
+    note += f"; {doubtful:,} are kept with a warning, such as of an added number" if doubtful else ""
+    log.info("Translated %s lines in %.0f s%s", f"{translated:,}", time.perf_counter() - began, note)

@@ -1,0 +1,121 @@
+"""The monolingual text and the models of a synthetic corpus, and whether either has changed."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from raynmt.config.schema import Corpus
+from raynmt.config.synthetic_keys import SyntheticCorpus
+from raynmt.data import naming
+from raynmt.data.formats import documents
+from raynmt.data.formats.registry import FORMATS
+from raynmt.data.formats.xml_stream import root_tag
+from raynmt.errors import InputError
+from raynmt.storage import records
+from raynmt.storage.location import Location
+from raynmt.storage.ownership import MODEL_FILES
+from raynmt.storage.records import JsonObject
+from raynmt.storage.text import decode_lines, normalize, open_bytes, split_ending
+
+_BILINGUAL_ENDINGS = {".tsv", *(ending for each in FORMATS for ending in each.endings)}
+_BILINGUAL_ROOTS = {root for each in FORMATS for root in each.xml_roots}
+_CHUNK_BYTES = 2**24
+
+
+def _read_file(file: Location, encoding: str) -> Iterator[str]:
+    with open_bytes(file) as (stream, content_name):
+        if split_ending(content_name)[1] in _BILINGUAL_ENDINGS or root_tag(stream) in _BILINGUAL_ROOTS:
+            raise InputError(
+                f"{file} is no plain text. Give translate_with one language, with a sentence on each line."
+            )
+        if marked := documents.open_marked(stream, str(file), encoding):
+            yield from (text for document in marked.documents for text in document.texts)
+        else:
+            yield from decode_lines(stream, file, encoding)
+
+
+def read_text(corpus: SyntheticCorpus, encoding: str) -> Iterator[str]:
+    """The normalised lines. As in any corpus, a blank keeps its place, except at the end of a file."""
+    is_empty = True
+    for file in naming.expand(corpus.text):
+        blanks = 0
+        for line in map(normalize, _read_file(file, encoding)):
+            if line:
+                yield from ("" for _ in range(blanks))
+                yield line
+            blanks, is_empty = (0, False) if line else (blanks + 1, is_empty)
+    if is_empty:
+        raise InputError(f"There is no text in {corpus.text}. Give translate_with a file with sentences in it.")
+
+
+def model_files(model: str) -> list[Location]:
+    """The files of a model folder, or of the one inside a run."""
+    given = Location.of(model)
+    for folder in (given, given / "model"):
+        if (folder / "model.json").exists():
+            return [file for file in folder.children() if MODEL_FILES.fullmatch(file.name)]
+    state = "holds no model.json" if given.exists() else "does not exist"
+    raise InputError(
+        f"translate_with: {given} {state}. Name a model folder, a run that has been validated once, or the folder "
+        "that `raynmt import` wrote."
+    )
+
+
+def anchored(corpus: Corpus | SyntheticCorpus) -> Corpus | SyntheticCorpus:
+    """`naming.anchored`, for a corpus that may be synthetic."""
+    if not isinstance(corpus, SyntheticCorpus):
+        return naming.anchored(corpus)
+    models = tuple(str(Location.of(model)) for model in corpus.models)
+    named = {
+        corpus.given_side: str(Location.of(corpus.text)),
+        "translate_with": models[0] if len(models) == 1 else models,
+    }
+    return corpus.model_copy(update=named)
+
+
+def stamps(corpus: Corpus | SyntheticCorpus) -> list[object]:
+    """`naming.stamps`, for a corpus that may be synthetic. Then the stamps are of its text, settings and models."""
+    if not isinstance(corpus, SyntheticCorpus):
+        return naming.stamps(corpus)
+    files = [file for model in corpus.models for file in model_files(model)]
+    return [{corpus.given_side: naming.stamps(corpus.text)}, corpus.decoding, [naming.stamps(str(f)) for f in files]]
+
+
+def hash_file(file: Location) -> str:
+    digest = hashlib.sha256()
+    with file.open() as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def hash_models(corpus: SyntheticCorpus) -> list[list[str]]:
+    return [[hash_file(file) for file in model_files(model)] for model in corpus.models]
+
+
+def hash_text(lines: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for line in lines:
+        digest.update(f"{line}\n".encode())
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class SyntheticOrigin:
+    """All that the translations depend on, wherever the files lie. `text` and `models` are hashes."""
+
+    given_side: str
+    decoding: JsonObject
+    text: str
+    models: list[list[str]]
+
+    @classmethod
+    def of(cls, corpus: SyntheticCorpus, encoding: str) -> Self:
+        """This reads all the text and the weights."""
+        return cls(corpus.given_side, corpus.decoding, hash_text(read_text(corpus, encoding)), hash_models(corpus))
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(records.to_json(self), sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,149 @@
+"""The translations of one synthetic corpus, in shards that each appear whole. See `docs/formats.md`.
+
+Their folder is named by the hash of their text, models and settings. So other input never meets them, and the same
+input finds them again, in a resumed command or in another trial of a sweep.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from raynmt.config.synthetic_keys import SyntheticCorpus
+from raynmt.data.parts import count_rows, part_file, read_groups, write_groups
+from raynmt.data.synthetic import inputs
+from raynmt.errors import DamagedFile, InputError
+from raynmt.storage import records
+from raynmt.storage.location import Location
+from raynmt.storage.ownership import delete_matching
+from raynmt.storage.records import JsonObject
+
+SHARD_LINES = 1000  # What a kill may cost each actor.
+_SHARD_CHARACTERS = 2**22
+_NAME_DIGITS = 16
+
+
+@dataclass(frozen=True)
+class Contents:
+    """`contents.json`: the lines in each of the `shards`, and for a reader's information the `corpus` of the config."""
+
+    shards: list[int]
+    corpus: JsonObject
+
+
+@dataclass(frozen=True)
+class TranslationProgress:
+    """`translated` and `total` count lines, with those of earlier tries."""
+
+    translated: int
+    total: int
+    lines_per_second: float
+
+    @property
+    def done(self) -> float:
+        return self.translated / self.total
+
+    @property
+    def seconds_left(self) -> float:
+        return (self.total - self.translated) / self.lines_per_second
+
+
+def _in_shards(lines: Iterator[str]) -> Iterator[list[str]]:
+    shard: list[str] = []
+    characters = 0
+    for line in lines:
+        shard.append(line)
+        characters += len(line)
+        if len(shard) == SHARD_LINES or characters > _SHARD_CHARACTERS:
+            yield shard
+            shard, characters = [], 0
+    if shard:
+        yield shard
+
+
+@dataclass(frozen=True)
+class Translations:
+    """It is plain data, so that an actor on any node can read a shard's text and write its pairs."""
+
+    corpus: SyntheticCorpus
+    encoding: str
+    origin: inputs.SyntheticOrigin
+    store: Location
+
+    @classmethod
+    def of(cls, corpus: SyntheticCorpus, encoding: str, store: Location) -> Self:
+        """This reads all the input, and writes nothing."""
+        return cls(corpus, encoding, inputs.SyntheticOrigin.of(corpus, encoding), store)
+
+    @property
+    def folder(self) -> Location:
+        return self.store / self.origin.digest[:_NAME_DIGITS]
+
+    @property
+    def contents_file(self) -> Location:
+        return self.folder / "contents.json"
+
+    @property
+    def _waiting(self) -> Location:
+        return self.folder / "waiting"
+
+    def shard_sizes(self) -> list[int]:
+        return self.contents_file.read_record(Contents).shards
+
+    def _is_whole(self, index: int, lines: int) -> bool:
+        try:
+            return count_rows(part_file(self.folder, index)) == lines
+        except DamagedFile:
+            return False
+
+    def is_complete(self) -> bool:
+        return self.contents_file.exists() and all(itertools.starmap(self._is_whole, enumerate(self.shard_sizes())))
+
+    def stage(self) -> list[int]:
+        """Copy the text of the shards that are missing or damaged to where actors find it. Returns their indices."""
+        sizes, pending = [], []
+
+        def staged_lines() -> Iterator[str]:
+            for index, lines in enumerate(_in_shards(inputs.read_text(self.corpus, self.encoding))):
+                sizes.append(len(lines))
+                if not self._is_whole(index, len(lines)):
+                    write_groups(part_file(self._waiting, index), pa.table({"line": lines}))
+                    pending.append(index)
+                yield from lines
+
+        self.check_text(staged_lines())
+        self.contents_file.write_json(records.to_json(Contents(sizes, self.corpus.model_dump(exclude_defaults=True))))
+        return pending
+
+    def check_text(self, lines: Iterator[str]) -> None:
+        if inputs.hash_text(lines) != self.origin.text:
+            raise InputError(f"{self.corpus.text} changed while this command ran. Run it again.")
+
+    def check_models(self) -> None:
+        """A run that is still training replaces its model now and then."""
+        if inputs.hash_models(self.corpus) != self.origin.models:
+            raise InputError(
+                f"translate_with: {' or '.join(self.corpus.models)} changed while this command ran. "
+                "Let its training end, or name a copy of its model folder."
+            )
+
+    def read_waiting(self, index: int) -> list[str]:
+        return list(read_groups(part_file(self._waiting, index))["line"].to_pylist())
+
+    def write_shard(self, index: int, lines: list[str], translations: list[str]) -> None:
+        sides = [lines, translations] if self.corpus.given_side == "source" else [translations, lines]
+        write_groups(part_file(self.folder, index), pa.table(sides, ["source", "target"]))
+
+    def tidy(self) -> None:
+        """Delete the copy of the text, and what a killed command left half written."""
+        delete_matching(self.folder, r"waiting/\d+\.parquet")
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        for index in range(len(self.shard_sizes())):
+            try:
+                table = read_groups(part_file(self.folder, index))
+            except DamagedFile as error:
+                raise DamagedFile(f"{error} Or delete it, and its lines are translated again.") from error
+            yield from zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True)

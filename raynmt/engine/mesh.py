@@ -1,0 +1,152 @@
+"""One actor's process groups. All communication goes through here. The NCCL path has never run on a GPU."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Literal, TypeVar, cast
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from raynmt.engine.layout import Layout
+
+T = TypeVar("T")
+
+
+class Mesh:
+    """Python objects go over gloo, and tensors over `backend`. The default process group must exist.
+
+    A group of one rank is None, and a collective over it does nothing. So one actor needs no process group at all.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        rank: int,
+        device: torch.device,
+        backend: str = "gloo",
+        timeout: timedelta = timedelta(minutes=10),
+        long_timeout: timedelta = timedelta(minutes=60),
+    ) -> None:
+        self.layout, self.rank, self.device = layout, rank, device
+        self.replica, self.rank_in_replica = divmod(rank, layout.ranks_per_replica)
+        self._backend, self._timeout = backend, timeout
+        self._communication_device = device if backend == "nccl" else torch.device("cpu")
+
+        distributed = layout.actors > 1
+        self._control_group = dist.new_group(backend="gloo", timeout=timeout) if distributed else None
+        self._long_control_group = dist.new_group(backend="gloo", timeout=long_timeout) if distributed else None
+
+        size = layout.ranks_per_replica
+        self._replica_control_group = self._long_control_group
+        if layout.replicas > 1 and size > 1:
+            replicas = [list(range(first, first + size)) for first in range(0, layout.actors, size)]
+            groups = [dist.new_group(ranks, long_timeout, "gloo") for ranks in replicas]
+            self._replica_control_group = groups[self.replica]
+        self._world_group = self._new_groups([range(layout.actors)])
+        self._data_parallel_group = self._new_groups([range(first, layout.actors, size) for first in range(size)])
+        self._softmax_group = self._new_groups(
+            [range(first + layout.stages, first + size) for first in range(0, layout.actors, size)]
+        )
+
+    def _new_groups(self, memberships: Sequence[range]) -> "dist.ProcessGroup | None":
+        """Create a group for each range of ranks, and return this rank's. Every rank must create them all, in order."""
+        own_group = None
+        for ranks in memberships:
+            if len(ranks) > 1:
+                group = dist.new_group(list(ranks), self._timeout, self._backend)
+                if self.rank in ranks:
+                    own_group = group
+        if own_group is not None:
+            # NCCL connects on a group's first use, and needs every member then. A send between two would hang.
+            dist.all_reduce(torch.zeros(1, device=self._communication_device), group=own_group)
+        return own_group
+
+    @property
+    def is_leader(self) -> bool:
+        """Whether this is rank 0, which reads the data and the clock for all."""
+        return self.rank == 0
+
+    def _global_rank(self, rank_in_replica: int) -> int:
+        return self.replica * self.layout.ranks_per_replica + rank_in_replica
+
+    def exchange(self, sends: Sequence[tuple[Tensor, int]], receives: Sequence[tuple[Tensor, int]]) -> None:
+        """Send and fill contiguous tensors, all in one batch. Each comes with its peer's rank in this replica."""
+        if not sends and not receives:
+            return
+        device, operations, staged = self._communication_device, [], []
+        for tensor, peer in sends:
+            operations.append(dist.P2POp(dist.isend, tensor.to(device), self._global_rank(peer), self._world_group))
+        for tensor, peer in receives:
+            buffer = tensor
+            if tensor.device != device:
+                buffer = torch.empty_like(tensor, device=device)
+                staged.append((tensor, buffer))
+            operations.append(dist.P2POp(dist.irecv, buffer, self._global_rank(peer), self._world_group))
+        for request in dist.batch_isend_irecv(operations):
+            request.wait()
+        for tensor, buffer in staged:
+            tensor.copy_(buffer)
+
+    def _all_reduce(self, tensor: Tensor, group: "dist.ProcessGroup | None") -> None:
+        if group is None:
+            return
+        buffer = tensor.to(self._communication_device)
+        dist.all_reduce(buffer, group=group)
+        if buffer is not tensor:
+            tensor.copy_(buffer)
+
+    def sum_over_replicas(self, tensor: Tensor) -> None:
+        """All-reduce in place, among the ranks that hold the same part of the model."""
+        self._all_reduce(tensor, self._data_parallel_group)
+
+    def start_sum_over_replicas(self, tensor: Tensor) -> Callable[[], object]:
+        """Begin `sum_over_replicas`, and return the function to call before `tensor` is used again."""
+        if self._data_parallel_group is None or tensor.device != self._communication_device:
+            return lambda: self.sum_over_replicas(tensor)  # A copy to the host now would stall the backward pass.
+        request = dist.all_reduce(tensor, group=self._data_parallel_group, async_op=True)
+        return request.wait
+
+    def broadcast_over_replicas(self, tensor: Tensor, replica: int) -> None:
+        """Fill `tensor` with the values that it has on this rank's counterpart in `replica`."""
+        if self._data_parallel_group is None:
+            return
+        buffer = tensor.to(self._communication_device)
+        source = replica * self.layout.ranks_per_replica + self.rank_in_replica
+        dist.broadcast(buffer, source, group=self._data_parallel_group)
+        if buffer is not tensor:
+            tensor.copy_(buffer)
+
+    def sum_over_world(self, tensor: Tensor) -> None:
+        """All-reduce in place, among all ranks."""
+        self._all_reduce(tensor, self._world_group)
+
+    def stack_over_shards(self, row: Tensor) -> Tensor:
+        """All-gather among this replica's ranks of the output layer: [n] on each -> [shards, n] on all of them."""
+        ranks = self.layout.output_ranks
+        stacked = row.new_zeros(len(ranks), len(row))
+        stacked[self.rank_in_replica - ranks.start] = row
+        self._all_reduce(stacked, self._softmax_group)
+        return stacked
+
+    def broadcast_object(self, value: T | None, timeout: Literal["step", "long"] = "step") -> T:
+        """The leader's value, on every rank. The long time-out allows for a validation or a checkpoint."""
+        values = [value]
+        if self.layout.actors > 1:
+            group = self._long_control_group if timeout == "long" else self._control_group
+            dist.broadcast_object_list(values, src=0, group=group)
+        return cast(T, values[0])
+
+    def broadcast_object_in_replica(self, value: T | None) -> T:
+        """The value of this replica's stage 0, on each of its ranks, with the long time-out."""
+        values = [value]
+        if self.layout.ranks_per_replica > 1:
+            dist.broadcast_object_list(values, src=self._global_rank(0), group=self._replica_control_group)
+        return cast(T, values[0])
+
+    def all_gather_object(self, value: T) -> list[T]:
+        """Every rank's value, on every rank, with the long time-out."""
+        values = [value] * self.layout.actors
+        if self.layout.actors > 1:
+            dist.all_gather_object(values, value, group=self._long_control_group)
+        return values

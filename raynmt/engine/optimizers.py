@@ -1,0 +1,134 @@
+"""Adam, Muon and plain SGD over named parameters, with state that any layout can name."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from raynmt.engine.sharing import group_by_size
+from raynmt.models.base import is_hidden_matrix
+
+MUON_GROUP_NUMBERS = 2**24  # The iteration holds several copies of the matrices that go through it together.
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_USUAL_ITERATIONS = 5
+_ADAM_EPSILON = 1e-9
+_ADAM_UPDATE_RMS = 0.2  # Muon's updates are scaled to this, so that Adam's learning rate suits both.
+
+
+def orthogonalize(matrices: Tensor, dtype: torch.dtype, iterations: int = _USUAL_ITERATIONS) -> Tensor:
+    """Bring the singular values of [count, rows, columns] near 1, by Newton-Schulz steps (Jordan et al. 2024).
+
+    They must start at 1 or below. With fewer steps than usual, they start nearer to it: the first step's products give
+    their 8-norm, which bounds them more tightly than the matrix's own norm.
+    """
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = (x / _norms(x)).to(dtype)
+    a, b, c = _NEWTON_SCHULZ
+    if iterations < _USUAL_ITERATIONS:
+        gram = x @ x.mT
+        square = gram @ gram
+        norms = _norms(square)
+        x = torch.baddbmm(x, b * gram / norms**0.5 + c * square / norms, x, beta=a) / norms**0.25
+        iterations -= 1
+    for _ in range(iterations):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.mT if tall else x
+
+
+def _norms(matrices: Tensor) -> Tensor:
+    return matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    kind: str
+    betas: tuple[float, float] = (0.9, 0.98)
+    weight_decay: float = 0.0
+    average_decay: float = 0.0
+    muon_momentum: float = 0.95
+    muon_iterations: int = _USUAL_ITERATIONS
+
+
+class Optimizer:
+    """Updates those of `parameters` that require a gradient. `slots[slot][name]` is its state for one of them.
+
+    Weight decay applies to the layers' matrices. So does Muon, which leaves the other parameters to Adam.
+    """
+
+    def __init__(self, parameters: dict[str, torch.nn.Parameter], settings: OptimizerSettings, compute: torch.dtype):
+        self.parameters = {name: parameter for name, parameter in parameters.items() if parameter.requires_grad}
+        self.settings, self._compute = settings, compute
+        self._hidden = [name for name, parameter in self.parameters.items() if is_hidden_matrix(name, parameter)]
+        muon = self._hidden if settings.kind == "muon" else []
+        self._adam = [] if settings.kind == "sgd" else [name for name in self.parameters if name not in muon]
+        sizes_by_shape: dict[torch.Size, dict[str, int]] = defaultdict(dict)
+        for name in muon:
+            sizes_by_shape[parameters[name].shape][name] = parameters[name].numel()
+        self.muon_groups = [
+            names for sizes in sizes_by_shape.values() for names in group_by_size(sizes, MUON_GROUP_NUMBERS)
+        ]
+        averaged = list(self.parameters) if settings.average_decay else []
+        self.slots: dict[str, dict[str, Tensor]] = {
+            "momentum": {name: torch.zeros_like(parameters[name]) for name in muon},
+            "adam_mean": {name: torch.zeros_like(parameters[name]) for name in self._adam},
+            "adam_square": {name: torch.zeros_like(parameters[name]) for name in self._adam},
+            "average": {name: parameters[name].detach().clone() for name in averaged},
+        }
+
+    def _gradient(self, name: str) -> Tensor:
+        gradient = self.parameters[name].grad
+        assert gradient is not None
+        return gradient
+
+    @torch.no_grad()
+    def step(self, rate: float, updates: int) -> None:
+        """Apply the gradients. `updates` is how many came before."""
+        if not self.parameters:
+            return
+        if self.settings.weight_decay and self._hidden:
+            torch._foreach_mul_([self.parameters[name] for name in self._hidden], 1 - rate * self.settings.weight_decay)
+        if self.settings.kind == "sgd":
+            for name, parameter in self.parameters.items():
+                parameter.sub_(self._gradient(name), alpha=rate)
+        if self._adam:
+            self._step_adam(rate, updates)
+        for names in self.muon_groups:
+            self._step_muon(names, rate * _ADAM_UPDATE_RMS * math.sqrt(max(self.parameters[names[0]].shape)))
+        if self.settings.average_decay:
+            # The average forgets faster at first, so the initial weights do not linger in a short run.
+            decay = min(self.settings.average_decay, (1 + updates) / (10 + updates))
+            torch._foreach_lerp_(list(self.slots["average"].values()), list(self.parameters.values()), 1 - decay)
+
+    def _step_adam(self, rate: float, updates: int) -> None:
+        parameters: list[Tensor] = [self.parameters[name] for name in self._adam]
+        step_counts = torch.full((len(parameters),), float(updates), device=parameters[0].device)
+        adamw(
+            params=parameters,
+            grads=[self._gradient(name) for name in self._adam],
+            exp_avgs=list(self.slots["adam_mean"].values()),
+            exp_avg_sqs=list(self.slots["adam_square"].values()),
+            max_exp_avg_sqs=[],
+            state_steps=list(step_counts.unbind()),
+            fused=True,
+            amsgrad=False,
+            beta1=self.settings.betas[0],
+            beta2=self.settings.betas[1],
+            lr=rate,
+            weight_decay=0.0,
+            eps=_ADAM_EPSILON,
+            maximize=False,
+        )
+
+    def _step_muon(self, names: list[str], rate: float) -> None:
+        """Nesterov momentum, orthogonalised. Matrices of one shape go through the iteration together."""
+        gradients, momenta = [self._gradient(name) for name in names], [self.slots["momentum"][name] for name in names]
+        torch._foreach_lerp_(momenta, gradients, 1 - self.settings.muon_momentum)
+        nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, self.settings.muon_momentum))
+        updates = orthogonalize(nesterov, self._compute, self.settings.muon_iterations)
+        for name, update in zip(names, updates, strict=True):
+            self.parameters[name].sub_(update, alpha=rate)

@@ -1,0 +1,214 @@
+"""One optimizer step, as each actor of any layout takes it."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from raynmt.engine import sharing
+from raynmt.engine.batching import Batch, micro_batches
+from raynmt.engine.gradients import Gradients
+from raynmt.engine.loss_scale import LossScale
+from raynmt.engine.mesh import Mesh
+from raynmt.engine.optimizer_sharding import Partition, parameters_of
+from raynmt.engine.optimizers import Optimizer, OptimizerSettings
+from raynmt.engine.pipeline import MicroBatch, Pipeline
+from raynmt.engine.schedule import fewest_micro_batches
+from raynmt.models.blocks import row_blocks
+from raynmt.models.initialization import check_frozen, derive_seed, initialize
+from raynmt.models.precision import Precision
+from raynmt.models.spec import ModelSpec
+
+_NORM_BLOCK = 2**22  # One float32 sum over a whole large model would lose digits.
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    optimizer: OptimizerSettings
+    seed: int = 1
+    precision: str = "auto"
+    micro_batch_tokens: int = 8192
+    label_smoothing: float = 0.1
+    clip_norm: float | None = 1.0
+    normalize_by: str = "tokens"
+    activation_checkpointing: bool = False
+    shard_optimizer: bool = True
+
+
+@dataclass(frozen=True)
+class PreparedBatch:
+    """This replica's share of a global batch, on the device."""
+
+    micro_batches: list[MicroBatch]
+    loss_divisor: int
+    """What the summed loss is divided by: the global batch's target tokens, or its sentences."""
+    target_tokens: int
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """`loss` is per target token of the global batch, and `gradient_norm` the whole model's, before clipping."""
+
+    loss: float
+    gradient_norm: float
+
+    @property
+    def applied(self) -> bool:
+        """A step that is not finite changes nothing."""
+        return math.isfinite(self.loss + self.gradient_norm)
+
+
+def agree_on_precision(name: str, mesh: Mesh) -> Precision:
+    """One precision for all ranks: the widest that any would choose. Every rank must call this.
+
+    Otherwise a run's numbers would depend on which node got which rank, and replicas that each compute Muon's whole
+    update would drift apart.
+    """
+    choices = mesh.all_gather_object(Precision.named(name, mesh.device))
+    return max(choices, key=lambda precision: precision.compute.itemsize)
+
+
+class Engine:
+    """`parameters` are those that this rank owns, frozen ones included. Every rank must construct its engine."""
+
+    def __init__(self, spec: ModelSpec, settings: EngineSettings, mesh: Mesh) -> None:
+        check_frozen(spec)
+        self.settings, self.mesh = settings, mesh
+        self.precision = agree_on_precision(settings.precision, mesh)
+        self.model = sharing.build_part(spec, mesh.layout, mesh.rank_in_replica)
+        initialize(self.model, settings.seed)
+        self.model.to(mesh.device, self.precision.weights)
+        sharing.broadcast_tied_weights(self.model, mesh)
+        self.model.checkpoints_activations = settings.activation_checkpointing
+        self.parameters = self.model.owned_parameters()
+        self.gradients = Gradients(self.model, mesh, self.precision.weights)
+        self.partition = Partition(self.parameters, mesh, settings.shard_optimizer)
+        own_share = parameters_of(self.partition.share, self.parameters)
+        self.optimizer = Optimizer(own_share, settings.optimizer, self.precision.compute)
+        self.loss_scale = LossScale() if self.precision.compute == torch.float16 else None
+        self.pipeline = Pipeline(self.model, mesh, self.precision, settings.label_smoothing)
+
+    @property
+    def _loss_factor(self) -> float:
+        return self.loss_scale.factor if self.loss_scale else 1.0
+
+    def step(self, batch: Batch, step: int, rate: float) -> StepResult:
+        """Train on the global `batch`, after `step` earlier steps.
+
+        If the gradients overflow in float16, the batch is computed again with half the loss scale, so none is lost.
+        """
+        first_scale = self.loss_scale
+        result = self.compute_gradients(batch, step)
+        while self.loss_scale and math.isfinite(result.loss) and not result.applied:
+            if (lowered := self.loss_scale.lowered()) is None:
+                break
+            self.loss_scale = lowered
+            result = self.compute_gradients(batch, step)
+        if result.applied:
+            self.update(result.gradient_norm, step, rate)
+        else:  # The scale was not the cause.
+            self.loss_scale = first_scale
+        return result
+
+    def compute_gradients(self, batch: Batch, step: int) -> StepResult:
+        prepared = self.prepare(batch, step)
+        loss = self.forward_backward(prepared)
+        self.reduce_gradients()
+        return self.measure(loss, prepared)
+
+    def prepare(self, batch: Batch, step: int) -> PreparedBatch:
+        """All of a step's work on the host: take this replica's share, split it, pack it and copy it to the device."""
+        mesh, settings, layout = self.mesh, self.settings, self.mesh.layout
+        divisor = batch.tokens if settings.normalize_by == "tokens" else len(batch)
+        fewest = fewest_micro_batches(layout)
+        pieces = micro_batches(batch, mesh.replica, layout.replicas, settings.micro_batch_tokens, fewest)
+        prepared = []
+        for index, piece in enumerate(pieces):
+            dropout_seed = derive_seed(settings.seed, step, index, mesh.rank)
+            scales = piece.weights / divisor * self._loss_factor
+            prepared.append(self.pipeline.prepare(piece.source, piece.target, scales, dropout_seed))
+        return PreparedBatch(prepared, divisor, batch.tokens)
+
+    def forward_backward(self, batch: PreparedBatch) -> Tensor:
+        """Compute this rank's gradients, and return its term of the loss. This uses no numpy and reads no tensor.
+
+        The sums over the replicas begin here, and `reduce_gradients` must follow.
+        """
+        self.gradients.zero()
+        return self.pipeline.run(batch.micro_batches, self.gradients)
+
+    def reduce_gradients(self) -> None:
+        """Sum the gradients: those of tied copies into their owners', and then over the replicas."""
+        self.gradients.reduce()
+
+    def measure(self, loss: Tensor, batch: PreparedBatch) -> StepResult:
+        """Sum the loss and the gradient's norm over all ranks. Only here does a step wait for the device."""
+        if self.mesh.replica == 0:
+            blocks = self.gradients.flat.split(_NORM_BLOCK)
+            squared_norm = torch.stack([torch.dot(block, block) for block in blocks]).sum()
+        else:  # The other replicas have the same gradients, which count once.
+            squared_norm = torch.zeros_like(loss)
+        totals = torch.stack([loss, squared_norm])
+        self.mesh.sum_over_world(totals)
+        total_loss, total_squared_norm = totals.tolist()
+        loss_per_token = total_loss * batch.loss_divisor / batch.target_tokens
+        return StepResult(loss_per_token / self._loss_factor, math.sqrt(total_squared_norm) / self._loss_factor)
+
+    def update(self, gradient_norm: float, step: int, rate: float) -> None:
+        """Unscale and clip the gradients, apply this replica's share, and pass the new weights on."""
+        clip_norm = self.settings.clip_norm
+        factor = (clip_norm / gradient_norm if clip_norm and gradient_norm > clip_norm else 1) / self._loss_factor
+        if factor != 1:
+            self.gradients.flat.mul_(factor)
+        self.optimizer.step(rate, step)
+        self._broadcast_trained_weights()
+        if self.loss_scale:
+            self.loss_scale = self.loss_scale.after_finite_step()
+
+    def _broadcast_trained_weights(self) -> None:
+        self.partition.broadcast_weights()
+        sharing.broadcast_tied_weights(self.model, self.mesh, include_frozen=False)
+
+    def sync_after_loading(self) -> None:
+        """Call this after setting the weights of a new engine from outside."""
+        sharing.broadcast_tied_weights(self.model, self.mesh)
+        for name, average in self.optimizer.slots["average"].items():
+            average.copy_(self.optimizer.parameters[name].detach())
+
+    def embedding_norm(self) -> float:
+        """`m` of Liu et al.: the sum of the source embedding's row norms. Only stage 0 has it."""
+        return float(self.model.source_embedding.detach().norm(dim=1).sum())
+
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        """slot -> name -> tensor, for all that this actor needs of a checkpoint."""
+        weights = {name: parameter.detach() for name, parameter in self.parameters.items()}
+        return {"weights": weights, **self.optimizer.slots}
+
+    def row_offset(self, slot: str, name: str) -> int:
+        """Where a tensor of `state` starts in the rows of the whole model's."""
+        return self.model.row_offset(name) + (0 if slot == "weights" else self.partition.share[name].start)
+
+    @contextlib.contextmanager
+    def averaged_weights(self) -> Iterator[None]:
+        """For this block, `model` has the moving average of the weights, if there is one. Every rank must enter it.
+
+        An exception leaves the two swapped, since the other ranks would not join in swapping them back.
+        """
+        self._swap_in_average()
+        yield
+        self._swap_in_average()
+
+    def _swap_in_average(self) -> None:
+        if not self.settings.optimizer.average_decay:
+            return
+        for name, average in self.optimizer.slots["average"].items():
+            weight = self.optimizer.parameters[name].detach()
+            for rows in row_blocks(weight.shape):
+                before = weight[rows].clone()
+                weight[rows] = average[rows]
+                average[rows] = before
+        self.mesh.all_gather_object(None)  # The leader may be writing a file, which only this time-out allows for.
+        self._broadcast_trained_weights()

@@ -1,0 +1,79 @@
+"""An imported model, fine-tuned or not, written back as its own family. This does not need transformers."""
+
+from pathlib import Path
+
+import torch
+import yaml
+
+from raynmt.model_io.families.language_codes import LanguagePair
+from raynmt.model_io.families.registry import family_of
+from raynmt.model_io.model_folder import ModelFolder
+from raynmt.model_io.origin import ModelOrigin
+from raynmt.models.spec import longest_translation
+from raynmt.models.tensor_files import StoredTensor, write_tensors
+from raynmt.storage.location import Location
+from raynmt.storage.records import JsonObject
+
+# Settings that hold ids, which a change of the vocabulary may have moved.
+_ID_KEYS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "forced_bos_token_id", "forced_eos_token_id")
+_STALE_KEYS = ("_name_or_path", "_from_model_config", "auto_map")
+# What older models keep in config.json, where transformers ignores it once there is a generation_config.json.
+_SEARCH_KEYS = ("num_beams", "length_penalty", "max_length", "early_stopping", "no_repeat_ngram_size")
+_POSITIONS = 1024  # transformers' default for OPUS-MT, M2M100 and NLLB.
+
+
+def _languages(folder: ModelFolder) -> LanguagePair:
+    return LanguagePair(folder.defaults.source_lang, folder.defaults.target_lang)
+
+
+def _with_ids(original: JsonObject, folder: ModelFolder) -> JsonObject:
+    """`original` with this model's ids in the place of its own."""
+    tokens = folder.spec.tokens
+    settings = {key: value for key, value in original.items() if key not in (*_ID_KEYS, *_STALE_KEYS)}
+    settings |= {"pad_token_id": tokens.pad, "eos_token_id": tokens.eos, "decoder_start_token_id": tokens.decoder_start}
+    if original.get("forced_eos_token_id") is not None:
+        settings["forced_eos_token_id"] = tokens.eos
+    return settings
+
+
+def _generation_config(folder: ModelFolder, origin: ModelOrigin) -> JsonObject:
+    """The original's search, so that a service behaves as before, with the target language forced."""
+    tokens = folder.spec.tokens
+    in_config = {key: value for key, value in origin.config.items() if key in (*_SEARCH_KEYS, "forced_eos_token_id")}
+    original = origin.generation_config or {key: value for key, value in in_config.items() if value is not None}
+    settings = _with_ids(original, folder) | {"pad_token_id": folder.vocabularies.target.special_ids.pad}
+    if "max_new_tokens" not in settings:  # transformers would stop after 20 tokens.
+        settings.setdefault("max_length", longest_translation(folder.defaults.max_length, folder.spec))
+    if origin.family != "t5" and isinstance(positions := origin.config.get("max_position_embeddings", _POSITIONS), int):
+        # Past its table of positions, transformers raises an IndexError. The start token takes one of them.
+        for key, most in (("max_length", positions), ("max_new_tokens", positions - 1)):
+            if isinstance(limit := settings.get(key), int):
+                settings[key] = min(limit, most)
+    if tokens.forced_prefix:
+        settings["forced_bos_token_id"] = tokens.forced_prefix[0]
+    if tokens.forbidden:
+        settings["bad_words_ids"] = [[token] for token in tokens.forbidden]
+    return settings
+
+
+def write_tokenizer(folder: ModelFolder, origin: ModelOrigin, out: Path) -> None:
+    """The tokenizer's files, and a model card that passes on the source and its licence."""
+    files = family_of(origin).tokenizer_to_hf(folder.vocabularies, folder.spec.tokens, _languages(folder))
+    for name, content in files.items():
+        (out / name).write_bytes(content)
+    card = {"license": origin.license, "base_model": origin.hub_name, "base_model_revision": origin.revision}
+    front_matter = yaml.safe_dump({key: value for key, value in card.items() if value}, sort_keys=False)
+    (Location.of(out) / "README.md").write_text(f"---\n{front_matter}---\n\nExported by raynmt.\n")
+
+
+def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path, quantization: str) -> None:
+    origin = folder.origin
+    assert origin is not None
+    family = family_of(origin)
+    write_tensors(out / "model.safetensors", family.weights_to_hf(folder.spec, weights), torch.float32)
+    config = _with_ids(origin.config, folder) | family.config_to_hf(folder.spec, _languages(folder))
+    config |= {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
+    config.pop("tokenizer_class", None)  # tokenizer_config.json names it.
+    (Location.of(out) / "config.json").write_json(config)
+    (Location.of(out) / "generation_config.json").write_json(_generation_config(folder, origin))
+    write_tokenizer(folder, origin, out)

@@ -1,0 +1,164 @@
+"""A CTranslate2 model, with its tokenizer's files and the arguments for `translate_batch`."""
+
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from ctranslate2.specs import Activation, TransformerSpec, common_spec, transformer_spec
+
+from raynmt.errors import InputError
+from raynmt.model_io.export.published import write_tokenizer
+from raynmt.model_io.export.stored_variable import StoredVariable
+from raynmt.model_io.model_folder import ModelFolder
+from raynmt.models.positions import sinusoids
+from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec, longest_translation
+from raynmt.models.tensor_files import StoredTensor
+from raynmt.storage.location import Location
+
+_MIN_POSITIONS = 1024  # CTranslate2's own limit on the input.
+_ACTIVATIONS = {
+    "relu": Activation.RELU,
+    "gelu": Activation.GELU,
+    "gelu_tanh": Activation.GELUTanh,
+    "swish": Activation.SWISH,
+}
+# The fields of a spec that only an imported model may change, since its family's settings are known to convert.
+_FIXED = {
+    "tokens": DEFAULT_TOKENS,
+    "head_width": None,
+    "linear_bias": False,
+    "output_bias": False,
+    "norm_kind": "layer",
+    "gated_feed_forward": False,
+    "positions": "fairseq",
+    "scale_embedding": True,
+    "scale_attention": True,
+    "scale_output": False,
+}
+
+Weights = dict[str, StoredVariable]
+_Layer: TypeAlias = transformer_spec.TransformerEncoderLayerSpec | transformer_spec.TransformerDecoderLayerSpec
+
+
+def _set_norm(norm: common_spec.LayerNormSpec, weights: Weights, name: str) -> None:
+    norm.gamma = weights[f"{name}.weight"]
+    if f"{name}.bias" in weights:
+        norm.beta = weights[f"{name}.bias"]
+
+
+def _set_layer(layer: _Layer, spec: ModelSpec, weights: Weights, name: str) -> None:
+    attentions = [layer.self_attention]
+    norms = {"around_attention": layer.self_attention.layer_norm, "around_feed_forward": layer.ffn.layer_norm}
+    linears = {
+        "attention.query_key_value": layer.self_attention.linear[0],
+        "attention.out": layer.self_attention.linear[1],
+        "down": layer.ffn.linear_1,
+    }
+    if spec.gated_feed_forward:
+        linears |= {"gate": layer.ffn.linear_0, "up": layer.ffn.linear_0_noact}
+    else:
+        linears["up"] = layer.ffn.linear_0
+    if isinstance(layer, transformer_spec.TransformerDecoderLayerSpec):
+        attentions.append(layer.attention)
+        norms["around_source"] = layer.attention.layer_norm
+        linears["source_attention.query"] = layer.attention.linear[0]
+        linears["source_attention.key_value"] = layer.attention.linear[1]
+        linears["source_attention.out"] = layer.attention.linear[2]
+    for module, norm in norms.items():
+        _set_norm(norm, weights, f"{name}.{module}.norm")
+    for module, linear in linears.items():
+        linear.weight = weights[f"{name}.{module}.weight"]
+        if spec.linear_bias:
+            linear.bias = weights[f"{name}.{module}.bias"]
+    if not spec.scale_attention:
+        for attention in attentions:
+            attention.queries_scale = 1.0
+
+
+def _convert_layers(spec: ModelSpec, weights: Weights, positions: int) -> TransformerSpec:
+    model = TransformerSpec.from_config(
+        (spec.encoder_layers, spec.decoder_layers),
+        spec.heads,
+        pre_norm=spec.norm == "pre",
+        activation=_ACTIVATIONS[spec.activation],
+        ffn_glu=spec.gated_feed_forward,
+        relative_attention_bias=spec.positions == "relative",
+        rms_norm=spec.norm_kind == "rms",
+    )
+    for name, stack in (("encoder", model.encoder), ("decoder", model.decoder)):
+        stack.scale_embeddings = spec.scale_embedding
+        if spec.positions != "relative":
+            table = sinusoids(spec.positions, positions, spec.width, torch.float32, torch.device("cpu"))
+            stack.position_encodings.encodings = table
+        if spec.norm == "pre":
+            _set_norm(stack.layer_norm, weights, f"{name}_norm")
+        for index, layer in enumerate(stack.layer):
+            _set_layer(layer, spec, weights, f"{name}.{index}")
+            if spec.positions == "relative":
+                layer.self_attention.relative_attention_bias = weights[f"{name}_position_bias"]
+                layer.self_attention.relative_attention_max_distance = np.int32(spec.relative_max_distance)
+    if spec.scale_output:
+        model.decoder.scale_outputs = spec.width**-0.5
+    model.config.layer_norm_epsilon = spec.norm_epsilon
+    return model
+
+
+def _set_vocabularies(model: TransformerSpec, folder: ModelFolder, weights: Weights) -> list[str]:
+    """Set all that has a row for each token. Returns the target's pieces."""
+    spec, source, target = folder.spec, folder.vocabularies.source, folder.vocabularies.target
+    # Marian starts from a zero vector and has no padding token. CTranslate2's own converter cuts off that last row.
+    cuts_pad = spec.zero_pad_embedding and spec.tokens.pad == len(source) - 1 == len(target) - 1
+    rows = slice(-1 if cuts_pad else None)
+    model.encoder.embeddings[0].weight = weights["source_embedding"][rows]
+    model.decoder.embeddings.weight = weights[spec.target_embedding_name][rows]
+    model.decoder.projection.weight = weights[spec.output_name][rows]
+    if spec.output_bias:
+        model.decoder.projection.bias = weights["output_bias"][rows]
+    model.register_source_vocabulary(source.pieces[rows])
+    model.register_target_vocabulary(target.pieces[rows])
+
+    model.decoder.start_from_zero_embedding = cuts_pad
+    config = model.config
+    config.decoder_start_token = target.pieces[spec.tokens.eos if cuts_pad else spec.tokens.decoder_start]
+    config.eos_token, config.unk_token = target.pieces[spec.tokens.eos], target.pieces[target.special_ids.unk]
+    if config.bos_token not in target.ids and not cuts_pad:
+        config.bos_token = target.pieces[target.special_ids.pad]
+    config.add_source_eos = folder.origin is None  # A published model's tokenizer adds the end itself.
+    return target.pieces[rows]
+
+
+def write(folder: ModelFolder, stored: dict[str, StoredTensor], out: Path, quantization: str) -> None:
+    for name, value in _FIXED.items():
+        if folder.origin is None and getattr(folder.spec, name) != value:
+            raise InputError(
+                f"{folder.folder} differs from raynmt's own models in {name}, which the export to ctranslate2 "
+                "does not write. Use it with `raynmt translate`."
+            )
+    defaults, tokens = folder.defaults, folder.spec.tokens
+    source, target = folder.vocabularies.source, folder.vocabularies.target
+    longest = longest_translation(defaults.max_length, folder.spec) + len(tokens.forced_prefix)
+    weights = {name: StoredVariable(tensor) for name, tensor in stored.items()}
+    model = _convert_layers(folder.spec, weights, positions=max(_MIN_POSITIONS, longest + 1))
+    pieces = _set_vocabularies(model, folder, weights)
+    model.validate()
+    model.optimize(quantization)
+    model.save(str(out))
+
+    suppressed = [token for token in target.suppressed_ids if token < len(pieces) and token not in tokens.forced_prefix]
+    arguments = {
+        "beam_size": defaults.beam,
+        "length_penalty": defaults.length_penalty,
+        "max_decoding_length": longest,
+        "suppress_sequences": [[pieces[token]] for token in suppressed],
+    }
+    (Location.of(out) / "generation.json").write_json(arguments)
+    if folder.origin is None:
+        folder.vocabularies.save(Location.of(out))
+        return
+    write_tokenizer(folder, folder.origin, out)
+    prefixes = {
+        "source": [source.pieces[token] for token in tokens.source_prefix],
+        "target": [target.pieces[token] for token in tokens.forced_prefix],
+    }
+    (Location.of(out) / "prefixes.json").write_json(prefixes)

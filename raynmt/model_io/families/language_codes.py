@@ -1,0 +1,83 @@
+"""Finding the code by which a model knows a language. A wrong code would otherwise become the unknown token."""
+
+import difflib
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from babel import Locale
+
+from raynmt.config.languages import base_language, closest_labels, language_of, parse_language, words_of
+from raynmt.errors import InputError
+
+_MOST_LISTED = 8
+
+
+@dataclass(frozen=True)
+class LanguagePair:
+    """As the user spells them. None is unknown."""
+
+    source: str | None
+    target: str | None
+
+
+def english_name(language: str) -> str | None:
+    """`fr`, `fra_Latn` and `french` -> `French`."""
+    name = Locale("en").languages.get(language_of(language) or "")
+    return None if name is None else str(name)
+
+
+def _listed(codes: Collection[str]) -> str:
+    described = [f"{code} ({name})" if (name := english_name(code)) else code for code in list(codes)[:_MOST_LISTED]]
+    return ", ".join(described) + (f" and {len(codes) - _MOST_LISTED} more" if len(codes) > _MOST_LISTED else "")
+
+
+def matching_codes(language: str, codes: Collection[str]) -> list[str]:
+    """The codes that `language` may mean: itself, or else the closest that match, such as `pob` for `pt-BR`."""
+    spelling = language.strip("<>_").replace("-", "_").casefold()
+    same = [code for code in codes if code.replace("-", "_").casefold() == spelling]
+    if same or language_of(language) is None:
+        return same
+    closest = [list(codes)[index] for index in closest_labels(list(codes), language)]
+    # Of `hbs` and `srp_Latn`, the second spells out the script that both stand for.
+    spelt_out = [code for code in closest if len(words_of(code)) > 1] if len(words_of(language)) > 1 else []
+    return spelt_out or closest
+
+
+def _codes_without_script(language: str, codes: Collection[str]) -> list[str]:
+    """`sr` for `sr-Latn`. A model may read another script under such a code, and may be tuned to write it."""
+    plain = [code for code in codes if not (parse_language(code).script or parse_language(code).region)]
+    return matching_codes(language_of(language) or language, plain)
+
+
+def check_script(language: str | None, codes: Collection[str]) -> None:
+    """Refuse a target language whose only code in the model stands for another script."""
+    if language and not matching_codes(language, codes) and (plain := _codes_without_script(language, codes)):
+        usual, wanted = (Locale("en").scripts.get(parse_language(each).written_in) for each in (plain[0], language))
+        raise InputError(
+            f"The model has no target language {language}. Its code {plain[0]} stands for the {usual} script, not for "
+            f"{wanted}. Give --target-lang {plain[0]}, and fine-tune it with data.target_lang={language}."
+        )
+
+
+def _near_codes(language: str, codes: Collection[str]) -> list[str]:
+    by_spelling = {code.casefold(): code for code in codes}
+    by_spelling |= {name.casefold(): code for code in codes if (name := english_name(code))}
+    close = [by_spelling[each] for each in difflib.get_close_matches(language.casefold(), by_spelling, n=4, cutoff=0.5)]
+    same_language = [code for code in codes if base_language(code) == base_language(language)]
+    return list(dict.fromkeys(same_language + close))
+
+
+def find_code(language: str | None, codes: Collection[str], side: str) -> str:
+    """The one of `codes` that means `language`. `side` is `source`, `target` or `related`, for the messages."""
+    if language is None:
+        if len(codes) == 1:
+            return next(iter(codes))
+        raise InputError(f"The model needs a {side} language. Give --{side}-lang one of {_listed(codes)}.")
+    matches = matching_codes(language, codes) or _codes_without_script(language, codes)
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise InputError(f"The model has several codes for the {side} language {language}. Use {' or '.join(matches)}.")
+    near = _near_codes(language, codes) if len(codes) > _MOST_LISTED else []
+    advice = f"The nearest are {_listed(near)}" if near else f"It has {_listed(codes)}"
+    raise InputError(f"The model has no {side} language {language}. {advice}.")

@@ -1,0 +1,121 @@
+"""Starting a model from a parent's weights, when its vocabularies or its languages may differ from the parent's."""
+
+import bisect
+import dataclasses
+import unicodedata
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raynmt.errors import InputError
+from raynmt.model_io.families.registry import special_tokens
+from raynmt.model_io.model_folder import ModelFolder
+from raynmt.models.base import OUTPUT_PARAMETERS, Model
+from raynmt.models.initialization import derive_seed
+from raynmt.models.spec import ModelSpec
+from raynmt.models.tensor_files import StoredTensor
+from raynmt.vocab.published import PublishedVocabulary
+from raynmt.vocab.tokenizer import Vocabulary
+from raynmt.vocab.tokenizer_record import SPACE_MARK, is_spare
+from raynmt.vocab.vocabulary import Vocabularies
+
+_BLOCK_ROWS = 4096
+_NEIGHBOURS = 8
+_NOISE = 0.05  # Of a new row's root mean square. It tells apart characters that start from the same rows.
+
+
+def inherited_spec(
+    parent: ModelFolder, vocabularies: Vocabularies, source_lang: str | None, target_lang: str | None
+) -> ModelSpec:
+    """The parent's spec for these vocabularies and languages. A language that is None is the parent's."""
+    if parent.origin is None:
+        if vocabularies.digest != parent.vocabularies.digest:
+            raise InputError(f"The corpus has another vocabulary than {parent.folder}. Prepare it with that model.")
+        return parent.spec
+    languages = source_lang or parent.defaults.source_lang, target_lang or parent.defaults.target_lang
+    return dataclasses.replace(
+        parent.spec,
+        source_vocab=len(vocabularies.source),
+        target_vocab=len(vocabularies.target),
+        tokens=special_tokens(parent.origin, vocabularies, *languages),
+    )
+
+
+@torch.no_grad()
+def inherit_weights(parent: ModelFolder, vocabularies: Vocabularies, model: Model) -> None:
+    """Fill a model of `inherited_spec`, or any part of one. Each row depends on its piece alone, not on the layout.
+
+    A piece of the parent's keeps its row. A new language takes its related language's. A new character starts halfway
+    between the unknown token, which stood in its place so far, and the characters most like it.
+    """
+    source = _RowSources(parent.vocabularies.source, vocabularies.source)
+    target = _RowSources(parent.vocabularies.target, vocabularies.target)
+    by_name = {"source_embedding": source, "target_embedding": target} | dict.fromkeys(OUTPUT_PARAMETERS, target)
+    with parent.open_weights() as weights:
+        for name, parameter in model.owned_parameters().items():
+            if name in by_name:
+                by_name[name].fill(parameter, model.row_offset(name), _Rows(weights[name], name))
+            else:
+                weights[name].copy_to(parameter)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    """One of the parent's tensors, read a few rows at a time."""
+
+    tensor: StoredTensor
+    name: str
+
+    def span(self, start: int, stop: int) -> Tensor:
+        return self.tensor[start:stop].read()
+
+    def mean(self, rows: list[int]) -> Tensor:
+        return torch.cat([self.span(row, row + 1) for row in rows]).double().mean(0)
+
+
+class _RowSources:
+    """Where each row of one side's vocabulary comes from."""
+
+    def __init__(self, old: Vocabulary, new: Vocabulary) -> None:
+        self._old, self._pieces = old, new.pieces
+        related = new.record.related_codes if isinstance(new, PublishedVocabulary) else {}
+        self._old_rows = np.array([self._old_row(piece, related) for piece in new.pieces])
+        self._characters = sorted(piece for piece in old.pieces if len(piece) == 1)
+
+    def _old_row(self, piece: str, related: dict[str, str]) -> int:
+        """-1 for a piece that has no row to copy."""
+        for _ in range(len(related)):  # A related language may itself be new.
+            if piece not in self._old.ids:
+                piece = related.get(piece, piece)
+        return self._old.ids.get(piece, -1)
+
+    def fill(self, parameter: Tensor, first_row: int, stored: _Rows) -> None:
+        """`parameter` has the rows from `first_row` on."""
+        old_rows = self._old_rows[first_row : first_row + len(parameter)]
+        for start in range(0, len(self._old), _BLOCK_ROWS):
+            stop = min(start + _BLOCK_ROWS, len(self._old))
+            (places,) = np.nonzero((old_rows >= start) & (old_rows < stop))
+            if len(places):
+                parameter[places] = stored.span(start, stop)[old_rows[places] - start].to(parameter)
+        for place in np.flatnonzero(old_rows < 0).tolist():
+            parameter[place] = self._new_row(self._pieces[first_row + place], stored).to(parameter)
+
+    def _new_row(self, piece: str, stored: _Rows) -> Tensor:
+        unknown = stored.mean([self._old.special_ids.unk])
+        if is_spare(piece):
+            return torch.zeros_like(unknown) if unknown.dim() else unknown
+        row = (unknown + stored.mean([self._old.ids[each] for each in self._similar_characters(piece[-1])])) / 2
+        generator = torch.Generator().manual_seed(derive_seed(stored.name, piece))
+        noise = torch.randn(row.shape, generator=generator, dtype=torch.float64)
+        return row + _NOISE * row.square().mean().sqrt() * noise
+
+    def _similar_characters(self, character: str) -> list[str]:
+        """Its other case and its plain form, such as `2` for `²`, or else its nearest neighbours in Unicode."""
+        plain = unicodedata.normalize("NFKD", character)[0].replace(" ", SPACE_MARK)
+        forms = dict.fromkeys([character.swapcase(), plain])
+        if known := [form for form in forms if form in self._old.ids]:
+            return known
+        place = bisect.bisect(self._characters, character)
+        around = self._characters[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS]
+        return sorted(around, key=lambda other: abs(ord(other) - ord(character)))[:_NEIGHBOURS]

@@ -1,0 +1,240 @@
+"""The model folder: weights, vocabularies and one JSON file, with no trace of the layout. See `docs/formats.md`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors
+import torch
+
+from raynmt.config.directions import Direction
+from raynmt.errors import InputError
+from raynmt.model_io.origin import ModelOrigin
+from raynmt.models.base import Model
+from raynmt.models.initialization import build_for_decoding, whole_shapes
+from raynmt.models.spec import ModelSpec
+from raynmt.models.tensor_files import StoredTensor, open_tensors, write_blocks
+from raynmt.storage import records
+from raynmt.storage.full_disk import is_full_disk
+from raynmt.storage.location import Location, PathLike, read_versioned
+from raynmt.vocab.vocabulary import Vocabularies
+
+FORMAT_VERSION = 1
+EXTENDED_FORMAT_VERSION = 2
+"""For a spec that version 1 cannot describe, such as a published model's. Readers of version 1 then ask to upgrade."""
+
+_DESCRIPTION, _WEIGHTS = "model.json", "model.safetensors"
+_VERSION_1_SPEC_KEYS = (
+    *("arch", "source_vocab", "target_vocab", "encoder_layers", "decoder_layers", "width", "inner", "heads"),
+    *("tie", "norm", "activation", "dropout", "reverse_source", "init_range"),
+)
+
+
+@dataclass(frozen=True)
+class DecodingDefaults:
+    """How the model was meant to be used."""
+
+    source_lang: str | None = None
+    target_lang: str | None = None
+    tag: str | None = None
+    max_length: int = 200
+    beam: int = 5
+    length_penalty: float = 1.0
+    tag_directions: dict[str, Direction] = dataclasses.field(default_factory=dict, hash=False)
+    """The languages of each tag's training corpus. It is stored only if there are tags, and not by earlier releases."""
+
+    def direction(self, tag: str | None = None) -> Direction:
+        """The languages that the model reads and writes under `tag`, or under its default tag."""
+        default = Direction(self.source_lang, self.target_lang, self.tag)
+        return default if tag in (None, self.tag) else default.under_tag(tag, self.tag_directions)
+
+
+@dataclass(frozen=True)
+class _ModelJson:
+    """The content of `model.json`."""
+
+    format_version: int
+    spec: ModelSpec
+    vocabularies: tuple[str, str]
+    usage: DecodingDefaults
+    trained: dict[str, object]
+    origin: ModelOrigin | None = None
+
+    def __post_init__(self) -> None:
+        self.spec.check()
+        if self.usage.max_length < 1 or self.usage.beam < 1:
+            raise ValueError("max_length and beam must be at least 1")
+
+
+def _read_description(file: Location) -> _ModelJson:
+    stored = read_versioned(file, EXTENDED_FORMAT_VERSION)
+    description = records.parse(_ModelJson, stored, file)
+    spec, usage = (records.parse(records.JsonObject, stored[key], file) for key in ("spec", "usage"))
+    # A lost or misspelt key would otherwise take its default, and the model would translate wrongly without a word.
+    spec_keys = [field.name for field in dataclasses.fields(ModelSpec)]
+    usage_keys = [field.name for field in dataclasses.fields(DecodingDefaults) if field.name != "tag_directions"]
+    problems = [f"it lacks spec.{key}" for key in _VERSION_1_SPEC_KEYS if key not in spec]
+    problems += [f"it lacks usage.{key}" for key in usage_keys if key not in usage]
+    problems += [f"there is no key spec.{key}" for key in spec if key not in spec_keys]
+    if problems:
+        raise InputError(f"{file} is damaged: {problems[0]}. Restore it from a copy.")
+    return description
+
+
+def _stored_spec(spec: ModelSpec) -> tuple[int, records.JsonObject]:
+    """The oldest format version that can hold `spec`, and its JSON, which leaves out later keys at their defaults."""
+    stored = records.to_json(spec)
+    for field in dataclasses.fields(spec):
+        if field.name not in _VERSION_1_SPEC_KEYS and getattr(spec, field.name) == field.default:
+            del stored[field.name]
+    is_extended = len(stored) > len(_VERSION_1_SPEC_KEYS) or spec.tie == "inputs" or spec.activation == "gelu_tanh"
+    return (EXTENDED_FORMAT_VERSION if is_extended else FORMAT_VERSION), stored
+
+
+def _weights_problem(weights: Mapping[str, StoredTensor], spec: ModelSpec) -> str | None:
+    """The first way in which the file's tensors differ from a model of `spec`. Only the file's header is read."""
+    shapes = {name: tensor.shape for name, tensor in weights.items()}
+
+    # Absurd sizes would overflow, or take for ever, even in a model that has no memory.
+    largest = max((max(shape, default=0) for shape in shapes.values()), default=0)
+    sizes = [spec.source_vocab, spec.target_vocab, spec.width, spec.inner, spec.attention_width]
+    if spec.arch == "lstm":
+        sizes = sizes[:3]
+    if spec.positions == "relative":
+        sizes.append(spec.relative_buckets)
+    if spec.layers > len(shapes) or max(sizes) > largest:
+        return "it holds a smaller model"
+
+    expected = whole_shapes(spec)
+    for name in sorted(expected.keys() | shapes.keys()):
+        if name not in shapes:
+            return f"it lacks {name}"
+        if name not in expected:
+            return f"such a model has no {name}"
+        if shapes[name] != expected[name]:
+            return f"{name} has the shape {list(shapes[name])}, not {list(expected[name])}"
+        if weights[name].dtype is None:
+            return f"{name} does not hold floating-point numbers"
+    return None
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    """`trained` holds the step that the weights are from, and their validation scores.
+
+    `origin` is set in an imported model, and in every model that is fine-tuned from one.
+    """
+
+    folder: Location
+    spec: ModelSpec
+    vocabularies: Vocabularies
+    defaults: DecodingDefaults
+    trained: Mapping[str, object]
+    origin: ModelOrigin | None = None
+
+    @staticmethod
+    def exists(folder: Location) -> bool:
+        return (folder / _DESCRIPTION).exists()
+
+    @classmethod
+    def open(cls, where: PathLike | Location) -> ModelFolder:
+        """Open a model folder, or the one inside a run folder. The weights are not read yet: see `verify`."""
+        given = Location.of(where)
+        folder = given if cls.exists(given) else given / "model"
+        if not cls.exists(folder):
+            state = f"holds no {_DESCRIPTION}" if given.exists() else "does not exist"
+            raise InputError(f"{given} {state}. Name a model folder, or a run that has been validated once.")
+        try:
+            description = _read_description(folder / _DESCRIPTION)
+        except OSError as error:
+            raise InputError(f"Cannot read {folder / _DESCRIPTION}: {error}. Copy the whole folder again.") from error
+        vocabularies = Vocabularies.load(folder, description.vocabularies)
+        opened = cls(folder, description.spec, vocabularies, description.usage, description.trained, description.origin)
+        opened._check_vocabularies(*description.vocabularies)
+        return opened
+
+    def _check_vocabularies(self, source_file: str, target_file: str) -> None:
+        spec, source, target = self.spec, self.vocabularies.source, self.vocabularies.target
+        if len(source) != spec.source_vocab:
+            problem = f"{source_file} has {len(source)} entries, and the model {spec.source_vocab}"
+        elif len(target) != spec.target_vocab:
+            problem = f"{target_file} has {len(target)} entries, and the model {spec.target_vocab}"
+        elif target.special_ids.eos != spec.tokens.eos:
+            problem = f"a sentence ends with {target.special_ids.eos} in {target_file}, not with {spec.tokens.eos}"
+        else:
+            return
+        raise InputError(f"{self.folder} has another model's vocabulary: {problem}. Copy the whole folder again.")
+
+    @property
+    def file_names(self) -> list[str]:
+        return [_DESCRIPTION, _WEIGHTS, *dict.fromkeys(self.vocabularies.file_names)]
+
+    def write(self, model: Model) -> None:
+        self.write_blocks(model.parameters(), model.dtype)
+
+    def write_blocks(self, blocks: Iterable[torch.Tensor], dtype: torch.dtype) -> None:
+        """`blocks` has the rows of each of the whole model's parameters in turn."""
+        with self.writing_weights() as path:
+            write_blocks(path, whole_shapes(self.spec), dtype, blocks)
+
+    @contextlib.contextmanager
+    def writing_weights(self) -> Iterator[Path]:
+        """Yield the safetensors file to fill, and then write the other files.
+
+        `model.json` comes last, so a folder that has it has the other files too.
+        """
+        with (self.folder / _WEIGHTS).writing() as path:
+            yield path
+        version, spec = _stored_spec(self.spec)
+        source_file, target_file = self.vocabularies.save(self.folder)
+        files = source_file, target_file
+        description = _ModelJson(version, self.spec, files, self.defaults, dict(self.trained), self.origin)
+        usage = records.to_json(self.defaults)
+        if not self.defaults.tag_directions:
+            del usage["tag_directions"]
+        stored = records.to_json(description) | {"spec": spec, "usage": usage}
+        if self.origin is None:
+            del stored["origin"]
+        (self.folder / _DESCRIPTION).write_json(stored)
+
+    @contextlib.contextmanager
+    def open_weights(self) -> Iterator[dict[str, StoredTensor]]:
+        """The weights file, checked against the spec, for a caller that reads its rows itself."""
+        file = self.folder / _WEIGHTS
+        with contextlib.ExitStack() as stack:
+            try:
+                weights = stack.enter_context(open_tensors(stack.enter_context(file.reading())))
+            except (OSError, safetensors.SafetensorError) as error:
+                if is_full_disk(error):  # A remote file is downloaded first.
+                    raise
+                raise InputError(f"{file} is missing or damaged: {error}. Copy the whole folder again.") from error
+            if problem := _weights_problem(weights, self.spec):
+                raise InputError(f"{file} does not fit {_DESCRIPTION}: {problem}. Copy the whole folder again.")
+            yield weights
+
+    def verify(self) -> None:
+        """Raise an InputError unless the weights file is whole and fits the spec. This loads no tensor."""
+        with self.open_weights():
+            pass
+
+    def fill(self, model: Model) -> None:
+        """Give a model, or a part of one, these weights."""
+        with self.open_weights() as weights:
+            _copy_weights(weights, model)
+
+    def load(self, device: torch.device, dtype: torch.dtype) -> Model:
+        """The whole model, ready to decode with."""
+        with self.open_weights() as weights:
+            model = build_for_decoding(self.spec, device, dtype)
+            _copy_weights(weights, model)
+        return model
+
+
+def _copy_weights(weights: Mapping[str, StoredTensor], model: Model) -> None:
+    for name, parameter in model.owned_parameters().items():
+        first = model.row_offset(name)
+        weights[name][first : first + len(parameter)].copy_to(parameter)

@@ -1,0 +1,125 @@
+"""Reading a published model's tensors, and writing them under raynmt's names, with one file open at a time."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import math
+import pickle
+import struct
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from raynmt.errors import InputError
+from raynmt.model_io.repository import Repository
+from raynmt.models.tensor_files import header_bytes
+
+log = logging.getLogger(__name__)
+_FLOAT32_BYTES = 4
+_BLOCK_ROWS = 4096
+_FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def _load(path: Path) -> object:
+    if path.suffix == ".safetensors":
+        return safetensors.torch.load_file(path)
+    # Files from before torch 1.6, as many of OPUS-MT's are, cannot be mapped.
+    return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+
+
+def _float32_blocks(tensor: Tensor) -> Iterator[memoryview]:
+    for block in tensor.detach().split(_BLOCK_ROWS):
+        yield block.float().contiguous().numpy().data
+
+
+class WeightFiles:
+    def __init__(self, repository: Repository) -> None:
+        self.repository, self.files = repository, repository.weight_files()
+        self._open_file = ""
+        self._open_tensors: dict[str, Tensor] = {}
+        self.file_of = {name: file for file in self.files for name in list(self._tensors(file))}
+
+    def _tensors(self, file: str) -> dict[str, Tensor]:
+        if file != self._open_file:
+            self._open_file, self._open_tensors = "", {}  # Let go of one file before reading the next.
+            try:
+                content = _load(self.repository.folder / file)
+            except pickle.UnpicklingError as error:
+                problem = "it is damaged, or holds more than tensors, and raynmt runs no code from a model"
+                raise self.repository.damaged(file, problem) from error
+            except (safetensors.SafetensorError, RuntimeError, OSError, EOFError, struct.error, LookupError) as error:
+                raise self.repository.damaged(file, "it is cut short or damaged") from error
+            if not isinstance(content, dict) or not all(isinstance(value, Tensor) for value in content.values()):
+                raise self.repository.damaged(file, "it is no table of tensors")
+            self._open_file, self._open_tensors = file, content
+        return self._open_tensors
+
+    def _misfit(self, problem: str) -> InputError:
+        return InputError(
+            f"The weights of {self.repository.name} do not fit its config.json: {problem}. "
+            "Name a whole translation model, with any adapter merged into it."
+        )
+
+    def first_of(self, *names: str) -> str:
+        """A checkpoint may keep tied tensors under any one of their names."""
+        for name in names:
+            if name in self.file_of:
+                return name
+        raise self._misfit(f"they lack {names[0]}")
+
+    def read(self, name: str) -> Tensor:
+        tensor = self._tensors(self.file_of[self.first_of(name)])[name]
+        if tensor.dtype not in _FLOAT_TYPES:
+            raise InputError(f"{self.repository.name} is quantized: {name} is {tensor.dtype}. Import the original.")
+        if tensor.dim() == 0:
+            raise self._misfit(f"{name} is a single number")
+        return tensor
+
+    def _digest(self, name: str) -> bytes:
+        digest = hashlib.sha256()
+        for block in _float32_blocks(self.read(name)):
+            digest.update(block)
+        return digest.digest()
+
+    def are_equal(self, first: str, second: str) -> bool:
+        return first == second or self._digest(first) == self._digest(second)
+
+    def convert(self, shapes: Mapping[str, tuple[int, ...]], parts: Mapping[str, list[str]], out: Path) -> None:
+        """Write a float32 safetensors file. Each tensor in `shapes` is made of its `parts`, joined by rows.
+
+        safetensors' own writer needs all tensors at once. Here each part goes straight to its place in the file.
+        """
+        places: dict[str, list[tuple[str, tuple[int, ...], int]]] = {file: [] for file in self.files}
+        end = 0
+        for name, shape in shapes.items():
+            part_shape = (shape[0] // len(parts[name]), *shape[1:])
+            for part in parts[name]:
+                places[self.file_of[self.first_of(part)]].append((part, part_shape, end))
+                end += math.prod(part_shape) * _FLOAT32_BYTES
+
+        with out.open("wb") as stream:
+            stream.write(header_bytes(shapes, torch.float32))
+            data_start = stream.tell()
+            for number, file in enumerate(self.files, 1):
+                log.info("Converting %s (%d of %d)", file, number, len(self.files))
+                for part, shape, offset in places[file]:
+                    stream.seek(data_start + offset)
+                    stream.writelines(_float32_blocks(self._read_shaped(part, shape)))
+
+    def _read_shaped(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        tensor = self.read(name)
+        if tuple(tensor.shape) not in (shape, (1, *shape)):  # Marian's output bias is a matrix of one row.
+            raise self._misfit(f"{name} has the shape {list(tensor.shape)}, not {list(shape)}")
+        return tensor
+
+    def check_used(self, used: set[str], ignored: tuple[str, ...]) -> None:
+        """Refuse a tensor that the model has no place for, unless its name ends with one of `ignored`."""
+        for name in self.file_of:
+            if name not in used and not name.endswith(ignored):
+                raise self._misfit(f"such a model has no {name}")

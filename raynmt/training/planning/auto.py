@@ -1,0 +1,169 @@
+"""`train.auto`: the settings that suit a corpus, a time and the devices at hand.
+
+The rules were fitted on 2 CPU cores, to corpora of up to 200,000 pairs. Beyond that they lead up to `base`.
+"""
+
+import dataclasses
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import torch
+
+from raynmt.config.loading import load_config
+from raynmt.config.schema import Config
+from raynmt.data.corpus import PreparedCorpus
+from raynmt.errors import InputError
+from raynmt.storage.records import JsonObject
+from raynmt.training.planning.corpus_size import TextSize
+from raynmt.training.planning.dry_run import workload
+from raynmt.training.planning.fitting import quickest_fit
+from raynmt.training.planning.memory import Workload
+from raynmt.training.planning.speed import Hardware, Speed, token_work
+
+_SHAPE_KEYS = (
+    "vocab.size",
+    *(f"model.{key}" for key in ("encoder_layers", "decoder_layers", "width", "inner", "heads")),
+)
+_SHAPES = (
+    (4000, 1, 2, 96, 128, 3),
+    (4000, 2, 2, 128, 256, 4),
+    (6000, 3, 3, 128, 384, 4),
+    (8000, 4, 3, 192, 512, 4),
+    (12000, 5, 3, 256, 1024, 4),
+    (16000, 6, 4, 384, 1536, 6),
+    (32000, 6, 6, 512, 2048, 8),
+)
+CHOSEN_KEYS = (
+    *_SHAPE_KEYS,
+    *("model.dropout", "train.subword_sampling", "train.batch_tokens", "train.learning_rate", "train.warmup_steps"),
+    *("train.micro_batch_tokens", "parallel.replicas", "parallel.max_replicas"),
+)
+_DROPOUT_FROM_EPOCHS = {0: 0.0, 7: 0.1, 15: 0.2, 60: 0.3}
+_SAMPLING_FROM_EPOCHS = 60
+_WORK_PER_CORPUS_TOKEN = 6  # A larger model would only learn its corpus by heart.
+_TOKENS_PER_PIECE = 16  # Of the corpus's target side, for each entry of the vocabulary.
+_SMALLEST_BATCH = {"cpu": 1024, "cuda": 4096}  # Of a replica. Below that, a device waits more than it computes.
+_LARGEST_BATCH, _LARGEST_MICRO_BATCH = 32_768, 16_384
+_REPLICA_EFFICIENCY = 0.85  # Of each replica after the first.
+_TRAINING_SHARE = 0.93  # Of the time. Validating and Ray take the rest.
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`keys` are those of `config` that were chosen. It is expected to train on `tokens` target tokens."""
+
+    config: Config
+    keys: JsonObject
+    work: Workload
+    tokens: float
+
+
+def _pairs_to_deserve(model: Choice) -> float:
+    """How many a model must train on to beat the next smaller one in the same time.
+
+    The second and third sizes need 50,000 to 80,000 on Multi30k. Europarl's longer sentences need more tokens. For the
+    larger sizes this is extrapolated.
+    """
+    return max(45_000, (token_work(model.work.spec) / 8000) ** 2)
+
+
+def _batch_for(tokens: float) -> int:
+    return min(_LARGEST_BATCH, 2 ** round(math.log2(0.6 * math.sqrt(max(tokens, 1)))))
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """It leaves the `fixed` keys of `config` as they are, and fits the others to them."""
+
+    config: Config
+    fixed: Collection[str]
+    size: TextSize
+    corpus: PreparedCorpus | None
+    hardware: Hardware
+
+    def _with(self, keys: JsonObject, tokens: float = 0) -> Choice:
+        keys = {key: value for key, value in keys.items() if key not in self.fixed}
+        config = load_config(self.config, keys)
+        work = workload(config, self.corpus, torch.device(self.hardware.devices.kind))
+        return Choice(config, keys, dataclasses.replace(work, sentence_tokens=self.size.sentence_tokens), tokens)
+
+    def _models(self) -> list[Choice]:
+        """Those that agree with the fixed keys and are not too large for the corpus, smallest first."""
+        most_pieces = max(1000, 500 * (self.size.tokens // _TOKENS_PER_PIECE // 500))
+        found, errors = [], []
+        for pieces, *shape in _SHAPES:
+            keys: JsonObject = dict(zip(_SHAPE_KEYS, [min(pieces, most_pieces), *shape], strict=True))
+            try:
+                found.append(self._with(keys | {"train.batch_tokens": _SMALLEST_BATCH[self.hardware.devices.kind]}))
+            except InputError as error:
+                errors.append(error)
+        if not found:
+            raise errors[0]
+        most_work = _WORK_PER_CORPUS_TOKEN * self.size.tokens
+        return found[:2] + [each for each in found[2:] if token_work(each.work.spec) <= most_work]
+
+    def _replicas(self, batch_tokens: int) -> int:
+        parallel, devices = self.config.parallel, self.hardware.devices
+        room = devices.count // parallel.layout(1).ranks_per_replica
+        if "parallel.replicas" in self.fixed and parallel.replicas != "auto":
+            return max(1, min(room, parallel.replicas))
+        return max(1, min(room, parallel.max_replicas, batch_tokens // _SMALLEST_BATCH[devices.kind]))
+
+    def _pace(self, model: Choice, speed: Speed) -> tuple[int, int, float]:
+        """The batch, the replicas and the tokens that there is time for. Each depends on the others."""
+        train, batch, replicas, tokens = self.config.train, model.work.batch_tokens, 1, 0.0
+        assert train.max_minutes
+        for _ in range(4):
+            if tokens and not (train.batch_sentences or "train.batch_tokens" in self.fixed):
+                batch = max(_SMALLEST_BATCH[self.hardware.devices.kind], _batch_for(tokens))
+            replicas = self._replicas(batch)
+            seconds = speed.step_seconds(model.work.spec, batch) / (1 + _REPLICA_EFFICIENCY * (replicas - 1))
+            steps = min(60 * train.max_minutes * _TRAINING_SHARE / seconds, train.max_steps or math.inf)
+            tokens = min(batch * steps, (train.max_epochs or math.inf) * self.size.tokens)
+        return batch, replicas, tokens
+
+    def _trained(self, model: Choice, speed: Speed) -> Choice:
+        """The model with the settings of its training."""
+        batch, replicas, tokens = self._pace(model, speed)
+        epochs = tokens / self.size.tokens
+        dropout = max(rate for least, rate in _DROPOUT_FROM_EPOCHS.items() if epochs >= least)
+        is_sampled = epochs >= _SAMPLING_FROM_EPOCHS and self.size.is_whole and self.config.vocab.type != "word"
+        rate = 0.9 / model.work.spec.width * (0.75 if dropout else 1)
+        keys = model.keys | {
+            "model.dropout": dropout if self.size.is_whole else min(dropout, 0.1),
+            "train.subword_sampling": 0.1 if is_sampled else 0.0,
+            "train.batch_tokens": batch,
+            "train.learning_rate": float(f"{rate:.2g}"),
+            "train.warmup_steps": min(1000, max(20, 10 * round(tokens / batch / 1000))),
+            # Sentences of mixed length take about three times their tokens with padding, which is what this limits.
+            "train.micro_batch_tokens": min(_LARGEST_MICRO_BATCH, 4 * batch),
+            "parallel.replicas": 1,
+        }
+        if replicas > 1:
+            devices, most = self.hardware.devices, max(replicas, self.config.parallel.min_replicas)
+            keys |= (
+                {"parallel.replicas": "auto", "parallel.max_replicas": most}
+                if devices.kind == "cuda"
+                else {"parallel.replicas": replicas}
+            )
+        one_device = dataclasses.replace(self.hardware.devices, count=1)
+        if fit := quickest_fit(self._with(keys).work, one_device):
+            keys["train.micro_batch_tokens"] = fit.micro_batch_tokens
+        return self._with(keys, tokens)
+
+    def _best(self, models: list[Choice], speed: Speed) -> Choice:
+        deserving = [
+            each for each in models if self._pace(each, speed)[2] / self.size.sentence_tokens >= _pairs_to_deserve(each)
+        ]
+        return self._trained((deserving or models[:1])[-1], speed)
+
+    def choose(self) -> Choice:
+        """A small model is measured first. A far larger one uses a device better, so it is then measured itself."""
+        models = self._models()
+        measured = models[:2][-1]
+        while True:
+            choice = self._best(models, self.hardware.measure(measured.work))
+            if token_work(choice.work.spec) <= 2 * token_work(measured.work.spec):
+                return choice
+            measured = choice

@@ -1,0 +1,43 @@
+"""About how much text a config trains on, before it has a vocabulary."""
+
+import itertools
+import logging
+from dataclasses import dataclass
+
+from raynmt.config.schema import DataConfig
+from raynmt.data.manifest import Manifest
+from raynmt.data.preparation import intake
+
+MOST_PAIRS = 1_000_000  # No setting depends on how many more there are.
+_BYTES_PER_TOKEN = 4.3  # Of UTF-8, which holds for most scripts in a small vocabulary.
+
+
+@dataclass(frozen=True)
+class TextSize:
+    """`tokens` are the target's. Unless it `is_whole`, the corpus is larger than this."""
+
+    pairs: int
+    tokens: int
+    is_whole: bool = True
+
+    @property
+    def sentence_tokens(self) -> int:
+        return max(1, round(self.tokens / self.pairs))
+
+    @staticmethod
+    def of_prepared(manifest: Manifest) -> "TextSize":
+        return TextSize(manifest.train_pairs - manifest.bad_pairs, manifest.target_tokens - manifest.bad_target_tokens)
+
+    @staticmethod
+    def of_files(data: DataConfig) -> "TextSize":
+        """Preparing reads the files again, and is left to say what it passes over."""
+        corpora = (intake.read_training_pairs(data, index, None) for index in range(len(intake.training_corpora(data))))
+        readers_log, pairs, size = logging.getLogger("raynmt.data"), 0, 0
+        level = readers_log.level
+        readers_log.setLevel(logging.ERROR)
+        try:
+            for _, target in itertools.islice(itertools.chain.from_iterable(corpora), MOST_PAIRS):
+                pairs, size = pairs + 1, size + len(target.encode())
+        finally:
+            readers_log.setLevel(level)
+        return TextSize(max(1, pairs), max(1, pairs + round(size / _BYTES_PER_TOKEN)), is_whole=pairs < MOST_PAIRS)

@@ -1,0 +1,112 @@
+"""`--dry-run`: what each actor of a layout would hold, worked out without data or a GPU, and for how long."""
+
+from dataclasses import dataclass
+
+import torch
+
+from raynmt.config.schema import Config, ParallelConfig
+from raynmt.data.corpus import PreparedCorpus
+from raynmt.engine.layout import Layout
+from raynmt.models.precision import Precision
+from raynmt.storage.location import Location
+from raynmt.storage.records import JsonObject
+from raynmt.training.planning.duration import Duration, estimate, planned_steps
+from raynmt.training.planning.fitting import Devices, LayoutFit, fits, quickest_fit
+from raynmt.training.planning.memory import Workload, footprint
+from raynmt.training.settings import engine_settings, model_spec
+
+_SENTENCE_TOKENS, _VALID_SENTENCES = 25, 1000  # Unless the corpus is prepared.
+
+
+@dataclass(frozen=True)
+class ActorSize:
+    """`memory_mib` counts weights, gradients and optimizer state. `peak_mib` is all that the actor needs."""
+
+    role: str
+    parameters: int
+    memory_mib: int
+    peak_mib: int
+
+
+@dataclass(frozen=True)
+class LayoutSize:
+    """`suggestion` has the keys to change for the quickest layout that fits the `devices`. It is None if none does."""
+
+    layout: str
+    parameters: int
+    actors: list[ActorSize]
+    devices: Devices | None = None
+    fits: bool | None = None
+    suggestion: JsonObject | None = None
+    duration: Duration | None = None
+
+
+def _precision(name: str, device: torch.device) -> Precision:
+    """A GPU that is not in this machine is taken to have bfloat16."""
+    is_elsewhere = device.type == "cuda" and not torch.cuda.is_available()
+    return Precision.named("bfloat16" if name == "auto" and is_elsewhere else name, device)
+
+
+def workload(config: Config, corpus: PreparedCorpus | None, device: torch.device) -> Workload:
+    train, decode, length, sentences = config.train, config.decode, _SENTENCE_TOKENS, _VALID_SENTENCES
+    has_test = config.data.test is not None
+    if corpus:
+        manifest = corpus.manifest
+        length, has_test = round(manifest.target_tokens / manifest.train_pairs), manifest.test_pairs > 0
+        sentences = max(manifest.valid_pairs, manifest.test_pairs)
+    return Workload(
+        spec=model_spec(config, corpus.vocabularies if corpus else None),
+        settings=engine_settings(config),
+        device=device,
+        precision=_precision(train.precision, device),
+        batch_tokens=train.batch_sentences * length if train.batch_sentences else train.batch_tokens,
+        sentence_tokens=length,
+        valid_sentences=sentences,
+        beam=max(decode.valid_beam or decode.beam, decode.beam if has_test else 1),
+    )
+
+
+def changes_for(fit: LayoutFit, config: Config) -> JsonObject:
+    """The keys in which `config` differs from the `fit`."""
+    parallel, train, layout = config.parallel, config.train, fit.layout
+    takes_them_all = parallel.replicas == "auto" and layout.replicas >= parallel.min_replicas
+    wanted_and_set = {
+        "parallel.replicas": (layout.replicas, layout.replicas if takes_them_all else parallel.replicas),
+        "parallel.stages": (layout.stages, parallel.stages),
+        "parallel.softmax_shards": (layout.softmax_shards, parallel.softmax_shards),
+        "parallel.stage_layers": (None, parallel.stage_layers),
+        "parallel.actors_per_gpu": (1, parallel.actors_per_gpu),
+        "train.micro_batch_tokens": (fit.micro_batch_tokens, train.micro_batch_tokens),
+        "train.activation_checkpointing": (fit.activation_checkpointing, train.activation_checkpointing),
+    }
+    return {key: wanted for key, (wanted, given) in wanted_and_set.items() if wanted != given}
+
+
+def _layout_on(devices: Devices | None, parallel: ParallelConfig) -> Layout:
+    smallest = parallel.layout(parallel.fewest_replicas)
+    if parallel.replicas != "auto" or devices is None or devices.kind == "cpu":
+        return smallest
+    room = devices.count * parallel.actors_per_gpu // smallest.ranks_per_replica
+    return parallel.layout(max(smallest.replicas, min(room, parallel.max_replicas)))
+
+
+def size_up(config: Config, devices: Devices | None = None, threads: int | None = None) -> LayoutSize:
+    """Without `devices`, this machine's are meant. Given its `threads`, a run of known length is timed too."""
+    parallel, devices = config.parallel, devices or Devices.here(config.parallel.device)
+    corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
+    work = workload(config, corpus, torch.device(devices.kind if devices else "cuda"))
+    layout = _layout_on(devices, parallel)
+    found = [footprint(work, layout, rank) for rank in range(layout.actors)]
+    actors = [
+        ActorSize(layout.role(rank), each.holdings.parameters, round(each.state / 2**20), round(each.peak / 2**20))
+        for rank, each in enumerate(found)
+    ]
+    parameters = sum(each.holdings.owned_parameters for each in found[: layout.ranks_per_replica])
+    if devices is None:
+        return LayoutSize(str(layout), parameters, actors)
+    fit = quickest_fit(work, devices)
+    has_room = fits(work, layout, devices, parallel.actors_per_gpu)
+    steps = planned_steps(config.train, work.batch_tokens, corpus.manifest.target_tokens if corpus else None)
+    duration = estimate(config.train, steps, work, layout, devices, threads) if steps and threads else None
+    suggestion = changes_for(fit, config) if fit else None
+    return LayoutSize(str(layout), parameters, actors, devices, has_room, suggestion, duration)

@@ -1,0 +1,78 @@
+"""Finding the layout that fits a model into the memory of the devices at hand."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from raynmt.devices.selection import gpus_problem
+from raynmt.engine.layout import Layout
+from raynmt.training.planning.memory import Workload, footprint
+
+_USABLE_SHARE = 0.85  # Of a device's memory. The rest allows for the estimate's error.
+_SMALLEST_MICRO_BATCH = 1024  # Below this, matrix products are too small to be quick.
+_MOST_RANKS_PER_REPLICA = 16
+
+
+@dataclass(frozen=True)
+class Devices:
+    """`count` GPUs with `memory_mib` each, or the CPUs of one machine, whose actors share that much."""
+
+    kind: str
+    count: int
+    memory_mib: int
+
+    @staticmethod
+    def here(device: str) -> "Devices | None":
+        """What `parallel.device` would use on this machine. None if it asks for GPUs, and torch can use none."""
+        count = 0 if device == "cpu" else torch.cuda.device_count()
+        if count and not gpus_problem(count):
+            least = min(torch.cuda.get_device_properties(index).total_memory for index in range(count))
+            return Devices("cuda", count, least >> 20)
+        return None if device == "cuda" else Devices("cpu", 1, psutil.virtual_memory().total >> 20)
+
+
+@dataclass(frozen=True)
+class LayoutFit:
+    layout: Layout
+    micro_batch_tokens: int
+    activation_checkpointing: bool
+
+
+def fits(work: Workload, layout: Layout, devices: Devices, actors_per_gpu: int = 1) -> bool:
+    room = _USABLE_SHARE * devices.memory_mib * 2**20
+    if devices.kind == "cpu":
+        return sum(footprint(work, layout, rank).peak for rank in range(layout.actors)) <= room
+    peaks = (footprint(work, layout, rank).peak for rank in range(layout.ranks_per_replica))  # Replicas are alike.
+    return layout.actors <= devices.count * actors_per_gpu and all(actors_per_gpu * peak <= room for peak in peaks)
+
+
+def _layouts(layers: int, devices: Devices) -> Iterator[Layout]:
+    """Replicas are quicker than stages, so the fewest ranks in a replica come first. On one machine's CPUs, one."""
+    for ranks in range(1, min(devices.count, _MOST_RANKS_PER_REPLICA) + 1):
+        for stages in range(min(ranks, layers), 0, -1):
+            yield Layout(devices.count // ranks, stages, ranks - stages)
+
+
+def _savings(micro_batch_tokens: int) -> Iterator[tuple[int, bool]]:
+    """Smaller micro-batches cost least. Checkpointing costs a second forward pass."""
+    for activation_checkpointing in (False, True):
+        tokens = micro_batch_tokens
+        yield tokens, activation_checkpointing
+        while tokens > _SMALLEST_MICRO_BATCH:
+            tokens = max(tokens // 2, _SMALLEST_MICRO_BATCH)
+            yield tokens, activation_checkpointing
+
+
+def quickest_fit(work: Workload, devices: Devices) -> LayoutFit | None:
+    """None if nothing fits."""
+    for layout in _layouts(work.spec.layers, devices):
+        for tokens, activation_checkpointing in _savings(work.settings.micro_batch_tokens):
+            settings = dataclasses.replace(
+                work.settings, micro_batch_tokens=tokens, activation_checkpointing=activation_checkpointing
+            )
+            if fits(dataclasses.replace(work, settings=settings), layout, devices):
+                return LayoutFit(layout, tokens, activation_checkpointing)
+    return None

@@ -1,0 +1,117 @@
+"""How long a step takes on a device, from a few real steps on made-up sentences. No GPU has run this."""
+
+import dataclasses
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from raynmt.devices.allocator import keep_freed_memory
+from raynmt.engine.batching import Batch
+from raynmt.engine.layout import Layout
+from raynmt.engine.mesh import Mesh
+from raynmt.engine.step import Engine
+from raynmt.models.initialization import whole_shapes
+from raynmt.models.ragged import Ragged
+from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
+from raynmt.training.planning.fitting import Devices
+from raynmt.training.planning.memory import Workload
+
+_SECONDS, _FEWEST_STEPS = 0.6, 3
+# On a CPU, time is in proportion to work beyond these sizes, so a larger model is measured in part.
+_CPU_LAYERS, _CPU_WIDTH, _CPU_VOCABULARY, _CPU_TOKENS = 2, 384, 8000, 1024
+
+
+def token_work(spec: ModelSpec) -> int:
+    """The multiply-adds of a forward pass over one source token and one target token."""
+    return sum(spec.layer_work) + spec.width * spec.target_vocab
+
+
+def _update_work(spec: ModelSpec, optimizer: str) -> int:
+    """Muon's time goes into products of each matrix with itself. The other optimizers pass over the weights."""
+    return (
+        sum(spec.layer_work) * spec.width if optimizer == "muon" else sum(map(math.prod, whole_shapes(spec).values()))
+    )
+
+
+@dataclass(frozen=True)
+class Speed:
+    """What a `spec` took on one device: for each target token's gradients, and for one update by the `optimizer`."""
+
+    spec: ModelSpec
+    optimizer: str
+    token_seconds: float
+    update_seconds: float
+
+    def step_seconds(self, spec: ModelSpec, batch_tokens: float) -> float:
+        """For this or another model."""
+        gradients = batch_tokens * self.token_seconds * token_work(spec) / token_work(self.spec)
+        updates = _update_work(spec, self.optimizer) / _update_work(self.spec, self.optimizer)
+        return gradients + updates * self.update_seconds
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """`devices.count` GPUs, or machines that train on their CPUs. `measure` times one of them."""
+
+    devices: Devices
+    measure: Callable[[Workload], Speed]
+
+
+def _cut_down(spec: ModelSpec) -> ModelSpec:
+    divisor = math.ceil(spec.width / _CPU_WIDTH)
+    heads, width = max(1, spec.heads // divisor), spec.width // divisor // 2 * 2
+    return dataclasses.replace(
+        spec,
+        encoder_layers=min(spec.encoder_layers, _CPU_LAYERS),
+        decoder_layers=min(spec.decoder_layers, _CPU_LAYERS),
+        width=width,
+        inner=math.ceil(spec.inner / divisor),
+        heads=heads,
+        head_width=spec.attention_width // spec.heads if spec.arch == "transformer" else None,
+        source_vocab=min(spec.source_vocab, _CPU_VOCABULARY),
+        target_vocab=min(spec.target_vocab, _CPU_VOCABULARY),
+        tokens=DEFAULT_TOKENS,
+    )
+
+
+def _made_up_batch(spec: ModelSpec, tokens: int, sentence_tokens: int) -> Batch:
+    rng, sentences = np.random.default_rng(0), max(1, tokens // sentence_tokens)
+    lengths = np.full(sentences, max(1, sentence_tokens - 1))
+    sides = (Ragged(rng.integers(size, size=lengths.sum()), lengths) for size in (spec.source_vocab, spec.target_vocab))
+    return Batch(next(sides), next(sides), np.ones(sentences))
+
+
+def _time_step(engine: Engine, batch: Batch) -> tuple[float, float]:
+    """The seconds of the gradients, and of the update."""
+    began = time.perf_counter()
+    result = engine.compute_gradients(batch, 0)
+    computed = time.perf_counter()
+    engine.update(result.gradient_norm, 0, rate=0.0)
+    engine.embedding_norm()  # This waits for a GPU.
+    return computed - began, time.perf_counter() - computed
+
+
+def measure(work: Workload, threads: int) -> Speed:
+    """Take steps on one device for about a second. Every weight counts as trained."""
+    spec, tokens = dataclasses.replace(work.spec, frozen=()), min(work.batch_tokens, work.settings.micro_batch_tokens)
+    if work.device.type == "cpu":
+        spec, tokens = _cut_down(spec), min(tokens, _CPU_TOKENS)
+    threads_before, times = torch.get_num_threads(), list[tuple[float, float]]()
+    keep_freed_memory()
+    torch.set_num_threads(threads)
+    try:
+        with torch.random.fork_rng([work.device] if work.device.type == "cuda" else []):
+            engine = Engine(spec, work.settings, Mesh(Layout(), 0, work.device))
+            batch = _made_up_batch(spec, tokens, work.sentence_tokens)
+            _time_step(engine, batch)  # The first compiles kernels.
+            while len(times) < _FEWEST_STEPS or sum(map(sum, times)) < _SECONDS:
+                times.append(_time_step(engine, batch))
+    finally:
+        torch.set_num_threads(threads_before)
+    gradients, update = map(statistics.median, zip(*times, strict=True))
+    return Speed(spec, work.settings.optimizer.kind, gradients / batch.tokens, update)

@@ -1,0 +1,174 @@
+"""A finished sweep's winner, among the trials whose scores can be compared."""
+
+import functools
+import itertools
+import logging
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raynmt.config.schema import Config
+from raynmt.errors import TrainingError
+from raynmt.evaluation.bootstrap import Resampled
+from raynmt.evaluation.comparison import LOWEST_USEFUL_BLEU
+from raynmt.storage.records import JsonObject
+from raynmt.training.records import FEWEST_PAIRS, Metric, validation_score
+from raynmt.training.resolution import resolve
+from raynmt.training.sweeps.folder import SweepFolder
+from raynmt.training.sweeps.scores import Validation, validation_metrics
+from raynmt.training.sweeps.trials import Trial
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SweepSummary:
+    """`best_trial` is None if the arms cannot be ranked. `notes` says what the ranking leaves out or cannot show."""
+
+    best_trial: str | None
+    best_overrides: JsonObject
+    best_valid_bleu: float | None
+    best_test_bleu: float | None
+    trials: dict[str, str]
+    ranked_by: Metric
+    notes: list[str]
+
+
+def _grouped(trials: Sequence[Trial], key: Callable[[Trial], str]) -> dict[str, list[Trial]]:
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[key(trial)].append(trial)
+    return dict(groups)
+
+
+def _arm_names(trials: Sequence[Trial]) -> list[str]:
+    return sorted({trial.arm for trial in trials})
+
+
+class _TrialRanking:
+    """Narrows the finished trials down to those that may compete, and notes each step."""
+
+    def __init__(self, sweep: SweepFolder, trials: Sequence[Trial], metric: Metric) -> None:
+        self._sweep, self.metric = sweep, metric
+        self.notes: list[str] = []
+        self._trials = [trial for trial in trials if trial.status == "finished"]
+        self._validations = {trial.name: Validation.of(sweep.corpus_of(trial)) for trial in self._trials}
+
+    def _leave_out(self, kept: list[Trial], reason: str) -> None:
+        if left_out := [trial for trial in self._trials if trial not in kept]:
+            self.notes.append(f"Not ranked, {reason}: {', '.join(_arm_names(left_out))}.")
+        self._trials = kept
+
+    def note_identical_runs(self) -> None:
+        """Some keys change nothing on a given corpus, such as a length limit that no pair reaches."""
+        for first, second in itertools.combinations(self._trials, 2):
+            are_equal = first.result.valid_perplexity == second.result.valid_perplexity
+            note = f"{first.arm} and {second.arm} scored exactly the same, so what they vary changed nothing."
+            if are_equal and first.arm != second.arm and note not in self.notes:
+                self.notes.append(note)
+
+    def keep_one_validation_set(self) -> bool:
+        """Keep the set that most arms share. Returns False if there are several sets, and no arms share one."""
+        groups = _grouped(self._trials, lambda trial: self._validations[trial.name].text)
+        largest = max(groups.values(), key=lambda trials: len(_arm_names(trials)))
+        if len(groups) > 1 and len(_arm_names(largest)) == 1:
+            self.notes.append(
+                "There is no winner, since each arm was validated on a set of its own. "
+                "Give them all the same data.valid, or the same data.test for `raynmt report`."
+            )
+            return False
+        self._leave_out(largest, "as validated on another set")
+        return True
+
+    def may_choose_winner(self) -> bool:
+        """A sweep that has stored a winner goes on naming one, however small its validation set."""
+        pairs = self._sweep.corpus_of(self._trials[0]).manifest.valid_pairs
+        if pairs >= FEWEST_PAIRS:
+            return True
+        has_winner = self._sweep.has_winner()
+        verdict = "The winner may be chance" if has_winner else "There is no winner"
+        self.notes.append(
+            f"{verdict}, since the validation set has too few pairs to choose one ({pairs}). "
+            "Give a data.valid of several hundred."
+        )
+        return has_winner
+
+    def keep_complete_arms(self) -> None:
+        """An arm's mean would gain from a seed that diverged."""
+        arms = _grouped(self._trials, lambda trial: trial.arm)
+        most_seeds = max(map(len, arms.values()))
+        complete = [trial for trial in self._trials if len(arms[trial.arm]) == most_seeds]
+        self._leave_out(complete, "as fewer of their seeds finished")
+
+    def choose_metric(self) -> None:
+        vocabularies = {self._validations[trial.name].vocabulary for trial in self._trials}
+        if self.metric == "perplexity" and len(vocabularies) > 1:
+            self.metric = "bleu"
+            self.notes.append("Ranked by BLEU, since perplexities over different vocabularies cannot be compared.")
+
+    def _note_close_lead(self, first: list[Trial], second: list[Trial]) -> None:
+        """Test the two best arms' stored translations as `report` would. Runs store nothing to test perplexity with."""
+        corpus, runs = self._sweep.corpus_of(first[0]), [list(map(self._sweep.run, arm)) for arm in (first, second)]
+        if self.metric == "perplexity" or self._sweep.corpus_of(second[0]).text("valid") != corpus.text("valid"):
+            return
+        stored = [[run.translations("valid") if run.has_translations("valid") else [] for run in arm] for arm in runs]
+        pairs, metrics, metric = corpus.manifest.valid_pairs, validation_metrics(corpus), self.metric
+        if any(len(lines) != pairs for arm in stored for lines in arm):
+            return
+        score_of = functools.partial(metrics.score_of, metric)
+        leader, runner_up = (
+            Resampled.of(np.array([metrics.statistics(metric, lines) for lines in arm]), score_of) for arm in stored
+        )
+        if not (lead := leader.against(runner_up)).is_significant:
+            self.notes.append(
+                f"The lead of {first[0].arm} over {second[0].arm} may be chance "
+                f"(p = {lead.p_value:.2f}, on {pairs:,} validation pairs)."
+            )
+
+    def winner(self) -> Trial:
+        """The best seed of the arm with the best mean."""
+
+        def score(trial: Trial) -> float:
+            return validation_score(trial.result, self.metric)
+
+        arms = _grouped(self._trials, lambda trial: trial.arm)
+        means = {name: statistics.mean(map(score, seeds)) for name, seeds in arms.items()}
+        tied = [name for name, mean in means.items() if mean == max(means.values())]
+        if all(trial.result.valid_bleu < LOWEST_USEFUL_BLEU for trial in self._trials):
+            self.notes.append("No trial has learnt to translate, so their order says little. Train them for longer.")
+        elif len(tied) > 1:
+            self.notes.append(f"Tied for the best score: {', '.join(tied)}.")
+        elif others := sorted(means.keys() - tied):
+            self._note_close_lead(arms[tied[0]], arms[max(others, key=means.__getitem__)])
+        if note := validation_metrics(self._sweep.corpus_of(self._trials[0])).tokenizer_note:
+            self.notes.append(note)
+        return max(arms[tied[0]], key=score)
+
+
+def conclude(sweep: SweepFolder, config: Config) -> SweepSummary:
+    """Write the winner's config to `best.yaml`, and warn of each note. A pruned trial cannot win."""
+    trials = sweep.trials()
+    if not any(trial.status == "finished" for trial in trials):
+        failed = next(trial for trial in trials if trial.status != "finished")
+        raise TrainingError(f"Every trial failed. The first: {failed.error}")
+    ranking, best = _TrialRanking(sweep, trials, config.train.best_by), None
+    ranking.note_identical_runs()
+    if ranking.keep_one_validation_set() and ranking.may_choose_winner():
+        ranking.keep_complete_arms()
+        ranking.choose_metric()
+        best = ranking.winner()
+    sweep.write_best(resolve(best.config(config)) if best else None)
+    for note in ranking.notes:
+        log.warning("%s", note)
+    return SweepSummary(
+        best_trial=best.name if best else None,
+        best_overrides=best.effective_overrides(config) if best else {},
+        best_valid_bleu=best.result.valid_bleu if best else None,
+        best_test_bleu=best.result.test_bleu if best else None,
+        trials={trial.name: trial.status for trial in trials},
+        ranked_by=ranking.metric,
+        notes=ranking.notes,
+    )

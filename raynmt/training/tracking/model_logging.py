@@ -1,0 +1,63 @@
+"""Logs a model folder to MLflow as code and safetensors, so that it loads and serves without pickle."""
+
+import contextlib
+import shutil
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import mlflow
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+
+from raynmt.storage.full_disk import scratch_folder
+from raynmt.storage.location import Location
+
+_PACKAGE = Path(__file__).parents[2]
+_NEEDED_TO_TRANSLATE = (
+    *("babel", "msgspec", "numpy", "pyarrow", "regex", "safetensors"),
+    *("sentencepiece", "sentencex", "tokenizers", "torch"),
+)
+
+
+@dataclass(frozen=True)
+class _Defaults:
+    beam: int
+    length_penalty: float
+    tag: str | None
+
+
+@dataclass(frozen=True)
+class _ModelJsonDefaults:
+    """The part of `model.json` that the signature needs. `ModelFolder` would bring torch into this process."""
+
+    usage: _Defaults
+
+
+def log_model(model: Location, uri: str, run_id: str) -> None:
+    """raynmt's own code goes along, since no package index has it."""
+    defaults = (model / "model.json").read_record(_ModelJsonDefaults).usage
+    text = Schema([ColSpec("string")])
+    settings = [
+        ParamSpec("beam", "long", defaults.beam),
+        ParamSpec("length_penalty", "double", float(defaults.length_penalty)),
+        ParamSpec("tag", "string", defaults.tag or ""),
+        ParamSpec("raw", "boolean", False),
+        ParamSpec("glossary", "string", ""),
+    ]
+    mlflow.set_tracking_uri(uri)
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(scratch_folder()) / "model"
+        folder.mkdir()
+        for file in model.children():
+            with file.reading() as path:
+                shutil.copyfile(path, folder / file.name)
+        stack.enter_context(mlflow.start_run(run_id))
+        mlflow.pyfunc.log_model(
+            name="model",
+            python_model=str(Path(__file__).with_name("served_model.py")),
+            artifacts={"model": str(folder)},
+            code_paths=[str(_PACKAGE)],
+            pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _NEEDED_TO_TRANSLATE],
+            signature=ModelSignature(text, text, ParamSchema(settings)),
+        )

@@ -1,0 +1,70 @@
+"""What `translate` writes for a batch of lines, in this process or on an actor."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from raynmt.storage import records
+from raynmt.storage.location import Location, PathLike
+from raynmt.storage.text import normalize
+from raynmt.translation.nbest import format_entry
+from raynmt.translation.reporting import LineWarning, WarningLog, line_warnings
+from raynmt.translation.text.glossary import GlossaryLike
+from raynmt.translation.translator import Translator
+
+
+@dataclass(frozen=True)
+class Output:
+    lines: list[str]
+    warnings: list[LineWarning]
+
+
+@dataclass(frozen=True)
+class TranslationRequest:
+    """The options of `translate`. With `nbest`, the output is in Moses's format, which has no line breaks."""
+
+    nbest: int | None = None
+    beam: int | None = None
+    length_penalty: float | None = None
+    tag: str | None = None
+    raw: bool = False
+    glossary: GlossaryLike | None = None
+
+    def checked(self, translator: Translator) -> "TranslationRequest":
+        """The same request with its glossary read, once. A mistake in it is raised here, before any input is read."""
+        glossary = None if self.glossary is None else translator.read_glossary(self.glossary, self.tag)
+        request = replace(self, glossary=glossary)
+        request.run(translator, [], 0)
+        return request
+
+    def run(self, translator: Translator, lines: list[str], lines_before: int) -> Output:
+        nbest = 1 if self.nbest is None else self.nbest
+        results = translator.search(
+            lines, nbest, self.beam, self.length_penalty, self.tag, raw=self.raw, glossary=self.glossary
+        )
+        written = [
+            format_entry(number, replace(each, text=normalize(each.text))) if self.nbest else each.text
+            for number, hypotheses in enumerate(results, lines_before)
+            for each in hypotheses
+        ]
+        return Output(written, line_warnings(results, lines_before + 1))
+
+
+@contextlib.contextmanager
+def reporting(file: PathLike | None) -> Iterator[Callable[[list[LineWarning]], None]]:
+    """Yield a function that logs warnings, and writes all of them to `file` as JSON lines."""
+    log = WarningLog()
+    with contextlib.ExitStack() as stack:
+        stream = None
+        if file is not None:
+            draft = stack.enter_context(Location.of(file).writing())
+            stream = stack.enter_context(draft.open("w", encoding="utf-8", newline="\n"))
+
+        def report(warnings: list[LineWarning]) -> None:
+            log.add(warnings)
+            if stream is not None:
+                stream.writelines(json.dumps(records.to_json(each), ensure_ascii=False) + "\n" for each in warnings)
+
+        yield report
+    log.close()

@@ -1,0 +1,99 @@
+"""One or more models that give one distribution over the next token: the mean of their probabilities."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raynmt.models.base import DecoderState, Model
+from raynmt.models.kernels import next_token
+from raynmt.models.packing import decoder_input, decoder_labels, encoder_input, pad_tail, to_device
+from raynmt.models.ragged import Ragged
+
+_CHUNK_LOGITS = 2**22
+_MIN_CHUNK_TOKENS = 64
+
+
+def _log_mean_exp(log_probabilities: list[Tensor]) -> Tensor:
+    if len(log_probabilities) == 1:
+        return log_probabilities[0]
+    return torch.stack(log_probabilities).logsumexp(0).sub_(math.log(len(log_probabilities)))
+
+
+def _log_probabilities(model: Model, hidden: Tensor) -> Tensor:
+    """[tokens, width] -> [tokens, vocabulary]."""
+    logits = model.logits(hidden).to(model.dtype)
+    return next_token.log_softmax_(logits) if next_token.supports(logits) else torch.log_softmax(logits, 1, out=logits)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The models share a target vocabulary. Each has its own source vocabulary, direction and prefixes.
+
+    `states` always has one entry for each model.
+    """
+
+    models: Sequence[Model]
+
+    @property
+    def device(self) -> torch.device:
+        return self.models[0].device
+
+    @property
+    def eos_id(self) -> int:
+        return self.models[0].spec.tokens.eos
+
+    @property
+    def forbidden_ids(self) -> list[int]:
+        """Ids that any of the models must never generate."""
+        return sorted({token for model in self.models for token in model.spec.tokens.forbidden})
+
+    @torch.no_grad()
+    def encode(self, sources: Sequence[Ragged]) -> list[DecoderState]:
+        """`sources` has the sentences in each model's vocabulary."""
+        return [
+            model.encode(model.pack_source(encoder_input(ids, model.spec), self.device))
+            for model, ids in zip(self.models, sources, strict=True)
+        ]
+
+    @torch.no_grad()
+    def decode_prefix(self, states: list[DecoderState]) -> Tensor:
+        """Read each model's start token and forced prefix. Returns log-probabilities [sentences, vocabulary]."""
+        per_model = []
+        for model, state in zip(self.models, states, strict=True):
+            for token in model.spec.tokens.decoder_prefix:
+                hidden = model.decode_step(torch.full((len(state.summary),), token, device=self.device), state)
+            per_model.append(_log_probabilities(model, hidden))
+        return _log_mean_exp(per_model)
+
+    @torch.no_grad()
+    def decode_step(self, tokens: Tensor, states: list[DecoderState]) -> Tensor:
+        """Read one more token on each beam: [beams] -> log-probabilities of the next [beams, vocabulary]."""
+        pairs = zip(self.models, states, strict=True)
+        return _log_mean_exp([_log_probabilities(model, model.decode_step(tokens, state)) for model, state in pairs])
+
+    @torch.no_grad()
+    def score(self, states: list[DecoderState], target: Ragged) -> np.ndarray:
+        """[sentences]: the log-probability of each whole target, its end included."""
+        return target.append(self.eos_id).sums(self.score_tokens(states, target))
+
+    @torch.no_grad()
+    def score_tokens(self, states: list[DecoderState], target: Ragged) -> np.ndarray:
+        """[tokens]: the log-probability of each target token, and of each sentence's end."""
+        pairs = zip(self.models, states, strict=True)
+        return (
+            _log_mean_exp([self._score_tokens(model, state, target) for model, state in pairs]).double().cpu().numpy()
+        )
+
+    def _score_tokens(self, model: Model, state: DecoderState, target: Ragged) -> Tensor:
+        """[tokens]: one model's log-probability of each target token, and of each sentence's end."""
+        hidden = model.decode(model.pack_target(decoder_input(target, model.spec), self.device), state)
+        label_ids, is_predicted = decoder_labels(target, model.spec)
+        labels = to_device(pad_tail(label_ids.values, len(hidden)), self.device)[:, None]
+        size = max(_MIN_CHUNK_TOKENS, _CHUNK_LOGITS // model.spec.target_vocab)
+        chunks = zip(hidden.split(size), labels.split(size), strict=True)
+        scores = torch.cat([_log_probabilities(model, chunk).gather(1, ids)[:, 0] for chunk, ids in chunks])
+        return scores[to_device(np.flatnonzero(is_predicted), self.device)]

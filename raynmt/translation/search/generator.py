@@ -1,0 +1,179 @@
+"""An ensemble with its vocabularies: sentences go in as they are, and hypotheses come out as text."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from raynmt.engine.batching import group_by_length
+from raynmt.models.base import Model
+from raynmt.models.precision import Precision
+from raynmt.models.ragged import Ragged
+from raynmt.models.spec import ModelSpec, longest_translation
+from raynmt.storage.text import normalize
+from raynmt.translation import long_lines
+from raynmt.translation.search.beam import FinishedHypothesis, beam_search, length_limits
+from raynmt.translation.search.concurrent import AT_ONCE, map_side_by_side
+from raynmt.translation.search.ensemble import Ensemble
+from raynmt.translation.text.checks import TranslationWarning
+from raynmt.vocab.vocabulary import Vocabularies
+
+log = logging.getLogger(__name__)
+
+_BATCH_TOKENS = {"cpu": 12288, "cuda": 65536}  # Source tokens x beams.
+_LARGE_WIDTH = 512  # Such a model's weights outgrow a CPU's cache, and its search is nearly all matrix products.
+# A batch of very short sentences has so many beams that one step's logits would fill the memory.
+_BATCH_LOGITS = {"cpu": 2**26, "cuda": 2**28}
+_CUT = TranslationWarning("cut", "the translation was ended at its greatest length, and may be incomplete")
+_DELETED = TranslationWarning("character", "the model wrote <unk> for a character that it lacks, which is left out")
+_HIGHER_LIMIT = 4  # Times the usual limit on a translation's length.
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A translation. The search ranks by `score`, which is `log_probability` after the length penalty."""
+
+    text: str
+    log_probability: float
+    score: float
+    is_cut: bool = False
+    """Whether the limit on a translation's length ended it."""
+    warnings: tuple[TranslationWarning, ...] = ()
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    """`max_length` is the most tokens of a source that the model reads at once."""
+
+    nbest: int
+    beam: int
+    length_penalty: float
+    tag: str | None
+    max_length: int
+    unknown: Literal["delete", "mark", "forbid"] = "delete"
+    """What becomes of a published model's `<unk>`. transformers deletes it."""
+    is_long: bool = False
+    """Whether the limit on a translation's length is raised."""
+
+
+def batch_limits(device: torch.device, spec: ModelSpec, beam: int) -> tuple[int, int]:
+    """The most source tokens, and the most sentences, that are searched at once."""
+    return _BATCH_TOKENS[device.type] // beam, max(1, _BATCH_LOGITS[device.type] // (spec.target_vocab * beam))
+
+
+def batches_at_once(device: torch.device, spec: ModelSpec) -> int:
+    """The most that are searched side by side, where one process has the whole model."""
+    return AT_ONCE if device.type == "cpu" and spec.width < _LARGE_WIDTH else 1
+
+
+class Generator:
+    """`sources` has each model's source vocabulary. They share the `target` one."""
+
+    def __init__(self, models: Sequence[Model], vocabularies: Sequence[Vocabularies], precision: Precision) -> None:
+        self.ensemble, self._precision = Ensemble(models), precision
+        self.sources, self.target = [each.source for each in vocabularies], vocabularies[0].target
+
+    @contextlib.contextmanager
+    def computing(self) -> Iterator[None]:
+        with torch.no_grad(), self._precision.autocast(self.ensemble.device):
+            yield
+
+    def encode(self, sentences: Sequence[str], tag: str | None) -> list[Ragged]:
+        return [vocabulary.encode(sentences, tag) for vocabulary in self.sources]
+
+    def groups(self, lengths: np.ndarray, beam: int = 1) -> list[np.ndarray]:
+        """The rows of each batch."""
+        return group_by_length(lengths + 1, *batch_limits(self.ensemble.device, self.ensemble.models[0].spec, beam))
+
+    def cut(self, sentences: Sequence[str], max_length: int) -> list[list[str]]:
+        """Each sentence in pieces that the model can read. Most are one piece."""
+        vocabulary, pieces = self.sources[0], [[sentence] for sentence in sentences]
+        for index in np.flatnonzero(vocabulary.encode(sentences).lengths > max_length).tolist():
+            sentence = sentences[index]
+            pieces[index] = long_lines.cut(sentence, lambda piece: vocabulary.encode([piece]).lengths[0] <= max_length)
+            log.warning("A very long line is translated in %d pieces: %.40s...", len(pieces[index]), sentence)
+        return pieces
+
+    def generate(self, sentences: Iterable[str], settings: SearchSettings) -> dict[str, list[Hypothesis]]:
+        """The best hypotheses for each distinct sentence, best first."""
+        distinct = list(dict.fromkeys(sentences))
+        sources = self.encode(distinct, settings.tag)
+
+        def search(rows: np.ndarray) -> dict[str, list[Hypothesis]]:
+            batch = [ids.take(rows) for ids in sources]
+            with self.computing():
+                results, limits = self.decode(batch, settings), self.limits(batch, settings)
+            return {
+                distinct[row]: [self.to_text(each, limit, settings) for each in finished[: settings.nbest]]
+                for row, finished, limit in zip(rows, results, limits, strict=True)
+            }
+
+        groups = self.groups(sources[0].lengths, settings.beam)
+        batches = map_side_by_side(search, groups) if self._suits_side_by_side() else map(search, groups)
+        return {sentence: hypotheses for batch in batches for sentence, hypotheses in batch.items()}
+
+    def _suits_side_by_side(self) -> bool:
+        """In mixed precision, autocast would copy the weights for each batch."""
+        device, is_mixed = self.ensemble.device, self._precision.compute != self._precision.weights
+        return not is_mixed and all(
+            each.is_local and batches_at_once(device, each.spec) > 1 for each in self.ensemble.models
+        )
+
+    def decode(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[list[FinishedHypothesis]]:
+        banned, limits = self.banned(settings), self.limits(batch, settings)
+        return beam_search(self.ensemble, batch, settings.beam, settings.length_penalty, banned, limits)
+
+    def banned(self, settings: SearchSettings) -> list[int]:
+        bans_unknown = self.target.deletes_unknown and settings.unknown == "forbid"
+        return [*self.target.suppressed_ids, *([self.target.special_ids.unk] if bans_unknown else [])]
+
+    def limits(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[int]:
+        """The most tokens of each translation. A raised limit goes no higher than that of the longest source."""
+        limits = length_limits(self.ensemble, batch)
+        highest = longest_translation(settings.max_length, self.ensemble.models[0].spec)
+        return [max(limit, min(_HIGHER_LIMIT * limit, highest)) for limit in limits] if settings.is_long else limits
+
+    def translate_greedily(self, sentences: Sequence[str], tag: str | None) -> list[str]:
+        """The same on every call, even where `decode` samples."""
+        with self.computing():
+            found = beam_search(self.ensemble, self.encode(sentences, tag), 1, 1.0, self.target.suppressed_ids)
+        return [self.target.decode(best.tokens) for best, *_ in found]
+
+    def to_text(self, finished: FinishedHypothesis, max_tokens: int, settings: SearchSettings) -> Hypothesis:
+        deletes = self.target.deletes_unknown and settings.unknown == "delete"
+        text = normalize((self.target.decode if deletes else self.target.decode_marking_unknown)(finished.tokens))
+        is_cut, has_deletion = (
+            len(finished.tokens) >= max_tokens,
+            deletes and self.target.special_ids.unk in finished.tokens,
+        )
+        warnings = (_CUT,) * is_cut + (_DELETED,) * has_deletion
+        return Hypothesis(text, finished.log_probability, finished.score, is_cut, warnings)
+
+
+def join(pieces: Sequence[list[Hypothesis] | str], attached: Sequence[bool] = ()) -> list[Hypothesis]:
+    """A line's hypotheses from those of its pieces, rank by rank. A string is copied into each of them.
+
+    A piece that is `attached` follows the one before it without a space.
+    """
+    translated = [piece for piece in pieces if not isinstance(piece, str)]
+    if len(pieces) == len(translated) == 1:
+        return translated[0]
+    joined = []
+    for rank in range(min(map(len, translated), default=1)):
+        parts = [piece[rank] for piece in translated]
+        joined.append(
+            Hypothesis(
+                long_lines.join([piece if isinstance(piece, str) else piece[rank].text for piece in pieces], attached),
+                sum((each.log_probability for each in parts), 0.0),
+                sum(each.score for each in parts) / max(1, len(parts)),
+                any(each.is_cut for each in parts),
+                tuple(dict.fromkeys(warning for each in parts for warning in each.warnings)),
+            )
+        )
+    return joined

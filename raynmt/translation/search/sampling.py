@@ -1,0 +1,110 @@
+"""Drawing translations from a model, token by token, as Edunov et al. 2018 do for back-translation.
+
+Each sentence brings its own random numbers, so neither its neighbours in a batch nor the device change its draw.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raynmt.models.ragged import Ragged
+from raynmt.translation.search.beam import FinishedHypothesis, length_limits, rows_going_on
+from raynmt.translation.search.ensemble import Ensemble
+from raynmt.translation.search.generator import Generator, SearchSettings
+from raynmt.translation.translator import Translator
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Log-probabilities are divided by `temperature`, and only the `top_k` likeliest tokens may be drawn."""
+
+    temperature: float = 1.0
+    top_k: int | None = None
+    seed: tuple[int, ...] = (0,)
+
+
+def _uniforms(source: Ragged, steps: int, seed: tuple[int, ...]) -> Tensor:
+    """[sentences, steps] in [0, 1). A row depends only on the seed and on that sentence's tokens."""
+    rows = []
+    for tokens in np.split(source.values.astype("<i8"), source.starts[1:]):
+        sentence_seed = int.from_bytes(hashlib.blake2b(tokens.tobytes(), digest_size=8).digest())
+        rows.append(np.random.default_rng([*seed, sentence_seed]).random(steps))
+    return torch.from_numpy(np.stack(rows))
+
+
+def draw_tokens(log_probabilities: Tensor, uniforms: Tensor, sampling: Sampling) -> Tensor:
+    """By the inverse of the cumulative distribution: [sentences, vocabulary] and [sentences] -> [sentences]."""
+    top_k = min(sampling.top_k or log_probabilities.shape[1], log_probabilities.shape[1])
+    logits, tokens = log_probabilities.topk(top_k) if sampling.top_k else (log_probabilities, None)
+    # With the best logit at 0, no temperature can make all weights vanish.
+    weights = logits.double().sub(logits.amax(1, keepdim=True)).div_(sampling.temperature).exp_()
+    cumulative = weights.cumsum_(1)
+    picks = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True).clamp_(max=top_k - 1)
+    return (picks if tokens is None else tokens.gather(1, picks))[:, 0]
+
+
+def sample(
+    ensemble: Ensemble,
+    sources: Sequence[Ragged],
+    sampling: Sampling,
+    banned: Sequence[int],
+    lengths: Sequence[int] | None = None,
+) -> list[FinishedHypothesis]:
+    """One translation of each sentence, under the rules of `beam_search` for what may be written and how much.
+
+    Its `log_probability` is the model's own, without temperature, and its `score` the mean over its tokens.
+    """
+    device, eos_id = ensemble.device, ensemble.eos_id
+    suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
+    lengths = lengths or length_limits(ensemble, sources)
+    limits = torch.tensor(lengths, device=device)
+    uniforms = _uniforms(sources[0], max(lengths) + 1, sampling.seed).to(device)
+    written = torch.full(uniforms.shape, eos_id, device=device)
+    totals = torch.zeros(len(limits), dtype=torch.float64, device=device)
+    live = torch.arange(len(limits), device=device)
+    states = ensemble.encode(sources)
+    log_probabilities = ensemble.decode_prefix(states)
+    log_probabilities[:, eos_id] = -math.inf  # Text never translates to nothing.
+
+    for step in range(uniforms.shape[1]):
+        log_probabilities.index_fill_(1, suppressed, -math.inf)
+        tokens = draw_tokens(log_probabilities, uniforms[live, step], sampling)
+        tokens[limits[live] == step] = eos_id
+        written[live, step] = tokens
+        totals[live] += log_probabilities.gather(1, tokens[:, None])[:, 0]
+        going_on = torch.tensor(rows_going_on((tokens != eos_id).tolist()), device=device)
+        if not len(going_on):
+            break
+        kept = going_on if len(going_on) < len(live) else None
+        live, states = live[going_on], [state.select(kept, going_on) for state in states]
+        log_probabilities = ensemble.decode_step(tokens[going_on], states)
+
+    translations = [row[: row.index(eos_id)] for row in written.tolist()]
+    return [
+        FinishedHypothesis(ids, total, total / (len(ids) + 1))
+        for ids, total in zip(translations, totals.tolist(), strict=True)
+    ]
+
+
+class _SamplingGenerator(Generator):
+    sampling = Sampling()
+
+    def decode(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[list[FinishedHypothesis]]:
+        drawn = sample(self.ensemble, batch, self.sampling, self.banned(settings), self.limits(batch, settings))
+        return [[each] for each in drawn]
+
+
+class Sampler(Translator):
+    """A translator that samples where another would search. It handles text in the same way."""
+
+    _generator_class = _SamplingGenerator
+    _generator: _SamplingGenerator
+
+    def use(self, sampling: Sampling) -> None:
+        """These settings hold until the next call."""
+        self._generator.sampling = sampling

@@ -1,0 +1,70 @@
+"""Making the model write a glossary's terms itself, so that the words around them agree with them.
+
+Left to a constrained search alone, a model that dislikes a term puts it anywhere, which costs BLEU. So the search must
+beat the free translation with the terms written over the model's own words, which postprocessing does otherwise.
+"""
+
+from collections.abc import Sequence
+
+from raynmt.translation.search.alignment import align, score_tokens
+from raynmt.translation.search.constrained import Constraint, constrained_search
+from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings
+from raynmt.translation.text.glossary import Term
+from raynmt.translation.text.postprocessing import Draft
+from raynmt.translation.text.words import UNSPACED
+from raynmt.vocab.tokenizer import Vocabulary
+
+_SMALLEST_BEAM = 8  # The banks share the beam.
+_MARGIN = 0.4  # Of log-probability per token.
+_ELIDED = "l'"
+
+
+def _spellings(term: Term, vocabulary: Vocabulary) -> Constraint:
+    """A term's tokens after a space, at the start of a sentence, and after an elision or in a script without spaces."""
+    found = []
+    for target in term.targets:
+        forms = [target, target[0].upper() + target[1:], _ELIDED + target, _ELIDED]
+        spaced, capitalized, elided, article = vocabulary.encode(forms).tolist()
+        found += [spaced, capitalized]
+        if elided[: len(article)] == article and (UNSPACED.match(target) or target[0] in "aeiouyhéèêâîôœ"):
+            found.append(elided[len(article) :])
+    return [tuple(ids) for ids in dict.fromkeys(map(tuple, found)) if ids and vocabulary.special_ids.unk not in ids]
+
+
+def _generate_with_terms(
+    generator: Generator, sources: Sequence[str], terms: Sequence[Sequence[Term]], settings: SearchSettings
+) -> list[list[Hypothesis]]:
+    """For each source, hypotheses that hold those of its `terms` that the vocabulary can spell. There may be none."""
+    constraints = [list(filter(None, (_spellings(term, generator.target) for term in listed))) for listed in terms]
+    encoded, beam = generator.encode(sources, settings.tag), max(settings.beam, _SMALLEST_BEAM)
+    found: list[list[Hypothesis]] = [[] for _ in sources]
+    with generator.computing():
+        for rows in generator.groups(encoded[0].lengths, beam):
+            batch, wanted = [ids.take(rows) for ids in encoded], [constraints[row] for row in rows]
+            results = constrained_search(
+                generator.ensemble, batch, wanted, beam, settings.length_penalty, generator.banned(settings)
+            )
+            for row, finished in zip(rows, results, strict=True):
+                found[row] = [generator.to_text(each, len(each.tokens) + 1, settings) for each in finished[:beam]]
+    return found
+
+
+def force_terms(generator: Generator, drafts: Sequence[Draft], settings: SearchSettings) -> list[list[Hypothesis]]:
+    """For each free translation that lacks a term, the constrained hypotheses that improve on it. There may be none."""
+    if not drafts:
+        return []
+    sources, alignments = [draft.source for draft in drafts], align(generator, drafts, settings.tag)
+    overwritten = [draft.with_terms(alignment) for draft, alignment in zip(drafts, alignments, strict=True)]
+    scores = score_tokens(generator, sources, generator.target.encode(overwritten), settings.tag)
+    results = _generate_with_terms(generator, sources, [draft.sentence.terms for draft in drafts], settings)
+    improved = []
+    for draft, alignment, per_token, hypotheses in zip(drafts, alignments, scores, results, strict=True):
+        lengths = generator.target.encode([each.text for each in hypotheses]).lengths + 1
+        likely = (
+            each
+            for each, length in zip(hypotheses, lengths, strict=True)
+            if each.log_probability / length > per_token.mean() + _MARGIN
+        )
+        rivals = draft.rivals(alignment)
+        improved.append([each for each in likely if draft.is_improved_by(each.text, rivals)])
+    return improved

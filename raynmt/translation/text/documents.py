@@ -1,0 +1,54 @@
+"""Refusing a document in a format that translating it line by line would damage."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+
+from raynmt.errors import InputError
+from raynmt.storage.text import COMPRESSIONS
+
+_SUFFIXES = {
+    "a PO": ".po .pot",
+    "an XLIFF": ".xlf .xliff .sdlxliff .mxliff .mqxliff",
+    "a TMX": ".tmx",
+    "an HTML": ".html .htm .xhtml",
+    "a Markdown": ".md .markdown .mdx",
+    "a subtitle": ".srt .vtt .ass .ssa .sbv .ttml",
+}
+# What shows the format where the name does not, as on standard input. No corpus of sentences starts like these.
+_STARTS = {
+    "a PO": re.compile(r'^msgid ".*"\n(?:".*"\n)*(?:msgstr|msgid_plural) "', re.MULTILINE),
+    "an XLIFF": re.compile(r"\A\s*(?:<\?xml[^>]*>\s*)?<xliff\b"),
+    "an HTML": re.compile(r"\A\s*(?:<[?!][^>]*>\s*)*<html\b", re.IGNORECASE),
+    "an XML": re.compile(r"\A\s*<\?xml[^>]*>\s*<"),
+    "a Markdown": re.compile(r"\A---\n\w+: |^\n(?:```|~~~)\w*\n", re.MULTILINE),
+    "a subtitle": re.compile(r"\A\s*(?:WEBVTT\b|\[Script Info\]|\d+\n[\d:,.]+ --> )"),
+}
+_LINES_LOOKED_AT, _CHARACTERS_OF_A_LINE = 100, 500
+
+
+def _refusal(name: str, kind: str) -> InputError:
+    return InputError(
+        f"{name} is {kind} file, which translating it line by line would damage. "
+        "Export its text with one segment on each line, and translate that."
+    )
+
+
+def check_name(file: str) -> None:
+    stem, suffix = posixpath.splitext(file.lower())
+    suffix = posixpath.splitext(stem)[1] if suffix in COMPRESSIONS else suffix
+    for kind, suffixes in _SUFFIXES.items():
+        if suffix in suffixes.split():
+            raise _refusal(file, kind)
+
+
+def plain_lines(lines: Iterable[str], name: str) -> Iterator[str]:
+    """Pass the lines on as they come, and stop at one that shows them to be a document."""
+    start = ""
+    for number, line in enumerate(lines):
+        if number < _LINES_LOOKED_AT:
+            start += line[:_CHARACTERS_OF_A_LINE].rstrip() + "\n"
+            for kind, pattern in _STARTS.items():
+                if pattern.search(start):
+                    raise _refusal(name, kind)
+        yield line

@@ -1,0 +1,223 @@
+"""Translating, scoring and embedding text with a model or an ensemble."""
+
+from __future__ import annotations
+
+import math
+import re
+import reprlib
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+
+from raynmt.devices.selection import choose_device
+from raynmt.errors import InputError
+from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
+from raynmt.models.base import Model
+from raynmt.models.precision import Precision
+from raynmt.models.ragged import Ragged
+from raynmt.storage.limits import MAX_LINE, MAX_SENTENCE_TOKENS, check_sentence_lengths
+from raynmt.storage.location import PathLike, as_list
+from raynmt.storage.text import normalize
+from raynmt.translation.pipeline import RealText
+from raynmt.translation.reporting import WarningLog, line_warnings
+from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings, join
+from raynmt.translation.text.glossary import Glossary, GlossaryLike, as_glossary
+from raynmt.vocab.vocabulary import Vocabularies
+
+Models = PathLike | Sequence[PathLike]
+
+_WIDEST_BEAM = 10_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def as_sentences(sentences: Iterable[str]) -> list[str]:
+    """Check what a program has passed, as the lines of a file are checked."""
+    if isinstance(sentences, str):
+        raise InputError("Pass a list of sentences, not one string.")
+    sentences = list(sentences)
+    for number, sentence in enumerate(sentences, 1):
+        if not isinstance(sentence, str) or _SURROGATE.search(sentence):
+            raise InputError(f"Sentence {number} is not text: {reprlib.repr(sentence)}.")
+        if len(sentence) > MAX_LINE:
+            raise InputError(f"Sentence {number} has over {MAX_LINE:,} characters. Pass one sentence at a time.")
+    return sentences
+
+
+def _check_one_target_language(folders: Sequence[ModelFolder]) -> None:
+    """Imports of one multilingual model share its vocabulary, whichever language each of them writes."""
+    imported = [folder for folder in folders if folder.origin and folder.defaults.target_lang]
+    if len(imported) < 2:
+        return
+    from raynmt.config.languages import is_language
+
+    first, *others = imported
+    for other in others:
+        languages = str(first.defaults.target_lang), str(other.defaults.target_lang)
+        if not is_language(*languages):
+            raise InputError(
+                f"{first.folder} translates into {languages[0]} and {other.folder} into {languages[1]}, so they "
+                "cannot form an ensemble. Name models of one target language."
+            )
+
+
+class Translator:
+    """Loaded models, ready for text. Get one from `raynmt.load`."""
+
+    _generator_class = Generator
+
+    def __init__(
+        self,
+        models: Sequence[Model],
+        vocabularies: Sequence[Vocabularies],
+        defaults: DecodingDefaults,
+        precision: Precision,
+    ) -> None:
+        self._generator, self.defaults = self._generator_class(models, vocabularies, precision), defaults
+        self._real_texts: dict[str | None, RealText] = {}
+
+    @classmethod
+    def load(cls, models: Models, device: str = "auto", precision: str = "auto") -> Translator:
+        folders = [ModelFolder.open(path) for path in as_list(models)]
+        if not folders:
+            raise InputError("Name at least one model.")
+        for other in folders[1:]:
+            if other.vocabularies.target.pieces != folders[0].vocabularies.target.pieces:
+                raise InputError(
+                    f"{folders[0].folder} and {other.folder} have different target vocabularies, so they cannot form "
+                    "an ensemble. Train its members on one prepared corpus."
+                )
+        _check_one_target_language(folders)
+        if precision not in ("auto", "bfloat16", "float32", "float64"):
+            raise InputError(f"There is no precision {precision}. Use auto, bfloat16, float32 or float64.")
+        where = choose_device(device)
+        chosen = Precision.for_decoding(precision, where)
+        loaded = [folder.load(where, chosen.weights) for folder in folders]
+        return cls(loaded, [folder.vocabularies for folder in folders], folders[0].defaults, chosen)
+
+    def _languages(self, tag: str | None) -> tuple[str | None, str | None]:
+        """What the model reads and writes under this tag."""
+        direction = self.defaults.direction(tag)
+        return direction.source_lang, direction.target_lang
+
+    def _real_text(self, tag: str | None) -> RealText:
+        from raynmt.config.languages import base_language
+
+        if tag not in self._real_texts:
+            source, target = (base_language(code or "") for code in self._languages(tag))
+            self._real_texts[tag] = RealText(self._generator, source, target, tag)
+        return self._real_texts[tag]
+
+    def _encode(self, sentences: Sequence[str], tag: str | None) -> list[Ragged]:
+        return self._generator.encode(sentences, tag or self.defaults.tag)
+
+    def read_glossary(self, glossary: GlossaryLike, tag: str | None = None) -> Glossary:
+        """Read a glossary once, to pass it to many calls. A `tag` may name another language than the model's own."""
+        return as_glossary(glossary, *self._languages(tag))
+
+    def check_lengths(
+        self, sentences: Sequence[str], side: Literal["source", "target"], origin: object, first_number: int = 1
+    ) -> None:
+        """Refuse a sentence that is too long to be read whole, as scoring and embedding must. `origin` names them."""
+        # No token is shorter than a byte, so most sentences need no encoding.
+        doubtful = [normalize(each) if 4 * len(each) >= MAX_SENTENCE_TOKENS else "" for each in sentences]
+        if any(doubtful):
+            for vocabulary in self._generator.sources if side == "source" else [self._generator.target]:
+                lengths = vocabulary.encode(doubtful).lengths
+                check_sentence_lengths(lengths, self.defaults.max_length, origin, first_number)
+
+    def _settings(self, nbest: int, beam: int | None, length_penalty: float | None, tag: str | None) -> SearchSettings:
+        if nbest < 1 or (beam is not None and beam < nbest):
+            raise InputError(f"nbest is {nbest} and the beam {beam}. Both must be 1 or more, and the beam no smaller.")
+        beam = beam or max(self.defaults.beam, nbest)
+        penalty = self.defaults.length_penalty if length_penalty is None else length_penalty
+        if not math.isfinite(penalty):
+            raise InputError(f"The length penalty is {penalty}. Give a number, such as 1.")
+        if beam > _WIDEST_BEAM:
+            raise InputError(f"The beam is {beam}. Give one of at most {_WIDEST_BEAM:,}.")
+        if tag := tag or self.defaults.tag:
+            self._generator.encode([], tag)  # This refuses an unknown tag, even if there is nothing to translate.
+        return SearchSettings(nbest, beam, penalty, tag, self.defaults.max_length)
+
+    def search(
+        self,
+        sentences: Iterable[str],
+        nbest: int = 1,
+        beam: int | None = None,
+        length_penalty: float | None = None,
+        tag: str | None = None,
+        *,
+        raw: bool = False,
+        glossary: GlossaryLike | None = None,
+    ) -> list[list[Hypothesis]]:
+        """The `nbest` best translations of each line, best first. A line with nothing to translate has one, itself.
+
+        With `raw`, each line goes to the model as it is. A `glossary` is a corpus of terms, or a mapping of them.
+        """
+        settings, lines = self._settings(nbest, beam, length_penalty, tag), as_sentences(sentences)
+        if not raw:
+            terms = None if glossary is None else self.read_glossary(glossary, tag)
+            return self._real_text(settings.tag).search(lines, settings, terms)
+        if glossary is not None:
+            raise InputError("A glossary cannot take effect on raw lines. Leave out --raw or --glossary.")
+        pieces = self._generator.cut([normalize(line) for line in lines], settings.max_length)
+        found = self._generator.generate((piece for line in pieces for piece in line if piece), settings)
+        return [join([found[piece] for piece in line if piece]) for line in pieces]
+
+    def translate(
+        self,
+        sentences: Iterable[str],
+        beam: int | None = None,
+        length_penalty: float | None = None,
+        tag: str | None = None,
+        *,
+        raw: bool = False,
+        glossary: GlossaryLike | None = None,
+    ) -> list[str]:
+        """One line of translation for each line. Unless they are `raw`, the first few warnings are logged."""
+        results = self.search(sentences, 1, beam, length_penalty, tag, raw=raw, glossary=glossary)
+        if not raw:
+            warnings = WarningLog()
+            warnings.add(line_warnings(results))
+            warnings.close()
+        return [best.text for (best,) in results]
+
+    def score(self, sources: Sequence[str], targets: Sequence[str], tag: str | None = None) -> list[float]:
+        """Each target's log-probability, given its source. A source that repeats is encoded once."""
+        sources, targets = as_sentences(sources), as_sentences(targets)
+        self.check_lengths(sources, "source", "The sources")
+        self.check_lengths(targets, "target", "The targets")
+        if len(sources) != len(targets):
+            raise InputError(f"There are {len(sources)} sources but {len(targets)} targets. Give one for each.")
+        distinct = {source: index for index, source in enumerate(dict.fromkeys(sources))}
+        source_of_pair = np.array([distinct[source] for source in sources], int)
+        encoded = self._encode([normalize(source) for source in distinct], tag)
+        target = self._generator.target.encode([normalize(each) for each in targets])
+        scores, row_in_batch = np.zeros(len(targets)), np.zeros(len(distinct), int)
+        with self._generator.computing():
+            for group in self._generator.groups(encoded[0].lengths):
+                memories = self._generator.ensemble.encode([ids.take(group) for ids in encoded])
+                row_in_batch[group] = np.arange(len(group))
+                pairs_of_group = np.flatnonzero(np.isin(source_of_pair, group))
+                lengths = np.maximum(target.lengths[pairs_of_group], encoded[0].lengths[group].max())
+                for pairs in (pairs_of_group[rows] for rows in self._generator.groups(lengths)):
+                    rows = torch.from_numpy(row_in_batch[source_of_pair[pairs]]).to(self._generator.ensemble.device)
+                    repeated = [memory.select(rows, rows) for memory in memories]
+                    scores[pairs] = self._generator.ensemble.score(repeated, target.take(pairs))
+        return list(scores.tolist())
+
+    def target_tokens(self, targets: Sequence[str]) -> list[int]:
+        """How many tokens `score` adds up for each target."""
+        return list((self._generator.target.encode([normalize(each) for each in targets]).lengths + 1).tolist())
+
+    def embed(self, sentences: Sequence[str], tag: str | None = None) -> np.ndarray:
+        """A float32 row for each sentence: an LSTM's final states, or the mean of a Transformer's encoder states."""
+        sentences = as_sentences(sentences)
+        self.check_lengths(sentences, "source", "The input")
+        sources = self._encode([normalize(sentence) for sentence in sentences] or [""], tag)
+        groups = self._generator.groups(sources[0].lengths)
+        with self._generator.computing():
+            batches = (self._generator.ensemble.encode([ids.take(rows) for ids in sources]) for rows in groups)
+            vectors = torch.cat([torch.cat([each.summary for each in batch], dim=1).float().cpu() for batch in batches])
+        return vectors.numpy()[np.argsort(np.concatenate(groups))][: len(sentences)]

@@ -1,0 +1,82 @@
+"""What raynmt asks of a tokenizer. `vocabulary` has raynmt's own two, and the table of all that can be loaded."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from raynmt.errors import InputError
+from raynmt.models.ragged import Ragged
+
+UNKNOWN_MARK = "\ufffa"  # Unicode reserves it for use inside a program.
+_SENTENCES_AT_ONCE = 50_000
+
+
+@dataclass(frozen=True)
+class SpecialIds:
+    """`bos` is None where the vocabulary has no token for the start of a sentence."""
+
+    pad: int
+    eos: int
+    unk: int
+    bos: int | None = None
+
+
+class Vocabulary(ABC):
+    """One side's tokenizer. It turns a sentence into its own tokens only: the model's spec says what goes around them.
+
+    A subclass is built from `stored` alone, the bytes of its one file, and raises a ValueError if they are damaged.
+    `pieces` names every id, one for each row of the model's embedding. `tags` maps a name that a user may give as
+    `tag` to the id that then starts the source. A tag or a special token is never read out of text.
+    """
+
+    suffix: ClassVar[str]
+    """How the name of the stored file ends. It tells the subclasses apart."""
+    deletes_unknown: ClassVar[bool] = False
+    """Whether `decode` leaves the unknown token out without a trace."""
+
+    def __init__(self, stored: bytes, pieces: list[str], special_ids: SpecialIds, tags: Mapping[str, int]) -> None:
+        self.stored, self.pieces, self.special_ids, self.tags = stored, pieces, special_ids, dict(tags)
+        self.ids = {piece: index for index, piece in enumerate(pieces)}
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return type(self), (self.stored,)
+
+    def tag_id(self, tag: str) -> int:
+        if tag not in self.tags:
+            known = f"Its tags: {', '.join(self.tags)}." if self.tags else "It was trained without tags."
+            raise InputError(f"The model's vocabulary has no tag {tag}. {known}")
+        return self.tags[tag]
+
+    def encode(self, sentences: Sequence[str], tag: str | None = None) -> Ragged:
+        """`sentences` must have been through `text.normalize`."""
+        starts = range(0, max(1, len(sentences)), _SENTENCES_AT_ONCE)
+        parts = [self._encode(sentences[start : start + _SENTENCES_AT_ONCE]) for start in starts]
+        ids = Ragged(np.concatenate([p.values for p in parts]), np.concatenate([p.lengths for p in parts]))
+        return ids if tag is None else ids.prepend(self.tag_id(tag))
+
+    @property
+    def suppressed_ids(self) -> list[int]:
+        """Tokens that a translation never holds."""
+        special = self.special_ids
+        start = [] if special.bos is None or special.bos == special.eos else [special.bos]
+        return [*start, special.pad, *self.tags.values()]
+
+    def decode_marking_unknown(self, ids: Sequence[int]) -> str:
+        """As `decode`, with `UNKNOWN_MARK` wherever that would delete the unknown token."""
+        return self.decode(ids)
+
+    def halves(self) -> np.ndarray | None:
+        """For subword sampling, [pieces, 2]: the two pieces that spell each one, or -1. None if no piece splits."""
+        return None
+
+    @abstractmethod
+    def _encode(self, sentences: Sequence[str]) -> Ragged: ...
+
+    @abstractmethod
+    def decode(self, ids: Sequence[int]) -> str: ...
