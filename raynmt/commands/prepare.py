@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from raynmt.config.schema import Config, ParallelConfig
 from raynmt.data import folder as corpus_folder
-from raynmt.data import reuse
+from raynmt.data import inputs, reuse
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.curriculum import ranking
 from raynmt.data.manifest import RankingIndex
 from raynmt.data.parts import Mapper
-from raynmt.data.preparation import intake, pipeline
+from raynmt.data.preparation import pipeline, reading
 from raynmt.data.preparation.inherited import Inherited
 from raynmt.data.preparation.pipeline import Preparation
 from raynmt.data.quality.scorer import Scorer
@@ -35,13 +35,13 @@ log = logging.getLogger(__name__)
 
 def plan_translations(config: Config, keeper: OwnedFolder) -> dict[int, Translations]:
     """Check the synthetic corpora, and find their places in the folder of the `keeper`. They are given by corpus id."""
-    corpora = intake.synthetic_corpora(config.data)
+    corpora = inputs.synthetic_corpora(config.data)
     if not corpora:
         return {}
     from raynmt.data.synthetic import generation  # This brings torch.
 
     keeper.check([corpus_folder.SYNTHETIC])
-    for each in intake.training_corpora(config.data):
+    for each in inputs.training_corpora(config.data):
         if each.synthetic:
             generation.check(each.synthetic, each.direction.applied_to(config.data))
     store = keeper.folder / corpus_folder.SYNTHETIC
@@ -54,7 +54,7 @@ def plan_translations_of_arms(sweep: SweepFolder, config: Config) -> list[Transl
     found: dict[Location, Translations] = {}
     for trial in {trial.arm: trial for trial in waiting}.values():
         arm = trial.config(config)
-        if arm.data.train is not None and not arm.data.prepared and intake.synthetic_corpora(arm.data):
+        if arm.data.train is not None and not arm.data.prepared and inputs.synthetic_corpora(arm.data):
             found |= {each.folder: each for each in plan_translations(resolve(arm), sweep.files).values()}
     return [translations for translations in found.values() if not translations.is_complete()]
 
@@ -88,7 +88,7 @@ class Untranslated:
         """Find now, and not after hours of translating, whatever would stop `Preparation.begin`."""
         with corpus_folder.owned(self.folder).tidied():
             pipeline.claim(self.config, self.folder, self.inherited)
-        intake.read_all(self.config, None)
+        reading.read_all(self.config, None)
 
     def begin(self) -> Preparation:
         return Preparation.begin(self.config, self.folder, self.inherited, self.scorer, self.translations)

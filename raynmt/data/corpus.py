@@ -109,7 +109,7 @@ class PreparedCorpus:
             raise InputError(f"{self.folder} is from an earlier release, which stored no verdicts. Prepare it anew.")
         text, stored = (parts.read_groups(parts.part_file(self.folder / name, part)) for name in (TEXT, VERDICTS))
         origin = self.manifest.text_parts[part]
-        last_grade = last_grades(config.quality, self.manifest.good_shares)[origin.corpus]
+        last_grade = last_grades(config.quality, self.manifest.good_fractions)[origin.corpus]
         columns = {
             "corpus": np.full(origin.pairs, origin.corpus, np.int16),
             "number": origin.first_number + np.arange(origin.pairs),

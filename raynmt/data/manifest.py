@@ -9,6 +9,7 @@ from raynmt.storage.records import JsonObject
 
 FORMAT_VERSION = 2
 READER_VERSION = 2  # It rises when the same files may give other pairs than before.
+NOISY_FRACTION = 0.05  # A corpus counts as noisy if this fraction of its training pairs is judged bad.
 # The config keys that name files.
 TEXT_KEYS: tuple[str, ...] = ("data.train", "data.valid", "data.test", "data.scores", "data.extra", "data.valid_sets")
 TEXT_KEYS += ("quality.column", "quality.trusted")
@@ -122,9 +123,14 @@ class Manifest:
         return {cause: count for cause, count in counts.items() if count}
 
     @property
-    def good_shares(self) -> list[float]:
+    def good_fractions(self) -> list[float]:
         """Of each corpus's training pairs."""
         return [1 - corpus.bad_pairs / max(1, corpus.pairs) for corpus in self.corpora]
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether enough pairs are judged bad for data selection to matter."""
+        return self.bad_pairs >= NOISY_FRACTION * self.train_pairs
 
     @property
     def is_synthetic(self) -> bool:

@@ -4,11 +4,11 @@ import logging
 from pathlib import PurePath
 
 from raynmt.config.schema import Config, DataConfig, ValidationSet
-from raynmt.data import naming
+from raynmt.data import inputs, paths
 from raynmt.data.manifest import IMPLIED_SETTINGS, READER_VERSION, Manifest
-from raynmt.data.preparation import intake
+from raynmt.data.preparation import reading
 from raynmt.data.preparation.inherited import Inherited
-from raynmt.data.synthetic import inputs
+from raynmt.data.synthetic import inputs as synthetic_inputs
 from raynmt.errors import InputError
 from raynmt.storage.records import JsonObject
 
@@ -66,20 +66,20 @@ def _is_read_alike(manifest: Manifest, config: Config) -> bool:
     """Whether today's readers give the pairs that the corpus's own readers gave, if its files are unchanged."""
     if manifest.reader_version == READER_VERSION:
         return True
-    corpora = [each.corpus for each in intake.training_corpora(config.data) if not each.synthetic]
-    corpora += [*intake.evaluation_sets(config.data).values(), *filter(None, [config.quality.trusted])]
-    return all(isinstance(corpus, tuple) and len(naming.expand(corpus[0])) == 1 for corpus in corpora)
+    corpora = [each.corpus for each in inputs.training_corpora(config.data) if not each.synthetic]
+    corpora += [*inputs.evaluation_sets(config.data).values(), *filter(None, [config.quality.trusted])]
+    return all(isinstance(corpus, tuple) and len(paths.expand(corpus[0])) == 1 for corpus in corpora)
 
 
 def _has_same_text(manifest: Manifest, config: Config) -> bool:
     """The files are read again only if they look changed. Where that cannot tell, their names and sizes decide."""
-    stamps = intake.stamps(config)
+    stamps = reading.stamps(config)
     if manifest.stamps == stamps:
         return True
     may_be_copies = _without_times(manifest.stamps) == _without_times(stamps)
     unchecked = config.model_copy(update={"data": config.data.model_copy(update={"check_text": False})})
     try:
-        if manifest.content == intake.read_all(unchecked, None).content:
+        if manifest.content == reading.read_all(unchecked, None).content:
             return True
         if not may_be_copies or _is_read_alike(manifest, config):
             return False
@@ -112,7 +112,7 @@ def was_made_from(manifest: Manifest, config: Config, key: str) -> bool:
     """Whether the corpus can be shown to hold what the config names under one of `manifest.TEXT_KEYS`."""
     data = config.data
     if key == "data.valid_sets":
-        asked = {name: naming.stamps(corpus) for name, corpus in data.valid_sets.items()}
+        asked = {name: paths.stamps(corpus) for name, corpus in data.valid_sets.items()}
         has_same_settings = manifest.settings.get(key, {}) == _set_settings(data)
         return bool(manifest.valid_sets) and has_same_settings and asked == manifest.stamps[-1]
     _, train, *extra, valid, test, scores = manifest.stamps[:-1] if manifest.valid_sets else manifest.stamps
@@ -126,7 +126,9 @@ def was_made_from(manifest: Manifest, config: Config, key: str) -> bool:
     else:
         corpora = [getattr(data, key.removeprefix("data."))]
     try:
-        stamps = None if corpora is None else [inputs.stamps(corpus) if corpus else None for corpus in corpora]
+        stamps = (
+            None if corpora is None else [synthetic_inputs.stamps(corpus) if corpus else None for corpus in corpora]
+        )
         return stamps == stored.get(key, extra) or _has_same_text(manifest, config)
     except InputError:
         return False

@@ -11,7 +11,7 @@ from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, Corpus, HubCorpus, TableCorpus
 from raynmt.data.formats import notes, read_pairs
 from raynmt.data.formats.registry import FORMATS
-from raynmt.data.naming import expand, is_name
+from raynmt.data.paths import expand, is_builtin
 from raynmt.errors import InputError
 from raynmt.storage.location import Location, PathLike
 from raynmt.storage.text import (
@@ -71,7 +71,7 @@ def _with_options(message: str) -> str:
 
 
 def _files_of(corpus: Corpus) -> list[Location]:
-    if isinstance(corpus, HubCorpus) or (isinstance(corpus, str) and is_name(corpus)):
+    if isinstance(corpus, HubCorpus) or (isinstance(corpus, str) and is_builtin(corpus)):
         return []
     patterns = corpus if isinstance(corpus, tuple) else [corpus.file if isinstance(corpus, TableCorpus) else corpus]
     return [split_archive(file)[0] for pattern in patterns for file in expand(pattern)]

@@ -7,11 +7,11 @@ from collections.abc import Collection
 
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, DataConfig, ModelConfig, QualityConfig
-from raynmt.data import naming
+from raynmt.data import paths
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.manifest import IMPLIED_SETTINGS, TEXT_KEYS
 from raynmt.data.preparation.inherited import Inherited
-from raynmt.data.synthetic.inputs import anchored
+from raynmt.data.synthetic.inputs import with_absolute_paths
 from raynmt.errors import InputError, shell_override
 from raynmt.storage.location import Location
 from raynmt.storage.records import JsonObject
@@ -36,9 +36,9 @@ def _keys_from_corpus(corpus: PreparedCorpus) -> JsonObject:
 def _absolute_paths(data: DataConfig) -> JsonObject:
     keys: JsonObject = {}
     for name, corpus in (("train", data.train), ("valid", data.valid), ("test", data.test)):
-        keys[f"data.{name}"] = anchored(corpus) if corpus else None
-    keys["data.valid_sets"] = {name: naming.anchored(corpus) for name, corpus in data.valid_sets.items()}
-    keys["data.extra"] = [each.model_copy(update={"corpus": anchored(each.corpus)}) for each in data.extra]
+        keys[f"data.{name}"] = with_absolute_paths(corpus) if corpus else None
+    keys["data.valid_sets"] = {name: paths.with_absolute_paths(corpus) for name, corpus in data.valid_sets.items()}
+    keys["data.extra"] = [each.model_copy(update={"corpus": with_absolute_paths(each.corpus)}) for each in data.extra]
     keys["data.scores"] = str(Location.of(data.scores)) if data.scores else None
     return keys
 
@@ -51,10 +51,10 @@ def _scorer_input(quality: QualityConfig) -> JsonObject:
         raise InputError(f"{error}.") from error
     models = [str(Location.of(model)) if Location.of(model).exists() else model for model in quality.models]
     keys: JsonObject = {"quality.models": models}
-    if quality.column and naming.is_score_file(quality.column):
+    if quality.column and paths.is_score_file(quality.column):
         keys["quality.column"] = str(Location.of(str(quality.column)))
     if quality.trusted:
-        keys["quality.trusted"] = naming.anchored(quality.trusted)
+        keys["quality.trusted"] = paths.with_absolute_paths(quality.trusted)
     return keys
 
 

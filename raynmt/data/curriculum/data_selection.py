@@ -44,8 +44,8 @@ def _last_grade(share: float, good_share: float) -> int:
     return LAST_GOOD_GRADE + round(LAST_GOOD_GRADE * (share - good_share) / (1 - good_share))
 
 
-def last_grades(config: QualityConfig, good_shares: Sequence[float], narrowing: float = 1.0) -> np.ndarray:
-    """[corpora]: the worst grade that is trained on. `good_shares` has each corpus's share of good pairs."""
-    final_shares = good_shares if config.keep == "auto" else [config.keep] * len(good_shares)
+def last_grades(config: QualityConfig, good_fractions: Sequence[float], narrowing: float = 1.0) -> np.ndarray:
+    """[corpora]: the worst grade that is trained on. `good_fractions` has each corpus's share of good pairs."""
+    final_shares = good_fractions if config.keep == "auto" else [config.keep] * len(good_fractions)
     shares = [1 - narrowing * (1 - final) for final in final_shares]
-    return np.array([_last_grade(share, good) for share, good in zip(shares, good_shares, strict=True)])
+    return np.array([_last_grade(share, good) for share, good in zip(shares, good_fractions, strict=True)])

@@ -23,7 +23,7 @@ class KeptPairs:
         self._counts = corpus.grade_counts(config.curriculum.measure) if corpus.manifest.quality else None
 
     def _last_grades(self, narrowing: float) -> np.ndarray:
-        return last_grades(self._quality, self._manifest.good_shares, narrowing)
+        return last_grades(self._quality, self._manifest.good_fractions, narrowing)
 
     def _count(self, narrowing: float) -> np.ndarray:
         """[shards, corpora]."""

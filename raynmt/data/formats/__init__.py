@@ -7,7 +7,7 @@ from raynmt.data import demo
 from raynmt.data.formats import aligned, archives, hubs, plausibility, registry
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
 from raynmt.data.formats.records import read_records
-from raynmt.data.naming import aligned_files, expand, is_name
+from raynmt.data.paths import aligned_files, expand, is_builtin
 from raynmt.errors import InputError
 from raynmt.storage.limits import MAX_LINE
 from raynmt.storage.location import Location
@@ -49,7 +49,7 @@ def _read_files(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Iterator
         yield _read_dataset(corpus, file)
     elif isinstance(corpus, str) and corpus in demo.SIZES:
         yield demo.generate(corpus)
-    elif isinstance(corpus, str) and is_name(corpus):
+    elif isinstance(corpus, str) and is_builtin(corpus):
         source, target = map(Location.of, hubs.test_set_files(corpus, data))
         in_utf8 = data.model_copy(update={"encoding": "utf-8"})
         file = CorpusFile(corpus, TableCorpus(file=corpus), in_utf8, key, takes_settings=False)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from raynmt.config.schema import Corpus, DataConfig, HubCorpus
-from raynmt.data import formats, naming
+from raynmt.data import formats, inputs, paths
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.inspection.examples import shown
-from raynmt.data.preparation import intake
 from raynmt.data.quality.records import ShiftedBlock
 from raynmt.errors import InputError
 from raynmt.storage.location import Location
@@ -41,19 +40,19 @@ class ShownBlock:
 def _single_files(corpus: Corpus) -> list[Corpus]:
     """A corpus for each file, or each two aligned files, that a glob names."""
     if isinstance(corpus, tuple):
-        return [(str(source), str(target)) for source, target in naming.aligned_files(corpus)]
-    if isinstance(corpus, HubCorpus) or (isinstance(corpus, str) and naming.is_name(corpus)):
+        return [(str(source), str(target)) for source, target in paths.aligned_files(corpus)]
+    if isinstance(corpus, HubCorpus) or (isinstance(corpus, str) and paths.is_builtin(corpus)):
         return [corpus]
     if isinstance(corpus, str):
-        return [str(file) for file in naming.expand(corpus)]
-    return [corpus.model_copy(update={"file": str(file)}) for file in naming.expand(corpus.file)]
+        return [str(file) for file in paths.expand(corpus)]
+    return [corpus.model_copy(update={"file": str(file)}) for file in paths.expand(corpus.file)]
 
 
 def file_names(corpus: Corpus) -> str:
     if isinstance(corpus, HubCorpus):
         return shown(corpus.dataset)
-    paths = corpus if isinstance(corpus, tuple) else [corpus if isinstance(corpus, str) else corpus.file]
-    return " and ".join(shown(Location(path).name) for path in paths)
+    files = corpus if isinstance(corpus, tuple) else [corpus if isinstance(corpus, str) else corpus.file]
+    return " and ".join(shown(Location(path).name) for path in files)
 
 
 def _unit(corpus: Corpus) -> str:
@@ -114,7 +113,7 @@ def describe_blocks(corpus: PreparedCorpus, data: DataConfig, index: int) -> lis
     longest += [block for block in blocks if not block.offset][:_BLOCKS_WITH_EXAMPLES]
     pairs = sum(part.pairs for part in manifest.text_parts if part.corpus == index)
     key = f"data.extra.{index - 1}.corpus" if index else "data.train"
-    given = None if data.prepared else intake.training_corpora(data)[index]
+    given = None if data.prepared else inputs.training_corpora(data)[index]
     files = _Files(given.corpus, given.direction.applied_to(data), key) if given and not given.synthetic else None
     described = []
     for block in blocks:

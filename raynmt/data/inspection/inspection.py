@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from raynmt.config.schema import Config
+from raynmt.data import inputs
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.inspection import pairs_file
 from raynmt.data.inspection.blocks import ShownBlock, describe_blocks, file_names
@@ -11,7 +12,6 @@ from raynmt.data.inspection.examples import shown
 from raynmt.data.inspection.overlap import Overlap, Overlaps
 from raynmt.data.inspection.rule_effects import RuleEffect, RuleEffects
 from raynmt.data.inspection.survey import CorpusSurvey
-from raynmt.data.preparation import intake
 from raynmt.data.quality.records import CorpusAssessment
 from raynmt.storage.ownership import OwnedFolder
 
@@ -80,7 +80,7 @@ def survey_and_list(prepared: PreparedCorpus, config: Config, files: OwnedFolder
         corpora.append(
             InspectedCorpus(
                 survey,
-                files=None if config.data.prepared else file_names(intake.training_corpora(config.data)[index].corpus),
+                files=None if config.data.prepared else file_names(inputs.training_corpora(config.data)[index].corpus),
                 assessment=manifest.quality.corpora[index] if manifest.quality else None,
                 blocks=describe_blocks(prepared, config.data, index),
                 cuts=describe_cuts(prepared, survey) if manifest.quality else [],

@@ -3,18 +3,12 @@
 import logging
 
 from raynmt.config.schema import QualityConfig
-from raynmt.data.manifest import Manifest, key_of_corpus
+from raynmt.data.manifest import NOISY_FRACTION, Manifest, key_of_corpus
 from raynmt.data.quality.records import NO_BAD_GROUP, Assessment
 
 log = logging.getLogger(__name__)
-_MUCH = 0.05  # Of a corpus's training pairs.
 _LISTED = 3
 _LONG_BLOCK = 20  # A shorter run of low scores may be one idiom with its many translations.
-
-
-def is_dirty(manifest: Manifest) -> bool:
-    """Whether enough is bad for it to matter how training treats those pairs."""
-    return manifest.bad_pairs >= _MUCH * manifest.train_pairs
 
 
 def _listed(items: list[str]) -> str:
@@ -62,7 +56,7 @@ def report(manifest: Manifest, quality: QualityConfig, inspect_command: str | No
         if corpus.bad_pairs
     ]
     has_long_block = any(block.pairs >= _LONG_BLOCK for block in manifest.quality.blocks)
-    is_much = has_long_block or min(manifest.good_shares) <= 1 - _MUCH
+    is_much = has_long_block or min(manifest.good_fractions) <= 1 - NOISY_FRACTION
     message = f"Judged bad: {_listed(shares)}.{_shifted_blocks(manifest.quality)} {_treatment(quality)}"
     if not is_much:
         log.info("%s", message)

@@ -17,7 +17,7 @@ import pyarrow as pa
 from raynmt.config.languages import is_language, parse_language
 from raynmt.config.schema import Config, DataConfig
 from raynmt.data import folder as corpus_folder
-from raynmt.data import parts, reuse
+from raynmt.data import inputs, parts, reuse
 from raynmt.data.corpus import PreparedCorpus, check_set_lengths
 from raynmt.data.folder import MANIFEST, PAIRS, TEXT, VERDICTS, WORK
 from raynmt.data.manifest import (
@@ -30,9 +30,9 @@ from raynmt.data.manifest import (
     named_set,
 )
 from raynmt.data.parts import Mapper, run_stage
-from raynmt.data.preparation import alignment, intake
+from raynmt.data.preparation import alignment, reading
 from raynmt.data.preparation.inherited import Inherited
-from raynmt.data.preparation.intake import Intake
+from raynmt.data.preparation.reading import Intake
 from raynmt.data.preparation.stage_results import Cleaned, Deduplicated, Encoded, Learnt, VerdictCounts
 from raynmt.data.preparation.stages import Stages
 from raynmt.data.quality.assessment import assess
@@ -59,24 +59,24 @@ class Input:
 
 def claim(config: Config, folder: Location, inherited: Inherited | None) -> None:
     """Refuse tags and a folder with which the corpus could not be finished."""
-    trained = {each.tag for each in intake.training_corpora(config.data) if each.tag}
+    trained = {each.tag for each in inputs.training_corpora(config.data) if each.tag}
     if inherited:
         for tag in sorted(trained):
             inherited.vocabularies.source.tag_id(tag)  # Refuses a tag that the model lacks.
-    for stem, direction in intake.set_directions(config.data).items():
+    for stem, direction in inputs.set_directions(config.data).items():
         if direction.tag and inherited:
             inherited.vocabularies.source.tag_id(direction.tag)
         elif direction.tag and direction.tag not in trained:
             raise InputError(f"{key_of_set(stem)} has the tag {direction.tag}, which no training corpus has.")
     _check_shared_tags(config.data)
     corpus_folder.claim_unfinished(folder)
-    corpus_folder.owned(folder).check(f"{stem}.parquet" for stem in intake.evaluation_sets(config.data))
+    corpus_folder.owned(folder).check(f"{stem}.parquet" for stem in inputs.evaluation_sets(config.data))
 
 
 def _check_shared_tags(data: DataConfig) -> None:
     """Only its tag tells a model which language to write. Two regions' varieties still give text in that language."""
     by_tag: dict[str | None, dict[str, int]] = {}
-    for index, each in enumerate(intake.training_corpora(data)):
+    for index, each in enumerate(inputs.training_corpora(data)):
         if language := each.direction.target_lang:
             by_tag.setdefault(each.tag, {}).setdefault(language, index)
     for corpora in by_tag.values():
@@ -113,7 +113,7 @@ class Preparation:
         translated: Mapping[int, Translations],
     ) -> "Preparation":
         """Read the user's files into `folder`, unless an interrupted try with the same input has."""
-        settings, stamps = reuse.settings_of(config, inherited), intake.stamps(config)
+        settings, stamps = reuse.settings_of(config, inherited), reading.stamps(config)
         files = corpus_folder.owned(folder)
         with files.tidied():
             claim(config, folder, inherited)
@@ -126,7 +126,7 @@ class Preparation:
             files.reserve(WORK)
             files.reserve(TEXT)
             try:
-                read = Input(settings, stamps, intake.read_all(config, folder, translated))
+                read = Input(settings, stamps, reading.read_all(config, folder, translated))
             except InputError:
                 corpus_folder.delete_corpus(folder)
                 raise
@@ -181,8 +181,8 @@ class Preparation:
             quality=assessment,
             bad_target_tokens=encoded.bad_target_tokens,
             bad_fingerprint=f"{bad_hash:016x}" if any(encoded.bad_pairs) else None,
-            corpus_directions=[each.direction for each in intake.training_corpora(data)],
-            set_directions=intake.set_directions(data),
+            corpus_directions=[each.direction for each in inputs.training_corpora(data)],
+            set_directions=inputs.set_directions(data),
             reader_version=self.input.text.reader_version,
         )
         return self._commit(manifest, sets | {"counts": pa.table({"counts": encoded.token_counts})})
@@ -199,9 +199,9 @@ class Preparation:
         if not data.check_text:
             return
         try:
-            for stem in intake.evaluation_sets(data):
+            for stem in inputs.evaluation_sets(data):
                 alignment.check_aligned(parts.read_groups(self.folder / WORK / f"{stem}.parquet"), key_of_set(stem))
-            for corpus, given in enumerate(intake.training_corpora(data)):
+            for corpus, given in enumerate(inputs.training_corpora(data)):
                 if given.synthetic:
                     continue
                 own = [index for index, part in enumerate(text_parts) if part.corpus == corpus]
@@ -239,7 +239,7 @@ class Preparation:
                 "No validation set can be held out of data.train: every source is very long, or has a great many "
                 "translations. Set data.valid."
             )
-        if stages.held_out_corpus in intake.synthetic_corpora(self.config.data):
+        if stages.held_out_corpus in inputs.synthetic_corpora(self.config.data):
             log.warning("All pairs are synthetic, so validation measures agreement with a model. Set data.valid.")
         stages.hold_out(eligible_pairs)
 
@@ -267,14 +267,14 @@ class Preparation:
 
     def _judge(self, mapper: Mapper, encoded: Encoded) -> list[CorpusSize]:
         """Write every pair's verdict, and count them for each corpus."""
-        stages, corpora = self._stages, intake.training_corpora(self.config.data)
+        stages, corpora = self._stages, inputs.training_corpora(self.config.data)
         corpus_folder.owned(self.folder).reserve(VERDICTS)
         results = run_stage(mapper, stages.judge, VerdictCounts, len(stages.text.parts), stages.work / "judge")
         counts = [Counter[str]() for _ in corpora]
         for part, judged in zip(stages.text.parts, results, strict=True):
             counts[part.corpus].update(judged.verdicts)
         return [
-            CorpusSize(pairs, each.weight, each.tag, bad_pairs, dict(sorted(verdicts.items())), each.written_side)
+            CorpusSize(pairs, each.weight, each.tag, bad_pairs, dict(sorted(verdicts.items())), each.synthetic_side)
             for each, pairs, bad_pairs, verdicts in zip(corpora, encoded.pairs, encoded.bad_pairs, counts, strict=True)
         ]
 

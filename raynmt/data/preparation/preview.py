@@ -4,9 +4,8 @@ import itertools
 from collections.abc import Sequence
 
 from raynmt.config.schema import DataConfig
-from raynmt.data import formats, parts
+from raynmt.data import formats, inputs, parts
 from raynmt.data.folder import TEXT
-from raynmt.data.preparation import intake
 from raynmt.storage.location import Location
 
 _PAIRS = 2
@@ -21,7 +20,7 @@ def first_pairs(folder: Location, data: DataConfig) -> list[tuple[str, str]]:
         pairs = iter(zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True))
         return list(itertools.islice(pairs, _PAIRS))
     return list(
-        itertools.islice(formats.read_pairs(intake.training_corpora(data)[0].corpus, data, "data.train"), _PAIRS)
+        itertools.islice(formats.read_pairs(inputs.training_corpora(data)[0].corpus, data, "data.train"), _PAIRS)
     )
 
 

@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raynmt.config.schema import DataConfig
+from raynmt.data import inputs
 from raynmt.data.folder import TEXT, WORK
 from raynmt.data.parts import part_file, read_groups
-from raynmt.data.preparation import cleaning, intake
-from raynmt.data.preparation.intake import Intake
+from raynmt.data.preparation import cleaning
+from raynmt.data.preparation.reading import Intake
 from raynmt.data.preparation.rules import apply_rules
 from raynmt.data.quality.text import Text
 from raynmt.storage.location import Location
@@ -39,13 +40,13 @@ class Screening:
                 row_filter.drop(name, applied.touched[name])
         corpus = self.read.parts[index].corpus
         drops_untranslated = cleaning.drops_untranslated(
-            self.data, intake.training_corpora(self.data)[corpus].direction
+            self.data, inputs.training_corpora(self.data)[corpus].direction
         )
         usual_ratio = self.read.length_ratios[corpus]
         cleaning.filter_pairs(applied.table, row_filter, usual_ratio, self.data.max_ratio, drops_untranslated)
         # A model rewords the source of a back-translation, so only its target shows that it is in one of these sets.
-        is_back_translated = corpus in intake.back_translated_corpora(self.data)
-        for stem in intake.evaluation_sets(self.data):
+        is_back_translated = corpus in inputs.back_translated_corpora(self.data)
+        for stem in inputs.evaluation_sets(self.data):
             evaluation_set = read_groups(self.folder / WORK / f"{stem}.parquet")
             for side in ("source", "target") if is_back_translated else ("source",):
                 # Rules do not mend these sets, so a sentence may be in one as it was read, or as it is now.
@@ -62,5 +63,5 @@ class Screening:
         return pa.table(sides | {"score": users_scores, "eligible": screened.row_filter.kept})
 
     def text_to_score(self) -> Text:
-        directions = [each.direction for each in intake.training_corpora(self.data)]
+        directions = [each.direction for each in inputs.training_corpora(self.data)]
         return Text(self.read.parts, self._read_for_scorer, directions)

@@ -16,13 +16,13 @@ import pyarrow.compute as pc
 
 from raynmt.config.schema import Config
 from raynmt.data import folder as corpus_folder
-from raynmt.data import parts, verdicts
+from raynmt.data import inputs, parts, verdicts
 from raynmt.data.curriculum.data_selection import grade_pairs
 from raynmt.data.folder import PAIRS, VERDICTS, WORK
 from raynmt.data.parts import part_file, read_groups
-from raynmt.data.preparation import cleaning, holdout, intake, shuffle
+from raynmt.data.preparation import cleaning, holdout, shuffle
 from raynmt.data.preparation.inherited import Inherited
-from raynmt.data.preparation.intake import Intake
+from raynmt.data.preparation.reading import Intake
 from raynmt.data.preparation.screening import Screening
 from raynmt.data.preparation.stage_results import Cleaned, Deduplicated, Encoded, Learnt, VerdictCounts
 from raynmt.data.quality.assessment import read_scores
@@ -68,7 +68,7 @@ class Stages:
 
     @property
     def held_out_corpus(self) -> int:
-        return intake.corpus_to_hold_out_of(self.config.data)
+        return inputs.held_out_corpus(self.config.data)
 
     def _may_be_held_out(self, table: pa.Table) -> np.ndarray:
         """[rows]. A set of the pairs that the scorer likes could not show what is lost with the others.
@@ -86,7 +86,7 @@ class Stages:
 
     def _leaks_held_out_target(self, table: pa.Table) -> np.ndarray:
         """[rows]: whether the pair is a back-translation of one of that set's references."""
-        file, back_translated = self.work / "held_out.parquet", intake.back_translated_corpora(self.config.data)
+        file, back_translated = self.work / "held_out.parquet", inputs.back_translated_corpora(self.config.data)
         if not back_translated or not file.exists():
             return np.zeros(len(table), bool)
         is_reference = pc.is_in(table["target"], read_groups(file)["target"].combine_chunks()).to_numpy()
@@ -97,7 +97,7 @@ class Stages:
 
     def read_sets(self) -> dict[str, pa.Table]:
         files = {"valid": "held_out.parquet"}
-        files |= {stem: f"{stem}.parquet" for stem in intake.evaluation_sets(self.config.data)}
+        files |= {stem: f"{stem}.parquet" for stem in inputs.evaluation_sets(self.config.data)}
         return {name: read_groups(self.work / file) for name, file in files.items()}
 
     def clean(self, index: int) -> Cleaned:
@@ -154,7 +154,7 @@ class Stages:
         if self.inherited:
             vocabularies, report = self.inherited.adapt((sources, targets), self._side("source"), self._side("target"))
             return Learnt(self._save(vocabularies), [], report)
-        tags = sorted({each.tag for each in intake.training_corpora(self.config.data) if each.tag})
+        tags = sorted({each.tag for each in inputs.training_corpora(self.config.data) if each.tag})
         vocabularies, warnings = learning.learn(sources, targets, self.config.vocab, tags)
         return Learnt(self._save(vocabularies), warnings, [])
 
@@ -174,7 +174,7 @@ class Stages:
         vocabularies = Vocabularies.load(self.folder, vocabulary_files)
         source = vocabularies.source.encode(table["source"].to_pylist())
         target = vocabularies.target.encode(table["target"].to_pylist())
-        corpus_ids, corpora = table["corpus"].to_numpy(), intake.training_corpora(self.config.data)
+        corpus_ids, corpora = table["corpus"].to_numpy(), inputs.training_corpora(self.config.data)
         is_bad, held_out = table["is_bad"].to_numpy(), self._is_held_out(table)
 
         row_filter = cleaning.RowFilter(len(table))

@@ -8,7 +8,7 @@ from typing import Self
 
 from raynmt.config.schema import Corpus
 from raynmt.config.synthetic_keys import SyntheticCorpus
-from raynmt.data import naming
+from raynmt.data import paths
 from raynmt.data.formats import documents
 from raynmt.data.formats.registry import FORMATS
 from raynmt.data.formats.xml_stream import root_tag
@@ -39,7 +39,7 @@ def _read_file(file: Location, encoding: str) -> Iterator[str]:
 def read_text(corpus: SyntheticCorpus, encoding: str) -> Iterator[str]:
     """The normalised lines. As in any corpus, a blank keeps its place, except at the end of a file."""
     is_empty = True
-    for file in naming.expand(corpus.text):
+    for file in paths.expand(corpus.text):
         blanks = 0
         for line in map(normalize, _read_file(file, encoding)):
             if line:
@@ -63,10 +63,10 @@ def model_files(model: str) -> list[Location]:
     )
 
 
-def anchored(corpus: Corpus | SyntheticCorpus) -> Corpus | SyntheticCorpus:
-    """`naming.anchored`, for a corpus that may be synthetic."""
+def with_absolute_paths(corpus: Corpus | SyntheticCorpus) -> Corpus | SyntheticCorpus:
+    """`paths.with_absolute_paths`, for a corpus that may be synthetic."""
     if not isinstance(corpus, SyntheticCorpus):
-        return naming.anchored(corpus)
+        return paths.with_absolute_paths(corpus)
     models = tuple(str(Location.of(model)) for model in corpus.models)
     named = {
         corpus.given_side: str(Location.of(corpus.text)),
@@ -76,11 +76,11 @@ def anchored(corpus: Corpus | SyntheticCorpus) -> Corpus | SyntheticCorpus:
 
 
 def stamps(corpus: Corpus | SyntheticCorpus) -> list[object]:
-    """`naming.stamps`, for a corpus that may be synthetic. Then the stamps are of its text, settings and models."""
+    """`paths.stamps`, for a corpus that may be synthetic. Then the stamps are of its text, settings and models."""
     if not isinstance(corpus, SyntheticCorpus):
-        return naming.stamps(corpus)
+        return paths.stamps(corpus)
     files = [file for model in corpus.models for file in model_files(model)]
-    return [{corpus.given_side: naming.stamps(corpus.text)}, corpus.decoding, [naming.stamps(str(f)) for f in files]]
+    return [{corpus.given_side: paths.stamps(corpus.text)}, corpus.decoding, [paths.stamps(str(f)) for f in files]]
 
 
 def hash_file(file: Location) -> str:

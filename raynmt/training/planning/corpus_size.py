@@ -5,8 +5,9 @@ import logging
 from dataclasses import dataclass
 
 from raynmt.config.schema import DataConfig
+from raynmt.data import inputs
 from raynmt.data.manifest import Manifest
-from raynmt.data.preparation import intake
+from raynmt.data.preparation import reading
 
 MOST_PAIRS = 1_000_000  # No setting depends on how many more there are.
 _BYTES_PER_TOKEN = 4.3  # Of UTF-8, which holds for most scripts in a small vocabulary.
@@ -31,7 +32,9 @@ class TextSize:
     @staticmethod
     def of_files(data: DataConfig) -> "TextSize":
         """Preparing reads the files again, and is left to say what it passes over."""
-        corpora = (intake.read_training_pairs(data, index, None) for index in range(len(intake.training_corpora(data))))
+        corpora = (
+            reading.read_training_pairs(data, index, None) for index in range(len(inputs.training_corpora(data)))
+        )
         readers_log, pairs, size = logging.getLogger("raynmt.data"), 0, 0
         level = readers_log.level
         readers_log.setLevel(logging.ERROR)

@@ -10,7 +10,6 @@ from raynmt.config.inactive import effective_settings
 from raynmt.config.loading import flatten, load_config
 from raynmt.config.schema import Config, Range, SweepConfig
 from raynmt.data.manifest import Manifest
-from raynmt.data.preparation.findings import is_dirty
 from raynmt.errors import InputError
 from raynmt.storage import records
 from raynmt.storage.records import JsonObject
@@ -97,11 +96,11 @@ def search_space(config: Config) -> Space:
 
 def with_space_for(config: Config, manifest: Manifest) -> Config:
     """On a dirty corpus the default space has the narrowing too: when it ends, and how much it keeps."""
-    if config.sweep.arms or config.sweep.space or not is_dirty(manifest):
+    if config.sweep.arms or config.sweep.space or not manifest.is_noisy:
         return config
     space = {**search_space(config), "quality.narrow_until": Range(low=0.0, high=0.8)}
     if len(manifest.corpora) == 1:  # One share would not suit several corpora.
-        (good,) = manifest.good_shares
+        (good,) = manifest.good_fractions
         space["quality.keep"] = ["auto", *(max(0.01, round(share, 2)) for share in (0.85 * good, 0.75 * good + 0.25))]
     return load_config(config, {"sweep.space": space})
 

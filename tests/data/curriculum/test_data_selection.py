@@ -59,7 +59,7 @@ def test_after_narrowing_an_epoch_sees_each_good_pair_once(dirty_corpus):
     while (draw := stream.draw(lambda _: 1, lambda _: min(1, len(early) / 10))).narrowing < 1:
         early.append(draw)
     assert early[0].kept_share == 1 and has_bad_pair(dirty_corpus, early[0])
-    assert draw.kept_share == pytest.approx(dirty_corpus.manifest.good_shares[0])
+    assert draw.kept_share == pytest.approx(dirty_corpus.manifest.good_fractions[0])
     seen = Counter()
     while seen.total() < stream.epoch_pairs:
         assert not has_bad_pair(dirty_corpus, draw)
@@ -101,7 +101,7 @@ def test_narrowing_resumes_bit_for_bit_and_is_the_same_on_another_layout(tmp_pat
     whole, _ = train(tmp_path / "whole", keys)
     shares = [row["kept_share"] for row in metrics(whole)]
     assert shares == sorted(shares, reverse=True) and shares[0] == 1 and len(set(shares)) > 3
-    assert shares[15:] == pytest.approx(dirty_corpus.manifest.good_shares * 5)
+    assert shares[15:] == pytest.approx(dirty_corpus.manifest.good_fractions * 5)
 
     def stream_of(run):
         return [[row[key] for key in ("narrowing", "kept_share", "competence", "tokens")] for row in metrics(run)]
@@ -118,7 +118,7 @@ def test_narrowing_resumes_bit_for_bit_and_is_the_same_on_another_layout(tmp_pat
 @pytest.mark.parametrize("limit", [{"train.max_epochs": 0.25}, {"train.max_minutes": 0.01}, {}], ids=str)
 def test_narrowing_ends_under_any_limit_or_none(tmp_path, dirty_corpus, limit):
     keys = SMALLEST | {"data.prepared": str(dirty_corpus.folder), "train.max_steps": None} | limit
-    good_share = dirty_corpus.manifest.good_shares[0]
+    good_share = dirty_corpus.manifest.good_fractions[0]
     keys |= {"quality.narrow_until": 0.5 if limit else 0.02}
     run, summary = train(
         tmp_path, keys, pause_at=lambda progress: not limit and progress.kept_share < good_share + 1e-9

@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from raynmt import InputError
 from raynmt.config.schema import TableCorpus
-from raynmt.data import naming
+from raynmt.data import paths
 from raynmt.data.formats import quoting
 from raynmt.storage.limits import MAX_LINE
 from tests.support.corpus_files import (
@@ -76,7 +76,7 @@ def test_a_crawl_asks_for_its_columns_and_guesses_them():
 
 
 def test_a_tables_stamp_has_only_the_keys_that_stored_runs_have():
-    settings, _ = naming.stamps(TableCorpus(file=str(CASES / "crawl.tsv"), columns=(3, 4)))
+    settings, _ = paths.stamps(TableCorpus(file=str(CASES / "crawl.tsv"), columns=(3, 4)))
     assert settings == {"file": str(CASES / "crawl.tsv"), "columns": [3, 4], "header": None, "delimiter": None}
 
 

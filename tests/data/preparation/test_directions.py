@@ -17,7 +17,7 @@ from raynmt.config.loading import parse_overrides
 from raynmt.data import demo, reuse
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.manifest import named_set
-from raynmt.data.preparation import alignment, findings, intake
+from raynmt.data.preparation import alignment, findings, reading
 from raynmt.data.quality.records import NO_TRANSLATIONS, CorpusAssessment
 from raynmt.model_io.model_folder import DecodingDefaults
 from tests.support import runs
@@ -32,7 +32,7 @@ SMALL |= {"vocab.type": "word"}
 
 def first_extra_pair(keys):
     data = runs.configure({"data.train": MEMORY, "data.target_lang": "de"} | keys).data
-    return next(intake.read_training_pairs(data, 1, None))
+    return next(reading.read_training_pairs(data, 1, None))
 
 
 @pytest.mark.parametrize(
@@ -72,9 +72,9 @@ def test_a_tag_that_may_be_a_language_of_the_corpus_is_asked_about():
 )
 def test_the_advice_for_other_languages_names_the_entrys_own_keys(keys):
     with pytest.raises(InputError, match="only from en to sr@latin") as error:
-        intake.read_all(runs.configure(SMALL | keys), None)
+        reading.read_all(runs.configure(SMALL | keys), None)
     config = runs.configure(SMALL | keys | advised(error))
-    assert config.data.target_lang == "fr" and intake.read_all(config, None).pairs
+    assert config.data.target_lang == "fr" and reading.read_all(config, None).pairs
 
 
 def test_each_set_has_its_languages_and_the_tag_of_their_corpus(tmp_path):

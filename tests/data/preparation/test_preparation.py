@@ -8,7 +8,7 @@ from raynmt.commands.prepare import CorpusPlan
 from raynmt.data import demo, parts
 from raynmt.data.corpus import read_window, to_pairs
 from raynmt.data.curriculum import ranking
-from raynmt.data.preparation import intake
+from raynmt.data.preparation import reading
 from raynmt.storage.location import Location
 from tests.support.runs import configure, prepare, write_pairs
 
@@ -154,7 +154,7 @@ def test_one_source_with_very_many_translations_does_not_empty_the_training_set(
 
 def test_a_pair_leads_back_to_its_number_and_text_in_the_users_file(tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "PART_PAIRS", 250)
-    monkeypatch.setattr(intake, "TEXT_GROUP_ROWS", 40)
+    monkeypatch.setattr(reading, "TEXT_GROUP_ROWS", 40)
     files = [[("", "Vide."), *PAIRS[:400], PAIRS[0], ("A zebu.", "Un zébu.")], PAIRS[400:]]
     keys = {"data.train": write_pairs(tmp_path, files[0]), "vocab.type": "word", "vocab.size": 60}
     corpus = prepare(tmp_path / "out", keys | {"data.extra": [{"corpus": write_pairs(tmp_path, files[1], "more")}]})

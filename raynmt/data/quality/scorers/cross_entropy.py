@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from raynmt.config.languages import is_language
 from raynmt.config.schema import DataConfig
-from raynmt.data import naming
+from raynmt.data import paths
 from raynmt.data.parts import Mapper
 from raynmt.data.quality.scorers.chunks import score_in_chunks
 from raynmt.data.quality.text import Text
@@ -50,7 +50,7 @@ class _StoredModel:
         except InputError as error:
             raise InputError(f"quality.models: {error}") from error
         direction = model.defaults.source_lang, model.defaults.target_lang
-        return cls(model.folder, direction, str(naming.stamps(str(model.folder))))
+        return cls(model.folder, direction, str(paths.stamps(str(model.folder))))
 
     def cross_entropies(self, sources: list[str], targets: list[str]) -> np.ndarray:
         """[pairs]: nats for each token of the target, given the source. NaN for a pair too long to be read whole."""

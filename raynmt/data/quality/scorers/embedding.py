@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from raynmt.data import naming
+from raynmt.data import paths
 from raynmt.data.parts import Mapper
 from raynmt.data.quality.scorers.chunks import score_in_chunks
 from raynmt.data.quality.text import Text
@@ -85,7 +85,7 @@ class EmbeddingScorer:
             raise InputError(f"quality.models: {place} is no local folder. Name the model's folder, or its Hub name.")
         if model and place.is_folder():
             _check_files(place.path, Path(place.path))
-            return cls(place.path, is_on_hub=False, version=str(naming.stamps(place.path)))
+            return cls(place.path, is_on_hub=False, version=str(paths.stamps(place.path)))
         folder = _download(model, None)
         _check_files(model, folder)
         return cls(model, is_on_hub=True, version=folder.name)

@@ -5,22 +5,22 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
-from raynmt.config.directions import Direction, language_in_tag
+from raynmt.config.directions import language_in_tag
 from raynmt.config.languages import is_language
-from raynmt.config.schema import Config, Corpus, DataConfig, ExtraCorpus, ValidationSet
-from raynmt.config.synthetic_keys import SyntheticCorpus
-from raynmt.data import formats, naming, parts
+from raynmt.config.schema import Config, Corpus, DataConfig, ValidationSet
+from raynmt.data import formats, parts, paths
 from raynmt.data.folder import TEXT, WORK
 from raynmt.data.formats import notes, plausibility
-from raynmt.data.manifest import READER_VERSION, TextPart, key_of_set, named_set
+from raynmt.data.inputs import TrainingCorpus, evaluation_sets, set_directions, synthetic_corpora, training_corpora
+from raynmt.data.manifest import READER_VERSION, TextPart, key_of_set
 from raynmt.data.preparation import cleaning, user_scores
 from raynmt.data.preparation.rules import apply_rules
-from raynmt.data.synthetic import inputs
+from raynmt.data.synthetic import inputs as synthetic_inputs
 from raynmt.data.synthetic.store import Translations
 from raynmt.errors import InputError, shell_override
 from raynmt.storage.limits import check_sentence_lengths
@@ -49,100 +49,6 @@ class Intake:
         return sum(part.pairs for part in self.parts)
 
 
-@dataclass(frozen=True)
-class TrainingInput:
-    """`data.train` or one of `data.extra`. `corpus` names the user's files, which lack a side if it is `synthetic`."""
-
-    corpus: Corpus
-    weight: float
-    direction: Direction
-    synthetic: SyntheticCorpus | None
-
-    @property
-    def tag(self) -> str | None:
-        return self.direction.tag
-
-    @property
-    def written_side(self) -> Literal["source", "target"] | None:
-        return self.synthetic.written_side if self.synthetic else None
-
-    @classmethod
-    def of(cls, corpus: Corpus | SyntheticCorpus, weight: float, direction: Direction) -> "TrainingInput":
-        if isinstance(corpus, SyntheticCorpus):
-            return cls(corpus.text, weight, direction, corpus)
-        return cls(corpus, weight, direction, None)
-
-
-def _direction_of_extra(entry: ExtraCorpus, data: DataConfig) -> Direction:
-    """The tag of a synthetic corpus, such as `mt`, names no language."""
-    if isinstance(entry.corpus, SyntheticCorpus) or entry.source_lang or entry.target_lang:
-        return Direction(entry.source_lang or data.source_lang, entry.target_lang or data.target_lang, entry.tag)
-    return Direction.of_run(data).under_tag(entry.tag)
-
-
-def training_corpora(data: DataConfig) -> list[TrainingInput]:
-    """`data.train` and then `data.extra`. A pair's corpus id is an index into this."""
-    if data.train is None:
-        example = shell_override("data.train", ["train.en", "train.fr"])
-        raise InputError(f"There is no corpus. Set data.train, as in {example}.")
-    extra = [TrainingInput.of(each.corpus, each.weight, _direction_of_extra(each, data)) for each in data.extra]
-    return [TrainingInput.of(data.train, 1.0, Direction.of_run(data)), *extra]
-
-
-def synthetic_corpora(data: DataConfig) -> dict[int, SyntheticCorpus]:
-    """By corpus id."""
-    return {index: each.synthetic for index, each in enumerate(training_corpora(data)) if each.synthetic}
-
-
-def back_translated_corpora(data: DataConfig) -> list[int]:
-    return [index for index, each in enumerate(training_corpora(data)) if each.written_side == "source"]
-
-
-def corpus_to_hold_out_of(data: DataConfig) -> int:
-    """The id of `data.train`, or if that is synthetic, of the first real corpus that has the default tag."""
-    corpora, synthetic = training_corpora(data), synthetic_corpora(data)
-    real = [index for index in range(len(corpora)) if index not in synthetic]
-    if data.valid is not None or not real:
-        return 0
-    for index in real:
-        if corpora[index].tag == data.tag:
-            return index
-    raise InputError(
-        "data.train is synthetic and the real pairs have other tags, so no validation set can be held out of them. "
-        "Set data.valid, or give the real pairs the tag in data.tag."
-    )
-
-
-def evaluation_sets(data: DataConfig) -> dict[str, Corpus]:
-    """The validation and test sets that the config names, by the stems of their files in a prepared corpus."""
-    sets = {"valid": data.valid, "test": data.test}
-    for name, entry in sorted(data.valid_sets.items()):
-        sets[named_set(name)] = entry.corpus if isinstance(entry, ValidationSet) else entry
-    return {stem: corpus for stem, corpus in sets.items() if corpus is not None}
-
-
-def _direction_of_set(name: str, data: DataConfig) -> Direction:
-    """A tag brings the languages of its training corpus, and languages bring the tag of theirs."""
-    entry, run = data.valid_sets[name], Direction.of_run(data)
-    if not isinstance(entry, ValidationSet):
-        return run
-    trained = [each.direction for each in training_corpora(data)]
-    if entry.tag:
-        tagged = next((each for each in trained if each.tag == entry.tag), run.under_tag(entry.tag))
-        return tagged.overridden(entry.source_lang, entry.target_lang)
-    own = run.overridden(entry.source_lang, entry.target_lang)
-    tag = next((each.tag for each in trained if each.has_languages_of(own)), data.tag)
-    return Direction(own.source_lang, own.target_lang, tag)
-
-
-def set_directions(data: DataConfig) -> dict[str, Direction]:
-    """The languages and the tag of each validation and test set, by its stem. A held-out set has its corpus's."""
-    directions = dict.fromkeys(evaluation_sets(data), Direction.of_run(data))
-    if data.valid is None:
-        directions["valid"] = training_corpora(data)[corpus_to_hold_out_of(data)].direction
-    return directions | {named_set(name): _direction_of_set(name, data) for name in data.valid_sets}
-
-
 def _scorer_weights(config: Config) -> list[Location]:
     """Of the scorer's models that are folders or runs. A model on the Hub has none."""
     models = map(Location.of, config.quality.models if config.quality.takes_models else ())
@@ -154,10 +60,10 @@ def _scorer_stamps(config: Config) -> list[object]:
     """Of the user's files that the scorer reads."""
     quality = config.quality
     if quality.scorer == "column" and quality.column:
-        return naming.stamps(str(quality.column)) if naming.is_score_file(quality.column) else [quality.column]
+        return paths.stamps(str(quality.column)) if paths.is_score_file(quality.column) else [quality.column]
     if quality.scorer == "trusted" and quality.trusted:
-        return naming.stamps(quality.trusted)
-    return [naming.stamps(str(file)) for file in _scorer_weights(config)]
+        return paths.stamps(quality.trusted)
+    return [paths.stamps(str(file)) for file in _scorer_weights(config)]
 
 
 def stamps(config: Config) -> list[object]:
@@ -167,11 +73,11 @@ def stamps(config: Config) -> list[object]:
     """
     data = config.data
     corpora = [*(each.synthetic or each.corpus for each in training_corpora(data)), data.valid, data.test, data.scores]
-    found: list[object] = [data.encoding, *(inputs.stamps(corpus) if corpus else None for corpus in corpora)]
+    found: list[object] = [data.encoding, *(synthetic_inputs.stamps(corpus) if corpus else None for corpus in corpora)]
     if scorer_stamps := _scorer_stamps(config):
         found[-1] = {"scores": found[-1], "quality": scorer_stamps}
     if data.valid_sets:
-        found.append({name: naming.stamps(corpus) for name, corpus in data.valid_sets.items()})
+        found.append({name: paths.stamps(corpus) for name, corpus in data.valid_sets.items()})
     return found
 
 
@@ -193,7 +99,7 @@ def _first_pairs(corpus: Corpus, data: DataConfig, key: str) -> list[tuple[str, 
         return None
 
 
-def _check_tag_names_no_other_language(given: TrainingInput, data: DataConfig, number: int) -> None:
+def _check_tag_names_no_other_language(given: TrainingCorpus, data: DataConfig, number: int) -> None:
     """The tag `it` may name a domain or Italian. If the corpus holds both Italian and the run's language, ask which."""
     entry, own, code = data.extra[number], given.direction, language_in_tag(given.tag)
     if entry.source_lang or entry.target_lang or not code or not own.source_lang or not own.target_lang:
@@ -219,7 +125,7 @@ def read_training_pairs(data: DataConfig, index: int, translations: Translations
         return formats.read_pairs(given.corpus, given.direction.applied_to(data), key)
     if translations:
         return translations.pairs()
-    pairs = ((line, line) for line in inputs.read_text(given.synthetic, data.encoding))
+    pairs = ((line, line) for line in synthetic_inputs.read_text(given.synthetic, data.encoding))
     return plausibility.checked(pairs, key) if data.check_text else pairs
 
 
@@ -233,7 +139,7 @@ def _read_training_corpus(config: Config, index: int, translations: Translations
     else:
         rows = ((source, target, math.nan) for source, target in pairs)
     if index == 0 and config.quality.scorer == "column" and column:
-        if naming.is_score_file(column):
+        if paths.is_score_file(column):
             numbers = user_scores.from_file(str(column), data.encoding, "quality.column")
         else:
             numbers = user_scores.from_column(column, data)
@@ -290,7 +196,7 @@ def read_all(config: Config, folder: Location | None, translated: Mapping[int, T
         for table in _in_parts(formats.read_pairs(quality.trusted, data, "quality.trusted"), ["source", "target"]):
             hash_text(table, "trusted")
     for file in _scorer_weights(config):
-        content.update(inputs.hash_file(file).encode())
+        content.update(synthetic_inputs.hash_file(file).encode())
 
     text_parts: list[TextPart] = []
     length_ratios = []
@@ -299,7 +205,9 @@ def read_all(config: Config, folder: Location | None, translated: Mapping[int, T
         translations = (translated or {}).get(corpus)
         if corpus in synthetic:
             origin = (
-                translations.origin if translations else inputs.SyntheticOrigin.of(synthetic[corpus], data.encoding)
+                translations.origin
+                if translations
+                else synthetic_inputs.SyntheticOrigin.of(synthetic[corpus], data.encoding)
             )
             content.update(origin.digest.encode())
         histogram, next_number = np.zeros(cleaning.RATIO_BINS, np.int64), 1

@@ -14,7 +14,7 @@ from raynmt.storage.location import Location
 from raynmt.storage.text import split_archive
 
 
-def is_name(corpus: str) -> bool:
+def is_builtin(corpus: str) -> bool:
     """Whether this names the demo's text or one of sacreBLEU's sets, and not a file."""
     return corpus in demo.SIZES or (corpus in DATASETS and not Location.of(corpus).exists())
 
@@ -25,13 +25,13 @@ def is_score_file(column: str | int) -> bool:
 
 
 @overload
-def anchored(corpus: Corpus) -> Corpus: ...
+def with_absolute_paths(corpus: Corpus) -> Corpus: ...
 @overload
-def anchored(corpus: ValidationSet) -> ValidationSet: ...
-def anchored(corpus: Corpus | ValidationSet) -> Corpus | ValidationSet:
+def with_absolute_paths(corpus: ValidationSet) -> ValidationSet: ...
+def with_absolute_paths(corpus: Corpus | ValidationSet) -> Corpus | ValidationSet:
     """The same corpus, named so that it is found from any working folder."""
     if isinstance(corpus, ValidationSet):
-        return corpus.model_copy(update={"corpus": anchored(corpus.corpus)})
+        return corpus.model_copy(update={"corpus": with_absolute_paths(corpus.corpus)})
     if isinstance(corpus, tuple):
         return str(Location.of(corpus[0])), str(Location.of(corpus[1]))
     if isinstance(corpus, TableCorpus):
@@ -39,7 +39,7 @@ def anchored(corpus: Corpus | ValidationSet) -> Corpus | ValidationSet:
     if isinstance(corpus, HubCorpus):
         folder = Location.of(corpus.dataset)
         return corpus.model_copy(update={"dataset": str(folder)}) if folder.exists() else corpus
-    return corpus if is_name(corpus) else str(Location.of(corpus))
+    return corpus if is_builtin(corpus) else str(Location.of(corpus))
 
 
 def expand(pattern: str) -> list[Location]:
@@ -99,7 +99,7 @@ def stamps(corpus: Corpus | ValidationSet) -> list[object]:
         return [corpus.model_dump(mode="json", exclude=unset), stamps(corpus.file)]
     if isinstance(corpus, tuple):
         return [stamps(side) for side in corpus]
-    if is_name(corpus):
+    if is_builtin(corpus):
         return [corpus]
     found: list[object] = []
     for file in expand(corpus):

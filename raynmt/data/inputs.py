@@ -1,0 +1,108 @@
+"""The training corpora and the validation and test sets that a config names, with their languages and tags."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from raynmt.config.directions import Direction
+from raynmt.config.schema import Corpus, DataConfig, ExtraCorpus, ValidationSet
+from raynmt.config.synthetic_keys import SyntheticCorpus
+from raynmt.data.manifest import named_set
+from raynmt.errors import InputError, shell_override
+
+
+@dataclass(frozen=True)
+class TrainingCorpus:
+    """`data.train` or one of `data.extra`. `corpus` names the user's files, which are monolingual if `synthetic`."""
+
+    corpus: Corpus
+    weight: float
+    direction: Direction
+    synthetic: SyntheticCorpus | None
+
+    @property
+    def tag(self) -> str | None:
+        return self.direction.tag
+
+    @property
+    def synthetic_side(self) -> Literal["source", "target"] | None:
+        return self.synthetic.written_side if self.synthetic else None
+
+    @classmethod
+    def of(cls, corpus: Corpus | SyntheticCorpus, weight: float, direction: Direction) -> Self:
+        if isinstance(corpus, SyntheticCorpus):
+            return cls(corpus.text, weight, direction, corpus)
+        return cls(corpus, weight, direction, None)
+
+
+def _direction_of_extra(entry: ExtraCorpus, data: DataConfig) -> Direction:
+    """A tag may imply the target language, unless the corpus is synthetic: its tag `mt` does not mean Maltese."""
+    if isinstance(entry.corpus, SyntheticCorpus) or entry.source_lang or entry.target_lang:
+        return Direction(entry.source_lang or data.source_lang, entry.target_lang or data.target_lang, entry.tag)
+    return Direction.of_run(data).under_tag(entry.tag)
+
+
+def training_corpora(data: DataConfig) -> list[TrainingCorpus]:
+    """`data.train` and then `data.extra`. A pair's corpus id is an index into this list."""
+    if data.train is None:
+        example = shell_override("data.train", ["train.en", "train.fr"])
+        raise InputError(f"There is no corpus. Set data.train, as in {example}.")
+    extra = [TrainingCorpus.of(each.corpus, each.weight, _direction_of_extra(each, data)) for each in data.extra]
+    return [TrainingCorpus.of(data.train, 1.0, Direction.of_run(data)), *extra]
+
+
+def synthetic_corpora(data: DataConfig) -> dict[int, SyntheticCorpus]:
+    """The corpora of which a model writes one side, by corpus id."""
+    return {index: each.synthetic for index, each in enumerate(training_corpora(data)) if each.synthetic}
+
+
+def back_translated_corpora(data: DataConfig) -> list[int]:
+    """The ids of the corpora whose sources a model writes."""
+    return [index for index, each in enumerate(training_corpora(data)) if each.synthetic_side == "source"]
+
+
+def held_out_corpus(data: DataConfig) -> int:
+    """The id of the corpus that a validation set is held out of.
+
+    That is `data.train`, or if that is synthetic, the first authentic corpus that has the default tag.
+    """
+    corpora = training_corpora(data)
+    authentic = [index for index, each in enumerate(corpora) if not each.synthetic]
+    if data.valid is not None or not authentic:
+        return 0
+    for index in authentic:
+        if corpora[index].tag == data.tag:
+            return index
+    raise InputError(
+        "data.train is synthetic and the real pairs have other tags, so no validation set can be held out of them. "
+        "Set data.valid, or give the real pairs the tag in data.tag."
+    )
+
+
+def evaluation_sets(data: DataConfig) -> dict[str, Corpus]:
+    """The validation and test sets that the config names, by the stems of their files in a prepared corpus."""
+    sets = {"valid": data.valid, "test": data.test}
+    for name, entry in sorted(data.valid_sets.items()):
+        sets[named_set(name)] = entry.corpus if isinstance(entry, ValidationSet) else entry
+    return {stem: corpus for stem, corpus in sets.items() if corpus is not None}
+
+
+def _direction_of_set(name: str, data: DataConfig) -> Direction:
+    """A set that names only a tag, or only languages, takes the rest from the training corpus that matches."""
+    entry, run = data.valid_sets[name], Direction.of_run(data)
+    if not isinstance(entry, ValidationSet):
+        return run
+    trained = [each.direction for each in training_corpora(data)]
+    if entry.tag:
+        tagged = next((each for each in trained if each.tag == entry.tag), run.under_tag(entry.tag))
+        return tagged.overridden(entry.source_lang, entry.target_lang)
+    own = run.overridden(entry.source_lang, entry.target_lang)
+    tag = next((each.tag for each in trained if each.has_languages_of(own)), data.tag)
+    return Direction(own.source_lang, own.target_lang, tag)
+
+
+def set_directions(data: DataConfig) -> dict[str, Direction]:
+    """The languages and the tag of each validation and test set, by its stem. A held-out set has its corpus's."""
+    directions = dict.fromkeys(evaluation_sets(data), Direction.of_run(data))
+    if data.valid is None:
+        directions["valid"] = training_corpora(data)[held_out_corpus(data)].direction
+    return directions | {named_set(name): _direction_of_set(name, data) for name in data.valid_sets}
