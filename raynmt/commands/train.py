@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import IO
 
 from raynmt.cluster import placement, runtime
 from raynmt.cluster.paths import check_lasting, check_shared
@@ -66,25 +67,9 @@ def _saving_on_signals(monitor: Monitor) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _run_actors(job: Job, monitor: Monitor, in_process: bool) -> RunSummary:
-    parallel = job.config.parallel
-    with _saving_on_signals(monitor):
-        if in_process and (demand := placement.lone_actor_demand(parallel)):
-            from raynmt.cluster.actor import train_here
-
-            train_here(job, demand, monitor)
-        else:
-            from raynmt.cluster.supervisor import supervise
-
-            supervise(job, monitor)
-    if monitor.ended is None or monitor.ended.summary is None:
-        raise Interrupted(f"Stopped, with step {job.run.newest_checkpoint()} saved. The same command goes on.")
-    return monitor.ended.summary
-
-
 @contextlib.contextmanager
 def _warming_up(parallel: ParallelConfig) -> Iterator[None]:
-    """Begin, on a private Ray, what `_run_actors` would otherwise wait for one thing after another."""
+    """Begin, on a private Ray, what `Backend.run_actors` would otherwise wait for one thing after another."""
     with ThreadPoolExecutor(1, thread_name_prefix="warm-up") as thread:
         if placement.lone_actor_demand(parallel):
             from raynmt.cluster.data import start_reader
@@ -106,6 +91,53 @@ def complete(plan: CorpusPlan, measure: str) -> tuple[PreparedCorpus, RankingInd
         map_tasks(task, indices)
 
     return plan.complete(measure, mapper, plan.pool_on_ray())
+
+
+class Backend:
+    """All that `train` asks of Ray and MLflow. The tests subclass it to run the same `train` on plain processes."""
+
+    def __init__(self, trial: WithinSweep | None = None) -> None:
+        self._trial = trial
+        self._may_train_in_process = False
+
+    def start_tracker(self, folder: Location, output: IO[str]) -> Tracker:
+        if self._trial:
+            return Tracker(folder, self._trial.tracking_uri, output, self._trial.sweep)
+        return Tracker(folder, tracking_uri(folder), output)
+
+    @contextlib.contextmanager
+    def started(self, plan: CorpusPlan, config: Config, folder: Location, output: IO[str]) -> Iterator[PreparedCorpus]:
+        """Connect to Ray for the length of the block, and yield the corpus once it is prepared."""
+        with contextlib.ExitStack() as stack:
+            head_start = stack.enter_context(contextlib.closing(HeadStart(plan, config.curriculum.measure)))
+            session = stack.enter_context(runtime.connected(output, on_starting=head_start.begin))
+            placement.check_feasible(config.parallel)
+            self._may_train_in_process = self._trial.in_process if self._trial else session.private
+            if self._trial is None and not session.private:
+                remark_on_a_store_that_will_go(folder)
+            if self._trial is None and session.private:
+                stack.enter_context(_warming_up(config.parallel))
+            corpus, _ = head_start.outcome.result() if head_start.outcome else complete(plan, config.curriculum.measure)
+            yield corpus
+
+    def run_actors(self, job: Job, monitor: Monitor) -> None:
+        """Train until the run ends or pauses. `monitor.ended` then says which."""
+        if self._may_train_in_process and (demand := placement.lone_actor_demand(job.config.parallel)):
+            from raynmt.cluster.actor import train_here
+
+            train_here(job, demand, monitor)
+        else:
+            from raynmt.cluster.supervisor import supervise
+
+            supervise(job, monitor)
+
+
+def _train_to_end(backend: Backend, job: Job, monitor: Monitor) -> RunSummary:
+    with _saving_on_signals(monitor):
+        backend.run_actors(job, monitor)
+    if monitor.ended is None or monitor.ended.summary is None:
+        raise Interrupted(f"Stopped, with step {job.run.newest_checkpoint()} saved. The same command goes on.")
+    return monitor.ended.summary
 
 
 def _conclude(run: RunFolder, tracker: Tracker, summary: RunSummary) -> RunSummary:
@@ -131,11 +163,15 @@ def is_finished(run: RunFolder, config: Config) -> bool:
 
 
 def train(
-    config: Config, folder: Location, trial: WithinSweep | None = None, inspect_command: str | None = None
+    config: Config,
+    folder: Location,
+    trial: WithinSweep | None = None,
+    inspect_command: str | None = None,
+    backend: Backend | None = None,
 ) -> RunSummary:
     """`config` is resolved. A warning of bad pairs advises `inspect_command`."""
     check_lasting(folder)
-    run = RunFolder(folder)
+    run, backend = RunFolder(folder), backend or Backend(trial)
     with run.claimed(config), contextlib.ExitStack() as stack:
         keeper = SweepFolder(trial.sweep).files if trial else None
         plan = CorpusPlan.make(config, run.corpus, run.may_replace_corpus(), keeper)
@@ -146,21 +182,13 @@ def train(
             log.info("%s", describe_first_pairs(pairs, config.data.source_lang, config.data.target_lang))
         output = stack.enter_context(runtime.redirect_library_output(run.files.reserve(LOG_FILE)))
         stack.enter_context(last_error.recording(folder))
-        uri = trial.tracking_uri if trial else tracking_uri(folder)
-        tracker = Tracker(folder, uri, output, trial.sweep if trial else None)
+        tracker = backend.start_tracker(folder, output)
         stack.callback(tracker.abandon)
         if isinstance(plan.corpus, PreparedCorpus) and is_finished(run, config):
             log.info("This run has finished. Raise its limit, such as train.max_steps, to go on.")
             return _conclude(run, tracker, run.read_summary())
 
-        head_start = stack.enter_context(contextlib.closing(HeadStart(plan, config.curriculum.measure)))
-        session = stack.enter_context(runtime.connected(output, on_starting=head_start.begin))
-        placement.check_feasible(config.parallel)
-        if trial is None and not session.private:
-            remark_on_a_store_that_will_go(folder)
-        if trial is None and session.private:
-            stack.enter_context(_warming_up(config.parallel))
-        corpus, _ = head_start.outcome.result() if head_start.outcome else complete(plan, config.curriculum.measure)
+        corpus = stack.enter_context(backend.started(plan, config, folder, output))
         run.check_corpus(corpus)
         if not isinstance(plan.corpus, PreparedCorpus) and is_finished(run, config):
             return _conclude(run, tracker, run.read_summary())  # Only its corpus was missing.
@@ -171,7 +199,7 @@ def train(
         monitor = Monitor(run, trial.pruner if trial else None)
         job = Job(config, corpus, run, trial.earlier_models if trial else ())
         try:
-            summary = _run_actors(job, monitor, trial.in_process if trial else session.private)
+            summary = _train_to_end(backend, job, monitor)
         except BaseException as error:
             tracker.end("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
             raise

@@ -1,20 +1,23 @@
-"""Preparing and training as the commands do, with plain processes and calls in place of Ray."""
+"""Preparing and training a small model, with plain processes and calls in place of Ray."""
 
+import contextlib
 from pathlib import Path
 
 import pytest
 
+from raynmt.commands import train as train_command
 from raynmt.commands.config import as_begun
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.config.loading import load_config
 from raynmt.data.corpus import read_window
 from raynmt.data.parts import in_turn
+from raynmt.errors import Interrupted
 from raynmt.storage.location import Location
 from raynmt.training import loop
 from raynmt.training.events import Progress, Stop
 from raynmt.training.monitor import Monitor
 from raynmt.training.resolution import resolve
-from raynmt.training.run_folder import Job, RunFolder
+from raynmt.training.run_folder import RunFolder
 from tests.support.ranks import on_ranks
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -45,36 +48,68 @@ def prepare(folder, overrides):
     return CorpusPlan.make(config, Location.of(folder)).complete(config.curriculum.measure, in_turn)[0]
 
 
-class _Pausing(Monitor):
-    def __init__(self, run, when):
-        super().__init__(run)
-        self._when = when if callable(when) else lambda progress: progress.step == when
+class _PausingChannel:
+    """Passes the leader's events on to the monitor, and asks for a pause as Ctrl-C would."""
+
+    def __init__(self, monitor, pause_at):
+        self._monitor = monitor
+        self._should_pause = pause_at if callable(pause_at) else lambda progress: progress.step == pause_at
+        self.flush, self.stop_request = monitor.flush, monitor.stop_request
 
     def send(self, event):
-        super().send(event)
-        if isinstance(event, Progress) and self._when(event):
-            self.stop = Stop.PAUSE
+        self._monitor.send(event)
+        if isinstance(event, Progress) and self._should_pause(event):
+            self._monitor.stop = Stop.PAUSE
 
 
 def _train(mesh, job, pause_at):
-    monitor = _Pausing(job.run, pause_at)
-    loop.train(job, mesh, "here", monitor, read_window)
+    monitor = Monitor(job.run)
+    loop.train(job, mesh, "here", _PausingChannel(monitor, pause_at), read_window)
     return monitor.ended
 
 
+class _NoTracker:
+    """Stands for the MLflow mirror, whose process takes seconds to start."""
+
+    uri = None
+
+    def begin(self): ...
+    def end(self, status, summary=None): ...
+    def abandon(self): ...
+
+
+class _BackendWithoutRay(train_command.Backend):
+    """Prepares the corpus in this process, and trains on gloo ranks."""
+
+    def __init__(self, pause_at):
+        super().__init__()
+        self._pause_at = pause_at
+
+    def start_tracker(self, folder, output):
+        return _NoTracker()
+
+    @contextlib.contextmanager
+    def started(self, plan, config, folder, output):
+        yield plan.complete(config.curriculum.measure, in_turn)[0]
+
+    def run_actors(self, job, monitor):
+        layout = job.config.parallel.layout(job.config.parallel.fewest_replicas)
+        monitor.ended = on_ranks(layout, _train, job, self._pause_at)[0]
+
+
 def train(folder, overrides, pause_at=None, recipe="demo"):
-    """Returns the run folder and the summary, which is None after a pause at a step, or on a test of progress."""
+    """The real `train`, without Ray or MLflow. Returns the run folder and the summary, which is None after a pause.
+
+    `pause_at` is a step, or a predicate of the run's `Progress`.
+    """
     run = RunFolder(Location.of(folder))
     config = as_begun(configure(overrides, recipe), run.folder)
-    with run.claimed(config):
-        plan = CorpusPlan.make(config, run.corpus, run.may_replace_corpus())
-        corpus = plan.complete(config.curriculum.measure, in_turn)[0]
-        run.check_corpus(corpus)
-        run.begin(config, corpus)
-        layout = config.parallel.layout(config.parallel.fewest_replicas)
-        if summary := on_ranks(layout, _train, Job(config, corpus, run), pause_at)[0].summary:
-            run.write_summary(summary)
-    return run, summary and summary.to_json()
+    try:
+        return run, train_command.train(config, run.folder, backend=_BackendWithoutRay(pause_at)).to_json()
+    except Interrupted:
+        if pause_at is None:  # Someone pressed Ctrl-C.
+            raise
+        return run, None
 
 
 def metrics(run):
