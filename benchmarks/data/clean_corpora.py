@@ -19,7 +19,7 @@ from benchmarks.common import arguments, saved
 from benchmarks.data import noise
 from benchmarks.data.detection import REAL, judge, read
 from raynmt.config.schema import DataConfig
-from raynmt.data.formats import read_pairs
+from raynmt.data.formats import ReadOptions, read_pairs
 from raynmt.errors import InputError
 
 # The scorer was developed on the first group. The second is only measured.
@@ -47,7 +47,7 @@ def catalogues(folder: Path, locale: str) -> Pairs:
     pairs: Pairs = []
     for file in sorted(folder.glob(f"**/locale/{locale}/**/*.po")) or sorted(folder.glob(f"**/{locale}_??/**/*.po")):
         with contextlib.suppress(InputError):  # Nothing in the file is translated yet.
-            pairs += read_pairs(str(file), DataConfig(check_text=False), "data.train")
+            pairs += read_pairs(str(file), ReadOptions.from_config(DataConfig(check_text=False), "data.train"))
     return pairs
 
 

@@ -19,7 +19,7 @@ from benchmarks.data.noise import DEVELOPMENT_KINDS, HELD_OUT_KINDS, SOUND, spoi
 from raynmt.config.directions import Direction
 from raynmt.config.schema import Corpus, DataConfig
 from raynmt.data import parts
-from raynmt.data.formats import read_pairs
+from raynmt.data.formats import ReadOptions, read_pairs
 from raynmt.data.manifest import TextPart
 from raynmt.data.preparation import cleaning
 from raynmt.data.quality.assessment import assess, read_scores
@@ -80,7 +80,7 @@ def judge(sources: Sentences, targets: Sentences, source_lang: str, target_lang:
 def read(data: Path, files: Corpus, source_lang: str, target_lang: str) -> tuple[Sentences, Sentences]:
     corpus = f"{data}/{files}" if isinstance(files, str) else tuple(f"{data}/{file}" for file in files)
     config = DataConfig(source_lang=source_lang, target_lang=target_lang)
-    sources, targets = zip(*read_pairs(corpus, config, "data.train"), strict=True)
+    sources, targets = zip(*read_pairs(corpus, ReadOptions.from_config(config, "data.train")), strict=True)
     return sources, targets
 
 

@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks.common import NORM_CURRICULUM, RAYNMT, arguments, europarl, flags, measured, multi30k, saved
 from raynmt.config.schema import DataConfig
-from raynmt.data.formats import read_pairs
+from raynmt.data.formats import ReadOptions, read_pairs
 from tests.support.commands import await_step
 
 LANGUAGES = {"source_lang": "en", "target_lang": "fr"}
@@ -23,7 +23,8 @@ LANGUAGES = {"source_lang": "en", "target_lang": "fr"}
 def write_corpus(data: Path, files: list[Path], size: int) -> None:
     """Europarl, Tatoeba and Multi30k, over and over, with a serial number on both sides of each pair."""
     corpora = [tuple(keys["data.train"]) for keys in (europarl(data), multi30k(data))] + [f"{data}/tatoeba/fra-eng.zip"]
-    pairs = [pair for corpus in corpora for pair in read_pairs(corpus, DataConfig(**LANGUAGES), "data.train")]
+    options = ReadOptions.from_config(DataConfig(**LANGUAGES), "data.train")
+    pairs = [pair for corpus in corpora for pair in read_pairs(corpus, options)]
     for file, sentences in zip(files, zip(*pairs, strict=True), strict=True):
         lines = (f"{sentence} {number}\n" for number, sentence in zip(range(size), itertools.cycle(sentences)))
         with gzip.open(file, "wb", compresslevel=1) as stream:

@@ -17,7 +17,7 @@ from raynmt.cluster import runtime
 from raynmt.commands.prepare import plan_translations, ray_pool, translate
 from raynmt.config.loading import load_config
 from raynmt.config.schema import DataConfig
-from raynmt.data.formats import read_pairs
+from raynmt.data.formats import ReadOptions, read_pairs
 from raynmt.data.synthetic.generation import ShardDone
 from raynmt.data.synthetic.store import Translations
 from raynmt.storage.location import Location
@@ -58,7 +58,7 @@ def main() -> None:
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     for lines in options.lines:
-        pairs = read_pairs(f"{options.data}/tatoeba/fra-eng.zip", DataConfig(), "data.train")
+        pairs = read_pairs(f"{options.data}/tatoeba/fra-eng.zip", ReadOptions.from_config(DataConfig(), "data.train"))
         text = options.out / f"tatoeba-{lines}.fr"
         with text.open("w") as file:  # Its sentences are sorted by length, so the smaller text takes every tenth.
             every = itertools.islice(pairs, 0, 150_000, 150_000 // lines)

@@ -10,8 +10,8 @@ from sacrebleu.dataset import DATASETS
 from raynmt.config.schema import Corpus, HubCorpus, TableCorpus, ValidationSet
 from raynmt.data import demo
 from raynmt.errors import InputError
+from raynmt.storage.archives import split_archive
 from raynmt.storage.location import Location
-from raynmt.storage.text import split_archive
 
 
 def is_builtin(corpus: str) -> bool:

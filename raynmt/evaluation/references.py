@@ -3,26 +3,17 @@
 import dataclasses
 import logging
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from raynmt.config.loading import load_config
-from raynmt.config.schema import Config, Corpus, HubCorpus, TableCorpus
-from raynmt.data.formats import notes, read_pairs
-from raynmt.data.formats.registry import FORMATS
+from raynmt.config.schema import Corpus, HubCorpus, TableCorpus
+from raynmt.data.formats import BILINGUAL_ENDINGS, notes, read_pairs
+from raynmt.data.formats.options import Flag, ReadOptions, parse_corpus
 from raynmt.data.paths import expand, is_builtin
 from raynmt.errors import InputError
+from raynmt.storage.archives import COMPRESSIONS, split_archive, split_ending
 from raynmt.storage.location import Location, PathLike
-from raynmt.storage.text import (
-    COMPRESSIONS,
-    SET_ENCODING,
-    normalize,
-    read_aligned,
-    read_lines,
-    split_archive,
-    split_ending,
-)
+from raynmt.storage.text import normalize, read_aligned, read_lines
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +21,6 @@ NamedSet = PathLike | Sequence[PathLike] | Mapping[str, object]
 """A test set as `data.test` would name it: one file, two aligned files, or a mapping such as `{file, columns}`."""
 
 _OPTION = "--test-set"
-_BILINGUAL_ENDINGS = {".tsv", *(ending for each in FORMATS for ending in each.endings)}
 _MARKUP_ENDINGS = {".sgm", ".sgml", ".xml"}
 
 
@@ -63,13 +53,6 @@ def _ending(file: PathLike) -> str:
     return split_ending(stem)[1] if ending in COMPRESSIONS else ending
 
 
-def _with_options(message: str) -> str:
-    """The readers advise config keys, in whose place these commands have options."""
-    message = message.replace(SET_ENCODING, "Save it as UTF-8.")
-    message = re.sub(r"""'data\.(source|target)_lang=("[^"]*")'""", r"--\1-lang \2", message)
-    return re.sub(r"data\.(source|target)_lang", r"--\1-lang", message).replace("data.test", _OPTION)
-
-
 def _files_of(corpus: Corpus) -> list[Location]:
     if isinstance(corpus, HubCorpus) or (isinstance(corpus, str) and is_builtin(corpus)):
         return []
@@ -78,19 +61,13 @@ def _files_of(corpus: Corpus) -> list[Location]:
 
 
 def _read_corpus(named: NamedSet, languages: SetLanguages) -> References:
-    keys = {"data.source_lang": languages.source, "data.target_lang": languages.target, "data.check_text": False}
     if isinstance(named, list | tuple) and len(named) == 1:
         (named,) = named
-    try:
-        data = load_config(Config(), keys | {"data.test": named}).data
-        assert data.test is not None
-        corpus = data.test
-        if isinstance(corpus, HubCorpus) and corpus.split is None:
-            corpus = corpus.model_copy(update={"split": "test"})
-        with notes.summarized():
-            sources, targets = map(list, zip(*read_pairs(corpus, data, _OPTION), strict=True))
-    except InputError as error:
-        raise InputError(_with_options(str(error))) from error
+    corpus = parse_corpus(named, _OPTION)
+    origin = Flag(_OPTION, has_language_flags=True)
+    options = ReadOptions(origin, languages.source, languages.target, default_split="test")
+    with notes.summarized():
+        sources, targets = map(list, zip(*read_pairs(corpus, options), strict=True))
     origins = corpus if isinstance(corpus, tuple) else ("The test set's sources", "The test set's references")
     return References(sources, [targets], origins[0], [origins[1]], _files_of(corpus))
 
@@ -111,7 +88,7 @@ def _read_marked(source: PathLike, references: Sequence[PathLike], languages: Se
 
 def _read_files(source: PathLike | None, references: Sequence[PathLike], languages: SetLanguages) -> References:
     files = [*([] if source is None else [source]), *references]
-    if len({os.fspath(file) for file in files}) == 1 and _ending(files[0]) in _BILINGUAL_ENDINGS | _MARKUP_ENDINGS:
+    if len({os.fspath(file) for file in files}) == 1 and _ending(files[0]) in BILINGUAL_ENDINGS | _MARKUP_ENDINGS:
         return _read_corpus(files[0], languages)
     if not references:
         raise InputError(f"Name at least one file of references, or give {_OPTION} a file that holds both sides.")

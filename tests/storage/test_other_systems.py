@@ -20,8 +20,8 @@ from raynmt.config.loading import parse_overrides
 from raynmt.errors import InputError, shell_override, shell_quote
 from raynmt.models.kernels import compiler
 from raynmt.storage import drafts, location
+from raynmt.storage.archives import split_archive
 from raynmt.storage.location import Location
-from raynmt.storage.text import split_archive
 from tests.support.as_windows import POSIX_MODULES
 
 WINDOWS = SimpleNamespace(platform="win32")

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from raynmt.config.loading import parse_overrides
 from raynmt.config.schema import DataConfig
-from raynmt.data.formats import read_pairs
+from raynmt.data.formats import ReadOptions, read_pairs
 
 CASES = Path(__file__).parents[1] / "data" / "formats" / "cases"
 PITFALLS = CASES / "pitfalls"
@@ -23,7 +23,7 @@ EXPECTED = [tuple(pair) for pair in json.loads((CASES / "expected.json").read_te
 def read(corpus, **keys):
     plain = json.loads(json.dumps(corpus, default=str))
     data = DataConfig(**{"train": plain, "source_lang": "en", "target_lang": "fr"} | keys)
-    return list(read_pairs(data.train, data, "data.train"))
+    return list(read_pairs(data.train, ReadOptions.from_config(data, "data.train")))
 
 
 def saved(folder, name, content):

@@ -1,30 +1,35 @@
 """Turns each way of naming a corpus into one stream of pairs. To add a file format, see `formats.py`."""
 
+import dataclasses
 from collections.abc import Iterator
 
-from raynmt.config.schema import Corpus, DataConfig, HubCorpus, TableCorpus
+from raynmt.config.schema import Corpus, HubCorpus, TableCorpus
 from raynmt.data import demo
 from raynmt.data.formats import aligned, archives, hubs, plausibility, registry
+from raynmt.data.formats.aligned import read_sentences
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
+from raynmt.data.formats.options import ReadOptions
 from raynmt.data.formats.records import read_records
+from raynmt.data.formats.registry import BILINGUAL_ENDINGS, is_bilingual
 from raynmt.data.paths import aligned_files, expand, is_builtin
 from raynmt.errors import InputError
+from raynmt.storage.archives import open_bytes
 from raynmt.storage.limits import MAX_LINE
 from raynmt.storage.location import Location
-from raynmt.storage.text import normalize, open_bytes
+from raynmt.storage.text import normalize
 
-__all__ = ["Pair", "read_pairs"]
-
-
-def read_pairs(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Pair]:
-    """Yield the normalised pairs of the corpus that the config has under `key`. Either side may be blank."""
-    pairs = _read_normalized(corpus, data, key)
-    return plausibility.checked(pairs, key) if data.check_text else pairs
+__all__ = ["BILINGUAL_ENDINGS", "Pair", "ReadOptions", "is_bilingual", "read_pairs", "read_sentences"]
 
 
-def _read_normalized(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Pair]:
+def read_pairs(corpus: Corpus, options: ReadOptions) -> Iterator[Pair]:
+    """Yield the normalised pairs of a corpus. Either side may be blank."""
+    pairs = _read_normalized(corpus, options)
+    return plausibility.checked(pairs, options.origin) if options.check_text else pairs
+
+
+def _read_normalized(corpus: Corpus, options: ReadOptions) -> Iterator[Pair]:
     is_empty = True
-    for pairs in _read_files(corpus, data, key):
+    for pairs in _read_files(corpus, options):
         for source, target in pairs:
             is_empty = False
             yield normalize(source), normalize(target)
@@ -35,30 +40,32 @@ def _read_normalized(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Pai
             name = corpus
         else:
             name = corpus.dataset if isinstance(corpus, HubCorpus) else corpus.file
-        raise InputError(f"{key} is empty: there is no text in {name}. Give a corpus with sentences in it.")
+        raise InputError(
+            f"{options.origin.name} is empty: there is no text in {name}. Give a corpus with sentences in it."
+        )
 
 
-def _read_files(corpus: Corpus, data: DataConfig, key: str) -> Iterator[Iterator[Pair]]:
+def _read_files(corpus: Corpus, options: ReadOptions) -> Iterator[Iterator[Pair]]:
     """Yield a stream of pairs for each file of the corpus, or for each two aligned files."""
     if isinstance(corpus, tuple):
-        file = CorpusFile(" and ".join(corpus), TableCorpus(file=corpus[0]), data, key, takes_settings=False)
+        file = CorpusFile(" and ".join(corpus), TableCorpus(file=corpus[0]), options, takes_settings=False)
         for source, target in aligned_files(corpus):
             yield _without_blank_end(aligned.read_aligned(source, target, file))
     elif isinstance(corpus, HubCorpus):
-        file = CorpusFile(corpus.dataset, TableCorpus(file=corpus.dataset), data, key, takes_settings=False)
+        file = CorpusFile(corpus.dataset, TableCorpus(file=corpus.dataset), options, takes_settings=False)
         yield _read_dataset(corpus, file)
     elif isinstance(corpus, str) and corpus in demo.SIZES:
         yield demo.generate(corpus)
     elif isinstance(corpus, str) and is_builtin(corpus):
-        source, target = map(Location.of, hubs.test_set_files(corpus, data))
-        in_utf8 = data.model_copy(update={"encoding": "utf-8"})
-        file = CorpusFile(corpus, TableCorpus(file=corpus), in_utf8, key, takes_settings=False)
+        source, target = map(Location.of, hubs.test_set_files(corpus, options))
+        in_utf8 = dataclasses.replace(options, encoding="utf-8")
+        file = CorpusFile(corpus, TableCorpus(file=corpus), in_utf8, takes_settings=False)
         yield _without_blank_end(aligned.read_aligned(source, target, file))
     else:
         spec = TableCorpus(file=corpus) if isinstance(corpus, str) else corpus
         first_labels: dict[int, str] = {}
         for location in expand(spec.file):
-            file = CorpusFile(str(location), spec, data, key, first_labels=first_labels)
+            file = CorpusFile(str(location), spec, options, first_labels=first_labels)
             yield _without_blank_end(_read_file(location, file))
 
 
@@ -77,7 +84,7 @@ def _read_file(location: Location, file: CorpusFile) -> Iterator[tuple[str, ...]
 
 
 def _read_dataset(corpus: HubCorpus, file: CorpusFile) -> Iterator[Pair]:
-    return _checked(read_records(enumerate(hubs.dataset_records(corpus, file.key), 1), file), file)
+    return _checked(read_records(enumerate(hubs.dataset_records(corpus, file.options), 1), file), file)
 
 
 def _checked(pairs: Iterator[Pair], file: CorpusFile) -> Iterator[Pair]:

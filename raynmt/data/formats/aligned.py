@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 
-from raynmt.config.schema import DataConfig
 from raynmt.data.formats import documents
 from raynmt.data.formats.corpus_file import CorpusFile
 from raynmt.data.formats.direction import agree, describe
@@ -11,25 +10,35 @@ from raynmt.data.formats.documents import Document, MarkedFile
 from raynmt.data.formats.endings import check_endings
 from raynmt.data.formats.notes import log
 from raynmt.data.formats.xml_stream import root_tag
-from raynmt.errors import InputError, shell_override
+from raynmt.errors import InputError
+from raynmt.storage.archives import open_bytes
 from raynmt.storage.location import Location
-from raynmt.storage.text import decode_lines, open_bytes, zip_lines
+from raynmt.storage.text import SET_ENCODING, decode_lines, zip_lines
+
+
+def read_sentences(file: Location, encoding: str) -> Iterator[str]:
+    """One language's sentences: the lines of a plain file, or the segments of one with markup."""
+    with open_bytes(file) as (stream, _):
+        if marked := documents.open_marked(stream, str(file), encoding, SET_ENCODING):
+            yield from (text for document in marked.documents for text in document.texts)
+        else:
+            yield from decode_lines(stream, file, encoding)
 
 
 def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterator[tuple[str, ...]]:
-    data, key = file.data, file.key
+    encoding, cure = file.options.encoding, file.encoding_cure
     with open_bytes(source) as (source_stream, _), open_bytes(target) as (target_stream, _):
         if root_tag(target_stream) in ("dataset", "tmx", "xliff"):
             raise InputError(
-                f"{target} holds both sides of its pairs. Give it alone: {shell_override(key, str(target))}"
+                f"{target} holds both sides of its pairs. Give it alone: {file.origin.set_corpus(str(target))}"
             )
-        source_markup = documents.open_marked(source_stream, str(source), data.encoding)
-        target_markup = documents.open_marked(target_stream, str(target), data.encoding)
+        source_markup = documents.open_marked(source_stream, str(source), encoding, cure)
+        target_markup = documents.open_marked(target_stream, str(target), encoding, cure)
         if source_markup and target_markup:
             pairs: Iterator[tuple[str, ...]] = _pair_by_ids(source_markup, target_markup)
         else:
-            source_lines = _lines(source_stream, source_markup, source, data)
-            target_lines = _lines(target_stream, target_markup, target, data)
+            source_lines = _lines(source_stream, source_markup, source, file)
+            target_lines = _lines(target_stream, target_markup, target, file)
             pairs = zip_lines([source_lines, target_lines], [source, target])
 
         found = (source_markup.language if source_markup else None, target_markup.language if target_markup else None)
@@ -39,20 +48,24 @@ def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterat
         if agree(found, wanted):
             file.check_scripts(found)
             yield from pairs
-        elif agree(found, (data.target_lang, data.source_lang)):
-            log.warning("%s: turned the pairs round, since its files say that they are from %s", key, describe(found))
+        elif agree(found, (wanted[1], wanted[0])):
+            log.warning(
+                "%s: turned the pairs round, since its files say that they are from %s",
+                file.origin.name,
+                describe(found),
+            )
             file.check_scripts((found[1], found[0]))
             yield from (pair[::-1] for pair in pairs)
         else:
             raise InputError(
                 f"{source} and {target} say that they are from {describe(found)}, not from {describe(wanted)}. "
-                f"Give other files, or set {file.language_overrides(found[0] or wanted[0], found[1] or wanted[1])}"
+                f"Give other files{file.or_set_languages(found[0] or wanted[0], found[1] or wanted[1])}"
             )
 
 
-def _lines(stream: io.BufferedReader, markup: MarkedFile | None, name: Location, data: DataConfig) -> Iterator[str]:
+def _lines(stream: io.BufferedReader, markup: MarkedFile | None, name: Location, file: CorpusFile) -> Iterator[str]:
     if markup is None:
-        return decode_lines(stream, name, data.encoding)
+        return decode_lines(stream, name, file.options.encoding, file.encoding_cure)
     log.warning("%s: paired its segments with the other file's lines by order, as that file has no ids to check", name)
     return (text for document in markup.documents for text in document.texts)
 

@@ -6,9 +6,9 @@ from raynmt.config.languages import is_language_code
 from raynmt.data.formats.corpus_file import CorpusFile
 from raynmt.data.formats.headings import find_sides
 from raynmt.data.formats.notes import log
-from raynmt.errors import InputError, shell_override
+from raynmt.errors import InputError
+from raynmt.storage.archives import COMPRESSIONS, split_archive, split_ending, zip_members
 from raynmt.storage.location import Location
-from raynmt.storage.text import COMPRESSIONS, split_archive, split_ending, zip_members
 
 
 def stem_and_label(member: str) -> tuple[str, str]:
@@ -37,7 +37,7 @@ def aligned_members(location: Location, file: CorpusFile) -> tuple[Location, Loc
     matches, in_other_languages = [], []
     for by_label in by_stem.values():
         names = list(by_label.values())
-        sources, targets = find_sides(list(by_label), file.data.source_lang, file.data.target_lang)
+        sources, targets = find_sides(list(by_label), file.options.source_lang, file.options.target_lang)
         matches += [[names[source], names[target]] for source in sources for target in targets if source != target]
         in_languages = [member for label, member in by_label.items() if is_language_code(label)]
         if len(in_languages) > 1:
@@ -48,9 +48,9 @@ def aligned_members(location: Location, file: CorpusFile) -> tuple[Location, Loc
         return location / source, location / target
 
     if candidates := matches or in_other_languages:
-        example = shell_override(file.key, [str(location / member) for member in candidates[0]])
-        if not matches:
-            example += f" {file.language_overrides(*(stem_and_label(member)[1] for member in candidates[0]))}"
+        example = file.origin.set_corpus([str(location / member) for member in candidates[0]])
+        if not matches and (setting := file.set_languages(*(stem_and_label(each)[1] for each in candidates[0]))):
+            example += f" {setting}"
     else:
         example = file.override(file=str(location / members[0]))
     raise InputError(f"{file.name} holds {', '.join(members[:8])}. Name one, or the source and target, as in {example}")

@@ -129,13 +129,15 @@ def _matching(names: Sequence[str], column: int | str) -> list[int]:
 
 
 def not_found(names: Sequence[str], rows: Rows, file: CorpusFile) -> InputError:
-    source, target = file.spec.columns or (file.data.source_lang or "a source", file.data.target_lang or "a target")
+    source, target = file.spec.columns or (
+        file.options.source_lang or "a source",
+        file.options.target_lang or "a target",
+    )
     cause = f"found no columns for {source} and {target} among {', '.join(names)}"
     if len(names) < 2:
         return InputError(f"{file.name}: {cause}. Give a corpus that has both sides of each pair.")
-    is_entry = file.key.startswith(("data.extra.", "data.valid_sets."))
-    keys = "this entry's source_lang and target_lang" if is_entry else "data.source_lang and data.target_lang"
-    cure = f"Check {keys}, or name the source and the target"
+    options = file.origin.language_options
+    cure = f"Check {options}, or name the source and the target" if options else "Name the source and the target"
     return _choose(f"{cause}. {cure}", names, likeliest_sides(rows, len(names)), file)
 
 
@@ -143,7 +145,8 @@ def _choose(cause: str, names: Sequence[str], guess: list[int], file: CorpusFile
     """An error that advises the columns in `guess`: by name, or by number where their names are blank or repeated."""
     chosen = [names[index].strip() if index < len(names) else "" for index in guess]
     if not file.takes_settings:
-        return InputError(f"{file.name}: {cause}, as in {file.language_overrides(*chosen)}")
+        setting = file.set_languages(*chosen)
+        return InputError(f"{file.name}: {cause}, as in {setting}" if setting else f"{file.name}: {cause}.")
     if all(name and len(_matching(names, name)) == 1 for name in chosen):
         return file.ambiguous(cause, columns=chosen, header=file.spec.header or None)
     return file.ambiguous(cause, columns=[index + 1 for index in guess])

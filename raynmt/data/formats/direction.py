@@ -51,8 +51,8 @@ class LanguageFilter:
             return
         found = list(self._is_reversed)
         source, target = found[0]
-        example = self._file.language_overrides(source or self._wanted[0], target or self._wanted[1])
+        advice = self._file.or_set_languages(source or self._wanted[0], target or self._wanted[1])
         raise InputError(
             f"{self._file.name} has no pairs from {describe(self._wanted)}, only from "
-            f"{', '.join(map(describe, found[:8]))}. Give another file, or set {example}"
+            f"{', '.join(map(describe, found[:8]))}. Give another file{advice}"
         )

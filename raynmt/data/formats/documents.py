@@ -50,12 +50,12 @@ class MarkedFile:
     documents: Iterator[Document]
 
 
-def open_marked(stream: io.BufferedReader, name: str, data_encoding: str) -> MarkedFile | None:
+def open_marked(stream: io.BufferedReader, name: str, data_encoding: str, cure: str) -> MarkedFile | None:
     """None for plain text, which is then still unread."""
     root = root_tag(stream)
     if root not in ("mteval", *_SETS, "doc", "seg", "url", "talkid"):
         return None
-    encoding, cure = find_encoding(stream, XML_DECLARATION, name, data_encoding)
+    encoding, cure = find_encoding(stream, XML_DECLARATION, name, data_encoding, cure)
     head = peek_text(stream, encoding)
     lines = decode_lines(stream, name, encoding, cure)
     if re.search(r"<seg[\s>]", head, re.IGNORECASE) or root in ("mteval", *_SETS):

@@ -5,7 +5,6 @@ import io
 import re
 
 from raynmt.errors import InputError
-from raynmt.storage.text import SET_ENCODING
 
 XML_DECLARATION = re.compile(rb"""\A\s*<\?xml[^>]*encoding\s*=\s*["']([\w.:-]+)""")
 
@@ -27,7 +26,11 @@ def marked_encoding(head: bytes) -> str | None:
 
 
 def find_encoding(
-    stream: io.BufferedReader, declaration: re.Pattern[bytes], name: str, data_encoding: str | None = None
+    stream: io.BufferedReader,
+    declaration: re.Pattern[bytes],
+    name: str,
+    data_encoding: str | None = None,
+    cure: str = "",
 ) -> tuple[str, str]:
     """Return the encoding, and the advice for a byte that is not in it. The default is `data_encoding`, or UTF-8."""
     head = stream.peek()
@@ -35,7 +38,7 @@ def find_encoding(
         return encoding, _DECLARE
     declared = declaration.search(head)
     if declared is None:
-        return (data_encoding, SET_ENCODING) if data_encoding else ("utf-8", _DECLARE)
+        return (data_encoding, cure) if data_encoding else ("utf-8", _DECLARE)
     encoding = declared[1].decode()
     try:
         is_as_declared = declared[1].decode(encoding, "replace") == encoding

@@ -7,7 +7,7 @@ from raynmt.data.formats.archives import stem_and_label
 from raynmt.data.formats.corpus_file import CorpusFile
 from raynmt.data.formats.direction import describe
 from raynmt.data.formats.notes import log
-from raynmt.errors import InputError, shell_override
+from raynmt.errors import InputError
 from raynmt.storage.location import Location
 
 # Codes that also name a side, a step of processing, a domain or a part from `split`, or stand for another language.
@@ -40,11 +40,10 @@ def check_endings(source: Location, target: Location, file: CorpusFile) -> None:
     ]
     cause = (
         f"{source} and {target} are given as {describe(file.languages)}, but their names say {describe(endings)}. "
-        f"If the names are right, give other files, or set {file.language_overrides(*endings)}"
+        f"If the names are right, give other files{file.or_set_languages(*endings)}"
     )
-    if file.data.check_text and any(_is_sure(*each) for each in contradictions):
-        raise InputError(
-            f"{cause}. If they are not, rename the files, or set {shell_override('data.check_text', False)}"
-        )
+    if file.options.check_text and any(_is_sure(*each) for each in contradictions):
+        setting = file.origin.set_option("check_text", False)
+        raise InputError(f"{cause}. If they are not, rename the files{f', or set {setting}' if setting else '.'}")
     if any(len(ending) != 3 or _is_sure(ending, *rest) for ending, *rest in contradictions):
         log.warning("%s", cause)

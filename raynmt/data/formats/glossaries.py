@@ -1,31 +1,26 @@
 """A user's glossary, which may have any form that a corpus may have."""
 
 import os
-import re
 from collections.abc import Sequence
 
 import pydantic
 
-from raynmt.config.schema import Corpus, DataConfig, TableCorpus
+from raynmt.config.schema import Corpus, TableCorpus
 from raynmt.config.yaml_text import parse_yaml
 from raynmt.data.formats import notes, read_pairs
-from raynmt.data.formats.corpus_file import GLOSSARY, Pair
+from raynmt.data.formats.corpus_file import Pair
+from raynmt.data.formats.options import Argument, Flag, ReadOptions
 from raynmt.errors import InputError
 from raynmt.storage.location import PathLike
 
-# The readers advise config keys, which `translate` does not have.
-_ADVICE_FOR_CONFIGS = {
-    r"Set data\.encoding to the file's encoding, or save": "Save",
-    r"Check data\.source_lang and data\.target_lang, or name": "Name",
-    r", or set '?data\.(source|target)_lang=.*": ".",
-    r"Name one, as in '?data\.(source|target)_lang=.*": "Give a file with one of them.",
-}
+_FLAG = Flag("--glossary")
+_ARGUMENT = Argument("glossary")
 
 
 def _named_corpus(given: PathLike | Sequence[PathLike]) -> Corpus:
     named: object = [str(file) for file in given] if isinstance(given, list | tuple) else str(given)
     if isinstance(named, str) and named.startswith(("[", "{")) and not os.path.exists(named):
-        named = parse_yaml(named, GLOSSARY)
+        named = parse_yaml(named, "The glossary")
     try:
         return pydantic.TypeAdapter(Corpus).validate_python(named)
     except pydantic.ValidationError as error:
@@ -35,17 +30,13 @@ def _named_corpus(given: PathLike | Sequence[PathLike]) -> Corpus:
         ) from error
 
 
-def read_terms(given: PathLike | Sequence[PathLike], source_lang: str | None, target_lang: str | None) -> list[Pair]:
-    # Terms may well be codes or numbers, which a training corpus is refused for.
-    data = DataConfig(source_lang=source_lang, target_lang=target_lang, check_text=False)
-    try:
-        with notes.summarized():
-            pairs = [pair for pair in read_pairs(_named_corpus(given), data, GLOSSARY) if any(pair)]
-    except InputError as error:
-        message = str(error)
-        for advice, replacement in _ADVICE_FOR_CONFIGS.items():
-            message = re.sub(advice, replacement, message)
-        raise InputError(message) from error
+def read_terms(
+    given: PathLike | Sequence[PathLike], source_lang: str | None, target_lang: str | None, is_flag: bool = True
+) -> list[Pair]:
+    """`is_flag` says whether messages advise `--glossary`, or the `glossary` argument of a Python method."""
+    options = ReadOptions(_FLAG if is_flag else _ARGUMENT, source_lang, target_lang, is_glossary=True)
+    with notes.summarized():
+        pairs = [pair for pair in read_pairs(_named_corpus(given), options) if any(pair)]
     terms = [pair for pair in pairs if all(pair)]
     if not terms:
         raise InputError(

@@ -21,13 +21,17 @@ _CURE = "Put one object on each line, or all of them in one array."
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
-    encoding = file.data.encoding
+    encoding = file.options.encoding
     head = peek_text(stream, encoding)
     if _ARRAY_START.match(head):
-        return read_records(_ArrayReader(decode_chunks(stream, file.name, encoding), file.name).records(), file)
+        return read_records(
+            _ArrayReader(decode_chunks(stream, file.name, encoding, file.encoding_cure), file.name).records(), file
+        )
     if _INDENTED_OBJECT.match(head):
-        return read_records(_ArrayReader(decode_chunks(stream, file.name, encoding), file.name).objects(), file)
-    return read_records(_line_records(decode_lines(stream, file.name, encoding), file.name), file)
+        return read_records(
+            _ArrayReader(decode_chunks(stream, file.name, encoding, file.encoding_cure), file.name).objects(), file
+        )
+    return read_records(_line_records(decode_lines(stream, file.name, encoding, file.encoding_cure), file.name), file)
 
 
 def _check_record(record: object, text: str, place: str, depth: int) -> None:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
 from raynmt.data.formats.records import read_records
 from raynmt.errors import InputError
-from raynmt.storage.text import seekable
+from raynmt.storage.archives import seekable
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from raynmt.config.languages import is_language_code
 from raynmt.data.formats.corpus_file import Pair
+from raynmt.data.formats.options import Origin
 from raynmt.errors import InputError
 
 _BATCH_PAIRS = 250
@@ -35,9 +36,9 @@ _IDENTIFIER = re.compile(r"(?=.*(\d|_|\w\.\w+\.\w|\w/\w+/\w))[\w.:#/\\=+-]+", re
 _KEY = re.compile(r"[A-Za-z]{2,}(_[A-Za-z]{2,})+|[A-Za-z]{2,}(\.[A-Za-z][A-Za-z-]+)+|[a-z]{3,}([A-Z][a-z]+)+")
 
 
-def checked(pairs: Iterator[Pair], key: str) -> Iterator[Pair]:
+def checked(pairs: Iterator[Pair], origin: Origin) -> Iterator[Pair]:
     """Pass the pairs on. Raise `InputError` at the end if most of a side is no text, or early if nearly none is."""
-    return itertools.chain.from_iterable(_checked_batches(pairs, key))
+    return itertools.chain.from_iterable(_checked_batches(pairs, origin))
 
 
 class _Side:
@@ -65,7 +66,7 @@ class _Side:
         return is_few and all(len(text.split()) <= _LABEL_WORDS and text[-1].isalnum() for text in self.distinct)
 
 
-def _checked_batches(pairs: Iterator[Pair], key: str) -> Iterator[list[Pair]]:
+def _checked_batches(pairs: Iterator[Pair], origin: Origin) -> Iterator[list[Pair]]:
     first_pairs: list[Pair] = []
     sides = _Side(), _Side()
     are_few = True
@@ -85,12 +86,12 @@ def _checked_batches(pairs: Iterator[Pair], key: str) -> Iterator[list[Pair]]:
                 side.add(of_pair or _kind_of_text(text, side.repeated, are_few), text, stride)
         count += len(batch)
         if count >= _EARLY_PAIRS:
-            _refuse_above(_EARLY_SHARE, sides, first_pairs, key)
+            _refuse_above(_EARLY_SHARE, sides, first_pairs, origin)
         yield batch
-    _refuse_above(0.5, sides, first_pairs, key)
+    _refuse_above(0.5, sides, first_pairs, origin)
     for name, side, other in zip(("sources", "targets"), sides, reversed(sides), strict=True):
         if side.is_labels_for(other):
-            raise _refusal(f"its {name} are a few repeated labels", first_pairs, key)
+            raise _refusal(f"its {name} are a few repeated labels", first_pairs, origin)
 
 
 def _majority(texts: Sequence[str]) -> str | None:
@@ -121,18 +122,20 @@ def _kind_of_pair(pair: Pair, repeated: tuple[str | None, str | None], are_few: 
     return "one repeated value" if pair == repeated else None
 
 
-def _refuse_above(share: float, sides: tuple[_Side, _Side], first_pairs: list[Pair], key: str) -> None:
+def _refuse_above(share: float, sides: tuple[_Side, _Side], first_pairs: list[Pair], origin: Origin) -> None:
     source, target = (side.fault(share) for side in sides)
     # Among very few pairs, one side may be numbers or markup by chance. Keys are never text.
     is_enough = sides[0].kinds.total() >= _FEW_PAIRS or (source and target) or _KEYS in (source, target)
     if (source or target) and is_enough:
         which = "pairs" if source == target else "sources" if source else "targets"
-        raise _refusal(f"most {which} are {source or target}", first_pairs, key)
+        raise _refusal(f"most {which} are {source or target}", first_pairs, origin)
 
 
-def _refusal(cause: str, first_pairs: list[Pair], key: str) -> InputError:
+def _refusal(cause: str, first_pairs: list[Pair], origin: Origin) -> InputError:
     shown = "".join(f"  {source[:100]!r} -> {target[:100]!r}\n" for source, target in first_pairs)
+    setting = origin.set_option("check_text", False)
+    advice = f" If these are the pairs to learn from, set {setting}" if setting else ""
     return InputError(
-        f"{key} does not look like sentences and their translations: {cause}. The first were read as:\n{shown}"
-        "Check the file's format and columns. If these are the pairs to learn from, set data.check_text=false"
+        f"{origin.name} does not look like sentences and their translations: {cause}. The first were read as:\n{shown}"
+        f"Check the file's format and columns.{advice}"
     )

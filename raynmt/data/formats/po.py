@@ -31,7 +31,7 @@ _STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
     import polib
 
-    encoding, cure = find_encoding(stream, _CHARSET, file.name, file.data.encoding)
+    encoding, cure = find_encoding(stream, _CHARSET, file.name, file.options.encoding, file.encoding_cure)
     lines = decode_lines(stream, file.name, encoding, cure)
     text = "".join(_tidy(line, number, encoding, file) + "\n" for number, line in enumerate(lines, 1))
     try:
@@ -76,8 +76,8 @@ def _language_of_msgids(catalogue: polib.POFile, target_lang: str | None, file: 
         return found
     raise InputError(
         f"{file.name}: its msgids seem to be in {found}, not in {wanted}. If they are in {wanted}, add the line "
-        f'"X-Source-Language: {wanted}\\n" to its header. Otherwise give another file, or set '
-        f"{file.language_overrides(found, second)}"
+        f'"X-Source-Language: {wanted}\\n" to its header. Otherwise give another file'
+        f"{file.or_set_languages(found, second)}"
     )
 
 

@@ -13,8 +13,9 @@ from raynmt.data.formats import delimited, json_records, parquet, po, tbx, tmx, 
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
 from raynmt.data.formats.notes import log
 from raynmt.data.formats.xml_stream import root_tag
-from raynmt.errors import InputError, shell_override
-from raynmt.storage.text import split_ending
+from raynmt.errors import InputError
+from raynmt.storage.archives import open_bytes, split_ending
+from raynmt.storage.location import Location
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ FORMATS = (
     Format("gettext PO", po.read, (".po", ".pot")),
     Format("WMT's XML", wmt.read, (), xml_roots=("dataset",)),
 )
+BILINGUAL_ENDINGS = {".tsv", *(ending for each in FORMATS for ending in each.endings)}
 
 _UNREAD = {
     ".xls": "is a spreadsheet in an old format. Save it as .xlsx, or as CSV in UTF-8.",
@@ -69,7 +71,7 @@ def find_format(stream: io.BufferedReader, content_name: str, file: CorpusFile) 
         if ending in file_format.endings or root in file_format.xml_roots:
             return file_format
     if root in ("mteval", "srcset", "refset", "tstset", "doc"):
-        example = shell_override(file.key, [file.name, _likely_partner(file)])
+        example = file.origin.set_corpus([file.name, _likely_partner(file)])
         raise InputError(
             f"{file.name} holds one side of the pairs. Give the source's and the target's, as in {example}"
         )
@@ -79,10 +81,17 @@ def find_format(stream: io.BufferedReader, content_name: str, file: CorpusFile) 
     return TSV
 
 
+def is_bilingual(file: Location) -> bool:
+    """Whether the file's ending, or its root element, is that of a format with both sides of its pairs."""
+    with open_bytes(file) as (stream, content_name):
+        root = root_tag(stream)
+    return split_ending(content_name)[1] in BILINGUAL_ENDINGS or any(root in each.xml_roots for each in FORMATS)
+
+
 def _likely_partner(file: CorpusFile) -> str:
     """`test-src.en.sgm` -> `test-ref.fr.sgm`."""
     folder, slash, name = file.name.rpartition("/")
-    name = name.replace(f".{file.data.source_lang}.", f".{file.data.target_lang}.").replace("-src.", "-ref.")
+    name = name.replace(f".{file.options.source_lang}.", f".{file.options.target_lang}.").replace("-src.", "-ref.")
     return folder + slash + name
 
 

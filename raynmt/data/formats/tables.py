@@ -39,7 +39,7 @@ def count_filled(cells: Sequence[str]) -> int:
 
 def names_both_sides(cells: Sequence[str], file: CorpusFile) -> bool:
     """Whether a row is a header that names the config's languages, or the source and the target."""
-    sources, targets = find_sides(cells[:MAX_COLUMNS], file.data.source_lang, file.data.target_lang)
+    sources, targets = find_sides(cells[:MAX_COLUMNS], file.options.source_lang, file.options.target_lang)
     return bool(sources and targets) and len({*sources, *targets}) > 1
 
 
@@ -81,7 +81,7 @@ def _names_other_languages(cells: list[str], file: CorpusFile) -> bool:
     named, unknown = set(), []
     has_role = False
     for cell in filter(None, map(str.strip, cells)):
-        mentioned = languages_in_heading(cell, file.data.source_lang, file.data.target_lang)
+        mentioned = languages_in_heading(cell, file.options.source_lang, file.options.target_lang)
         if names_role(cell) or names_text(cell):
             has_role = True
         elif is_language_code(cell):
@@ -105,7 +105,11 @@ def _names_other_languages(cells: list[str], file: CorpusFile) -> bool:
 def _is_omegat_glossary(rows: list[list[str]], file: CorpusFile) -> bool:
     """OmegaT's glossaries have a term, its translation and perhaps a comment. Its endings, or a gap, show the third."""
     counts = {count_filled(cells) for cells in rows}
-    if not file.is_glossary or max(counts) != _OMEGAT_COLUMNS or not all(count_filled(cells[:2]) for cells in rows):
+    if (
+        not file.options.is_glossary
+        or max(counts) != _OMEGAT_COLUMNS
+        or not all(count_filled(cells[:2]) for cells in rows)
+    ):
         return False
     first, second, *_ = columns.filled_columns(rows)
     if not columns.holds_sentences(first) or (len(second) > 2 and len(set(second)) == 1):
@@ -189,9 +193,9 @@ def _unnamed_language_columns(cells: list[list[str]], file: CorpusFile) -> Langu
     # A lone column could mean anything, so it counts only if it starts with nothing but one of the two languages.
     if len(codes) == 1 and len(set(cells[codes[0]])) == 1:
         label = cells[codes[0]][0]
-        if file.data.source_lang and is_language(label, file.data.source_lang):
+        if file.options.source_lang and is_language(label, file.options.source_lang):
             return codes[0], None
-        if file.data.target_lang and is_language(label, file.data.target_lang):
+        if file.options.target_lang and is_language(label, file.options.target_lang):
             return None, codes[0]
     return None, None
 

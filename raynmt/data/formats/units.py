@@ -58,7 +58,7 @@ class UnitChooser:
         chosen = labels[sources[0]], labels[targets[0]]
         if len(sources) > 1 or len(targets) > 1:
             tied = " and ".join(labels[index] for index in max(sources, targets, key=len))
-            advice = file.override(columns=chosen) if file.is_glossary else file.language_overrides(*chosen)
+            advice = file.set_languages(*chosen) or file.override(columns=chosen)
             raise InputError(f"{file.name}: a unit has both {tied}. Name one, as in {advice}")
         file.check_scripts(chosen)
         return sources[0], targets[0]
@@ -74,9 +74,9 @@ class UnitChooser:
         others = (index for index in range(len(labels)) if index not in source + target)
         example = [labels[side[0] if side else next(others, 0)] for side in (source, target)]
         if not all(file.languages):
-            advice = file.override(columns=example) if file.is_glossary else file.language_overrides(*example)
+            advice = file.set_languages(*example) or file.override(columns=example)
             raise InputError(f"{file.name} is in {', '.join(labels[:12])}. Name the two languages, as in {advice}")
         raise InputError(
             f"{file.name} has no pairs from {describe(file.languages)}. Its languages are {', '.join(labels[:12])}. "
-            f"Give another file, or set {file.language_overrides(*example)}"
+            f"Give another file{file.or_set_languages(*example)}"
         )

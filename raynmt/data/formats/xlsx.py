@@ -17,7 +17,7 @@ from raynmt.data.formats.corpus_file import CorpusFile, Pair
 from raynmt.data.formats.notes import log
 from raynmt.data.formats.xml_stream import find_elements
 from raynmt.errors import InputError
-from raynmt.storage.text import ARCHIVE_ERRORS, check_expansion, seekable
+from raynmt.storage.archives import ARCHIVE_ERRORS, check_expansion, seekable
 
 if TYPE_CHECKING:
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet

@@ -66,8 +66,7 @@ def _unit(corpus: Corpus) -> str:
 @dataclass(frozen=True)
 class _Files:
     corpus: Corpus
-    data: DataConfig
-    key: str
+    options: formats.ReadOptions
 
     @cached_property
     def _starts(self) -> list[tuple[Corpus, int]]:
@@ -77,9 +76,7 @@ class _Files:
 
     def _count(self, file: Corpus) -> int:
         try:
-            return sum(
-                1 for _ in formats.read_pairs(file, self.data.model_copy(update={"check_text": False}), self.key)
-            )
+            return sum(1 for _ in formats.read_pairs(file, self.options))
         except InputError:
             return 0  # The whole corpus was read without a fault, so this file has only been refused for being empty.
 
@@ -114,7 +111,10 @@ def describe_blocks(corpus: PreparedCorpus, data: DataConfig, index: int) -> lis
     pairs = sum(part.pairs for part in manifest.text_parts if part.corpus == index)
     key = f"data.extra.{index - 1}.corpus" if index else "data.train"
     given = None if data.prepared else inputs.training_corpora(data)[index]
-    files = _Files(given.corpus, given.direction.applied_to(data), key) if given and not given.synthetic else None
+    files = None
+    if given and not given.synthetic:
+        options = formats.ReadOptions.from_config(given.direction.applied_to(data), key, check_text=False)
+        files = _Files(given.corpus, options)
     described = []
     for block in blocks:
         place = files.place(block) if files else f"pairs {block.first:,} to {block.last:,}"

@@ -19,9 +19,8 @@ def first_pairs(folder: Location, data: DataConfig) -> list[tuple[str, str]]:
         table = parts.read_groups(file, [0])
         pairs = iter(zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True))
         return list(itertools.islice(pairs, _PAIRS))
-    return list(
-        itertools.islice(formats.read_pairs(inputs.training_corpora(data)[0].corpus, data, "data.train"), _PAIRS)
-    )
+    options = formats.ReadOptions.from_config(data, "data.train")
+    return list(itertools.islice(formats.read_pairs(inputs.training_corpora(data)[0].corpus, options), _PAIRS))
 
 
 def for_terminal(text: str) -> str:

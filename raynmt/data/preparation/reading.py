@@ -16,6 +16,7 @@ from raynmt.config.schema import Config, Corpus, DataConfig, ValidationSet
 from raynmt.data import formats, parts, paths
 from raynmt.data.folder import TEXT, WORK
 from raynmt.data.formats import notes, plausibility
+from raynmt.data.formats.options import ConfigKey, ReadOptions
 from raynmt.data.inputs import TrainingCorpus, evaluation_sets, set_directions, synthetic_corpora, training_corpora
 from raynmt.data.manifest import READER_VERSION, TextPart, key_of_set
 from raynmt.data.preparation import cleaning, user_scores
@@ -91,7 +92,7 @@ def _with_numbers(rows: Iterator[Row], numbers: Iterator[float], key: str, origi
 
 def _first_pairs(corpus: Corpus, data: DataConfig, key: str) -> list[tuple[str, str]] | None:
     """None if the corpus cannot be read in these languages."""
-    pairs = formats.read_pairs(corpus, data.model_copy(update={"check_text": False}), key)
+    pairs = formats.read_pairs(corpus, ReadOptions.from_config(data, key, check_text=False))
     try:
         with notes.silenced():
             return list(itertools.islice(filter(all, pairs), _COMPARED_PAIRS))
@@ -122,11 +123,11 @@ def read_training_pairs(data: DataConfig, index: int, translations: Translations
     if given.synthetic is None:
         if index > 0:
             _check_tag_names_no_other_language(given, data, index - 1)
-        return formats.read_pairs(given.corpus, given.direction.applied_to(data), key)
+        return formats.read_pairs(given.corpus, ReadOptions.from_config(given.direction.applied_to(data), key))
     if translations:
         return translations.pairs()
     pairs = ((line, line) for line in synthetic_inputs.read_text(given.synthetic, data.encoding))
-    return plausibility.checked(pairs, key) if data.check_text else pairs
+    return plausibility.checked(pairs, ConfigKey(key)) if data.check_text else pairs
 
 
 def _read_training_corpus(config: Config, index: int, translations: Translations | None) -> Iterator[pa.Table]:
@@ -165,7 +166,7 @@ def _in_parts(rows: Iterator[Row], names: list[str]) -> Iterator[pa.Table]:
 def _read_set(corpus: Corpus, data: DataConfig, key: str) -> pa.Table:
     """A sentence that is too long in any vocabulary is refused now, and others once it is learnt."""
     is_entry = isinstance(data.valid_sets.get(key.removeprefix("data.valid_sets.")), ValidationSet)
-    pairs = list(formats.read_pairs(corpus, data, f"{key}.corpus" if is_entry else key))
+    pairs = list(formats.read_pairs(corpus, ReadOptions.from_config(data, f"{key}.corpus" if is_entry else key)))
     if key != "data.test" and not isinstance(corpus, tuple):  # Only `test.hyp` needs a line for every unit or row.
         pairs = [pair for pair in pairs if any(pair)] or pairs
     fewest_tokens = [max(map(len, pair)) // _LONGEST_PIECE for pair in pairs]
@@ -193,7 +194,8 @@ def read_all(config: Config, folder: Location | None, translated: Mapping[int, T
             parts.write_groups(folder / WORK / f"{stem}.parquet", table)
 
     if quality.scorer == "trusted" and quality.trusted:
-        for table in _in_parts(formats.read_pairs(quality.trusted, data, "quality.trusted"), ["source", "target"]):
+        trusted = formats.read_pairs(quality.trusted, ReadOptions.from_config(data, "quality.trusted"))
+        for table in _in_parts(trusted, ["source", "target"]):
             hash_text(table, "trusted")
     for file in _scorer_weights(config):
         content.update(synthetic_inputs.hash_file(file).encode())

@@ -38,7 +38,7 @@ def _cells(column: str | int, data: DataConfig) -> Iterator[tuple[str, str]]:
     if isinstance(table, TableCorpus):
         for beside in (1, 2):
             spec = table.model_copy(update={"columns": (column, beside)})
-            cells = formats.read_pairs(spec, data.model_copy(update={"check_text": False}), "data.train")
+            cells = formats.read_pairs(spec, formats.ReadOptions.from_config(data, "data.train", check_text=False))
             try:
                 if column != beside:
                     return itertools.chain([next(cells)], cells)

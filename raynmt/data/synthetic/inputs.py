@@ -8,32 +8,21 @@ from typing import Self
 
 from raynmt.config.schema import Corpus
 from raynmt.config.synthetic_keys import SyntheticCorpus
-from raynmt.data import paths
-from raynmt.data.formats import documents
-from raynmt.data.formats.registry import FORMATS
-from raynmt.data.formats.xml_stream import root_tag
+from raynmt.data import formats, paths
 from raynmt.errors import InputError
 from raynmt.storage import records
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import MODEL_FILES
 from raynmt.storage.records import JsonObject
-from raynmt.storage.text import decode_lines, normalize, open_bytes, split_ending
+from raynmt.storage.text import normalize
 
-_BILINGUAL_ENDINGS = {".tsv", *(ending for each in FORMATS for ending in each.endings)}
-_BILINGUAL_ROOTS = {root for each in FORMATS for root in each.xml_roots}
 _CHUNK_BYTES = 2**24
 
 
 def _read_file(file: Location, encoding: str) -> Iterator[str]:
-    with open_bytes(file) as (stream, content_name):
-        if split_ending(content_name)[1] in _BILINGUAL_ENDINGS or root_tag(stream) in _BILINGUAL_ROOTS:
-            raise InputError(
-                f"{file} is no plain text. Give translate_with one language, with a sentence on each line."
-            )
-        if marked := documents.open_marked(stream, str(file), encoding):
-            yield from (text for document in marked.documents for text in document.texts)
-        else:
-            yield from decode_lines(stream, file, encoding)
+    if formats.is_bilingual(file):
+        raise InputError(f"{file} is no plain text. Give translate_with one language, with a sentence on each line.")
+    return formats.read_sentences(file, encoding)
 
 
 def read_text(corpus: SyntheticCorpus, encoding: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from raynmt.errors import InputError
-from raynmt.storage.text import COMPRESSIONS
+from raynmt.storage.archives import COMPRESSIONS
 
 _SUFFIXES = {
     "a PO": ".po .pot",

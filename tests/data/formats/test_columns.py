@@ -6,7 +6,7 @@ import pytest
 
 from raynmt import InputError
 from raynmt.config.schema import DataConfig
-from raynmt.data.formats import read_pairs
+from raynmt.data.formats import ReadOptions, read_pairs
 from raynmt.data.formats.glossaries import read_terms
 from tests.support.corpus_files import PITFALLS, as_csv, jsonl, parquet, read, read_as_advised, saved, tsv
 
@@ -114,7 +114,9 @@ def test_a_dataset_that_is_a_validation_set_gives_its_validation_split(tmp_path)
     for split, record in zip(("train", "validation"), RECORDS, strict=False):
         saved(tmp_path, f"{split}.parquet", parquet([record]))
     data = DataConfig(valid_sets={"news": {"dataset": str(tmp_path)}}, source_lang="en", target_lang="fr")
-    assert list(read_pairs(data.valid_sets["news"], data, "data.valid_sets.news")) == [PAIRS[1]]
+    assert list(read_pairs(data.valid_sets["news"], ReadOptions.from_config(data, "data.valid_sets.news"))) == [
+        PAIRS[1]
+    ]
 
 
 def test_a_dataset_that_is_a_script_is_refused_with_the_cause(tmp_path):

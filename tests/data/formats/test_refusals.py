@@ -9,6 +9,7 @@ import pytest
 
 from raynmt import InputError
 from raynmt.data.formats import plausibility
+from raynmt.data.formats.options import ConfigKey
 from raynmt.storage.limits import MAX_LINE, MAX_NESTING
 from tests.support.corpus_files import (
     CASES,
@@ -92,13 +93,13 @@ def test_an_xliff_file_whose_sources_are_keys_is_refused():
     ],
 )
 def test_real_text_passes(pairs):
-    assert list(plausibility.checked(iter(pairs), "data.train")) == pairs
+    assert list(plausibility.checked(iter(pairs), ConfigKey("data.train"))) == pairs
 
 
 def test_endless_junk_is_refused_early():
     numbers = itertools.count()
     with pytest.raises(InputError, match="most pairs are numbers"):
-        list(plausibility.checked(((str(n), "1") for n in itertools.islice(numbers, 200_000)), "data.train"))
+        list(plausibility.checked(((str(n), "1") for n in itertools.islice(numbers, 200_000)), ConfigKey("data.train")))
     assert next(numbers) == 100_000
 
 
@@ -157,7 +158,7 @@ def test_workbooks_and_seg_files_have_the_limits_too(tmp_path, monkeypatch):
         read(saved(tmp_path, "a.xlsx", workbook(nested(2000))))
     with pytest.raises(InputError, match="nested over 100 levels"):
         read([saved(tmp_path, "a.sgm", f"<doc><seg>{nested(2000)}</seg></doc>")] * 2)
-    monkeypatch.setattr("raynmt.storage.text._FREE_BYTES", 0)
+    monkeypatch.setattr("raynmt.storage.archives._FREE_BYTES", 0)
     with pytest.raises(InputError, match="expands over 500 times"):
         read(saved(tmp_path, "b.xlsx", workbook(" " * 3_000_000)))
 

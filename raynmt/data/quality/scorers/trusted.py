@@ -47,7 +47,8 @@ def _read_trusted(corpus: Corpus, data: DataConfig) -> pa.Table:
     """The pairs, or a reservoir sample of them if they are many."""
     sample: list[dict[str, str]] = []
     generator, count = random.Random(0), 0
-    for count, (source, target) in enumerate(filter(all, formats.read_pairs(corpus, data, "quality.trusted")), 1):
+    pairs = formats.read_pairs(corpus, formats.ReadOptions.from_config(data, "quality.trusted"))
+    for count, (source, target) in enumerate(filter(all, pairs), 1):
         pair = {"source": source[: domain.LONGEST_TEXT], "target": target[: domain.LONGEST_TEXT]}
         if count <= _MOST_PAIRS:
             sample.append(pair)
