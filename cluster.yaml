@@ -1,5 +1,5 @@
 # An autoscaling cluster on AWS: an on-demand CPU head for the drivers, and spot GPU workers from zero.
-# First make its roles with `python jobs/aws_roles.py BUCKET`. No cloud has run it, only a mock. See docs/clouds.md.
+# First make its roles with `python jobs/aws_roles.py BUCKET`. No cloud has run it, only a mock. See docs/cluster.md.
 cluster_name: raynmt
 max_workers: 8
 idle_timeout_minutes: 5

@@ -55,7 +55,7 @@ def make_roles(buckets: Sequence[str]) -> None:
 
 def _bucket_name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]+[a-z0-9]", text):
-        raise argparse.ArgumentTypeError(f"{text} is no bucket's name. Give it without s3:// or a path.")
+        raise argparse.ArgumentTypeError(f"{text} is not a bucket name. Give it without s3:// or a path.")
     return text
 
 

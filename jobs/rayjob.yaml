@@ -1,5 +1,5 @@
 # `kubectl apply -f jobs/rayjob.yaml` trains on a cluster of its own: a CPU head for the driver, and GPU pods from zero.
-# It needs KubeRay 1.6 or later. It is checked offline only; no Kubernetes cluster has run it. See docs/clouds.md.
+# It needs KubeRay 1.6 or later. It is checked offline only; no Kubernetes cluster has run it. See docs/cluster.md.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

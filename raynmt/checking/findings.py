@@ -31,7 +31,7 @@ class NodeReport:
 
 @dataclass
 class Report:
-    """`device` is the one that was checked, or None if the one asked for cannot be used. `checks` span the nodes."""
+    """`device` was checked, or is None if the requested one cannot be used. `checks` are those across all nodes."""
 
     device: str | None
     nodes: list[NodeReport]
@@ -62,5 +62,5 @@ class Report:
         if self.checks:
             lines += ["Together", *(finding.describe() for finding in self.checks)]
         failed = len(self.failures)
-        lines.append(f"{failed} {'check' if failed == 1 else 'checks'} failed." if failed else "All checks hold.")
+        lines.append(f"{failed} {'check' if failed == 1 else 'checks'} failed." if failed else "All checks passed.")
         return "\n".join(lines)

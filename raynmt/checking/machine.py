@@ -14,7 +14,7 @@ from raynmt.devices.selection import expects_gpu, gpu_problem
 
 @dataclass(frozen=True)
 class Machine:
-    """`gpus` are those to check. If it has none that work, `problem` says why, and what to do."""
+    """`gpus` are those to check. If none of them works, `problem` says why, and what to do."""
 
     versions: dict[str, str]
     devices: list[str]

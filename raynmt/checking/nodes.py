@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from raynmt.checking.findings import Finding, NodeReport, Report
 from raynmt.checking.machine import Machine, survey
-from raynmt.checking.processes import Assignment, Record, run_ranks
+from raynmt.checking.processes import Assignment, RankResult, run_ranks
 from raynmt.devices.network import host_store
 from raynmt.devices.selection import check_device_name, first_line
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 # With Ray's start, these keep the command under two minutes if a node or a rank hangs.
 ANSWER_SECONDS = 30
-_RANKS_SECONDS, _LAST_WORDS_SECONDS = 70, 5
+_RANKS_SECONDS, _REPORTING_SECONDS = 70, 5
 _SHARED_VERSIONS = ("torch", "raynmt")  # Ray itself refuses a node with another Ray or Python.
 _NODE_REMEDY = "Install raynmt on that node as it is here, and see whether the node is overloaded."
 
@@ -43,7 +43,7 @@ def await_answer(answer: Future[T], deadline: float, name: str, remedy: str) -> 
 
 
 def _device_finding(device: str, machine: Machine, others_have_gpus: bool) -> Finding | None:
-    """A node without GPUs is fine beside nodes with them, as a head is. `auto` is fine anywhere, and says why."""
+    """A node without GPUs, such as a head, passes if others have some. `auto` always passes, with an explanation."""
     if device == "cpu" or machine.problem is None:
         return None
     if device == "auto":
@@ -64,7 +64,7 @@ def _compare_versions(machines: Sequence[Machine]) -> Finding:
 
 
 def _assign(nodes: Sequence[Node], devices: dict[int, list[str]], host: str, port: int) -> dict[int, list[Assignment]]:
-    """A rank for each of the `devices`, which are given by node. A lone device gets two, which talk over gloo."""
+    """A rank for each of the `devices`, which are given by node. A single device gets two ranks, over gloo."""
     places = [(index, device) for index, names in devices.items() for device in names]
     backend = "nccl" if len(places) > 1 and places[0][1] != "cpu" else "gloo"
     ranks, assignments = max(2, len(places)), dict[int, list[Assignment]]()
@@ -75,29 +75,29 @@ def _assign(nodes: Sequence[Node], devices: dict[int, list[str]], host: str, por
     return assignments
 
 
-def _merge(records: list[Record]) -> list[Finding]:
+def _merge(results: list[RankResult]) -> list[Finding]:
     """One finding for each check: a failure if any rank has one, and if possible one that gives a cause."""
-    worst_first = sorted(records, key=lambda record: (record.finding.ok, not record.is_finished))
-    names = dict.fromkeys(record.finding.name for record in records)
-    return [next(record.finding for record in worst_first if record.finding.name == name) for name in names]
+    worst_first = sorted(results, key=lambda result: (result.finding.ok, not result.is_finished))
+    names = dict.fromkeys(result.finding.name for result in results)
+    return [next(result.finding for result in worst_first if result.finding.name == name) for name in names]
 
 
 def _run_checks(nodes: Sequence[Node], devices: dict[int, list[str]], host: str, report: Report) -> None:
     store = host_store(host, timedelta(seconds=_RANKS_SECONDS))
-    deadline = time.monotonic() + _RANKS_SECONDS + _LAST_WORDS_SECONDS
+    deadline = time.monotonic() + _RANKS_SECONDS + _REPORTING_SECONDS
     answers = {
         index: nodes[index].start(functools.partial(run_ranks, assignments, _RANKS_SECONDS))
         for index, assignments in _assign(nodes, devices, host, store.port).items()
     }
-    of_group: list[Record] = []
+    group_results: list[RankResult] = []
     for index, answer in answers.items():
-        records = await_answer(answer, deadline, "node", _NODE_REMEDY)
-        if isinstance(records, Finding):
-            report.nodes[index].checks.append(records)
+        results = await_answer(answer, deadline, "node", _NODE_REMEDY)
+        if isinstance(results, Finding):
+            report.nodes[index].checks.append(results)
             continue
-        report.nodes[index].checks += _merge([record for record in records if not record.is_of_group])
-        of_group += [record for record in records if record.is_of_group]
-    report.checks += _merge(of_group)
+        report.nodes[index].checks += _merge([result for result in results if not result.is_collective])
+        group_results += [result for result in results if result.is_collective]
+    report.checks += _merge(group_results)
 
 
 def check_nodes(device: str, nodes: Sequence[Node], host: str) -> Report:
@@ -130,7 +130,7 @@ def check_this_machine(device: str) -> Report:
     check_device_name(device)
 
     def start(function: Callable[[], T]) -> Future[T]:
-        """In this thread, so that Ctrl-C reaches the ranks' parent. It has its own time-out."""
+        """Call it in this thread, so that Ctrl-C reaches the ranks' parent. The function has its own time-out."""
         answer: Future[T] = Future()
         answer.set_result(function())
         return answer

@@ -18,7 +18,7 @@ _START_REMEDY = "See whether `python -m raynmt.checking` runs on that node, and 
 
 @dataclass(frozen=True)
 class Assignment:
-    """What one of `ranks` ranks is to do. `host` is its node's address."""
+    """The work of one rank in a group of `ranks`. `host` is its node's address."""
 
     rank: int
     ranks: int
@@ -31,39 +31,39 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Record:
-    """A rank's finding about its own device, or about the group."""
+class RankResult:
+    """A rank's finding about its own device, or about a collective operation."""
 
     finding: Finding
-    is_of_group: bool
+    is_collective: bool
     is_finished: bool
 
 
-def _read_records(output: str, fate: str) -> list[Record]:
-    """The last record of each check. One that did not finish gets the process's `fate` as its detail."""
-    records: dict[str, Record] = {}
+def _read_results(output: str, ending: str) -> list[RankResult]:
+    """The last result of each check. One that did not finish gets the process's `ending` as its detail."""
+    results: dict[str, RankResult] = {}
     for line in output.splitlines():
         if line.startswith('{"finding"'):  # NCCL prints here too.
             fields = json.loads(line)
             finding = Finding(**fields.pop("finding"))
-            finding = finding if fields["is_finished"] else dataclasses.replace(finding, detail=fate)
-            records[finding.name] = Record(finding, **fields)
-    if not any(record.is_of_group or not record.is_finished for record in records.values()):
-        records["process"] = Record(Finding("process", False, fate, _START_REMEDY), False, False)
-    return list(records.values())
+            finding = finding if fields["is_finished"] else dataclasses.replace(finding, detail=ending)
+            results[finding.name] = RankResult(finding, **fields)
+    if not any(result.is_collective or not result.is_finished for result in results.values()):
+        results["process"] = RankResult(Finding("process", False, ending, _START_REMEDY), False, False)
+    return list(results.values())
 
 
-def _last_words(output: str) -> str:
-    """NCCL's last warning if it gave one, or else the last line that is no record."""
+def _last_output(output: str) -> str:
+    """NCCL's last warning if it gave one, or else the last line that is not a result."""
     lines = [line.strip() for line in output.splitlines() if line.strip() and not line.startswith('{"finding"')]
     warnings = [line for line in lines if "NCCL WARN" in line]
     return f". It printed: {(warnings or lines)[-1]}" if lines else ""
 
 
-def run_ranks(assignments: list[Assignment], seconds: float) -> list[Record]:
+def run_ranks(assignments: list[Assignment], seconds: float) -> list[RankResult]:
     """Run these ranks at once. Any that has not ended after `seconds` is killed."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # A Ray job's code is not installed.
-    deadline, records = time.monotonic() + seconds, []
+    deadline, results = time.monotonic() + seconds, []
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         processes = {}
         for assignment in assignments:
@@ -76,9 +76,9 @@ def run_ranks(assignments: list[Assignment], seconds: float) -> list[Record]:
             processes[log] = process
         for log, process in processes.items():
             try:
-                fate = f"its process ended with code {process.wait(max(0, deadline - time.monotonic()))}"
+                ending = f"its process ended with code {process.wait(max(0, deadline - time.monotonic()))}"
             except subprocess.TimeoutExpired:
-                fate = f"it had not ended after {seconds:g} s"
+                ending = f"it had not ended after {seconds:g} s"
             output = log.read_text(errors="replace")
-            records += _read_records(output, fate + _last_words(output))
-    return records
+            results += _read_results(output, ending + _last_output(output))
+    return results

@@ -1,6 +1,7 @@
 """The process of one rank: it checks its device, and then the collectives with the other ranks.
 
-It writes a line of JSON for each `Record`. A check is first written as unfinished, to name a crash or a hang.
+It writes a line of JSON for each `RankResult`. A check is first written as unfinished, so that a crash or a hang can
+be attributed to it.
 """
 
 import dataclasses
@@ -17,7 +18,7 @@ import torch.distributed as dist
 from raynmt.checking import layouts
 from raynmt.checking.findings import Finding
 from raynmt.checking.kernels import KERNELS
-from raynmt.checking.processes import Assignment, Record
+from raynmt.checking.processes import Assignment, RankResult
 from raynmt.devices.network import confine_collectives
 from raynmt.devices.selection import choose_device, first_line
 from raynmt.engine.layout import Layout
@@ -29,7 +30,7 @@ _BFLOAT16_TOLERANCE, _FLOAT32_TOLERANCE, _FLOAT64_TOLERANCE = 0.1, 1e-4, 1e-7
 _TF32_TOLERANCE = 0.01  # cuDNN's LSTM multiplies float32 with 10 bits of mantissa.
 
 _REINSTALL = "Install the torch that raynmt is tested with, by `make install`."
-_GPU_REMEDY = f"Until this holds, do not train on this GPU. See its memory and errors in `nvidia-smi -q`. {_REINSTALL}"
+_GPU_REMEDY = f"Until this passes, do not train on this GPU. See its memory and errors in `nvidia-smi -q`. {_REINSTALL}"
 _REPETITION_REMEDY = "Training still works, but a resumed run will differ from an undisturbed one in its rounding."
 _NETWORK_REMEDIES = {
     "gloo": "Let the nodes reach each other on all TCP ports, or name their interface in GLOO_SOCKET_IFNAME.",
@@ -42,7 +43,7 @@ _NETWORK_REMEDIES = {
 
 @dataclass(frozen=True)
 class Check:
-    """`run` returns whether the check holds, and what it found."""
+    """`run` returns whether the check passed, and what it found."""
 
     name: str
     remedy: str
@@ -51,12 +52,12 @@ class Check:
     def finding(self) -> Finding:
         try:
             ok, detail = self.run()
-        except Exception as error:  # Whatever goes wrong is what the user has come to learn.
+        except Exception as error:  # Any failure is a finding.
             ok, detail = False, f"{type(error).__name__}: {first_line(error)}"
         return Finding(self.name, ok, detail, "" if ok else self.remedy)
 
 
-def _judge(error: float, tolerance: float, setting: str) -> tuple[bool, str]:
+def _within_tolerance(error: float, tolerance: float, setting: str) -> tuple[bool, str]:
     return error <= tolerance, f"off by {error:.1g} {setting}; up to {tolerance:g} is allowed"
 
 
@@ -67,11 +68,13 @@ def _check_kernel(name: str, device: torch.device, precision: Precision) -> tupl
         tolerance = _BFLOAT16_TOLERANCE
     else:
         tolerance = _TF32_TOLERANCE if name == "LSTM" and device.type == "cuda" else _FLOAT32_TOLERANCE
-    return _judge(KERNELS[name](device, precision), tolerance, f"in {str(precision.compute).removeprefix('torch.')}")
+    return _within_tolerance(
+        KERNELS[name](device, precision), tolerance, f"in {str(precision.compute).removeprefix('torch.')}"
+    )
 
 
 def kernel_checks(device: torch.device) -> Iterator[Check]:
-    """In the precision that `auto` gives training on this device, and for the search, translating."""
+    """Each check runs in the precision that `auto` gives training on this device, or decoding for beam search."""
     for name in KERNELS:
         precision = (Precision.for_decoding if name == "beam search" else Precision.named)("auto", device)
         remedy = _GPU_REMEDY if device.type == "cuda" else _REINSTALL
@@ -85,21 +88,21 @@ def kernel_checks(device: torch.device) -> Iterator[Check]:
 def group_checks(ranks: int, backend: str, make_mesh: Callable[[Layout], Mesh]) -> Iterator[Check]:
     def bandwidth() -> tuple[bool, str]:
         speed, is_right = layouts.all_reduce_bandwidth(make_mesh(Layout(ranks)))
-        return is_right, f"sums {speed / 1e9:.2g} GB/s over {backend}" if is_right else "the sums are wrong"
+        return is_right, f"reduces {speed / 1e9:.2g} GB/s over {backend}" if is_right else "the sums are wrong"
 
     def step(layout: Layout) -> tuple[bool, str]:
         error = layouts.sharded_step_error(make_mesh(layout))
-        return _judge(error, _FLOAT64_TOLERANCE, "from whole steps in float64")
+        return _within_tolerance(error, _FLOAT64_TOLERANCE, "from unsharded steps in float64")
 
     yield Check("all-reduce", _NETWORK_REMEDIES[backend], bandwidth)
     for layout in layouts.layouts_for(ranks):
-        remedy = f"Until this holds, train on one actor. {_NETWORK_REMEDIES[backend]}"
+        remedy = f"Until this passes, train on one actor. {_NETWORK_REMEDIES[backend]}"
         yield Check(f"layout {layout}", remedy, functools.partial(step, layout))
 
 
-def _run(check: Check, is_of_group: bool) -> bool:
+def _run(check: Check, is_collective: bool) -> bool:
     def write(finding: Finding, is_finished: bool) -> None:
-        print(json.dumps(dataclasses.asdict(Record(finding, is_of_group, is_finished))), flush=True)
+        print(json.dumps(dataclasses.asdict(RankResult(finding, is_collective, is_finished))), flush=True)
 
     write(Finding(check.name, False, "", check.remedy), is_finished=False)
     write(finding := check.finding(), is_finished=True)
@@ -114,25 +117,25 @@ def main(own: Assignment) -> None:
         torch.cuda.set_device(choose_device(own.device))
         return True, "runs a kernel"
 
-    def meet() -> tuple[bool, str]:
+    def rendezvous() -> tuple[bool, str]:
         confine_collectives(own.host)
         store = dist.TCPStore(own.store_host, own.store_port, is_master=False, timeout=_TIMEOUT)
         dist.init_process_group("gloo", store=store, rank=own.rank, world_size=own.ranks, timeout=_TIMEOUT)
-        return True, f"{own.ranks} ranks meet"
+        return True, f"{own.ranks} ranks connected"
 
     def make_mesh(layout: Layout) -> Mesh:
         return Mesh(layout, own.rank, device, own.backend, _TIMEOUT, _TIMEOUT)
 
-    has_started = device.type == "cpu" or _run(Check(own.device, _GPU_REMEDY, start), is_of_group=False)
+    has_started = device.type == "cpu" or _run(Check(own.device, _GPU_REMEDY, start), is_collective=False)
     if has_started and own.checks_kernels:
         for check in kernel_checks(device):
-            _run(check, is_of_group=False)
+            _run(check, is_collective=False)
     for check in [
-        Check("rendezvous", _NETWORK_REMEDIES["gloo"], meet),
+        Check("rendezvous", _NETWORK_REMEDIES["gloo"], rendezvous),
         *group_checks(own.ranks, own.backend, make_mesh),
     ]:
-        has_held = _run(check, is_of_group=True)
-        if not has_held:  # The ranks may no longer be in step.
+        has_passed = _run(check, is_collective=True)
+        if not has_passed:  # The ranks may no longer be synchronized.
             return
     dist.barrier()  # No rank may close its connections while another still reads.
     dist.destroy_process_group()

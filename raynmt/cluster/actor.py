@@ -1,10 +1,11 @@
-"""What runs in a Ray Train worker, or in the command's own process when the layout has one actor."""
+"""What runs in a Ray Train worker, or in the driver when the layout has one actor."""
 
 import contextlib
 import logging
 import os
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from typing import Literal, TypeVar
 
 import ray
 import torch
@@ -16,24 +17,51 @@ from raynmt.cluster.gpus import Resources
 from raynmt.cluster.hangs import Allow, Watchdog, hang_error, watching_this_thread
 from raynmt.cluster.mailbox import FatalError, MailboxChannel, MailboxLogHandler, MailboxTimer
 from raynmt.cluster.placement import Placement
-from raynmt.cluster.watched_mesh import WatchedMesh
+from raynmt.config.schema import ParallelConfig
 from raynmt.devices.allocator import keep_freed_memory
 from raynmt.devices.network import confine_collectives, host_store
 from raynmt.devices.selection import choose_device
+from raynmt.engine.layout import Layout
 from raynmt.engine.mesh import Mesh
 from raynmt.errors import OUT_OF_MEMORY, RaynmtError, TrainingError
 from raynmt.storage.full_disk import failed_path, is_full_disk
 from raynmt.storage.location import Location
 from raynmt.training import loop
+from raynmt.training.commands import TrainStep
 from raynmt.training.events import Channel
 from raynmt.training.run_folder import Job
 
+T = TypeVar("T")
 _MIN_RENDEZVOUS_TIMEOUT = timedelta(minutes=5)  # Ranks start at different times, however short a step is.
+_GROUP_TIMEOUT_MARGIN = timedelta(minutes=5)  # The watchdog must fire before the process groups time out.
+
+
+class WatchedMesh(Mesh):
+    """A mesh whose time-outs a watchdog keeps. `allow` is given the time-out of each command from the leader.
+
+    When gloo times out, it raises an error. NCCL's calls are asynchronous, so on a time-out torch can only abort the
+    process, which looks like a lost actor and would be restarted. A single actor makes no collective calls at all.
+    """
+
+    def __init__(
+        self, layout: Layout, rank: int, device: torch.device, backend: str, parallel: ParallelConfig, allow: Allow
+    ) -> None:
+        self._allow = allow
+        self._step_timeout = timedelta(minutes=parallel.timeout_minutes)
+        self._long_timeout = timedelta(minutes=parallel.validation_timeout_minutes)
+        group_timeout = max(self._step_timeout, self._long_timeout) + _GROUP_TIMEOUT_MARGIN
+        super().__init__(layout, rank, device, backend, group_timeout, group_timeout)
+        allow(self._long_timeout)  # This covers building the model, or loading a checkpoint.
+
+    def broadcast_object(self, value: T | None, timeout: Literal["step", "long"] = "step") -> T:
+        command = super().broadcast_object(value, timeout)
+        self._allow(self._step_timeout if isinstance(command, TrainStep) else self._long_timeout)
+        return command
 
 
 @contextlib.contextmanager
 def explaining_fatal_errors(role: str, run_folder: Location) -> Iterator[None]:
-    """Turn the failures that a restart cannot cure into messages."""
+    """Turn the failures that a restart cannot fix into errors with a message for the user."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -68,7 +96,8 @@ def train_here(job: Job, demand: Resources, channel: Channel) -> None:
 
 
 def _init_process_group(rank: int, world_size: int, timeout: timedelta) -> None:
-    """Meet the other ranks on the node's own address. Ray's set-up for torch would listen on every interface."""
+    """Rendezvous on the node's own address. Ray Train's torch backend would listen on every interface."""
+    # Ray Train is slow to import, and a single actor in the driver does without it.
     from ray.train import get_context
     from ray.train.collective import broadcast_from_rank_zero
 
@@ -93,7 +122,7 @@ def _claim_rank(placement: Placement, mailbox: ActorHandle) -> int:
 
 
 def _select_device(placement: Placement, rank: int) -> torch.device:
-    """Take the GPU that is held for this rank. It sees all of its node's, which NCCL needs for direct transfers."""
+    """Select the GPU reserved for this rank. All of the node's GPUs stay visible, for NCCL's peer-to-peer copies."""
     if not placement.gpu_ids:
         return torch.device("cpu")
     own, visible = placement.gpu_ids[rank], os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -104,11 +133,11 @@ def _select_device(placement: Placement, rank: int) -> torch.device:
 
 @contextlib.contextmanager
 def _joining(
-    job: Job, placement: Placement, rank: int, fail: Callable[[RaynmtError], object], drivers_timer: Allow
+    job: Job, placement: Placement, rank: int, fail: Callable[[RaynmtError], object], driver_timer: Allow
 ) -> Iterator[Mesh]:
-    """Meet the other ranks. `fail` reports a hang under NCCL, from another thread.
+    """Join the process group, and yield this rank's mesh. `fail` reports a hang under NCCL, from another thread.
 
-    The driver keeps the time for an actor that is alone, since no rank would notice if its whole process froze.
+    The driver keeps the time-outs of a single actor, since no other rank would notice if its whole process froze.
     """
     parallel = job.config.parallel
     layout = parallel.layout(placement.replicas)
@@ -117,7 +146,7 @@ def _joining(
     long_timeout = timedelta(minutes=parallel.validation_timeout_minutes)
     rendezvous_timeout = max(timeout, _MIN_RENDEZVOUS_TIMEOUT)
     if layout.actors == 1:
-        yield WatchedMesh(layout, rank, device, "gloo", parallel, drivers_timer)
+        yield WatchedMesh(layout, rank, device, "gloo", parallel, driver_timer)
         return
     _init_process_group(rank, layout.actors, rendezvous_timeout)
     if placement.demand.get("GPU") == 1:  # NCCL refuses two ranks on one GPU.

@@ -56,8 +56,8 @@ def _live_nodes() -> Iterator[list[Node]]:
             ray.cancel(task)
 
 
-def _try_folder(folder: Location, marker: Location) -> Finding:
-    """On a node: see the command's `marker`, and write and delete a file beside it."""
+def _probe_folder(folder: Location, marker: Location) -> Finding:
+    """Runs on a node: look for the driver's `marker` file, and write and delete a file beside it."""
     own = marker.parent / f"{marker.name}-{uuid.uuid4().hex}"
     if not marker.exists():
         return Finding("run folder", False, f"{folder} is not the one that the command's node sees", _FOLDER_REMEDY)
@@ -68,7 +68,7 @@ def _try_folder(folder: Location, marker: Location) -> Finding:
 
 @contextlib.contextmanager
 def _checking_folder(folder: Location, nodes: Sequence[Node]) -> Iterator[list[Future[Finding]]]:
-    """Yield each node's answer. A local folder that does not exist is not made: its nearest parent stands for it."""
+    """Yield each node's answer. For a local folder that does not exist yet, its nearest parent is checked."""
     place = folder
     while place.is_local and not place.exists():
         place = place.parent
@@ -82,16 +82,16 @@ def _checking_folder(folder: Location, nodes: Sequence[Node]) -> Iterator[list[F
         yield [failure]
         return
     try:
-        yield [node.start(functools.partial(_try_folder, folder, marker)) for node in nodes]
+        yield [node.start(functools.partial(_probe_folder, folder, marker)) for node in nodes]
     finally:
         marker.delete()
 
 
 def _check_mlflow(folder: Location, nodes: Sequence[Node]) -> list[Future[Finding]]:
-    """A store on a disk is tried only on the command's node, which is the one that writes to MLflow."""
+    """A store on disk is checked only on the driver's node, which is the one that writes to MLflow."""
     environment = tracking_environment(folder)
-    askers = nodes if reaching.is_server(environment["MLFLOW_TRACKING_URI"]) else nodes[:1]
-    return [node.start(functools.partial(reaching.reach, environment)) for node in askers]
+    clients = nodes if reaching.is_server(environment["MLFLOW_TRACKING_URI"]) else nodes[:1]
+    return [node.start(functools.partial(reaching.reach, environment)) for node in clients]
 
 
 def check(device: str, folder: Location | None) -> Report:

@@ -32,7 +32,7 @@ def items(indices: Sequence[int]) -> ray.data.Dataset:
 
 
 def returning_failures(task: BlockTask) -> BlockTask:
-    """Make a task return the errors that users are told in one line, for `collect` to raise.
+    """Make a task return the errors that have a message for the user, so that `stream` can raise them in the driver.
 
     If the task raised one, Ray Data would replace it with an exception of its own, whose text is a traceback.
     """
@@ -60,7 +60,7 @@ def collect(dataset: ray.data.Dataset) -> list[pa.Table]:
 
 
 def map_tasks(task: Callable[[int], None], indices: Sequence[int]) -> None:
-    """Call `task(index)` for each index, in parallel on Ray Data. This is a `corpus.parts.Mapper`."""
+    """Call `task(index)` for each index, in parallel on Ray Data. This is a `data.parts.Mapper`."""
 
     def run(block: pa.Table) -> pa.Table:
         for index in block["index"].to_pylist():
@@ -81,7 +81,7 @@ def _keep_worker_alive() -> ray.ObjectRef:
 
 
 def _on_this_node(read: BlockTask, tasks: int) -> list[pa.Table]:
-    """The tasks reserve no CPU, since the trainers may hold them all."""
+    """Run `read` in so many `tasks` on this node. They reserve no CPU, since the training actors may hold them all."""
 
     def run(block: pa.Table) -> pa.Table:
         _keep_worker_alive()
@@ -99,24 +99,24 @@ def _on_this_node(read: BlockTask, tasks: int) -> list[pa.Table]:
 
 
 def start_reader() -> None:
-    """Ray Data's first execution starts its actors and a worker, which takes seconds."""
+    """Warm Ray Data up. Its first execution starts its actors and a worker, which takes seconds."""
     _on_this_node(lambda block: block, tasks=1)
 
 
 def read_window(folder: Location, selection: Selection) -> pa.Table:
-    """Read the selected row groups of a ranking, in order, on Ray Data. This is a `training.stream.Reader`."""
+    """Read the selected row groups of a ranking, in order, on Ray Data. This is a `curriculum.stream.Reader`."""
     row_groups = sum(len(groups) for _, groups in selection)
     tasks = min(len(selection), 1 + row_groups // _GROUPS_PER_TASK)
-    shares = [[selection[index] for index in share] for share in np.array_split(range(len(selection)), tasks)]
+    chunks = [[selection[index] for index in chunk] for chunk in np.array_split(range(len(selection)), tasks)]
 
     def read(block: pa.Table) -> pa.Table:
-        return pa.concat_tables(corpus.read_window(folder, shares[index]) for index in block["index"].to_pylist())
+        return pa.concat_tables(corpus.read_window(folder, chunks[index]) for index in block["index"].to_pylist())
 
     return pa.concat_tables(_on_this_node(read, tasks))
 
 
 class WindowReader:
-    """`read_window`, except that the caller reads the first itself. Ray Data then starts while that is trained on."""
+    """Reads the first window in this process and the others on Ray Data, whose start so overlaps with training."""
 
     def __init__(self) -> None:
         self._read: Callable[[Location, Selection], pa.Table] = corpus.read_window

@@ -1,4 +1,4 @@
-"""Noticing a hang where no gloo call would time out: in a run of one actor, and under NCCL."""
+"""Detecting a hang where no gloo call would time out: in a run of one actor, and under NCCL."""
 
 import contextlib
 import logging
@@ -15,19 +15,19 @@ from raynmt.training import last_error
 
 log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.2
-_LONGEST_POLL_SECONDS = 2.0  # A longer one means that the whole process was suspended, as by Ctrl-Z.
+_LONGEST_POLL_SECONDS = 2.0  # A longer interval means that the whole process was suspended, as by Ctrl-Z.
 _UNWINDING_SECONDS = 30
 
 Allow = Callable[[timedelta], object]
-"""Says how long it may be until the next such call."""
+"""Resets a time-out. Its argument is the time allowed until the next call."""
 
 
 def hang_error(waiting_role: str | None = None) -> TrainingError:
-    """Without a `waiting_role`, it is the only actor that hangs."""
+    """`waiting_role` is that of the actor whose wait timed out. It is None if the run has a single actor."""
     cause = f"{waiting_role} timed out waiting for it" if waiting_role else "the only one did not finish in time"
     return TrainingError(
         f"An actor hangs: {cause}. If it is only slow, raise parallel.timeout_minutes "
-        "or parallel.validation_timeout_minutes. The same command goes on from the last checkpoint."
+        "or parallel.validation_timeout_minutes. The same command resumes from the last checkpoint."
     )
 
 
@@ -74,10 +74,10 @@ class Watchdog(Countdown):
 
 @contextlib.contextmanager
 def watching_this_thread(allowed: timedelta, run_folder: Location, is_ray_worker: bool) -> Iterator[Allow]:
-    """Raise `hang_error` in the block when its time runs out. This is for an actor in the command's own process.
+    """Raise `hang_error` in the block when its time runs out. This is for an actor that runs in the driver.
 
-    Only the main thread can be interrupted, and not inside a call such as the wait for a GPU. If the block does not
-    end, the process does, unless its main thread is another program's.
+    Only the main thread can be interrupted, and not inside native code, such as a wait for the GPU. If the block does
+    not unwind in time, the process exits, unless the block is on a side thread of the user's own program.
     """
     is_main_thread = threading.current_thread() is threading.main_thread()
     can_interrupt, thread = is_main_thread and hasattr(signal, "pthread_kill"), threading.get_ident()

@@ -8,8 +8,8 @@ from datetime import timedelta
 
 import ray
 from ray.actor import ActorHandle
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raynmt.cluster.gpus import on_node
 from raynmt.errors import RaynmtError
 from raynmt.training.events import Event, Progress, Stop
 
@@ -27,7 +27,7 @@ class LogMessage:
 
 @dataclass(frozen=True)
 class FatalError:
-    """A failure that a restart cannot cure."""
+    """A failure that a restart cannot fix."""
 
     error: RaynmtError
 
@@ -41,12 +41,12 @@ class ControllerStarted:
 
 @dataclass(frozen=True)
 class Flush:
-    """The driver is to write down the metrics that it holds back, as it does for a remote folder."""
+    """Asks the driver to write the metrics that it has buffered, which it does for a remote run folder."""
 
 
 @dataclass(frozen=True)
 class TimeAllowed:
-    """From the only actor: it hangs, unless it sends the next such message within this time."""
+    """A single actor's heartbeat. The actor counts as hung unless the next one arrives within this time."""
 
     allowed: timedelta
 
@@ -88,8 +88,8 @@ class Mailbox:
 
 def start_mailbox() -> ActorHandle:
     """Start a `Mailbox` on the driver's node, where it outlives any worker's node."""
-    drivers_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return ray.remote(num_cpus=0, scheduling_strategy=drivers_node)(Mailbox).remote()
+    driver_node = on_node(ray.get_runtime_context().get_node_id())
+    return ray.remote(num_cpus=0, scheduling_strategy=driver_node)(Mailbox).remote()
 
 
 class MailboxLogHandler(logging.Handler):
@@ -104,7 +104,7 @@ class MailboxLogHandler(logging.Handler):
 
 
 class MailboxTimer:
-    """A `hangs.Allow` that has the driver keep the time. Of quick steps, it tells only a few each second."""
+    """A `hangs.Allow` that leaves the time-out to the driver. It sends at most a few heartbeats a second."""
 
     def __init__(self, mailbox: ActorHandle) -> None:
         self._mailbox = mailbox

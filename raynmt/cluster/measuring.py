@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def threads_here(parallel: ParallelConfig) -> int:
-    """Those of all the run's actors on this machine."""
+    """The number of threads that all the run's actors together would get on this machine."""
     actors, cpus = parallel.layout(parallel.fewest_replicas).actors, ray_internals.cpus_here()
     return min(cpus, (parallel.cpus_per_actor or cpus) * actors)
 
@@ -39,7 +39,7 @@ def _devices_here(device: str) -> Devices:
 
 
 def _on_cluster(parallel: ParallelConfig) -> Hardware:
-    """One device is measured, in a task that reserves what an actor would. An autoscaler may have to bring it."""
+    """Measure one device, in a task that reserves what an actor would. An autoscaler may first add a node."""
     placement.check_feasible(parallel)
     on_gpus = gpus.uses_gpus(parallel.device)
     demand = placement.actor_demand(parallel, on_gpus, gpus.live_nodes(on_gpus))
@@ -68,6 +68,7 @@ def _on_cluster(parallel: ParallelConfig) -> Hardware:
 
 @contextlib.contextmanager
 def hardware(parallel: ParallelConfig) -> Iterator[Hardware]:
+    """The devices, with a way to time work on one of them that lasts until the block ends."""
     if not runtime.has_cluster():
         yield Hardware(_devices_here(parallel.device), functools.partial(speed.measure, threads=threads_here(parallel)))
         return

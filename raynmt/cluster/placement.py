@@ -16,7 +16,7 @@ def _round_down(value: float, decimals: int) -> float:
 
 
 def _cpus_for_gpu_actor(parallel: ParallelConfig, nodes: list[Resources]) -> float:
-    """An equal share of the cores on the node with the fewest for each GPU, up to what a GPU actor can use."""
+    """An equal part of the cores of the node with the fewest cores per GPU, up to what a GPU actor can use."""
     cpus_per_gpu = [node.get("CPU", 0) / node["GPU"] for node in nodes if node.get("GPU")]
     if not cpus_per_gpu:
         return 1
@@ -24,20 +24,20 @@ def _cpus_for_gpu_actor(parallel: ParallelConfig, nodes: list[Resources]) -> flo
 
 
 def _cpus_for_cpu_actor(parallel: ParallelConfig, nodes: list[Resources]) -> float:
-    """An equal share of the smallest node's cores. Where more nodes can come, that is a whole core at least."""
+    """An equal part of the smallest node's cores. On a cluster that autoscales, it is at least one core."""
     cpus = [node["CPU"] for node in nodes if node.get("CPU")]
     if not cpus:
         return 1
     replicas_per_node = math.ceil(parallel.fewest_replicas / len(cpus))
-    share = min(cpus) / parallel.layout(replicas_per_node).actors
-    return max(share, 1) if has_autoscaler() else share
+    per_actor = min(cpus) / parallel.layout(replicas_per_node).actors
+    return max(per_actor, 1) if has_autoscaler() else per_actor
 
 
 def actor_demand(parallel: ParallelConfig, gpus: bool, nodes: list[Resources]) -> Resources:
-    """What one actor reserves: `parallel.cpus_per_actor` or its share of the cores, and its share of a GPU."""
-    share = _cpus_for_gpu_actor(parallel, nodes) if gpus else _cpus_for_cpu_actor(parallel, nodes)
-    # Ray takes fractions only below 1. Rounding down keeps the sum of the shares within the node.
-    cpus = math.floor(share) if share >= 1 else _round_down(share, 2)
+    """What one actor reserves: `parallel.cpus_per_actor` or its part of the cores, and its fraction of a GPU."""
+    per_actor = _cpus_for_gpu_actor(parallel, nodes) if gpus else _cpus_for_cpu_actor(parallel, nodes)
+    # Ray takes fractions only below 1. Rounding down keeps the actors' total within the node.
+    cpus = math.floor(per_actor) if per_actor >= 1 else _round_down(per_actor, 2)
     demand = {"CPU": parallel.cpus_per_actor or cpus}
     if gpus:
         demand["GPU"] = _round_down(1 / parallel.actors_per_gpu, 3)
@@ -85,7 +85,7 @@ def check_feasible(parallel: ParallelConfig) -> None:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where the actors go. `demand` is what is held for each one, and `nodes[rank]` is the id of that rank's node."""
+    """Where the actors go. `demand` is reserved for each one, and `nodes[rank]` is the id of that rank's node."""
 
     replicas: int
     demand: Resources

@@ -107,7 +107,7 @@ def drain_this_node(reason: str, seconds_left: int) -> bool:
 
 
 def has_autoscaler() -> bool:
-    """Whether more nodes may come. No public call says, but `ray up` and KubeRay give each node an instance id."""
+    """Whether the cluster autoscales. No public call tells, but `ray up` and KubeRay give each node an instance id."""
     state = get_cluster_resource_state(internal_kv_get_gcs_client())
     return any(node.instance_id for node in state.node_states)
 

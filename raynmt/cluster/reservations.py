@@ -1,8 +1,8 @@
-"""Holding room for whole replicas, and asking an autoscaler for more.
+"""Reserving resources for whole replicas, and asking an autoscaler for more.
 
-A run keeps its placement groups for as long as its actors live. Ray Train cannot take over a group, and room that was
-let go for it could be taken by another run in between. So its workers reserve next to nothing themselves, and are sent
-to the nodes and the GPUs that are held here.
+A run keeps its placement groups for as long as its actors live. Ray Train cannot take over an existing group, and
+another run could take resources that were released for it. So Ray Train's workers reserve almost nothing themselves,
+and are pinned to the nodes and the GPUs that are reserved here.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _GPU_ID_SECONDS = 60
 
 @dataclass(frozen=True)
 class _Bundle:
-    """The room of one actor."""
+    """The resources that are reserved for one actor."""
 
     node: str
     group: PlacementGroup
@@ -41,9 +41,9 @@ def _own_gpu() -> str:
     return str(ray.get_runtime_context().get_accelerator_ids()["GPU"][0])
 
 
-def _gpu_ids(bundles: list[_Bundle], share: float) -> list[str]:
+def _gpu_ids(bundles: list[_Bundle], gpu_fraction: float) -> list[str]:
     """Each bundle's GPU, by its name in CUDA_VISIBLE_DEVICES. Ray tells only a task that runs in the bundle."""
-    ask = ray.remote(num_cpus=0, num_gpus=share)(_own_gpu)
+    ask = ray.remote(num_cpus=0, num_gpus=gpu_fraction)(_own_gpu)
     places = [PlacementGroupSchedulingStrategy(bundle.group, bundle.index) for bundle in bundles]
     return list(ray.get([ask.options(scheduling_strategy=place).remote() for place in places], timeout=_GPU_ID_SECONDS))
 
@@ -66,11 +66,11 @@ class Reservations:
         return all(node.get(name, 0) >= amount * self._ranks_per_replica for name, amount in demand.items())
 
     def _unusable_nodes(self) -> list[str]:
-        """This raises if those are all that have GPUs, as when an autoscaler's image has too old a driver."""
+        """The nodes to avoid. Raises if no node's GPUs work, as when an autoscaler's image has too old a driver."""
         return gpus.unusable_nodes() if self._on_gpus and gpus.uses_gpus("cuda") else []
 
     def request(self, replicas: int, demand: Resources) -> None:
-        """Have `replicas` groups beside those in use. A replica stays on one node if any node could hold it."""
+        """Request `replicas` groups in addition to those in use. A replica stays on one node if any could hold it."""
         if len(self._requested) >= replicas:
             return
         fits = any(self._fits_on(node, demand) for node in gpus.live_nodes(self._on_gpus))
@@ -82,7 +82,7 @@ class Reservations:
             self._requested.append(group)
 
     def granted(self) -> list[list[_Bundle]]:
-        """For each requested replica that fits, the room of each of its ranks. Ranks on one node are neighbours."""
+        """The bundles of each requested replica that has been placed, by rank. Ranks on one node are adjacent."""
         replicas = []
         for group in self._requested:
             table = placement_group_table(group)
@@ -112,7 +112,7 @@ class Reservations:
         return f"{self._parallel.fewest_replicas * self._ranks_per_replica} actors of {each} each"
 
     def wait(self, interrupted: Callable[[], bool]) -> Placement | None:
-        """Wait until enough replicas fit. Their room is then held until `release`. None if interrupted."""
+        """Wait until enough replicas fit. They stay reserved until `release`. Returns None if interrupted."""
         parallel = self._parallel
         began, next_reminder = time.monotonic(), _FIRST_REMINDER_SECONDS
         # An elastic run starts once a poll brings no further replica, so its polls leave Ray time to place one.
@@ -132,9 +132,9 @@ class Reservations:
                 granted = self.granted()
                 count = len(granted)
                 settled = count == previous_count and count >= parallel.fewest_replicas
-                # A node that has just joined may have been granted before torch was asked there.
+                # A node that has just joined may have been granted before its GPUs were checked.
                 if (settled or count == self.max_replicas) and self._unusable_nodes() == avoided:
-                    with contextlib.suppress(RayError):  # One of the nodes has just gone.
+                    with contextlib.suppress(RayError):  # One of the nodes has just left the cluster.
                         return self._take(granted, demand)
                 previous_count = count
 

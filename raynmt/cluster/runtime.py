@@ -49,7 +49,7 @@ class Session:
 
 
 class _LogFile(io.FileIO):
-    """Drops what a full disk refuses. An error from here would hide that of the command's own file, with its path."""
+    """Drops what a full disk refuses. Raising here would hide the more useful error from the run's own files."""
 
     def write(self, data: Any) -> int:
         try:
@@ -156,7 +156,7 @@ def has_cluster() -> bool:
 
 @contextlib.contextmanager
 def native_output_to_log() -> Iterator[None]:
-    """Ray's C++ code prints to the descriptors 1 and 2, whatever `sys.stdout` and `sys.stderr` have become."""
+    """Send what Ray's C++ code writes to the file descriptors 1 and 2 to `sys.stderr`, which is the log."""
     with tempfile.TemporaryFile() as printed:
         originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
         try:
@@ -173,7 +173,7 @@ def native_output_to_log() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _initialized(address: str) -> Iterator[None]:
-    """Ray takes SIGTERM over as it connects, and does not give it back. A program's own handler stays in force."""
+    """Connect to Ray for the block. `ray.init` replaces the handler of SIGTERM, so the program's own is restored."""
     is_main_thread = threading.current_thread() is threading.main_thread()
     handler = signal.getsignal(signal.SIGTERM) if is_main_thread else None
     try:

@@ -1,7 +1,7 @@
 """Watching for EC2's notice that a spot instance is about to be taken away. Nothing in Ray does.
 
 The notice comes two minutes ahead. It is turned into a drain of the node: Ray then places nothing more there, and the
-supervisor saves a checkpoint and goes on elsewhere.
+supervisor saves a checkpoint and resumes on other nodes.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 
 log = logging.getLogger(__name__)
 ADDRESS_VARIABLE = "RAYNMT_SPOT_METADATA_URL"
-"""The instance metadata service. It has no default: only a node whose cluster file sets it is ever asked."""
+"""The instance metadata service. It has no default: only a node whose cluster file sets it polls the service."""
 NOTICE_SECONDS = 120
 POLL_SECONDS = 5.0  # As AWS advises.
 _TIMEOUT_SECONDS = 2

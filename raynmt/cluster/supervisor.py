@@ -38,7 +38,7 @@ _ACTOR_LOST = "An actor was lost; ray.log has the details. Restarting from the l
 
 
 def _drain_for_spot_notice() -> bool:
-    """This runs in an actor. The driver then finds its node among those being drained."""
+    """This runs in an actor. The driver then sees that the actor's node is draining."""
     log.warning("The spot node %s has its notice.", ray.util.get_node_ip_address())
     return ray_internals.drain_this_node("EC2's spot notice", spot.NOTICE_SECONDS)
 
@@ -47,7 +47,7 @@ def _fit(job: Job, placement: Placement, mailbox: ActorHandle) -> None:
     """Run one worker for each rank on the placement's nodes, with Ray Train's own restarts turned off."""
 
     def train() -> None:
-        from raynmt.cluster.actor import train_in_worker
+        from raynmt.cluster.actor import train_in_worker  # This imports torch, which only the workers need.
 
         with spot.watching(_drain_for_spot_notice):
             train_in_worker(job, placement, mailbox)
@@ -57,7 +57,7 @@ def _fit(job: Job, placement: Placement, mailbox: ActorHandle) -> None:
 
     scaling = ScalingConfig(
         num_workers=len(placement.nodes),
-        resources_per_worker={"CPU": 0, "memory": 1},  # `Reservations` holds their room, and Ray wants some resource.
+        resources_per_worker={"CPU": 0, "memory": 1},  # `Reservations` holds the real ones. Ray requires one.
         label_selector=[{"ray.io/node-id": node} for node in placement.nodes],
     )
     no_restarts = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
@@ -96,13 +96,13 @@ class _Attempt:
         self._controller: ActorHandle | None = None
         self._pausing = False
         self._cluster_polled_at = 0.0
-        self._countdown = Countdown(timedelta.max)  # Only an actor that is alone asks for a limit.
+        self._countdown = Countdown(timedelta.max)  # Only a single actor asks the driver to keep its time-outs.
         monitor.started = monitor.ended = None
         self._mailbox = start_mailbox()
         self._fit = _start_fit(job, placement, self._mailbox)
 
     def run(self) -> BaseException | None:
-        """Relay the actors' messages until they end. Returns their failure, if a restart may cure it."""
+        """Relay the actors' messages until they end. Returns their failure, if a restart may fix it."""
         try:
             while not self._fit.done():
                 time.sleep(_MAILBOX_POLL_SECONDS)
@@ -197,7 +197,7 @@ def _supervise(job: Job, monitor: Monitor, reservations: Reservations) -> None:
             failures_without_checkpoint += 1
         if failures_without_checkpoint == _MAX_FAILURES_WITHOUT_CHECKPOINT:
             raise TrainingError(
-                f"{failures_without_checkpoint} tries in a row failed before their next checkpoint. "
+                f"{failures_without_checkpoint} attempts in a row failed before their next checkpoint. "
                 f"The last:\n{failure}"
             )
         log.warning("%s", _ACTOR_LOST)

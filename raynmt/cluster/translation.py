@@ -1,4 +1,4 @@
-"""Translating a large file on a pool of actors, in order. A command that is run again goes on where it stopped."""
+"""Translating a large file on the actor pool, in order. A command that is run again resumes where it stopped."""
 
 import contextlib
 import functools
@@ -6,10 +6,10 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 
-from raynmt.cluster import gpus, runtime
+from raynmt.cluster import runtime
 from raynmt.cluster.paths import check_shared
-from raynmt.cluster.pool import Pool
-from raynmt.cluster.translation_parts import Part, PartDone, Parts, PartTranslator, Settings
+from raynmt.cluster.pool import ActorPool
+from raynmt.cluster.translation_parts import Part, PartDone, PartSettings, PartStore, PartTranslator
 from raynmt.data.synthetic.store import TranslationProgress
 from raynmt.devices.selection import check_device_name
 from raynmt.errors import InputError
@@ -34,7 +34,7 @@ def translating_on_actors(
     request: TranslationRequest,
     output_name: str | None = None,
 ) -> Iterator[Iterator[Output]]:
-    """Yield the output, a part's lines at a time. 0 `actors` fills the cluster.
+    """Yield an iterator over the output, one part at a time. With 0 `actors`, the pool fills the cluster.
 
     The text passes through a folder inside `workspace`, which every node must see. The finished parts stay there until
     the block succeeds, so store the output inside it. The folder is named after `output_name`, or else after the text.
@@ -49,10 +49,10 @@ def translating_on_actors(
             f"Ray chooses the actors' GPUs, so {device} cannot take effect. Use the device cuda. To keep to that "
             f"GPU on one machine, also set CUDA_VISIBLE_DEVICES={device.removeprefix('cuda:')}."
         )
-    settings = Settings.of(folders, device, precision, request.checked(Translator.load(models, "cpu", precision)))
+    settings = PartSettings.of(folders, device, precision, request.checked(Translator.load(models, "cpu", precision)))
     if output_name is None:
         lines = list(lines)
-    store = Parts.in_workspace(workspace, output_name or lines, settings)
+    store = PartStore.in_workspace(workspace, output_name or lines, settings)
 
     def outputs() -> Iterator[Output]:
         parts = store.stage(lines)
@@ -66,24 +66,19 @@ def translating_on_actors(
             yield outputs()
         except BaseException:
             if store.has_finished_parts():
-                log.warning("The finished parts are kept in %s. The same command goes on from them.", store.folder)
+                log.warning("The finished parts are kept in %s. The same command resumes from them.", store.folder)
             raise
 
 
-def _translate(store: Parts, parts: list[Part], actors: int, device: str) -> None:
+def _translate(store: PartStore, parts: list[Part], actors: int, device: str) -> None:
     pending = [part.index for part in parts if not part.is_finished]
-    check_shared(
-        [store.waiting_file(pending[0]), *(Location.of(each) / "model.json" for each in store.settings.models)]
-    )
-    on_gpus = gpus.uses_gpus(device, on_cpus="--device cpu")
-    if on_gpus:
-        gpus.require_some(f"The device {device}", on_cpus="--device cpu")
-    size = actors or max(1, int(gpus.total_resources(on_gpus)["GPU" if on_gpus else "CPU"]))
+    check_shared([store.waiting_file(pending[0])])
+    pool = ActorPool.for_models(store.settings.models, device, f"The device {device}", "--device cpu")
 
     total, before = sum(part.lines for part in parts), sum(part.lines for part in parts if part.is_finished)
     log.info("Translating %s lines%s", f"{total:,}", f", of which {before:,} are done" if before else "")
     began, translated = time.perf_counter(), 0
-    for done in Pool(functools.partial(PartTranslator, store), PartDone, on_gpus, size, size).translate(pending):
+    for done in pool.translate(functools.partial(PartTranslator, store), PartDone, pending, actors or pool.capacity):
         translated += done.lines
         progress = TranslationProgress(before + translated, total, translated / (time.perf_counter() - began))
         progress_log.debug("%d of %d lines", progress.translated, total, extra={"progress": progress})

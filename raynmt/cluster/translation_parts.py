@@ -1,7 +1,7 @@
-"""The parts of a large translation, kept on disk until its output is whole.
+"""The parts of a large translation, kept on disk until its output is complete.
 
 A part's file is named by the hash of its lines, its place in the text, the models and the settings. So a command finds
-what an earlier one finished, and never meets a part that was made from anything else.
+what an earlier one finished, and never reuses a part that was made from other input.
 """
 
 import contextlib
@@ -38,8 +38,8 @@ def _hash_models(models: list[str]) -> list[list[str]]:
 
 
 @dataclass(frozen=True)
-class Settings:
-    """All that a part's translation depends on, beside its lines. `digest` is the hash of it all."""
+class PartSettings:
+    """Everything that a part's translation depends on, apart from its lines. `digest` is the hash of it all."""
 
     models: list[str]
     model_hashes: list[list[str]]
@@ -48,8 +48,8 @@ class Settings:
     digest: str
 
     @classmethod
-    def of(cls, models: list[str], device: str, precision: str, request: TranslationRequest) -> "Settings":
-        """`request` has its glossary read. It is hashed as the actors get it, so that no option is overlooked."""
+    def of(cls, models: list[str], device: str, precision: str, request: TranslationRequest) -> "PartSettings":
+        """`request` holds its glossary's terms. Its pickled form is hashed, so that no option is overlooked."""
         pickler = pickle.Pickler(pickled := io.BytesIO())
         pickler.fast = True  # Otherwise the bytes would depend on which equal strings are one object.
         pickler.dump(request)
@@ -58,7 +58,7 @@ class Settings:
         return cls(models, model_hashes, precision, request, digest)
 
     def check_models(self) -> None:
-        """A run that is still training replaces its model now and then."""
+        """Refuse models that have changed, as that of a run which is still training does at each new best."""
         if _hash_models(self.models) != self.model_hashes:
             raise InputError(
                 f"{' or '.join(self.models)} changed while this command ran. "
@@ -77,19 +77,19 @@ class Part:
 
 
 @dataclass(frozen=True)
-class _Text:
+class _PartInput:
     lines: list[str]
 
 
 @dataclass(frozen=True)
-class Parts:
-    """It is plain data, so that an actor on any node can read a part and write its translation."""
+class PartStore:
+    """The folder of the parts. It is plain data, so an actor on any node can read a part and write its output."""
 
     folder: Location
-    settings: Settings
+    settings: PartSettings
 
     @classmethod
-    def in_workspace(cls, workspace: Location, purpose: object, settings: Settings) -> "Parts":
+    def in_workspace(cls, workspace: Location, purpose: object, settings: PartSettings) -> "PartStore":
         """`purpose` is any JSON value that stays the same when the command is run again. Users do not share parts."""
         user = os.getuid() if workspace.is_local and hasattr(os, "getuid") else None
         return cls(workspace / f"raynmt-{_hash(purpose, user)[:_NAME_DIGITS]}.parts", settings)
@@ -100,7 +100,7 @@ class Parts:
     def name_of(self, index: int, lines: list[str]) -> str:
         return f"{_hash(self.settings.digest, index * PART_LINES, lines)}.out"
 
-    def _is_whole(self, name: str) -> bool:
+    def _is_intact(self, name: str) -> bool:
         try:
             (self.folder / name).read_record(Output)
         except DamagedFile:
@@ -113,13 +113,13 @@ class Parts:
         remaining, stored = iter(text), {file.name for file in self.folder.children()}
         while lines := list(itertools.islice(remaining, PART_LINES)):
             name = self.name_of(index := len(parts), lines)
-            parts.append(part := Part(index, len(lines), name, name in stored and self._is_whole(name)))
+            parts.append(part := Part(index, len(lines), name, name in stored and self._is_intact(name)))
             if not part.is_finished:
-                self.waiting_file(index).write_json(records.to_json(_Text(lines)))
+                self.waiting_file(index).write_json(records.to_json(_PartInput(lines)))
         return parts
 
     def read_waiting(self, index: int) -> list[str]:
-        return self.waiting_file(index).read_record(_Text).lines
+        return self.waiting_file(index).read_record(_PartInput).lines
 
     def read_finished(self, part: Part) -> Output:
         return (self.folder / part.name).read_record(Output)
@@ -129,7 +129,7 @@ class Parts:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Hold the folder, and delete it after the block. If that fails, the finished parts stay."""
+        """Lock the folder, and delete it after the block. If the block fails, the finished parts are kept."""
         keeps_parts = True
         try:
             with locked(self.folder, wait=True):
@@ -164,13 +164,13 @@ class PartDone:
 class PartTranslator:
     """The models, loaded once for many parts."""
 
-    def __init__(self, parts: Parts, device: str) -> None:
-        self._parts, settings = parts, parts.settings
+    def __init__(self, store: PartStore, device: str) -> None:
+        self._store, settings = store, store.settings
         self._translator = Translator.load(settings.models, device, settings.precision)
         settings.check_models()
 
     def translate(self, index: int) -> PartDone:
-        lines = self._parts.read_waiting(index)
-        output = self._parts.settings.request.run(self._translator, lines, index * PART_LINES)
-        (self._parts.folder / self._parts.name_of(index, lines)).write_json(records.to_json(output))
+        lines = self._store.read_waiting(index)
+        output = self._store.settings.request.run(self._translator, lines, index * PART_LINES)
+        (self._store.folder / self._store.name_of(index, lines)).write_json(records.to_json(output))
         return PartDone(len(lines))

@@ -10,7 +10,7 @@ from raynmt.training.sweeps.trials import Trial, search_space
 
 
 @dataclass(frozen=True)
-class Share:
+class TrialResources:
     """Each of `concurrency` trials gets an equal part of the cluster's `resources`, which grow if it `autoscales`."""
 
     concurrency: int
@@ -19,7 +19,7 @@ class Share:
     autoscales: bool
 
     def overrides(self, parallel: ParallelConfig) -> JsonObject:
-        """The keys that keep a trial with this layout within its part."""
+        """The config keys that keep a trial with this layout within its part of the cluster."""
         keys: JsonObject = {}
         cpus = parallel.cpus_per_actor
         if not self.on_gpus and parallel.layout(parallel.fewest_replicas).actors == 1:
@@ -27,7 +27,7 @@ class Share:
             keys["parallel.cpus_per_actor"] = cpus
         if parallel.replicas == "auto" and self.concurrency > 1:
             # Left to itself, the first trial would fill the cluster, and the others would give up waiting.
-            replicas = _room_for_actors(self.resources, self.on_gpus, parallel, cpus) // parallel.layout(1).actors
+            replicas = _actors_that_fit(self.resources, self.on_gpus, parallel, cpus) // parallel.layout(1).actors
             if self.autoscales:
                 replicas = max(replicas, parallel.max_replicas)
             most = min(parallel.max_replicas, replicas // self.concurrency)
@@ -35,29 +35,29 @@ class Share:
         return keys
 
 
-def _room_for_actors(resources: gpus.Resources, on_gpus: bool, parallel: ParallelConfig, cpus: int | None) -> int:
-    """How many actors fit at once, if each reserves `cpus`. None is a share of the cores, and at most one a core."""
-    on_the_cores = int(resources["CPU"] // (cpus or 1))
+def _actors_that_fit(resources: gpus.Resources, on_gpus: bool, parallel: ParallelConfig, cpus: int | None) -> int:
+    """How many actors fit at once, if each reserves `cpus`. With None, there is at most one actor per core."""
+    by_cpus = int(resources["CPU"] // (cpus or 1))
     if not on_gpus:
-        return on_the_cores
-    on_the_gpus = int(resources["GPU"] * parallel.actors_per_gpu)
-    return min(on_the_gpus, on_the_cores) if cpus else on_the_gpus
+        return by_cpus
+    by_gpus = int(resources["GPU"] * parallel.actors_per_gpu)
+    return min(by_gpus, by_cpus) if cpus else by_gpus
 
 
 def count_concurrent(config: Config, trials: list[Trial], resources: gpus.Resources, on_gpus: bool) -> int:
-    """As many trials as have room at once. That is one if their layouts differ, or if each would share all cores."""
+    """How many trials fit at once. It is one if their layouts differ, or if each one's actors use all cores."""
     parallel = config.parallel
     actors = parallel.layout(parallel.fewest_replicas).actors
     varied = [*search_space(config), *(key for trial in trials for key in trial.overrides)]
-    shares_all_cores = not on_gpus and actors > 1 and not parallel.cpus_per_actor
-    if shares_all_cores or any(key.startswith("parallel.") for key in varied):
+    uses_all_cores = not on_gpus and actors > 1 and not parallel.cpus_per_actor
+    if uses_all_cores or any(key.startswith("parallel.") for key in varied):
         return 1
-    return max(1, _room_for_actors(resources, on_gpus, parallel, parallel.cpus_per_actor) // actors)
+    return max(1, _actors_that_fit(resources, on_gpus, parallel, parallel.cpus_per_actor) // actors)
 
 
-def share_cluster(config: Config, waiting: list[Trial], count: int) -> Share:
-    """`count` trials are left to run, of which those that are `waiting` are known already."""
+def divide_cluster(config: Config, waiting: list[Trial], count: int) -> TrialResources:
+    """`count` trials are left to run. They include the `waiting` ones, whose settings are known already."""
     on_gpus = gpus.uses_gpus(config.parallel.device)
     resources = gpus.total_resources(on_gpus)
     concurrency = min(count, config.sweep.concurrency or count_concurrent(config, waiting, resources, on_gpus))
-    return Share(concurrency, on_gpus, resources, has_autoscaler())
+    return TrialResources(concurrency, on_gpus, resources, has_autoscaler())

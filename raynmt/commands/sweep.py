@@ -1,29 +1,16 @@
-"""`sweep` on Ray Tune.
-
-A trial's driver reserves no CPU, so trials cannot deadlock a small cluster. A pruned trial ends itself, in good order,
-rather than being killed by a Tune scheduler.
-"""
+"""`raynmt sweep`: prepare the shared corpus, run each trial as a `train`, and write the summary."""
 
 import contextlib
 import dataclasses
 import functools
 import logging
 import os
-import signal
-import tempfile
-import threading
 import traceback
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-import ray
-from ray import tune
-from ray.tune.search import Searcher
-
-from raynmt.cluster import placement, runtime
+from raynmt.cluster import placement, runtime, tuning
 from raynmt.cluster.paths import check_lasting
-from raynmt.cluster.trial_resources import Share, share_cluster
+from raynmt.cluster.trial_resources import TrialResources, divide_cluster
 from raynmt.commands import train
 from raynmt.commands.prepare import CorpusPlan, plan_translations_of_arms, ray_pool, translate
 from raynmt.config.loading import load_config
@@ -49,31 +36,36 @@ log = logging.getLogger(__name__)
 _STOPPED = "Stopped. The same command goes on with the sweep."
 
 
-class _TrialSource(Searcher):
-    """Hands Tune the `waiting` trials, and then the search's choices."""
+@dataclass(frozen=True)
+class _TrialTask:
+    """`config` is None for a trial that has already failed on its overrides."""
+
+    trial: Trial
+    config: Config | None
+
+
+class _TrialSource:
+    """A `tuning.TaskSource` of the `waiting` trials, and then of those that the search chooses."""
 
     def __init__(self, sweep: SweepFolder, config: Config, waiting: list[Trial]) -> None:
-        super().__init__()
         self._sweep, self._config, self._waiting = sweep, config, list(waiting)
-        self._names: dict[str, str] = {}  # By Tune's id.
 
-    def suggest(self, trial_id: str) -> dict[str, object] | str:
+    def next_task(self) -> _TrialTask | None:
         trial = self._waiting.pop(0) if self._waiting else next_trial(self._config, self._sweep.trials())
         if trial is None:
-            return str(Searcher.FINISHED)
+            return None
         self._sweep.record(trial)
-        self._names[trial_id] = trial.name
         log.info("Starting %s", trial.name)
         try:
-            # Resolved here, since paths in the overrides are relative to the command's working folder.
-            return {"trial": trial, "config": resolve(trial.config(self._config))}
+            # Resolved here, since paths in the overrides are relative to the driver's working folder.
+            return _TrialTask(trial, resolve(trial.config(self._config)))
         except InputError as error:
-            return {"trial": dataclasses.replace(trial, status="failed", error=str(error)), "config": None}
+            return _TrialTask(dataclasses.replace(trial, status="failed", error=str(error)), None)
 
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        trial = self._sweep.read_trial(self._names.pop(trial_id))
+    def on_end(self, task: _TrialTask) -> None:
+        trial = self._sweep.read_trial(task.trial.name)
         if trial.status == "pending":
-            cause = last_error.read(self._sweep.run(trial).folder)  # A process that hangs leaves one, and ends itself.
+            cause = last_error.read(self._sweep.run(trial).folder)  # A hung process records one before it exits.
             trial = dataclasses.replace(trial, status="failed", error=cause.message if cause else "Its process died.")
             self._sweep.record(trial)
         if trial.has_result:
@@ -82,27 +74,25 @@ class _TrialSource(Searcher):
             log.warning("%s failed: %s", trial.name, trial.error)
         self._sweep.write_table(self._config)
 
-    def save(self, checkpoint_path: str) -> None:
-        """The sweep folder holds the state."""
-
 
 @dataclass(frozen=True)
-class _Runner:
-    """`in_process` lets a trial of one actor train in its driver, without Ray Train."""
+class _TrialRunner:
+    """Runs trials in a Tune actor. With `in_process`, a trial of one actor trains right there, without Ray Train."""
 
     sweep: SweepFolder
     corpus: Location
     prune: bool
     metric: Metric
-    share: Share
+    resources: TrialResources
     in_process: bool
+    mlflow_environment: dict[str, str] = dataclasses.field(repr=False)  # It may hold credentials.
 
     def _train(self, trial: Trial, config: Config) -> Trial:
         keys: JsonObject = {}
         if trial.shares_corpus:
             keys |= {"data.prepared": str(self.corpus), "data.extra": []}
             keys |= dict.fromkeys(["data.train", "data.valid", "data.test", "data.scores"])
-        keys |= self.share.overrides(config.parallel)
+        keys |= self.resources.overrides(config.parallel)
         may_prune = self.prune and trial.point is not None and config.curriculum.competence != "none"
         pruner = functools.partial(falls_behind, self.sweep, trial, self.metric) if may_prune else None
         models = tuple(self.sweep.run(each).model for each in self.sweep.trials() if each.has_result)
@@ -111,11 +101,12 @@ class _Runner:
         summary = train.train(load_config(config, keys), self.sweep.run(trial).folder, within)
         return dataclasses.replace(trial, status="pruned" if summary.pruned else "finished", summary=summary.to_json())
 
-    def run(self, trial: Trial, config: Config | None) -> None:
-        """`config` is None for a trial that has already failed on its overrides."""
+    def __call__(self, task: _TrialTask) -> None:
+        os.environ.update(self.mlflow_environment)
+        trial = task.trial
         try:
-            if config is not None:
-                trial = self._train(trial, config)
+            if task.config is not None:
+                trial = self._train(trial, task.config)
         except Exception as error:
             traceback.print_exc()
             message = str(error) if isinstance(error, RaynmtError) else repr(error)
@@ -123,13 +114,8 @@ class _Runner:
         self.sweep.record(trial)
 
 
-def _run_trial(parameters: dict[str, Any], runner: _Runner, environment: dict[str, str]) -> None:
-    os.environ.update(environment)
-    runner.run(parameters["trial"], parameters["config"])
-
-
 def _waiting_trials(sweep: SweepFolder, config: Config) -> list[Trial]:
-    """Record the fixed trials that are new, and return all that have yet to end. Each seed's arms come together."""
+    """Record any new fixed trials, and return all that are pending. The arms of each seed are adjacent."""
     recorded = {trial.name: trial for trial in sweep.trials()}
     fixed = {trial.name: trial for trial in fixed_trials(config, list(recorded.values()))}
     for name, trial in fixed.items():
@@ -146,44 +132,15 @@ def _unchosen_trials(sweep: SweepFolder, config: Config) -> int:
     return config.sweep.trials - len(trials)
 
 
-@contextlib.contextmanager
-def _stopping_on_signals() -> Iterator[None]:
-    """Tune stops in good order on SIGINT, and leaves its handler behind. This has SIGTERM do the same, and tidies."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.getsignal(number) for number in numbers}
-    if numbers:
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 def _tune(sweep: SweepFolder, config: Config, corpus: Location, on_private_ray: bool) -> None:
     waiting = _waiting_trials(sweep, config)
     count = len(waiting) + _unchosen_trials(sweep, config)
     if not count:
         return
-    share = share_cluster(config, waiting, count)
-    runner = _Runner(
-        sweep, corpus, config.sweep.prune, config.train.best_by, share, on_private_ray and not share.on_gpus
-    )
-    # Tune writes the function and each trial's parameters to files. What `with_parameters` passes stays in the object
-    # store, so MLflow's credentials go that way.
-    trainable = tune.with_parameters(_run_trial, runner=runner, environment=tracking_environment(sweep.folder))
-    beside_the_driver = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
-    with tempfile.TemporaryDirectory() as scratch, _stopping_on_signals():
-        tune.Tuner(
-            tune.with_resources(trainable, beside_the_driver),
-            tune_config=tune.TuneConfig(
-                search_alg=_TrialSource(sweep, config, waiting),
-                num_samples=count,
-                max_concurrent_trials=share.concurrency,
-                reuse_actors=True,
-            ),
-            run_config=tune.RunConfig(storage_path=scratch, verbose=0),
-        ).fit()
+    resources = divide_cluster(config, waiting, count)
+    in_process, environment = on_private_ray and not resources.on_gpus, tracking_environment(sweep.folder)
+    runner = _TrialRunner(sweep, corpus, config.sweep.prune, config.train.best_by, resources, in_process, environment)
+    tuning.run_tasks(_TrialSource(sweep, config, waiting), runner, count, resources.concurrency)
 
 
 def _run_trials(sweep: SweepFolder, config: Config, corpus: Location, on_private_ray: bool) -> None:

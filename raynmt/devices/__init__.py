@@ -1,0 +1,5 @@
+"""The hardware of one process. This package needs only torch.
+
+`selection` chooses a CPU or a GPU, and explains why a GPU cannot be used. `network` keeps the collectives' sockets on
+one interface. `allocator` tunes malloc, and reports the peak memory.
+"""

@@ -1,4 +1,4 @@
-"""The memory of a process that trains or translates: the allocator's settings, and its peak."""
+"""Host memory in a process that trains or translates: malloc's settings, and the peak resident size."""
 
 import ctypes
 import platform
@@ -16,7 +16,7 @@ def keep_freed_memory() -> None:
 
 
 def peak_mib() -> int:
-    """The most host memory that this process has held."""
+    """This process's peak resident set size."""
     if sys.platform == "win32":
         import psutil
 

@@ -20,7 +20,7 @@ def _interface_of(host: str) -> str | None:
         for _, name in socket.if_nameindex():
             if name in ("lo", "lo0"):
                 return name
-    import psutil  # Late, so that the checks of one machine need only torch.
+    import psutil  # Imported here, so that `python -m raynmt.checking` needs only torch.
 
     interfaces = psutil.net_if_addrs().items()
     return next((name for name, addresses in interfaces if any(each.address == host for each in addresses)), None)
@@ -29,8 +29,8 @@ def _interface_of(host: str) -> str | None:
 def confine_collectives(host: str) -> None:
     """Have this process's gloo and NCCL use the interface that has the address `host`.
 
-    A user's own choice of interface stands, except on loopback. Images for GPUs often name a network card for NCCL,
-    which has no authentication, and ranks on one machine do not need one.
+    An interface that the user has set is kept, except on loopback. GPU images often set a network interface for NCCL,
+    which has no authentication, and ranks on one machine do not need the network.
     """
     if (interface := _interface_of(host)) is None:
         return
@@ -43,7 +43,7 @@ def confine_collectives(host: str) -> None:
 
 
 def host_store(host: str, timeout: timedelta) -> dist.TCPStore:
-    """The store at which ranks meet, on a free `port` of `host` alone."""
+    """The ranks' rendezvous store. It listens on `host` only, on a free `port`."""
     listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     port = listener.getsockname()[1]
     return dist.TCPStore(

@@ -20,12 +20,12 @@ def check_device_name(name: str) -> None:
 
 
 def first_line(error: BaseException) -> str:
-    """CUDA's errors go on with lines of general advice."""
+    """An error's first line. CUDA's errors continue with several lines of general advice."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
 
 
 def _install(build: str) -> str:
-    """The command that replaces torch with another build of the same version. pip takes any build as satisfying it."""
+    """The command that replaces torch with another build of the same version. pip needs forcing for that."""
     version = torch.__version__.partition("+")[0]
     return f"`pip install --force-reinstall torch=={version} --index-url https://download.pytorch.org/whl/{build}`"
 
@@ -56,7 +56,7 @@ def _has_kernels(capability: tuple[int, int], architectures: list[str]) -> bool:
     """Machine code (`sm_86`) runs on later cards of its major version, and PTX (`compute_86`) on all later cards."""
     for architecture in architectures:
         if not (match := re.fullmatch(r"(sm|compute)_(\d+)(\d)[a-z]?", architecture)):
-            return True  # Another maker's names. The first kernel will tell.
+            return True  # Another vendor's naming, such as ROCm's. The first kernel launch will tell.
         built_for = int(match[2]), int(match[3])
         if capability >= built_for and (match[1] == "compute" or capability[0] == built_for[0]):
             return True
@@ -64,7 +64,7 @@ def _has_kernels(capability: tuple[int, int], architectures: list[str]) -> bool:
 
 
 def gpu_problem(index: int) -> str | None:
-    """Why torch cannot use this GPU, and the cure. None if it can. This takes none of the GPU's memory."""
+    """Why torch cannot use this GPU and what to do, or None if it can. This allocates no GPU memory."""
     if problem := _cuda_problem():
         return problem
     if index >= (count := torch.cuda.device_count()):
@@ -99,7 +99,7 @@ def _launch_problem(device: torch.device) -> str | None:
 
 
 def expects_gpu() -> bool:
-    """Whether the user would think that there is a GPU: the machine has NVIDIA's driver, and they have hidden none."""
+    """Whether the user would expect a GPU: the machine has NVIDIA's driver, and the GPUs are not hidden."""
     return bool(shutil.which("nvidia-smi")) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 

@@ -1,4 +1,4 @@
-"""`raynmt check` holds on a sound machine, and each of its checks fails on a planted fault."""
+"""`raynmt check` passes on a sound machine, and each of its checks fails on a planted fault."""
 
 import json
 import os
@@ -15,7 +15,7 @@ import raynmt
 from raynmt.checking import nodes, processes, rank
 from raynmt.checking.findings import Finding
 from raynmt.checking.machine import Machine, survey
-from raynmt.checking.processes import Record
+from raynmt.checking.processes import RankResult
 from raynmt.engine import optimizers, sharing, softmax
 from raynmt.engine.layout import Layout
 from raynmt.engine.mesh import Mesh
@@ -131,7 +131,11 @@ def test_faulty_collectives_fail_with_a_remedy():
     ],
 )
 def test_a_rank_that_crashes_or_hangs_fails_the_check_that_it_was_in(ending, detail, monkeypatch):
-    begun = {"finding": vars(Finding("all-reduce", False, "", "A remedy.")), "is_of_group": True, "is_finished": False}
+    begun = {
+        "finding": vars(Finding("all-reduce", False, "", "A remedy.")),
+        "is_collective": True,
+        "is_finished": False,
+    }
     lines = [json.dumps(begun), "NCCL WARN no shared memory", "Aborted"]
     script, popen = f"import os, time; print(*{lines!r}, sep='\\n', flush=True); {ending}", subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda command, **options: popen([command[0], "-c", script], **options))
@@ -149,7 +153,7 @@ def node(gpus=0, problem=None, torch_version="2.13.0", assigned=None):
             answer.set_result(Machine({"torch": torch_version}, [], usable, problem, bool(gpus)))
         else:
             ([] if assigned is None else assigned).extend(call.args[0])
-            answer.set_result([Record(Finding("all-reduce", True, ""), True, True)])
+            answer.set_result([RankResult(Finding("all-reduce", True, ""), True, True)])
         return answer
 
     return nodes.Node("10.0.0.1", gpus, start)
@@ -189,11 +193,11 @@ def test_a_clusters_faults_are_named(device, cluster, code, text, monkeypatch):
 
 def test_an_mlflow_database_is_judged_without_being_made(tmp_path):
     (tmp_path / "notes.db").write_text("Not a database, but long enough to be read as one.")
-    verdicts = {
+    passed = {
         name: reaching.reach({"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/{name}"}).ok
         for name in ("new/mlflow.db", "notes.db", "notes.db/mlflow.db")
     }
-    assert verdicts == {"new/mlflow.db": True, "notes.db": False, "notes.db/mlflow.db": False}
+    assert passed == {"new/mlflow.db": True, "notes.db": False, "notes.db/mlflow.db": False}
     assert os.listdir(tmp_path) == ["notes.db"]
 
 
@@ -223,9 +227,9 @@ def test_two_nodes_are_checked_and_a_refusing_mlflow_fails(tmp_path):
 
 
 def test_a_node_that_sees_another_disk_fails(tmp_path):
-    from raynmt.cluster.checking import _try_folder
+    from raynmt.cluster.checking import _probe_folder
 
-    finding = _try_folder(Location.of(tmp_path), Location.of(tmp_path / "marker"))
+    finding = _probe_folder(Location.of(tmp_path), Location.of(tmp_path / "marker"))
     assert (finding.ok, "a disk that all nodes mount" in finding.remedy) == (False, True)
 
 

@@ -1,4 +1,4 @@
-"""The time-outs of an actor that is alone, in the command's own process."""
+"""The time-outs of a single actor that runs in the driver."""
 
 import subprocess
 import sys
@@ -27,7 +27,7 @@ def quick_polls(monkeypatch):
     monkeypatch.setattr(hangs, "_POLL_SECONDS", 0.01)
 
 
-def test_a_step_that_hangs_ends_the_run_and_the_same_command_goes_on(tmp_path, prepared, corpus, monkeypatch):
+def test_a_step_that_hangs_ends_the_run_and_the_same_command_resumes(tmp_path, prepared, corpus, monkeypatch):
     run, _ = runs.train(tmp_path, prepared, pause_at=4)
     config = runs.configure(prepared | {"parallel.timeout_minutes": 0.002})
     with monkeypatch.context() as patch:
@@ -55,7 +55,7 @@ def test_a_call_that_no_signal_interrupts_ends_the_process_with_the_message(tmp_
     program = """
 import datetime, signal, sys, time
 from raynmt.cluster import hangs
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 hangs._UNWINDING_SECONDS = 0.5
 with hangs.watching_this_thread(datetime.timedelta(seconds=0.1), Location.of(sys.argv[1]), False):
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())

@@ -1,6 +1,6 @@
 import pytest
 
-from raynmt.cluster.synthesis import count_actors
+from raynmt.cluster.pool import count_actors
 from raynmt.data import demo, parts
 from raynmt.storage.location import Location
 from tests.support import runs

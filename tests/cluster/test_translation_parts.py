@@ -12,7 +12,7 @@ import pytest
 
 import raynmt
 from raynmt.cluster import translation, translation_parts
-from raynmt.cluster.translation_parts import PartTranslator, Settings
+from raynmt.cluster.translation_parts import PartSettings, PartTranslator
 from raynmt.translation.output import TranslationRequest
 from raynmt.translation.text.glossary import Glossary
 
@@ -54,7 +54,7 @@ def translate(command, transformer, tmp_path, monkeypatch):
     return lambda *options: command("translate", "model", "--input", "in", "--output", "out", *options)
 
 
-def test_an_interrupted_command_goes_on_from_its_whole_parts_and_then_deletes_them(translate, actors, tmp_path):
+def test_an_interrupted_command_resumes_from_its_intact_parts_and_then_deletes_them(translate, actors, tmp_path):
     actors.stop_at = 2
     code, _, errors = translate("--actors", 1, "--nbest", 2)
     (folder,) = tmp_path.glob("*.parts")
@@ -114,7 +114,7 @@ def test_python_resumes_in_a_private_folder_and_its_lines_arrive_unchanged(trans
 
 def test_a_model_that_is_replaced_meanwhile_makes_no_part(transformer, lstm, tmp_path):
     model = shutil.copytree(f"{transformer}/model", tmp_path / "model")
-    store = translation_parts.Parts(None, Settings.of([str(model)], "cpu", "auto", TranslationRequest()))
+    store = translation_parts.PartStore(None, PartSettings.of([str(model)], "cpu", "auto", TranslationRequest()))
     shutil.copytree(f"{lstm}/model", model, dirs_exist_ok=True)
     with pytest.raises(raynmt.InputError, match="changed while this command ran"):
         PartTranslator(store, "cpu")
@@ -124,9 +124,10 @@ def test_another_process_gives_the_same_settings_the_same_hash():
     """A set of strings in a request or a glossary would be pickled in another order each time."""
     terms = [(f"big {word}", word) for word in ("dog", "Cat", "fox", "hen", "goat", "cow")]
     program = f"""
-from raynmt.cluster.translation_parts import Request, Settings
-from raynmt.processing.glossary import Glossary
-print(Settings.of([], "cpu", "auto", Request(glossary=Glossary({terms!r}))).digest)
+from raynmt.cluster.translation_parts import PartSettings
+from raynmt.translation.output import TranslationRequest
+from raynmt.translation.text.glossary import Glossary
+print(PartSettings.of([], "cpu", "auto", TranslationRequest(glossary=Glossary({terms!r}))).digest)
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert printed.strip() == Settings.of([], "cpu", "auto", TranslationRequest(glossary=Glossary(terms))).digest
+    assert printed.strip() == PartSettings.of([], "cpu", "auto", TranslationRequest(glossary=Glossary(terms))).digest

@@ -1,6 +1,6 @@
 import pytest
 
-from raynmt.cluster.trial_resources import Share, count_concurrent
+from raynmt.cluster.trial_resources import TrialResources, count_concurrent
 from raynmt.config.loading import load_config
 from raynmt.training.sweeps.trials import Trial
 
@@ -21,14 +21,16 @@ EIGHT_GPUS = {"CPU": 32, "GPU": 8}
 )
 def test_trials_of_base_share_the_cluster(keys, resources, trials, concurrency, replicas):
     config, on_gpus = load_config("base", keys), bool(resources["GPU"])
-    share = Share(min(trials, count_concurrent(config, [], resources, on_gpus)), on_gpus, resources, autoscales=False)
-    assert share.concurrency == concurrency
-    assert load_config(config, share.overrides(config.parallel)).parallel.max_replicas == replicas
+    division = TrialResources(
+        min(trials, count_concurrent(config, [], resources, on_gpus)), on_gpus, resources, autoscales=False
+    )
+    assert division.concurrency == concurrency
+    assert load_config(config, division.overrides(config.parallel)).parallel.max_replicas == replicas
 
 
 def test_trials_share_what_an_autoscaler_may_bring():
-    share = Share(concurrency=4, on_gpus=True, resources={"CPU": 0, "GPU": 0}, autoscales=True)
-    assert share.overrides(load_config("base").parallel) == {"parallel.max_replicas": 2}
+    division = TrialResources(concurrency=4, on_gpus=True, resources={"CPU": 0, "GPU": 0}, autoscales=True)
+    assert division.overrides(load_config("base").parallel) == {"parallel.max_replicas": 2}
 
 
 def test_trials_whose_layouts_differ_take_turns():
