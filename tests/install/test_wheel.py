@@ -15,7 +15,6 @@ from pathlib import Path
 
 import pytest
 
-from raynmt.data import demo
 from tests.support.clusters import ROOT
 from tests.support.commands import flags, free_port, serving
 
@@ -65,35 +64,32 @@ def test_the_demo_trains(environment, tmp_path):
     assert "Trained 12 steps" in output
 
 
-def write_memory(file, pairs):
-    unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="fr"><seg>{}</seg></tuv></tu>\n'
-    file.write_text(f"<tmx><header/><body>{''.join(unit.format(*pair) for pair in pairs)}</body></tmx>")
-
-
 @pytest.mark.skipif(not shutil.which("curl"), reason="the tutorial uses curl")
 def test_the_tutorial_runs_as_written(environment, tmp_path):
-    pairs = list(demo.generate("demo:train"))
-    write_memory(tmp_path / "memory.tmx", pairs[:800])
-    write_memory(tmp_path / "test.tmx", list(demo.generate("demo:test"))[:50])
-    (tmp_path / "mono.fr").write_text("".join(f"{french}\n" for _, french in pairs[800:1000]))
+    """In an empty folder, since the tutorial makes its own data."""
     ports = {"5001": free_port(), "5002": free_port()}
     text = re.sub("|".join(ports), lambda port: str(ports[port[0]]), (ROOT / "docs/tutorial.md").read_text())
-    outputs = []
+    outputs = {}
     with contextlib.ExitStack() as servers:
         for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
             command, options = ["bash", "-euo", "pipefail", "-c", block], {"env": environment, "cwd": tmp_path}
             if port := re.search(r"--port (\d+)", block):
                 servers.enter_context(serving(command, int(port[1]), tmp_path / "servers.log", **options))
             else:
-                outputs.append(run(command, **options))
+                outputs[block] = run(command, **options)
         address = f"http://127.0.0.1:{ports['5001']}/api/2.0/mlflow/experiments/get-by-name?experiment_name=raynmt"
         with urllib.request.urlopen(address) as answer:
             assert json.load(answer)["experiment"]["name"] == "raynmt"
 
-    (translation,) = outputs[2].splitlines()
-    assert translation
-    assert json.loads(outputs[-1]) == {"predictions": [translation]}
-    table = next(output for output in outputs if output.startswith("System"))
+    def output_of(command):
+        (output,) = (output for block, output in outputs.items() if command in block)
+        return output
+
+    (translation,) = output_of("raynmt translate").splitlines()
+    assert f"It prints `{translation}`" in text
+    assert json.loads(output_of("curl")) == {"predictions": [translation]}
+    table = output_of("raynmt evaluate")
+    assert table.startswith("System")
     assert [row.split()[0] for row in table.splitlines()[1:3]] == ["runs/first", "runs/second"]
     back_translated = json.loads((tmp_path / "runs/second/corpus/manifest.json").read_text())["corpora"][1]
     assert (back_translated["tag"], back_translated["pairs"] > 100) == ("bt", True)
