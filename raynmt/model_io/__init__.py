@@ -1,1 +1,8 @@
-"""Published families of models, to and from the files that transformers uses. `families` has the table of them."""
+"""Models on disk: raynmt's own model folder, and conversion from and to other libraries' formats.
+
+model_folder   the stored format, which every command opens
+importing      `raynmt import`. It reads a `repository` (a folder or the Hub) and its `weight_files`, and notes `origin`
+families       one adapter for each family of published models, and their `registry`
+exporting      `raynmt export`, with a writer for each format in `export`
+inheritance    initializing a model from a parent's weights, for fine-tuning
+"""

@@ -1,4 +1,4 @@
-"""`raynmt import`: a published model becomes a model folder."""
+"""`raynmt import`: converting a published model into a model folder."""
 
 import contextlib
 import dataclasses
@@ -12,9 +12,8 @@ from dataclasses import dataclass
 import torch
 
 from raynmt.errors import InputError
-from raynmt.model_io.families.family import MATRICES, Family, sides
-from raynmt.model_io.families.language_codes import LanguagePair, check_script
-from raynmt.model_io.families.registry import family_of, read_origin
+from raynmt.model_io.families.family import published_vocabularies
+from raynmt.model_io.families.registry import TOKENIZER_FILES, family_of, read_origin
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
 from raynmt.model_io.origin import ModelOrigin
 from raynmt.model_io.repository import Repository
@@ -24,10 +23,11 @@ from raynmt.models.spec import ModelSpec
 from raynmt.storage.location import Location
 from raynmt.storage.locking import LOCK_FILE, locked
 from raynmt.storage.ownership import OwnedFolder
-from raynmt.vocab.vocabulary import Vocabularies
+from raynmt.vocab.language_codes import LanguagePair, check_script
 
 log = logging.getLogger(__name__)
-_MOST_ROWS = 2**24  # Each row gets a name before the weights can show that the config is wrong.
+# The tokenizer names every embedding row before the weights can show that the config's size is wrong.
+_MAX_VOCABULARY_SIZE = 2**24
 
 
 @dataclass(frozen=True)
@@ -53,32 +53,32 @@ class Imported:
 
 
 def import_model(name_or_folder: str, out: Location, asked: LanguagePair, revision: str | None) -> Imported:
-    """All that the small files can show to be wrong is refused before the weights are downloaded."""
+    """The config and the tokenizer are checked before the weights are downloaded."""
     if out.exists() and not out.is_folder():
         raise InputError(f"{out} is a file. Give --out a new folder.")
     OwnedFolder(out, "import").check_unused()
 
     log.info("Reading %s", name_or_folder)
-    repository = Repository.open(name_or_folder, revision)
+    repository = Repository.open(name_or_folder, revision, TOKENIZER_FILES)
     origin = read_origin(repository)
     family = family_of(origin)
     spec = family.spec_from_hf(repository)
     _check(spec, repository)
     vocabularies = family.tokenizer_from_hf(repository, spec)
     languages = family.languages_from_hf(vocabularies, asked)
-    check_script(languages.target, sides(vocabularies)[0].record.codes)
+    check_script(languages.target, published_vocabularies(vocabularies)[0].record.codes)
     spec = dataclasses.replace(spec, tokens=family.special_tokens(vocabularies, languages))
     _check(spec, repository)
     defaults = _decoding_defaults(repository, origin, spec, languages)
 
     weights = WeightFiles(repository)
-    spec, matrices = _with_embeddings(spec, family, weights, vocabularies)
-    if spec.layers > len(weights.file_of):  # An absurd number would take for ever to build.
+    spec, embeddings = family.embeddings_from_hf(spec, weights, vocabularies)
+    if spec.layers > len(weights.file_of):  # An absurd number of layers would take forever to build.
         raise repository.damaged("config.json", "it has more layers than the weights")
     with torch.device("meta"):
         shapes = {name: tuple(parameter.shape) for name, parameter in build(spec).named_parameters()}
-    parts = {name: [matrices[name]] if name in MATRICES else family.hf_names(name, spec) for name in shapes}
-    used = {part for names in parts.values() for part in names} | set(dataclasses.astuple(family.embeddings))
+    parts = {name: [embeddings[name]] if name in embeddings else family.hf_names(name, spec) for name in shapes}
+    used = {part for names in parts.values() for part in names} | family.tied_tensors
     weights.check_used(used, family.unused_tensors)
 
     with _new_folder(out) as files:
@@ -96,8 +96,8 @@ def import_model(name_or_folder: str, out: Location, asked: LanguagePair, revisi
 def _check(spec: ModelSpec, repository: Repository) -> None:
     try:
         spec.check()
-        if max(spec.source_vocab, spec.target_vocab) > _MOST_ROWS:
-            raise ValueError(f"the vocabulary has over {_MOST_ROWS:,} entries")
+        if max(spec.source_vocab, spec.target_vocab) > _MAX_VOCABULARY_SIZE:
+            raise ValueError(f"the vocabulary has over {_MAX_VOCABULARY_SIZE:,} entries")
     except ValueError as error:
         raise repository.damaged("config.json", error) from error
 
@@ -119,47 +119,12 @@ def _decoding_defaults(
     return defaults
 
 
-def _with_embeddings(
-    spec: ModelSpec, family: Family, weights: WeightFiles, vocabularies: Vocabularies
-) -> tuple[ModelSpec, dict[str, str]]:
-    """The spec with its ties, and their name for each of `MATRICES`.
-
-    As in transformers 5, matrices are tied unless the checkpoint holds different values for them, but see
-    `Family.may_store_stale_output`.
-    """
-    names = family.embeddings
-    if spec.tie == "all":
-        source = weights.first_of(names.encoder, names.shared, names.decoder, names.output)
-        target = weights.first_of(names.decoder, source)
-    else:
-        source, target = weights.first_of(names.encoder), weights.first_of(names.decoder, names.output)
-    is_untied = family.origin.config.get("tie_word_embeddings") is False
-    output = weights.first_of(names.output) if is_untied else weights.first_of(names.output, target)
-
-    ties_output = weights.are_equal(target, output)
-    if not ties_output and not is_untied and family.may_store_stale_output:
-        log.warning(
-            "%s differs from the embedding that config.json ties it to, a known fault of this family's converter. "
-            "The embedding is used. If that layer was really trained, set tie_word_embeddings to false there.",
-            output,
-        )
-        output, ties_output = target, True
-    if spec.tie == "all" and weights.are_equal(source, target):
-        spec = dataclasses.replace(spec, tie="all" if ties_output else "inputs")
-    else:
-        spec = dataclasses.replace(spec, tie="target" if ties_output else "none")
-    is_zero = family.has_zero_pad_row(weights, [source, target], vocabularies)
-    return dataclasses.replace(spec, zero_pad_embedding=is_zero), dict(
-        zip(MATRICES, (source, target, output), strict=True)
-    )
-
-
 @contextlib.contextmanager
 def _new_folder(out: Location) -> Iterator[OwnedFolder]:
     """Yield an empty folder that becomes `out`, or is left with nothing in it if the block fails.
 
-    A new folder on a disk is filled under a hidden name, so that even a kill leaves no half of it. In any case the
-    files have receipts until the last is there, so the next import clears away what a killed one wrote.
+    A new local folder is filled under a hidden name and then renamed, so that a killed import leaves no partial model.
+    In any case the files are recorded as raynmt's until the last is written, so the next import can delete them.
     """
     can_move_lock = out.is_local and sys.platform != "win32"  # Windows moves no open file, and deletes the lock itself.
     is_renamed = can_move_lock and not os.path.lexists(out.path)

@@ -1,4 +1,4 @@
-"""Starting a model from a parent's weights, when its vocabularies or its languages may differ from the parent's."""
+"""Initializing a model from a parent's weights, when its vocabularies or its languages may differ from the parent's."""
 
 import bisect
 import dataclasses
@@ -22,7 +22,7 @@ from raynmt.vocab.vocabulary import Vocabularies
 
 _BLOCK_ROWS = 4096
 _NEIGHBOURS = 8
-_NOISE = 0.05  # Of a new row's root mean square. It tells apart characters that start from the same rows.
+_NOISE = 0.05  # Relative to a new row's root mean square. It separates characters that start from the same rows.
 
 
 def inherited_spec(
@@ -44,10 +44,10 @@ def inherited_spec(
 
 @torch.no_grad()
 def inherit_weights(parent: ModelFolder, vocabularies: Vocabularies, model: Model) -> None:
-    """Fill a model of `inherited_spec`, or any part of one. Each row depends on its piece alone, not on the layout.
+    """Initialize a model built from `inherited_spec`, or any shard of one. The result does not depend on the layout.
 
-    A piece of the parent's keeps its row. A new language takes its related language's. A new character starts halfway
-    between the unknown token, which stood in its place so far, and the characters most like it.
+    A piece that the parent has keeps its embedding row. A new language code copies the row of its related language.
+    A new character starts halfway between the unknown token, which encoded it so far, and the most similar characters.
     """
     source = _RowSources(parent.vocabularies.source, vocabularies.source)
     target = _RowSources(parent.vocabularies.target, vocabularies.target)
@@ -62,7 +62,7 @@ def inherit_weights(parent: ModelFolder, vocabularies: Vocabularies, model: Mode
 
 @dataclasses.dataclass(frozen=True)
 class _Rows:
-    """One of the parent's tensors, read a few rows at a time."""
+    """One of the parent's tensors, which is read from its file a few rows at a time."""
 
     tensor: StoredTensor
     name: str
@@ -84,14 +84,14 @@ class _RowSources:
         self._characters = sorted(piece for piece in old.pieces if len(piece) == 1)
 
     def _old_row(self, piece: str, related: dict[str, str]) -> int:
-        """-1 for a piece that has no row to copy."""
+        """The parent's row that this piece copies, or -1 if it has none."""
         for _ in range(len(related)):  # A related language may itself be new.
             if piece not in self._old.ids:
                 piece = related.get(piece, piece)
         return self._old.ids.get(piece, -1)
 
     def fill(self, parameter: Tensor, first_row: int, stored: _Rows) -> None:
-        """`parameter` has the rows from `first_row` on."""
+        """`parameter` holds the rows of the whole tensor from `first_row` on."""
         old_rows = self._old_rows[first_row : first_row + len(parameter)]
         for start in range(0, len(self._old), _BLOCK_ROWS):
             stop = min(start + _BLOCK_ROWS, len(self._old))
@@ -111,7 +111,7 @@ class _RowSources:
         return row + _NOISE * row.square().mean().sqrt() * noise
 
     def _similar_characters(self, character: str) -> list[str]:
-        """Its other case and its plain form, such as `2` for `²`, or else its nearest neighbours in Unicode."""
+        """The character's other case and compatibility form (`2` for `²`), or else its neighbours in Unicode."""
         plain = unicodedata.normalize("NFKD", character)[0].replace(" ", SPACE_MARK)
         forms = dict.fromkeys([character.swapcase(), plain])
         if known := [form for form in forms if form in self._old.ids]:

@@ -1,4 +1,4 @@
-"""The model folder: weights, vocabularies and one JSON file, with no trace of the layout. See `docs/formats.md`."""
+"""The model folder: weights, vocabularies and `model.json`, in any layout the same. See `docs/formats.md`."""
 
 from __future__ import annotations
 
@@ -23,20 +23,20 @@ from raynmt.storage.full_disk import is_full_disk
 from raynmt.storage.location import Location, PathLike, read_versioned
 from raynmt.vocab.vocabulary import Vocabularies
 
-FORMAT_VERSION = 1
-EXTENDED_FORMAT_VERSION = 2
-"""For a spec that version 1 cannot describe, such as a published model's. Readers of version 1 then ask to upgrade."""
+FORMAT_VERSION = 2
 
-_DESCRIPTION, _WEIGHTS = "model.json", "model.safetensors"
-_VERSION_1_SPEC_KEYS = (
+BASIC_SPEC_KEYS = (
     *("arch", "source_vocab", "target_vocab", "encoder_layers", "decoder_layers", "width", "inner", "heads"),
     *("tie", "norm", "activation", "dropout", "reverse_source", "init_range"),
 )
+"""The fields that describe raynmt's own models. Every stored spec has them, and an older one may lack the others."""
+
+_DESCRIPTION, _WEIGHTS = "model.json", "model.safetensors"
 
 
 @dataclass(frozen=True)
 class DecodingDefaults:
-    """How the model was meant to be used."""
+    """The languages and search settings that a model is used with by default. `model.json` has them as `usage`."""
 
     source_lang: str | None = None
     target_lang: str | None = None
@@ -45,7 +45,7 @@ class DecodingDefaults:
     beam: int = 5
     length_penalty: float = 1.0
     tag_directions: dict[str, Direction] = dataclasses.field(default_factory=dict, hash=False)
-    """The languages of each tag's training corpus. It is stored only if there are tags, and not by earlier releases."""
+    """The languages of each tag's training corpus. An older model folder may lack this key."""
 
     def direction(self, tag: str | None = None) -> Direction:
         """The languages that the model reads and writes under `tag`, or under its default tag."""
@@ -71,13 +71,13 @@ class _ModelJson:
 
 
 def _read_description(file: Location) -> _ModelJson:
-    stored = read_versioned(file, EXTENDED_FORMAT_VERSION)
+    stored = read_versioned(file, FORMAT_VERSION)
     description = records.parse(_ModelJson, stored, file)
     spec, usage = (records.parse(records.JsonObject, stored[key], file) for key in ("spec", "usage"))
-    # A lost or misspelt key would otherwise take its default, and the model would translate wrongly without a word.
+    # A missing or misspelt key would otherwise take its default, and the model would silently translate wrongly.
     spec_keys = [field.name for field in dataclasses.fields(ModelSpec)]
     usage_keys = [field.name for field in dataclasses.fields(DecodingDefaults) if field.name != "tag_directions"]
-    problems = [f"it lacks spec.{key}" for key in _VERSION_1_SPEC_KEYS if key not in spec]
+    problems = [f"it lacks spec.{key}" for key in BASIC_SPEC_KEYS if key not in spec]
     problems += [f"it lacks usage.{key}" for key in usage_keys if key not in usage]
     problems += [f"there is no key spec.{key}" for key in spec if key not in spec_keys]
     if problems:
@@ -85,21 +85,11 @@ def _read_description(file: Location) -> _ModelJson:
     return description
 
 
-def _stored_spec(spec: ModelSpec) -> tuple[int, records.JsonObject]:
-    """The oldest format version that can hold `spec`, and its JSON, which leaves out later keys at their defaults."""
-    stored = records.to_json(spec)
-    for field in dataclasses.fields(spec):
-        if field.name not in _VERSION_1_SPEC_KEYS and getattr(spec, field.name) == field.default:
-            del stored[field.name]
-    is_extended = len(stored) > len(_VERSION_1_SPEC_KEYS) or spec.tie == "inputs" or spec.activation == "gelu_tanh"
-    return (EXTENDED_FORMAT_VERSION if is_extended else FORMAT_VERSION), stored
-
-
 def _weights_problem(weights: Mapping[str, StoredTensor], spec: ModelSpec) -> str | None:
-    """The first way in which the file's tensors differ from a model of `spec`. Only the file's header is read."""
+    """The first mismatch between the file's tensors and a model of `spec`, if any. Only the file's header is read."""
     shapes = {name: tensor.shape for name, tensor in weights.items()}
 
-    # Absurd sizes would overflow, or take for ever, even in a model that has no memory.
+    # Absurd sizes would overflow, or take forever to build, even on the meta device.
     largest = max((max(shape, default=0) for shape in shapes.values()), default=0)
     sizes = [spec.source_vocab, spec.target_vocab, spec.width, spec.inner, spec.attention_width]
     if spec.arch == "lstm":
@@ -124,7 +114,7 @@ def _weights_problem(weights: Mapping[str, StoredTensor], spec: ModelSpec) -> st
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """`trained` holds the step that the weights are from, and their validation scores.
+    """An opened model folder. `trained` holds the step that the weights are from, and their validation scores.
 
     `origin` is set in an imported model, and in every model that is fine-tuned from one.
     """
@@ -177,7 +167,7 @@ class ModelFolder:
         self.write_blocks(model.parameters(), model.dtype)
 
     def write_blocks(self, blocks: Iterable[torch.Tensor], dtype: torch.dtype) -> None:
-        """`blocks` has the rows of each of the whole model's parameters in turn."""
+        """`blocks` yields the whole model's parameters in order, each in blocks of rows."""
         with self.writing_weights() as path:
             write_blocks(path, whole_shapes(self.spec), dtype, blocks)
 
@@ -189,17 +179,9 @@ class ModelFolder:
         """
         with (self.folder / _WEIGHTS).writing() as path:
             yield path
-        version, spec = _stored_spec(self.spec)
-        source_file, target_file = self.vocabularies.save(self.folder)
-        files = source_file, target_file
-        description = _ModelJson(version, self.spec, files, self.defaults, dict(self.trained), self.origin)
-        usage = records.to_json(self.defaults)
-        if not self.defaults.tag_directions:
-            del usage["tag_directions"]
-        stored = records.to_json(description) | {"spec": spec, "usage": usage}
-        if self.origin is None:
-            del stored["origin"]
-        (self.folder / _DESCRIPTION).write_json(stored)
+        files = self.vocabularies.save(self.folder)
+        description = _ModelJson(FORMAT_VERSION, self.spec, files, self.defaults, dict(self.trained), self.origin)
+        (self.folder / _DESCRIPTION).write_json(records.to_json(description))
 
     @contextlib.contextmanager
     def open_weights(self) -> Iterator[dict[str, StoredTensor]]:
@@ -222,7 +204,7 @@ class ModelFolder:
             pass
 
     def fill(self, model: Model) -> None:
-        """Give a model, or a part of one, these weights."""
+        """Load these weights into a model, or into the stage or shard of one that a rank holds."""
         with self.open_weights() as weights:
             _copy_weights(weights, model)
 

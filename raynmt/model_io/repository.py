@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +15,9 @@ import yaml
 from raynmt.errors import InputError
 from raynmt.storage.records import JsonObject, Record
 
-_SMALL_FILES = [
+_CONFIG_FILES = [
     *("README.md", "config.json", "generation_config.json"),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("spiece.model", "sentencepiece.bpe.model", "source.spm", "target.spm", "vocab.json", "target_vocab.json"),
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
 ]
 # Each format's single file, and the pattern of its shards. The first format that a repository has is used.
 _WEIGHT_FORMATS = {"model.safetensors": "model-*.safetensors", "pytorch_model.bin": "pytorch_model-*.bin"}
@@ -31,7 +31,7 @@ class _ShardIndex:
 
 @dataclass(frozen=True)
 class Repository:
-    """`folder` has the small files. The weights of a model on the Hub are fetched only by `weight_files`."""
+    """`folder` has the configs and the tokenizer. Weights on the Hub are downloaded only by `weight_files`."""
 
     name: str
     folder: Path
@@ -39,7 +39,7 @@ class Repository:
     is_on_hub: bool
 
     @classmethod
-    def open(cls, name_or_folder: str, revision: str | None) -> Repository:
+    def open(cls, name_or_folder: str, revision: str | None, tokenizer_files: Sequence[str]) -> Repository:
         path = Path(os.path.abspath(os.path.expanduser(name_or_folder)))
         if name_or_folder and path.is_dir():
             if revision is not None:
@@ -47,7 +47,7 @@ class Repository:
             return cls(str(path), path, _downloaded_commit(path), is_on_hub=False)
         if path.is_file():
             raise InputError(f"{path} is a file. Name the model's whole folder.")
-        folder = download(name_or_folder, revision, _SMALL_FILES)
+        folder = download(name_or_folder, revision, [*_CONFIG_FILES, *tokenizer_files])
         return cls(name_or_folder, folder, folder.name, is_on_hub=True)
 
     def has(self, file: str) -> bool:
@@ -93,7 +93,7 @@ class Repository:
         return ", ".join(name for name in names if isinstance(name, str)) or None
 
     def weight_files(self) -> list[str]:
-        """The files of one format, which are downloaded now if need be."""
+        """The names of the weight files, all of one format. This downloads them if they are on the Hub."""
         for single, shards in _WEIGHT_FORMATS.items():
             index = f"{single}.index.json"
             if self.is_on_hub:
@@ -110,7 +110,7 @@ class Repository:
 
 
 def _downloaded_commit(folder: Path) -> str | None:
-    """The commit that a folder was downloaded from, as the Hub's client notes it in its cache and elsewhere."""
+    """The commit that a folder was downloaded from, which the Hub client records in its name or its metadata."""
     note = folder / ".cache/huggingface/download/config.json.metadata"
     commit = note.read_text("utf-8", "replace").partition("\n")[0] if note.is_file() else folder.name
     return commit if _COMMIT.fullmatch(commit) else None
@@ -118,7 +118,7 @@ def _downloaded_commit(folder: Path) -> str | None:
 
 def download(name: str, revision: str | None, patterns: list[str], example: str = "google-t5/t5-small") -> Path:
     """Fetch the matching files into the Hub client's cache, which also serves without a network."""
-    import huggingface_hub
+    import huggingface_hub  # It is slow to import, and most commands never reach the Hub.
     from huggingface_hub import errors
 
     try:

@@ -29,7 +29,7 @@ _FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 def _load(path: Path) -> object:
     if path.suffix == ".safetensors":
         return safetensors.torch.load_file(path)
-    # Files from before torch 1.6, as many of OPUS-MT's are, cannot be mapped.
+    # Files from before torch 1.6, as many of OPUS-MT's are, cannot be memory-mapped.
     return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
 
 
@@ -39,6 +39,8 @@ def _float32_blocks(tensor: Tensor) -> Iterator[memoryview]:
 
 
 class WeightFiles:
+    """A repository's checkpoint, which may be sharded. `file_of` maps each tensor's name to its file."""
+
     def __init__(self, repository: Repository) -> None:
         self.repository, self.files = repository, repository.weight_files()
         self._open_file = ""
@@ -47,7 +49,7 @@ class WeightFiles:
 
     def _tensors(self, file: str) -> dict[str, Tensor]:
         if file != self._open_file:
-            self._open_file, self._open_tensors = "", {}  # Let go of one file before reading the next.
+            self._open_file, self._open_tensors = "", {}  # Free one shard before reading the next.
             try:
                 content = _load(self.repository.folder / file)
             except pickle.UnpicklingError as error:
@@ -56,29 +58,29 @@ class WeightFiles:
             except (safetensors.SafetensorError, RuntimeError, OSError, EOFError, struct.error, LookupError) as error:
                 raise self.repository.damaged(file, "it is cut short or damaged") from error
             if not isinstance(content, dict) or not all(isinstance(value, Tensor) for value in content.values()):
-                raise self.repository.damaged(file, "it is no table of tensors")
+                raise self.repository.damaged(file, "it is not a state dict of tensors")
             self._open_file, self._open_tensors = file, content
         return self._open_tensors
 
-    def _misfit(self, problem: str) -> InputError:
+    def _mismatch(self, problem: str) -> InputError:
         return InputError(
             f"The weights of {self.repository.name} do not fit its config.json: {problem}. "
             "Name a whole translation model, with any adapter merged into it."
         )
 
     def first_of(self, *names: str) -> str:
-        """A checkpoint may keep tied tensors under any one of their names."""
+        """The first of these names that the checkpoint has. It may store tied tensors under any of their names."""
         for name in names:
             if name in self.file_of:
                 return name
-        raise self._misfit(f"they lack {names[0]}")
+        raise self._mismatch(f"they lack {names[0]}")
 
     def read(self, name: str) -> Tensor:
         tensor = self._tensors(self.file_of[self.first_of(name)])[name]
         if tensor.dtype not in _FLOAT_TYPES:
             raise InputError(f"{self.repository.name} is quantized: {name} is {tensor.dtype}. Import the original.")
         if tensor.dim() == 0:
-            raise self._misfit(f"{name} is a single number")
+            raise self._mismatch(f"{name} is a single number")
         return tensor
 
     def _digest(self, name: str) -> bytes:
@@ -91,9 +93,9 @@ class WeightFiles:
         return first == second or self._digest(first) == self._digest(second)
 
     def convert(self, shapes: Mapping[str, tuple[int, ...]], parts: Mapping[str, list[str]], out: Path) -> None:
-        """Write a float32 safetensors file. Each tensor in `shapes` is made of its `parts`, joined by rows.
+        """Write a float32 safetensors file. Each tensor in `shapes` is the concatenation of its `parts` along rows.
 
-        safetensors' own writer needs all tensors at once. Here each part goes straight to its place in the file.
+        safetensors' own writer needs all tensors in memory. Here each part goes straight to its offset in the file.
         """
         places: dict[str, list[tuple[str, tuple[int, ...], int]]] = {file: [] for file in self.files}
         end = 0
@@ -115,11 +117,11 @@ class WeightFiles:
     def _read_shaped(self, name: str, shape: tuple[int, ...]) -> Tensor:
         tensor = self.read(name)
         if tuple(tensor.shape) not in (shape, (1, *shape)):  # Marian's output bias is a matrix of one row.
-            raise self._misfit(f"{name} has the shape {list(tensor.shape)}, not {list(shape)}")
+            raise self._mismatch(f"{name} has the shape {list(tensor.shape)}, not {list(shape)}")
         return tensor
 
     def check_used(self, used: set[str], ignored: tuple[str, ...]) -> None:
         """Refuse a tensor that the model has no place for, unless its name ends with one of `ignored`."""
         for name in self.file_of:
             if name not in used and not name.endswith(ignored):
-                raise self._misfit(f"such a model has no {name}")
+                raise self._mismatch(f"such a model has no {name}")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from raynmt.config.schema import Config
 from raynmt.errors import InputError, shell_override
-from raynmt.model_io import vocabulary_edits
 from raynmt.model_io.inheritance import inherited_spec
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.spec import ModelSpec
 from raynmt.storage.records import JsonObject
+from raynmt.vocab import edits
 from raynmt.vocab.fit import measure_fit
 from raynmt.vocab.vocabulary import Vocabularies
 
@@ -33,7 +33,7 @@ class ParentVocabularies:
         """The parent's, with `vocab.new_languages`."""
         vocabularies = self.parent.vocabularies
         for code, related in self.config.vocab.new_languages.items():
-            vocabularies = vocabulary_edits.with_language(vocabularies, code, related)
+            vocabularies = edits.with_language(vocabularies, code, related)
         return vocabularies
 
     @property
@@ -50,7 +50,7 @@ class ParentVocabularies:
         vocabularies, data, wanted = self.vocabularies, self.config.data, self.config.vocab
         preserved: list[str] = []
         if self.parent.origin and wanted.add_characters:
-            vocabularies, preserved = vocabulary_edits.with_spelling(vocabularies, *sample)
+            vocabularies, preserved = edits.with_spelling(vocabularies, *sample)
         source_fit, target_fit = (
             measure_fit(vocabularies.source, sample[0]),
             measure_fit(vocabularies.target, sample[1]),
@@ -61,13 +61,13 @@ class ParentVocabularies:
         if preserved:
             report.append(f"Added a token for each character that normalization would change: {_listed(preserved)}.")
         if wanted.add_characters and (source_fit.missing or target_fit.missing):
-            vocabularies = vocabulary_edits.with_characters(vocabularies, source_fit.missing, target_fit.missing)
+            vocabularies = edits.with_characters(vocabularies, source_fit.missing, target_fit.missing)
             report.append(
                 f"Added a token for each missing character: {len(source_fit.missing | target_fit.missing):,}."
             )
         spec = inherited_spec(self.parent, vocabularies, data.source_lang, data.target_lang)
         if wanted.prune:
-            vocabularies = vocabulary_edits.pruned(vocabularies, all_sources, all_targets, spec.tokens)
+            vocabularies = edits.pruned(vocabularies, all_sources, all_targets, spec.tokens)
             report.append(f"Pruned the vocabulary from {spec.target_vocab:,} to {len(vocabularies.target):,} entries.")
         elif (share := _vocabulary_share(spec)) >= _PRUNING_SHARE:
             option = shell_override("vocab.prune", True)
@@ -90,7 +90,7 @@ def _vocabulary_share(spec: ModelSpec) -> float:
 def check_parent(parent: ModelFolder, config: Config, prepared: Vocabularies | None) -> None:
     """Refuse, before any work, what the parent cannot be fine-tuned with. `prepared` are those of `data.prepared`."""
     parent.verify()
-    if prepared and not vocabulary_edits.descends_from(prepared, parent.vocabularies):
+    if prepared and not edits.descends_from(prepared, parent.vocabularies):
         raise InputError(
             f"data.prepared has another vocabulary than {parent.folder}. Prepare it with train.init_from too."
         )

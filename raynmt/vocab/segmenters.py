@@ -9,7 +9,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import sentencepiece
@@ -28,6 +28,13 @@ class Segmenter(Protocol):
         """What becomes the unknown token in this sentence, after the tokenizer's own normalization."""
 
     def join(self, pieces: list[str]) -> str: ...
+
+
+def parse_sentencepiece(model: bytes) -> Any:
+    """SentencePiece's `ModelProto`, a class that protobuf creates at run time."""
+    from sentencepiece import sentencepiece_model_pb2
+
+    return sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
 
 
 def load_sentencepiece(model: bytes) -> sentencepiece.SentencePieceProcessor:

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 import raynmt
-from raynmt.model_io.export import m2m100
+from raynmt.model_io.export import own_to_transformers
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.tensor_files import open_tensors, write_tensors
 from raynmt.storage.location import Location
@@ -70,8 +70,8 @@ def test_the_m2m100_adapter_carries_every_weight_and_bias(tmp_path):
     source, target = [4, 5, 6], [7, 8]
     write_tensors(tmp_path / "ours", weights, torch.float64)
     with open_tensors(tmp_path / "ours") as stored:
-        write_tensors(tmp_path / "model.safetensors", m2m100.weights_to_hf(NLLB, stored), torch.float32)
-    m2m100.config_to_hf(NLLB).save_pretrained(tmp_path)
+        write_tensors(tmp_path / "model.safetensors", own_to_transformers.weights_to_hf(NLLB, stored), torch.float32)
+    own_to_transformers.config_to_hf(NLLB).save_pretrained(tmp_path)
     theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)(
         input_ids=torch.tensor([[*tokens.source_prefix, *source, *tokens.source_suffix]]),
         decoder_input_ids=torch.tensor([[*tokens.decoder_prefix, *target]]),

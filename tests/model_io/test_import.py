@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 
 import raynmt
+from raynmt.model_io.families import registry
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.model_io.origin import ModelOrigin
 from raynmt.model_io.weight_files import WeightFiles
@@ -291,3 +292,20 @@ def test_an_export_says_what_it_did_holds_no_local_path_and_fits_the_positions(c
 )
 def test_a_card_names_its_base_model_only_as_the_hub_does(name, on_hub):
     assert ModelOrigin(name, None, None, "t5", {}, {}, {}).hub_name == on_hub
+
+
+def test_a_family_needs_only_its_class_and_its_entry_in_the_registry(saved, tmp_path, monkeypatch):
+    class Renamed(registry.T5):
+        name, description, model_types, export_formats = "t6", "T6", ("t6",), ("transformers",)
+
+    change_json(shutil.copytree(saved("t5"), tmp_path / "hf") / "config.json", model_type="t6")
+    model = tmp_path / "model"
+    with monkeypatch.context() as registered:
+        registered.setattr(registry, "FAMILIES", (*registry.FAMILIES, Renamed))
+        assert raynmt.import_model(tmp_path / "hf", out=model, **EN_FR)["family"] == "t6"
+        raynmt.export(model, format="transformers", out=tmp_path / "exported")
+        assert json.loads((tmp_path / "exported/config.json").read_text())["model_type"] == "t6"
+        with pytest.raises(raynmt.InputError, match="not available for T6"):
+            raynmt.export(model, format="ctranslate2", out=tmp_path / "refused")
+    with pytest.raises(raynmt.InputError, match="the family t6, which is unknown"):
+        raynmt.export(model, format="transformers", out=tmp_path / "refused")

@@ -9,6 +9,7 @@ import torch
 import raynmt
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
 from raynmt.models.ragged import Ragged
+from raynmt.storage import records
 from raynmt.storage.location import Location
 from raynmt.vocab import vocabulary
 from raynmt.vocab.tokenizer import SpecialIds, Vocabulary
@@ -29,18 +30,23 @@ def folder(tmp_path):
     return write(tmp_path / "model", TRANSFORMER, vocabulary.WordVocabulary(json.dumps(WORDS).encode()))
 
 
-def test_a_model_of_raynmts_own_shape_is_written_as_version_1(folder):
+def test_a_model_is_written_with_its_whole_spec_and_version_1_still_opens(folder):
     sizes = {"source_vocab": 37, "target_vocab": 37, "encoder_layers": 2, "decoder_layers": 2, "width": 8, "inner": 12}
     choices = {"arch": "transformer", "heads": 2, "tie": "all", "norm": "pre", "activation": "relu", "dropout": 0.0}
     usage = {"source_lang": None, "target_lang": None, "tag": None, "max_length": 200, "beam": 2, "length_penalty": 1.0}
-    assert json.loads((folder / "model.json").read_text()) == {
+    written, opened = json.loads((folder / "model.json").read_text()), ModelFolder.open(folder)
+    assert (written["format_version"], written["spec"]) == (2, records.to_json(TRANSFORMER))
+    version_1 = {
         "format_version": 1,
         "spec": sizes | choices | {"reverse_source": False, "init_range": None},
         "vocabularies": ["vocabulary.json", "vocabulary.json"],
         "usage": usage,
         "trained": {"step": 3},
     }
-    ModelFolder.open(folder).verify()
+    (folder / "model.json").write_text(json.dumps(version_1))
+    reopened = ModelFolder.open(folder)
+    assert (reopened.spec, reopened.defaults, reopened.trained) == (TRANSFORMER, opened.defaults, {"step": 3})
+    reopened.verify()
 
 
 class Numbers(Vocabulary):

@@ -7,12 +7,12 @@ import sentencepiece
 import torch
 
 import raynmt
-from raynmt.model_io import vocabulary_edits
 from raynmt.model_io.families.registry import special_tokens
 from raynmt.model_io.inheritance import inherit_weights, inherited_spec
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.initialization import build
 from raynmt.storage.location import Location
+from raynmt.vocab import edits
 from raynmt.vocab.fit import measure_fit
 from tests.model_io import agreement
 from tests.model_io.families import VARIANTS
@@ -35,18 +35,14 @@ def pieces(vocabulary, sentences):
 
 def grown(vocabularies):
     source, target = measure_fit(vocabularies.source, SOURCES), measure_fit(vocabularies.target, TARGETS)
-    return vocabulary_edits.with_characters(vocabularies, source.missing, target.missing)
+    return edits.with_characters(vocabularies, source.missing, target.missing)
 
 
 def edited(parent, code):
     """With a new language if `code` is not French, with the missing characters, and pruned."""
-    vocabularies = (
-        parent.vocabularies if code == "fr" else vocabulary_edits.with_language(parent.vocabularies, code, "fr")
-    )
+    vocabularies = parent.vocabularies if code == "fr" else edits.with_language(parent.vocabularies, code, "fr")
     vocabularies = grown(vocabularies)
-    return vocabulary_edits.pruned(
-        vocabularies, SOURCES, TARGETS, special_tokens(parent.origin, vocabularies, "en", code)
-    )
+    return edits.pruned(vocabularies, SOURCES, TARGETS, special_tokens(parent.origin, vocabularies, "en", code))
 
 
 def inherit(parent, vocabularies, code, *part):
@@ -64,7 +60,7 @@ def test_the_fit_counts_words_lines_and_characters(imported, corpus):
 
     own = corpus.vocabularies
     assert measure_fit(own.source, lines).describe("the source").endswith("None of 4 lines has an <unk>.")
-    assert vocabulary_edits.with_characters(own, ["ŋ"], []) is own
+    assert edits.with_characters(own, ["ŋ"], []) is own
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -73,7 +69,7 @@ def test_an_edited_vocabulary_splits_text_as_before_and_exports(name, imported, 
     code, prompt = NEW_LANGUAGES.get(name, ("fr", VARIANTS[name].prompt))
     old, larger, new = parent.vocabularies, grown(parent.vocabularies), edited(parent, code)
     assert new.digest == edited(parent, code).digest
-    assert vocabulary_edits.descends_from(new, old)
+    assert edits.descends_from(new, old)
     assert len(new.source) < len(old.source)
     for side, text in (("source", SOURCES), ("target", TARGETS)):
         before, between, after = (getattr(each, side) for each in (old, larger, new))
@@ -143,9 +139,9 @@ def test_edits_that_make_no_sense_are_refused(imported, corpus):
         (corpus.vocabularies, "pcd", "fr", "learnt by raynmt"),
     ):
         with pytest.raises(raynmt.InputError, match=message):
-            vocabulary_edits.with_language(vocabularies, code, related)
-    assert not vocabulary_edits.descends_from(nllb.vocabularies, t5.vocabularies)
-    assert not vocabulary_edits.descends_from(corpus.vocabularies, t5.vocabularies)
+            edits.with_language(vocabularies, code, related)
+    assert not edits.descends_from(nllb.vocabularies, t5.vocabularies)
+    assert not edits.descends_from(corpus.vocabularies, t5.vocabularies)
 
 
 @pytest.mark.parametrize("name", ["marian", "nllb", "t5"])
@@ -153,13 +149,13 @@ def test_what_normalization_would_respell_survives_and_exports(name, imported, t
     parent = ModelFolder.open(imported(name))
     spelt, spaced = "Le chat，le\u200cchat\u200d 1½ m² … ำ", "«\xa0Le chat\u202f» voit un\xa0chien"
     artefacts = "Le\tchat\u2009ﬁt\ufffd"
-    new, kept = vocabulary_edits.with_spelling(parent.vocabularies, SOURCES[:3], [spelt, spaced, artefacts])
+    new, kept = edits.with_spelling(parent.vocabularies, SOURCES[:3], [spelt, spaced, artefacts])
     assert set(kept) == set("，\u200c½²…ำ\xa0\u202f")
-    new = vocabulary_edits.with_characters(new, [], measure_fit(new.target, [spelt, spaced]).missing)
+    new = edits.with_characters(new, [], measure_fit(new.target, [spelt, spaced]).missing)
     assert [new.target.decode(ids) for ids in new.target.encode([spelt, spaced]).tolist()] == [spelt, spaced]
     others = [*TARGETS[:3], "Le ｃhat\tﬁt\u2009un"]
     assert pieces(new.target, others) == pieces(parent.vocabularies.target, others)
-    assert vocabulary_edits.descends_from(new, parent.vocabularies)
+    assert edits.descends_from(new, parent.vocabularies)
 
     model, out = inherit(parent, new, "fr"), tmp_path / "model"
     dataclasses.replace(parent, folder=Location.of(out), spec=model.spec, vocabularies=new).write(model)

@@ -30,7 +30,6 @@ def stored(request, tmp_path):
 
 def test_todays_versions_have_an_archive():
     newest = max(module.FORMAT_VERSION for module in (prepared, model_folder, checkpoints, run_folder))
-    newest = max(newest, model_folder.EXTENDED_FORMAT_VERSION)
     assert {archive.name for archive in ARCHIVES} == {f"version-{n}.tar.xz" for n in range(1, newest + 1)}
 
 

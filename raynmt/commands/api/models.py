@@ -24,9 +24,9 @@ def import_model(
     Returns its `name`, `revision`, `license`, `family`, `source_lang`, `target_lang` and `parameters`.
     """
     from raynmt.model_io import importing
-    from raynmt.model_io.families.language_codes import LanguagePair
     from raynmt.storage import records
     from raynmt.storage.location import Location
+    from raynmt.vocab.language_codes import LanguagePair
 
     languages = LanguagePair(source_lang, target_lang)
     return records.to_json(importing.import_model(os.fspath(name_or_folder), Location.of(out), languages, revision))
@@ -34,7 +34,7 @@ def import_model(
 
 def export(model: PathLike, *, format: str, out: PathLike, quantization: str = "float32") -> None:
     """Write a Transformer for `ctranslate2` (also as `int8`) or `transformers`. An import keeps its family."""
-    from raynmt.model_io.export import export as write
+    from raynmt.model_io.exporting import export as write
     from raynmt.model_io.model_folder import ModelFolder
     from raynmt.storage.location import Location
 

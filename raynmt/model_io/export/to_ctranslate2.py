@@ -1,18 +1,18 @@
-"""A CTranslate2 model, with its tokenizer's files and the arguments for `translate_batch`."""
+"""Exporting a CTranslate2 model, with its tokenizer's files and the arguments for `translate_batch`."""
 
+import math
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import torch
 from ctranslate2.specs import Activation, TransformerSpec, common_spec, transformer_spec
+from ctranslate2.specs.model_spec import NumpyVariable, Variable
 
-from raynmt.errors import InputError
-from raynmt.model_io.export.published import write_tokenizer
-from raynmt.model_io.export.stored_variable import StoredVariable
+from raynmt.model_io.export.imported_to_transformers import write_tokenizer
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.positions import sinusoids
-from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec, longest_translation
+from raynmt.models.spec import ModelSpec, longest_translation
 from raynmt.models.tensor_files import StoredTensor
 from raynmt.storage.location import Location
 
@@ -23,22 +23,46 @@ _ACTIVATIONS = {
     "gelu_tanh": Activation.GELUTanh,
     "swish": Activation.SWISH,
 }
-# The fields of a spec that only an imported model may change, since its family's settings are known to convert.
-_FIXED = {
-    "tokens": DEFAULT_TOKENS,
-    "head_width": None,
-    "linear_bias": False,
-    "output_bias": False,
-    "norm_kind": "layer",
-    "gated_feed_forward": False,
-    "positions": "fairseq",
-    "scale_embedding": True,
-    "scale_attention": True,
-    "scale_output": False,
-}
 
-Weights = dict[str, StoredVariable]
+Weights: TypeAlias = dict[str, "StoredVariable"]
 _Layer: TypeAlias = transformer_spec.TransformerEncoderLayerSpec | transformer_spec.TransformerDecoderLayerSpec
+
+
+class StoredVariable(Variable):
+    """A float32 variable that stays in the model's file until CTranslate2's converter reads it.
+
+    The converter quantizes or writes one variable at a time, and keeps in memory only what it has quantized.
+    """
+
+    def __init__(self, tensor: StoredTensor) -> None:
+        self._tensor = tensor
+
+    def __getitem__(self, rows: slice) -> "StoredVariable":
+        return StoredVariable(self._tensor[rows])
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self._tensor.shape)
+
+    @property
+    def dtype(self) -> str:
+        return "float32"
+
+    def numpy(self) -> np.ndarray:
+        return self._tensor.read().float().numpy()
+
+    def num_bytes(self) -> int:
+        return math.prod(self.shape) * torch.float32.itemsize
+
+    def to_bytes(self) -> memoryview:
+        return self.numpy().data
+
+    def _to(self, dtype: str) -> Variable:
+        return NumpyVariable(self.numpy()).to(dtype)
+
+    def _equal(self, other: "StoredVariable") -> bool:
+        """The converter stores equal variables once. Tied ones are the same rows of the file."""
+        return self._tensor == other._tensor
 
 
 def _set_norm(norm: common_spec.LayerNormSpec, weights: Weights, name: str) -> None:
@@ -105,9 +129,9 @@ def _convert_layers(spec: ModelSpec, weights: Weights, positions: int) -> Transf
 
 
 def _set_vocabularies(model: TransformerSpec, folder: ModelFolder, weights: Weights) -> list[str]:
-    """Set all that has a row for each token. Returns the target's pieces."""
+    """Set the embeddings, the output layer, the vocabularies and the special tokens. Returns the target's pieces."""
     spec, source, target = folder.spec, folder.vocabularies.source, folder.vocabularies.target
-    # Marian starts from a zero vector and has no padding token. CTranslate2's own converter cuts off that last row.
+    # Marian starts from a zero vector and has no padding token, so CTranslate2's own converter drops that last row.
     cuts_pad = spec.zero_pad_embedding and spec.tokens.pad == len(source) - 1 == len(target) - 1
     rows = slice(-1 if cuts_pad else None)
     model.encoder.embeddings[0].weight = weights["source_embedding"][rows]
@@ -124,17 +148,11 @@ def _set_vocabularies(model: TransformerSpec, folder: ModelFolder, weights: Weig
     config.eos_token, config.unk_token = target.pieces[spec.tokens.eos], target.pieces[target.special_ids.unk]
     if config.bos_token not in target.ids and not cuts_pad:
         config.bos_token = target.pieces[target.special_ids.pad]
-    config.add_source_eos = folder.origin is None  # A published model's tokenizer adds the end itself.
+    config.add_source_eos = folder.origin is None  # A published model's tokenizer appends EOS itself.
     return target.pieces[rows]
 
 
 def write(folder: ModelFolder, stored: dict[str, StoredTensor], out: Path, quantization: str) -> None:
-    for name, value in _FIXED.items():
-        if folder.origin is None and getattr(folder.spec, name) != value:
-            raise InputError(
-                f"{folder.folder} differs from raynmt's own models in {name}, which the export to ctranslate2 "
-                "does not write. Use it with `raynmt translate`."
-            )
     defaults, tokens = folder.defaults, folder.spec.tokens
     source, target = folder.vocabularies.source, folder.vocabularies.target
     longest = longest_translation(defaults.max_length, folder.spec) + len(tokens.forced_prefix)

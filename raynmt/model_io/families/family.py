@@ -1,20 +1,19 @@
-"""What an adapter does for its family of models. Each `from_hf` has its `to_hf` beside it."""
+"""The base class of a family: an adapter between transformers' files and a model folder, in both directions."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from raynmt.errors import InputError
-from raynmt.model_io.families.language_codes import LanguagePair
-from raynmt.model_io.families.tokenizer_files import Files
+from raynmt.model_io.families.hf_tokenizers import Files
 from raynmt.model_io.origin import ModelOrigin
 from raynmt.model_io.repository import Repository
 from raynmt.model_io.weight_files import WeightFiles
 from raynmt.models.spec import ModelSpec, SpecialTokens
 from raynmt.models.tensor_files import StoredTensor
 from raynmt.storage.records import JsonObject
+from raynmt.vocab.language_codes import LanguagePair
 from raynmt.vocab.published import PublishedVocabulary
 from raynmt.vocab.vocabulary import Vocabularies
 
@@ -35,35 +34,41 @@ def activation_from_hf(name: str, repository: Repository) -> Activation:
     return _ACTIVATIONS[name]
 
 
-def sides(vocabularies: Vocabularies) -> tuple[PublishedVocabulary, PublishedVocabulary]:
+def published_vocabularies(vocabularies: Vocabularies) -> tuple[PublishedVocabulary, PublishedVocabulary]:
     source, target = vocabularies.source, vocabularies.target
     if not (isinstance(source, PublishedVocabulary) and isinstance(target, PublishedVocabulary)):
         raise InputError("An imported model needs its own tokenizer. Prepare the corpus with train.init_from too.")
     return source, target
 
 
-@dataclass(frozen=True)
-class EmbeddingNames:
-    """transformers' names for the three matrices that may be tied, and for the one that they then share."""
-
-    shared: str
-    encoder: str
-    decoder: str
-    output: str = "lm_head.weight"
-
-
 class Family(ABC):
-    """An adapter. `origin` has the model's raw JSON files, from which every value is taken."""
+    """All that raynmt knows about one family of published models. A subclass is listed in `registry.FAMILIES`.
 
+    An instance serves one model, and takes every value from the original JSON files in `origin`.
+    """
+
+    name: ClassVar[str]
+    """Model folders store this name, so it must never change."""
+    description: ClassVar[str]
+    """The models of the family as users know them, for messages."""
+    model_types: ClassVar[tuple[str, ...]]
+    """The values of `model_type` in config.json."""
     tokenizer_class: ClassVar[str]
-    embeddings: ClassVar[EmbeddingNames]
-    unused_tensors: ClassVar[tuple[str, ...]]
-    """How the names end of tensors that a checkpoint may hold, and that do not affect the model."""
-    may_store_stale_output: ClassVar[bool] = False
-    """Whether a config that ties the output layer is believed, even where the checkpoint holds another one."""
+    """transformers' tokenizer, without `Fast`. It tells apart the families that share a model type."""
+    tokenizer_files: ClassVar[tuple[str, ...]]
+    """The files that `tokenizer_from_hf` may read, which an import downloads from the Hub."""
+    export_formats: ClassVar[tuple[str, ...]] = ("transformers",)
+    """A family adds `ctranslate2` once `export/to_ctranslate2.py` converts every spec field that it sets."""
+    unused_tensors: ClassVar[tuple[str, ...]] = ()
+    """Suffixes of the names of tensors that a checkpoint may hold, and that do not affect the model."""
 
     def __init__(self, origin: ModelOrigin) -> None:
         self.origin = origin
+
+    @property
+    def max_positions(self) -> int | None:
+        """The longest sequence that transformers' model accepts, which caps an export's `max_length`, or None."""
+        return None
 
     @abstractmethod
     def spec_from_hf(self, repository: Repository) -> ModelSpec:
@@ -71,7 +76,7 @@ class Family(ABC):
 
     @abstractmethod
     def config_to_hf(self, spec: ModelSpec, languages: LanguagePair) -> JsonObject:
-        """The keys of config.json that may differ from the original's, besides the special tokens' ids."""
+        """The keys of config.json that may differ from the original's, apart from the special token ids."""
 
     @abstractmethod
     def tokenizer_from_hf(self, repository: Repository, spec: ModelSpec) -> Vocabularies: ...
@@ -81,38 +86,36 @@ class Family(ABC):
 
     @abstractmethod
     def languages_from_hf(self, vocabularies: Vocabularies, asked: LanguagePair) -> LanguagePair:
-        """The languages asked for, or else those that the files name. Refuses one that the model was not made for."""
+        """The languages asked for, or else those that the files name. Refuses a language that the model lacks."""
 
     @abstractmethod
     def special_tokens(self, vocabularies: Vocabularies, languages: LanguagePair) -> SpecialTokens:
-        """What the model reads around a sentence, to translate between these languages."""
+        """The tokens that surround a sentence, such as a prompt or a language code, for this language pair."""
 
     @abstractmethod
     def hf_names(self, name: str, spec: ModelSpec) -> list[str]:
-        """The tensors of theirs that, joined by rows, are our parameter `name`. Not for embeddings or the output."""
+        """transformers' tensors whose concatenation along rows is our parameter `name`, which is no embedding."""
 
-    def has_zero_pad_row(self, weights: WeightFiles, embeddings: list[str], vocabularies: Vocabularies) -> bool:
-        """Whether the row of the padding token is zero in these embeddings, and must stay so."""
-        return False
+    @property
+    @abstractmethod
+    def tied_tensors(self) -> set[str]:
+        """Every name under which a checkpoint may store an embedding or the output layer, or a copy of one."""
 
+    @abstractmethod
+    def embeddings_from_hf(
+        self, spec: ModelSpec, weights: WeightFiles, vocabularies: Vocabularies
+    ) -> tuple[ModelSpec, dict[str, str]]:
+        """The spec with the checkpoint's weight tying, and our name -> theirs for the embeddings and output layer."""
+
+    @abstractmethod
     def embeddings_to_hf(self, spec: ModelSpec) -> dict[str, str]:
-        """Their name and ours for each matrix that an export holds. transformers ties those that are left out."""
-        names = {self.embeddings.shared: "source_embedding"}
-        if spec.target_embedding_name != "source_embedding":
-            names |= {self.embeddings.encoder: "source_embedding", self.embeddings.decoder: "target_embedding"}
-        if spec.tie != "all":
-            names.setdefault(self.embeddings.encoder, "source_embedding")
-            names.setdefault(self.embeddings.decoder, "source_embedding")
-            names[self.embeddings.output] = spec.output_name
-        return names
+        """Their name -> ours for the embeddings and output layer of an export. transformers ties those left out."""
 
     def weights_to_hf(self, spec: ModelSpec, weights: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
-        tensors = {theirs: weights[ours] for theirs, ours in self.embeddings_to_hf(spec).items()}
+        embeddings = self.embeddings_to_hf(spec)
+        tensors = {theirs: weights[ours] for theirs, ours in embeddings.items()}
         for name, weight in weights.items():
-            if name not in MATRICES:
+            if name not in embeddings.values():
                 parts = self.hf_names(name, spec)
                 tensors.update(zip(parts, weight.chunk(len(parts)), strict=True))
         return tensors
-
-
-MATRICES = ("source_embedding", "target_embedding", "output")

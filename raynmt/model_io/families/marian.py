@@ -5,34 +5,35 @@ from dataclasses import dataclass
 
 from raynmt.config.languages import is_language_code
 from raynmt.errors import InputError
-from raynmt.model_io.families import bart_layers, tokenizer_files
-from raynmt.model_io.families.family import Family, sides
-from raynmt.model_io.families.language_codes import LanguagePair, find_code
-from raynmt.model_io.families.tokenizer_files import Files, TokenizerBuilder, json_file
+from raynmt.model_io.families import bart, hf_tokenizers
+from raynmt.model_io.families.family import published_vocabularies
+from raynmt.model_io.families.hf_tokenizers import Files, TokenizerBuilder, json_file
 from raynmt.model_io.repository import Repository
 from raynmt.model_io.weight_files import WeightFiles
 from raynmt.models.spec import ModelSpec, SpecialTokens
 from raynmt.models.tensor_files import StoredTensor
 from raynmt.storage.records import JsonObject
+from raynmt.vocab.language_codes import LanguagePair, find_code
+from raynmt.vocab.segmenters import parse_sentencepiece
 from raynmt.vocab.vocabulary import Vocabularies
 
 _SPECIAL_TOKENS = {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class _MarianConfig(bart_layers.BartConfig):
+class _MarianConfig(bart.BartConfig):
     activation_function: str = "gelu"
     scale_embedding: bool = False
     decoder_vocab_size: int | None = None
     share_encoder_decoder_embeddings: bool = True
 
 
-def _check_table(repository: Repository, draft: TokenizerBuilder, model_file: str, table_file: str) -> None:
+def _check_table(repository: Repository, builder: TokenizerBuilder, model_file: str, table_file: str) -> None:
     """Some models with a vocabulary for each side were published with only one of them (transformers, issue 26216)."""
-    model = tokenizer_files.parse_sentencepiece(draft.sentencepiece)
+    model = parse_sentencepiece(builder.sentencepiece)
     # Single characters are not counted, since a pruned vocabulary keeps them all in the SentencePiece model.
     pieces = [each.piece for each in model.pieces if each.type == each.NORMAL and len(each.piece) > 1]
-    missing = sum(piece not in draft.ids for piece in pieces)
+    missing = sum(piece not in builder.ids for piece in pieces)
     if missing > len(pieces) / 2:
         raise InputError(
             f"{table_file} of {repository.name} lacks {missing:,} of the {len(pieces):,} subwords of {model_file}, "
@@ -41,10 +42,13 @@ def _check_table(repository: Repository, draft: TokenizerBuilder, model_file: st
         )
 
 
-class Marian(Family):
+class Marian(bart.BartFamily):
+    name = "marian"
+    description = "OPUS-MT"
+    model_types = ("marian",)
     tokenizer_class = "MarianTokenizer"
-    embeddings = bart_layers.EMBEDDINGS
-    unused_tensors = bart_layers.POSITION_TABLES
+    tokenizer_files = ("source.spm", "target.spm", "vocab.json", "target_vocab.json")
+    export_formats = ("transformers", "ctranslate2")
     may_store_stale_output = True  # Its converter saved the untrained layer, until transformers' pull request 30173.
 
     def spec_from_hf(self, repository: Repository) -> ModelSpec:
@@ -70,15 +74,15 @@ class Marian(Family):
             ("target.spm", target_table, spec.target_vocab),
         ):
             ids = repository.read(table, dict[str, int])
-            draft = TokenizerBuilder("sentencepiece", ids, tokenizer_files.read_sentencepiece(repository, model))
-            _check_table(repository, draft, model, table)
-            record = tokenizer_files.finish(repository, draft, rows, _SPECIAL_TOKENS)
-            record = tokenizer_files.with_codes(record, ">>{}<<", r"[\w-]+")
-            vocabularies.append(tokenizer_files.vocabulary_of(repository, record))
+            builder = TokenizerBuilder("sentencepiece", ids, hf_tokenizers.read_sentencepiece(repository, model))
+            _check_table(repository, builder, model, table)
+            record = hf_tokenizers.build_record(repository, builder, rows, _SPECIAL_TOKENS)
+            record = hf_tokenizers.with_language_codes(record, ">>{}<<", r"[\w-]+")
+            vocabularies.append(hf_tokenizers.vocabulary_of(repository, record))
         return Vocabularies(*vocabularies)
 
     def tokenizer_to_hf(self, vocabularies: Vocabularies, tokens: SpecialTokens, languages: LanguagePair) -> Files:
-        source, target = sides(vocabularies)
+        source, target = published_vocabularies(vocabularies)
         files = {"source.spm": source.record.sentencepiece, "target.spm": target.record.sentencepiece}
         files["vocab.json"] = json_file(source.ids)
         is_separate = source.pieces != target.pieces
@@ -86,10 +90,10 @@ class Marian(Family):
             files["target_vocab.json"] = json_file(target.ids)
         changes: JsonObject = {"tokenizer_class": "MarianTokenizer", "separate_vocabs": is_separate}
         changes |= {f"{side}_lang": language for side, language in vars(languages).items() if language}
-        return files | tokenizer_files.write_config(source.record, self.origin.tokenizer_config, changes)
+        return files | hf_tokenizers.write_config(source.record, self.origin.tokenizer_config, changes)
 
     def _trained_language(self, side: str) -> str | None:
-        """None for a group of languages, such as `ROMANCE` or `mul`."""
+        """The language that the tokenizer names for this side. None for a group, such as `ROMANCE` or `mul`."""
         language = self.origin.tokenizer_config.get(f"{side}_lang")
         return language if isinstance(language, str) and is_language_code(language) and language != "mul" else None
 
@@ -97,19 +101,19 @@ class Marian(Family):
         source, target = self._trained_language("source"), self._trained_language("target")
         if source:
             find_code(asked.source, [source], "source")
-        if codes := sides(vocabularies)[0].record.codes:
+        if codes := published_vocabularies(vocabularies)[0].record.codes:
             target = find_code(asked.target or (target if target in codes else None), codes, "target")
         elif target:
             find_code(asked.target, [target], "target")
         return LanguagePair(asked.source or source, asked.target or target)
 
     def special_tokens(self, vocabularies: Vocabularies, languages: LanguagePair) -> SpecialTokens:
-        source, target = sides(vocabularies)
+        source, target = published_vocabularies(vocabularies)
         codes = source.record.codes
         prefix = [source.ids[codes[find_code(languages.target, codes, "target")]]] if codes else []
         start = target.special_ids.pad
         return SpecialTokens(
-            pad=min(source.special_ids.pad, start),  # Separate vocabularies may differ, and it must be a row of both.
+            pad=min(source.special_ids.pad, start),  # The id must exist in both vocabularies, which may differ in size.
             eos=target.special_ids.eos,
             decoder_start=start,
             source_prefix=tuple(prefix),
@@ -125,7 +129,7 @@ class Marian(Family):
         return not any(weights.read(name)[pad : pad + 1].any() for name in embeddings)
 
     def hf_names(self, name: str, spec: ModelSpec) -> list[str]:
-        return ["final_logits_bias"] if name == "output_bias" else bart_layers.hf_names(name)
+        return ["final_logits_bias"] if name == "output_bias" else super().hf_names(name, spec)
 
     def embeddings_to_hf(self, spec: ModelSpec) -> dict[str, str]:
         names = super().embeddings_to_hf(spec)

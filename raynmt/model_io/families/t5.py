@@ -1,17 +1,19 @@
-"""T5, Flan-T5 and MADLAD-400. The source starts with a prompt in words, or in MADLAD with a code such as `<2fr>`."""
+"""T5, Flan-T5 and MADLAD-400. The source starts with a task prompt, or in MADLAD with a code such as `<2fr>`."""
 
 import logging
 import re
 from dataclasses import dataclass
 
 from raynmt.errors import InputError
-from raynmt.model_io.families import tokenizer_files
-from raynmt.model_io.families.family import EmbeddingNames, Family, activation_from_hf, sides
-from raynmt.model_io.families.language_codes import LanguagePair, english_name, find_code, matching_codes
-from raynmt.model_io.families.tokenizer_files import Files, TokenizerBuilder
+from raynmt.model_io.families import hf_tokenizers
+from raynmt.model_io.families.encoder_decoder import EmbeddingNames, EncoderDecoderFamily
+from raynmt.model_io.families.family import activation_from_hf, published_vocabularies
+from raynmt.model_io.families.hf_tokenizers import Files, TokenizerBuilder
 from raynmt.model_io.repository import Repository
 from raynmt.models.spec import ModelSpec, SpecialTokens
 from raynmt.storage.records import JsonObject
+from raynmt.vocab.language_codes import LanguagePair, english_name, find_code, matching_codes
+from raynmt.vocab.segmenters import parse_sentencepiece
 from raynmt.vocab.tokenizer_record import SPACE_MARK
 from raynmt.vocab.vocabulary import Vocabularies
 
@@ -20,7 +22,7 @@ _SENTENCEPIECE_FILE = "spiece.model"
 _SPECIAL_TOKENS = {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
 _TASK = re.compile(r"translation_(.+)_to_(.+)")
 
-# Our modules in a layer, each with those of theirs whose rows it holds, in order. `{last}` is the feed-forward block.
+# Each of our modules in a layer, and those of transformers that it concatenates. `{last}` is the feed-forward block.
 _LAYER_MODULES = {
     "attention.query_key_value": ["0.SelfAttention.q", "0.SelfAttention.k", "0.SelfAttention.v"],
     "attention.out": ["0.SelfAttention.o"],
@@ -62,8 +64,13 @@ class _T5Config:
     """transformers 5 always writes `tie_word_embeddings` as true, and keeps what it used to mean here."""
 
 
-class T5(Family):
+class T5(EncoderDecoderFamily):
+    name = "t5"
+    description = "T5, Flan-T5 and MADLAD"
+    model_types = ("t5",)
     tokenizer_class = "T5Tokenizer"
+    tokenizer_files = ("tokenizer.json", _SENTENCEPIECE_FILE)
+    export_formats = ("transformers", "ctranslate2")
     embeddings = EmbeddingNames("shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight")
     unused_tensors = ("EncDecAttention.relative_attention_bias.weight",)
 
@@ -106,31 +113,31 @@ class T5(Family):
 
     def tokenizer_from_hf(self, repository: Repository, spec: ModelSpec) -> Vocabularies:
         if repository.has("tokenizer.json"):
-            draft = tokenizer_files.read_tokenizer_json(repository, "unigram")
+            builder = hf_tokenizers.read_tokenizer_json(repository, "unigram")
             if repository.has(_SENTENCEPIECE_FILE):
-                draft.sentencepiece = tokenizer_files.read_sentencepiece(repository, _SENTENCEPIECE_FILE)
+                builder.sentencepiece = hf_tokenizers.read_sentencepiece(repository, _SENTENCEPIECE_FILE)
         else:
-            stored = tokenizer_files.read_sentencepiece(repository, _SENTENCEPIECE_FILE)
-            model = tokenizer_files.parse_sentencepiece(stored)
+            stored = hf_tokenizers.read_sentencepiece(repository, _SENTENCEPIECE_FILE)
+            model = parse_sentencepiece(stored)
             ids = {each.piece: index for index, each in enumerate(model.pieces)}
-            draft = TokenizerBuilder("unigram", ids, stored, model.normalizer_spec.precompiled_charsmap)
-            draft.scores = {each.piece: each.score for each in model.pieces}
+            builder = TokenizerBuilder("unigram", ids, stored, model.normalizer_spec.precompiled_charsmap)
+            builder.scores = {each.piece: each.score for each in model.pieces}
             sentinels = repository.parse(
                 "tokenizer_config.json", self.origin.tokenizer_config.get("extra_ids", 100), int
             )
-            draft.append_special(f"<extra_id_{number}>" for number in reversed(range(sentinels)))
-        record = tokenizer_files.finish(repository, draft, spec.source_vocab, _SPECIAL_TOKENS)
-        vocabulary = tokenizer_files.vocabulary_of(
-            repository, tokenizer_files.with_codes(record, "<2{}>", r"[a-z][\w-]+")
+            builder.append_special(f"<extra_id_{number}>" for number in reversed(range(sentinels)))
+        record = hf_tokenizers.build_record(repository, builder, spec.source_vocab, _SPECIAL_TOKENS)
+        vocabulary = hf_tokenizers.vocabulary_of(
+            repository, hf_tokenizers.with_language_codes(record, "<2{}>", r"[a-z][\w-]+")
         )
         return Vocabularies(vocabulary, vocabulary)
 
     def tokenizer_to_hf(self, vocabularies: Vocabularies, tokens: SpecialTokens, languages: LanguagePair) -> Files:
-        record = sides(vocabularies)[0].record
+        record = published_vocabularies(vocabularies)[0].record
         sentinels = sum(piece.startswith("<extra_id_") for piece in record.special)
         changes: JsonObject = {"tokenizer_class": "T5Tokenizer", "extra_ids": sentinels}
-        files = tokenizer_files.write_config(record, self.origin.tokenizer_config, changes)
-        files |= tokenizer_files.write_tokenizer_json(record, ["$A", record.eos])
+        files = hf_tokenizers.write_config(record, self.origin.tokenizer_config, changes)
+        files |= hf_tokenizers.write_tokenizer_json(record, ["$A", record.eos])
         return files | ({_SENTENCEPIECE_FILE: record.sentencepiece} if record.sentencepiece else {})
 
     def _task_settings(self) -> JsonObject:
@@ -152,7 +159,7 @@ class T5(Family):
         return None
 
     def _prompt(self, languages: LanguagePair) -> str:
-        """The config's prompt, or one in the same words. A model that lists none needs none without a target."""
+        """The config's prompt for this pair, or one in T5's wording. Blank if there are no tasks and no target."""
         if (prompt := self._task_prompt(languages)) is not None:
             return prompt
         if languages.target is None and not self._tasks():
@@ -166,9 +173,9 @@ class T5(Family):
         return f"translate {names[0]} to {names[1]}: "
 
     def languages_from_hf(self, vocabularies: Vocabularies, asked: LanguagePair) -> LanguagePair:
-        tasks, codes = self._tasks(), sides(vocabularies)[0].record.codes
+        tasks, codes = self._tasks(), published_vocabularies(vocabularies)[0].record.codes
         if codes and asked.source and not matching_codes(asked.source, codes):
-            find_code(asked.source, codes, "source")  # MADLAD is not told the source, but a slip should still show.
+            find_code(asked.source, codes, "source")  # MADLAD is not told the source, but a typo should be refused.
         if codes or not tasks:
             return asked
         # Flan-T5 lists T5's three pairs, but was trained on more.
@@ -182,12 +189,12 @@ class T5(Family):
         return LanguagePair(asked.source or source, asked.target or target)
 
     def special_tokens(self, vocabularies: Vocabularies, languages: LanguagePair) -> SpecialTokens:
-        vocabulary = sides(vocabularies)[0]
+        vocabulary = published_vocabularies(vocabularies)[0]
         record, special = vocabulary.record, vocabulary.special_ids
         if record.codes:
             code = record.codes[find_code(languages.target, record.codes, "target")]
             is_added = code in record.special or any(word.content == code for word in record.added_words)
-            # MADLAD's codes are ordinary pieces, so the mark for the start of a word comes before them.
+            # MADLAD's codes are ordinary pieces, so SentencePiece's space symbol comes before them.
             prefix = [vocabulary.ids[piece] for piece in ([code] if is_added else [SPACE_MARK, code])]
         else:
             (prefix,) = vocabulary.encode([self._prompt(languages)]).tolist()

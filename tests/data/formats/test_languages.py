@@ -4,7 +4,7 @@ import pytest
 
 from raynmt import InputError
 from raynmt.config.languages import is_language
-from raynmt.model_io.families.language_codes import check_script, find_code
+from raynmt.vocab.language_codes import check_script, find_code
 from tests.support.corpus_files import PITFALLS, as_csv, jsonl, read, read_as_advised, saved, tmx, tsv
 
 PAIR = ("Open the door.", "Ouvrez la porte.")

@@ -1,11 +1,10 @@
-"""An imported model, fine-tuned or not, written back as its own family. This does not need transformers."""
+"""Exporting an imported model, fine-tuned or not, as its own family. This does not need transformers installed."""
 
 from pathlib import Path
 
 import torch
 import yaml
 
-from raynmt.model_io.families.language_codes import LanguagePair
 from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.model_io.origin import ModelOrigin
@@ -13,13 +12,13 @@ from raynmt.models.spec import longest_translation
 from raynmt.models.tensor_files import StoredTensor, write_tensors
 from raynmt.storage.location import Location
 from raynmt.storage.records import JsonObject
+from raynmt.vocab.language_codes import LanguagePair
 
 # Settings that hold ids, which a change of the vocabulary may have moved.
 _ID_KEYS = ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "forced_bos_token_id", "forced_eos_token_id")
 _STALE_KEYS = ("_name_or_path", "_from_model_config", "auto_map")
 # What older models keep in config.json, where transformers ignores it once there is a generation_config.json.
 _SEARCH_KEYS = ("num_beams", "length_penalty", "max_length", "early_stopping", "no_repeat_ngram_size")
-_POSITIONS = 1024  # transformers' default for OPUS-MT, M2M100 and NLLB.
 
 
 def _languages(folder: ModelFolder) -> LanguagePair:
@@ -27,7 +26,7 @@ def _languages(folder: ModelFolder) -> LanguagePair:
 
 
 def _with_ids(original: JsonObject, folder: ModelFolder) -> JsonObject:
-    """`original` with this model's ids in the place of its own."""
+    """The settings of `original`, with this model's special token ids."""
     tokens = folder.spec.tokens
     settings = {key: value for key, value in original.items() if key not in (*_ID_KEYS, *_STALE_KEYS)}
     settings |= {"pad_token_id": tokens.pad, "eos_token_id": tokens.eos, "decoder_start_token_id": tokens.decoder_start}
@@ -37,15 +36,15 @@ def _with_ids(original: JsonObject, folder: ModelFolder) -> JsonObject:
 
 
 def _generation_config(folder: ModelFolder, origin: ModelOrigin) -> JsonObject:
-    """The original's search, so that a service behaves as before, with the target language forced."""
+    """The original model's generation settings, so that a service behaves as before, and the forced target language."""
     tokens = folder.spec.tokens
     in_config = {key: value for key, value in origin.config.items() if key in (*_SEARCH_KEYS, "forced_eos_token_id")}
     original = origin.generation_config or {key: value for key, value in in_config.items() if value is not None}
     settings = _with_ids(original, folder) | {"pad_token_id": folder.vocabularies.target.special_ids.pad}
     if "max_new_tokens" not in settings:  # transformers would stop after 20 tokens.
         settings.setdefault("max_length", longest_translation(folder.defaults.max_length, folder.spec))
-    if origin.family != "t5" and isinstance(positions := origin.config.get("max_position_embeddings", _POSITIONS), int):
-        # Past its table of positions, transformers raises an IndexError. The start token takes one of them.
+    if (positions := family_of(origin).max_positions) is not None:
+        # Past its table of positions, transformers raises an IndexError. The start token takes one position.
         for key, most in (("max_length", positions), ("max_new_tokens", positions - 1)):
             if isinstance(limit := settings.get(key), int):
                 settings[key] = min(limit, most)
@@ -57,7 +56,7 @@ def _generation_config(folder: ModelFolder, origin: ModelOrigin) -> JsonObject:
 
 
 def write_tokenizer(folder: ModelFolder, origin: ModelOrigin, out: Path) -> None:
-    """The tokenizer's files, and a model card that passes on the source and its licence."""
+    """Write the tokenizer's files, and a model card that names the base model and its licence."""
     files = family_of(origin).tokenizer_to_hf(folder.vocabularies, folder.spec.tokens, _languages(folder))
     for name, content in files.items():
         (out / name).write_bytes(content)
@@ -66,7 +65,7 @@ def write_tokenizer(folder: ModelFolder, origin: ModelOrigin, out: Path) -> None
     (Location.of(out) / "README.md").write_text(f"---\n{front_matter}---\n\nExported by raynmt.\n")
 
 
-def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path, quantization: str) -> None:
+def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path) -> None:
     origin = folder.origin
     assert origin is not None
     family = family_of(origin)

@@ -1,7 +1,7 @@
 """Adding characters and languages to a published model's vocabularies, and pruning them.
 
-New pieces go where the family's own tokenizer files can hold them, so later ids move. A row of the weights is
-therefore found by its piece's name, never by its number: see `decoding.inheritance`.
+New pieces are inserted where the family's own tokenizer files can hold them, so later ids shift. An embedding row is
+therefore identified by its piece, never by its id: see `model_io.inheritance`.
 """
 
 from __future__ import annotations
@@ -14,17 +14,17 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from raynmt.errors import InputError
-from raynmt.model_io import normalization
-from raynmt.model_io.families.language_codes import find_code
-from raynmt.model_io.families.tokenizer_files import parse_sentencepiece
 from raynmt.models.spec import SpecialTokens
+from raynmt.vocab import normalization
+from raynmt.vocab.language_codes import find_code
 from raynmt.vocab.published import PublishedVocabulary
+from raynmt.vocab.segmenters import parse_sentencepiece
 from raynmt.vocab.tokenizer_record import TokenizerRecord, is_spare, spare_piece
 from raynmt.vocab.vocabulary import BYTE_PIECES, Vocabularies
 
 Records = tuple[TokenizerRecord, TokenizerRecord]
 _NEW_CODE = re.compile(r"[a-z][A-Za-z0-9_-]{1,30}")
-_SENTENCES_AT_ONCE = 50_000
+_BATCH_SENTENCES = 50_000
 
 
 def _published(vocabularies: Vocabularies, action: str) -> tuple[PublishedVocabulary, PublishedVocabulary]:
@@ -35,16 +35,16 @@ def _published(vocabularies: Vocabularies, action: str) -> tuple[PublishedVocabu
 
 
 def _vocabularies(before: Records, after: Records) -> Vocabularies:
-    """Separate vocabularies of OPUS-MT end with one padding id. Spare rows before it keep that so."""
+    """OPUS-MT's separate vocabularies both end with the padding token. Spare rows keep its id the same in both."""
     source, target = after
     if all(record.pieces[-1] == record.pad for record in before) and len(before[0].pieces) == len(before[1].pieces):
         size = max(len(source.pieces), len(target.pieces))
-        source, target = (_filled_up(record, size) for record in after)
+        source, target = (_padded(record, size) for record in after)
     first = PublishedVocabulary.of(source)
     return Vocabularies(first, first if target == source else PublishedVocabulary.of(target))
 
 
-def _filled_up(record: TokenizerRecord, size: int) -> TokenizerRecord:
+def _padded(record: TokenizerRecord, size: int) -> TokenizerRecord:
     taken = set(record.pieces)
     unused_names = (name for name in map(spare_piece, itertools.count()) if name not in taken)
     spares = itertools.islice(unused_names, size - len(record.pieces))
@@ -52,7 +52,7 @@ def _filled_up(record: TokenizerRecord, size: int) -> TokenizerRecord:
 
 
 def descends_from(vocabularies: Vocabularies, parent: Vocabularies) -> bool:
-    """Whether these are the parent's vocabularies, or what the functions here can make of them."""
+    """Whether these are the parent's vocabularies, or a result of editing them with the functions of this module."""
     for new, old in ((vocabularies.source, parent.source), (vocabularies.target, parent.target)):
         if new.stored == old.stored:
             continue
@@ -71,9 +71,9 @@ def descends_from(vocabularies: Vocabularies, parent: Vocabularies) -> bool:
 def with_spelling(
     vocabularies: Vocabularies, sources: Iterable[str], targets: Iterable[str]
 ) -> tuple[Vocabularies, list[str]]:
-    """Stop normalization from changing the characters of this text, and give each of those a piece. Returns them too.
+    """Stop normalization from changing the characters of this text, and give each such character a piece.
 
-    Text without them is split as before.
+    Returns the new vocabularies and those characters. Text without them is tokenized as before.
     """
     source, target = (side.record for side in _published(vocabularies, "change"))
     in_source = normalization.altered_characters(source, sources)
@@ -88,9 +88,9 @@ def with_spelling(
 
 
 def with_characters(vocabularies: Vocabularies, source: Iterable[str], target: Iterable[str]) -> Vocabularies:
-    """Give each side a piece for each of these characters, which come from `Fit.missing`.
+    """Give each side a piece for each of these characters, which come from `VocabularyFit.missing`.
 
-    Text without them is split as before. raynmt's own vocabularies are returned as they are.
+    Text without them is tokenized as before. raynmt's own vocabularies are returned unchanged.
     """
     for_source, for_target = set(source), set(target)
     if not isinstance(vocabularies.source, PublishedVocabulary) or not (for_source or for_target):
@@ -103,7 +103,7 @@ def with_characters(vocabularies: Vocabularies, source: Iterable[str], target: I
 
 
 def _add_characters(record: TokenizerRecord, characters: list[str]) -> TokenizerRecord:
-    """They follow the last learnt piece, before the language codes, T5's sentinels and OPUS-MT's padding."""
+    """Insert them after the last learnt piece, before the language codes, T5's sentinels and OPUS-MT's padding."""
     known = set(record.pieces)
     new = [character for character in characters if character not in known]
     not_learnt = record.reserved() | {word.content for word in record.added_words}
@@ -137,7 +137,7 @@ def with_language(vocabularies: Vocabularies, code: str, related: str) -> Vocabu
 
 
 def _add_code(record: TokenizerRecord, code: str, related_piece: str) -> TokenizerRecord:
-    """It follows the last code, and is the same kind of token as the related one."""
+    """Insert the code after the last one, as the same kind of token as the related language's code."""
     piece, code_pieces = record.code_format.format(code), set(record.codes.values())
     last = max(index for index, each in enumerate(record.pieces) if each in code_pieces)
     if record.sentencepiece and record.algorithm != "sentencepiece":
@@ -161,7 +161,7 @@ def _add_code(record: TokenizerRecord, code: str, related_piece: str) -> Tokeniz
 def used_ids(vocabulary: PublishedVocabulary, sentences: Iterable[str]) -> set[int]:
     ids: set[int] = set()
     remaining = iter(sentences)
-    while batch := list(itertools.islice(remaining, _SENTENCES_AT_ONCE)):
+    while batch := list(itertools.islice(remaining, _BATCH_SENTENCES)):
         ids.update(np.unique(vocabulary.encode(batch).values).tolist())
     return ids
 
@@ -169,9 +169,9 @@ def used_ids(vocabulary: PublishedVocabulary, sentences: Iterable[str]) -> set[i
 def pruned(
     vocabularies: Vocabularies, sources: Iterable[str], targets: Iterable[str], tokens: SpecialTokens
 ) -> Vocabularies:
-    """Keep only what these normalized sentences need, and they are split as before.
+    """Keep only the pieces that these normalized sentences need, so that they are tokenized as before.
 
-    Also kept are `tokens`, which has the languages in use, the special tokens, and every single character.
+    The language codes in `tokens`, the special tokens and every single character are kept too.
     """
     source, target = _published(vocabularies, "be pruned")
     return pruned_to_ids(vocabularies, used_ids(source, sources), used_ids(target, targets), tokens)
@@ -208,7 +208,7 @@ MergeRank = Callable[[str, str], float | None]
 
 
 def _merge_ranks(record: TokenizerRecord) -> MergeRank | None:
-    """For BPE, how early two neighbours are merged, or None if never. A unigram model has no merges."""
+    """For BPE, a function that gives the rank of a merge, or None for no merge. For a unigram model, None."""
     if record.algorithm == "bpe":
         ranks = {merge: rank for rank, merge in enumerate(record.merges)}
         return lambda left, right: ranks.get((left, right))
@@ -221,7 +221,7 @@ def _merge_ranks(record: TokenizerRecord) -> MergeRank | None:
 
 
 def _merge_steps(piece: str, rank_of: MergeRank) -> list[str]:
-    """The pieces that BPE makes on its way to this one. Without them it could not get there."""
+    """The intermediate pieces of the BPE merges that produce this piece. Pruning must keep them too."""
     symbols = list(piece)
     steps: list[str] = []
     while True:

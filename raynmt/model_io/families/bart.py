@@ -1,18 +1,19 @@
-"""The config keys and the parameters' names that Marian and M2M100 share, since transformers models both on BART."""
+"""What Marian and M2M100 share, since transformers models both on BART: config keys and parameter names."""
 
 from dataclasses import dataclass
 
 from raynmt.errors import InputError
-from raynmt.model_io.families.family import EmbeddingNames, activation_from_hf
+from raynmt.model_io.families.encoder_decoder import EmbeddingNames, EncoderDecoderFamily
+from raynmt.model_io.families.family import activation_from_hf
 from raynmt.model_io.repository import Repository
 from raynmt.models.spec import ModelSpec
 
 EMBEDDINGS = EmbeddingNames(
     "model.shared.weight", "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight"
 )
-POSITION_TABLES = ("embed_positions.weight", "embed_positions.weights", "embed_positions._float_tensor")
+_DEFAULT_POSITIONS = 1024  # transformers' default for max_position_embeddings.
 
-# Our modules in a layer, each with those of theirs whose rows it holds, in order.
+# Each of our modules in a layer, and the modules of transformers that it concatenates, in order.
 _LAYER_MODULES = {
     "attention.query_key_value": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
     "attention.out": ["self_attn.out_proj"],
@@ -30,7 +31,7 @@ _FINAL_NORMS = {"encoder_norm": "model.encoder.layer_norm", "decoder_norm": "mod
 
 @dataclass(frozen=True, kw_only=True)
 class BartConfig:
-    """A family adds its defaults for `activation_function` and `scale_embedding`."""
+    """The keys of config.json that give the shape. A family subclasses it to add its own defaults."""
 
     vocab_size: int
     d_model: int
@@ -73,3 +74,16 @@ def hf_names(name: str) -> list[str]:
         return [f"{_FINAL_NORMS[module]}.{weight_or_bias}"]
     stack, index, inner = module.split(".", 2)
     return [f"model.{stack}.layers.{index}.{theirs}.{weight_or_bias}" for theirs in _LAYER_MODULES[inner]]
+
+
+class BartFamily(EncoderDecoderFamily):
+    embeddings = EMBEDDINGS
+    unused_tensors = ("embed_positions.weight", "embed_positions.weights", "embed_positions._float_tensor")
+
+    @property
+    def max_positions(self) -> int | None:
+        positions = self.origin.config.get("max_position_embeddings", _DEFAULT_POSITIONS)
+        return positions if isinstance(positions, int) else None
+
+    def hf_names(self, name: str, spec: ModelSpec) -> list[str]:
+        return hf_names(name)

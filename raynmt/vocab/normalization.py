@@ -1,7 +1,7 @@
-"""Making a published tokenizer's normalization leave alone the characters that a corpus is written in.
+"""Editing a published tokenizer's normalization rules, so that they preserve the characters of a corpus.
 
 These tokenizers apply SentencePiece's `nmt_nfkc` rules, which turn `m²` into `m2`, a Chinese comma into a Latin one,
-and joiners and no-break spaces into spaces. A model cannot learn to write what it never sees.
+and joiners and no-break spaces into spaces. A model cannot learn to generate a character that it never sees.
 """
 
 import dataclasses
@@ -11,14 +11,14 @@ from typing import Any
 
 import sentencepiece
 
-from raynmt.model_io.families.tokenizer_files import parse_sentencepiece
+from raynmt.vocab.segmenters import parse_sentencepiece
 from raynmt.vocab.tokenizer_record import SPACE_MARK, TokenizerRecord
 
 _NO_BREAK_SPACES = "\xa0\u2007\u202f"
 # Normalizing these changes neither meaning nor spelling.
 _ARTEFACT = re.compile(
     rf"[^\S{_NO_BREAK_SPACES}]"  # Spaces at which a line may break.
-    rf"|[\x00-\x1f\x7f-\x9f\ufeff\ufffd{SPACE_MARK}]"  # Controls, marks of an encoding, and the tokenizer's own mark.
+    rf"|[\x00-\x1f\x7f-\x9f\ufeff\ufffd{SPACE_MARK}]"  # Controls, BOM, U+FFFD, and SentencePiece's space symbol.
     r"|[\ufb00-\ufb06\ufb50-\ufdef\ufe70-\ufefc]"  # Latin ligatures and Arabic letter shapes, as copied from a PDF.
 )
 
@@ -38,7 +38,7 @@ def _charsmap(record: TokenizerRecord) -> bytes:
 
 
 def _splitting_spaces(record: TokenizerRecord, characters: set[str]) -> set[str]:
-    """The no-break spaces among them that T5's tokenizer drops as it splits words, whatever its rules are."""
+    """The no-break spaces in `characters` that T5's pre-tokenizer drops, whatever the normalization rules are."""
     return (characters & set(_NO_BREAK_SPACES)) - set(record.kept_spaces) if record.algorithm == "unigram" else set()
 
 

@@ -1,4 +1,4 @@
-"""Finding the code by which a model knows a language. A wrong code would otherwise become the unknown token."""
+"""Matching a user's language to a published model's language codes. An unmatched code would be encoded as `<unk>`."""
 
 import difflib
 from collections.abc import Collection
@@ -9,12 +9,12 @@ from babel import Locale
 from raynmt.config.languages import base_language, closest_labels, language_of, parse_language, words_of
 from raynmt.errors import InputError
 
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 
 @dataclass(frozen=True)
 class LanguagePair:
-    """As the user spells them. None is unknown."""
+    """The languages as the user spells them. None means unknown."""
 
     source: str | None
     target: str | None
@@ -27,8 +27,8 @@ def english_name(language: str) -> str | None:
 
 
 def _listed(codes: Collection[str]) -> str:
-    described = [f"{code} ({name})" if (name := english_name(code)) else code for code in list(codes)[:_MOST_LISTED]]
-    return ", ".join(described) + (f" and {len(codes) - _MOST_LISTED} more" if len(codes) > _MOST_LISTED else "")
+    described = [f"{code} ({name})" if (name := english_name(code)) else code for code in list(codes)[:_MAX_LISTED]]
+    return ", ".join(described) + (f" and {len(codes) - _MAX_LISTED} more" if len(codes) > _MAX_LISTED else "")
 
 
 def matching_codes(language: str, codes: Collection[str]) -> list[str]:
@@ -44,7 +44,7 @@ def matching_codes(language: str, codes: Collection[str]) -> list[str]:
 
 
 def _codes_without_script(language: str, codes: Collection[str]) -> list[str]:
-    """`sr` for `sr-Latn`. A model may read another script under such a code, and may be tuned to write it."""
+    """`sr` for `sr-Latn`. A model may read another script under such a code, and be fine-tuned to generate it."""
     plain = [code for code in codes if not (parse_language(code).script or parse_language(code).region)]
     return matching_codes(language_of(language) or language, plain)
 
@@ -78,6 +78,6 @@ def find_code(language: str | None, codes: Collection[str], side: str) -> str:
         return matches[0]
     if matches:
         raise InputError(f"The model has several codes for the {side} language {language}. Use {' or '.join(matches)}.")
-    near = _near_codes(language, codes) if len(codes) > _MOST_LISTED else []
+    near = _near_codes(language, codes) if len(codes) > _MAX_LISTED else []
     advice = f"The nearest are {_listed(near)}" if near else f"It has {_listed(codes)}"
     raise InputError(f"The model has no {side} language {language}. {advice}.")

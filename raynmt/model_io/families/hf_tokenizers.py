@@ -1,4 +1,4 @@
-"""transformers' tokenizer files, to and from a `TokenizerRecord`. Each family's adapter says which files it has."""
+"""Converting transformers' tokenizer files to and from a `TokenizerRecord`. Each family says which files it has."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from raynmt.errors import InputError
 from raynmt.model_io.repository import Repository
@@ -61,7 +61,7 @@ class _TokenizerJson:
 
 @dataclass
 class TokenizerBuilder:
-    """A tokenizer that is being read: the ids so far, and the fields of its record that say how text is split."""
+    """A tokenizer that is being read: the ids so far, and the fields of its record that define the segmentation."""
 
     algorithm: Literal["sentencepiece", "unigram", "bpe"]
     ids: dict[str, int]
@@ -72,7 +72,7 @@ class TokenizerBuilder:
     added: list[_Token] = field(default_factory=list)
 
     def append_special(self, pieces: Iterable[str]) -> None:
-        """Give the next free ids to those that have none."""
+        """Mark these pieces as special tokens, and give the next free ids to those that have none."""
         next_id = max(self.ids.values(), default=-1) + 1
         for piece in pieces:
             if piece not in self.ids:
@@ -84,24 +84,17 @@ def _content(token: str | _Token) -> str:
     return token if isinstance(token, str) else token.content
 
 
-def parse_sentencepiece(model: bytes) -> Any:
-    """SentencePiece's `ModelProto`, a class that protobuf makes at run time."""
-    from sentencepiece import sentencepiece_model_pb2
-
-    return sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
-
-
 def read_sentencepiece(repository: Repository, file: str) -> bytes:
     model = repository.read_bytes(file)
     try:
         load_sentencepiece(model)
     except ValueError as error:
-        raise repository.damaged(file, "it is no SentencePiece model") from error
+        raise repository.damaged(file, "it is not a SentencePiece model") from error
     return model
 
 
 def merges_by_rank(pieces: list[str]) -> list[tuple[str, str]]:
-    """SentencePiece's BPE merges any two neighbours that spell a piece, and earlier pieces first."""
+    """A merge list for SentencePiece's BPE, which merges any two neighbours that form a piece, earlier pieces first."""
     ids = {piece: index for index, piece in enumerate(pieces)}
     merges = []
     for piece in pieces:
@@ -116,24 +109,26 @@ def read_tokenizer_json(repository: Repository, algorithm: Literal["unigram", "b
     vocab = content.model.vocab
     if isinstance(vocab, dict) != (algorithm == "bpe"):
         raise repository.damaged("tokenizer.json", f"this family's tokenizer is a {algorithm} model, and it is not")
-    draft = TokenizerBuilder(algorithm, {}, added=content.added_tokens)
+    builder = TokenizerBuilder(algorithm, {}, added=content.added_tokens)
     if isinstance(vocab, dict):
-        draft.ids = vocab
+        builder.ids = vocab
         for merge in content.model.merges:
             left, right = merge.partition(" ")[::2] if isinstance(merge, str) else merge
-            draft.merges.append((left, right))
+            builder.merges.append((left, right))
     else:
-        draft.ids, draft.scores = {piece: index for index, (piece, _) in enumerate(vocab)}, dict(vocab)
+        builder.ids, builder.scores = {piece: index for index, (piece, _) in enumerate(vocab)}, dict(vocab)
     for step in [content.normalizer, *content.normalizer.normalizers] if content.normalizer else []:
         if step.precompiled_charsmap:
             try:
-                draft.charsmap = base64.b64decode(step.precompiled_charsmap)
+                builder.charsmap = base64.b64decode(step.precompiled_charsmap)
             except ValueError as error:
                 raise repository.damaged("tokenizer.json", error) from error
-    return draft
+    return builder
 
 
-def finish(repository: Repository, draft: TokenizerBuilder, rows: int, defaults: Mapping[str, str]) -> TokenizerRecord:
+def build_record(
+    repository: Repository, builder: TokenizerBuilder, rows: int, defaults: Mapping[str, str]
+) -> TokenizerRecord:
     """Add the tokens that the repository's other files name, and a spare piece for each row that is left over.
 
     `defaults` has the family's special tokens, such as `pad_token`, for a tokenizer that does not name its own.
@@ -154,14 +149,14 @@ def finish(repository: Repository, draft: TokenizerBuilder, rows: int, defaults:
         added |= {piece: _Token(piece, id=index) for piece, index in stored_ids.items()}
     for number, token in settings.added_tokens_decoder.items():
         added[token.content] = dataclasses.replace(token, id=int(number) if number.isdecimal() else -1)
-    added |= {token.content: token for token in draft.added}
+    added |= {token.content: token for token in builder.added}
     for token in added.values():
-        draft.ids.setdefault(token.content, token.id)
-    draft.append_special([*listed, *named.values()])
-    special = {token.content for token in (*added.values(), *draft.added) if token.special}
+        builder.ids.setdefault(token.content, token.id)
+    builder.append_special([*listed, *named.values()])
+    special = {token.content for token in (*added.values(), *builder.added) if token.special}
 
     pieces = [spare_piece(index) for index in range(rows)]
-    for piece, index in draft.ids.items():
+    for piece, index in builder.ids.items():
         if index >= rows and piece in special:
             continue  # Such as a mask token that the model never had.
         if not 0 <= index < rows or not is_spare(pieces[index]):
@@ -173,7 +168,7 @@ def finish(repository: Repository, draft: TokenizerBuilder, rows: int, defaults:
         pieces[index] = piece
     words = [token for token in added.values() if token.content not in special]
     return TokenizerRecord(
-        draft.algorithm,
+        builder.algorithm,
         pieces,
         pad=named["pad_token"],
         eos=named["eos_token"],
@@ -181,16 +176,16 @@ def finish(repository: Repository, draft: TokenizerBuilder, rows: int, defaults:
         special=[piece for piece in pieces if piece in special],
         added_words=[AddedWord(w.content, w.single_word, w.lstrip, w.rstrip, w.normalized) for w in words],
         # transformers leaves this out for a BPE model of the tokenizers library, whatever the file says.
-        clean_up_spaces=bool(settings.clean_up_tokenization_spaces) and draft.algorithm != "bpe",
-        sentencepiece=draft.sentencepiece,
-        charsmap=draft.charsmap,
-        scores=draft.scores,
-        merges=draft.merges,
+        clean_up_spaces=bool(settings.clean_up_tokenization_spaces) and builder.algorithm != "bpe",
+        sentencepiece=builder.sentencepiece,
+        charsmap=builder.charsmap,
+        scores=builder.scores,
+        merges=builder.merges,
     )
 
 
-def with_codes(record: TokenizerRecord, code_format: str, pattern: str) -> TokenizerRecord:
-    """Note the pieces that are `code_format` around a language's code, which matches the regular expression."""
+def with_language_codes(record: TokenizerRecord, code_format: str, pattern: str) -> TokenizerRecord:
+    """Record as language codes the pieces that have `code_format` around a match of the regex `pattern`."""
     before, after = code_format.split("{}")
     matcher = re.compile(f"{re.escape(before)}({pattern}){re.escape(after)}")
     codes = {match[1]: piece for piece in record.pieces if (match := matcher.fullmatch(piece))}
@@ -210,7 +205,7 @@ def json_file(value: object) -> bytes:
     return json_text(value).encode()
 
 
-def real_pieces(record: TokenizerRecord) -> list[str]:
+def token_pieces(record: TokenizerRecord) -> list[str]:
     """The pieces without the spare rows at their end, for which transformers' tokenizers have no token."""
     pieces = list(record.pieces)
     while is_spare(pieces[-1]):
@@ -239,7 +234,7 @@ def write_tokenizer_json(record: TokenizerRecord, template: list[str]) -> Files:
     """`template` is what the tokenizer makes of a sentence `$A`, such as `["eng_Latn", "$A", "</s>"]`."""
     from tokenizers import processors
 
-    tokenizer = build_tokenizer(record, real_pieces(record))
+    tokenizer = build_tokenizer(record, token_pieces(record))
     tokenizer.add_special_tokens(record.special)
     around = [(piece, record.pieces.index(piece)) for piece in template if piece != "$A"]
     tokenizer.post_processor = processors.TemplateProcessing(single=template, special_tokens=around)
