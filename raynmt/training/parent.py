@@ -40,8 +40,8 @@ class ParentVocabularies:
     def settings(self) -> JsonObject:
         settings: JsonObject = {"train.init_from": self.parent.vocabularies.digest}
         if self.parent.origin:
-            edits = self.config.vocab.model_dump(include={"add_characters", "new_languages", "prune"})
-            settings |= {f"vocab.{key}": value for key, value in edits.items()}
+            asked = self.config.vocab.model_dump(include={"add_characters", "new_languages", "prune"})
+            settings |= {f"vocab.{key}": value for key, value in asked.items()}
         return settings
 
     def adapt(
