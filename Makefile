@@ -1,8 +1,9 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo test test-quick lint
+.PHONY: install demo bytecode test test-cluster lint
 
 install: .venv/installed
 
@@ -23,11 +24,15 @@ demo: install
 	printf '%s\n' 'The black cat sees a white goat.' 'My tired horse follows this fox near the river.' \
 		| tee /dev/stderr | $(BIN)/raynmt translate runs/demo
 
-test: test-quick
-	$(BIN)/pytest -m ray --numprocesses 2 --dist loadgroup
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile raynmt anew.
+bytecode: install
+	$(BIN)/python -m compileall -q raynmt tests/support
 
-test-quick: install
-	$(BIN)/pytest -m 'not ray' --numprocesses 2 --dist worksteal
+test: bytecode
+	$(PYTEST) -m 'not cluster'
+
+test-cluster: bytecode
+	$(PYTEST) -m cluster
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,7 @@
+"""Settings and fixtures for all tests. `support/scheduling.py` decides which process runs a test, and when."""
+
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,10 +11,15 @@ from unittest import mock
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+from raynmt.data.corpus import PreparedCorpus
+from raynmt.storage.location import Location
 from tests.support import runs
 from tests.support.dirty import dirty_keys
+
+pytest_plugins = ["tests.support.scheduling"]
 
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_ADDRESS="local")
@@ -26,16 +34,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def own_ray_folder():
-    """So that no test finds the head that a test in another process has started. Ray's sockets need a short path."""
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
-        os.environ["RAY_TMPDIR"] = folder
-        yield
+def pytest_configure(config):
+    """Keep a test from finding the head that a test in another process has started. Ray's sockets need a short path."""
+    folder = tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    os.environ["RAY_TMPDIR"] = folder.name
 
 
 @pytest.fixture(autouse=True)
-def own_environment():
+def restored_environment():
     """Calls such as `mlflow.set_tracking_uri` set variables and a global, which later tests would inherit.
 
     So do calls that choose the number of threads. Two threads on a busy machine are many times slower than one.
@@ -48,38 +55,64 @@ def own_environment():
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
+def built_once(tmp_path_factory):
+    """`built_once(name, build)` calls `build(folder)` in the first of xdist's workers that asks, and returns a copy.
+
+    Each worker has its own copy, so that a test which adds to it cannot disturb a test that runs at the same time.
+    """
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "built-once"
+    shared.mkdir(exist_ok=True)
+
+    def copy_of(name, build):
+        with FileLock(shared / f"{name}.lock"):
+            if not (is_built := shared / f"{name}.built").exists():
+                shutil.rmtree(shared / name, ignore_errors=True)  # Another worker's attempt may have failed.
+                (shared / name).mkdir()
+                build(shared / name)
+                is_built.touch()
+        return shutil.copytree(shared / name, tmp_path_factory.mktemp(name), dirs_exist_ok=True)
+
+    return copy_of
+
+
+@pytest.fixture(scope="session")
+def corpus(built_once):
     """The demo's text, prepared."""
-    return runs.prepare(tmp_path_factory.mktemp("corpus"), {})
+    return PreparedCorpus.open(Location.of(built_once("corpus", lambda folder: runs.prepare(folder, {}))))
 
 
 @pytest.fixture(scope="session")
 def prepared(corpus):
+    """The override with which a run trains on `corpus`, and so prepares none of its own."""
     return {"data.prepared": str(corpus.folder)}
 
 
 @pytest.fixture(scope="session")
-def dirty_corpus(tmp_path_factory):
+def dirty_corpus(built_once):
     """The pairs of `tests/support/dirty.py`, prepared."""
-    folder = tmp_path_factory.mktemp("dirty")
-    return runs.prepare(folder / "corpus", dirty_keys(folder))
+    folder = built_once("noisy", lambda folder: runs.prepare(folder / "corpus", dirty_keys(folder)))
+    return PreparedCorpus.open(Location.of(folder / "corpus"))
 
 
-def _trained(folder, overrides):
+def _trained(built_once, name, overrides):
     keys = {"model.width": 32, "model.inner": 64, "train.precision": "float32", "train.checkpoint_every": None}
     keys |= {"train.max_steps": 120, "train.batch_tokens": 300, "train.learning_rate": 0.015, "decode.beam": 3}
-    return str(runs.train(folder, keys | {"curriculum.competence": "none"} | overrides)[0].folder)
+    return str(
+        built_once(name, lambda folder: runs.train(folder, keys | {"curriculum.competence": "none"} | overrides))
+    )
 
 
 @pytest.fixture(scope="session")
-def transformer(tmp_path_factory, prepared):
-    """A run folder whose model has learnt much of the demo's grammar."""
-    return _trained(tmp_path_factory.mktemp("transformer"), prepared)
+def transformer(built_once, prepared):
+    """A run folder whose model has learnt much of the demo's grammar. Copy it before you change it."""
+    return _trained(built_once, "transformer", prepared)
 
 
 @pytest.fixture(scope="session")
-def lstm(tmp_path_factory, prepared):
-    return _trained(tmp_path_factory.mktemp("lstm"), prepared | {"model.arch": "lstm", "model.reverse_source": True})
+def lstm(built_once, prepared):
+    """The same for an LSTM."""
+    return _trained(built_once, "lstm", prepared | {"model.arch": "lstm", "model.reverse_source": True})
 
 
 @pytest.fixture

@@ -6,18 +6,12 @@ import os
 import pyarrow as pa
 import pytest
 
-from raynmt.cluster import data, runtime
+from raynmt.cluster import data
 from raynmt.data import parts
 from raynmt.errors import DamagedFile, InputError
 from raynmt.storage.location import Location
 
-pytestmark = pytest.mark.ray
-
-
-@pytest.fixture(scope="module", autouse=True)
-def cluster():
-    with runtime.private_ray():
-        yield
+pytestmark = pytest.mark.shared_ray
 
 
 def test_a_tasks_input_error_is_raised_as_it_was():

@@ -13,7 +13,7 @@ from tests.support.clusters import actors_of, await_restart
 from tests.support.commands import assert_equal_runs, await_exit, await_line, await_step, finish, start
 from tests.support.runs import metrics
 
-pytestmark = pytest.mark.ray
+pytestmark = pytest.mark.cluster
 TWO_STAGES = {"parallel.stages": 2}
 
 

@@ -34,7 +34,7 @@ from tests.support.metadata import metadata_service
 from tests.support.runs import metrics
 from tests.support.s3 import s3_server
 
-pytestmark = [pytest.mark.ray, clusters.ONE_AT_A_TIME]
+pytestmark = [pytest.mark.cluster, clusters.ONE_AT_A_TIME]
 
 
 @pytest.fixture

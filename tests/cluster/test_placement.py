@@ -24,17 +24,19 @@ print(placement.demand)
 """
 
 
+@pytest.mark.shared_ray
 def test_a_run_says_what_it_waits_for_and_gives_up(caplog):
-    from raynmt.cluster import runtime
     from raynmt.cluster.reservations import Reservations
 
     caplog.set_level(logging.INFO, "raynmt")
-    parallel = ParallelConfig(replicas=2, cpus_per_actor=1, wait_minutes=0.08)
-    with runtime.private_ray(num_cpus=1), pytest.raises(TrainingError, match=r"raise parallel\.wait_minutes"):
+    cpus = int(ray.cluster_resources()["CPU"])
+    parallel = ParallelConfig(replicas=cpus + 1, cpus_per_actor=1, wait_minutes=0.08)
+    with pytest.raises(TrainingError, match=r"raise parallel\.wait_minutes"):
         Reservations(parallel).wait(lambda: False)
-    assert "Waiting for nodes for 2 actors of 1 CPU each; 1 have room" in caplog.text
+    assert f"Waiting for nodes for {cpus + 1} actors of 1 CPU each; {cpus} have room" in caplog.text
 
 
+@pytest.mark.cluster
 @clusters.ONE_AT_A_TIME
 def test_actors_share_the_cores_of_a_node_that_joins_while_they_wait(tmp_path):
     with clusters.head(clusters.private_environment(tmp_path), tmp_path / "head.log", cpus=0) as joining:
@@ -105,6 +107,7 @@ def test_gpus_are_left_alone_if_torch_cannot_use_them_and_else_are_held(
     assert rival.wait(30)
 
 
+@pytest.mark.cluster
 @clusters.ONE_AT_A_TIME
 def test_replicas_avoid_a_node_whose_gpus_do_not_work(tmp_path):
     script = """

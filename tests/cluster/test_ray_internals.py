@@ -148,7 +148,6 @@ def test_a_head_that_cannot_start_gives_a_message(tmp_path, monkeypatch):
         pass
 
 
-@pytest.mark.ray
+@pytest.mark.shared_ray
 def test_the_cpus_here_are_those_that_a_private_ray_gets():
-    with runtime.private_ray():
-        assert ray_internals.cpus_here() == ray.cluster_resources()["CPU"]
+    assert ray_internals.cpus_here() == ray.cluster_resources()["CPU"]

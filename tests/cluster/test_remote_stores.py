@@ -14,7 +14,7 @@ from tests.support import runs
 from tests.support.commands import assert_equal_runs, await_step, finish, free_port, serving, start
 from tests.support.s3 import s3_server
 
-pytestmark = [pytest.mark.ray, pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS is not on the PATH")]
+pytestmark = [pytest.mark.cluster, pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS is not on the PATH")]
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ def test_actors_fill_the_gpus_or_the_cpus_that_have_memory(resources, on_gpus, a
     assert count_actors(resources, on_gpus, model_bytes=2**30) == actors
 
 
-@pytest.mark.ray
+@pytest.mark.cluster
 def test_a_killed_sweep_goes_on_translating_and_its_arms_share_what_one_process_would_write(tmp_path, transformer):
     english, _ = runs.write_pairs(tmp_path, (list(demo.generate("demo:train")) * 6)[:6000])
     corpus = {"source": str(english), "translate_with": transformer, "top_k": 5}

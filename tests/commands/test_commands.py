@@ -45,6 +45,7 @@ def test_a_pipeline_survives_a_lost_actor_and_listens_on_loopback_only(tmp_path)
     assert_equal_runs(tmp_path / "run", runs.train(tmp_path / "plain", keys)[0])
 
 
+@pytest.mark.cluster
 def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow(tmp_path, prepared):
     from mlflow import MlflowClient
 

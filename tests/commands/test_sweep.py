@@ -15,7 +15,7 @@ from raynmt.training.sweeps.trials import Trial
 from tests.support.commands import finish, kill_family, start, wait_until
 from tests.support.tracking import refusing_server
 
-pytestmark = pytest.mark.ray
+pytestmark = pytest.mark.cluster
 
 
 @pytest.fixture

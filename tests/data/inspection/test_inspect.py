@@ -162,7 +162,7 @@ def test_a_second_look_replaces_its_own_files_and_none_of_the_users(tmp_path):
     assert (out / "pairs.tsv").read_text().endswith("my note\n")
 
 
-@pytest.mark.ray
+@pytest.mark.shared_ray
 def test_on_ray_a_named_scorer_gives_what_it_gives_here(tmp_path):
     keys = {"data.train": runs.write_pairs(tmp_path, DEMO[:600]), "quality.scorer": "trusted"}
     keys["quality.trusted"] = runs.write_pairs(tmp_path, DEMO[600:700], "trusted")

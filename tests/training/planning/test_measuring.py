@@ -7,7 +7,7 @@ import pytest
 import ray
 
 import raynmt
-from raynmt.cluster import measuring, runtime
+from raynmt.cluster import measuring
 from raynmt.commands.config import load_resolved
 from raynmt.config.loading import load_config
 from tests.training.planning.test_auto import DEMO
@@ -33,10 +33,15 @@ def test_the_command_prints_its_choices_stores_them_and_keeps_them(tmp_path):
     assert resumed == load_config(stored, {"train.max_steps": 3})
 
 
+@pytest.mark.shared_ray
 def test_a_clusters_device_is_measured_in_a_task_that_waits_for_room(monkeypatch):
     monkeypatch.setattr(measuring, "threads_here", lambda _: pytest.fail("This process was measured."))
-    with runtime.private_ray(num_cpus=1):
-        assert load_resolved("auto", DEMO).model.width <= 128
-        ray.get(ray.util.placement_group([{"CPU": 1}]).ready())
+    chosen = load_resolved("auto", DEMO)
+    assert chosen.model.width < load_config("base").model.width  # The demo's corpus is tiny, however fast the device.
+    all_cpus = ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
+    try:
+        ray.get(all_cpus.ready())
         with pytest.raises(raynmt.TrainingError, match="whether it has a free one"):
             load_resolved("auto", DEMO | {"parallel.wait_minutes": 0.01})
+    finally:
+        ray.util.remove_placement_group(all_cpus)
