@@ -10,6 +10,10 @@ MAX_EXPANSION = 500  # Of an archive. Text shrinks 3 to 10 times, and a very rep
 MAX_SENTENCE_TOKENS = 2048  # In a text that a model reads whole. Attention costs the square of the length.
 
 
+def nested_too_deep(place: str) -> InputError:
+    return InputError(f"{place}: nested over {MAX_NESTING} levels deep. Remove the nesting, or export it again.")
+
+
 def check_sentence_lengths(tokens: Iterable[int], max_length: int, origin: object, first_number: int = 1) -> None:
     """Refuse a sentence that is too long to read whole. A model trained with a larger `max_length` may read that."""
     limit = max(MAX_SENTENCE_TOKENS, max_length)

@@ -1,11 +1,16 @@
-"""Lines of text from files, archives and pipes. A line ends at LF or CRLF, and nowhere else."""
+"""Lines of text: decoding them from bytes, normalising them, and reading line-aligned files side by side.
+
+A line ends at LF or CRLF, and nowhere else. An encoding is never guessed.
+"""
 
 import codecs
+import functools
 import io
 import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import IO
 
 from raynmt.errors import InputError
@@ -13,106 +18,103 @@ from raynmt.storage.archives import open_bytes
 from raynmt.storage.limits import MAX_LINE
 from raynmt.storage.location import Location, PathLike
 
-_BUFFER_BYTES = 2**16
+DECLARE_ENCODING = "Save it in the encoding that it declares, or declare its real encoding at its top."
 
-SET_ENCODING = "Set data.encoding to the file's encoding, or save it as UTF-8."
-SAVE_AS_UTF8 = "Save it as UTF-8."
+_CHUNK_CHARACTERS = 2**16
 _BREAKS = re.compile("[\0\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_UNDECODED = "\udcff"
-_UTF16_WITHOUT_MARK = re.compile("\0?([^\0]\0){8}")
+_BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_ALTERNATING_ZEROS = re.compile("\0?([^\0]\0){4}")
 
-# Marks bytes that do not decode with a lone surrogate, so that the error can name their line.
-codecs.register_error("raynmt.mark", lambda error: (_UNDECODED, error.end))
+
+@dataclass(frozen=True)
+class Encoding:
+    """Python's name for an encoding, and the advice to give if a file turns out not to be in it."""
+
+    name: str
+    advice: str
+
+    @classmethod
+    def from_config(cls, name: str) -> "Encoding":
+        return cls(name, "Set data.encoding to the file's encoding, or save it as UTF-8.")
+
+    @classmethod
+    def declared(cls, name: str) -> "Encoding":
+        """The encoding that a file states in its own header."""
+        return cls(name, DECLARE_ENCODING)
+
+
+ONLY_UTF8 = Encoding("utf-8", "Save it as UTF-8.")
 
 
 def without_breaks(line: str) -> str:
-    """With anything that some program takes for a line break made a space."""
-    return line if line.isprintable() else _BREAKS.sub(" ", line)  # The test is much faster than the search.
+    """Replace with a space every character that some program takes for a line break."""
+    return line if line.isprintable() else _BREAKS.sub(" ", line)  # `isprintable` is much faster than the search.
 
 
 def normalize(sentence: str) -> str:
-    """NFC, on one line, and with no space at the ends."""
+    """The sentence in Unicode NFC, on one line, and with no white space at its ends."""
     return unicodedata.normalize("NFC", without_breaks(sentence)).lstrip("\ufeff").strip()
 
 
-def _codec(encoding: str | None) -> str:
+def _check_start(start: str, name: object, codec: str, advice: str) -> None:
+    """Refuse the two kinds of file that decode without an error, but to the wrong text."""
+    for mark, marked_codec in _BYTE_ORDER_MARKS.items():
+        if not codec.startswith("utf") and start[:3].encode(codec, "ignore").startswith(mark):
+            raise InputError(f"{name}, line 1: it has the byte-order mark of {marked_codec}, not {codec}. {advice}")
+    if _ALTERNATING_ZEROS.match(start):
+        raise InputError(f"{name}, line 1: every other byte is zero, as in utf-16-le or utf-16-be. {advice}")
+
+
+def _decode(stream: IO[bytes], name: object, encoding: Encoding, by_line: bool) -> Iterator[str]:
     try:
-        codec = codecs.lookup(encoding or "utf-8").name
-        b"text".decode(codec, "ignore")  # Codecs that do not give text, such as hex, fail here.
+        codec = codecs.lookup(encoding.name).name
+        # With these handlers an invalid byte becomes a lone surrogate, so that the error can name its exact line.
+        errors = "surrogatepass" if codec.startswith(("utf-16", "utf-32")) else "surrogateescape"
+        text = io.TextIOWrapper(stream, "utf-8-sig" if codec == "utf-8" else codec, errors, newline="\n")
     except (LookupError, ValueError):
-        raise InputError(f"data.encoding: Python knows no text encoding {encoding}. Try utf-16 or cp1252.") from None
-    return codec
+        raise InputError(f"{name}: Python knows no text encoding {encoding.name}. {encoding.advice}") from None
+    read = (
+        functools.partial(text.readline, MAX_LINE + 2) if by_line else functools.partial(text.read, _CHUNK_CHARACTERS)
+    )
+    line_number = 1
+    try:
+        while piece := read():
+            piece.encode()  # This is the fastest search for a lone surrogate.
+            if line_number == 1:
+                _check_start(piece, name, codec, encoding.advice)
+            yield piece
+            line_number += 1 if by_line else piece.count("\n")
+    except UnicodeEncodeError as error:
+        line_number += error.object.count("\n", 0, error.start)
+        raise InputError(f"{name}, line {line_number}: not valid {codec}. {encoding.advice}") from None
+    except UnicodeError as error:
+        raise InputError(f"{name}, line {line_number}: not valid {codec} ({error}). {encoding.advice}") from error
 
 
-def _open_text(stream: IO[bytes], codec: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(stream, "utf-8-sig" if codec == "utf-8" else codec, "raynmt.mark", newline="\n")
-
-
-def peek_text(stream: io.BufferedReader, encoding: str) -> str:
-    """The start of the text, which stays unread. Bytes that do not decode are left out."""
-    return stream.peek().decode(_codec(encoding), "ignore").lstrip("\ufeff")
-
-
-def _check_first_line(line: str, name: object, cure: str) -> None:
-    if "\n" not in line and line.count("\r") > 1:
-        raise InputError(f"{name} ends its lines with CR alone, as old Macs did. Save it with LF or CRLF.")
-    if _UTF16_WITHOUT_MARK.match(line):
-        raise InputError(f"{name}, line 1: every other byte is zero, as in utf-16-le or utf-16-be. {cure}")
-
-
-def decode_lines(
-    stream: IO[bytes], name: object, encoding: str | None = None, cure: str = SET_ENCODING
-) -> Iterator[str]:
-    """Yield the lines without their endings. `encoding` is `data.encoding`, or None where only UTF-8 is read."""
-    codec = _codec(encoding)
-    text = _open_text(stream, codec)
-    if encoding is None:
-        cure = SAVE_AS_UTF8
-    for number in itertools.count(1):
-        try:
-            line = text.readline(MAX_LINE + len("\r\n"))
-        except UnicodeError as error:
-            raise InputError(f"{name}, line {number}: not valid {codec} ({error}). {cure}") from error
-        if not line:
-            return
-        # The search is slow, and UTF-8 can give no surrogate but the mark.
-        if _UNDECODED in line or (codec != "utf-8" and _SURROGATE.search(line)):
-            raise InputError(f"{name}, line {number}: not valid {codec}. {cure}")
-        if number == 1 and encoding:
-            _check_first_line(line, name, cure)
+def decode_lines(stream: IO[bytes], name: object, encoding: Encoding = ONLY_UTF8) -> Iterator[str]:
+    """Yield the lines without their line breaks. `name` names the stream in messages."""
+    for number, line in enumerate(_decode(stream, name, encoding, by_line=True), 1):
+        if number == 1 and "\n" not in line and line.count("\r") > 1:
+            raise InputError(f"{name} ends its lines with CR alone, as old Macs did. Save it with LF or CRLF.")
         line = line.removesuffix("\n").removesuffix("\r")
         if len(line) > MAX_LINE:
             raise InputError(f"{name}, line {number}: over {MAX_LINE:,} characters. Put one sentence on each line.")
         yield line
 
 
-def decode_chunks(stream: IO[bytes], name: object, encoding: str, cure: str = SET_ENCODING) -> Iterator[str]:
-    """Yield the text in pieces, for formats in which a whole file may be one line."""
-    codec = _codec(encoding)
-    text = _open_text(stream, codec)
-    line_number = 1
-    while True:
-        try:
-            chunk = text.read(_BUFFER_BYTES)
-        except UnicodeError as error:
-            raise InputError(f"{name}, line {line_number}: not valid {codec} ({error}). {cure}") from error
-        if not chunk:
-            return
-        if undecoded := _SURROGATE.search(chunk):
-            line_number += chunk.count("\n", 0, undecoded.start())
-            raise InputError(f"{name}, line {line_number}: not valid {codec}. {cure}")
-        line_number += chunk.count("\n")
-        yield chunk
+def decode_chunks(stream: IO[bytes], name: object, encoding: Encoding) -> Iterator[str]:
+    """Yield the text in chunks, for a format in which the whole file may be on one line."""
+    return _decode(stream, name, encoding, by_line=False)
 
 
 def read_lines(where: PathLike | Location, encoding: str | None = None) -> Iterator[str]:
+    """`encoding` is the value of `data.encoding`, or None for a command that reads only UTF-8."""
     with open_bytes(where) as (stream, _):
-        yield from decode_lines(stream, where, encoding)
+        yield from decode_lines(stream, where, Encoding.from_config(encoding) if encoding else ONLY_UTF8)
 
 
 def zip_lines(streams: Sequence[Iterator[str]], names: Sequence[object]) -> Iterator[tuple[str, ...]]:
-    """Pair up the lines of aligned files. Blank lines at the end of the longer ones do not count."""
+    """Yield one row for each line of line-aligned files. The longer files may end in extra blank lines."""
     rows = itertools.zip_longest(*streams)
     for done, row in enumerate(rows):
         if None not in row:
@@ -127,11 +129,11 @@ def zip_lines(streams: Sequence[Iterator[str]], names: Sequence[object]) -> Iter
                 f"{name} has {count} lines" if count else f"{name} is empty (0 lines)"
                 for name, count in zip(names, counts, strict=True)
             )
-            raise InputError(f"Unequal line counts: {sizes}. Each line must face its translation; realign the files.")
+            raise InputError(f"Unequal line counts: {sizes}. Realign the files, so that they match line by line.")
 
 
 def read_aligned(files: list[PathLike]) -> list[list[str]]:
-    """Each file's normalised lines, for a set that is small and never filtered."""
+    """Each file's normalised lines, for a validation or test set, which is small and is never filtered."""
     rows = [list(map(normalize, row)) for row in zip_lines([read_lines(file) for file in files], list(files))]
     while rows and not any(rows[-1]):
         rows.pop()

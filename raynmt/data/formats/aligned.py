@@ -13,27 +13,26 @@ from raynmt.data.formats.xml_stream import root_tag
 from raynmt.errors import InputError
 from raynmt.storage.archives import open_bytes
 from raynmt.storage.location import Location
-from raynmt.storage.text import SET_ENCODING, decode_lines, zip_lines
+from raynmt.storage.text import Encoding, decode_lines, zip_lines
 
 
 def read_sentences(file: Location, encoding: str) -> Iterator[str]:
     """One language's sentences: the lines of a plain file, or the segments of one with markup."""
     with open_bytes(file) as (stream, _):
-        if marked := documents.open_marked(stream, str(file), encoding, SET_ENCODING):
+        if marked := documents.open_marked(stream, str(file), Encoding.from_config(encoding)):
             yield from (text for document in marked.documents for text in document.texts)
         else:
-            yield from decode_lines(stream, file, encoding)
+            yield from decode_lines(stream, file, Encoding.from_config(encoding))
 
 
 def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterator[tuple[str, ...]]:
-    encoding, cure = file.options.encoding, file.encoding_cure
     with open_bytes(source) as (source_stream, _), open_bytes(target) as (target_stream, _):
         if root_tag(target_stream) in ("dataset", "tmx", "xliff"):
             raise InputError(
                 f"{target} holds both sides of its pairs. Give it alone: {file.origin.set_corpus(str(target))}"
             )
-        source_markup = documents.open_marked(source_stream, str(source), encoding, cure)
-        target_markup = documents.open_marked(target_stream, str(target), encoding, cure)
+        source_markup = documents.open_marked(source_stream, str(source), file.encoding)
+        target_markup = documents.open_marked(target_stream, str(target), file.encoding)
         if source_markup and target_markup:
             pairs: Iterator[tuple[str, ...]] = _pair_by_ids(source_markup, target_markup)
         else:
@@ -65,7 +64,7 @@ def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterat
 
 def _lines(stream: io.BufferedReader, markup: MarkedFile | None, name: Location, file: CorpusFile) -> Iterator[str]:
     if markup is None:
-        return decode_lines(stream, name, file.options.encoding, file.encoding_cure)
+        return decode_lines(stream, name, file.encoding)
     log.warning("%s: paired its segments with the other file's lines by order, as that file has no ids to check", name)
     return (text for document in markup.documents for text in document.texts)
 

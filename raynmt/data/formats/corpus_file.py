@@ -9,7 +9,7 @@ from raynmt.data.formats.marks import MARKS
 from raynmt.data.formats.notes import list_counts, log
 from raynmt.data.formats.options import Origin, ReadOptions
 from raynmt.errors import InputError
-from raynmt.storage.text import SAVE_AS_UTF8, SET_ENCODING
+from raynmt.storage.text import ONLY_UTF8, Encoding
 
 Pair = tuple[str, str]
 Languages = tuple[str | None, str | None]  # Of a pair's two sides. None is a language that is not given.
@@ -38,8 +38,9 @@ class CorpusFile:
         return self.options.source_lang, self.options.target_lang
 
     @property
-    def encoding_cure(self) -> str:
-        return SET_ENCODING if self.origin.option_name("encoding") else SAVE_AS_UTF8
+    def encoding(self) -> Encoding:
+        """The encoding of a format that does not state its own."""
+        return Encoding.from_config(self.options.encoding) if self.origin.option_name("encoding") else ONLY_UTF8
 
     def override(self, **settings: object) -> str:
         """How to name this corpus with these settings changed. None removes one."""

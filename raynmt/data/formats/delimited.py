@@ -44,7 +44,7 @@ def _peek_lines(stream: io.BufferedReader, file: CorpusFile) -> tuple[list[str],
     """The first lines, and all the lines."""
     if file.spec.delimiter in ('"', "\n", "\r"):
         raise file.ambiguous(f"{file.spec.delimiter!r} cannot separate cells. Leave it out", delimiter=None)
-    lines = decode_lines(stream, file.name, file.options.encoding, file.encoding_cure)
+    lines = decode_lines(stream, file.name, file.encoding)
     lines = ("" if line.startswith("```") and _CODE_FENCE.fullmatch(line) else line for line in lines)
     if file.options.is_glossary:
         lines = ("" if _COMMENT.fullmatch(line) else line for line in lines)

@@ -12,14 +12,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from raynmt.config.languages import language_of
-from raynmt.data.formats.encodings import XML_DECLARATION, find_encoding
 from raynmt.data.formats.notes import log
-from raynmt.data.formats.xml_stream import root_tag, too_deep
+from raynmt.data.formats.xml_stream import root_tag
 from raynmt.errors import InputError
-from raynmt.storage.limits import MAX_LINE, MAX_NESTING
-from raynmt.storage.text import decode_lines, peek_text
+from raynmt.storage.archives import peek_syntax
+from raynmt.storage.limits import MAX_LINE, MAX_NESTING, nested_too_deep
+from raynmt.storage.text import Encoding, decode_lines
 
 _SETS = ("srcset", "refset", "tstset")
+_XML_DECLARATION = re.compile(r"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.:-]+)""")
 _STRUCTURE = re.compile(r"(<!--|-->|</?(?:seg|doc|srcset|refset|tstset)(?:\s[^<>]*|/)?>)", re.IGNORECASE)
 _SET_TAG = re.compile(r"<(srcset|refset|tstset)\s[^<>]*>", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""")
@@ -50,14 +51,14 @@ class MarkedFile:
     documents: Iterator[Document]
 
 
-def open_marked(stream: io.BufferedReader, name: str, data_encoding: str, cure: str) -> MarkedFile | None:
+def open_marked(stream: io.BufferedReader, name: str, encoding: Encoding) -> MarkedFile | None:
     """None for plain text, which is then still unread."""
     root = root_tag(stream)
     if root not in ("mteval", *_SETS, "doc", "seg", "url", "talkid"):
         return None
-    encoding, cure = find_encoding(stream, XML_DECLARATION, name, data_encoding, cure)
-    head = peek_text(stream, encoding)
-    lines = decode_lines(stream, name, encoding, cure)
+    head = peek_syntax(stream)
+    declared = _XML_DECLARATION.match(head)
+    lines = decode_lines(stream, name, Encoding.declared(declared[1]) if declared else encoding)
     if re.search(r"<seg[\s>]", head, re.IGNORECASE) or root in ("mteval", *_SETS):
         return MarkedFile(name, _language(head), _first_versions(_read_segments(lines, name), name))
     if "<talkid>" in head or "<keywords>" in head or "<title>" in head:
@@ -91,7 +92,7 @@ def _segment_text(pieces: list[str], place: str) -> str:
     for closes in re.findall(r"<(/?)\w[^<>]*(?<!/)>", text):
         depth += -1 if closes else 1
         if depth > MAX_NESTING:
-            raise too_deep(place)
+            raise nested_too_deep(place)
     return _ESCAPE.sub(_unescape, re.sub(r"\n\s*", " ", text))
 
 

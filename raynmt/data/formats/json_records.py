@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
 from raynmt.data.formats.records import read_records
-from raynmt.data.formats.xml_stream import too_deep
 from raynmt.errors import InputError
-from raynmt.storage.limits import MAX_LINE, MAX_NESTING
-from raynmt.storage.text import decode_chunks, decode_lines, peek_text
+from raynmt.storage.archives import peek_syntax
+from raynmt.storage.limits import MAX_LINE, MAX_NESTING, nested_too_deep
+from raynmt.storage.text import decode_chunks, decode_lines
 
 # Numbers stay as they were written, so that 1.50 does not become 1.5.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
@@ -21,17 +21,12 @@ _CURE = "Put one object on each line, or all of them in one array."
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
-    encoding = file.options.encoding
-    head = peek_text(stream, encoding)
+    head = peek_syntax(stream)
     if _ARRAY_START.match(head):
-        return read_records(
-            _ArrayReader(decode_chunks(stream, file.name, encoding, file.encoding_cure), file.name).records(), file
-        )
+        return read_records(_ArrayReader(decode_chunks(stream, file.name, file.encoding), file.name).records(), file)
     if _INDENTED_OBJECT.match(head):
-        return read_records(
-            _ArrayReader(decode_chunks(stream, file.name, encoding, file.encoding_cure), file.name).objects(), file
-        )
-    return read_records(_line_records(decode_lines(stream, file.name, encoding, file.encoding_cure), file.name), file)
+        return read_records(_ArrayReader(decode_chunks(stream, file.name, file.encoding), file.name).objects(), file)
+    return read_records(_line_records(decode_lines(stream, file.name, file.encoding), file.name), file)
 
 
 def _check_record(record: object, text: str, place: str, depth: int) -> None:
@@ -42,7 +37,7 @@ def _check_record(record: object, text: str, place: str, depth: int) -> None:
             depth += 1
             level = [child for each in containers for child in (each.values() if isinstance(each, dict) else each)]
         if depth > MAX_NESTING:
-            raise too_deep(place)
+            raise nested_too_deep(place)
     if "\\ud" in text or "\\uD" in text:
         try:
             json.dumps(record, ensure_ascii=False).encode()
@@ -56,7 +51,7 @@ def _line_records(lines: Iterator[str], name: str) -> Iterator[tuple[int, object
         try:
             record = _DECODER.decode(line) if line.strip() else None
         except RecursionError:
-            raise too_deep(place) from None
+            raise nested_too_deep(place) from None
         except json.JSONDecodeError as error:
             raise InputError(f"{place}: not JSON text ({error.msg}, column {error.colno}). {_CURE}") from error
         _check_record(record, line, place, depth=0)
@@ -122,7 +117,7 @@ class _ArrayReader:
                 record, end = _DECODER.raw_decode(self._buffer, self._position)
                 break
             except RecursionError:
-                raise too_deep(place) from None
+                raise nested_too_deep(place) from None
             except json.JSONDecodeError as error:  # The record may go on beyond the buffer.
                 length = len(self._buffer) - self._position
                 if length > MAX_LINE:

@@ -1,27 +1,20 @@
 """Pairs from a gettext PO catalogue."""
 
-from __future__ import annotations
-
 import gettext
 import io
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+
+import polib
 
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
 from raynmt.data.formats.direction import LanguageFilter, agree, describe
-from raynmt.data.formats.encodings import find_encoding
 from raynmt.data.formats.identification import other_language_of_msgids
 from raynmt.data.formats.marks import FUZZY
 from raynmt.data.formats.notes import log
 from raynmt.errors import InputError
-from raynmt.storage.text import decode_lines
+from raynmt.storage.text import Encoding, decode_lines
 
-if TYPE_CHECKING:
-    import polib
-
-
-_CHARSET = re.compile(rb'"Content-Type:[^"]*charset=(?!CHARSET)([\w.:-]+)')  # A template has the word CHARSET.
 _ESCAPES = re.compile(r"((?:\\[0-7]{1,3}|\\x[0-9a-fA-F]{2})+)|\\.")
 _LINE_BREAK = re.compile(r"(?<![ \t])[ \t]*+\n[ \t\n]*+")
 _IDENTIFIED_ENTRIES = 1000
@@ -29,11 +22,9 @@ _STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
-    import polib
-
-    encoding, cure = find_encoding(stream, _CHARSET, file.name, file.options.encoding, file.encoding_cure)
-    lines = decode_lines(stream, file.name, encoding, cure)
-    text = "".join(_tidy(line, number, encoding, file) + "\n" for number, line in enumerate(lines, 1))
+    encoding = _encoding(stream.peek(), file)
+    lines = decode_lines(stream, file.name, encoding)
+    text = "".join(_tidy(line, number, encoding.name, file) + "\n" for number, line in enumerate(lines, 1))
     try:
         catalogue = polib.pofile(text, encoding="utf-8")
     except OSError as error:
@@ -55,6 +46,13 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
                 elif pair := language_filter.select((_unindented(source), _unindented(target)), languages):
                     yield pair
     language_filter.check_any_accepted()
+
+
+def _encoding(head: bytes, file: CorpusFile) -> Encoding:
+    """The charset in the header, if it has one. A template has the word CHARSET in its place."""
+    if b"charset=" not in head or b"charset=CHARSET" in head:
+        return file.encoding
+    return Encoding.declared(polib.detect_encoding(head.replace(b";charset=", b"; charset=")))  # polib needs the space.
 
 
 def _unindented(text: str) -> str:

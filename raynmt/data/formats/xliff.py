@@ -9,7 +9,7 @@ from raynmt.data.formats.corpus_file import CorpusFile, Languages, Pair
 from raynmt.data.formats.direction import LanguageFilter
 from raynmt.data.formats.inline import segment_texts
 from raynmt.data.formats.marks import REJECTED, UNCONFIRMED, as_flag, mark_of_state
-from raynmt.data.formats.xml_stream import XML_LANG, Found, find_elements
+from raynmt.data.formats.xml_stream import XML_LANG, FoundElement, find_elements
 
 _UNTRANSLATED_STATES = ("new", "needs-translation", "initial")
 _REVIEWED_STATES = ("final", "signed-off", "reviewed")
@@ -52,7 +52,7 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
     language_filter.check_any_accepted()
 
 
-def _languages(found: Found) -> Languages:
+def _languages(found: FoundElement) -> Languages:
     def language(side: str, attribute_v1: str, attribute_v2: str) -> str | None:
         element = found.element.find(side)
         own = None if element is None else element.get(XML_LANG)

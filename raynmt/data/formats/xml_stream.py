@@ -1,78 +1,95 @@
-"""Streams chosen elements out of an XML file of any size, within the limits. No entity is ever fetched."""
+"""Streams chosen elements out of an XML file of any size, with lxml and within raynmt's limits.
+
+lxml decodes the file as its byte-order mark or its declaration says. No DTD or external entity is ever loaded, and
+libxml2 bounds the expansion of internal entities.
+"""
 
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
+from xml.etree.ElementTree import Element, TreeBuilder
 
-from raynmt.data.formats.encodings import XML_DECLARATION, find_encoding, marked_encoding
+from lxml import etree
+
 from raynmt.errors import InputError
-from raynmt.storage.limits import MAX_LINE, MAX_NESTING
-from raynmt.storage.text import decode_chunks, peek_text
+from raynmt.storage.archives import peek_syntax
+from raynmt.storage.limits import MAX_LINE, MAX_NESTING, nested_too_deep
+from raynmt.storage.text import DECLARE_ENCODING
 
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
+_CHUNK_BYTES = 2**16
+_MAX_BUFFERED_BYTES = 2**27  # libxml2 holds a tag, a comment or a CDATA section in memory until it ends.
+_ENCODING_ERRORS = (etree.ErrorTypes.ERR_INVALID_ENCODING, etree.ErrorTypes.ERR_UNSUPPORTED_ENCODING)
 _ROOT = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>\[]*(?:\[.*?\])?\s*>)*+<(?:\w+:)?(\w+)[\s>]", re.DOTALL)
-# XML 1.0 forbids control characters, yet translation tools write them, both raw and as references.
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|&#(?:x0*(?:1?[0-9a-fA-F])|0*(?:[12]?\d|3[01]));")
-_UNFINISHED_REFERENCE = re.compile(r"&#?\w{0,10}\Z")
+_FORBIDDEN_CHARACTER = re.compile(
+    r"""
+    [\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\ufffe\uffff]
+    | \x1b (?![$(])                                # ISO-2022-JP switches character sets with ESC $ and ESC (.
+    | &\#x0* (?: [0-8bcefBCEF] | 1[0-9a-fA-F] ) ;  # References, other than those to a tab, LF and CR.
+    | &\#0* (?: [0-8] | 1[124-9] | 2\d | 3[01] ) ;
+    """,
+    re.VERBOSE,
+)
+_UNFINISHED = re.compile(r"(&#?\w{0,10}|\x1b)\Z")
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundElement:
     element: Element
-    """The whole element. Its tags have no namespaces."""
+    """The element with all that it contains. Its tags have no namespaces."""
     inherited: dict[str, str]
-    """The attributes of its ancestors, of which the nearest wins."""
+    """The attributes of its ancestors. Where several have the same attribute, the nearest one's value counts."""
 
 
 def root_tag(stream: io.BufferedReader) -> str | None:
-    """The first element's name in lower case, or None if the stream does not start as XML. Nothing is consumed."""
-    root = _ROOT.match(peek_text(stream, marked_encoding(stream.peek()) or "latin-1"))
+    """The root element's name in lower case, or None if the stream does not start as XML. Nothing is consumed."""
+    root = _ROOT.match(peek_syntax(stream))
     return root[1].lower() if root else None
 
 
 def language_of_element(element: Element) -> str:
-    """TMX 1.1 has `lang` in place of `xml:lang`."""
+    """The value of `xml:lang`, or of `lang`, which TMX 1.1 has in its place."""
     return element.get(XML_LANG) or element.get("lang", "")
-
-
-def too_deep(place: str) -> InputError:
-    return InputError(f"{place}: nested over {MAX_NESTING} levels deep. Remove the nesting, or export it again.")
 
 
 def _too_long(name: str) -> InputError:
     return InputError(f"{name} has a segment or a tag of over {MAX_LINE:,} characters. Split it into sentences.")
 
 
-class _Collector:
-    """A parser target that builds the wanted elements, and keeps nothing of the rest."""
+class _ElementCollector:
+    """A parser target that builds the wanted elements, and keeps nothing of the rest.
+
+    `iterparse` would hold each text node whole, and in SDLXLIFF one of them is the entire original document.
+    """
 
     def __init__(self, tags: Collection[str], name: str) -> None:
-        self.found: list[Found] = []
-        self.events = 0
+        self.found: list[FoundElement] = []
+        self.has_root = False
+        self.buffered_bytes = 0  # What the parser has been fed since it last called this target.
         self._tags, self._name = tags, name
-        self._inherited: list[dict[str, str]] = [{}]  # One for each open element outside a wanted one.
+        self._inherited: list[dict[str, str]] = [{}]  # One entry for each open element outside a wanted one.
         self._builder = TreeBuilder()
         self._depth_inside = 0
         self._text_length = 0
 
-    def start(self, tag: str, attributes: dict[str, str]) -> None:
-        self.events += 1
-        self._text_length = 0
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        if self.buffered_bytes > MAX_LINE:
+            raise _too_long(self._name)
         if len(self._inherited) + self._depth_inside > MAX_NESTING:
-            raise too_deep(self._name)
+            raise nested_too_deep(self._name)
+        self.has_root, self.buffered_bytes, self._text_length = True, 0, 0
         tag = tag.rpartition("}")[2]
         if self._depth_inside or tag in self._tags:
             self._depth_inside += 1
-            self._builder.start(tag, attributes)
+            self._builder.start(tag, dict(attributes))
         else:
-            self._inherited.append(self._inherited[-1] | attributes)
+            self._inherited.append({**self._inherited[-1], **attributes})
 
     def data(self, text: str) -> None:
-        self.events += 1
-        if self._depth_inside:  # Text elsewhere has no limit, since SDLXLIFF embeds the whole original document.
+        self.buffered_bytes = 0
+        if self._depth_inside:
             self._text_length += len(text)
             if self._text_length > MAX_LINE:
                 raise _too_long(self._name)
@@ -86,46 +103,59 @@ class _Collector:
         element = self._builder.end(tag.rpartition("}")[2])
         self._depth_inside -= 1
         if not self._depth_inside:
-            self.found.append(Found(element, self._inherited[-1]))
+            self.found.append(FoundElement(element, self._inherited[-1]))
             self._builder = TreeBuilder()
 
+    def close(self) -> None:
+        """lxml calls this at the end of the file."""
 
-def _without_controls(chunks: Iterator[str]) -> Iterator[str]:
+
+def _chunks_without_controls(stream: io.BufferedReader) -> Iterator[bytes]:
+    """The file's bytes, with a space for each control character. XML forbids these, yet CAT tools write them.
+
+    The search runs over the file's code units, which have two bytes in UTF-16 and one in every other encoding.
+    """
+    start = stream.peek()[:4]
+    units = "latin-1" if b"\0" not in start else "utf-16-le" if start[0] in b"<\xff" else "utf-16-be"
     held_back = ""
-    for chunk in chunks:
-        text = held_back + chunk
-        unfinished = _UNFINISHED_REFERENCE.search(text[-12:])
+    while chunk := stream.read(_CHUNK_BYTES):
+        text = held_back + chunk.decode(units, "surrogatepass")
+        unfinished = _UNFINISHED.search(text[-12:])
         held_back = unfinished[0] if unfinished else ""
-        yield _CONTROL.sub(_space_for_control, text.removesuffix(held_back))
-    yield held_back
+        yield _FORBIDDEN_CHARACTER.sub(" ", text.removesuffix(held_back)).encode(units, "surrogatepass")
+    yield held_back.encode(units)
 
 
-def _space_for_control(match: re.Match[str]) -> str:
-    """References to a tab, LF and CR are allowed, and stay."""
-    if match[0].startswith("&"):
-        digits = match[0][2:-1]
-        code = int(digits[1:], 16) if digits.startswith("x") else int(digits[-2:])
-        if chr(code) in "\t\n\r":
-            return match[0]
-    return " "
+def _parse_error(name: str, error: etree._LogEntry, has_root: bool) -> InputError:
+    cause, advice = error.message.strip().rstrip("."), DECLARE_ENCODING
+    if error.type in _ENCODING_ERRORS:  # For any encoding but UTF-8, libxml2 converts the text ahead of its parser.
+        return InputError(f"{name}, line {error.line} or later: {cause}. {advice}")
+    if not has_root and error.line == 1:  # As in a file that declares UTF-16, but was saved as UTF-8.
+        return InputError(f"{name}, line 1: not XML, or not in the encoding that it declares ({cause}). {advice}")
+    place = f"line {error.line}, column {error.column}"
+    return InputError(f"{name} is not well-formed XML: {cause}: {place}. Fix it there, or export it again.")
 
 
-def find_elements(stream: io.BufferedReader, name: str, tags: Collection[str]) -> Iterator[Found]:
+def find_elements(stream: io.BufferedReader, name: str, tags: Collection[str]) -> Iterator[FoundElement]:
     """Yield each outermost element that has one of these tags."""
-    encoding, cure = find_encoding(stream, XML_DECLARATION, name)
-    collector = _Collector(tags, name)
-    parser = XMLParser(target=collector)
-    unparsed = 0  # Characters since the last event. The parser buffers a tag or a comment until it ends.
+    collector = _ElementCollector(tags, name)
+    # `huge_tree` lifts libxml2's limits on length and depth, since the collector applies raynmt's own.
+    parser = etree.XMLParser(target=collector, resolve_entities="internal", load_dtd=False, huge_tree=True)
     try:
-        for chunk in _without_controls(decode_chunks(stream, name, encoding, cure)):
-            events_before = collector.events
+        for chunk in _chunks_without_controls(stream):
             parser.feed(chunk)
-            unparsed = unparsed + len(chunk) if collector.events == events_before else 0
-            if unparsed > MAX_LINE:
+            # libxml2 only logs some errors. It would drop an undefined entity from a file that names a DTD.
+            if parser.feed_error_log.filter_from_errors():
+                break
+            collector.buffered_bytes += len(chunk)
+            if collector.buffered_bytes > _MAX_BUFFERED_BYTES:
                 raise _too_long(name)
             yield from collector.found
             collector.found.clear()
         parser.close()
-    except ParseError as error:
-        raise InputError(f"{name} is not well-formed XML: {error}. Mend it there, or export it again.") from error
+    except (etree.XMLSyntaxError, UnicodeDecodeError) as error:
+        if not parser.feed_error_log.filter_from_errors():
+            raise InputError(f"{name} is empty or truncated. Export it again.") from error
+    if errors := parser.feed_error_log.filter_from_errors():
+        raise _parse_error(name, errors[0], collector.has_root)
     yield from collector.found

@@ -107,7 +107,7 @@ def test_tmx_markup_is_not_text_and_entities_are_never_fetched(tmp_path):
     assert read(saved(tmp_path, "a.tmx", tmx([unit, {"en": "Alone"}]))) == [("A big cat & dog", "Chat")]
     secret = saved(tmp_path, "other.txt", "elsewhere")
     head = f'<!DOCTYPE tmx [<!ENTITY x SYSTEM "{secret.as_uri()}">]>'
-    with pytest.raises(InputError, match="undefined entity &x;"):
+    with pytest.raises(InputError, match="Entity 'x' not defined"):
         read(saved(tmp_path, "b.tmx", tmx([{"en": "&x;", "fr": "a"}], head)))
 
 

@@ -228,3 +228,23 @@ def test_the_advice_works_when_pasted(tmp_path, name):
 def test_a_key_without_effect_that_stored_configs_may_have_gets_a_warning(caplog):
     assert read({"file": CASES / "line-break-tag.tmx", "header": True}) == EXPECTED
     assert "header can have no effect" in caplog.text
+
+
+def test_an_entity_is_never_dropped_loaded_or_expanded_without_bound(tmp_path):
+    def read_with(doctype, text):
+        return read(saved(tmp_path, "a.tmx", tmx([{"en": text, "fr": "Oui"}], f"<!DOCTYPE tmx {doctype}>")))
+
+    assert read_with('[<!ENTITY word "Yes">]', "&word;") == [("Yes", "Oui")]
+    dtd = saved(tmp_path, "tmx14.dtd", '<!ENTITY word "Yes">').as_uri()
+    for doctype in (f'SYSTEM "{dtd}"', f'[<!ENTITY % more SYSTEM "{dtd}">%more;]'):
+        with pytest.raises(InputError, match=r"Entity '(word|more)' not defined"):
+            read_with(doctype, "Say &word; now")
+    tenfold = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
+    with pytest.raises(InputError, match="amplification"):
+        read_with(f'[<!ENTITY e0 "Yes">{tenfold}]', "&e9;")
+
+
+@pytest.mark.parametrize("embedded", ["{}", "<![CDATA[{}]]>"])
+def test_a_document_embedded_in_xliff_may_be_longer_than_a_segment(tmp_path, embedded):
+    header = f"<file><internal-file>{embedded.format('x' * 3 * MAX_LINE)}</internal-file>"
+    assert read(saved(tmp_path, "a.sdlxliff", xliff("Yes").replace("<file>", header))) == [("Yes", "Oui")]
