@@ -43,7 +43,7 @@ def largest_differences(folder: ModelFolder, peer: Transformers, pairs: list[tup
         (state,) = Ensemble([model]).encode([folder.vocabularies.source.encode([source])])
         ids = folder.vocabularies.target.encode([target])
         labels = torch.from_numpy(decoder_labels(ids, model.spec)[0].values).long()
-        hidden = model.decode(model.pack_target(decoder_input(ids, model.spec), torch.device("cpu")), state)
+        hidden = model.decode(decoder_input(ids, model.spec), state)
         ours = model.logits(hidden[: len(labels)]).log_softmax(1).gather(1, labels[:, None])[:, 0]
         differences.append(ours.double() - peer.token_scores(source, target).double())
     return {

@@ -22,13 +22,14 @@ from raynmt.checking.samples import (
     relative_error,
 )
 from raynmt.engine.layout import Layout
+from raynmt.engine.loss import ShardedSoftmax
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.optimizers import OptimizerSettings
-from raynmt.engine.softmax import ShardedSoftmax
 from raynmt.engine.step import Engine, EngineSettings
 from raynmt.models.attention import CrossAttention, SelfAttention
 from raynmt.models.base import Model
 from raynmt.models.initialization import build, initialize
+from raynmt.models.lstm import Lstm
 from raynmt.models.packing import Packed
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
@@ -123,6 +124,7 @@ def _plain_lstm(layer: torch.nn.Module, inputs: Tensor, hidden: Tensor, cell: Te
 
 def lstm(device: torch.device, precision: Precision) -> float:
     batch, model, plain = random_batch(6), _model(LSTM, device, precision.weights), _model(LSTM, CPU, torch.float64)
+    assert isinstance(model, Lstm)
     source, target = model.pack_source(batch.source, device), model.pack_target(batch.target, device)
     states = [random_matrix(len(packed.tokens), LSTM.width, seed) for seed, packed in enumerate((source, target), 1)]
 
@@ -138,9 +140,9 @@ def lstm(device: torch.device, precision: Precision) -> float:
 
     x, y = (each.to(device, precision.weights).requires_grad_() for each in states)
     with precision.autocast(device):
-        _, output = model(source, target, (x, y))
+        _, output = model.run_layers(source, target, (x, y))
         with torch.no_grad():  # A CPU may validate and translate with another kernel than it trains with.
-            _, unrecorded = model(source, target, (x, y))
+            _, unrecorded = model.run_layers(source, target, (x, y))
     tokens = len(batch.target.values)
     found = _with_gradients(output[:tokens], [x, y, *layer_weights(model)])
     return relative_error([unrecorded[:tokens], *found], [expected[0], *expected])
@@ -159,8 +161,7 @@ def search(device: torch.device, precision: Precision) -> float:
 
 def _train(spec: ModelSpec, device: torch.device, precision: Precision) -> tuple[Engine, list[Tensor]]:
     """The engine after two steps on one batch. Also the first loss and gradient norm, and how far the loss fell."""
-    name = str(precision.compute).removeprefix("torch.")
-    engine = Engine(spec, EngineSettings(OptimizerSettings("muon"), precision=name), Mesh(Layout(), 0, device))
+    engine = Engine(spec, EngineSettings(OptimizerSettings("muon"), precision=precision), Mesh(Layout(), 0, device))
     first, last = (engine.step(random_batch(8), step, RATE) for step in range(2))
     return engine, list(torch.tensor([first.loss, first.gradient_norm, first.loss - last.loss], dtype=torch.float64))
 

@@ -39,11 +39,11 @@ def sharded_step_error(mesh: Mesh) -> float:
 def all_reduce_bandwidth(mesh: Mesh) -> tuple[float, bool]:
     """The bytes a second that are summed over all ranks, and whether the sums are right."""
     values = torch.ones(_BANDWIDTH_NUMBERS[mesh.device.type], device=mesh.device)
-    mesh.sum_over_world(values)  # The first use allocates buffers.
+    mesh.all_reduce_world(values)  # The first use allocates buffers.
     values[0].item()  # Reading waits for a GPU.
     began = time.perf_counter()
     for _ in range(_BANDWIDTH_ROUNDS):
-        mesh.sum_over_world(values)
+        mesh.all_reduce_world(values)
     values[0].item()
     seconds = (time.perf_counter() - began) / _BANDWIDTH_ROUNDS
     expected = float(mesh.layout.actors ** (_BANDWIDTH_ROUNDS + 1))

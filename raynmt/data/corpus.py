@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from raynmt.config.schema import Config
 from raynmt.data import parts, verdicts
+from raynmt.data.curriculum.batching import Pairs
 from raynmt.data.curriculum.data_selection import LAST_GRADE, last_grades
 from raynmt.data.curriculum.windows import Shards
 from raynmt.data.folder import MANIFEST, PAIRS, RANKED, TEXT, VERDICTS
 from raynmt.data.manifest import FORMAT_VERSION, Manifest, RankingIndex, key_of_set
-from raynmt.engine.batching import Pairs
 from raynmt.errors import DamagedFile, InputError
 from raynmt.storage import records
 from raynmt.storage.limits import check_sentence_lengths

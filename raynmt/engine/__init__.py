@@ -1,1 +1,5 @@
-"""How one model is spread over processes, on torch.distributed alone."""
+"""One training step of a model that is spread over processes. It needs torch and numpy, but neither Ray nor a config.
+
+Read `step` first, and then `pipeline`. `layout` says which rank holds what, and `mesh` does all communication.
+`decoding` translates with a model that stays spread over the ranks.
+"""

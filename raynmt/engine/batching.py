@@ -1,4 +1,4 @@
-"""From a window's pairs to global batches, and from a batch to each replica's micro-batches."""
+"""A global batch, and cutting it into each replica's micro-batches."""
 
 from __future__ import annotations
 
@@ -8,16 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from raynmt.models.ragged import Ragged
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """`cdf` [pairs] is each pair's rank by difficulty, in (0, 1], and `corpus` [pairs] where it came from."""
-
-    source: Ragged
-    target: Ragged
-    cdf: np.ndarray
-    corpus: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -40,49 +30,6 @@ class Batch:
         return Batch(self.source.take(rows), self.target.take(rows), self.weights[rows])
 
 
-def _cut_evenly(costs: np.ndarray, limit: int) -> list[int]:
-    """Where to cut `costs` into the fewest runs of about equal sum. Only a run of one may exceed `limit`."""
-    totals = np.append(0, np.cumsum(costs))
-    cuts = [0]
-    while (start := cuts[-1]) < len(costs):
-        remaining = totals[-1] - totals[start]
-        even_cost = math.ceil(remaining / math.ceil(remaining / limit))  # A float would have all `totals` converted.
-        even_end = np.searchsorted(totals, totals[start] + even_cost)
-        latest_end = np.searchsorted(totals, totals[start] + limit, side="right") - 1
-        cuts.append(int(max(start + 1, min(even_end, latest_end))))
-    return cuts[1:-1]
-
-
-def bucket(
-    pairs: Pairs,
-    weights: np.ndarray,
-    tokens: int,
-    sentences: int | None,
-    rng: np.random.Generator,
-    by_length: bool = True,
-) -> list[np.ndarray]:
-    """One pass over the pairs as batches in random order, of similar lengths if `by_length`. Each is an array of rows.
-
-    A batch has at most `sentences` pairs if that is set, and otherwise at most `tokens` target tokens.
-    `weights` [corpora] says how often a corpus's pairs appear: at 2.5, twice, and a third time with a chance of 0.5.
-    """
-    copies = (weights[pairs.corpus] + rng.random(len(pairs.cdf))).astype(int)
-    rows = rng.permutation(np.repeat(np.arange(len(copies)), copies))
-    if not len(rows):
-        return []
-    lengths = np.maximum(pairs.source.lengths, pairs.target.lengths)
-
-    def shortest_first(rows: np.ndarray) -> np.ndarray:
-        return rows[np.argsort(lengths[rows], kind="stable")]
-
-    rows = shortest_first(rows) if by_length else rows
-    costs = np.ones(len(rows), int) if sentences else pairs.target.lengths[rows] + 1
-    batches = np.split(rows, _cut_evenly(costs, sentences or tokens))
-    if not by_length:
-        batches = list(map(shortest_first, batches))  # Replicas take rows in turn, and so get equal work.
-    return [batches[index] for index in rng.permutation(len(batches))]
-
-
 def group_by_length(lengths: np.ndarray, limit: int, max_rows: int | None = None) -> list[np.ndarray]:
     """Rows, longest first, in groups of at most `limit` tokens with padding. Only a group of one may exceed it."""
     order = np.argsort(-lengths, kind="stable")
@@ -95,27 +42,11 @@ def group_by_length(lengths: np.ndarray, limit: int, max_rows: int | None = None
 
 
 def micro_batches(batch: Batch, replica: int, replicas: int, limit: int, min_count: int) -> list[Batch]:
-    """A replica's share, in at least `min_count` pieces if it has that many sentences. It may have none."""
-    share = np.arange(replica, len(batch), replicas)
-    lengths = np.maximum(batch.source.lengths, batch.target.lengths)[share] + 1
-    if min_count > 1 and math.ceil(len(share) / min_count) * lengths.max(initial=0) <= limit:
-        # Dealt out in turn, the pieces are equal work however lengths differ, so no stage waits for a long one.
-        return [batch.take(share[first::min_count]) for first in range(min(min_count, len(share)))]
-    pieces = max(min_count, len(group_by_length(lengths, limit)))
-    return [batch.take(share[rows]) for rows in group_by_length(lengths, limit, math.ceil(len(share) / pieces))]
-
-
-def split_subwords(ids: Ragged, halves: np.ndarray, chance: float, rng: np.random.Generator) -> Ragged:
-    """Subword regularisation: replace each token, with this chance, by its two `halves` [vocabulary, 2].
-
-    The halves may be split in turn. The text that the tokens spell stays the same.
-    """
-    is_candidate = np.ones(len(ids.values), bool)
-    while True:
-        is_split = is_candidate & (halves[ids.values, 0] >= 0) & (rng.random(len(is_candidate)) < chance)
-        if not is_split.any():
-            return ids
-        values = np.repeat(ids.values, 1 + is_split)
-        is_candidate = np.repeat(is_split, 1 + is_split)  # Only the new halves get another chance.
-        values[is_candidate] = halves[ids.values[is_split]].ravel()
-        ids = Ragged(values, ids.lengths + ids.sums(is_split).astype(np.int64))
+    """A replica's sentences, in at least `min_count` micro-batches if it has that many. It may have none."""
+    own_rows = np.arange(replica, len(batch), replicas)
+    lengths = np.maximum(batch.source.lengths, batch.target.lengths)[own_rows] + 1
+    if min_count > 1 and math.ceil(len(own_rows) / min_count) * lengths.max(initial=0) <= limit:
+        # Dealt out in turn, the micro-batches are equal work however lengths differ, so no stage waits for a long one.
+        return [batch.take(own_rows[first::min_count]) for first in range(min(min_count, len(own_rows)))]
+    count = max(min_count, len(group_by_length(lengths, limit)))
+    return [batch.take(own_rows[rows]) for rows in group_by_length(lengths, limit, math.ceil(len(own_rows) / count))]

@@ -17,9 +17,9 @@ import torch
 from torch import Tensor
 
 from raynmt.engine.mesh import Mesh
-from raynmt.models.base import DecoderState, Model
+from raynmt.models.base import DecoderState, InferenceModel, Model
 from raynmt.models.layers import linear
-from raynmt.models.packing import Packed, to_device
+from raynmt.models.packing import packed_size, to_device
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
 
@@ -61,7 +61,7 @@ _Call = _Encode | _Decode | _DecodeStep | _Logits
 
 
 @dataclass(frozen=True)
-class _Message:
+class _Announcement:
     """A call, or None at the end, and what stage 0 has done to its states since the last one."""
 
     call: _Call | None
@@ -69,7 +69,7 @@ class _Message:
     released: list[int]
 
 
-class _Rank:
+class _DecodingRank:
     """One rank's side of the calls. Activations go from each stage to the next, and from the last to stage 0."""
 
     def __init__(self, part: Model, mesh: Mesh) -> None:
@@ -82,7 +82,7 @@ class _Rank:
         self.states[selection.result] = self.states[selection.state].select(kept, to_device(selection.beams, device))
 
     def _next_call(self) -> _Call | None:
-        message: _Message = self.mesh.broadcast_object_in_replica(None)
+        message: _Announcement = self.mesh.broadcast_object_in_replica(None)
         if self.part.layers:
             for selection in message.selections:
                 self.select(selection)
@@ -103,15 +103,13 @@ class _Rank:
         """Returns, on stage 0, the last stage's output of a `_Decode` or a `_DecodeStep`."""
         part, device = self.part, self.mesh.device
         match call:
-            case _Encode(ids, result):
-                source = part.pack_source(ids, device)
-                output, self.states[result] = part.encode_part(source, self._input(len(source.tokens)))
+            case _Encode(source, result):
+                output, self.states[result] = part.encode_part(source, self._input(packed_size(source)))
                 if not part.is_last_stage:
                     self._send(output, self.mesh.rank_in_replica + 1)
                 return None
-            case _Decode(state, ids):
-                target = part.pack_target(ids, device)
-                output = part.decode(target, self.states[state], self._input(len(target.tokens)))
+            case _Decode(state, target):
+                output = part.decode(target, self.states[state], self._input(packed_size(target)))
             case _DecodeStep(state, tokens):
                 output = part.decode_step(to_device(tokens, device), self.states[state], self._input(len(tokens)))
         stages = self.mesh.layout.stages
@@ -145,51 +143,44 @@ class _Rank:
         return received
 
 
-@dataclass(frozen=True)
-class _PackedIds(Packed):
-    """Keeps the `ids`, which each stage packs for its own device."""
-
-    ids: Ragged
-
-
 @dataclass(frozen=True, eq=False)
-class _State:
+class _PipelinedState:
     """`summary` is that of stage 0's layers alone. A search reads only its length."""
 
     model: PipelinedModel
     number: int
     summary: Tensor
 
-    def select(self, sentences: Tensor | None, beams: Tensor) -> _State:
+    def select(self, sentences: Tensor | None, beams: Tensor) -> _PipelinedState:
         return self.model.select(self.number, sentences, beams)
 
 
-class PipelinedModel(Model):
-    """The whole model as stage 0 sees it, for searching and scoring. It has no weights of its own."""
+class PipelinedModel:
+    """The whole model as stage 0 sees it: an `InferenceModel`, with no weights of its own."""
 
     is_local = False
 
     def __init__(self, part: Model, mesh: Mesh) -> None:
-        super().__init__(part.spec, range(0), range(0))
-        self.part, self._rank = part, _Rank(part, mesh)
+        self.spec, self.device, self.dtype = part.spec, part.device, part.dtype
+        self.part, self._rank = part, _DecodingRank(part, mesh)
         self._state_numbers = itertools.count()
         self._selections: list[_Select] = []
         self._released: list[int] = []
 
     def announce(self, call: _Call | None) -> None:
         released = [self._released.pop() for _ in range(len(self._released))]
-        self._rank.mesh.broadcast_object_in_replica(_Message(call, self._selections, released))
+        self._rank.mesh.broadcast_object_in_replica(_Announcement(call, self._selections, released))
         self._selections = []
         for state in released:
             del self._rank.states[state]
 
-    def _state(self, number: int) -> _State:
+    def _state(self, number: int) -> _PipelinedState:
         """When the search lets go of this, every stage frees its part."""
-        state = _State(self, number, self._rank.states[number].summary)
+        state = _PipelinedState(self, number, self._rank.states[number].summary)
         weakref.finalize(state, self._released.append, number)
         return state
 
-    def select(self, state: int, sentences: Tensor | None, beams: Tensor) -> _State:
+    def select(self, state: int, sentences: Tensor | None, beams: Tensor) -> _PipelinedState:
         """The other stages hear of this with the next call, so that a step of a search takes one message."""
         kept = None if sentences is None else sentences.cpu().numpy()
         selection = _Select(state, kept, beams.cpu().numpy(), next(self._state_numbers))
@@ -203,25 +194,18 @@ class PipelinedModel(Model):
         assert hidden is not None
         return hidden
 
-    def pack_source(self, ids: Ragged, device: torch.device) -> Packed:
-        return _PackedIds(**vars(super().pack_source(ids, device)), ids=ids)
-
-    def pack_target(self, ids: Ragged, device: torch.device) -> Packed:
-        return _PackedIds(**vars(super().pack_target(ids, device)), ids=ids)
-
-    def encode(self, source: Packed) -> DecoderState:
-        assert isinstance(source, _PackedIds)
-        call = _Encode(source.ids, next(self._state_numbers))
+    def encode(self, source: Ragged) -> DecoderState:
+        call = _Encode(source, next(self._state_numbers))
         self.announce(call)
         self._rank.run_layers(call)
         return self._state(call.result)
 
-    def decode(self, target: Packed, state: DecoderState, received: Tensor | None = None) -> Tensor:
-        assert isinstance(target, _PackedIds) and isinstance(state, _State)
-        return self._run_decoder(_Decode(state.number, target.ids))
+    def decode(self, target: Ragged, state: DecoderState) -> Tensor:
+        assert isinstance(state, _PipelinedState)
+        return self._run_decoder(_Decode(state.number, target))
 
-    def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor:
-        assert isinstance(state, _State)
+    def decode_step(self, tokens: Tensor, state: DecoderState) -> Tensor:
+        assert isinstance(state, _PipelinedState)
         return self._run_decoder(_DecodeStep(state.number, tokens.cpu().numpy()))
 
     def logits(self, hidden: Tensor) -> Tensor:
@@ -231,15 +215,9 @@ class PipelinedModel(Model):
         self.announce(_Logits(len(hidden)))
         return self._rank.gather_logits(hidden)
 
-    def encode_part(self, source: Packed, received: Tensor | None) -> tuple[Tensor, DecoderState]:
-        raise TypeError("A pipelined model is a whole one, and no part of another.")
-
-    def forward(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
-        raise TypeError("A pipelined model only decodes. `Pipeline` trains its parts.")
-
 
 @contextlib.contextmanager
-def whole_model(part: Model, mesh: Mesh, precision: Precision) -> Iterator[Model | None]:
+def whole_model(part: Model, mesh: Mesh, precision: Precision) -> Iterator[InferenceModel | None]:
     """Every rank of a replica enters this with its `part`. Stage 0 gets a model to decode with.
 
     The others get None, once they have served stage 0 until it left the block.
@@ -254,7 +232,7 @@ def whole_model(part: Model, mesh: Mesh, precision: Precision) -> Iterator[Model
         model.announce(None)
     else:
         with torch.no_grad(), precision.autocast(mesh.device):
-            _Rank(part, mesh).serve()
+            _DecodingRank(part, mesh).serve()
         yield None
     part.train()
     for parameter in frozen:

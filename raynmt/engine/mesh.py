@@ -88,26 +88,34 @@ class Mesh:
         for tensor, buffer in staged:
             tensor.copy_(buffer)
 
-    def _all_reduce(self, tensor: Tensor, group: "dist.ProcessGroup | None") -> None:
+    def _all_reduce(self, tensor: Tensor, group: "dist.ProcessGroup | None", dtype: torch.dtype | None = None) -> None:
         if group is None:
             return
-        buffer = tensor.to(self._communication_device)
+        buffer = tensor.to(self._communication_device, dtype)
         dist.all_reduce(buffer, group=group)
         if buffer is not tensor:
             tensor.copy_(buffer)
 
-    def sum_over_replicas(self, tensor: Tensor) -> None:
-        """All-reduce in place, among the ranks that hold the same part of the model."""
-        self._all_reduce(tensor, self._data_parallel_group)
+    def all_reduce_replicas(self, tensor: Tensor, traffic: torch.dtype) -> None:
+        """Sum in place over the ranks that hold the same part of the model, sending the dtype `traffic`."""
+        self._all_reduce(tensor, self._data_parallel_group, traffic)
 
-    def start_sum_over_replicas(self, tensor: Tensor) -> Callable[[], object]:
-        """Begin `sum_over_replicas`, and return the function to call before `tensor` is used again."""
+    def start_all_reduce_replicas(self, tensor: Tensor, traffic: torch.dtype) -> Callable[[], object]:
+        """Begin `all_reduce_replicas`, and return the function to call before `tensor` is used again."""
         if self._data_parallel_group is None or tensor.device != self._communication_device:
-            return lambda: self.sum_over_replicas(tensor)  # A copy to the host now would stall the backward pass.
-        request = dist.all_reduce(tensor, group=self._data_parallel_group, async_op=True)
-        return request.wait
+            # A copy to the host now would stall the backward pass.
+            return lambda: self.all_reduce_replicas(tensor, traffic)
+        buffer = tensor.to(traffic)
+        request = dist.all_reduce(buffer, group=self._data_parallel_group, async_op=True)
 
-    def broadcast_over_replicas(self, tensor: Tensor, replica: int) -> None:
+        def finish() -> None:
+            request.wait()
+            if buffer is not tensor:
+                tensor.copy_(buffer)
+
+        return finish
+
+    def broadcast_to_replicas(self, tensor: Tensor, replica: int) -> None:
         """Fill `tensor` with the values that it has on this rank's counterpart in `replica`."""
         if self._data_parallel_group is None:
             return
@@ -117,11 +125,11 @@ class Mesh:
         if buffer is not tensor:
             tensor.copy_(buffer)
 
-    def sum_over_world(self, tensor: Tensor) -> None:
-        """All-reduce in place, among all ranks."""
+    def all_reduce_world(self, tensor: Tensor) -> None:
+        """Sum in place over all ranks."""
         self._all_reduce(tensor, self._world_group)
 
-    def stack_over_shards(self, row: Tensor) -> Tensor:
+    def all_gather_shards(self, row: Tensor) -> Tensor:
         """All-gather among this replica's ranks of the output layer: [n] on each -> [shards, n] on all of them."""
         ranks = self.layout.output_ranks
         stacked = row.new_zeros(len(ranks), len(row))

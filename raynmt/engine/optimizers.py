@@ -1,4 +1,4 @@
-"""Adam, Muon and plain SGD over named parameters, with state that any layout can name."""
+"""Adam, Muon and plain SGD over named parameters, so that their state is independent of the layout."""
 
 import math
 from collections import defaultdict
@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from raynmt.engine.sharing import group_by_size
 from raynmt.models.base import is_hidden_matrix
+from raynmt.models.blocks import group_by_size
 
-MUON_GROUP_NUMBERS = 2**24  # The iteration holds several copies of the matrices that go through it together.
+MUON_GROUP_ELEMENTS = 2**24  # The iteration holds several copies of the matrices that go through it together.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _USUAL_ITERATIONS = 5
 _ADAM_EPSILON = 1e-9
@@ -70,7 +70,7 @@ class Optimizer:
         for name in muon:
             sizes_by_shape[parameters[name].shape][name] = parameters[name].numel()
         self.muon_groups = [
-            names for sizes in sizes_by_shape.values() for names in group_by_size(sizes, MUON_GROUP_NUMBERS)
+            names for sizes in sizes_by_shape.values() for names in group_by_size(sizes, MUON_GROUP_ELEMENTS)
         ]
         averaged = list(self.parameters) if settings.average_decay else []
         self.slots: dict[str, dict[str, Tensor]] = {
@@ -81,30 +81,32 @@ class Optimizer:
         }
 
     def _gradient(self, name: str) -> Tensor:
-        gradient = self.parameters[name].grad
-        assert gradient is not None
-        return gradient
+        parameter = self.parameters[name]
+        assert parameter.grad is not None
+        return parameter.grad.to(parameter.dtype)
 
     @torch.no_grad()
-    def step(self, rate: float, updates: int) -> None:
+    def step(self, learning_rate: float, updates: int) -> None:
         """Apply the gradients. `updates` is how many came before."""
         if not self.parameters:
             return
         if self.settings.weight_decay and self._hidden:
-            torch._foreach_mul_([self.parameters[name] for name in self._hidden], 1 - rate * self.settings.weight_decay)
+            torch._foreach_mul_(
+                [self.parameters[name] for name in self._hidden], 1 - learning_rate * self.settings.weight_decay
+            )
         if self.settings.kind == "sgd":
             for name, parameter in self.parameters.items():
-                parameter.sub_(self._gradient(name), alpha=rate)
+                parameter.sub_(self._gradient(name), alpha=learning_rate)
         if self._adam:
-            self._step_adam(rate, updates)
+            self._step_adam(learning_rate, updates)
         for names in self.muon_groups:
-            self._step_muon(names, rate * _ADAM_UPDATE_RMS * math.sqrt(max(self.parameters[names[0]].shape)))
+            self._step_muon(names, learning_rate * _ADAM_UPDATE_RMS * math.sqrt(max(self.parameters[names[0]].shape)))
         if self.settings.average_decay:
             # The average forgets faster at first, so the initial weights do not linger in a short run.
             decay = min(self.settings.average_decay, (1 + updates) / (10 + updates))
             torch._foreach_lerp_(list(self.slots["average"].values()), list(self.parameters.values()), 1 - decay)
 
-    def _step_adam(self, rate: float, updates: int) -> None:
+    def _step_adam(self, learning_rate: float, updates: int) -> None:
         parameters: list[Tensor] = [self.parameters[name] for name in self._adam]
         step_counts = torch.full((len(parameters),), float(updates), device=parameters[0].device)
         adamw(
@@ -118,17 +120,17 @@ class Optimizer:
             amsgrad=False,
             beta1=self.settings.betas[0],
             beta2=self.settings.betas[1],
-            lr=rate,
+            lr=learning_rate,
             weight_decay=0.0,
             eps=_ADAM_EPSILON,
             maximize=False,
         )
 
-    def _step_muon(self, names: list[str], rate: float) -> None:
+    def _step_muon(self, names: list[str], learning_rate: float) -> None:
         """Nesterov momentum, orthogonalised. Matrices of one shape go through the iteration together."""
         gradients, momenta = [self._gradient(name) for name in names], [self.slots["momentum"][name] for name in names]
         torch._foreach_lerp_(momenta, gradients, 1 - self.settings.muon_momentum)
         nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, self.settings.muon_momentum))
         updates = orthogonalize(nesterov, self._compute, self.settings.muon_iterations)
         for name, update in zip(names, updates, strict=True):
-            self.parameters[name].sub_(update, alpha=rate)
+            self.parameters[name].sub_(update, alpha=learning_rate)

@@ -46,11 +46,11 @@ def fewest_micro_batches(layout: Layout) -> int:
     return 1 if layout.depth == 1 else MICRO_BATCHES_PER_STAGE * layout.depth
 
 
-def late_micro_batches(layout: Layout, rank_in_replica: int, micro_batches: int) -> int:
-    """How many of a step's last micro-batches leave their matrices' gradients until the schedule is through.
+def deferred_micro_batches(layout: Layout, rank_in_replica: int, micro_batches: int) -> int:
+    """How many of a step's last micro-batches defer their weight gradients until the schedule has ended.
 
     That work fills the time in which the earlier stages finish. A stage then holds as many micro-batches as the first.
-    A batch that is split further, to save memory, leaves less time to fill and no memory to spare.
+    Nothing is deferred if the batch is split further to save memory, since there is then less idle time to fill.
     """
     is_later_stage = 0 < rank_in_replica < layout.stages
     return rank_in_replica + 1 if is_later_stage and micro_batches <= fewest_micro_batches(layout) else 0

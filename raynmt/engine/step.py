@@ -1,22 +1,25 @@
 """One optimizer step, as each actor of any layout takes it."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from raynmt.engine import sharing
 from raynmt.engine.batching import Batch, micro_batches
 from raynmt.engine.gradients import Gradients
+from raynmt.engine.loss import CrossEntropy, LossFactory
 from raynmt.engine.loss_scale import LossScale
 from raynmt.engine.mesh import Mesh
-from raynmt.engine.optimizer_sharding import Partition, parameters_of
+from raynmt.engine.optimizer_sharding import OptimizerSharding, shard_views
 from raynmt.engine.optimizers import Optimizer, OptimizerSettings
+from raynmt.engine.parts import build_part
 from raynmt.engine.pipeline import MicroBatch, Pipeline
 from raynmt.engine.schedule import fewest_micro_batches
+from raynmt.engine.tied_weights import broadcast_tied_weights
 from raynmt.models.blocks import row_blocks
 from raynmt.models.initialization import check_frozen, derive_seed, initialize
 from raynmt.models.precision import Precision
@@ -29,7 +32,8 @@ _NORM_BLOCK = 2**22  # One float32 sum over a whole large model would lose digit
 class EngineSettings:
     optimizer: OptimizerSettings
     seed: int = 1
-    precision: str = "auto"
+    precision: str | Precision = "auto"
+    """A name for `Precision.named`, or every dtype."""
     micro_batch_tokens: int = 8192
     label_smoothing: float = 0.1
     clip_norm: float | None = 1.0
@@ -40,7 +44,7 @@ class EngineSettings:
 
 @dataclass(frozen=True)
 class PreparedBatch:
-    """This replica's share of a global batch, on the device."""
+    """This replica's sentences of a global batch, on the device."""
 
     micro_batches: list[MicroBatch]
     loss_divisor: int
@@ -57,45 +61,51 @@ class StepResult:
 
     @property
     def applied(self) -> bool:
-        """A step that is not finite changes nothing."""
+        """A step whose loss or gradient is not finite is skipped."""
         return math.isfinite(self.loss + self.gradient_norm)
 
 
-def agree_on_precision(name: str, mesh: Mesh) -> Precision:
+def agree_on_precision(precision: str | Precision, mesh: Mesh) -> Precision:
     """One precision for all ranks: the widest that any would choose. Every rank must call this.
 
     Otherwise a run's numbers would depend on which node got which rank, and replicas that each compute Muon's whole
     update would drift apart.
     """
-    choices = mesh.all_gather_object(Precision.named(name, mesh.device))
-    return max(choices, key=lambda precision: precision.compute.itemsize)
+    own_choice = Precision.named(precision, mesh.device) if isinstance(precision, str) else precision
+    return max(mesh.all_gather_object(own_choice), key=lambda choice: choice.compute.itemsize)
 
 
 class Engine:
-    """`parameters` are those that this rank owns, frozen ones included. Every rank must construct its engine."""
+    """`parameters` are those that this rank owns, frozen ones included. Every rank must construct its engine.
 
-    def __init__(self, spec: ModelSpec, settings: EngineSettings, mesh: Mesh) -> None:
+    `make_loss` puts another loss in the place of label-smoothed cross-entropy.
+    """
+
+    def __init__(
+        self, spec: ModelSpec, settings: EngineSettings, mesh: Mesh, make_loss: LossFactory | None = None
+    ) -> None:
         check_frozen(spec)
         self.settings, self.mesh = settings, mesh
         self.precision = agree_on_precision(settings.precision, mesh)
-        self.model = sharing.build_part(spec, mesh.layout, mesh.rank_in_replica)
+        self.model = build_part(spec, mesh.layout, mesh.rank_in_replica)
         initialize(self.model, settings.seed)
         self.model.to(mesh.device, self.precision.weights)
-        sharing.broadcast_tied_weights(self.model, mesh)
+        broadcast_tied_weights(self.model, mesh)
         self.model.checkpoints_activations = settings.activation_checkpointing
         self.parameters = self.model.owned_parameters()
-        self.gradients = Gradients(self.model, mesh, self.precision.weights)
-        self.partition = Partition(self.parameters, mesh, settings.shard_optimizer)
-        own_share = parameters_of(self.partition.share, self.parameters)
-        self.optimizer = Optimizer(own_share, settings.optimizer, self.precision.compute)
+        self.gradients = Gradients(self.model, mesh, self.precision)
+        self.sharding = OptimizerSharding(self.parameters, mesh, settings.shard_optimizer)
+        own_parameters = shard_views(self.sharding.shard, self.parameters)
+        self.optimizer = Optimizer(own_parameters, settings.optimizer, self.precision.compute)
         self.loss_scale = LossScale() if self.precision.compute == torch.float16 else None
-        self.pipeline = Pipeline(self.model, mesh, self.precision, settings.label_smoothing)
+        make_loss = make_loss or functools.partial(CrossEntropy, smoothing=settings.label_smoothing)
+        self.pipeline = Pipeline(self.model, make_loss(self.model, mesh, self.precision), mesh, self.precision)
 
     @property
     def _loss_factor(self) -> float:
         return self.loss_scale.factor if self.loss_scale else 1.0
 
-    def step(self, batch: Batch, step: int, rate: float) -> StepResult:
+    def step(self, batch: Batch, step: int, learning_rate: float) -> StepResult:
         """Train on the global `batch`, after `step` earlier steps.
 
         If the gradients overflow in float16, the batch is computed again with half the loss scale, so none is lost.
@@ -108,7 +118,7 @@ class Engine:
             self.loss_scale = lowered
             result = self.compute_gradients(batch, step)
         if result.applied:
-            self.update(result.gradient_norm, step, rate)
+            self.update(result.gradient_norm, step, learning_rate)
         else:  # The scale was not the cause.
             self.loss_scale = first_scale
         return result
@@ -117,64 +127,64 @@ class Engine:
         prepared = self.prepare(batch, step)
         loss = self.forward_backward(prepared)
         self.reduce_gradients()
-        return self.measure(loss, prepared)
+        return self.reduce_loss_and_norm(loss, prepared)
 
     def prepare(self, batch: Batch, step: int) -> PreparedBatch:
-        """All of a step's work on the host: take this replica's share, split it, pack it and copy it to the device."""
+        """All of a step's work on the host: take this replica's sentences, split and pack them, and copy them over."""
         mesh, settings, layout = self.mesh, self.settings, self.mesh.layout
         divisor = batch.tokens if settings.normalize_by == "tokens" else len(batch)
         fewest = fewest_micro_batches(layout)
-        pieces = micro_batches(batch, mesh.replica, layout.replicas, settings.micro_batch_tokens, fewest)
+        own_batches = micro_batches(batch, mesh.replica, layout.replicas, settings.micro_batch_tokens, fewest)
         prepared = []
-        for index, piece in enumerate(pieces):
+        for index, micro_batch in enumerate(own_batches):
             dropout_seed = derive_seed(settings.seed, step, index, mesh.rank)
-            scales = piece.weights / divisor * self._loss_factor
-            prepared.append(self.pipeline.prepare(piece.source, piece.target, scales, dropout_seed))
+            scaled = replace(micro_batch, weights=micro_batch.weights / divisor * self._loss_factor)
+            prepared.append(self.pipeline.prepare(scaled, dropout_seed))
         return PreparedBatch(prepared, divisor, batch.tokens)
 
     def forward_backward(self, batch: PreparedBatch) -> Tensor:
         """Compute this rank's gradients, and return its term of the loss. This uses no numpy and reads no tensor.
 
-        The sums over the replicas begin here, and `reduce_gradients` must follow.
+        The all-reduce over the replicas begins here, and `reduce_gradients` must follow.
         """
         self.gradients.zero()
         return self.pipeline.run(batch.micro_batches, self.gradients)
 
     def reduce_gradients(self) -> None:
-        """Sum the gradients: those of tied copies into their owners', and then over the replicas."""
+        """Add the gradients of tied copies to their owners', and finish the all-reduce over the replicas."""
         self.gradients.reduce()
 
-    def measure(self, loss: Tensor, batch: PreparedBatch) -> StepResult:
-        """Sum the loss and the gradient's norm over all ranks. Only here does a step wait for the device."""
+    def reduce_loss_and_norm(self, loss: Tensor, batch: PreparedBatch) -> StepResult:
+        """All-reduce the loss and the gradient norm over all ranks. Only here does a step wait for the device."""
         if self.mesh.replica == 0:
-            blocks = self.gradients.flat.split(_NORM_BLOCK)
+            blocks = (block.to(loss.dtype) for block in self.gradients.flat.split(_NORM_BLOCK))
             squared_norm = torch.stack([torch.dot(block, block) for block in blocks]).sum()
         else:  # The other replicas have the same gradients, which count once.
             squared_norm = torch.zeros_like(loss)
         totals = torch.stack([loss, squared_norm])
-        self.mesh.sum_over_world(totals)
+        self.mesh.all_reduce_world(totals)
         total_loss, total_squared_norm = totals.tolist()
         loss_per_token = total_loss * batch.loss_divisor / batch.target_tokens
         return StepResult(loss_per_token / self._loss_factor, math.sqrt(total_squared_norm) / self._loss_factor)
 
-    def update(self, gradient_norm: float, step: int, rate: float) -> None:
-        """Unscale and clip the gradients, apply this replica's share, and pass the new weights on."""
+    def update(self, gradient_norm: float, step: int, learning_rate: float) -> None:
+        """Unscale and clip the gradients, update this replica's optimizer shard, and broadcast the new weights."""
         clip_norm = self.settings.clip_norm
         factor = (clip_norm / gradient_norm if clip_norm and gradient_norm > clip_norm else 1) / self._loss_factor
         if factor != 1:
             self.gradients.flat.mul_(factor)
-        self.optimizer.step(rate, step)
+        self.optimizer.step(learning_rate, step)
         self._broadcast_trained_weights()
         if self.loss_scale:
             self.loss_scale = self.loss_scale.after_finite_step()
 
     def _broadcast_trained_weights(self) -> None:
-        self.partition.broadcast_weights()
-        sharing.broadcast_tied_weights(self.model, self.mesh, include_frozen=False)
+        self.sharding.broadcast_weights()
+        broadcast_tied_weights(self.model, self.mesh, include_frozen=False)
 
     def sync_after_loading(self) -> None:
         """Call this after setting the weights of a new engine from outside."""
-        sharing.broadcast_tied_weights(self.model, self.mesh)
+        broadcast_tied_weights(self.model, self.mesh)
         for name, average in self.optimizer.slots["average"].items():
             average.copy_(self.optimizer.parameters[name].detach())
 
@@ -189,7 +199,7 @@ class Engine:
 
     def row_offset(self, slot: str, name: str) -> int:
         """Where a tensor of `state` starts in the rows of the whole model's."""
-        return self.model.row_offset(name) + (0 if slot == "weights" else self.partition.share[name].start)
+        return self.model.row_offset(name) + (0 if slot == "weights" else self.sharding.shard[name].start)
 
     @contextlib.contextmanager
     def averaged_weights(self) -> Iterator[None]:

@@ -1,18 +1,17 @@
-"""What the engine and the search ask of either architecture."""
+"""What the engine and the search ask of any architecture. Nothing here assumes an encoder."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from raynmt.models.layers import Dropout, linear, look_up
-from raynmt.models.packing import Packed
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 
@@ -58,7 +57,7 @@ def tied_copies(spec: ModelSpec, layers: range, output_rows: range) -> list[Tied
 
 
 class DecoderState(Protocol):
-    """The encoded sources, and what the decoder has read on each beam: fairseq's incremental state."""
+    """The encoded sources, and what the decoder has read on each beam. fairseq calls it the incremental state."""
 
     @property
     def summary(self) -> Tensor:
@@ -71,14 +70,45 @@ class DecoderState(Protocol):
         """
 
 
-class Model(nn.Module, ABC):
-    """Some consecutive layers and some rows of the output layer, up to the whole model.
+class InferenceModel(Protocol):
+    """What searching and scoring need: a whole `Model`, or one that is spread over the ranks of a replica.
 
-    Parameters have the same names in a part as in the whole. The part with layer 0 embeds both sides.
+    All ids include the special tokens, as `encoder_input` and `decoder_input` add them.
+    """
+
+    spec: ModelSpec
+    is_local: bool
+    """Whether it computes in this process alone, so that several threads may search with it at once."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def dtype(self) -> torch.dtype: ...
+
+    def encode(self, source: Ragged) -> DecoderState:
+        """Read the sources."""
+
+    def decode(self, target: Ragged, state: DecoderState) -> Tensor:
+        """Read one whole target for each source. Returns [packed tokens, width]."""
+
+    def decode_step(self, tokens: Tensor, state: DecoderState) -> Tensor:
+        """Read one more token [sentences x beams] into `state`. Returns [sentences x beams, width]."""
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[tokens, width] -> [tokens, vocabulary]."""
+
+
+class Model(nn.Module, ABC):
+    """A *part* of a model: some consecutive layers and some rows of the output layer, up to the whole model.
+
+    Parameters have the same names in a part as in the whole. The part with layer 0 has the embeddings. Wherever a
+    method takes `received`, that is the output of the pipeline stage before, and None on the first stage.
     """
 
     is_local = True
-    """Whether it computes in this process alone, so that several threads may search with it at once."""
+    backward_order: ClassVar[tuple[str, ...]]
+    """The top-level modules with layers or norms, in the order in which a backward pass finishes their gradients."""
 
     def __init__(self, spec: ModelSpec, layers: range, output_rows: range) -> None:
         super().__init__()
@@ -129,23 +159,11 @@ class Model(nn.Module, ABC):
         """Where this part's rows of a parameter start in the whole of it."""
         return self.output_rows.start if name in OUTPUT_PARAMETERS else 0
 
-    def pack_source(self, ids: Ragged, device: torch.device) -> Packed:
-        """Lay out the result of `encoder_input` as this architecture reads it."""
-        return Packed.of(ids, self.spec.tokens.pad, device)
-
-    def pack_target(self, ids: Ragged, device: torch.device) -> Packed:
-        """The same for `decoder_input`."""
-        return Packed.of(ids, self.spec.tokens.pad, device)
-
     def look_up_source(self, tokens: Tensor) -> Tensor:
         return look_up(tokens, self.source_embedding)
 
     def look_up_target(self, tokens: Tensor) -> Tensor:
         return look_up(tokens, getattr(self, self.spec.target_embedding_name))
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        """[tokens, width] -> [tokens, output rows]. Training uses `parallel.softmax`, which never holds them all."""
-        return linear(hidden, self.output_weight, self.output_bias)
 
     def run_layer(self, layer: Callable[..., T], *arguments: object) -> T:
         """With `checkpoints_activations`, keep only the arguments, and run the layer again in the backward pass.
@@ -156,25 +174,39 @@ class Model(nn.Module, ABC):
             return checkpoint(layer, *arguments, use_reentrant=False)
         return layer(*arguments)
 
-    @abstractmethod
-    def forward(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
-        """Run this part's layers on the states [tokens, width] of both sides. The first stage is given None."""
+    # Training. The engine passes the inputs and the state between stages on without looking into them.
 
-    def encode(self, source: Packed) -> DecoderState:
-        """Read the sources with the whole model."""
+    @abstractmethod
+    def pack(self, source: Ragged, target: Ragged, device: torch.device) -> object:
+        """Add the special tokens to these pairs, and lay them out on the device as `forward` reads them."""
+
+    @abstractmethod
+    def state_shape(self, source: Ragged, target: Ragged) -> tuple[int, ...]:
+        """The shape of the one tensor that passes from a stage to the next for these pairs."""
+
+    @abstractmethod
+    def forward(self, inputs: object, received: Tensor | None) -> Tensor:
+        """Run this part's layers on the result of `pack`, and return the state for the next stage.
+
+        The last stage returns hidden states for the output layer instead: [packed tokens, width], with a row for each
+        of `decoder_labels`, and then the tail padding.
+        """
+
+    # Inference. See `InferenceModel`.
+
+    def encode(self, source: Ragged) -> DecoderState:
         return self.encode_part(source, None)[1]
 
     @abstractmethod
-    def encode_part(self, source: Packed, received: Tensor | None) -> tuple[Tensor, DecoderState]:
-        """Returns the states [tokens, width] for the next stage, and what this part's decoder layers need.
-
-        Here and below, `received` is the output of the stage before, and None on the first.
-        """
+    def encode_part(self, source: Ragged, received: Tensor | None) -> tuple[Tensor, DecoderState]:
+        """Returns the states [packed tokens, width] for the next stage, and what this part needs in order to decode."""
 
     @abstractmethod
-    def decode(self, target: Packed, state: DecoderState, received: Tensor | None = None) -> Tensor:
-        """Read one whole target for each source. Returns [tokens, width]."""
+    def decode(self, target: Ragged, state: DecoderState, received: Tensor | None = None) -> Tensor: ...
 
     @abstractmethod
-    def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor:
-        """Read one more token [sentences x beams] into `state`. Returns [sentences x beams, width]."""
+    def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor: ...
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """[tokens, width] -> [tokens, output rows]. Training uses `engine.loss`, which never holds all the logits."""
+        return linear(hidden, self.output_weight, self.output_bias)

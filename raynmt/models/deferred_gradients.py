@@ -1,4 +1,4 @@
-"""Leaving the gradients of the layers' matrices for later, so that a stage can pass its input's gradient on sooner.
+"""Deferred weight gradients, which let a pipeline stage send its input's gradient back sooner.
 
 This is the split backward pass of Qi et al. 2023, "Zero bubble pipeline parallelism".
 """
@@ -9,28 +9,29 @@ from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
 
-class LateGradients:
-    """Holds each product's input and output gradient from the backward pass until `add_all`."""
+class DeferredGradients:
+    """Holds each linear layer's input and output gradient from the backward pass until `accumulate`."""
 
     def __init__(self) -> None:
-        self.owed: list[tuple[Tensor, Tensor, Tensor]] = []
+        self.pending: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """`F.linear` for [tokens, width], in autocast's format. The backward pass leaves `weight.grad` as it is."""
+        """`F.linear` for [tokens, width], in autocast's dtype. The backward pass leaves `weight.grad` as it is."""
         assert weight.grad is not None
         kind = x.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-        return _Linear.apply(x.to(dtype), weight.detach().to(dtype), bias, weight.grad, self)
+        return _DeferredLinear.apply(x.to(dtype), weight.detach().to(dtype), bias, weight.grad, self)
 
     @torch.no_grad()
-    def add_all(self) -> None:
-        while self.owed:
-            total, x, gradient = self.owed.pop(0)
-            add_product(total, gradient.T, x)
+    def accumulate(self) -> None:
+        """Compute the pending weight gradients, and add them to the weights' `.grad`."""
+        while self.pending:
+            weight_gradient, x, output_gradient = self.pending.pop(0)
+            add_product(weight_gradient, output_gradient.T, x)
 
 
 def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    """In one precision this needs no second matrix of the size of `total`."""
+    """`total += left @ right`. If all have one dtype, this needs no second matrix of the size of `total`."""
     if total.dtype == left.dtype:
         total.addmm_(left, right)
     else:
@@ -40,21 +41,26 @@ def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
 class _LinearContext(FunctionCtx):
     saved_tensors: tuple[Tensor, Tensor]
     needs_input_grad: tuple[bool, ...]
-    total: Tensor
-    late: LateGradients
+    weight_gradient: Tensor
+    deferred: DeferredGradients
 
 
-class _Linear(torch.autograd.Function):
+class _DeferredLinear(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: _LinearContext, x: Tensor, weight: Tensor, bias: Tensor | None, total: Tensor, late: LateGradients
+        context: _LinearContext,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        weight_gradient: Tensor,
+        deferred: DeferredGradients,
     ) -> Tensor:
         context.save_for_backward(x, weight)
-        context.total, context.late = total, late
+        context.weight_gradient, context.deferred = weight_gradient, deferred
         return F.linear(x, weight, bias)
 
     @staticmethod
     def backward(context: _LinearContext, gradient: Tensor) -> tuple[Tensor, None, Tensor | None, None, None]:
         x, weight = context.saved_tensors
-        context.late.owed.append((context.total, x, gradient))
+        context.deferred.pending.append((context.weight_gradient, x, gradient))
         return gradient @ weight, None, gradient.sum(0) if context.needs_input_grad[2] else None, None, None

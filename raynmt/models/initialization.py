@@ -12,6 +12,7 @@ from raynmt.models.lstm import Lstm
 from raynmt.models.spec import ModelSpec
 from raynmt.models.transformer import Transformer
 
+ARCHITECTURES: dict[str, type[Model]] = {"transformer": Transformer, "lstm": Lstm}
 _BLOCK_ROWS = 1024
 
 
@@ -24,8 +25,7 @@ def build(spec: ModelSpec, layers: range | None = None, output_rows: range | Non
     """The whole model, or the given part of it, with its weights not yet set. Frozen ones require no gradient."""
     layers = range(spec.layers) if layers is None else layers
     output_rows = range(spec.target_vocab) if output_rows is None else output_rows
-    architecture = Lstm if spec.arch == "lstm" else Transformer
-    model = architecture(spec, layers, output_rows)
+    model = ARCHITECTURES[spec.arch](spec, layers, output_rows)
     for name, parameter in model.named_parameters():
         original = model.tied_copies[name].original if name in model.tied_copies else name
         if any(fnmatch.fnmatchcase(original, pattern) for pattern in spec.frozen):

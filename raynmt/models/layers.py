@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from raynmt.models.deferred_gradients import LateGradients
+from raynmt.models.deferred_gradients import DeferredGradients
 
 
 @functools.cache
@@ -45,6 +45,7 @@ def add_to_rows(total: Tensor, rows: Tensor, terms: Tensor) -> None:
 
     On a GPU, `index_add_` adds in whatever order its threads arrive, and `index_put_` sorts the rows first.
     """
+    terms = terms.to(total.dtype)
     if total.is_cuda:
         total.index_put_((rows,), terms, accumulate=True)
     else:
@@ -56,11 +57,11 @@ class Linear(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.empty(outputs, inputs))
         self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
-        self.late_gradients: LateGradients | None = None
+        self.deferred_gradients: DeferredGradients | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.late_gradients and x.requires_grad and self.weight.requires_grad:
-            return self.late_gradients.linear(x, self.weight, self.bias)
+        if self.deferred_gradients and x.requires_grad and self.weight.requires_grad:
+            return self.deferred_gradients.linear(x, self.weight, self.bias)
         return linear(x, self.weight, self.bias)
 
 

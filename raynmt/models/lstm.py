@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from raynmt.models.base import DecoderState, Model
+from raynmt.models.base import DecoderState
+from raynmt.models.encoder_decoder import EncoderDecoder
 from raynmt.models.kernels import recurrence
 from raynmt.models.packing import Packed, Rearrangement, to_device
 from raynmt.models.ragged import Ragged
@@ -101,7 +102,7 @@ class LstmState:
         return LstmState(summary, [(hidden[:, beams], cell[:, beams]) for hidden, cell in self.layers])
 
 
-class Lstm(Model):
+class Lstm(EncoderDecoder):
     def __init__(self, spec: ModelSpec, layers: range, output_rows: range) -> None:
         super().__init__(spec, layers, output_rows)
         self.encoder = nn.ModuleDict({str(i): nn.LSTM(spec.width, spec.width, batch_first=True) for i in layers})
@@ -129,20 +130,22 @@ class Lstm(Model):
                 y, _ = self.run_layer(run, lstm, self.dropout(y), target, final)
         return self.dropout(y) if self.is_last_stage else y
 
-    def forward(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
+    def run_layers(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
         x, y = states or (self.look_up_source(source.tokens), self.look_up_target(target.tokens))
         x, finals = self._run_encoder(x, source)
         return x, self._run_decoder(y, target, finals)
 
-    def encode_part(self, source: Packed, received: Tensor | None) -> tuple[Tensor, LstmState]:
-        x, finals = self._run_encoder(self.look_up_source(source.tokens) if received is None else received, source)
+    def encode_part(self, source: Ragged, received: Tensor | None) -> tuple[Tensor, LstmState]:
+        packed = self.pack_source(source, self.device)
+        x, finals = self._run_encoder(self.look_up_source(packed.tokens) if received is None else received, packed)
         summary = torch.cat([hidden_or_cell[0] for final in finals for hidden_or_cell in final], dim=1)
         return x, LstmState(summary, finals)
 
-    def decode(self, target: Packed, state: DecoderState, received: Tensor | None = None) -> Tensor:
+    def decode(self, target: Ragged, state: DecoderState, received: Tensor | None = None) -> Tensor:
         assert isinstance(state, LstmState)
-        y = self.look_up_target(target.tokens) if received is None else received
-        return self._run_decoder(y, target, state.layers)
+        packed = self.pack_target(target, self.device)
+        y = self.look_up_target(packed.tokens) if received is None else received
+        return self._run_decoder(y, packed, state.layers)
 
     def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor:
         assert isinstance(state, LstmState)

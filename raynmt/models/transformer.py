@@ -9,10 +9,12 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from raynmt.models.base import DecoderState, Model, position_bias_layers
+from raynmt.models.base import DecoderState, position_bias_layers
+from raynmt.models.encoder_decoder import EncoderDecoder
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.packing import Packed
 from raynmt.models.positions import relative_bias, sinusoid_table
+from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from raynmt.models.transformer_layers import DecoderLayer, EncoderLayer, make_norm
 
@@ -34,7 +36,7 @@ class TransformerState:
         return TransformerState(self.summary[sentences], self.mask[sentences], source, cache)
 
 
-class Transformer(Model):
+class Transformer(EncoderDecoder):
     """Its layers are numbered through the encoder and on through the decoder."""
 
     def __init__(self, spec: ModelSpec, layers: range, output_rows: range) -> None:
@@ -89,24 +91,26 @@ class Transformer(Model):
         y = self.decoder_norm(y)
         return y * self.spec.width**-0.5 if self.spec.scale_output else y
 
-    def forward(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
+    def run_layers(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
         x, y = states or (self._embed_source(source), self._embed_target(target))
         x, bias = self._run_encoder(x, source), self._decoder_bias(target)
         for layer in self._decoder_layers():
             y = self.run_layer(layer, y, target, bias, x, source)
         return x, self._finish_decoder(y)
 
-    def encode_part(self, source: Packed, received: Tensor | None) -> tuple[Tensor, TransformerState]:
-        x = self._run_encoder(self._embed_source(source) if received is None else received, source)
-        mean = source.pad(x).sum(1) / source.spans[:, 1:]
-        keys_values = [layer.source_attention.project(x, source) for layer in self._decoder_layers()]
-        return x, TransformerState(mean, source.mask, keys_values, KeyValueCache.empty(source.sentences, x.device))
+    def encode_part(self, source: Ragged, received: Tensor | None) -> tuple[Tensor, TransformerState]:
+        packed = self.pack_source(source, self.device)
+        x = self._run_encoder(self._embed_source(packed) if received is None else received, packed)
+        mean = packed.pad(x).sum(1) / packed.spans[:, 1:]
+        keys_values = [layer.source_attention.project(x, packed) for layer in self._decoder_layers()]
+        return x, TransformerState(mean, packed.mask, keys_values, KeyValueCache.empty(packed.sentences, x.device))
 
-    def decode(self, target: Packed, state: DecoderState, received: Tensor | None = None) -> Tensor:
+    def decode(self, target: Ragged, state: DecoderState, received: Tensor | None = None) -> Tensor:
         assert isinstance(state, TransformerState)
-        y, bias = self._embed_target(target) if received is None else received, self._decoder_bias(target)
+        packed = self.pack_target(target, self.device)
+        y, bias = self._embed_target(packed) if received is None else received, self._decoder_bias(packed)
         for layer, keys_values in zip(self._decoder_layers(), state.source, strict=True):
-            y = layer.decode(y, target, bias, keys_values, state.mask)
+            y = layer.decode(y, packed, bias, keys_values, state.mask)
         return self._finish_decoder(y)
 
     def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor:

@@ -13,9 +13,9 @@ import safetensors
 import torch
 from torch import Tensor
 
-from raynmt.engine import sharing
 from raynmt.engine.loss_scale import LossScale
 from raynmt.engine.step import Engine
+from raynmt.engine.tied_weights import broadcast_tied_weights
 from raynmt.errors import DamagedFile, TrainingError
 from raynmt.models.tensor_files import open_tensors, write_tensors
 from raynmt.storage import records
@@ -69,7 +69,7 @@ def _slices_to_write(engine: Engine) -> dict[str, _Slice]:
     """Those that no earlier replica holds too."""
     if engine.mesh.replica == 0:
         return _local_slices(engine)
-    if not engine.partition.is_sharded:
+    if not engine.sharding.is_sharded:
         return {}
     return {key: each for key, each in _local_slices(engine).items() if not key.startswith("weights/")}
 
@@ -166,5 +166,5 @@ def load(engine: Engine, folder: Location) -> TrainingState | str:
     failure = outcome if isinstance(outcome, str) else None
     if failures := [each for each in engine.mesh.all_gather_object(failure) if each]:
         return failures[0]
-    sharing.broadcast_tied_weights(engine.model, engine.mesh)
+    broadcast_tied_weights(engine.model, engine.mesh)
     return outcome

@@ -50,10 +50,10 @@ def decoding_defaults(config: Config) -> DecodingDefaults:
     return DecodingDefaults(**data, beam=config.decode.beam, length_penalty=config.decode.length_penalty)
 
 
-def _precision(engine: Engine) -> Precision:
+def _precision(job: Job, engine: Engine) -> Precision:
     """That of training, on which the ranks have agreed, except that a CPU translates in float32 unless told to."""
     if engine.mesh.device.type == "cpu":
-        return Precision.for_decoding(engine.settings.precision, engine.mesh.device)
+        return Precision.for_decoding(job.config.train.precision, engine.mesh.device)
     return engine.precision
 
 
@@ -73,7 +73,7 @@ def metrics_of(job: Job, dataset: str) -> Metrics:
 
 def evaluate(job: Job, engine: Engine, dataset: str) -> Evaluation | None:
     """Every rank calls this, and computes its part of the model. Only the leader gets the result."""
-    mesh, precision, own = engine.mesh, _precision(engine), None
+    mesh, precision, own = engine.mesh, _precision(job, engine), None
     sources, references = job.corpus.text(dataset) or ([], [])
     replicas, beam = mesh.layout.replicas, None if dataset == "test" else job.config.decode.valid_beam
     with whole_model(engine.model, mesh, precision) as model:

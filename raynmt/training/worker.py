@@ -5,9 +5,10 @@ import os
 from typing import overload
 
 from raynmt.devices.allocator import peak_mib
-from raynmt.engine import sharing
 from raynmt.engine.mesh import Mesh
+from raynmt.engine.parts import stream_to_first_stage
 from raynmt.engine.step import Engine, StepResult
+from raynmt.engine.tied_weights import broadcast_tied_weights
 from raynmt.model_io.inheritance import inherit_weights
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage import records
@@ -86,7 +87,7 @@ class Worker:
                 return None
             case ScoreBestModel(dataset):
                 ModelFolder.open(job.run.model).fill(engine.model)
-                sharing.broadcast_tied_weights(engine.model, mesh)
+                broadcast_tied_weights(engine.model, mesh)
                 return validation.evaluate(job, engine, dataset)
             case SaveCheckpoint(state):
                 return checkpoints.save(engine, job.run.checkpoints, state)
@@ -102,13 +103,13 @@ class Worker:
     def _save_model(self, scores: ValidatedStep) -> None:
         """The first replica's ranks send their weights to the leader, which writes each block as it comes."""
         job, engine = self.job, self.engine
-        blocks = sharing.stream_to_first_stage(self.spec, engine.parameters, self.mesh)
+        blocks = stream_to_first_stage(self.spec, engine.parameters, self.mesh)
         if self.mesh.is_leader:
             spec, defaults = dataclasses.replace(self.spec, frozen=()), validation.decoding_defaults(job.config)
             defaults = dataclasses.replace(defaults, tag_directions=self._tag_directions)
             trained = records.to_json(scores)
             folder = ModelFolder(job.run.model, spec, job.corpus.vocabularies, defaults, trained, self._origin)
-            folder.write_blocks(blocks, engine.precision.weights)
+            folder.write_blocks(blocks, engine.precision.files)
         elif self.mesh.replica == 0:
             for _ in blocks:
                 pass

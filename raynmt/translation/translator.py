@@ -14,7 +14,7 @@ import torch
 from raynmt.devices.selection import choose_device
 from raynmt.errors import InputError
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
-from raynmt.models.base import Model
+from raynmt.models.base import InferenceModel
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
 from raynmt.storage.limits import MAX_LINE, MAX_SENTENCE_TOKENS, check_sentence_lengths
@@ -69,7 +69,7 @@ class Translator:
 
     def __init__(
         self,
-        models: Sequence[Model],
+        models: Sequence[InferenceModel],
         vocabularies: Sequence[Vocabularies],
         defaults: DecodingDefaults,
         precision: Precision,

@@ -16,7 +16,7 @@ from raynmt.checking import nodes, processes, rank
 from raynmt.checking.findings import Finding
 from raynmt.checking.machine import Machine, survey
 from raynmt.checking.processes import RankResult
-from raynmt.engine import optimizers, sharing, softmax
+from raynmt.engine import gradients, loss, optimizers
 from raynmt.engine.layout import Layout
 from raynmt.engine.mesh import Mesh
 from raynmt.models import layers, lstm
@@ -84,9 +84,9 @@ def stalls_in_float32(patch):
         ("attention", sees_the_future),
         (
             "softmax",
-            lambda patch: patch.setattr(softmax, "add_to_rows", lambda total, rows, x: total.index_put_((rows,), x)),
+            lambda patch: patch.setattr(loss, "add_to_rows", lambda total, rows, x: total.index_put_((rows,), x)),
         ),
-        ("softmax", lambda patch: patch.setattr(softmax, "add_to_rows", lambda total, *_: total.fill_(torch.nan))),
+        ("softmax", lambda patch: patch.setattr(loss, "add_to_rows", lambda total, *_: total.fill_(torch.nan))),
         ("LSTM", lambda patch: patch.setattr(lstm, "_CLOSED_GATE", 0)),
         ("LSTM", lambda patch: patch.delattr(lstm, "run_left_padded")),
         ("beam search", forgets_the_beams_parents),
@@ -104,9 +104,9 @@ def test_a_faulty_kernel_fails_with_a_remedy(name, plant, monkeypatch):
 def check_a_faulty_group(mesh):
     """Each check gets the fault that concerns it."""
     faults = {
-        "all-reduce": (Mesh, "sum_over_world"),
-        "layout 2 x 1 x 0": (Mesh, "sum_over_replicas"),
-        "layout 1 x 2 x 0": (sharing, "reduce_tied_gradients"),
+        "all-reduce": (Mesh, "all_reduce_world"),
+        "layout 2 x 1 x 0": (Mesh, "all_reduce_replicas"),
+        "layout 1 x 2 x 0": (gradients, "reduce_tied_gradients"),
     }
     findings = []
     for check in rank.group_checks(2, "gloo", lambda layout: Mesh(layout, mesh.rank, mesh.device)):

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend
 
 import raynmt
 from raynmt.checking import rank
-from raynmt.engine import pipeline, softmax
+from raynmt.engine import loss
 from raynmt.engine.batching import Batch
 from raynmt.engine.layout import Layout
 from raynmt.engine.mesh import Mesh
@@ -83,13 +83,13 @@ def test_waits_are_caught(monkeypatch):
     def pad(packed, x):
         return packed.padding.apply(x).view(packed.sentences, int(packed.spans[:, 1].max()), -1)
 
-    monkeypatch.setattr(pipeline, "to_device", lambda array, device: torch.from_numpy(array).to(device))
+    monkeypatch.setattr(loss, "to_device", lambda array, device: torch.from_numpy(array).to(device))
     monkeypatch.setattr(packing.Packed, "pad", pad)
     assert set(take_step(SHALLOW).waits) == {"to", "_local_scalar_dense", "tolist"}
 
 
 def test_sums_in_no_fixed_order_are_caught(monkeypatch):
-    monkeypatch.setattr(softmax, "add_to_rows", lambda total, rows, terms: total.index_add_(0, rows, terms))
+    monkeypatch.setattr(loss, "add_to_rows", lambda total, rows, terms: total.index_add_(0, rows, terms))
     monkeypatch.setattr(base, "look_up", functools.partial(F.embedding, sparse=True))
     assert take_step(SHALLOW).unordered_sums >= {"index_add_", "add_"}
 
@@ -191,7 +191,7 @@ def use_each_backend(mesh):
     over_nccl = make_engine(SHALLOW, mesh).step(BATCH, 0, 0.01)
     mesh._communication_device = CPU
     with pytest.raises(RuntimeError, match="CPU tensor over NCCL"):
-        mesh.sum_over_world(torch.ones(1, device=GPU))
+        mesh.all_reduce_world(torch.ones(1, device=GPU))
     return over_gloo == over_nccl
 
 

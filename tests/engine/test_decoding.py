@@ -5,9 +5,10 @@ import dataclasses
 import pytest
 import torch
 
-from raynmt.engine import sharing
 from raynmt.engine.decoding import whole_model
 from raynmt.engine.layout import Layout
+from raynmt.engine.parts import build_part
+from raynmt.engine.tied_weights import broadcast_tied_weights
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
 from raynmt.translation.search.beam import beam_search
@@ -23,10 +24,10 @@ SOURCES, TARGETS = Ragged.of([[4, 5], [7], [8, 9]]), Ragged.of([[10], [11, 12, 1
 def decode_with_each_spec(mesh):
     results = []
     for spec in SPECS:
-        whole, part = random_model(spec), sharing.build_part(spec, mesh.layout, mesh.rank_in_replica).double()
+        whole, part = random_model(spec), build_part(spec, mesh.layout, mesh.rank_in_replica).double()
         for name, parameter in part.owned_parameters().items():
             parameter.data.copy_(whole.get_parameter(name).data.narrow(0, part.row_offset(name), len(parameter)))
-        sharing.broadcast_tied_weights(part.to(mesh.device), mesh)
+        broadcast_tied_weights(part.to(mesh.device), mesh)
         is_trained = [parameter.requires_grad for parameter in part.parameters()]
         with whole_model(part, mesh, Precision.named("float64", mesh.device)) as model, torch.no_grad():
             if model is not None:

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from raynmt.engine import gradients as gradient_buckets
-from raynmt.engine import optimizer_sharding, sharing
+from raynmt.engine import optimizer_sharding, parts, tied_weights
 from raynmt.engine.batching import Batch
 from raynmt.engine.layout import Layout
 from raynmt.engine.optimizers import OptimizerSettings
@@ -72,17 +72,17 @@ def starts_loaded(spec):
 
 
 # These cut the tiny models into several buckets and blocks, as large ones are.
-@mock.patch.object(gradient_buckets, "BUCKET_NUMBERS", 250)
-@mock.patch.object(optimizer_sharding, "PACKED_NUMBERS", 150)
-@mock.patch.object(sharing, "TRANSFER_NUMBERS", 100)
+@mock.patch.object(gradient_buckets, "BUCKET_ELEMENTS", 250)
+@mock.patch.object(optimizer_sharding, "BROADCAST_ELEMENTS", 150)
+@mock.patch.object(tied_weights, "TRANSFER_ELEMENTS", 100)
 def take_steps(mesh, spec, settings, rate=RATE):
     engine, steps = Engine(spec, settings, mesh), []
     if starts_loaded(spec):
         load(engine, random_model(spec))
-    engine.pipeline.softmax = dataclasses.replace(engine.pipeline.softmax, chunk_tokens=5)
+    engine.pipeline.loss.softmax = dataclasses.replace(engine.pipeline.loss.softmax, chunk_tokens=5)
 
     def whole(named):
-        blocks = [block.flatten() for block in sharing.stream_to_first_stage(spec, named, mesh)]
+        blocks = [block.flatten() for block in parts.stream_to_first_stage(spec, named, mesh)]
         if not blocks:
             return None
         shapes = whole_shapes(spec)

@@ -38,13 +38,13 @@ def test_activation_checkpointing_keeps_less_and_gives_the_same_gradients_under_
     assert kept_less < kept / 2
 
 
-@mock.patch.object(gradients, "BUCKET_NUMBERS", 250)
+@mock.patch.object(gradients, "BUCKET_ELEMENTS", 250)
 def watch_replicas(mesh):
     """Returns the events of each step, the numbers in each slot of the optimizer, and the weights after the steps."""
     settings = EngineSettings(OptimizerSettings("muon", average_decay=0.9), precision="float64", micro_batch_tokens=16)
     steps, results = [], []
-    start_sum = mesh.start_sum_over_replicas
-    mesh.start_sum_over_replicas = lambda bucket: steps[-1].append(len(bucket)) or start_sum(bucket)
+    start_sum = mesh.start_all_reduce_replicas
+    mesh.start_all_reduce_replicas = lambda bucket, dtype: steps[-1].append(len(bucket)) or start_sum(bucket, dtype)
     for shard_optimizer in (True, False):
         engine = Engine(TRANSFORMER, dataclasses.replace(settings, shard_optimizer=shard_optimizer), mesh)
         engine.parameters["encoder.0.up.weight"].register_hook(lambda _: steps[-1].append("first layer"))

@@ -67,7 +67,7 @@ def test_a_step_touches_only_tensors_between_preparing_and_measuring(spec, monke
         loss = engine.forward_backward(prepared)
         engine.reduce_gradients()
         assert access.calls == []
-        assert engine.measure(loss, prepared).gradient_norm > 0
+        assert engine.reduce_loss_and_norm(loss, prepared).gradient_norm > 0
         assert access.calls == ["tolist"]
 
 

@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus, to_pairs
+from raynmt.data.curriculum.batching import Pairs, bucket, split_subwords
 from raynmt.data.curriculum.competence import sentence_weights
 from raynmt.data.curriculum.data_selection import scheduled_narrowing
 from raynmt.data.curriculum.kept_pairs import KeptPairs
 from raynmt.data.curriculum.typos import add_typos
 from raynmt.data.curriculum.windows import Selection, Window, WindowPlan
-from raynmt.engine.batching import Batch, Pairs, bucket, split_subwords
+from raynmt.engine.batching import Batch
 from raynmt.storage.location import Location
 
 Reader = Callable[[Location, Selection], pa.Table]

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import torch
 
 from raynmt.engine.layout import Layout
-from raynmt.engine.optimizer_sharding import parameters_of, share_out
+from raynmt.engine.loss import ShardedSoftmax
+from raynmt.engine.optimizer_sharding import own_shard, shard_views
 from raynmt.engine.optimizers import Optimizer, OptimizerSettings
-from raynmt.engine.schedule import fewest_micro_batches, late_micro_batches
-from raynmt.engine.sharing import build_meta_part
-from raynmt.engine.softmax import ShardedSoftmax
+from raynmt.engine.parts import build_meta_part
+from raynmt.engine.schedule import deferred_micro_batches, fewest_micro_batches
 from raynmt.engine.step import EngineSettings
 from raynmt.models.base import is_hidden_matrix
 from raynmt.models.key_value_cache import SPARE_ENTRIES
@@ -68,8 +68,8 @@ def _holdings(spec: ModelSpec, layout: Layout, rank: int, optimizer: OptimizerSe
     replica, rank_in_replica = divmod(rank, layout.ranks_per_replica)
     part = build_meta_part(spec, layout, rank_in_replica)
     owned = part.owned_parameters()
-    share = share_out(owned, layout.replicas)[replica] if is_sharded else share_out(owned, 1)[0]
-    own = Optimizer(parameters_of(share, owned), optimizer, torch.float32)
+    shard = own_shard(owned, replica, layout.replicas, is_sharded)
+    own = Optimizer(shard_views(shard, owned), optimizer, torch.float32)
     return Holdings(
         parameters=sum(each.numel() for each in part.parameters()),
         owned_parameters=sum(each.numel() for each in owned.values()),
@@ -106,7 +106,7 @@ def _in_a_step(work: Workload, layout: Layout, rank_in_replica: int, holdings: H
     micro_batches = max(fewest_micro_batches(layout), math.ceil(share / work.settings.micro_batch_tokens))
     in_flight = layout.depth - layout.stage_of(rank_in_replica)
     if spec.arch == "transformer" and not work.settings.activation_checkpointing:
-        in_flight += max(0, late_micro_batches(layout, rank_in_replica, micro_batches) - 1)
+        in_flight += max(0, deferred_micro_batches(layout, rank_in_replica, micro_batches) - 1)
     tokens, in_flight = share / micro_batches, min(micro_batches, in_flight)
 
     saved = [saved_by_layer(work, layer) for layer in layout.layers(rank_in_replica, spec)]
@@ -145,7 +145,8 @@ def _in_validation(work: Workload, layout: Layout, rank_in_replica: int) -> int:
 def footprint(work: Workload, layout: Layout, rank: int) -> Footprint:
     settings, rank_in_replica = work.settings, rank % layout.ranks_per_replica
     holdings = _holdings(work.spec, layout, rank, settings.optimizer, settings.shard_optimizer)
-    state = (holdings.parameters + holdings.gradients + holdings.optimizer_state) * work.precision.weights.itemsize
+    state = (holdings.parameters + holdings.optimizer_state) * work.precision.weights.itemsize
+    state += holdings.gradients * work.precision.gradients.itemsize
     passing = max(_in_a_step(work, layout, rank_in_replica, holdings), _in_validation(work, layout, rank_in_replica))
     fixed = _PROCESS[work.device.type]
     if work.device.type == "cpu" and holdings.layer_matrices and work.precision.compute != work.precision.weights:

@@ -91,7 +91,7 @@ def _time_step(engine: Engine, batch: Batch) -> tuple[float, float]:
     began = time.perf_counter()
     result = engine.compute_gradients(batch, 0)
     computed = time.perf_counter()
-    engine.update(result.gradient_norm, 0, rate=0.0)
+    engine.update(result.gradient_norm, 0, learning_rate=0.0)
     engine.embedding_norm()  # This waits for a GPU.
     return computed - began, time.perf_counter() - computed
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raynmt.models.base import DecoderState, Model
+from raynmt.models.base import DecoderState, InferenceModel
 from raynmt.models.kernels import next_token
 from raynmt.models.packing import decoder_input, decoder_labels, encoder_input, pad_tail, to_device
 from raynmt.models.ragged import Ragged
@@ -23,7 +23,7 @@ def _log_mean_exp(log_probabilities: list[Tensor]) -> Tensor:
     return torch.stack(log_probabilities).logsumexp(0).sub_(math.log(len(log_probabilities)))
 
 
-def _log_probabilities(model: Model, hidden: Tensor) -> Tensor:
+def _log_probabilities(model: InferenceModel, hidden: Tensor) -> Tensor:
     """[tokens, width] -> [tokens, vocabulary]."""
     logits = model.logits(hidden).to(model.dtype)
     return next_token.log_softmax_(logits) if next_token.supports(logits) else torch.log_softmax(logits, 1, out=logits)
@@ -36,7 +36,7 @@ class Ensemble:
     `states` always has one entry for each model.
     """
 
-    models: Sequence[Model]
+    models: Sequence[InferenceModel]
 
     @property
     def device(self) -> torch.device:
@@ -54,10 +54,7 @@ class Ensemble:
     @torch.no_grad()
     def encode(self, sources: Sequence[Ragged]) -> list[DecoderState]:
         """`sources` has the sentences in each model's vocabulary."""
-        return [
-            model.encode(model.pack_source(encoder_input(ids, model.spec), self.device))
-            for model, ids in zip(self.models, sources, strict=True)
-        ]
+        return [model.encode(encoder_input(ids, model.spec)) for model, ids in zip(self.models, sources, strict=True)]
 
     @torch.no_grad()
     def decode_prefix(self, states: list[DecoderState]) -> Tensor:
@@ -88,9 +85,9 @@ class Ensemble:
             _log_mean_exp([self._score_tokens(model, state, target) for model, state in pairs]).double().cpu().numpy()
         )
 
-    def _score_tokens(self, model: Model, state: DecoderState, target: Ragged) -> Tensor:
+    def _score_tokens(self, model: InferenceModel, state: DecoderState, target: Ragged) -> Tensor:
         """[tokens]: one model's log-probability of each target token, and of each sentence's end."""
-        hidden = model.decode(model.pack_target(decoder_input(target, model.spec), self.device), state)
+        hidden = model.decode(decoder_input(target, model.spec), state)
         label_ids, is_predicted = decoder_labels(target, model.spec)
         labels = to_device(pad_tail(label_ids.values, len(hidden)), self.device)[:, None]
         size = max(_MIN_CHUNK_TOKENS, _CHUNK_LOGITS // model.spec.target_vocab)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from raynmt.engine.batching import group_by_length
-from raynmt.models.base import Model
+from raynmt.models.base import InferenceModel
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec, longest_translation
@@ -75,7 +75,9 @@ def batches_at_once(device: torch.device, spec: ModelSpec) -> int:
 class Generator:
     """`sources` has each model's source vocabulary. They share the `target` one."""
 
-    def __init__(self, models: Sequence[Model], vocabularies: Sequence[Vocabularies], precision: Precision) -> None:
+    def __init__(
+        self, models: Sequence[InferenceModel], vocabularies: Sequence[Vocabularies], precision: Precision
+    ) -> None:
         self.ensemble, self._precision = Ensemble(models), precision
         self.sources, self.target = [each.source for each in vocabularies], vocabularies[0].target
 

@@ -1,25 +1,81 @@
-"""Label-smoothed cross-entropy over a slice of the vocabulary, in chunks, with its gradient written directly.
+"""The loss: what the engine asks of one, and label-smoothed cross-entropy, which it uses unless it is given another.
 
+Cross-entropy runs over a slice of the vocabulary, in chunks, and writes its gradient directly.
 The label is kept out of the softmax. Its probability `p` can be so near 1 that `1 - p`, which is its gradient, would
-not survive rounding `p` to bfloat16. So the softmax runs over the *other* tokens, and `1 - p` is worked out in the
-weights' precision from two numbers a token: the label's logit, and the log-sum-exp of the others. Those two are also
+not survive rounding `p` to bfloat16. So the softmax runs over the *other* tokens, and `1 - p` is worked out in
+float32 or wider from two numbers a token: the label's logit, and the log-sum-exp of the others. Those two are also
 all that shards exchange.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from raynmt.engine.batching import Batch
+from raynmt.engine.mesh import Mesh
+from raynmt.models.base import Model
 from raynmt.models.deferred_gradients import add_product
 from raynmt.models.kernels import softmax as softmax_kernel
 from raynmt.models.layers import add_to_rows
+from raynmt.models.packing import decoder_labels, packed_size, pad_tail, to_device
+from raynmt.models.precision import Precision
 
 # Logits held at once: on a CPU they should stay in the cache, and on a GPU fill the device with work.
 CHUNK_LOGITS = {"cpu": 2**22, "cuda": 2**27}
 _CHUNK_TOKENS_MULTIPLE = 256
+
+
+class Loss(Protocol):
+    """Only the ranks with rows of the output layer call this, all with the same micro-batches."""
+
+    def prepare(self, batch: Batch) -> object:
+        """The targets of a micro-batch, on the device. `batch.weights` must multiply each sentence's loss."""
+
+    def compute(self, hidden: Tensor, targets: object) -> tuple[Tensor, Tensor]:
+        """This rank's terms of the loss and of its gradient by `hidden` [packed tokens, width]. The engine sums them.
+
+        This must also add to the `.grad` of the output layer's parameters.
+        """
+
+
+LossFactory = Callable[[Model, Mesh, Precision], Loss]
+
+
+@dataclass(frozen=True)
+class _Labels:
+    """Both are [packed tokens]. Tail padding, and a token that the decoder is forced to write, have a scale of zero."""
+
+    ids: Tensor
+    scales: Tensor
+
+
+class CrossEntropy:
+    def __init__(self, model: Model, mesh: Mesh, precision: Precision, smoothing: float) -> None:
+        self._model, self._device, self._dtype = model, mesh.device, precision.loss
+        vocabulary = model.spec.target_vocab
+        chunk_tokens = ShardedSoftmax.chunk_for(mesh.device, vocabulary, len(mesh.layout.output_ranks))
+        self.softmax = ShardedSoftmax(
+            model.output_rows, vocabulary, smoothing, precision.compute, chunk_tokens, mesh.all_gather_shards
+        )
+
+    def prepare(self, batch: Batch) -> _Labels:
+        spec = self._model.spec
+        ids, is_predicted = decoder_labels(batch.target, spec)
+        scales, size = np.repeat(batch.weights, ids.lengths) * is_predicted, packed_size(ids)
+        return _Labels(
+            to_device(pad_tail(ids.values, size, spec.tokens.pad), self._device),
+            to_device(pad_tail(scales, size), self._device).to(self._dtype),
+        )
+
+    def compute(self, hidden: Tensor, targets: object) -> tuple[Tensor, Tensor]:
+        assert isinstance(targets, _Labels)
+        weight, bias = self._model.output_weight, self._model.output_bias
+        return self.softmax(hidden.to(self._dtype), weight, targets.ids, targets.scales, bias)
 
 
 @dataclass(frozen=True)
@@ -31,7 +87,7 @@ class ShardedSoftmax:
     smoothing: float
     compute: torch.dtype
     chunk_tokens: int
-    stack_over_shards: Callable[[Tensor], Tensor]
+    all_gather_shards: Callable[[Tensor], Tensor]
 
     @staticmethod
     def chunk_for(device: torch.device, vocabulary: int, shards: int) -> int:
@@ -66,7 +122,7 @@ class ShardedSoftmax:
                 torch.mm(states.to(self.compute), compute_weight.T, out=logits)
             else:
                 torch.addmm(compute_bias, states.to(self.compute), compute_weight.T, out=logits)
-            label_logit, others_log_sum = _softmax_without_labels(logits, label_row, has_label[chunk], weight.dtype)
+            label_logit, others_log_sum = _softmax_without_labels(logits, label_row, has_label[chunk], hidden.dtype)
             others = logits
             token_loss, label_gradient, others_mass = self._combine_shards(label_logit, others_log_sum)
 
@@ -91,7 +147,7 @@ class ShardedSoftmax:
     ) -> tuple[Tensor, Tensor]:
         """The term `-smoothing * mean(z)` and its gradients. It is linear in the weights, so it needs no logits."""
         factor = -self.smoothing / self.vocabulary
-        row_sum, state_sum = weight.sum(0) * factor, scales @ hidden
+        row_sum, state_sum = weight.sum(0, dtype=hidden.dtype) * factor, scales @ hidden
         loss = state_sum @ row_sum
         if weight.grad is not None:
             weight.grad.add_(state_sum, alpha=factor)
@@ -106,7 +162,7 @@ class ShardedSoftmax:
 
         That mass is the probability of all its rows but the label's. Arguments and results are [tokens].
         """
-        label_logits, log_sums = self.stack_over_shards(torch.cat([own_label_logit, own_log_sum])).chunk(2, dim=1)
+        label_logits, log_sums = self.all_gather_shards(torch.cat([own_label_logit, own_log_sum])).chunk(2, dim=1)
         label_logit, log_sum = label_logits.sum(0), log_sums.logsumexp(0)
         log_odds = label_logit - log_sum
         one_minus_p = torch.sigmoid(-log_odds)

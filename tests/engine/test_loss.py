@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from raynmt.engine.layout import Layout
-from raynmt.engine.softmax import ShardedSoftmax
+from raynmt.engine.loss import ShardedSoftmax
 from tests.support.ranks import on_ranks
 
 
@@ -44,7 +44,7 @@ def solve_confident_problems(mesh, probabilities):
         hidden, weight, labels, scales = confident_problem(p)
         weight = weight[rows.start : rows.stop].clone()
         weight.grad = torch.zeros_like(weight)
-        softmax = ShardedSoftmax(rows, 96, 0.0, torch.bfloat16, 48, mesh.stack_over_shards)
+        softmax = ShardedSoftmax(rows, 96, 0.0, torch.bfloat16, 48, mesh.all_gather_shards)
         loss, gradient = softmax(hidden, weight, labels, scales)
         results.append((loss.item(), gradient.numpy(), weight.grad.numpy()))
     return results

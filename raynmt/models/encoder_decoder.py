@@ -1,0 +1,52 @@
+"""What the Transformer and the LSTM share: the source and the target are packed apart, and each has its own states."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from raynmt.models.base import Model
+from raynmt.models.packing import Packed, decoder_input, encoder_input, packed_size
+from raynmt.models.ragged import Ragged
+
+
+@dataclass(frozen=True)
+class PackedPairs:
+    source: Packed
+    target: Packed
+
+
+class EncoderDecoder(Model):
+    """The state between two stages has the rows of the source's tokens, and then those of the target's."""
+
+    backward_order = ("decoder_norm", "decoder", "encoder_norm", "encoder")
+
+    def pack_source(self, ids: Ragged, device: torch.device) -> Packed:
+        """Lay out the result of `encoder_input` as this architecture reads it."""
+        return Packed.of(ids, self.spec.tokens.pad, device)
+
+    def pack_target(self, ids: Ragged, device: torch.device) -> Packed:
+        """Lay out the result of `decoder_input`."""
+        return Packed.of(ids, self.spec.tokens.pad, device)
+
+    def pack(self, source: Ragged, target: Ragged, device: torch.device) -> PackedPairs:
+        return PackedPairs(
+            self.pack_source(encoder_input(source, self.spec), device),
+            self.pack_target(decoder_input(target, self.spec), device),
+        )
+
+    def state_shape(self, source: Ragged, target: Ragged) -> tuple[int, ...]:
+        rows = packed_size(encoder_input(source, self.spec)) + packed_size(decoder_input(target, self.spec))
+        return rows, self.spec.width
+
+    def forward(self, inputs: object, received: Tensor | None) -> Tensor:
+        assert isinstance(inputs, PackedPairs)
+        source, target = inputs.source, inputs.target
+        states = None if received is None else received.split([len(source.tokens), len(target.tokens)])
+        source_states, target_states = self.run_layers(source, target, states)
+        return target_states if self.is_last_stage else torch.cat([source_states, target_states])
+
+    @abstractmethod
+    def run_layers(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
+        """Run this part's layers on the states [packed tokens, width] of both sides. The first stage is given None."""
