@@ -1,1 +1,7 @@
-"""Mirrors run folders into MLflow. No other package imports it."""
+"""Mirroring run and sweep folders into MLflow. No other package imports MLflow.
+
+- `tracker` is the driver's side. It starts `mirror_process`, which runs the `Mirror` of `mirror`.
+- `uris` finds the store and hides its credentials, `store` opens it, and `reaching` tests it for `raynmt check`.
+- `record` is `mlflow.json`, which ties a folder to its MLflow run.
+- `model_logging` logs the final model, with `served_model` as its code, and its `requirements`.
+"""

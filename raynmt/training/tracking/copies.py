@@ -1,7 +1,7 @@
 """Telling a copy of a run folder or a sweep folder from the original. Both name one run in MLflow.
 
-The run's tags say where its folder is: its home. In doubt, a folder counts as a copy. That costs only a second run in
-MLflow, which gets all of the folder's metrics.
+The MLflow run's tags say where the original folder is. In doubt, a folder counts as a copy. That costs only a second
+run in MLflow, which gets all of the folder's metrics.
 """
 
 import os
@@ -14,36 +14,36 @@ from raynmt.training.tracking.record import read_record
 _FOLDER, _HOST, _INODE = "raynmt.folder", "raynmt.host", "raynmt.inode"
 
 
-def home_tags(folder: Location) -> dict[str, str]:
+def folder_tags(folder: Location) -> dict[str, str]:
     if not folder.is_local:
         return {_FOLDER: folder.path}
     return {_FOLDER: folder.path, _HOST: socket.gethostname(), _INODE: str(os.stat(folder.path).st_ino)}
 
 
 def _is_on_the_same_disk(folder: Location, tags: Mapping[str, str]) -> bool:
-    """Whether the home's path means here what it meant to the run. Hosts that share a disk see the same inodes."""
-    own = home_tags(folder)
+    """Whether the original's path means the same on this host. Hosts that share a disk see the same inodes."""
+    own = folder_tags(folder)
     return any(tags.get(name, own[name]) == own[name] for name in (_HOST, _INODE))
 
 
-def is_at_home(folder: Location, tags: Mapping[str, str]) -> bool:
+def is_original(folder: Location, tags: Mapping[str, str]) -> bool:
     """Whether the run with these tags was logged from this very folder, perhaps through a link."""
-    home = Location(tags.get(_FOLDER, folder.path))
-    if not (folder.is_local and home.is_local):
-        return folder.path == home.path
-    return os.path.realpath(folder.path) == os.path.realpath(home.path) and _is_on_the_same_disk(folder, tags)
+    original = Location(tags.get(_FOLDER, folder.path))
+    if not (folder.is_local and original.is_local):
+        return folder.path == original.path
+    return os.path.realpath(folder.path) == os.path.realpath(original.path) and _is_on_the_same_disk(folder, tags)
 
 
-def has_left_home(folder: Location, tags: Mapping[str, str], run_id: str) -> bool:
-    """Whether the run's home can be seen from here, and no longer names that run."""
-    home = Location(tags.get(_FOLDER, folder.path))
-    if not (folder.is_local and home.is_local and _is_on_the_same_disk(folder, tags)):
+def has_moved(folder: Location, tags: Mapping[str, str], run_id: str) -> bool:
+    """Whether the original folder's place is visible from here, and no longer holds that run."""
+    original = Location(tags.get(_FOLDER, folder.path))
+    if not (folder.is_local and original.is_local and _is_on_the_same_disk(folder, tags)):
         return False
     try:
-        os.listdir(home.path)
+        os.listdir(original.path)
     except (FileNotFoundError, NotADirectoryError):
         return True
     except OSError:  # Another user's folder may be closed to this one.
         return False
-    record = read_record(home)
+    record = read_record(original)
     return record is None or record.run_id != run_id

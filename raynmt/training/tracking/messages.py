@@ -1,4 +1,4 @@
-"""What a command and its mirror process tell each other, as one line of JSON each."""
+"""The messages between the driver and its mirror process, each one line of JSON."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ NOTICE_PREFIX = "raynmt-notice: "  # Marks a `Notice` among the lines that MLflo
 
 
 class Start(BaseModel):
-    """The command's first line. `uri` may hold credentials, so it is never an argument of the process."""
+    """The driver's first line. `uri` may hold credentials, so it is never an argument of the process."""
 
     folder: str
     uri: str
@@ -23,7 +23,7 @@ class Status(BaseModel, ser_json_inf_nan="constants"):
 
 
 class Notice(BaseModel):
-    """From the mirror. `refused` is a failure that waiting cannot cure, and `unreachable` one that it may."""
+    """From the mirror. `refused` is a permanent failure, and `unreachable` one that is worth a retry."""
 
     kind: Literal["refused", "unreachable", "remark"]
     text: str

@@ -1,4 +1,4 @@
-"""Copies what MLflow lacks of a run folder or a sweep folder."""
+"""Sends to MLflow whatever it still lacks of a run folder or a sweep folder: parameters, metrics and the model."""
 
 import hashlib
 import time
@@ -8,7 +8,7 @@ from importlib import metadata
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
-from raynmt.config.loading import flatten
+from raynmt.config.loading import settings_of
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import MODEL_FILES
 from raynmt.training.records import MetricRow
@@ -18,7 +18,7 @@ from raynmt.training.tracking.record import read_record, run_id_in, write_record
 from raynmt.training.tracking.store import Store, recognizing_refusals
 
 _LIBRARIES = ("raynmt", "torch", "ray", "sentencepiece", "sacrebleu")
-_LONGEST_PARAMETER = 6000  # MLflow's limit. The logged config.yaml has every value whole.
+_MAX_PARAMETER_LENGTH = 6000  # MLflow's limit. The logged config.yaml has every value whole.
 _ROWS_PER_BATCH = 50
 _NO_STEP = -1  # Step 0 has a row if the run validates before it trains.
 
@@ -39,7 +39,7 @@ def _numbers(row: MetricRow) -> dict[str, float]:
 
 
 def _hash_of_model(model: Location) -> str:
-    """Two models may be of one step, as after a folder was restored from a copy and trained on."""
+    """The step does not identify a model, since a folder may have been restored from a backup and trained again."""
     digest = hashlib.sha256()
     for file in model.children():
         if MODEL_FILES.fullmatch(file.name):
@@ -58,7 +58,7 @@ class Mirror:
         self._sent_bytes: int | None = None
 
     def _recorded_run(self) -> Run | None:
-        """The run that the folder names, if the store has it. A store may move, so it is asked whatever its URI was."""
+        """The run that the folder refers to, if the store has it. A store may move, so its URI need not match."""
         record = read_record(self._run.folder)
         if record is None:
             return None
@@ -77,27 +77,27 @@ class Mirror:
         return all(own.get(metric.step) == metric.value for metric in sent)
 
     def _find_or_create_run(self) -> Run:
-        """A copy of a folder names the original's run, and must not write to it. A folder that has moved keeps its."""
+        """A copy of a folder refers to the original's run, and must not write to it. A moved folder keeps its run."""
         run, folder = self._recorded_run(), self._run.folder
         if run is None:
             return self._create_run({})
-        if copies.is_at_home(folder, run.data.tags):
+        if copies.is_original(folder, run.data.tags):
             return run
-        if copies.has_left_home(folder, run.data.tags, run.info.run_id) and self._has_all_losses_of(run):
-            self._client.log_batch(run.info.run_id, tags=[RunTag(*tag) for tag in copies.home_tags(folder).items()])
+        if copies.has_moved(folder, run.data.tags, run.info.run_id) and self._has_all_losses_of(run):
+            self._client.log_batch(run.info.run_id, tags=[RunTag(*tag) for tag in copies.folder_tags(folder).items()])
             return run
         return self._create_run({"raynmt.copied_from": run.info.run_id})
 
     def _parent_id(self, parent: Location) -> str:
-        """A sweep that was copied names the original's run, until its own mirror has given it one."""
+        """A sweep that was copied refers to the original's run, until its own mirror has given it one."""
         parent_id = run_id_in(parent, self._store.uri)
-        if parent_id is None or not copies.is_at_home(parent, self._client.get_run(parent_id).data.tags):
+        if parent_id is None or not copies.is_original(parent, self._client.get_run(parent_id).data.tags):
             raise ParentNotReady(f"MLflow has no run for {parent.path} yet")
         return parent_id
 
     def _create_run(self, tags: dict[str, str]) -> Run:
         folder, experiment_id = self._run.folder, self._store.open_experiment()
-        tags = tags | copies.home_tags(folder) | {f"version.{name}": _version(name) for name in _LIBRARIES}
+        tags = tags | copies.folder_tags(folder) | {f"version.{name}": _version(name) for name in _LIBRARIES}
         if self._parent:
             tags["mlflow.parentRunId"] = self._parent_id(self._parent)
         if self._run.exists():
@@ -106,8 +106,8 @@ class Mirror:
 
     def _log_config(self, run: Run) -> None:
         """MLflow refuses to change a parameter, so a key that changes on resuming becomes a tag."""
-        config = flatten(self._run.config().model_dump(mode="json"))
-        values = {key: str(value)[:_LONGEST_PARAMETER] for key, value in config.items()}
+        config = settings_of(self._run.config())
+        values = {key: str(value)[:_MAX_PARAMETER_LENGTH] for key, value in config.items()}
         new = [Param(key, value) for key, value in values.items() if key not in run.data.params]
         self._client.log_batch(run.info.run_id, params=new)
         for key, value in values.items():
@@ -115,7 +115,7 @@ class Mirror:
                 self._client.set_tag(run.info.run_id, f"changed.{key}", value)
 
     def _open_run(self) -> None:
-        """Find the folder's run or make it, and see how far it has got."""
+        """Find or create the folder's run, and find the last step that it has."""
         with recognizing_refusals():
             run = self._find_or_create_run()
             run_id = run.info.run_id
@@ -144,13 +144,13 @@ class Mirror:
         self._sent_bytes = size
 
     def catch_up(self) -> None:
-        """Send the steps beyond MLflow's last. A step that is trained again after a restart is thus there once."""
+        """Send the steps after MLflow's last, so a step that is repeated after a restart is logged only once."""
         try:
             if self._run_id is None:
                 self._open_run()
             self._send_new_rows()
         except Exception:
-            self._run_id = None  # The store may have taken a batch whose answer was lost, so ask it again.
+            self._run_id = None  # The store may have accepted a batch whose response was lost, so ask it again.
             raise
 
     def _log_summary(self, run_id: str, summary: Mapping[str, object]) -> None:

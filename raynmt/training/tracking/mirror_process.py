@@ -1,4 +1,4 @@
-"""The process that keeps MLflow up with a folder. A `Tracker` starts it, and writes to its standard input."""
+"""The process that keeps MLflow in sync with a folder. A `Tracker` starts it, and writes to its standard input."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ from raynmt.storage.location import Location
 from raynmt.training.tracking.messages import NOTICE_PREFIX, Notice, Start, Status
 
 _PERIOD_SECONDS = 3.0
-_LAST_TRIES = 3
+_FINAL_ATTEMPTS = 3
 _QUIET_FAILURES = 1  # One failure, such as a locked database, is not worth a warning.
 
 
@@ -34,12 +34,12 @@ def _read_statuses(statuses: queue.Queue[Status]) -> None:
         statuses.put(status)
         if status.status != "RUNNING":
             return
-    os._exit(1)  # The command was killed, and its successor may already be starting a mirror.
+    os._exit(1)  # The driver was killed, and its successor may already be starting a mirror.
 
 
 def _follow(start: Start, statuses: queue.Queue[Status]) -> bool:
     """Mirror the folder until the run ends. Returns whether MLflow then has all of it."""
-    # MLflow reads its variables as it is imported.
+    # MLflow reads the environment variables that `main` sets when it is imported.
     from raynmt.training.tracking.mirror import Mirror, ParentNotReady
     from raynmt.training.tracking.store import Refusal, Store, describe
 
@@ -75,11 +75,11 @@ def _follow(start: Start, statuses: queue.Queue[Status]) -> bool:
     attempt(lambda: store().open_experiment())  # So that a refusal is known while the corpus is still being prepared.
     latest = statuses.get()
     while latest.status == "RUNNING":
-        if not is_refused:  # A wrong password that is tried again and again can lock the account.
+        if not is_refused:  # Retrying a wrong password can lock the account.
             attempt(lambda: mirror().catch_up())
         with contextlib.suppress(queue.Empty):
             latest = statuses.get(timeout=_PERIOD_SECONDS)
-    for _ in range(_LAST_TRIES):
+    for _ in range(_FINAL_ATTEMPTS):
         if attempt(lambda: mirror().close(latest.status, latest.summary)):
             return True
         if is_refused:
@@ -89,7 +89,7 @@ def _follow(start: Start, statuses: queue.Queue[Status]) -> bool:
 
 
 def main() -> int:
-    # `ray job stop`, and Ctrl-C on Windows, signal this process too. It must outlast the command's last checkpoint.
+    # `ray job stop`, and Ctrl-C on Windows, signal this process too. It must outlive the driver's last checkpoint.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 import mlflow
@@ -12,12 +11,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from raynmt.storage.full_disk import scratch_folder
 from raynmt.storage.location import Location
-
-_PACKAGE = Path(__file__).parents[2]
-_NEEDED_TO_TRANSLATE = (
-    *("babel", "msgspec", "numpy", "pyarrow", "regex", "safetensors"),
-    *("sentencepiece", "sentencex", "tokenizers", "torch"),
-)
+from raynmt.training.tracking.requirements import PACKAGE, pip_requirements
 
 
 @dataclass(frozen=True)
@@ -29,13 +23,13 @@ class _Defaults:
 
 @dataclass(frozen=True)
 class _ModelJsonDefaults:
-    """The part of `model.json` that the signature needs. `ModelFolder` would bring torch into this process."""
+    """The part of `model.json` that the signature needs. `ModelFolder` would import torch in this process."""
 
     usage: _Defaults
 
 
 def log_model(model: Location, uri: str, run_id: str) -> None:
-    """raynmt's own code goes along, since no package index has it."""
+    """raynmt's own code is logged with the model, since no package index has it."""
     defaults = (model / "model.json").read_record(_ModelJsonDefaults).usage
     text = Schema([ColSpec("string")])
     settings = [
@@ -57,7 +51,7 @@ def log_model(model: Location, uri: str, run_id: str) -> None:
             name="model",
             python_model=str(Path(__file__).with_name("served_model.py")),
             artifacts={"model": str(folder)},
-            code_paths=[str(_PACKAGE)],
-            pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _NEEDED_TO_TRANSLATE],
+            code_paths=[str(PACKAGE)],
+            pip_requirements=pip_requirements(),
             signature=ModelSignature(text, text, ParamSchema(settings)),
         )

@@ -1,4 +1,4 @@
-"""Whether MLflow's store answers. No run or experiment is made in it."""
+"""The MLflow part of `raynmt check`: whether the store is reachable. It creates no run or experiment."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ from raynmt.errors import InputError
 from raynmt.training.tracking.uris import check_database, mask_secrets, redact, sqlite_file
 
 REMEDY = "Check MLFLOW_TRACKING_URI, the credentials, and that the server runs. Training goes on without MLflow."
-_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
+_NO_RETRIES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 
 
 def is_server(uri: str) -> bool:
@@ -29,16 +29,12 @@ def _reach_database(uri: str, database: Path) -> Finding:
 
 
 def reach(environment: dict[str, str]) -> Finding:
-    """`environment` is from `tracking_environment`. It is set for good, so call this in a process of its own."""
+    """`environment` is from `tracking_environment`. It is never unset, so call this in a process of its own."""
     uri = environment["MLFLOW_TRACKING_URI"]
     if database := sqlite_file(uri):
         return _reach_database(uri, database)
-    os.environ.update(environment | _IMPATIENT)
-    from raynmt.training.tracking.store import (
-        Store,  # This brings MLflow.
-        default_experiment_name,  # This brings MLflow.
-        describe,  # This brings MLflow.
-    )
+    os.environ.update(environment | _NO_RETRIES)
+    from raynmt.training.tracking.store import Store, default_experiment_name, describe  # This imports MLflow.
 
     experiment = os.environ.get("MLFLOW_EXPERIMENT_NAME") or default_experiment_name(uri)
     try:

@@ -1,4 +1,4 @@
-"""`mlflow.json`: the place of a run or a sweep in MLflow."""
+"""`mlflow.json`: the MLflow store and run id of a run or a sweep."""
 
 from dataclasses import dataclass
 
@@ -15,12 +15,12 @@ class TrackingRecord:
     run_id: str
 
     def is_in(self, uri: str) -> bool:
-        """Whether it names this store. The first release stored the URI with its credentials."""
+        """Whether the record refers to this store. The first release stored the URI with its credentials."""
         return redact(self.tracking_uri) == redact(uri)
 
 
 def read_record(folder: Location) -> TrackingRecord | None:
-    """None also for a damaged record. The run then gets a new place in MLflow, with all of its metrics."""
+    """None also for a damaged record. The folder then gets a new MLflow run, with all of its metrics."""
     file = folder / TRACKING_RECORD
     try:
         return records.parse(TrackingRecord, file.read_json(), file) if file.exists() else None

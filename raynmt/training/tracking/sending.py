@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def send(folder: Location, uri: str, summary: JsonObject | None, parent: Location | None = None) -> str | None:
-    """Give the store what it lacks of the folder, and return its id there. Without a `summary` it has not finished."""
+    """Send what the store lacks of the folder, and return its run id. A run without a `summary` is unfinished."""
     status = "FINISHED" if summary else "FAILED" if last_error.read(folder) else "KILLED"
     log.info("Sending %s", folder.path)
     with locked(folder):

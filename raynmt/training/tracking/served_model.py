@@ -8,7 +8,7 @@ from mlflow.pyfunc import PythonModel, PythonModelContext
 
 
 def _parse_terms(text: str) -> dict[str, str]:
-    """A request carries the terms themselves, and can never name a file of the server's."""
+    """A request carries the terms themselves, so that it can never name a file on the server."""
     try:
         terms = json.loads(text)
     except (ValueError, RecursionError):

@@ -13,7 +13,7 @@ from raynmt.training.tracking.uris import basic_credentials, redact, sqlite_file
 
 _CHECK_CREDENTIALS = "Check MLFLOW_TRACKING_URI and the credentials."
 _CHECK_SETTINGS = "Check MLFLOW_TRACKING_URI and MLFLOW_EXPERIMENT_NAME."
-_CURES = {
+_REMEDIES = {
     "UNAUTHENTICATED": _CHECK_CREDENTIALS,
     "CUSTOMER_UNAUTHORIZED": _CHECK_CREDENTIALS,
     "PERMISSION_DENIED": _CHECK_CREDENTIALS,
@@ -24,23 +24,23 @@ _CURES = {
 
 
 class Refusal(Exception):
-    """MLflow will not take the run until the user changes something. The message says what."""
+    """MLflow will not accept the run until the user changes something. The message says what."""
 
 
 def describe(error: Exception) -> str:
-    """An error as one sentence. It is not cut short here, since a cut password could not be masked."""
+    """An error as one sentence. It is not truncated here, since a truncated password could not be masked."""
     return f"{type(error).__name__}: {' '.join(str(error).split()).rstrip('.')}."
 
 
 @contextlib.contextmanager
 def recognizing_refusals() -> Iterator[None]:
-    """Turn the errors that another try cannot cure into a `Refusal`."""
+    """Turn the errors that a retry cannot cure into a `Refusal`."""
     try:
         yield
     except MlflowException as error:
-        if error.error_code not in _CURES:
+        if error.error_code not in _REMEDIES:
             raise
-        raise Refusal(f"{describe(error)} {_CURES[error.error_code]}") from error
+        raise Refusal(f"{describe(error)} {_REMEDIES[error.error_code]}") from error
     except ImportError as error:
         raise Refusal(f"{describe(error)} Install the package that this store needs.") from error
 
@@ -55,7 +55,7 @@ class Store:
 
     def __init__(self, uri: str, remark: Callable[[str], None]) -> None:
         if credentials := basic_credentials(uri):
-            # MLflow builds the addresses of artifacts from the URI, so it gets the credentials apart.
+            # MLflow builds the addresses of artifacts from the URI, so it gets the credentials separately.
             os.environ["MLFLOW_TRACKING_USERNAME"], os.environ["MLFLOW_TRACKING_PASSWORD"] = credentials
             uri = redact(uri)
         self.uri, self._remark, self._database = uri, remark, sqlite_file(uri)
@@ -73,14 +73,14 @@ class Store:
             yield
 
     def open_experiment(self) -> str:
-        """The id of the experiment for new runs, which is made if need be."""
+        """The id of the experiment for new runs, which is created if necessary."""
         with self._creating(), recognizing_refusals():
             if name := os.environ.get("MLFLOW_EXPERIMENT_NAME"):
                 return self._open_named(name)
             return self._open_default()
 
     def _find_or_create(self, name: str) -> tuple[str, bool]:
-        """The experiment's id, and whether it takes runs. A deleted experiment takes none, but keeps its name."""
+        """The experiment's id, and whether it is active. A deleted experiment accepts no runs, but keeps its name."""
         if found := self.client.get_experiment_by_name(name):
             return found.experiment_id, found.lifecycle_stage == "active"
         artifacts = (self._database.parent / "mlflow-artifacts").as_uri() if self._database else None

@@ -1,6 +1,6 @@
-"""The command's handle on the process that mirrors a run into MLflow.
+"""The driver's handle on the process that mirrors a run into MLflow.
 
-The mirror is a process of its own, so that MLflow's slow import, its chatter and its outages never hold training up.
+The mirror is a process of its own, so that MLflow's slow import, its log output and its outages never delay training.
 """
 
 import contextlib
@@ -20,8 +20,8 @@ from raynmt.training.tracking.uris import check_database, mask_secrets, redact, 
 __all__ = ["Tracker", "tracking_environment", "tracking_uri"]
 
 log = logging.getLogger(__name__)
-_LAST_WAIT_SECONDS = 900  # A large model may have far to go.
-_LAST_OUTPUT_SECONDS = 5
+_FINAL_UPLOAD_SECONDS = 900  # Uploading a large model may take minutes.
+_FINAL_OUTPUT_SECONDS = 5
 
 
 def tracking_environment(folder: Location) -> dict[str, str]:
@@ -50,7 +50,7 @@ class Tracker:
             env=os.environ | {"PYTHONIOENCODING": "utf-8"},
             encoding="utf-8",
             errors="replace",
-            start_new_session=True,  # Ctrl-C is for the command, which then ends the mirror in good order.
+            start_new_session=True,  # Ctrl-C goes to the driver, which then shuts the mirror down cleanly.
         )
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
@@ -66,11 +66,11 @@ class Tracker:
         assert self._mirror.stdout
         with self._mirror.stdout as lines:
             for line in lines:
-                chatter, _, notice = line.partition(NOTICE_PREFIX)
+                output, _, notice = line.partition(NOTICE_PREFIX)
                 if notice:
                     self._tell_user(Notice.model_validate_json(notice))
                 with contextlib.suppress(OSError, ValueError):  # A full or closed log must not block the mirror.
-                    self._output.write(mask_secrets(chatter, self._full_uri))
+                    self._output.write(mask_secrets(output, self._full_uri))
 
     def _tell_user(self, notice: Notice) -> None:
         """Warn once of each kind of failure, as soon as it is known."""
@@ -88,14 +88,14 @@ class Tracker:
             log.warning("MLflow at %s is failing. The run goes on, and keeps trying it. %s", self.uri, notice.text)
 
     def begin(self) -> None:
-        """Say that the folder now holds this run's config."""
+        """Tell the mirror that the folder now holds this run's config."""
         self._send(Status(status="RUNNING"))
 
     def finish(self, status: str, summary: Mapping[str, object] | None = None) -> bool:
         """Wait for the last metrics to arrive. Returns whether MLflow has all of the run."""
         self._send(Status.model_validate({"status": status, "summary": summary}))
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._mirror.wait(timeout=_LAST_WAIT_SECONDS)
+            self._mirror.wait(timeout=_FINAL_UPLOAD_SECONDS)
         self.abandon()
         return self._mirror.returncode == 0
 
@@ -104,7 +104,7 @@ class Tracker:
         has_all = self.finish(status, summary)
         if not has_all and self.failure and self.failure.kind == "refused":
             log.warning(
-                "MLflow does not have all of this run, and refuses it. %s Only then does the same command send it.",
+                "MLflow does not have all of this run, and refuses it. %s After that, run the same command to send it.",
                 self.failure.text,
             )
         elif not has_all:
@@ -122,4 +122,4 @@ class Tracker:
         assert self._mirror.stdin
         with contextlib.suppress(OSError):
             self._mirror.stdin.close()
-        self._relay.join(_LAST_OUTPUT_SECONDS)
+        self._relay.join(_FINAL_OUTPUT_SECONDS)

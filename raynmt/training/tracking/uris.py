@@ -53,7 +53,7 @@ def basic_credentials(uri: str) -> tuple[str, str] | None:
 
 
 def mask_secrets(text: str, uri: str) -> str:
-    """`text` with `***` for each credential in `uri`, however a library has quoted or cut it."""
+    """`text` with `***` for each credential in `uri`, however a library has quoted or split it."""
     parts = _split(uri)
     secrets = [parts.user_info, *parts.user_info.split(":", 1), *re.split(r"[:/?#@]", parts.user_info)]
     for parameter in parts.query.split("&"):
