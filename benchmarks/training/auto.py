@@ -25,8 +25,8 @@ def few_captions(data: Path, out: Path) -> dict[str, object]:
     return keys | {"data.train": files}
 
 
-def share_beside_steps(run: RunFolder) -> float:
-    """Of a run's time: its validations, the last included, and its checkpoints. A row's speed counts only steps."""
+def overhead_fraction(run: RunFolder) -> float:
+    """The fraction of a run's time in validations and checkpoints. A row's tokens/s counts only training steps."""
     rows = [row for row in run.metric_rows() if row.tokens]
     tokens = np.diff([row.tokens for row in rows], prepend=0)
     return round(1 - sum(tokens / [row.tokens_per_second for row in rows]) / run.read_summary().seconds, 3)
@@ -38,7 +38,7 @@ def train(recipe: str, keys: dict[str, object], run: Path) -> dict[str, object]:
     folder = RunFolder(Location.of(run))
     summary, settings = folder.read_summary().to_json(), flatten(folder.config().model_dump())
     scores = {key: summary.get(key) for key in ("steps", "seconds", "best_step", "valid_bleu", "test_bleu")}
-    cost["beside_steps"] = share_beside_steps(folder)
+    cost["beside_steps"] = overhead_fraction(folder)
     return scores | cost | {key: settings[key] for key in CHOSEN_KEYS}
 
 

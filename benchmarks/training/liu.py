@@ -14,15 +14,16 @@ from raynmt.training.run_folder import RunFolder
 
 SEEDS = (1, 2, 3)
 VALIDATIONS = 12
-PAPERS_SHARE = 0.29  # Its norm brought competence to 1 near step 29,000 of 100,000.
+PAPERS_FRACTION = 0.29  # In the paper, the norm brought competence to 1 near step 29,000 of 100,000.
 TRAINING = {"train.batch_tokens": 1536, "train.learning_rate": 0.008, "train.warmup_steps": 150, "model.dropout": 0.0}
 TRAINING |= {"train.schedule": "inverse_sqrt", "train.max_minutes": None, "decode.beam": 1}
 TRAINING |= PLAIN_TINY | NORM_CURRICULUM | {"curriculum.c0": 0.01, "curriculum.deadline": None}
 
 
-def paces(keys: dict[str, object], run: Path) -> dict[str, object]:
+def curriculum_lengths(keys: dict[str, object], run: Path) -> dict[str, object]:
     """From a pilot without a curriculum: Platanios's `T`, and the `lambda_m` that ends where the paper's did."""
     pilot = {"curriculum.competence": "none", "train.seed": 0, "train.log_every": 1, "parallel.cpus_per_actor": 1}
+    keys = {key: value for key, value in keys.items() if key != "curriculum.deadline"}  # It would have no effect.
     subprocess.run([*RAYNMT, "train", "tiny", *flags(keys | pilot), "--out", run], check=True)
     rows = RunFolder(Location.of(run)).metric_rows()
     norms = [row.embedding_norm for row in rows if row.embedding_norm is not None]
@@ -30,7 +31,7 @@ def paces(keys: dict[str, object], run: Path) -> dict[str, object]:
     last_bleu = scores[max(scores)]
     return {
         "curriculum.steps": next(step for step, bleu in scores.items() if bleu >= 0.9 * last_bleu),
-        "curriculum.lambda_m": round(norms[int(PAPERS_SHARE * len(norms))] / norms[0] - 1, 1),
+        "curriculum.lambda_m": round(norms[int(PAPERS_FRACTION * len(norms))] / norms[0] - 1, 1),
     }
 
 
@@ -58,7 +59,7 @@ def main() -> None:
     raynmt.prepare("tiny", europarl_with_held_out(data, out) | {"quality.scorer": "none"}, out=out / "corpus")
     keys = TRAINING | {"data.prepared": out / "corpus", "train.max_steps": options.steps}
     keys["train.validate_every"] = keys["train.checkpoint_every"] = options.steps // VALIDATIONS
-    keys |= saved(out / "paces.json", lambda: paces(keys, out / "pilot"))
+    keys |= saved(out / "paces.json", lambda: curriculum_lengths(keys, out / "pilot"))
     ablation = flags(keys | {"sweep.arms": arms(), "sweep.seeds": SEEDS})
     subprocess.run([*RAYNMT, "sweep", "tiny", *ablation, "--out", out / "sweep"], check=True)
     print(raynmt.report(out / "sweep", out=out / "report.html"))

@@ -13,7 +13,7 @@ from benchmarks.training.peers import EoleSettings
 from benchmarks.training.versus import Contest
 
 MINUTES = 10
-# The rate, the warm-up, the batch, dropout and the schedule. Each trial changes an earlier one in one respect.
+# Learning rate, warm-up, batch size, dropout and schedule. Each trial differs from an earlier one in one of them.
 TRIALS = (
     EoleSettings(0.003, 0.125, 2200, 0.1, "cosine"),
     EoleSettings(0.003, 0.125, 1100, 0.1, "cosine"),

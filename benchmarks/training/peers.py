@@ -1,4 +1,17 @@
-"""eole and Marian, on the very tokens that raynmt trains on. docs/measurements.md says how to install them."""
+r"""eole and Marian, on the very tokens that raynmt trains on.
+
+They get an environment of their own, since their pins pull in CUDA. eole's LSTM without attention needs one word
+changed, which the `sed` line does. `DATA` is a folder of the public corpora.
+
+    python -m venv peers
+    peers/bin/pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+    peers/bin/pip install sentencepiece sacrebleu pyyaml pydantic numpy rich safetensors protobuf huggingface_hub \
+        pandas uvicorn fastapi waitress tqdm requests six aiohttp pillow
+    peers/bin/pip install --no-deps --ignore-requires-python eole==0.6.4 pymarian ctranslate2 configargparse \
+        pyonmttok pyahocorasick rapidfuzz tensorboard absl-py subword-nmt torch-optimi tokenizers plotly
+    sed -i '250s/\.view(/.reshape(/' peers/lib/python*/site-packages/eole/utils/loss.py
+    python -m benchmarks.training.versus --data DATA --out results --peers peers/bin
+"""
 
 import json
 import re
@@ -42,9 +55,9 @@ class EoleSettings:
     """What `benchmarks.training.peer_search` varies."""
 
     rate: float = 0.003
-    """The peak, under every schedule."""
+    """The peak learning rate, under every schedule."""
     warmup: float = 0.125
-    """As a share of the steps."""
+    """As a fraction of the steps."""
     batch_tokens: int = 2200
     """With padding, so about 2,048 real target tokens."""
     dropout: float = 0.1
@@ -85,7 +98,7 @@ class Peers:
         (self.folder / "marian.yml").write_text(json.dumps({word: index for index, word in enumerate(marian_words)}))
 
     def _run(self, program: str, *arguments: object) -> tuple[float, str]:
-        """Its seconds and its output."""
+        """Returns the program's seconds and its output."""
         began, log = time.monotonic(), self.folder / "last.log"
         with log.open("w") as output:
             command = [self.programs / program, *map(str, arguments)]
@@ -93,7 +106,7 @@ class Peers:
         return time.monotonic() - began, log.read_text()
 
     def train_eole(self, steps: int, settings: EoleSettings) -> dict[str, float]:
-        """Returns its seconds in all, and its speeds in the second half. In bfloat16 it starts slowly."""
+        """Returns the total seconds, and the throughput in the second half, since bfloat16 starts slowly."""
         shape = self.model
         model = {"layers": shape.encoder_layers, "hidden_size": shape.width, "share_embeddings": True}
         model |= {"share_decoder_embeddings": True, "embeddings": {"word_vec_size": shape.width}}

@@ -11,15 +11,18 @@ from raynmt.storage.location import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 
-STAND_INS = {"liu2020-en-de": ("newstest2013.en-de", "en", "de"), "liu2020-zh-en": ("newstest2017.zh-en", "zh", "en")}
-SGD_PACES = {"tiny": 0.05, "tiny-lstm": 0.001}  # The recipes' rates and paces are for Muon and Adam.
-# The embedding, its rate and its warm-up are the recipe's. The rest is cut down to what a CPU can train.
+NEWSTESTS = {
+    "liu2020-en-de": ("newstest2013.en-de", "en", "de"),
+    "liu2020-zh-en": ("newstest2017.zh-en", "zh", "en"),
+}
+SGD_LAMBDA_M = {"tiny": 0.05, "tiny-lstm": 0.001}  # The recipes' own values are for Muon and Adam.
+# The embedding, the learning rate and the warm-up are the recipe's. The rest is cut down to what a CPU can train.
 SMALLER_BASE = {"model.encoder_layers": 1, "model.decoder_layers": 1, "train.batch_tokens": 256, "parallel.replicas": 1}
 
 
 def few_steps(data: Path, out: Path, recipe: str) -> list[float]:
     """The whole model, on a small corpus of the recipe's languages."""
-    stem, *languages = STAND_INS[recipe]
+    stem, *languages = NEWSTESTS[recipe]
     files, valid = ([folder / f"{stem}.{lang}" for lang in languages] for folder in (data / "wmt", out))
     out.mkdir(parents=True, exist_ok=True)
     for whole, head in zip(files, valid, strict=True):
@@ -31,7 +34,7 @@ def few_steps(data: Path, out: Path, recipe: str) -> list[float]:
 
 
 def end_of_curriculum(recipe: str, keys: dict[str, object], run: Path) -> dict[str, object]:
-    """Train without a floor until the competence is 1, or the step at which the floor would have been."""
+    """Train without a deadline until the competence is 1, or until the step at which the deadline would have been."""
     shutil.rmtree(run, ignore_errors=True)
     config = load_config(recipe, keys)
     last = round(config.curriculum.deadline * config.train.max_steps)
@@ -52,15 +55,15 @@ def main() -> None:
     }
     debates = europarl(data) | {"data.valid": None, "data.test": None, "vocab.size": 32_000}
     plans = {"demo": ("demo", {})}
-    for recipe, pace in SGD_PACES.items():
+    for recipe, lambda_m in SGD_LAMBDA_M.items():
         for kind in ("muon", "adam", "sgd"):
-            own = {"train.learning_rate": 0.7, "curriculum.lambda_m": pace} if kind == "sgd" else {}
+            own = {"train.learning_rate": 0.7, "curriculum.lambda_m": lambda_m} if kind == "sgd" else {}
             plans[f"{recipe}-{kind}"] = recipe, captions | {"train.optimizer": kind} | own
     plans["base"] = "base", SMALLER_BASE | debates
     for name, (recipe, keys) in plans.items():
         found = saved(out / f"{name}.json", lambda r=recipe, k=keys, n=name: end_of_curriculum(r, k, out / n))
         print(name, json.dumps(found), flush=True)
-    for recipe in STAND_INS:
+    for recipe in NEWSTESTS:
         print(recipe, saved(out / f"{recipe}.json", lambda recipe=recipe: few_steps(data, out, recipe)), flush=True)
 
 

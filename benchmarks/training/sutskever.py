@@ -1,4 +1,4 @@
-"""The experiments of Sutskever et al. 2014 with `tiny-lstm` on Multi30k En-Fr. It goes on where it was stopped."""
+"""The experiments of Sutskever et al. 2014 with `tiny-lstm` on Multi30k En-Fr. It resumes if interrupted."""
 
 import itertools
 import json
@@ -84,7 +84,7 @@ class Experiments:
         return found
 
     def rescoring(self) -> dict[str, object]:
-        """A briefly trained Transformer stands in for the paper's phrase-based system."""
+        """A briefly trained Transformer takes the place of the paper's phrase-based system."""
         lists, five = self.out / "transformer.nbest", self.runs("reversed")
         if not lists.exists():
             files = ["--input", self.source, "--output", lists, "--nbest", str(NBEST)]

@@ -1,4 +1,4 @@
-"""Whether `train.typos` pays: a Multi30k model trains on with and without it, and then translates careless typing."""
+"""Whether `train.typos` helps: a Multi30k model is fine-tuned with and without it, and then translates noisy input."""
 
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from benchmarks.translation.processing import bleu
 from raynmt.data.curriculum.typos import with_typo
 from raynmt.storage.text import read_aligned
 
-CHANCES = (0.0, 0.3)
+PROBABILITIES = (0.0, 0.3)
 FURTHER_TRAINING = {
     "data.test": None,
     "quality.scorer": "none",
@@ -46,16 +46,16 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("model", type=Path)
     args = parser.parse_args()
-    for chance in CHANCES:
-        run = args.out / f"typos-{chance}"
+    for probability in PROBABILITIES:
+        run = args.out / f"typos-{probability}"
         keys = (
             multi30k(args.data)
             | FURTHER_TRAINING
             | PLAIN_TINY
-            | {"train.init_from": str(args.model), "train.typos": chance}
+            | {"train.init_from": str(args.model), "train.typos": probability}
         )
         raynmt.train("tiny", keys, out=run)
-        print(chance, saved(args.out / f"typos-{chance}.json", partial(careless_scores, run, args.data)))
+        print(probability, saved(args.out / f"typos-{probability}.json", partial(careless_scores, run, args.data)))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ LAYOUTS = {"replicas": {"parallel.replicas": 2}, "stages": {"parallel.stages": 2
 TIMED = {"train.optimizer": "adam", "train.learning_rate": 0.001, "curriculum.competence": "none", "decode.beam": 1}
 TIMED |= {"train.max_steps": 81, "train.max_minutes": None, "train.log_every": 1}
 TIMED |= {"train.batch_tokens": 2048, "train.batch_by_length": True, "model.dropout": 0.1}  # As the peers batch.
-LADDER = (1, 2, 3, 4, 5, 6, 8, 10)  # Minutes. The rate is fitted to the run, so each rung is a run of its own.
+LADDER = (1, 2, 3, 4, 5, 6, 8, 10)  # Minutes. The learning rate's schedule spans the run, so each rung is a new run.
 Result = TypeVar("Result")
 
 
@@ -93,7 +93,7 @@ class Contest:
         }
 
     def eole_after(self, name: str, minutes: float) -> dict[str, float]:
-        """Its rate decays over a number of steps, which a probe finds. The probe is not charged."""
+        """eole's learning rate decays over a number of steps, which a probe finds. The probe's time is not counted."""
         others = self.peers_for(name, self.corpus(name))
         found = others.train_eole(others.eole_steps_in(minutes, peers.TUNED), peers.TUNED)
         return found | {f"{part}_bleu": others.eole_bleu(part) for part in ("valid", "test")}

@@ -1,4 +1,4 @@
-"""Turning a config with `train.auto` into one that has every setting, and telling the user of them."""
+"""`train.auto`: measure the devices, choose the settings that the user has left open, and log them."""
 
 import logging
 from collections.abc import Collection
@@ -9,13 +9,12 @@ from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.errors import InputError, shell_override
 from raynmt.storage.location import Location
-from raynmt.storage.records import JsonObject
 from raynmt.training.planning.auto import CHOSEN_KEYS, Choice, Chooser
 from raynmt.training.planning.corpus_size import TextSize
 from raynmt.training.planning.fitting import Devices
 
 log = logging.getLogger(__name__)
-_FEWEST_TOKENS = 200_000  # About 10,000 sentences.
+_MIN_TOKENS = 200_000  # About 10,000 sentences. A smaller corpus is better used for fine-tuning.
 
 
 def _check(config: Config) -> None:
@@ -26,10 +25,10 @@ def _check(config: Config) -> None:
     if config.model.arch != "transformer":
         raise InputError("train.auto chooses among Transformers. For an LSTM, use the recipe tiny-lstm.")
     if config.train.max_minutes is None:
-        raise InputError("train.auto fits the model to the time that it has. Set train.max_minutes.")
+        raise InputError("train.auto sizes the model for a time budget. Set train.max_minutes.")
 
 
-def _report(choice: Choice, size: TextSize, devices: Devices) -> None:
+def _log_choice(choice: Choice, size: TextSize, devices: Devices) -> None:
     config, epochs = choice.config, choice.tokens / size.tokens
     device = "a GPU" if devices.kind == "cuda" else "the CPU"
     corpus = f"{epochs:.2g} epochs of {size.pairs:,} pairs" if size.is_whole else f"of over {size.pairs:,} pairs"
@@ -38,26 +37,23 @@ def _report(choice: Choice, size: TextSize, devices: Devices) -> None:
     log.info(
         "Measured %s: in %s, about %.1fM tokens, %s. Chose:\n  %s", device, time, choice.tokens / 1e6, corpus, keys
     )
-    if size.tokens < _FEWEST_TOKENS:
+    if size.tokens < _MIN_TOKENS:
         log.warning(
-            "%s pairs are few to train on from scratch. A published model will do far better: "
+            "%s pairs are few for training from scratch. Fine-tuning a pretrained model will do far better: "
             "see `raynmt import`, and the recipe finetune.",
             f"{size.pairs:,}",
         )
 
 
-def settle(config: Config, users_keys: Collection[str], stored: JsonObject) -> Config:
-    """The user's keys stay as they are. So do the choices among a folder's `stored` settings."""
+def choose_settings(config: Config, fixed_keys: Collection[str]) -> Config:
+    """Choose each of `CHOSEN_KEYS` that is not among `fixed_keys`. The result has `train.auto` turned off."""
     _check(config)
-    kept = {key: stored[key] for key in CHOSEN_KEYS if key in stored and key not in users_keys}
-    config, fixed = load_config(config, kept | {"train.auto": False}), {*users_keys, *kept}
+    config, fixed = load_config(config, {"train.auto": False}), set(fixed_keys)
     if fixed.issuperset(CHOSEN_KEYS):
-        if kept:
-            log.info("Keeping the settings that were chosen at the start.")
         return config
     corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
     size = TextSize.of_prepared(corpus.manifest) if corpus else TextSize.of_files(config.data)
     with measuring.hardware(config.parallel) as hardware:
         choice = Chooser(config, fixed | {"vocab.size"} if corpus else fixed, size, corpus, hardware).choose()
-    _report(choice, size, hardware.devices)
+    _log_choice(choice, size, hardware.devices)
     return choice.config

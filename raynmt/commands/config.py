@@ -1,4 +1,8 @@
-"""The config that a command runs with. A key that the user has set takes effect, or is refused or warned of."""
+"""The config that a command runs with.
+
+Each key comes from the first of these that has it: an override, the user's file, the run or the sweep that is being
+resumed, the recipe, and the schema. A key that the user sets either takes effect or is refused.
+"""
 
 import json
 import logging
@@ -6,24 +10,53 @@ from collections.abc import Collection, Mapping
 
 from raynmt.config.corpus_keys import SCORING_KEYS
 from raynmt.config.inactive import inactive_keys
-from raynmt.config.loading import EARLIER_TINY, EARLIER_VALUES, flatten, keys_in, load_config
+from raynmt.config.loading import keys_in, load_config, recipe_of, settings_of
 from raynmt.config.schema import Config
 from raynmt.data import reuse
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.folder import MANIFEST
-from raynmt.data.manifest import IMPLIED_SETTINGS, TEXT_KEYS
+from raynmt.data.manifest import TEXT_KEYS
 from raynmt.errors import InputError, shell_override
 from raynmt.storage.location import Location, PathLike
 from raynmt.storage.records import JsonObject
-from raynmt.training.resolution import resolve, with_finetuning_defaults
+from raynmt.training.resolution import corpus_settings, resolve, with_decoding_of_parent
 from raynmt.training.run_folder import RunFolder
 from raynmt.training.sweeps.folder import SweepFolder
 
 log = logging.getLogger(__name__)
 
 
+def stored_settings(folder: Location, recipe: str | None) -> JsonObject:
+    """The settings, by dotted key, of the run, the sweep or the corpus that a command on `folder` would resume.
+
+    There are none for a run that has saved nothing or a sweep without trials, since those start afresh. Nor are there
+    any for a run of another recipe, so that the command's own config is compared with the run's, and is refused.
+    """
+    run, sweep = RunFolder(folder), SweepFolder(folder)
+    try:
+        resumed = run if run.exists() and run.has_results() else sweep if sweep.exists() and sweep.trials() else None
+        if resumed:
+            stored_recipe = resumed.origin().recipe
+            return {} if recipe and stored_recipe and recipe != stored_recipe else settings_of(resumed.config())
+        is_replaceable = run.may_replace_corpus() or sweep.may_replace_corpus()
+        for corpus in [folder] if is_replaceable else [folder, run.corpus]:
+            if (corpus / MANIFEST).exists():
+                return corpus_settings(PreparedCorpus.open(corpus).manifest)
+    except InputError:
+        pass  # The command runs into the same damage later, and has a better message for it.
+    return {}
+
+
+def _kept_settings(stored: JsonObject, users_keys: Collection[str]) -> JsonObject:
+    """The stored settings that the user leaves alone."""
+    replaced = set(users_keys)
+    if stored.get("data.prepared") and "data.train" in users_keys:  # The run is to prepare its corpus itself now.
+        replaced |= {"data.prepared", *TEXT_KEYS}
+    return {key: value for key, value in stored.items() if key not in replaced}
+
+
 def _replacing_key(key: str, config: Config) -> str | None:
-    """The key that brings its own value for `key`, if there is one."""
+    """`data.prepared` or `train.init_from`, if one of them determines the value of `key`."""
     if key.startswith(("data.", "vocab.", *SCORING_KEYS)) and key != "data.prepared" and config.data.prepared:
         return "data.prepared"
     if key.startswith("model.") and config.train.init_from:
@@ -33,83 +66,82 @@ def _replacing_key(key: str, config: Config) -> str | None:
 
 def _conflict(key: str, replacing_key: str, asked: Config, resolved: Config) -> str | None:
     """A sentence that says how the value of `key` was overruled, or None if it was not."""
-    before, after = (flatten(config.model_dump(mode="json")).get(key) for config in (asked, resolved))
+    before, after = (settings_of(config).get(key) for config in (asked, resolved))
     if before == after:
         return None
     if key == "data.rules":
         return "data.prepared was made with other data.rules"
     if key not in TEXT_KEYS:
-        return f"{key} is {json.dumps(before)}, but {replacing_key} brings {json.dumps(after)}"
+        return f"{key} is {json.dumps(before)}, but {replacing_key} has {json.dumps(after)}"
     manifest = PreparedCorpus.open(Location.of(str(resolved.data.prepared))).manifest
     if reuse.was_made_from(manifest, asked, key):
         return None
-    return f"{key} names text that data.prepared cannot be shown to hold"
+    return f"{key} differs from the files that data.prepared was made from"
 
 
-def _stored_settings(folder: Location) -> JsonObject:
-    """Those of the run, the sweep or the corpus that a folder holds, as far as a command there must keep to them.
-
-    A run that has saved nothing, or a sweep without trials, starts afresh and replaces the corpus that it made.
-    """
-    run, sweep = RunFolder(folder), SweepFolder(folder)
-    try:
-        if run.exists() and run.has_results():
-            return flatten(run.config().model_dump(mode="json"))
-        if sweep.exists() and sweep.trials():
-            return flatten(sweep.config().model_dump(mode="json"))
-        is_replaceable = run.may_replace_corpus() or sweep.may_replace_corpus()
-        for corpus in [folder] if is_replaceable else [folder, run.corpus]:
-            if (corpus / MANIFEST).exists():
-                return IMPLIED_SETTINGS | PreparedCorpus.open(corpus).manifest.settings
-    except InputError:
-        pass  # The command finds this fault again, and knows better what to say of it.
-    return {}
-
-
-def as_begun(config: Config, folder: Location, users_keys: Collection[str] = ()) -> Config:
-    """New defaults are for new folders. One that began without them, as the first release's did, goes on so."""
-    stored, asked = _stored_settings(folder), flatten(config.model_dump())
-    changes = [(EARLIER_TINY, load_config("tiny"))]
-    if not config.data.prepared:  # That brings its own scorer.
-        changes.append((EARLIER_VALUES, Config()))
-    kept = {
-        key: value
-        for earlier, today in changes
-        for key, value in earlier.items()
-        if key in stored and stored[key] == value and key not in users_keys
-        if asked[key] == flatten(today.model_dump())[key]
-    }
-    if kept:
-        settings = " and ".join(shell_override(key, value) for key, value in kept.items())
-        log.info("%s began with %s, and goes on so.", folder, settings)
-    return load_config(config, kept)
-
-
-def load_resolved(source: PathLike, overrides: Mapping[str, object] | None, out: PathLike | None = None) -> Config:
-    """An override wins over the file, so a key of the file that `data.prepared=...` replaces gets only a warning.
-
-    So does a key that the other settings leave unused, since one set of keys often serves several kinds of run.
-    """
-    asked = load_config(source, overrides)
-    override_keys = keys_in(overrides or {})
-    users_keys = override_keys | keys_in(source)
-    resolved = resolve(asked if out is None else as_begun(asked, Location.of(out), users_keys))
-    resolved = with_finetuning_defaults(resolved, users_keys, {} if out is None else _stored_settings(Location.of(out)))
-    if resolved.train.auto:
-        from raynmt.commands.auto_config import settle  # This brings torch and Ray.
-
-        resolved = settle(resolved, users_keys, {} if out is None else _stored_settings(Location.of(out)))
-    is_sweep = resolved.sweep.arms or resolved.sweep.space  # A trial may make use of a key that is unused here.
-    unused = {} if is_sweep else inactive_keys(resolved)
+def _check_conflicts(asked: Config, resolved: Config, users_keys: set[str], override_keys: set[str]) -> None:
+    """Refuse a key that `data.prepared` or `train.init_from` overrules. As an override, either wins over the file."""
     for key in sorted(users_keys):
         replacing_key = _replacing_key(key, resolved)
-        if replacing_key is None:
-            if key in override_keys and key in unused:
-                log.warning("%s has no effect, since %s.", key, unused[key])
-        elif conflict := _conflict(key, replacing_key, asked, resolved):
+        if replacing_key and (conflict := _conflict(key, replacing_key, asked, resolved)):
             if key in override_keys or replacing_key not in override_keys:
                 wants_all = key == "quality.scorer" and asked.quality.scorer == "none"
                 hint = " To train on all its pairs, set quality.keep=1." if wants_all else ""
                 raise InputError(f"{conflict}. Leave out one of the two keys.{hint}")
-            log.warning("%s, and that is used.", conflict)
-    return resolved
+            log.warning("%s. The override %s wins over the config file.", conflict, replacing_key)
+
+
+def _check_effects(config: Config, keys: Collection[str], unchanged: Collection[JsonObject]) -> None:
+    """Refuse each of `keys` that the run would ignore, unless it only repeats a value in one of `unchanged`."""
+    if config.sweep.arms or config.sweep.space:  # A trial may use a key that is inactive in the sweep's own config.
+        return
+    inactive, settings = inactive_keys(config), settings_of(config)
+    problems = [
+        f"{key} has no effect, since {inactive[key]}. Leave it out, or change that setting."
+        for key in sorted(keys)
+        if key in inactive and not _replacing_key(key, config)
+        if not any(key in each and each[key] == settings[key] for each in unchanged)
+    ]
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def _log_kept(folder: PathLike, config: Config, kept: JsonObject, defaults: JsonObject) -> None:
+    inactive = inactive_keys(config)
+    differing = [key for key, value in kept.items() if value != defaults[key] and key not in inactive]
+    if differing:
+        log.info("%s keeps its stored %s", folder, " ".join(shell_override(key, kept[key]) for key in differing))
+
+
+def load_resolved(
+    source: PathLike,
+    overrides: Mapping[str, object] | None,
+    out: PathLike | None = None,
+    also_used: tuple[str, ...] = (),
+) -> Config:
+    """The complete config of a command whose folder is `out`.
+
+    An override that the other settings leave without effect is refused, unless it begins with one of `also_used`. The
+    keys of a recipe or a file are not checked so, since one file serves many runs, and a run's own has every key.
+    """
+    overrides, recipe = dict(overrides or {}), recipe_of(source)
+    override_keys = keys_in(overrides)
+    users_keys = override_keys | keys_in(source)
+    stored = {} if out is None else stored_settings(Location.of(out), recipe)
+    kept = _kept_settings(stored, users_keys)
+
+    asked = load_config(source, kept | overrides)
+    config = with_decoding_of_parent(resolve(asked), users_keys | kept.keys())
+    if config.train.auto:
+        from raynmt.commands.auto_config import choose_settings  # This imports torch and Ray.
+
+        config = choose_settings(config, users_keys | kept.keys())
+        also_used += ("parallel.",)  # These limit the choice of a layout, whichever one is chosen on this machine.
+
+    defaults = settings_of(load_config(recipe) if recipe else Config())
+    _check_conflicts(asked, config, users_keys, override_keys)
+    checked_keys = [key for key in override_keys if not key.startswith(also_used)]
+    _check_effects(config, checked_keys, [stored, defaults, settings_of(Config())])
+    if out is not None:
+        _log_kept(out, config, kept, defaults)
+    return config

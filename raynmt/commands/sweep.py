@@ -117,7 +117,7 @@ class _TrialRunner:
 def _waiting_trials(sweep: SweepFolder, config: Config) -> list[Trial]:
     """Record any new fixed trials, and return all that are pending. The arms of each seed are adjacent."""
     recorded = {trial.name: trial for trial in sweep.trials()}
-    fixed = {trial.name: trial for trial in fixed_trials(config, list(recorded.values()))}
+    fixed = {trial.name: trial for trial in fixed_trials(config)}
     for name, trial in fixed.items():
         if name not in recorded:
             sweep.record(trial)
@@ -167,7 +167,9 @@ def _complete_corpus(sweep: SweepFolder, config: Config, plan: CorpusPlan) -> Pr
     return corpus
 
 
-def sweep(config: Config, folder: Location, inspect_command: str | None = None) -> JsonObject:
+def sweep(
+    config: Config, folder: Location, inspect_command: str | None = None, recipe: str | None = None
+) -> JsonObject:
     """`config` is resolved. Returns the summary."""
     check_lasting(folder)
     sweep = SweepFolder(folder)
@@ -188,7 +190,7 @@ def sweep(config: Config, folder: Location, inspect_command: str | None = None) 
         findings.report(corpus.manifest, config.quality, inspect_command)
         for translations in translations_of_arms:
             translate(translations, sweep.files, ray_pool(config.parallel))
-        sweep.begin(config)
+        sweep.begin(config, recipe)
         tracker.begin()
         try:
             _run_trials(sweep, with_space_for(config, corpus.manifest), corpus.folder, session.private)

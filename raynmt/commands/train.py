@@ -168,8 +168,9 @@ def train(
     trial: WithinSweep | None = None,
     inspect_command: str | None = None,
     backend: Backend | None = None,
+    recipe: str | None = None,
 ) -> RunSummary:
-    """`config` is resolved. A warning of bad pairs advises `inspect_command`."""
+    """`config` is resolved, and builds on `recipe`. A warning of bad pairs advises `inspect_command`."""
     check_lasting(folder)
     run, backend = RunFolder(folder), backend or Backend(trial)
     with run.claimed(config), contextlib.ExitStack() as stack:
@@ -194,7 +195,7 @@ def train(
             return _conclude(run, tracker, run.read_summary())  # Only its corpus was missing.
         if trial is None:
             findings.report(corpus.manifest, config.quality, inspect_command)
-        run.begin(config, corpus)
+        run.begin(config, corpus, recipe)
         tracker.begin()
         monitor = Monitor(run, trial.pruner if trial else None)
         job = Job(config, corpus, run, trial.earlier_models if trial else ())

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, model_validator
 
-from raynmt.config.section import Fraction, Section, Share, Tag
+from raynmt.config.section import Fraction, PositiveFraction, Section, Tag
 from raynmt.config.synthetic_keys import SyntheticCorpus, is_synthetic
 
 _EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -39,48 +39,46 @@ TrainingCorpus = Annotated[
 ]
 
 
-class ExtraCorpus(Section):
+class _CorpusEntry(Section):
+    """A corpus with a tag or languages of its own."""
+
+    corpus: object
+    tag: Tag | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nest_corpus_keys(cls, entry: object) -> object:
+        """The keys of a table, a dataset or a synthetic corpus may stand beside the entry's own, without `corpus`."""
+        if not isinstance(entry, dict) or not isinstance(corpus := entry.get("corpus", {}), dict):
+            return entry
+        moved = {key: value for key, value in entry.items() if key not in cls.model_fields}
+        if not is_synthetic(corpus | moved) and not moved.keys() & {"file", "dataset"}:
+            return entry
+        return {key: value for key, value in entry.items() if key not in moved} | {"corpus": corpus | moved}
+
+
+class ExtraCorpus(_CorpusEntry):
+    """An entry of `data.extra`."""
+
     corpus: TrainingCorpus
     weight: PositiveFloat = 1.0
-    tag: Tag | None = None
-    source_lang: str | None = None
-    target_lang: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _nest_corpus_keys(cls, item: object) -> object:
-        """The keys of a synthetic corpus, a table or a dataset may stand beside `weight` and `tag`."""
-        if not isinstance(item, dict) or not isinstance(corpus := item.get("corpus", {}), dict):
-            return item
-        moved = {key: value for key, value in item.items() if key not in cls.model_fields}
-        if not is_synthetic(corpus | moved) and not moved.keys() & {"file", "dataset"}:
-            return item
-        return {key: value for key, value in item.items() if key not in moved} | {"corpus": corpus | moved}
 
 
-class ValidationSet(Section):
-    """An entry of `data.valid_sets` that has languages or a tag of its own."""
+class ValidationSet(_CorpusEntry):
+    """An entry of `data.valid_sets` that is more than a bare corpus."""
 
     corpus: Corpus
-    tag: Tag | None = None
-    source_lang: str | None = None
-    target_lang: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _nest_corpus_keys(cls, item: object) -> object:
-        """The keys of a table or a dataset may stand beside the languages."""
-        if not isinstance(item, dict) or "corpus" in item:
-            return item
-        own = {key: value for key, value in item.items() if key in cls.model_fields}
-        return own | {"corpus": {key: value for key, value in item.items() if key not in own}} if own else item
 
 
 SetName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+# `{file: F}` alone would also make a valid `ValidationSet`, but it stays a bare corpus.
+_CorpusOrSet = Annotated[Corpus | ValidationSet, Field(union_mode="left_to_right")]
 
 
 class Rule(Section):
-    """Drops the pairs in which the pattern `drop` is found, or writes `by` for each match of the pattern `replace`."""
+    """Drops the pairs that match the regular expression `drop`, or substitutes `by` for each match of `replace`."""
 
     name: Annotated[str, Field(pattern=r"^\w[\w-]{0,39}$")] | None = None
     side: Literal["source", "target", "both"] = "both"
@@ -115,45 +113,45 @@ class Rule(Section):
 
 class DataConfig(Section):
     train: TrainingCorpus | None = None
-    """Two files, one with both sides, `{dataset, config, split, revision}`, or [synthetic pairs](synthetic.md)."""
+    """Two aligned files, one with both sides, a Hub dataset, or [synthetic data](corpora.md#synthetic-data)."""
     valid: Corpus | None = None
     """The validation set. `null` holds out 5% of `train`, or 2,000 pairs if that is less."""
-    valid_sets: dict[SetName, Corpus | ValidationSet] = Field(default={})
-    """Sets to watch, by names in lower case: each a corpus, or `{corpus, source_lang, target_lang, tag}`."""
+    valid_sets: dict[SetName, _CorpusOrSet] = Field(default={})
+    """More validation sets, by lower-case name: each a corpus, or `{corpus, source_lang, target_lang, tag}`."""
     test: Corpus | None = None
-    """A set to score the final model on."""
+    """The test set, on which the best model is scored."""
     extra: tuple[ExtraCorpus, ...] = ()
     """More training corpora, each `{corpus, weight, tag, source_lang, target_lang}`. See [Corpora](corpora.md)."""
     tag: Tag | None = None
-    """The tag of `train`, `valid` and `test`, and the model's default tag."""
+    """A token put before the sources of `train`, `valid` and `test`. It is the model's default tag."""
     source_lang: str | None = None
     """The source's language code, for each corpus that has [none of its own](corpora.md#languages)."""
     target_lang: str | None = None
-    """The target's language code, likewise. It also picks BLEU's tokenizer."""
+    """The target's language code. It also picks sacreBLEU's tokenizer."""
     prepared: str | None = None
     """A folder that `prepare` wrote, in place of the other `data` keys and of `vocab`."""
     encoding: str = "utf-8"
     """The encoding of text files, by Python's name for it."""
     scores: str | None = None
-    """A file with a number for each pair of `train`, for `curriculum.difficulty: scores`. Higher is harder."""
+    """A file with each training pair's difficulty, for `curriculum.difficulty: scores`. Higher is harder."""
     max_length: PositiveInt = 200
-    """Training pairs with more tokens on a side are dropped. Longer input is translated in pieces."""
+    """Training pairs with more tokens on a side are dropped. Longer input is split for translation."""
     max_ratio: Annotated[float, Field(gt=1)] | None = 3.0
-    """Training pairs whose length ratio is this many times off their corpus's median are dropped."""
+    """Training pairs are dropped if their length ratio differs from the corpus's median by this factor."""
     deduplicate: bool = True
-    """Whether a pair that a corpus repeats is kept only once."""
+    """Whether to drop a corpus's duplicate pairs."""
     drop_untranslated: bool | Literal["auto"] = "auto"
-    """Whether to drop pairs with the same four or more words on both sides. `auto` keeps them within one language."""
+    """Whether to drop copies of four or more words. `auto` keeps them if both sides are in one language."""
     keep_unconfirmed: bool = False
-    """Whether to take in the segments that a file marks as fuzzy, rejected, machine-made or unconfirmed."""
+    """Whether to keep segments marked as fuzzy, rejected, machine-translated or unconfirmed."""
     check_text: bool = True
-    """Whether to refuse a corpus that is not aligned, is mostly not text, or is in doubt as to its languages."""
+    """Whether to refuse a corpus that is misaligned, is mostly not text, or seems to be in other languages."""
     rules: tuple[Rule, ...] = ()
-    """[Rules](quality.md#your-own-rules) for training pairs: `{drop: PATTERN}` or `{replace: PATTERN, by: TEXT}`."""
+    """[Rules](corpora.md#your-own-rules) for training pairs: `{drop: PATTERN}` or `{replace: PATTERN, by: TEXT}`."""
 
     @property
     def named_rules(self) -> dict[str, Rule]:
-        """In order, by the names that verdicts and counts use: `rule:NAME`, or `rule:1` for a first one without."""
+        """The rules in order, under the names that reports use: `rule:NAME`, or `rule:NUMBER` if one has no name."""
         return {f"rule:{rule.name or number}": rule for number, rule in enumerate(self.rules, 1)}
 
     @model_validator(mode="after")
@@ -164,25 +162,26 @@ class DataConfig(Section):
 
 
 SCORING_KEYS = ("quality.scorer", "quality.models", "quality.column", "quality.trusted")
-"""The keys of `quality` that shape the prepared corpus. The others shape only the stream."""
-NARROWING_KEYS = ("quality.keep", "quality.narrow_from", "quality.narrow_until")
+"""The keys of `quality` that shape the prepared corpus. The others affect only training."""
+SELECTION_KEYS = ("quality.keep", "quality.narrow_from", "quality.narrow_until")
+"""The keys of data selection, which restricts training to the best-scored pairs."""
 
 
 class QualityConfig(Section):
     scorer: Literal["lexical", "cross_entropy", "embedding", "column", "trusted", "none"] = "lexical"
-    """What [scores each pair](quality.md). `lexical` learns from the corpus itself. `none` trains on all pairs."""
+    """The [quality scorer](quality.md). `lexical` learns from the corpus itself. `none` trains on all pairs."""
     models: tuple[str, ...] = ()
     """For `cross_entropy`, a forward and a backward model. For `embedding`, one in place of multilingual MiniLM."""
     column: PositiveInt | str | None = None
     """For `column`, a column of the table in `data.train`, or a file with a number for each pair. Higher is better."""
     trusted: Corpus | None = None
-    """For `trusted`, a small corpus of the kind that you want."""
-    keep: Share | Literal["auto"] = "auto"
-    """The best share of each corpus, which training narrows to. `auto` is the pairs that were judged good."""
+    """For `trusted`, a small clean in-domain corpus."""
+    keep: PositiveFraction | Literal["auto"] = "auto"
+    """The top fraction of each corpus that [data selection](quality.md#data-selection) keeps. `auto` drops noise."""
     narrow_from: Fraction = 0.0
-    """The share of the run until which all pairs are trained on."""
+    """The fraction of the run at which data selection starts to drop pairs."""
     narrow_until: Fraction = 0.0
-    """The share of the run from which only the kept pairs are trained on. 0 is a fixed cut."""
+    """The fraction of the run from which only the kept pairs remain. 0 filters from the start."""
 
     @property
     def embedding_model(self) -> str:
@@ -193,7 +192,7 @@ class QualityConfig(Section):
         return self.scorer in ("cross_entropy", "embedding")
 
     def check_scorer(self) -> None:
-        """Raise a ValueError if the scorer lacks its input. A prepared corpus needs none any more."""
+        """Raise a ValueError if the scorer lacks its input. Do not call this for a corpus that is already scored."""
         if self.scorer == "cross_entropy" and len(self.models) != 2:
             raise ValueError("quality.scorer=cross_entropy needs two models, as in 'quality.models=[en-fr,fr-en]'")
         if self.scorer == "embedding" and len(self.models) > 1:
@@ -206,16 +205,16 @@ class QualityConfig(Section):
 
 class VocabConfig(Section):
     type: Literal["bpe", "unigram", "word"] = "bpe"
-    """SentencePiece subwords with byte fallback, or whole words with an unknown word."""
+    """SentencePiece subwords with byte fallback, or whole words with `<unk>`."""
     size: Annotated[int, Field(ge=8)] = 8000
-    """Entries in the joint vocabulary, or in the source's. It adapts to a corpus that it does not fit."""
+    """The size of the joint vocabulary, or the source's. It is adjusted if the corpus needs that."""
     target_size: Annotated[int, Field(ge=8)] | None = None
-    """Entries in a separate target vocabulary. `null` makes one vocabulary for both sides."""
+    """The size of a separate target vocabulary. `null` makes a joint one."""
     sample: PositiveInt = 500_000
-    """The most pairs that the vocabulary and the word vectors learn from."""
+    """The number of pairs sampled to learn the vocabulary and the word vectors."""
     add_characters: bool = True
     """Whether an imported model gets tokens for the corpus's characters that it lacks."""
     new_languages: dict[str, str] = Field(default={})
-    """Language codes to add to an imported model, each with the related language that it starts from."""
+    """Language codes to add to an imported model, each with a related language that initialises it."""
     prune: bool = False
     """Whether an imported model keeps only the tokens that the training and validation text uses."""

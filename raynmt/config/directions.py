@@ -1,4 +1,4 @@
-"""The languages of each corpus. They are the run's, unless the corpus's entry or its tag names others."""
+"""The languages of each corpus. They are the run's, unless the corpus's entry or its tag specifies others."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ _MARKED_CODE = re.compile(r"[<>_]*(?:2|to[-_])?(.+?)[<>_]*")  # As in `2de`, `<2
 
 
 def language_in_tag(tag: str | None) -> str | None:
-    """The language code that a tag could be. `it` may as well name a domain."""
+    """The language code in a tag, if there is one. This is only a hint: the tag `it` may also name a domain."""
     marked = _MARKED_CODE.fullmatch(tag or "")
     return marked[1] if marked and is_language_code(marked[1]) else None
 
 
 @dataclass(frozen=True)
 class Direction:
-    """The languages of a corpus or a set, and the tag before its sources. A language that is None is not named."""
+    """The languages of a corpus or an evaluation set, and the tag before its sources. None means unspecified."""
 
     source_lang: str | None = None
     target_lang: str | None = None
@@ -34,9 +34,9 @@ class Direction:
         return cls(data.source_lang, data.target_lang, data.tag)
 
     def under_tag(self, tag: str | None, known: Mapping[str, Direction] | None = None) -> Direction:
-        """The direction of another tag in the same run or model. `known` has those that were recorded.
+        """The direction of another tag in the same run or model. `known` has the recorded directions, by tag.
 
-        Where this direction's own tag is the code of one of its languages, tags name that side's language.
+        If this direction's own tag is the code of one of its languages, other tags are read as that side's language.
         """
         if known and tag in known:
             return known[str(tag)]
@@ -56,5 +56,5 @@ class Direction:
         return all(is_language(own, wanted) if own and wanted else own == wanted for own, wanted in sides)
 
     def applied_to(self, data: DataConfig) -> DataConfig:
-        """The `data` keys as they hold for a corpus in this direction."""
+        """The `data` section with this direction's languages."""
         return data.model_copy(update={"source_lang": self.source_lang, "target_lang": self.target_lang})

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from raynmt.config.corpus_keys import NARROWING_KEYS, SCORING_KEYS
-from raynmt.config.loading import flatten
+from raynmt.config.corpus_keys import SCORING_KEYS, SELECTION_KEYS
+from raynmt.config.loading import settings_of
 from raynmt.config.schema import Config, CurriculumConfig, DataConfig, ModelConfig, VocabConfig
 
 
-def _keys(section: str, names: Iterable[str], but: Iterable[str] = ()) -> list[str]:
-    return [f"{section}.{name}" for name in names if name not in but]
+def _keys(section: str, names: Iterable[str], except_for: Iterable[str] = ()) -> list[str]:
+    return [f"{section}.{name}" for name in names if name not in except_for]
 
 
 def inactive_keys(config: Config) -> dict[str, str]:
@@ -25,11 +25,11 @@ def inactive_keys(config: Config) -> dict[str, str]:
             reasons.setdefault(key, reason)  # The first reason is the broadest.
 
     if config.data.prepared:
-        corpus_keys = _keys("data", DataConfig.model_fields, but=["prepared"])
+        corpus_keys = _keys("data", DataConfig.model_fields, except_for=["prepared"])
         corpus_keys += _keys("vocab", VocabConfig.model_fields) + list(SCORING_KEYS)
-        ignore(corpus_keys, "data.prepared brings a corpus and a vocabulary that are already made")
+        ignore(corpus_keys, "data.prepared already has its corpus and its vocabulary")
     if train.init_from:
-        ignore(_keys("model", ModelConfig.model_fields, but=["dropout"]), "the model comes from train.init_from")
+        ignore(_keys("model", ModelConfig.model_fields, except_for=["dropout"]), "the model comes from train.init_from")
         learning_keys = _keys("vocab", ["type", "size", "target_size"])
         ignore(learning_keys, "the vocabulary comes from train.init_from")
     else:
@@ -39,22 +39,22 @@ def inactive_keys(config: Config) -> dict[str, str]:
 
     quality, scorer = config.quality, f"quality.scorer is {config.quality.scorer}"
     if quality.scorer == "none":
-        ignore(NARROWING_KEYS, "data.prepared has no scores" if config.data.prepared else scorer)
+        ignore(SELECTION_KEYS, "data.prepared has no scores" if config.data.prepared else scorer)
     if not quality.takes_models:
         ignore(["quality.models"], scorer)
-    ignore(_keys("quality", ["column", "trusted"], but=[quality.scorer]), scorer)
+    ignore(_keys("quality", ["column", "trusted"], except_for=[quality.scorer]), scorer)
     if quality.keep == 1:
         ignore(["quality.narrow_from", "quality.narrow_until"], "quality.keep is 1, which keeps every pair")
     if quality.narrow_from > quality.narrow_until or quality.narrow_until == 0:
-        ignore(["quality.narrow_from"], f"narrowing ends at quality.narrow_until, which is {quality.narrow_until:g}")
+        ignore(["quality.narrow_from"], f"quality.narrow_until is {quality.narrow_until:g}")
 
     if not has_curriculum:
         # The window still sets how many pairs are shuffled together.
-        unread = _keys("curriculum", CurriculumConfig.model_fields, but=["competence", "window"])
+        unread = _keys("curriculum", CurriculumConfig.model_fields, except_for=["competence", "window"])
         ignore([*unread, "data.scores"], "curriculum.competence is none")
     if curriculum.c0 == 1:
         pacing = _keys("curriculum", ["lambda_m", "lambda_w", "steps", "power", "deadline"])
-        ignore(pacing, "curriculum.c0 is 1, which opens the whole corpus at once")
+        ignore(pacing, "curriculum.c0 is 1, which allows all pairs from the first step")
     competence = f"curriculum.competence is {curriculum.competence}"
     ignore(["curriculum.steps" if curriculum.competence == "norm" else "curriculum.lambda_m"], competence)
     if curriculum.competence != "root":
@@ -87,21 +87,19 @@ def inactive_keys(config: Config) -> dict[str, str]:
 def effective_settings(config: Config) -> dict[str, object]:
     """The values that a run really uses, by dotted key. Two configs with equal settings give the same run.
 
-    Inactive keys and `sweep.*` are left out, and settings that can be written in two ways are written in one.
+    Inactive keys and `sweep.*` are left out, and equivalent settings are normalised to one form.
     """
     curriculum, train = config.curriculum, config.train
     inactive = inactive_keys(config)
-    settings: dict[str, object] = {
-        key: value
-        for key, value in flatten(config.model_dump(mode="json")).items()
-        if key not in inactive and not key.startswith("sweep.")
+    settings = {
+        key: value for key, value in settings_of(config).items() if key not in inactive and not key.startswith("sweep.")
     }
     if curriculum.competence == "root" and curriculum.power in (1, 2):
         settings["curriculum.competence"] = "linear" if curriculum.power == 1 else "sqrt"
         settings.pop("curriculum.power", None)
 
     if "quality.narrow_from" in settings and config.quality.narrow_from == config.quality.narrow_until:
-        del settings["quality.narrow_from"]  # A sudden cut, as with any later value.
+        del settings["quality.narrow_from"]  # The pairs are dropped all at once, as they are with any later value.
 
     warmup_steps = max(1, train.warmup_steps)
     if train.schedule == "fitted" and train.max_steps:

@@ -27,8 +27,8 @@ _SAME_LANGUAGE = {"no": "nb"}  # Text that is labelled Norwegian is Bokmål.
 
 
 def words_of(name: str) -> list[str]:
-    """`EnglishText` and `english_text` -> `english` and `text`. A code, such as `eN-uS`, is cut only at its signs."""
-    # A cell that is tried as a name may be a whole book. NFKC makes full-width letters plain.
+    """`EnglishText` and `english_text` -> `english` and `text`. A code, such as `eN-uS`, is not split by case."""
+    # A table's cell that is tested as a name may be very long. NFKC turns full-width letters into ASCII.
     name = unicodedata.normalize("NFKC", name[:_MAX_NAME_LENGTH]).strip()
     if not (_CODE.fullmatch(name) and _is_known(re.split("[-_.@]", name)[0].lower())):
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
@@ -80,7 +80,7 @@ def _regions_by_word() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Language:
-    """What a code or a name states. A name, such as `Serbian`, implies no script, while the code `sr` does."""
+    """A parsed language code or name. A name, such as `Serbian`, implies no script, while the code `sr` does."""
 
     language: str
     script: str | None = None
@@ -131,7 +131,7 @@ def _parse_name(words: list[str]) -> Language | None:
 
 @functools.lru_cache(4096)
 def parse_language(label: str) -> Language:
-    """Any label gives a language: one that is neither a known code nor a name matches only its like."""
+    """Any label gives a language. One that is neither a known code nor a name matches only the same label."""
     words = words_of(label)
     if not is_language_code(label.strip()) and (named := _parse_name(words)):
         return named

@@ -17,17 +17,6 @@ from raynmt.storage.limits import MAX_LINE
 from raynmt.storage.location import Location, PathLike
 from raynmt.storage.records import JsonObject
 
-EARLIER_VALUES: JsonObject = {"quality.scorer": "none"}
-"""For each new key whose default changes a run, the value that does what the first release did."""
-EARLIER_TINY: JsonObject = {
-    "train.batch_by_length": True,
-    "train.micro_batch_tokens": 4096,
-    "train.muon_momentum": 0.95,
-    "train.muon_iterations": 5,
-    "train.validate_every": 500,
-}
-"""Where the recipe `tiny` of earlier releases differs from today's."""
-
 _RECIPES = resources.files("raynmt.config") / "recipes"
 _CORPUS_FORMS = "[source file, target file], one file, {file, columns} or {dataset, config, split, revision}"
 
@@ -50,13 +39,23 @@ def _read_own_keys(source: PathLike) -> JsonObject:
     return tree
 
 
-def _read(source: PathLike) -> JsonObject:
-    """A file's keys, laid over those of the recipe that its `recipe` key names."""
-    tree = _read_own_keys(source)
+def _pop_recipe(tree: JsonObject, source: PathLike) -> str | None:
     recipe = tree.pop("recipe", None)
     if recipe is not None and recipe not in recipe_names():
         raise InputError(f"{source}: there is no recipe {recipe}. The recipes: {', '.join(recipe_names())}.")
-    return _overlay(_read(str(recipe)) if recipe else {}, tree)
+    return None if recipe is None else str(recipe)
+
+
+def recipe_of(source: PathLike) -> str | None:
+    """The recipe that `source` is, or that it builds on."""
+    return str(source) if str(source) in recipe_names() else _pop_recipe(_read_own_keys(source), source)
+
+
+def read_config_file(source: PathLike) -> JsonObject:
+    """The keys of a recipe or a file, merged over those of the recipe that its `recipe` key names."""
+    tree = _read_own_keys(source)
+    recipe = _pop_recipe(tree, source)
+    return _overlay(read_config_file(recipe) if recipe else {}, tree)
 
 
 def flatten(tree: Mapping[str, object]) -> JsonObject:
@@ -111,7 +110,7 @@ def parse_overrides(arguments: Iterable[str]) -> JsonObject:
 
 
 def _is_unknown_key(problem: ErrorDetails) -> bool:
-    """A corpus is tried as each of its forms, and a key of one form is not unknown just because another lacks it."""
+    """A corpus is validated as each of its forms, and a key of one form is not unknown because another lacks it."""
     is_corpus_key = len(problem["loc"]) > 2 and problem["loc"][-1] in HubCorpus.model_fields | TableCorpus.model_fields
     return problem["type"] == "extra_forbidden" and not is_corpus_key
 
@@ -161,37 +160,37 @@ def _explain(problem: ErrorDetails) -> tuple[str, str]:
 
 
 def _to_json(overrides: Mapping[str, object]) -> JsonObject:
-    """Programs pass paths and tuples, which become text and lists."""
+    """Callers of the API pass paths and tuples, which become strings and lists."""
     adapter, plain = pydantic.TypeAdapter(object), {}
     for key, value in overrides.items():
         try:
             plain[key] = adapter.dump_python(value, mode="json")
         except ValueError as error:
-            raise InputError(f"{key}: {reprlib.repr(value)} is no value that YAML could hold.") from error
+            raise InputError(f"{key}: {reprlib.repr(value)} cannot be written as YAML.") from error
     return plain
 
 
 def load_config(source: PathLike | Config, overrides: Mapping[str, object] | None = None) -> Config:
-    tree = source.model_dump(mode="json") if isinstance(source, Config) else _read(source)
+    """`source` is a recipe's name, a YAML file or a config. `overrides` maps dotted keys to values."""
+    tree = source.model_dump(mode="json") if isinstance(source, Config) else read_config_file(source)
     tree = _overlay(tree, _to_json(overrides or {}))
     try:
         return Config.model_validate(tree)
     except pydantic.ValidationError as error:
-        # A value that fits no member of a union fails once for each. An unknown key among those says most.
+        # A value that fits no member of a union fails once for each. An unknown key is the most useful error.
         messages: dict[str, str] = {}
         for problem in sorted(error.errors(), key=_is_unknown_key, reverse=True):
             messages.setdefault(*_explain(problem))
         raise InputError("\n".join(messages.values())) from None
 
 
-def load_stored_config(stored: JsonObject | PathLike) -> Config:
-    """The config that a run or a sweep stored, as a tree or in a file. Keys that it predates get `EARLIER_VALUES`."""
-    tree = stored if isinstance(stored, dict) else _read(stored)
-    return load_config(Config(), EARLIER_VALUES | flatten(tree))
+def settings_of(config: Config) -> JsonObject:
+    """Every key of the config, as `section.key`, with its value as JSON holds it."""
+    return flatten(config.model_dump(mode="json"))
 
 
 def keys_in(source: PathLike | Mapping[str, object]) -> set[str]:
-    """The keys, as `section.key`, that overrides or the user's own file set. A recipe sets none of the user's."""
+    """The keys, as `section.key`, that overrides or the user's own file set. A recipe's keys do not count."""
     if isinstance(source, Mapping):
         return {".".join(key.split(".")[:2]) for key in flatten(source)}
     return set() if str(source) in recipe_names() else keys_in(_read_own_keys(source)) - {"recipe"}

@@ -21,7 +21,7 @@ from raynmt.config.corpus_keys import (
     ValidationSet,
     VocabConfig,
 )
-from raynmt.config.section import Rate, Section
+from raynmt.config.section import FractionBelowOne, Section
 from raynmt.config.training_keys import CurriculumConfig, ParallelConfig, TrainConfig
 from raynmt.models.spec import ModelSpec, pipeline_layers
 
@@ -56,21 +56,21 @@ class ModelConfig(Section):
     width: Annotated[int, Field(ge=4)] = 512
     """The width of embeddings and hidden states."""
     inner: PositiveInt = 2048
-    """The width inside a Transformer's feed-forward block."""
+    """The hidden size of a Transformer's feed-forward block."""
     heads: PositiveInt = 8
     """A Transformer's attention heads."""
     tie: Literal["all", "target", "inputs", "none"] = "all"
-    """Which embeddings are the output layer too. `inputs` ties the two embeddings. It and `all` need one vocabulary."""
+    """Embeddings tied to the output layer. `inputs` ties just the two. It and `all` need a joint vocabulary."""
     norm: Literal["pre", "post"] = "pre"
-    """Whether a Transformer normalises before each branch or after each sum."""
+    """Pre-norm or post-norm, in a Transformer."""
     activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
     """A Transformer's activation."""
-    dropout: Rate = 0.1
+    dropout: FractionBelowOne = 0.1
     """Dropout on embeddings and residual branches, or between an LSTM's layers."""
     reverse_source: bool = False
     """Whether the encoder reads the source backwards."""
     init_range: PositiveFloat | None = None
-    """Weights start uniform within plus and minus this. `null` is Glorot's range."""
+    """Weights are initialised uniformly within plus and minus this. `null` is Glorot initialisation."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -88,9 +88,9 @@ class ModelConfig(Section):
 
 class DecodeConfig(Section):
     beam: PositiveInt = 5
-    """The beam of the test, and the model's default."""
+    """The beam size for the test set, and the model's default."""
     valid_beam: PositiveInt | None = None
-    """The beam of validation. `null` is `beam`."""
+    """The beam size for validation. `null` is `beam`."""
     length_penalty: NonNegativeFloat = 1.0
     """A hypothesis's log-probability is divided by its length to this power."""
 
@@ -103,17 +103,17 @@ class Range(Section):
 
 class SweepConfig(Section):
     trials: PositiveInt = 12
-    """Trials of a search, with its controls: one without a curriculum, and on a dirty corpus one with a fixed cut."""
+    """Trials of a [search](evaluating.md#sweeps), including its one or two baselines."""
     space: dict[str, Annotated[list[object], Field(min_length=1)] | Range] | None = None
     """For each dotted key, a list of choices or `{low, high, log}`. `null` searches the curriculum."""
     arms: dict[Annotated[str, Field(pattern=r"^\w[\w+.-]*$")], dict[str, object]] | None = None
-    """Named sets of overrides, each run once for each seed, in place of a search."""
+    """An ablation, in place of a search: named sets of overrides, each run with every seed."""
     seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] | None = None
     """The seeds of the arms. `null` is `train.seed`."""
     prune: bool = True
-    """Whether a search stops trials that fall below the median once their curriculum has ended."""
+    """Whether a search uses the median stopping rule, once a trial's curriculum has ended."""
     concurrency: PositiveInt | None = None
-    """Trials at a time. `null` is as many as the cluster holds now."""
+    """Concurrent trials. `null` is as many as fit the cluster now."""
 
 
 class Config(Section):
@@ -128,12 +128,12 @@ class Config(Section):
     sweep: SweepConfig = SweepConfig()
 
     def check_stages(self) -> None:
-        """Raise a ValueError if the model's layers cannot be shared out as asked."""
+        """Raise a ValueError if the model's layers cannot be split into the requested pipeline stages."""
         model, parallel = self.model, self.parallel
         layers = pipeline_layers(model.arch, model.encoder_layers, model.decoder_layers)
         if parallel.stages > layers:
             raise ValueError(
-                f"parallel.stages is {parallel.stages}, but the model has only {layers} layers to share out. "
+                f"parallel.stages is {parallel.stages}, but the model has only {layers} layers. "
                 f"Set parallel.stages to {layers} or fewer"
             )
         split = parallel.stage_layers
@@ -143,7 +143,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         model, parallel, train = self.model, self.parallel, self.train
-        # A published model's heads need not share out its width.
+        # A pretrained model's width need not be a multiple of its number of heads.
         if model.arch == "transformer" and not train.init_from and (model.width % model.heads or model.width % 2):
             raise ValueError(f"model.width ({model.width}) must be even and a multiple of model.heads ({model.heads})")
         if not train.init_from:  # The parent's layers are checked once they are known.

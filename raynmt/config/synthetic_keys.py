@@ -1,4 +1,4 @@
-"""The keys of a corpus of which a model writes one side."""
+"""The keys of a synthetic corpus, one side of which a model writes: back-translation or distillation."""
 
 from typing import Annotated, Literal, Self
 
@@ -8,7 +8,7 @@ from raynmt.config.section import Section, Tag
 
 
 class SyntheticCorpus(Section):
-    """One of `source` and `target` is the user's text. `temperature` or `top_k` samples, in place of a search."""
+    """One of `source` and `target` is the user's text. `temperature` or `top_k` selects sampling over beam search."""
 
     source: str | None = None
     target: str | None = None

@@ -7,11 +7,11 @@ import yaml
 from raynmt.errors import InputError
 from raynmt.storage.limits import MAX_LINE, MAX_NESTING
 
-_MOST_VALUES = 100_000  # After aliases are expanded.
+_MAX_VALUES = 100_000  # After aliases are expanded.
 
 
 class _Loader(yaml.SafeLoader):
-    """Keeps `no`, `on`, `007` and dates as text; the schema turns text into a number or a flag where it wants one."""
+    """Keeps `no`, `on`, `007` and dates as strings. The schema converts those that should be numbers or booleans."""
 
     _depth = 0
 
@@ -40,13 +40,13 @@ for _kind, _pattern in {
 
 
 def _check_nodes(root: yaml.Node) -> None:
-    """Walk the document as its aliases expand it, since they can multiply it, or make it endless."""
+    """Walk the document as its aliases expand it, since they can make it exponentially large or cyclic."""
     pending, count = [(root, 0)], 0
     while pending:
         node, depth = pending.pop()
         count += 1
-        if depth > MAX_NESTING or count > _MOST_VALUES:
-            raise yaml.YAMLError(f"it has over {MAX_NESTING} levels or {_MOST_VALUES:,} values")
+        if depth > MAX_NESTING or count > _MAX_VALUES:
+            raise yaml.YAMLError(f"it has over {MAX_NESTING} levels or {_MAX_VALUES:,} values")
         if isinstance(node, yaml.SequenceNode):
             pending += [(child, depth + 1) for child in node.value]
         elif isinstance(node, yaml.MappingNode):
@@ -63,7 +63,7 @@ def _check_nodes(root: yaml.Node) -> None:
 
 def parse_yaml(text: str | bytes, origin: str) -> object:
     if len(text) > MAX_LINE:
-        raise InputError(f"{origin} has over {MAX_LINE:,} characters, so it is no config. Check the arguments' order.")
+        raise InputError(f"{origin} has over {MAX_LINE:,} characters, too many for a config. Check the arguments.")
     try:
         return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:  # A wrong `!!type` gives the last three.

@@ -9,7 +9,7 @@ from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, DataConfig, ModelConfig, QualityConfig
 from raynmt.data import paths
 from raynmt.data.corpus import PreparedCorpus
-from raynmt.data.manifest import IMPLIED_SETTINGS, TEXT_KEYS
+from raynmt.data.manifest import IMPLIED_SETTINGS, TEXT_KEYS, Manifest
 from raynmt.data.preparation.inherited import Inherited
 from raynmt.data.synthetic.inputs import with_absolute_paths
 from raynmt.errors import InputError, shell_override
@@ -26,9 +26,14 @@ def inherited_vocabularies(config: Config) -> Inherited | None:
     return ParentVocabularies(ModelFolder.open(config.train.init_from), config)
 
 
+def corpus_settings(manifest: Manifest) -> JsonObject:
+    """The config keys that a corpus was prepared with, except for those that name files."""
+    settings = IMPLIED_SETTINGS | manifest.settings
+    return {key: value for key, value in settings.items() if key not in (*TEXT_KEYS, "train.init_from")}
+
+
 def _keys_from_corpus(corpus: PreparedCorpus) -> JsonObject:
-    keys: JsonObject = {"vocab.new_languages": {}, "vocab.prune": False} | IMPLIED_SETTINGS
-    keys |= {key: value for key, value in corpus.manifest.settings.items() if key != "train.init_from"}
+    keys: JsonObject = {"vocab.new_languages": {}, "vocab.prune": False} | corpus_settings(corpus.manifest)
     keys |= dict.fromkeys(TEXT_KEYS) | {"data.extra": [], "data.valid_sets": {}}
     return keys | {"data.prepared": str(corpus.folder)}
 
@@ -79,19 +84,15 @@ def _with_parent(config: Config, init_from: str, corpus: PreparedCorpus | None) 
     return config
 
 
-def with_finetuning_defaults(config: Config, users_keys: Collection[str], stored: JsonObject) -> Config:
-    """Take the beam and the length penalty from `train.init_from`, unless the user sets them.
-
-    A fine-tuning run that has begun keeps its `stored` values of those, and of the keys that its recipe tunes.
-    """
+def with_decoding_of_parent(config: Config, fixed_keys: Collection[str]) -> Config:
+    """Take the beam size and the length penalty from `train.init_from`, unless they are among `fixed_keys`."""
     if not config.train.init_from:
         return config
     from raynmt.model_io.model_folder import ModelFolder
 
     defaults = ModelFolder.open(config.train.init_from).defaults
     keys: JsonObject = {"decode.beam": defaults.beam, "decode.length_penalty": max(0.0, defaults.length_penalty)}
-    keys |= {key: stored[key] for key in (*keys, "train.learning_rate", "train.label_smoothing") if key in stored}
-    return load_config(config, {key: value for key, value in keys.items() if key not in users_keys})
+    return load_config(config, {key: value for key, value in keys.items() if key not in fixed_keys})
 
 
 def _check_without_parent(config: Config) -> None:

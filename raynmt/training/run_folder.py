@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from raynmt.config.loading import dump_config, flatten, load_stored_config
+from raynmt.config.loading import dump_config, settings_of
 from raynmt.config.schema import Config
+from raynmt.config.stored import FORMAT_VERSION, load_stored_config
 from raynmt.data import folder as corpus_folder
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.errors import DamagedFile, InputError, shell_override
@@ -18,7 +19,6 @@ from raynmt.storage.records import JsonObject
 from raynmt.training.checkpoint_folders import MANIFEST, CheckpointFolders
 from raynmt.training.records import ActorInfo, MetricRow, RunSummary
 
-FORMAT_VERSION = 1
 TRACKING_RECORD = "mlflow.json"  # The MLflow store, and the run's id there.
 # Entries that other processes write or append to, and those that the run replaces whole.
 _RESERVED = ("run.json", "config.yaml", "metrics.jsonl", "model", "checkpoints", TRACKING_RECORD)
@@ -36,7 +36,7 @@ CHANGEABLE = (
 
 def changed_keys(old: Config, new: Config, changeable: tuple[str, ...]) -> str:
     """The differences that matter, in words. Empty if there are none."""
-    before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
+    before, after = settings_of(old), settings_of(new)
     return ", ".join(
         f"{key} was {json.dumps(before[key])} and is now {json.dumps(value)}"
         for key, value in after.items()
@@ -48,13 +48,14 @@ def changed_keys(old: Config, new: Config, changeable: tuple[str, ...]) -> str:
 class RunRecord:
     """`run.json`: the corpus's `fingerprint` and `identity`, and the config, since users edit `config.yaml`.
 
-    The first release stored no `config` here.
+    The first release stored no `config` here. `recipe` is the one that the config builds on, if that is known.
     """
 
     format_version: int
     fingerprint: str
     identity: str
     config: JsonObject | None = None
+    recipe: str | None = None
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,10 @@ class RunFolder:
 
     def config(self) -> Config:
         """The config that the run was last started with."""
-        stored = self.origin().config if self.exists() else None
-        return load_stored_config(str(self.config_file) if stored is None else stored)
+        if not self.exists():
+            return load_stored_config(self.config_file, FORMAT_VERSION)
+        record = self.origin()
+        return load_stored_config(record.config or self.config_file, record.format_version)
 
     def newest_checkpoint(self) -> int:
         return max(self.checkpoints.usable_steps(), default=0)
@@ -203,15 +206,18 @@ class RunFolder:
         if self.has_results() and self.origin().identity != corpus.identity:
             raise self._refusal("the data has changed")
 
-    def begin(self, config: Config, corpus: PreparedCorpus) -> None:
-        if not self.has_results():
+    def begin(self, config: Config, corpus: PreparedCorpus, recipe: str | None = None) -> None:
+        if self.has_results():
+            recipe = recipe or self.origin().recipe
+        else:
             self.files.delete(TRACKING_RECORD)  # A try that saved nothing is not continued in MLflow either.
         self.metric_rows()  # A damaged line is found before the actors start.
         for name in _RESERVED:
             self.files.reserve(name)
         self.files.delete(self.summary.name)
         self.config_file.write_text(dump_config(config))
-        record = RunRecord(FORMAT_VERSION, corpus.manifest.fingerprint, corpus.identity, config.model_dump(mode="json"))
+        sections = config.model_dump(mode="json")
+        record = RunRecord(FORMAT_VERSION, corpus.manifest.fingerprint, corpus.identity, sections, recipe)
         (self.folder / "run.json").write_json(records.to_json(record))
 
 

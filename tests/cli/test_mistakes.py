@@ -24,7 +24,8 @@ def snapshot(folder):
         ("train.max_stepz=5", ["train.max_stepz", "train.max_steps"]),
         ("parallel.stages=5", ["only 4 layers", "Set parallel.stages to 4 or fewer"]),
         ("curriculum.difficulty=scores", ["Set data.scores"]),
-        ("data.scores=two", ["two, line 1", "one number"]),
+        ("data.scores=two curriculum.difficulty=scores", ["two, line 1", "one number"]),
+        ("data.scores=two", ["data.scores has no effect, since curriculum.difficulty is norm", "Leave it out"]),
         ("data.prepared=.", ["holds no manifest.json", "raynmt prepare"]),
         ("train.init_from=nowhere", ["nowhere does not exist"]),
         ("vocab.target_size=400", ["model.tie=all needs one vocabulary"]),
@@ -34,7 +35,7 @@ def test_bad_input(command, tmp_path, monkeypatch, argument, words):
     monkeypatch.chdir(tmp_path)
     for name, content in {"three": "a\nb\nc\n", "two": "a\nb\n", "empty": ""}.items():
         (tmp_path / name).write_text(content)
-    code, output, errors = command("train", "demo", argument, "--out", "run")
+    code, output, errors = command("train", "demo", *argument.split(), "--out", "run")
     assert (code, output) == (2, "")
     assert [word for word in words if word not in errors] == []
     assert sorted(file.name for file in tmp_path.iterdir()) == ["empty", "three", "two"]

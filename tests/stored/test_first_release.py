@@ -8,11 +8,13 @@ import pytest
 
 import raynmt
 from raynmt.commands.config import load_resolved
+from raynmt.config.loading import settings_of
 from raynmt.data import demo, parts
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.curriculum import ranking
 from raynmt.storage.location import Location
 from raynmt.training.run_folder import RunFolder
+from raynmt.training.sweeps.folder import SweepFolder
 from tests.support import runs
 from tests.support.commands import flags
 
@@ -54,7 +56,8 @@ def test_the_model_translates_and_scores_as_it_did(expected):
 
 
 def test_the_paused_run_resumes_to_the_same_losses(expected):
-    run, _ = runs.train("run", expected["keys"]["run"], pause_at=len(expected["run_losses"]))
+    config = load_resolved("demo", expected["keys"]["run"], "run")
+    run, _ = runs.train_with(config, "run", pause_at=len(expected["run_losses"]))
     assert losses("run") == pytest.approx(expected["run_losses"], rel=1e-9)
     assert run.checkpoints.usable_steps() == [len(expected["run_losses"]), expected["paused_at"]]
 
@@ -77,10 +80,20 @@ def test_the_command_that_began_a_folder_goes_on_without_scores(expected, folder
     assert load_resolved("demo", keys, "new").quality.scorer == "lexical"
 
 
-def test_a_quality_key_for_an_old_folder_is_refused_or_warned_of(expected, caplog):
+def test_the_keys_that_a_stored_config_predates_have_the_values_that_its_run_used(expected):
+    """If a default changes and this fails, put the old value into the migrations of `config/stored.py`."""
+    used = {"quality.scorer": "none", "data.drop_untranslated": "auto", "data.keep_unconfirmed": False}
+    used |= {"train.auto": False, "train.batch_by_length": True, "train.muon_momentum": 0.95}
+    used |= {"train.muon_iterations": 5, "train.typos": 0, "train.validate_first": False, "decode.valid_beam": None}
+    for folder in (RunFolder(Location.of("run")), SweepFolder(Location.of("sweep"))):
+        assert used.items() <= settings_of(folder.config()).items()
+
+
+def test_a_quality_key_for_an_old_folder_is_refused(expected):
     with pytest.raises(raynmt.InputError, match=r'quality\.scorer was "none" and is now "lexical"'):
         raynmt.train("demo", expected["keys"]["run"] | {"quality.scorer": "lexical"}, out="run")
     with pytest.raises(raynmt.InputError, match=r"it has quality\.scorer=none, not lexical"):
         raynmt.prepare("demo", expected["keys"]["corpus"] | {"quality.scorer": "lexical"}, out="corpus")
-    assert load_resolved("demo", {"data.prepared": "corpus", "quality.keep": 0.5}, "new").quality.scorer == "none"
-    assert "quality.keep has no effect, since data.prepared has no scores" in caplog.text
+    assert load_resolved("demo", {"data.prepared": "corpus"}, "new").quality.scorer == "none"
+    with pytest.raises(raynmt.InputError, match=r"quality\.keep has no effect, since data\.prepared has no scores"):
+        load_resolved("demo", {"data.prepared": "corpus", "quality.keep": 0.5}, "new")

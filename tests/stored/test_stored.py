@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 import raynmt
-from raynmt.config.loading import flatten, load_config
+from raynmt.commands.config import load_resolved
+from raynmt.config import stored as stored_config
 from raynmt.data import corpus as prepared
 from raynmt.data import demo
 from raynmt.model_io import model_folder
 from raynmt.storage.location import Location
-from raynmt.training import checkpoints, run_folder
+from raynmt.training import checkpoints
 from raynmt.translation.search import beam
 from tests.stored.make import LAYOUTS, PUBLISHED, SAVED_STEP, SOURCES, TARGETS
 from tests.support import runs
@@ -29,7 +30,7 @@ def stored(request, tmp_path):
 
 
 def test_todays_versions_have_an_archive():
-    newest = max(module.FORMAT_VERSION for module in (prepared, model_folder, checkpoints, run_folder))
+    newest = max(module.FORMAT_VERSION for module in (prepared, model_folder, checkpoints, stored_config))
     assert {archive.name for archive in ARCHIVES} == {f"version-{n}.tar.xz" for n in range(1, newest + 1)}
 
 
@@ -69,8 +70,8 @@ def test_a_model_translates_and_scores_as_it_did(stored, name, monkeypatch):
     ids=lambda value: getattr(value, "name", value),
 )
 def test_a_run_goes_on_as_it_would_have(stored, name):
-    keys = flatten(load_config(str(stored / name / "config.yaml")).model_dump(mode="json"))
-    run, summary = runs.train(stored / name, keys | {"parallel.softmax_shards": 0})
+    config = load_resolved(stored / name / "config.yaml", {"parallel.softmax_shards": 0}, stored / name)
+    run, summary = runs.train_with(config, stored / name)
     assert summary["resumed_from"] == [SAVED_STEP]
     expected = json.loads((stored / f"{name}.json").read_text())["losses"]
     assert [record["loss"] for record in metrics(run)] == pytest.approx(expected, rel=1e-6)

@@ -22,7 +22,7 @@ from tests.support.runs import metrics
 
 def flags(overrides):
     """The small test model with `overrides`, as command-line arguments."""
-    return [f"{key}={json.dumps(value)}" for key, value in (runs.SMALL | overrides).items()]
+    return [f"{key}={json.dumps(value)}" for key, value in runs.small(overrides).items()]
 
 
 def start(folder, overrides, command="train", wrapper=(), **options):

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from raynmt.commands import train as train_command
-from raynmt.commands.config import as_begun
 from raynmt.commands.prepare import CorpusPlan
+from raynmt.config.inactive import inactive_keys
 from raynmt.config.loading import load_config
 from raynmt.data.corpus import read_window
 from raynmt.data.parts import in_turn
-from raynmt.errors import Interrupted
+from raynmt.errors import InputError, Interrupted
 from raynmt.storage.location import Location
 from raynmt.training import loop
 from raynmt.training.events import Progress, Stop
@@ -39,12 +39,21 @@ SMALL = {
 }
 
 
+def small(overrides):
+    """`SMALL` with `overrides`, less those of its keys that they leave without effect, which a command would refuse."""
+    try:
+        inactive = inactive_keys(load_config("demo", SMALL | overrides))
+    except InputError:  # The test is about this mistake.
+        inactive = {}
+    return {key: value for key, value in SMALL.items() if key not in inactive} | overrides
+
+
 def configure(overrides, recipe="demo"):
     return resolve(load_config(recipe, SMALL | overrides if recipe == "demo" else overrides))
 
 
 def prepare(folder, overrides):
-    config = as_begun(configure(overrides), Location.of(folder))
+    config = configure(overrides)
     return CorpusPlan.make(config, Location.of(folder)).complete(config.curriculum.measure, in_turn)[0]
 
 
@@ -102,10 +111,14 @@ def train(folder, overrides, pause_at=None, recipe="demo"):
 
     `pause_at` is a step, or a predicate of the run's `Progress`.
     """
-    run = RunFolder(Location.of(folder))
-    config = as_begun(configure(overrides, recipe), run.folder)
+    return train_with(configure(overrides, recipe), folder, pause_at, recipe)
+
+
+def train_with(config, folder, pause_at=None, recipe=None):
+    """`train`, for a config that is resolved already."""
+    run, backend = RunFolder(Location.of(folder)), _BackendWithoutRay(pause_at)
     try:
-        return run, train_command.train(config, run.folder, backend=_BackendWithoutRay(pause_at)).to_json()
+        return run, train_command.train(config, run.folder, backend=backend, recipe=recipe).to_json()
     except Interrupted:
         if pause_at is None:  # Someone pressed Ctrl-C.
             raise

@@ -17,7 +17,7 @@ def inspect(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> 
     from raynmt.storage import records
     from raynmt.storage.location import Location
 
-    resolved = load_resolved(config, overrides)
+    resolved = load_resolved(config, overrides, also_used=("data.scores",))
     from raynmt.commands import inspect as inspecting
 
     keys = [shell_override(key, value) for key, value in (overrides or {}).items()]

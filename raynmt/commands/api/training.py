@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from raynmt.storage.location import PathLike
 
 
-def _resolved(config: PathLike, overrides: Overrides, out: PathLike | None = None) -> Config:
+def _resolved(
+    config: PathLike, overrides: Overrides, out: PathLike | None = None, also_used: tuple[str, ...] = ()
+) -> Config:
     from raynmt.commands.config import load_resolved
 
-    return load_resolved(config, overrides, out)
+    return load_resolved(config, overrides, out, also_used)
 
 
 def _inspect_command(config: PathLike, overrides: Overrides, out: PathLike) -> str:
@@ -34,7 +36,7 @@ def prepare(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> 
     from raynmt.storage import records
     from raynmt.storage.location import Location
 
-    resolved = _resolved(config, overrides, out)
+    resolved = _resolved(config, overrides, out, also_used=("data.scores",))  # A later run may rank by them.
     if resolved.data.prepared:
         raise InputError("data.prepared names a corpus that is prepared already. Set data.train in its place.")
     from raynmt.commands import train as running
@@ -52,22 +54,27 @@ def prepare(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> 
 
 def train(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Result:
     """Train in the run folder `out`, or go on with the run there. Returns its summary."""
+    from raynmt.config.loading import recipe_of
     from raynmt.storage.location import Location
 
-    resolved = _resolved(config, overrides, out)
+    resolved, inspect_command = _resolved(config, overrides, out), _inspect_command(config, overrides, out)
     from raynmt.commands import train as running
 
-    return running.train(resolved, Location.of(out), inspect_command=_inspect_command(config, overrides, out)).to_json()
+    return running.train(
+        resolved, Location.of(out), inspect_command=inspect_command, recipe=recipe_of(config)
+    ).to_json()
 
 
 def sweep(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Result:
     """Run the search or the ablation in the config's `sweep` keys, or go on with it. Returns its summary."""
+    from raynmt.config.loading import recipe_of
     from raynmt.storage.location import Location
+    from raynmt.training.sweeps.trials import DEFAULT_SEARCH_KEYS
 
-    resolved = _resolved(config, overrides, out)
+    resolved = _resolved(config, overrides, out, also_used=DEFAULT_SEARCH_KEYS)
     from raynmt.commands import sweep as sweeping
 
-    return sweeping.sweep(resolved, Location.of(out), inspect_command=_inspect_command(config, overrides, out))
+    return sweeping.sweep(resolved, Location.of(out), _inspect_command(config, overrides, out), recipe_of(config))
 
 
 def dry_run(

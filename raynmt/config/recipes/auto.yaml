@@ -1,4 +1,4 @@
-# Chooses the vocabulary, the model, its training and the layout for your corpus, time and devices. See docs/auto.md.
+# Chooses the vocabulary, the model, its training and the layout for your corpus, time and devices. See docs/training.md.
 # Set data.train, the languages and train.max_minutes.
 curriculum: {difficulty: rarity, competence: sqrt, lambda_w: 0, window: 64, lambda_m: 1.0}
 train:

@@ -2,7 +2,7 @@
 # These settings follow common practice and the findings of `tiny`. They have not been tuned on a GPU.
 vocab: {size: 32000, sample: 2000000}
 model: {encoder_layers: 6, decoder_layers: 6, width: 512, inner: 2048, heads: 8, dropout: 0.1}
-# Liu et al. found their norm-based curriculum best at this size, which docs/liu.md does not reach.
+# Liu et al. found their norm-based curriculum best at this size, which is beyond those in docs/measurements.md.
 curriculum: {lambda_m: 1.5}
 parallel: {replicas: auto}
 train:

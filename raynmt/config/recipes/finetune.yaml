@@ -1,4 +1,4 @@
-# Adapts the model in train.init_from to a corpus of a few hundred pairs or more. docs/published.md has the measurements.
+# Fine-tunes the model in train.init_from on a corpus of a few hundred pairs or more. See docs/measurements.md.
 model: {dropout: 0.1}
 curriculum: {competence: none}
 train:

@@ -1,7 +1,7 @@
 # The LSTM of Sutskever et al. 2014 at a laptop's size, with subwords and a faster optimizer.
 # Set data.train and the languages.
 recipe: tiny
-# From Glorot's range the embeddings are so faint that the model dwells on word frequencies for hundreds of steps.
+# With Glorot initialisation the embeddings are so small that the model learns only unigrams for hundreds of steps.
 model: {arch: lstm, encoder_layers: 2, decoder_layers: 2, width: 192, reverse_source: true, init_range: 0.25}
 curriculum: {lambda_m: 0.2}
 train:

@@ -84,17 +84,14 @@ class _TrialRanking:
         return True
 
     def may_choose_winner(self) -> bool:
-        """A sweep that has stored a winner goes on naming one, however small its validation set."""
         pairs = self._sweep.corpus_of(self._trials[0]).manifest.valid_pairs
         if pairs >= FEWEST_PAIRS:
             return True
-        has_winner = self._sweep.has_winner()
-        verdict = "The winner may be chance" if has_winner else "There is no winner"
         self.notes.append(
-            f"{verdict}, since the validation set has too few pairs to choose one ({pairs}). "
+            f"There is no winner, since the validation set has too few pairs to choose one ({pairs}). "
             "Give a data.valid of several hundred."
         )
-        return has_winner
+        return False
 
     def keep_complete_arms(self) -> None:
         """An arm's mean would gain from a seed that diverged."""

@@ -1,7 +1,6 @@
 """Checks, before any trial, that what a sweep varies has an effect, so that no two of its arms are the same."""
 
 import itertools
-import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -15,7 +14,6 @@ from raynmt.storage.records import JsonObject
 from raynmt.training.resolution import resolve
 from raynmt.training.sweeps.trials import Space, apply_overrides, config_key, named_arms, search_space
 
-log = logging.getLogger(__name__)
 _MOST_CORNERS = 128
 
 
@@ -69,7 +67,7 @@ def _check_arms(base: Config) -> None:
             raise InputError(f"The arms {first} and {second} would be the same run.{causes} Change or remove one.")
     for name, overrides in arms.items():
         if ignored := _ignored(base, overrides):
-            log.warning("In the arm %s:%s", name, _explain(ignored))
+            raise InputError(f"sweep.arms.{name}:{_explain(ignored)} Leave it out of that arm.")
 
 
 def _extremes(values: Sequence[object] | Range) -> Sequence[object]:

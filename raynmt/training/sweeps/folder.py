@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from raynmt.config.loading import dump_config, load_stored_config
+from raynmt.config.loading import dump_config
 from raynmt.config.schema import Config
+from raynmt.config.stored import FORMAT_VERSION, load_stored_config
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.folder import SYNTHETIC, is_begun_by_first_release
 from raynmt.errors import DamagedFile, InputError
@@ -19,7 +20,6 @@ from raynmt.training.run_folder import TRACKING_RECORD, RunFolder
 from raynmt.training.sweeps.table import as_csv
 from raynmt.training.sweeps.trials import TRIAL_NAME, Trial
 
-FORMAT_VERSION = 1
 _MARKER, _CONFIG, _TRIALS = "sweep.json", "config.yaml", "trials"
 _TABLE, _BEST, _SUMMARY = "trials.csv", "best.yaml", "summary.json"
 # Entries that other processes write or that change often, and those that the sweep replaces whole.
@@ -29,10 +29,14 @@ _RESULTS = (_TABLE, _BEST, _SUMMARY)
 
 @dataclass(frozen=True)
 class SweepRecord:
-    """`sweep.json`. It has the config too, since users edit `config.yaml`. The first release stored none here."""
+    """`sweep.json`. It has the config too, since users edit `config.yaml`.
+
+    The first release stored no `config` here. `recipe` is the one that the config builds on, if that is known.
+    """
 
     format_version: int
     config: JsonObject | None = None
+    recipe: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,14 +63,14 @@ class SweepFolder:
     def exists(self) -> bool:
         return (self.folder / _MARKER).exists()
 
-    def _record(self) -> SweepRecord:
+    def origin(self) -> SweepRecord:
         file = self.folder / _MARKER
         return records.parse(SweepRecord, read_versioned(file, FORMAT_VERSION), file)
 
     def config(self) -> Config:
         """The config that the sweep was last started with."""
-        stored = self._record().config
-        return load_stored_config(str(self.folder / _CONFIG) if stored is None else stored)
+        record = self.origin()
+        return load_stored_config(record.config or self.folder / _CONFIG, record.format_version)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -83,7 +87,7 @@ class SweepFolder:
     def _written_without_receipts(self) -> list[str]:
         if not self.exists():
             return [LOG_FILE, self.corpus.name] if is_begun_by_first_release(self.corpus) else []
-        self._record()  # A user's own sweep.json shows nothing to be raynmt's.
+        self.origin()  # A user's own sweep.json shows nothing to be raynmt's.
         trials = self.trials()
         names = [*_RESERVED, LOG_FILE]
         if any((entry / "contents.json").exists() for entry in self.translation_folders()):
@@ -104,11 +108,14 @@ class SweepFolder:
     def reserve_log(self) -> Location:
         return self.files.reserve(LOG_FILE)
 
-    def begin(self, config: Config) -> None:
+    def begin(self, config: Config, recipe: str | None = None) -> None:
+        if self.exists() and self.trials():
+            recipe = recipe or self.origin().recipe
         for name in _RESERVED:
             self.files.reserve(name)
         (self.folder / _CONFIG).write_text(dump_config(config))
-        (self.folder / _MARKER).write_json(records.to_json(SweepRecord(FORMAT_VERSION, config.model_dump(mode="json"))))
+        record = SweepRecord(FORMAT_VERSION, config.model_dump(mode="json"), recipe)
+        (self.folder / _MARKER).write_json(records.to_json(record))
 
     def run(self, trial: Trial) -> RunFolder:
         return RunFolder(self.trials_folder / trial.name)
@@ -146,9 +153,6 @@ class SweepFolder:
 
     def write_table(self, config: Config) -> None:
         self.files.write_text(_TABLE, as_csv(self.trials(), config))
-
-    def has_winner(self) -> bool:
-        return (self.folder / _BEST).exists()
 
     def write_best(self, config: Config | None) -> None:
         """None takes an earlier winner away."""

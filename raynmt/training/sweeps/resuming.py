@@ -1,7 +1,5 @@
 """Whether a sweep may go on in a folder: it must be whole, and be the sweep that the config asks for."""
 
-import logging
-
 from raynmt.config.schema import Config
 from raynmt.data import reuse
 from raynmt.data.corpus import PreparedCorpus
@@ -13,7 +11,6 @@ from raynmt.training.sweeps.effects import check_effects
 from raynmt.training.sweeps.folder import SweepFolder
 from raynmt.training.sweeps.trials import SEARCH_TRIAL_NAME, Trial, fixed_trials
 
-log = logging.getLogger(__name__)
 # The keys that name text are judged by the corpus that they give.
 _CHANGEABLE = (
     *("parallel", "data", "vocab", "quality.column", "quality.trusted"),
@@ -76,13 +73,8 @@ def check_sweep(sweep: SweepFolder, config: Config) -> None:
     if changes := changed_keys(stored, config, _CHANGEABLE):
         raise _refusal(sweep, changes)
     _check_whole(sweep, trials)
-    try:
+    if config.data.prepared and not stored.data.prepared:  # A prepared corpus overrules arms that vary the corpus.
         check_effects(config)
-    except InputError as error:
-        if config.data.prepared and not stored.data.prepared:
-            raise
-        # The first release began such sweeps, and their arms can no longer be changed.
-        log.warning("This sweep goes on as it began, though a new one would be refused. %s", error)
     for trial in trials:
         if not trial.shares_corpus and sweep.run(trial).has_results():
             _check_own_corpus(sweep, trial, config)

@@ -115,7 +115,7 @@ def sweep_status(sweep: SweepFolder) -> SweepStatus:
         winner = sweep.read_trial(summary.best_trial) if summary.best_trial else None
         best_trial, best_score = summary.best_trial, metric_value(winner.result, metric) if winner else None
     else:
-        planned = len(fixed_trials(config, recorded)) if config.sweep.arms else config.sweep.trials
+        planned = len(fixed_trials(config)) if config.sweep.arms else config.sweep.trials
         metric, total = config.train.best_by, max(planned, len(trials))
         best_trial, best_score = _best_so_far(trials, metric)
     layouts = dict.fromkeys(trial.run.layout for trial in trials if trial.run and trial.run.layout)

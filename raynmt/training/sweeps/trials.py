@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from raynmt.config.corpus_keys import NARROWING_KEYS, SCORING_KEYS
+from raynmt.config.corpus_keys import SCORING_KEYS, SELECTION_KEYS
 from raynmt.config.inactive import effective_settings
 from raynmt.config.loading import flatten, load_config
 from raynmt.config.schema import Config, Range, SweepConfig
@@ -20,6 +20,8 @@ SEARCH_TRIAL_NAME = re.compile(r"trial-\d+")
 TRIAL_NAME = re.compile(rf"{BASELINE}|{FIXED_CUT}|{SEARCH_TRIAL_NAME.pattern}|\w[\w+.-]*-seed\d+")
 _NO_CURRICULUM: JsonObject = {"curriculum.competence": "none"}
 _CORPUS_KEYS = ("data.", "vocab.", "train.init_from", *SCORING_KEYS)
+DEFAULT_SEARCH_KEYS = ("curriculum.", *SELECTION_KEYS)
+"""The trials of the default search may use these keys, even where the sweep's own config leaves them inactive."""
 
 Space = Mapping[str, Sequence[object] | Range]
 """For each dotted key, its choices or its range."""
@@ -107,7 +109,7 @@ def with_space_for(config: Config, manifest: Manifest) -> Config:
 
 def _controls(config: Config) -> list[Trial]:
     """A search of the narrowing must beat both training on all pairs, and leaving out the bad ones from the start."""
-    if not any(key in NARROWING_KEYS for key in config.sweep.space or {}):
+    if not any(key in SELECTION_KEYS for key in config.sweep.space or {}):
         return [Trial(BASELINE, BASELINE, _NO_CURRICULUM)]
     all_pairs = Trial(BASELINE, BASELINE, _NO_CURRICULUM | {"quality.keep": 1.0})
     keep = "auto" if config.quality.keep == 1 else config.quality.keep
@@ -120,19 +122,15 @@ def named_arms(config: Config) -> dict[str, JsonObject]:
     return {name: flatten(overrides) for name, overrides in (config.sweep.arms or {}).items()}
 
 
-def fixed_trials(config: Config, recorded: Sequence[Trial] = ()) -> list[Trial]:
-    """The trials that no searcher chooses.
-
-    The first release added an arm without a curriculum. A sweep that has `recorded` such an arm keeps it.
-    """
+def fixed_trials(config: Config) -> list[Trial]:
+    """The trials that are known in advance: an ablation's arms for each seed, or a search's baselines."""
     arms = named_arms(config)
     if not arms:
         if config.sweep.seeds:
             raise InputError("sweep.seeds repeats the arms of an ablation. Set sweep.arms, or use train.seed.")
         return _controls(config)
-    added = {trial.arm: _NO_CURRICULUM for trial in recorded if trial.arm not in arms}
     return [
         Trial(f"{arm}-seed{seed}", arm, overrides | {"train.seed": seed})
         for seed in dict.fromkeys(config.sweep.seeds or [config.train.seed])
-        for arm, overrides in (added | arms).items()
+        for arm, overrides in arms.items()
     ]

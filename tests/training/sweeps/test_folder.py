@@ -114,7 +114,7 @@ def test_a_damaged_sweep_is_refused(folder, keys, name, content):
     else:
         shutil.rmtree(folder / "trials" / name)
     with pytest.raises(InputError, match=name):
-        raynmt.sweep("demo", runs.SMALL | keys, out=folder)
+        raynmt.sweep("demo", runs.small(keys), out=folder)
     with pytest.raises(InputError, match=name):
         raynmt.report(folder, out=folder.parent / "report.html")
 
@@ -134,12 +134,13 @@ def test_other_text_for_an_arms_own_corpus_is_refused(sweep, keys):
         check_sweep(sweep, runs.configure(keys | {"data.train": "demo:test"}))
 
 
-def test_a_begun_sweep_of_equal_arms_goes_on_with_a_warning(tmp_path, prepared, caplog):
+def test_a_stored_sweep_resumes_although_a_new_one_with_its_arms_is_refused(tmp_path, prepared):
     sweep = SweepFolder(Location.of(tmp_path))
     sweep.begin(config := runs.configure(prepared | {"sweep.arms": ARMS}))
+    with pytest.raises(InputError, match=r"vocab\.size has no effect"):
+        check_sweep(sweep, config)
     sweep.record(fixed_trials(config)[1])
     check_sweep(sweep, config)
-    assert "vocab.size has no effect" in caplog.text
     sweep.write_table(config)
     assert "400" not in (tmp_path / "trials.csv").read_text()
 
@@ -171,10 +172,6 @@ def test_four_validation_pairs_prune_no_trial_and_choose_no_winner(sweep, other_
     assert not falls_behind(sweep, sweep.read_trial("narrow-seed1"), "bleu", MetricRow(50, competence=1, valid_bleu=1))
     summary = conclude(sweep, sweep.config())
     assert (summary.best_trial, "too few pairs to choose one (4)" in summary.notes[-1]) == (None, True)
-
-    sweep.write_best(sweep.config())  # As an earlier release did, whatever the size of the set.
-    summary = conclude(sweep, sweep.config())
-    assert summary.best_trial and sweep.has_winner() and any("winner may be chance" in note for note in summary.notes)
 
 
 def test_the_best_arm_is_the_best_on_average_and_text_stays_text(sweep, folder):

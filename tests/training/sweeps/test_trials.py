@@ -21,13 +21,6 @@ def test_named_arms_run_once_for_each_seed_and_get_no_baseline():
     assert [trial.shares_corpus for trial in trials] == [True, False] * 2
 
 
-def test_a_sweep_that_began_with_an_added_baseline_keeps_it_for_new_seeds():
-    baseline = Trial("baseline-seed3", "baseline", {"curriculum.competence": "none", "train.seed": 3})
-    trials = fixed_trials(load_config("tiny", {"sweep.arms": ARMS, "sweep.seeds": [3, 4]}), [baseline])
-    assert [trial.arm for trial in trials] == ["baseline", "plain", "words"] * 2
-    assert trials[0] == baseline
-
-
 def test_a_mistake_in_a_sweep_is_found_before_any_trial():
     with pytest.raises(InputError, match=r"unknown key curriculum\.c00"):
         search_space(load_config("tiny", {"sweep.space": {"curriculum.c00": [0.1]}}))
@@ -63,10 +56,10 @@ def test_values_that_give_the_same_run_are_refused(base, key, values):
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
     [
-        ("vocab.size", 300, "data.prepared brings"),
-        ("data.max_length", 9, "data.prepared brings"),
-        ("data.train", "demo:valid", "data.prepared brings"),
-        ("quality.scorer", "none", "data.prepared brings"),
+        ("vocab.size", 300, "data.prepared already has"),
+        ("data.max_length", 9, "data.prepared already has"),
+        ("data.train", "demo:valid", "data.prepared already has"),
+        ("quality.scorer", "none", "data.prepared already has"),
         ("model.width", 64, "comes from train.init_from"),
         ("sweep.prune", False, "holds for the whole sweep"),
     ],
@@ -83,11 +76,14 @@ def test_an_arm_has_no_seed_of_its_own():
         check_effects(runs.configure({"sweep.arms": {"a": {"train.seed": 7}}}))
 
 
-def test_an_idle_key_in_distinct_arms_is_told_of_and_not_listed(caplog):
+def test_an_arms_own_inactive_key_is_refused_but_an_arm_may_turn_off_what_the_sweep_sets():
     arms = {"plain": {"curriculum.competence": "none", "curriculum.c0": 0.5}, "curriculum": {}}
-    check_effects(config := runs.configure({"sweep.arms": arms}))
-    assert "In the arm plain: curriculum.c0 has no effect, since curriculum.competence is none." in caplog.text
+    config = runs.configure({"sweep.arms": arms})
+    with pytest.raises(InputError, match=r"arms\.plain: curriculum\.c0 has no effect, since curriculum\.competence is"):
+        check_effects(config)
     assert fixed_trials(config)[0].effective_overrides(config) == {"curriculum.competence": "none", "train.seed": 1}
+    del arms["plain"]["curriculum.c0"]
+    check_effects(runs.configure({"curriculum.c0": 0.5, "sweep.arms": arms}))
 
 
 def test_a_search_repeats_no_run_and_ends_with_its_space():
