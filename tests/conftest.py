@@ -28,6 +28,8 @@ os.environ.pop("RAYNMT_SPOT_METADATA_URL", None)
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 torch.set_num_threads(1)
+# Preparing even a tiny corpus writes hundreds of files. No test cuts the power, and the commands' own processes sync.
+os.fsync = lambda descriptor: None
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )

@@ -1,6 +1,7 @@
-"""Real ranks in processes of their own, without Ray."""
+"""Real `torch.distributed` ranks in processes of their own, without Ray."""
 
 import contextlib
+import gc
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +16,8 @@ from tests.support import nccl_rules
 from tests.support.fake_cuda import GPU, fake_gpu
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["raynmt.training.loop", "tests.support.runs"])
+# Ranks are forked from a server that has made the slow imports. Arrow imports pandas at its first conversion.
+_CONTEXT.set_forkserver_preload(["raynmt.training.loop", "tests.support.runs", "pandas", "sacrebleu"])
 
 
 def device_and_backend(layout, rank, device):
@@ -29,16 +31,17 @@ def device_and_backend(layout, rank, device):
 
 
 def _rank(rank, layout, folder, device, function, arguments):
+    gc.freeze()  # A collection would touch, and so copy, all the memory that this rank shares with the server.
     confine_collectives("127.0.0.1")
-    stand_in = fake_gpu if device == "fake" else contextlib.nullcontext
+    is_fake = device == "fake"
     device, backend = device_and_backend(layout, rank, device)
-    if device.type == "cuda" and stand_in is not fake_gpu:
+    if device.type == "cuda" and not is_fake:
         torch.cuda.set_device(device)
     torch.set_num_threads(1)
     timeout = timedelta(seconds=90)
     dist.init_process_group("gloo", f"file://{folder}/store", timeout, layout.actors, rank)
     try:
-        with stand_in(), nccl_rules.recording() as calls:
+        with fake_gpu() if is_fake else contextlib.nullcontext(), nccl_rules.recording() as calls:
             result = function(Mesh(layout, rank, device, backend, timeout, timeout), *arguments)
         dist.barrier()
         return result, calls
@@ -49,7 +52,7 @@ def _rank(rank, layout, folder, device, function, arguments):
 def on_ranks(layout, function, *arguments, device="cpu"):
     """Call `function(mesh, *arguments)` on every rank of the layout, and return the results.
 
-    Their calls must keep NCCL's rules, on any backend. The `device` "fake" gives each rank the stand-in for a GPU.
+    Their calls must follow NCCL's rules, on any backend. The `device` "fake" gives each rank `fake_cuda`'s GPU.
     """
     if layout.actors == 1:
         return [function(Mesh(layout, 0, torch.device(device)), *arguments)]
