@@ -1,4 +1,8 @@
-"""The rules of `train.auto`, given a device's speed. `benchmarks/auto.py` measures how good the choices are."""
+"""The rules of `train.auto`, given a device's speed.
+
+Its constants are fitted, so these tests compare choices with each other. `benchmarks/training/auto.py` measures how
+good they are.
+"""
 
 import contextlib
 import itertools
@@ -10,6 +14,7 @@ import raynmt
 from raynmt.cluster import measuring
 from raynmt.commands.config import load_resolved
 from raynmt.config.loading import flatten, load_config
+from raynmt.storage.text import read_aligned
 from raynmt.training.planning import corpus_size
 from raynmt.training.planning.auto import CHOSEN_KEYS, Chooser
 from raynmt.training.planning.corpus_size import TextSize
@@ -20,6 +25,7 @@ from tests.support import runs
 LAPTOP, GPU = 1.5e10, 1.5e13  # Multiply-adds of the forward pass, in a second of training.
 SMALL, CAPTIONS, WEB = TextSize(3000, 54_000), TextSize(29_000, 500_000), TextSize(10**6, 3 * 10**7, is_whole=False)
 DEMO = {"data.train": "demo:train", "data.source_lang": "en", "data.target_lang": "fr"}
+BASE = load_config("base").model
 
 
 def hardware(rate, kind="cpu", count=1, gib=24, measured=None):
@@ -42,34 +48,44 @@ def test_more_time_brings_a_larger_model_and_batch_and_a_lower_rate():
         assert token_work(shorter.work.spec) <= token_work(longer.work.spec)
         assert shorter.config.train.batch_tokens <= longer.config.train.batch_tokens
         assert shorter.config.train.learning_rate >= longer.config.train.learning_rate
-    assert choices[0].config.model.width < 128
-    assert choices[-1].config.model == load_config("base").model
+    assert choices[0].config.model.width < choices[3].config.model.width < choices[-1].config.model.width
+    assert choices[-1].config.model == BASE
 
 
-@pytest.mark.parametrize(("steps", "layers"), [(500, 1), (850, 2), (1400, 3)])
-def test_the_size_is_the_one_that_was_measured_to_be_best_on_captions(steps, layers):
-    assert choose(CAPTIONS, 600, hardware(LAPTOP), {"train.max_steps": steps}).config.model.encoder_layers == layers
+def model_sizes(text, rate=LAPTOP):
+    """The work per token of the model that is chosen for each of several numbers of steps, with time to spare."""
+    choices = (choose(text, 6000, hardware(rate), {"train.max_steps": 100 * 2**power}) for power in range(8))
+    return [token_work(choice.work.spec) for choice in choices]
+
+
+def test_the_model_grows_with_the_steps_whatever_the_devices_speed():
+    sizes = model_sizes(CAPTIONS)
+    assert sizes == sorted(sizes) and len(set(sizes)) >= 3
+    assert model_sizes(CAPTIONS, 10 * LAPTOP) == sizes
 
 
 def test_longer_sentences_need_more_tokens_for_a_larger_model():
-    speeches = TextSize(200_000, 7_000_000)
-    assert choose(speeches, 600, hardware(LAPTOP), {"train.max_steps": 1800}).config.model.encoder_layers == 2
+    short, long = model_sizes(TextSize(400_000, 7_000_000)), model_sizes(TextSize(100_000, 7_000_000))
+    assert long != short
+    assert all(for_long <= for_short for for_long, for_short in zip(long, short, strict=True))
 
 
 def test_a_small_corpus_keeps_the_model_small_and_gets_regularised():
-    brief, long = (choose(CAPTIONS, minutes, hardware(LAPTOP)).config for minutes in (2, 600))
-    assert (brief.model.dropout, brief.train.subword_sampling) == (0, 0)
-    assert long.model.dropout == 0.3
-    assert long.train.subword_sampling > 0
-    assert long.model.width <= 192
-    assert choose(SMALL, 600, hardware(LAPTOP)).config.vocab.size == 3000
+    one_epoch = choose(CAPTIONS, 600, hardware(LAPTOP), {"train.max_epochs": 1}).config
+    small, captions, web = (choose(text, 600, hardware(LAPTOP)).config for text in (SMALL, CAPTIONS, WEB))
+    assert (one_epoch.model.dropout, one_epoch.train.subword_sampling) == (0, 0)
+    assert captions.model.dropout > web.model.dropout
+    assert captions.train.subword_sampling > 0
+    assert small.model.width <= captions.model.width < web.model.width
+    assert small.vocab.size < captions.vocab.size < web.vocab.size
 
 
 def test_gpus_are_used_as_far_as_the_batch_can_keep_them_busy():
     measured = []
     large = choose(WEB, 600, hardware(GPU, "cuda", count=8, measured=measured)).config
-    assert (large.parallel.replicas, large.parallel.max_replicas, large.model.width) == ("auto", 8, 512)
-    assert measured == [128, 512]
+    assert (large.parallel.replicas, large.parallel.max_replicas, large.model.width) == ("auto", 8, BASE.width)
+    trial_width, final_width = measured  # A small model is timed first, and then the one that is chosen.
+    assert trial_width < final_width == large.model.width
     assert choose(CAPTIONS, 0.01, hardware(GPU, "cuda", count=8)).config.parallel.replicas == 1
     cramped = choose(WEB, 600, hardware(GPU, "cuda", gib=4)).config
     assert cramped.train.micro_batch_tokens < large.train.micro_batch_tokens
@@ -95,18 +111,29 @@ def test_the_users_keys_stay_and_the_others_fit_them(keys):
 
 
 def test_a_nearer_limit_counts_in_place_of_the_time():
-    assert choose(CAPTIONS, 600, hardware(LAPTOP), {"train.max_epochs": 2}).tokens == 1_000_000
-    assert choose(CAPTIONS, 600, hardware(LAPTOP), {"train.max_steps": 100}).tokens == 102_400
+    assert choose(CAPTIONS, 600, hardware(LAPTOP), {"train.max_epochs": 2}).tokens == 2 * CAPTIONS.tokens
+    by_steps = choose(CAPTIONS, 600, hardware(LAPTOP), {"train.max_steps": 100})
+    assert by_steps.tokens == 100 * by_steps.config.train.batch_tokens
 
 
-def test_the_size_of_the_text_is_near_that_of_its_tokens_and_counting_stops_early(tmp_path, monkeypatch):
-    files = runs.write_pairs(
-        tmp_path, [(f"Dog {n} runs.", f"Le chien {n} court, là-bas, près d'un étang.") for n in range(10, 60)]
-    )
+@runs.needs_corpora
+def test_the_size_of_the_text_is_near_that_of_its_tokens(tmp_path):
+    sides = read_aligned([runs.DATA / f"multi30k/train.{language}" for language in ("en", "fr")])
+    keys = {"data.train": runs.write_pairs(tmp_path, list(zip(*sides, strict=True))[:3000]), "quality.scorer": "none"}
+    estimated = TextSize.of_files(runs.configure(keys).data)
+    measured = runs.prepare(tmp_path / "corpus", keys | {"vocab.size": 3000}).manifest
+    assert estimated.tokens / estimated.pairs == pytest.approx(measured.target_tokens / measured.train_pairs, rel=0.2)
+
+
+def test_the_text_of_all_corpora_is_counted_and_counting_stops_early(tmp_path, monkeypatch):
+    pairs = [(f"Dog {n} runs.", f"Le chien {n} court, là-bas, près d'un étang.") for n in range(10, 60)]
+    files = runs.write_pairs(tmp_path, pairs)
     data = load_config("auto", DEMO | {"data.train": files, "data.extra": [{"corpus": files}]}).data
-    assert TextSize.of_files(data) == TextSize(100, 1170)
+    whole = TextSize.of_files(data)
+    assert (whole.pairs, whole.is_whole) == (100, True)
+    assert len(pairs[0][1].split()) < whole.sentence_tokens < len(pairs[0][1]) / 2
     monkeypatch.setattr(corpus_size, "MOST_PAIRS", 60)
-    assert TextSize.of_files(data) == TextSize(60, 702, is_whole=False)
+    assert TextSize.of_files(data) == TextSize(60, pytest.approx(0.6 * whole.tokens, abs=1), is_whole=False)
 
 
 @pytest.fixture

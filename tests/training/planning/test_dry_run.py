@@ -1,6 +1,7 @@
-"""`--dry-run`. `benchmarks/memory.py` compares its peaks with those of real processes."""
+"""`--dry-run`. `benchmarks/training/memory.py` compares its peaks with those of real processes."""
 
 import dataclasses
+import itertools
 import math
 import subprocess
 import sys
@@ -65,23 +66,30 @@ def test_the_state_of_each_rank_is_exact():
     assert [footprint(workload(PLAIN), layout, rank).state for rank in range(4)] == on_ranks(layout, bytes_of_state)
 
 
-@pytest.mark.parametrize(
-    ("gib", "expected"),
-    [
-        (80, set()),
-        (24, {"train.micro_batch_tokens"}),
-        (12, {"train.micro_batch_tokens", "parallel.stages"}),
-        (10, {"train.micro_batch_tokens", "train.activation_checkpointing", "parallel.stages"}),
-    ],
-)
-def test_the_suggestion_gives_up_speed_only_as_memory_demands_and_then_fits(gib, expected):
-    keys = HUGE | {"train.batch_tokens": 131072}
-    plan = raynmt.dry_run("base", keys, gpus=4, gpu_memory=gib)
-    assert plan["suggestion"].keys() == expected
-    assert plan["fits"] == (not expected)
-    followed = raynmt.dry_run("base", keys | plan["suggestion"], gpus=4, gpu_memory=gib)
-    assert followed["fits"] and followed["suggestion"] == {}
-    assert len(followed["actors"]) <= 4 and max(actor["peak_mib"] for actor in followed["actors"]) < 1024 * gib
+def test_the_suggestion_gives_up_speed_only_as_memory_demands_and_then_fits():
+    """The GPUs shrink from twice the estimated peak until nothing fits, so no threshold depends on the estimate."""
+    keys, concessions = HUGE | {"train.batch_tokens": 131072}, []
+    gib = 2 * raynmt.dry_run("base", keys, gpus=4, gpu_memory=1000)["actors"][0]["peak_mib"] / 1024
+    while (plan := raynmt.dry_run("base", keys, gpus=4, gpu_memory=gib))["suggestion"] is not None:
+        assert plan["fits"] == (not plan["suggestion"])
+        followed = raynmt.dry_run("base", keys | plan["suggestion"], gpus=4, gpu_memory=gib)
+        assert followed["fits"] and followed["suggestion"] == {}
+        assert len(followed["actors"]) <= 4 and max(actor["peak_mib"] for actor in followed["actors"]) < 1024 * gib
+        concessions.append(plan["suggestion"])
+        gib *= 0.9
+
+    changed_keys = [names for names, _ in itertools.groupby(map(set, concessions))]
+    assert changed_keys[:2] == [set(), {"train.micro_batch_tokens"}]
+    assert {"train.micro_batch_tokens", "parallel.stages"} in changed_keys
+    assert {"train.micro_batch_tokens", "train.activation_checkpointing", "parallel.stages"} in changed_keys
+    costs = [
+        (
+            each.get("parallel.stages", 1) + each.get("parallel.softmax_shards", 0),
+            each.get("train.activation_checkpointing", False),
+        )
+        for each in concessions
+    ]
+    assert costs == sorted(costs)  # More ranks in a replica cost most, and checkpointing comes next.
 
 
 def test_a_model_that_fits_nowhere_gets_no_suggestion():
