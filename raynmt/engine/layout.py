@@ -9,16 +9,16 @@ from raynmt.models.spec import ModelSpec
 
 
 def even_range(total: int, parts: int, index: int) -> range:
-    """Part `index` of `total` things in `parts` runs whose sizes differ by one at most, the larger first."""
+    """Cut `range(total)` into `parts` whose sizes differ by one at most, the larger first, and return one of them."""
     size, extra = divmod(total, parts)
     start = index * size + min(index, extra)
     return range(start, start + size + (index < extra))
 
 
 def balance(work: Sequence[int], parts: int) -> tuple[int, ...]:
-    """Split `work` into `parts` consecutive runs, and return their sizes.
+    """Split `work` into `parts` consecutive groups, and return their sizes.
 
-    The largest run's sum is as small as it can be. Ties are settled by the next largest, and so on.
+    The largest group's sum is as small as it can be. Ties are settled by the next largest, and so on.
     """
 
     @functools.cache

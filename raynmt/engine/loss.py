@@ -158,7 +158,7 @@ class ShardedSoftmax:
         return loss, torch.outer(scales, row_sum)
 
     def _combine_shards(self, own_label_logit: Tensor, own_log_sum: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the loss without its mean term, its gradient by the label's logit, and this shard's others' mass.
+        """Return the loss without its mean term, its gradient by the label's logit, and this shard's remaining mass.
 
         That mass is the probability of all its rows but the label's. Arguments and results are [tokens].
         """

@@ -12,7 +12,7 @@ _LOWEST, _HIGHEST = 2.0**-8, 2.0**32
 class LossScale:
     """The loss is multiplied by `factor` before the backward pass. A power of two changes no digit of a gradient.
 
-    It follows only from sums over all ranks, so every rank has the same.
+    The scale depends only on all-reduced values, so every rank has the same one.
     """
 
     factor: float = 2.0**16

@@ -1,4 +1,4 @@
-"""One actor's process groups. All communication goes through here. The NCCL path has never run on a GPU."""
+"""One rank's process groups. All communication goes through here. The NCCL path has never run on a GPU."""
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -138,7 +138,7 @@ class Mesh:
         return stacked
 
     def broadcast_object(self, value: T | None, timeout: Literal["step", "long"] = "step") -> T:
-        """The leader's value, on every rank. The long time-out allows for a validation or a checkpoint."""
+        """The leader's value, on every rank. The long timeout allows for a validation or a checkpoint."""
         values = [value]
         if self.layout.actors > 1:
             group = self._long_control_group if timeout == "long" else self._control_group
@@ -146,14 +146,14 @@ class Mesh:
         return cast(T, values[0])
 
     def broadcast_object_in_replica(self, value: T | None) -> T:
-        """The value of this replica's stage 0, on each of its ranks, with the long time-out."""
+        """The value of this replica's stage 0, on each of its ranks, with the long timeout."""
         values = [value]
         if self.layout.ranks_per_replica > 1:
             dist.broadcast_object_list(values, src=self._global_rank(0), group=self._replica_control_group)
         return cast(T, values[0])
 
     def all_gather_object(self, value: T) -> list[T]:
-        """Every rank's value, on every rank, with the long time-out."""
+        """Every rank's value, on every rank, with the long timeout."""
         values = [value] * self.layout.actors
         if self.layout.actors > 1:
             dist.all_gather_object(values, value, group=self._long_control_group)

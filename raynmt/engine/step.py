@@ -220,5 +220,5 @@ class Engine:
                 before = weight[rows].clone()
                 weight[rows] = average[rows]
                 average[rows] = before
-        self.mesh.all_gather_object(None)  # The leader may be writing a file, which only this time-out allows for.
+        self.mesh.all_gather_object(None)  # The leader may be writing a file, which only this timeout allows for.
         self._broadcast_trained_weights()

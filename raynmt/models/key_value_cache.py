@@ -1,4 +1,4 @@
-"""The keys and values of the tokens that a decoder has read, for all beams of a search."""
+"""The KV cache: the keys and values of the tokens that a decoder has read, for all beams of a search."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _WIDEST_GROUP = 16  # Attention's work grows with the square of this, so wider beams get a copy of the cache each.
-SPARE_ENTRIES = 48  # That a group has room for after the cache has been compacted.
+SPARE_ENTRIES = 48  # A group has room for this many more after the cache has been compacted.
 
 
 @dataclass

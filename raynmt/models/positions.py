@@ -1,4 +1,4 @@
-"""How a Transformer learns where a token stands: sinusoids added to embeddings, or a bias on attention scores."""
+"""Position encodings: sinusoids that are added to embeddings, or a relative position bias on attention scores."""
 
 import functools
 import math
@@ -12,12 +12,12 @@ _SHORTEST_TABLE = 256
 def sinusoids(kind: str, length: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """[length, width]: all the sines, then all the cosines (Vaswani et al. 2017, section 3.5).
 
-    fairseq's slowest rate is exactly 1/10,000 and its first position is 2. Marian has the paper's rates, from 0.
+    fairseq's lowest frequency is exactly 1/10,000 and its first position is 2. Marian follows the paper, from 0.
     """
     half = width // 2
     first, divisor = (2, half - 1) if kind == "fairseq" else (0, half)
-    rates = torch.exp(torch.arange(half, dtype=torch.float64, device=device) * -math.log(10_000) / divisor)
-    angles = torch.arange(first, first + length, device=device)[:, None] * rates
+    frequencies = torch.exp(torch.arange(half, dtype=torch.float64, device=device) * -math.log(10_000) / divisor)
+    angles = torch.arange(first, first + length, device=device)[:, None] * frequencies
     return torch.cat([angles.sin(), angles.cos()], dim=1).to(dtype)
 
 

@@ -27,7 +27,7 @@ from tests.support import runs, stores
 ROOT = Path(__file__).parents[2]
 HOLD_THE_LOCK = """
 import sys
-from raynmt.locking import locked
+from raynmt.storage.locking import locked
 from raynmt.storage import Location
 with locked(Location.of(sys.argv[1])):
     print(flush=True)

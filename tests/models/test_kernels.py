@@ -3,6 +3,7 @@
 import logging
 import math
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -227,3 +228,23 @@ def test_a_faint_lstm_state_keeps_its_digits_and_a_nan_shows():
     wanted, _ = lstm.double()(x[:2].double())
     torch.testing.assert_close(outputs[:2].double(), wanted, rtol=1e-4, atol=1e-12)
     assert outputs[2:].isnan().all()
+
+
+def test_a_compiled_kernel_is_cached_between_runs_unless_it_is_damaged(tmp_path, monkeypatch):
+    def load_anew(width=8):
+        """Whether the compiler had to build the library."""
+        with mock.patch.object(compiler, "_run_compiler", wraps=compiler._run_compiler) as run:
+            assert compiler.load.__wrapped__("recurrence", torch.float32, width=width)
+        return any("-o" in call.args for call in run.call_args_list)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert [load_anew(), load_anew()] == [True, False]
+    (library,) = (tmp_path / "raynmt/kernels").iterdir()
+    start = library.read_bytes()[:1000]
+    library.unlink()
+    library.write_bytes(start)
+    assert [load_anew(), load_anew(), load_anew(width=16)] == [True, False, True]
+    monkeypatch.setattr(compiler, "_predefined_macros", lambda _: b"another CPU")
+    assert load_anew()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(library))  # No folder can be made there.
+    assert load_anew()

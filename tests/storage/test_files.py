@@ -84,7 +84,7 @@ def test_a_copy_onto_a_full_disk_names_its_destination(tmp_path):
 def test_sigterm_leaves_no_draft_in_a_program_without_a_handler(tmp_path):
     program = """
 import pathlib, signal, sys
-from raynmt.drafts import replacing
+from raynmt.storage.drafts import replacing
 with replacing(pathlib.Path(sys.argv[1])) as draft:
     draft.write_text("half")
     signal.raise_signal(signal.SIGTERM)

@@ -1,1 +1,1 @@
-"""Fused kernels for training on a CPU. Each is C, compiled for this machine, and has a fallback in torch."""
+"""Fused kernels for training and searching on a CPU. Each is written in C, and has a fallback in torch."""

@@ -1,4 +1,4 @@
-"""The passes of a search over a step's logits, for which torch takes longer than for the output layer's product."""
+"""Log-softmax and top-k over a search step's logits. torch's take longer than the output layer's product."""
 
 import torch
 from torch import Tensor

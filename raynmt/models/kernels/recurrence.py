@@ -61,7 +61,7 @@ class _Recur(torch.autograd.Function):
     def forward(
         context: _RecurrenceContext, steps: _Steps, token_gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """`token_gates` [tokens, 4 * width] is the input's share of them. The state is [sentences, width]."""
+        """`token_gates` [tokens, 4 * width] is the input's term of the gates. The state is [sentences, width]."""
         gates, hidden, cell = torch.empty_like(token_gates), hidden[steps.order], cell[steps.order]
         hidden_before, cell_before, outputs = (steps.new_rows(gates, hidden.shape[1]) for _ in range(3))
         step_gates = gates.new_empty(len(hidden), gates.shape[1])

@@ -52,7 +52,9 @@ void normalize_backward(
 }
 
 /* Dropout's factor for an element, from a hash of its index (MurmurHash3's finaliser). So no mask is stored. */
-static inline float dropout(uint32_t index, uint32_t seed, uint32_t threshold, float factor) {
+static inline float dropout(uint32_t index, uint32_t seed, double rate) {
+    const uint32_t threshold = rate * 0x1p32;
+    const float factor = 1 / (1 - rate);
     uint32_t bits = index + seed;
     bits = (bits ^ bits >> 16) * 0x85ebca6b;
     bits = (bits ^ bits >> 13) * 0xc2b2ae35;
@@ -63,24 +65,20 @@ void add_dropped(
     const float (*restrict x)[WIDTH], const number (*restrict branch)[WIDTH], float (*restrict sum)[WIDTH],
     int64_t rows, double rate, int64_t seed, int64_t threads
 ) {
-    const uint32_t threshold = rate * 0x1p32;
-    const float factor = 1 / (1 - rate);
 #pragma omp parallel for num_threads(threads)
     for (int64_t i = 0; i < rows; i++)
 #pragma omp simd
         for (int j = 0; j < WIDTH; j++)
-            sum[i][j] = x[i][j] + widen(branch[i][j]) * dropout(i * WIDTH + j, seed, threshold, factor);
+            sum[i][j] = x[i][j] + widen(branch[i][j]) * dropout(i * WIDTH + j, seed, rate);
 }
 
 void add_dropped_backward(
     const float (*restrict sum_gradient)[WIDTH], number (*restrict branch_gradient)[WIDTH],
     int64_t rows, double rate, int64_t seed, int64_t threads
 ) {
-    const uint32_t threshold = rate * 0x1p32;
-    const float factor = 1 / (1 - rate);
 #pragma omp parallel for num_threads(threads)
     for (int64_t i = 0; i < rows; i++)
 #pragma omp simd
         for (int j = 0; j < WIDTH; j++)
-            branch_gradient[i][j] = narrow(sum_gradient[i][j] * dropout(i * WIDTH + j, seed, threshold, factor));
+            branch_gradient[i][j] = narrow(sum_gradient[i][j] * dropout(i * WIDTH + j, seed, rate));
 }

@@ -1,4 +1,4 @@
-"""What a pre-norm layer does around a sublayer, in two passes over the states where torch takes seven."""
+"""A pre-norm layer's LayerNorm, dropout and residual sum, fused into two passes where torch takes seven."""
 
 import math
 
@@ -79,7 +79,7 @@ class _AddDropped(torch.autograd.Function):
 
 
 def normalize(x: Tensor, norm: nn.LayerNorm) -> tuple[Tensor, Tensor]:
-    """Returns `x` [tokens, width], and its norm in autocast's format.
+    """Returns `x` [tokens, width], and its norm in autocast's dtype.
 
     Go on with the returned `x`. Its gradient is then added to the norm's in the same pass.
     """
