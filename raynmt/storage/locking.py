@@ -1,9 +1,16 @@
-"""One command at a time in a folder. A killed command leaves nothing in the way."""
+"""One command at a time in a folder. A killed command leaves nothing in the way.
+
+A local folder is locked with `flock` on an empty file. Object stores have no locks, and nor have some cluster file
+systems, such as Lustre without its `flock` option. There the holder keeps rewriting the file, as a heartbeat.
+"""
 
 import contextlib
+import errno
 import logging
+import os
 import re
 import sys
+import tempfile
 import threading
 import time
 import uuid
@@ -21,6 +28,8 @@ LOCK_FILE = ".lock"
 HEARTBEAT_SECONDS = 2.0
 _MISSED_HEARTBEATS = 4
 _LOOK_SECONDS = 0.5  # `is_locked` holds a free lock for an instant, which must not turn a command away.
+_HEARTBEAT = re.compile(rb"[0-9a-f]{32}")
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 
 
 def is_lock_file(file: Location) -> bool:
@@ -35,14 +44,36 @@ def _remove_if_unused(folder: Path) -> None:
             folder.rmdir()
 
 
+def _supports_flock(folder: Path) -> bool:
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            filelock.lock_descriptor(probe.fileno(), blocking=False)
+    except OSError as error:
+        return error.errno not in _NO_FLOCK  # Taking the real lock reports any other error.
+    return True
+
+
+def _holds_heartbeat(lock: Location) -> bool:
+    """Refuse a user's own file of that name. raynmt's is empty, or holds a heartbeat."""
+    try:
+        with open(lock.path, "rb") as file:
+            content = file.read(64) if os.fstat(file.fileno()).st_size else b""
+    except FileNotFoundError:
+        return False
+    if content and not _HEARTBEAT.fullmatch(content):
+        raise InputError(f"{lock} is in the way: raynmt needs that name. Move it, or change --out.")
+    return bool(content)
+
+
 def _acquire_local(folder: Location, stack: contextlib.ExitStack) -> bool:
     path = Path(folder.path)
     try:
         if not path.exists():
             path.mkdir(parents=True, exist_ok=True)
             stack.callback(_remove_if_unused, path)
-        if ((folder / LOCK_FILE).info().size or 0) > 0:  # raynmt's is always empty.
-            raise InputError(f"{folder / LOCK_FILE} is in the way: raynmt needs that name. Move it, or change --out.")
+        # A heartbeat may come from a node that mounts this folder without `flock`, even if this one has it.
+        if _holds_heartbeat(folder / LOCK_FILE) or not _supports_flock(path):
+            return _acquire_by_heartbeat(folder, stack)
         stack.enter_context(filelock.FileLock(path / LOCK_FILE, timeout=_LOOK_SECONDS))
     except filelock.Timeout:
         return False
@@ -52,7 +83,11 @@ def _acquire_local(folder: Location, stack: contextlib.ExitStack) -> bool:
 
 
 def _refresh(file: Location) -> None:
-    file.write_text(uuid.uuid4().hex)
+    if file.is_local:  # It is overwritten in place, so that it is never seen empty, and a kill leaves no draft.
+        with open(os.open(file.path, os.O_WRONLY | os.O_CREAT, 0o666), "w") as stream:
+            stream.write(uuid.uuid4().hex)
+    else:
+        file.write_text(uuid.uuid4().hex)
 
 
 def _read_other_locks(ticket: Location) -> dict[Location, bytes]:
@@ -91,21 +126,15 @@ def _outlast_other_locks(ticket: Location) -> bool:
     return True
 
 
-def _acquire_remote(folder: Location, stack: contextlib.ExitStack) -> bool:
-    """An object store has no locks, so the holder keeps refreshing a file.
-
-    A lock file that is not refreshed belongs to a dead process.
-    """
+def _acquire_by_heartbeat(folder: Location, stack: contextlib.ExitStack) -> bool:
+    """The holder keeps refreshing the lock file. One that is not refreshed belongs to a dead process."""
     lock, ticket = folder / LOCK_FILE, folder / f"{LOCK_FILE}.{uuid.uuid4().hex}"
     try:
-        try:
-            if not _outlast_other_locks(ticket):
-                return False
-            _refresh(lock)
-        finally:
-            ticket.delete()
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error}. Check the bucket and the credentials.") from error
+        if not _outlast_other_locks(ticket):
+            return False
+        _refresh(lock)
+    finally:
+        ticket.delete()
 
     def keep_refreshing() -> None:
         while not released.wait(HEARTBEAT_SECONDS):
@@ -124,7 +153,14 @@ def _acquire_remote(folder: Location, stack: contextlib.ExitStack) -> bool:
     return True
 
 
-def _is_held_locally(lock: Location) -> bool:
+def _acquire_remote(folder: Location, stack: contextlib.ExitStack) -> bool:
+    try:
+        return _acquire_by_heartbeat(folder, stack)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error}. Check the bucket and the credentials.") from error
+
+
+def _is_flocked(lock: Location) -> bool:
     with open(lock.path, "rb") as file:  # Closing it releases the lock.
         if sys.platform == "win32":
             if is_free := filelock.lock_descriptor(file.fileno(), blocking=False):
@@ -136,6 +172,9 @@ def _is_held_locally(lock: Location) -> bool:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # Shared, so two who look do not see each other.
         except BlockingIOError:
             return True
+        except OSError as error:
+            if error.errno not in _NO_FLOCK:
+                raise
         return False
 
 
@@ -150,9 +189,10 @@ def _is_refreshed(lock: Location) -> bool:
 
 
 def is_locked(folder: Location) -> bool:
-    """Whether a live command holds the folder. It writes nothing. A killed command's remote lock takes 8 s to tell."""
+    """Whether a live command holds the folder. It writes nothing. A killed command's heartbeat takes 8 s to tell."""
+    lock = folder / LOCK_FILE
     try:
-        return (_is_held_locally if folder.is_local else _is_refreshed)(folder / LOCK_FILE)
+        return _is_flocked(lock) if folder.is_local and not lock.info().size else _is_refreshed(lock)
     except FileNotFoundError:
         return False
 
