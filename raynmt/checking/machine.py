@@ -2,13 +2,13 @@
 
 import contextlib
 import importlib.metadata
-import os
 import platform
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from raynmt.devices.limits import usable_cpus
 from raynmt.devices.selection import expects_gpu, gpu_problem
 
 
@@ -37,7 +37,7 @@ def _versions() -> dict[str, str]:
 
 def _describe_devices() -> list[str]:
     system = f"{platform.system()} on {platform.machine()}"
-    devices = [f"cpu: {os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}, {system}"]
+    devices = [f"cpu: {usable_cpus()} cores, {torch.backends.cpu.get_cpu_capability()}, {system}"]
     for index in range(torch.cuda.device_count()):
         if gpu_problem(index) is None:
             gpu = torch.cuda.get_device_properties(index)

@@ -90,8 +90,8 @@ def _describe(error: OSError) -> str:
 
 @contextlib.contextmanager
 def _ending_as_on_ctrl_c() -> Iterator[None]:
-    """SIGTERM and a closed terminal would end the process at once, and leave its drafts and temporary folders."""
-    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    """SIGTERM, a closed terminal or a scheduler's SIGUSR1 would end the process at once, and leave temporary files."""
+    names = ("SIGTERM", "SIGHUP", "SIGUSR1") if threading.current_thread() is threading.main_thread() else ()
     with contextlib.ExitStack() as stack:
         for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
             if signal.getsignal(number) is signal.SIG_DFL:  # Under nohup, SIGHUP stays ignored.

@@ -13,6 +13,7 @@ from ray.exceptions import RayError
 
 from raynmt.cluster import gpus, placement, ray_internals, runtime
 from raynmt.config.schema import ParallelConfig
+from raynmt.devices.limits import usable_cpus
 from raynmt.devices.selection import gpus_problem
 from raynmt.errors import InputError, TrainingError
 from raynmt.storage.location import Location
@@ -26,7 +27,7 @@ T = TypeVar("T")
 
 def threads_here(parallel: ParallelConfig) -> int:
     """The number of threads that all the run's actors together would get on this machine."""
-    actors, cpus = parallel.layout(parallel.fewest_replicas).actors, ray_internals.cpus_here()
+    actors, cpus = parallel.layout(parallel.fewest_replicas).actors, usable_cpus()
     return min(cpus, (parallel.cpus_per_actor or cpus) * actors)
 
 

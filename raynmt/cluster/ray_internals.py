@@ -5,10 +5,12 @@ each use. Ray Train takes seconds to import and a run of one actor does without 
 """
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+import psutil
 import ray
 import ray._private.state
 import ray._private.utils
@@ -22,6 +24,8 @@ from ray.core.generated.autoscaler_pb2 import DRAIN_NODE_REASON_PREEMPTION
 from ray.exceptions import RayError
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
+from raynmt.cluster import signals
+from raynmt.devices.limits import usable_cpus, usable_memory
 from raynmt.errors import TrainingError
 
 if TYPE_CHECKING:
@@ -37,7 +41,7 @@ does not listen. The switch for that is read when Ray is imported, which may be 
 """
 
 
-class HeadWithoutDashboard(Node):
+class NodeWithoutDashboard(Node):
     """The dashboard's process asks cloud metadata addresses where it runs, even with usage statistics off.
 
     `ray.init(include_dashboard=False)` still starts that process, and Ray has no switch for it.
@@ -52,28 +56,73 @@ def ensure_token() -> None:
     ensure_token_if_auth_enabled(create_token_if_missing=True)
 
 
+def _memory_parameters() -> dict[str, int]:
+    """Where a job has less memory than Ray finds available, divide that as Ray would divide the machine's."""
+    limit = usable_memory()
+    if limit >= ray._private.utils.estimate_available_memory():
+        return {}
+    object_store = ray._private.utils.resolve_object_store_memory(limit)
+    return {"object_store_memory": object_store, "memory": limit - object_store}
+
+
+def _kill_node(node: Node) -> None:
+    """End a node whose processes are shielded from SIGTERM. A killed raylet would not wait for its workers."""
+    children = []
+    for raylet in node.all_processes.get(ray_constants.PROCESS_TYPE_RAYLET, []):
+        with contextlib.suppress(psutil.Error):
+            children += psutil.Process(raylet.process.pid).children()
+    node.kill_all_processes(check_alive=False)
+    for child in children:
+        with contextlib.suppress(psutil.Error):
+            child.kill()
+
+
+@contextlib.contextmanager
+def running_node(
+    host: str, head_address: str | None = None, num_cpus: int | None = None, temp_dir: str | None = None
+) -> Iterator[str]:
+    """Run a Ray node on the IP address `host`, and yield its head's address. Without a `head_address` it is the head.
+
+    Unlike `ray start`, this takes free ports only, starts no dashboard, and records no address for other commands to
+    find. `spawn_reaper` makes the node's processes die with this one, even on SIGKILL.
+    """
+    parameters = RayParams(
+        node_ip_address=host,
+        gcs_address=head_address,
+        num_cpus=num_cpus or usable_cpus(),
+        temp_dir=temp_dir,
+        include_dashboard=False,
+        no_monitor=True,
+        **_memory_parameters(),
+    )
+    is_head = head_address is None
+    # Elsewhere, Ray's reaper process relies on SIGTERM to end the node of a driver that was killed.
+    is_shielded = sys.platform == "linux" and ray._private.utils.detect_fate_sharing_support()
+    with contextlib.ExitStack() as stack:
+        with signals.shielding_children() if is_shielded else contextlib.nullcontext():
+            try:
+                node = NodeWithoutDashboard(
+                    parameters, head=is_head, shutdown_at_exit=False, spawn_reaper=True, ray_init_cluster=is_head
+                )
+            except Exception as error:  # Ray raises a bare Exception if its processes are not up within 30 s.
+                raise TrainingError(
+                    f"Ray did not start. If this machine is very busy, try again later. Ray: {error}"
+                ) from error
+            if is_shielded:
+                stack.callback(_kill_node, node)
+            else:
+                stack.callback(node.kill_all_processes, check_alive=False, allow_graceful=True)
+            stack.callback(node.destroy_external_storage)
+        yield node.gcs_address
+
+
 @contextlib.contextmanager
 def private_head(num_cpus: int | None) -> Iterator[str]:
-    """Run a head node that listens on loopback only, and yield its address for `ray.init`.
-
-    `spawn_reaper` makes its processes die with this one, even on SIGKILL.
-    """
-    parameters = RayParams(node_ip_address="127.0.0.1", num_cpus=num_cpus, include_dashboard=False, no_monitor=True)
-    try:
-        head = HeadWithoutDashboard(
-            parameters, head=True, shutdown_at_exit=False, spawn_reaper=True, ray_init_cluster=True
-        )
-    except Exception as error:  # Ray raises a bare Exception if its processes are not up within 30 s.
-        raise TrainingError(
-            f"Ray did not start. If this machine is very busy, try again later. Ray: {error}"
-        ) from error
-    try:
-        port = head.gcs_address.rpartition(":")[2]
+    """Run a head node that listens on loopback only, and yield its address for `ray.init`."""
+    with running_node("127.0.0.1", num_cpus=num_cpus) as address:
+        port = address.rpartition(":")[2]
         # On macOS and Windows, Ray keeps to loopback by itself.
         yield f"{LOOPBACK_ALIAS if ray_constants.ENABLE_RAY_CLUSTER else '127.0.0.1'}:{port}"
-    finally:
-        head.destroy_external_storage()
-        head.kill_all_processes(check_alive=False, allow_graceful=True)
 
 
 def ray_start_address() -> str | None:
@@ -84,9 +133,10 @@ def ray_start_address() -> str | None:
     return ray._private.utils.read_ray_address()
 
 
-def cpus_here() -> int:
-    """The CPUs that a private Ray would have. Unlike torch, Ray heeds a container's limit."""
-    return max(1, int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True)))
+def head_address_of(raylet: psutil.Process) -> str | None:
+    """The address of the head that a raylet has joined, from its command line."""
+    flag = "--gcs-address="
+    return next((word.removeprefix(flag) for word in raylet.cmdline() if word.startswith(flag)), None)
 
 
 def draining_nodes() -> set[str]:

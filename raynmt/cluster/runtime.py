@@ -4,9 +4,7 @@ import contextlib
 import io
 import logging
 import os
-import re
 import signal
-import socket
 import sys
 import tempfile
 import threading
@@ -18,16 +16,16 @@ from typing import IO, Any
 import ray
 from ray.exceptions import AuthenticationError
 
-from raynmt.cluster import ray_internals
+from raynmt.cluster import discovery, ray_internals
 from raynmt.errors import InputError
 from raynmt.storage.full_disk import is_full_disk
 from raynmt.storage.location import Location
 
 log = logging.getLogger(__name__)
-_PRIVATE_ENVIRONMENT = {
+NODE_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Else Ray's processes rewrite 127.0.0.1 to the network address.
     "RAY_worker_niceness": "0",
+    "RAY_kill_worker_timeout_milliseconds": "500",  # Ray sends SIGTERM first, from which the workers are shielded.
     # What Ray does in the background takes a core from the training threads, which then all wait.
     "RAY_task_events_report_interval_ms": "0",
     "RAY_enable_metrics_collection": "0",
@@ -36,8 +34,10 @@ _PRIVATE_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_METRICS_ENABLED": "0",
 }
+"""The settings of every Ray node that raynmt starts itself."""
+# Without this, Ray's processes rewrite 127.0.0.1 to the machine's network address.
+_PRIVATE_ENVIRONMENT = NODE_ENVIRONMENT | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _LIBRARY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune", "optuna")
-_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[\w:.%]+\]):\d{1,5}")
 
 
 @dataclass(frozen=True)
@@ -123,35 +123,9 @@ def _temporary_environment(variables: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _is_listening(address: str) -> bool:
-    host, _, port = address.rpartition(":")
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
-    except (OSError, ValueError):
-        return False
-    return True
-
-
-def _cluster_address() -> str | None:
-    """The address in RAY_ADDRESS, or that of a `ray start` on this machine, unless its head has died."""
-    address = os.environ.get("RAY_ADDRESS")
-    if not address:
-        recorded = ray_internals.ray_start_address()
-        return recorded if recorded and _is_listening(recorded) else None
-    if address == "local":
-        return None
-    if address != "auto" and not _HOST_AND_PORT.fullmatch(address):
-        # Such an address may hold a password or a token, so it is neither quoted here nor given to Ray, which logs it.
-        raise InputError(
-            "RAY_ADDRESS must be a head's HOST:PORT, such as 10.0.0.1:6379, or auto, or local. To use a cluster from "
-            "outside it, submit a job with `ray job submit`. A token goes in RAY_AUTH_TOKEN."
-        )
-    return address
-
-
 def has_cluster() -> bool:
     """Whether `connected` would use a Ray that is running already."""
-    return ray.is_initialized() or _cluster_address() is not None
+    return ray.is_initialized() or discovery.cluster_address() is not None
 
 
 @contextlib.contextmanager
@@ -221,7 +195,7 @@ def connected(output: IO[str], on_starting: Callable[[], None] = lambda: None) -
     """Join a cluster if there is one, or else start a private Ray. The caller's own connection is left open."""
     if ray.is_initialized():
         yield Session(private=False, output=output)
-    elif address := _cluster_address():
+    elif address := discovery.cluster_address():
         log.info("Joining the Ray cluster at %s", address)
         with _joined_ray(address):
             yield Session(private=False, output=output)

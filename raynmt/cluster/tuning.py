@@ -15,6 +15,8 @@ import ray
 from ray import tune
 from ray.tune.search import Searcher
 
+from raynmt.cluster import signals
+
 Task = TypeVar("Task")
 
 
@@ -54,10 +56,11 @@ def _run_trial(parameters: dict[str, Task], run: Callable[[Task], None]) -> None
 
 @contextlib.contextmanager
 def _stopping_on_signals() -> Iterator[None]:
-    """Tune stops cleanly on SIGINT, and leaves its handler installed. Make SIGTERM do the same, and restore both."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    """Tune stops cleanly on SIGINT and SIGUSR1, and leaves its handlers installed. Add SIGTERM, and restore all."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = filter(None, (signal.SIGINT, signal.SIGTERM, signals.WARNING)) if is_main_thread else ()
     before = {number: signal.getsignal(number) for number in numbers}
-    if numbers:
+    if is_main_thread:
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         yield

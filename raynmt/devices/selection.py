@@ -9,6 +9,7 @@ import warnings
 
 import torch
 
+from raynmt.devices import limits
 from raynmt.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -103,9 +104,16 @@ def expects_gpu() -> bool:
     return bool(shutil.which("nvidia-smi")) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
+def _limit_threads() -> None:
+    """torch's default number of threads follows the CPU affinity, but not a container's quota or Slurm's allocation."""
+    if (cpus := limits.usable_cpus()) < min(limits.affinity_cpus(), torch.get_num_threads()):
+        torch.set_num_threads(cpus)
+
+
 def choose_device(name: str) -> torch.device:
     """The device of this name, once it has run a kernel. `auto` is the first GPU if that works, and else the CPU."""
     check_device_name(name)
+    _limit_threads()
     if name == "cpu":
         return torch.device("cpu")
     gpu = torch.device("cuda" if name == "auto" else name)

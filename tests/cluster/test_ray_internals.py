@@ -3,9 +3,11 @@
 import ast
 import inspect
 import ipaddress
+import itertools
 import logging
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +20,7 @@ from ray._private.node import Node
 
 import raynmt
 from raynmt.cluster import ray_internals, runtime
+from raynmt.devices.limits import usable_cpus
 from raynmt.storage.location import Location
 from tests.support.commands import await_exit
 
@@ -114,7 +117,7 @@ def check_the_trainer():
 
 
 @pytest.mark.ray
-def test_a_private_ray_stays_on_this_machine_and_leaves_nothing_behind(tmp_path, monkeypatch):
+def test_a_private_ray_stays_on_this_machine_survives_sigterm_and_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
     logger = logging.getLogger("ray")
     before = dict(os.environ), list(logger.handlers), logger.propagate
@@ -126,6 +129,10 @@ def test_a_private_ray_stays_on_this_machine_and_leaves_nothing_behind(tmp_path,
         family = set(psutil.Process().children(recursive=True)) - other_children
         commands = " ".join(word for each in family for word in each.cmdline())
         sockets = [each for process in [psutil.Process(), *family] for each in process.net_connections()]
+        daemons = [each for each in family if each.name() in ("raylet", "gcs_server")]
+        for each, number in itertools.product(daemons, (signal.SIGUSR1, signal.SIGTERM)):
+            each.send_signal(number)  # As Slurm does to every process of a job.
+        assert psutil.wait_procs(daemons, timeout=1)[0] == []
         assert ray_internals.draining_nodes() == set()
         assert not ray_internals.has_autoscaler()
         check_the_trainer()
@@ -150,4 +157,4 @@ def test_a_head_that_cannot_start_gives_a_message(tmp_path, monkeypatch):
 
 @pytest.mark.shared_ray
 def test_the_cpus_here_are_those_that_a_private_ray_gets():
-    assert ray_internals.cpus_here() == ray.cluster_resources()["CPU"]
+    assert usable_cpus() == ray.cluster_resources()["CPU"]

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import psutil
 import torch
 
+from raynmt.devices.limits import usable_memory
 from raynmt.devices.selection import gpus_problem
 from raynmt.engine.layout import Layout
 from raynmt.training.planning.memory import Workload, footprint
@@ -31,7 +31,7 @@ class Devices:
         if count and not gpus_problem(count):
             least = min(torch.cuda.get_device_properties(index).total_memory for index in range(count))
             return Devices("cuda", count, least >> 20)
-        return None if device == "cuda" else Devices("cpu", 1, psutil.virtual_memory().total >> 20)
+        return None if device == "cuda" else Devices("cpu", 1, usable_memory() >> 20)
 
 
 @dataclass(frozen=True)
