@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 from raynmt.models.base import DecoderState
 from raynmt.models.encoder_decoder import EncoderDecoder
 from raynmt.models.kernels import recurrence
-from raynmt.models.packing import Packed, Rearrangement, to_device
+from raynmt.models.packing import LengthSorted, Packed, Rearrangement, to_device
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 
@@ -21,25 +21,22 @@ _CLOSED_GATE = -1e4  # Its sigmoid is exactly 0, in float64 too.
 
 
 @dataclass(frozen=True)
-class TimeMajor(Packed):
+class TimeMajor(LengthSorted):
     """Sentences with the indices of a `PackedSequence`. Left to itself, torch would wait for the GPU to find them."""
 
     by_time: Rearrangement
-    batch_sizes: Tensor  # On the host, where cuDNN wants it.
     sorted_indices: Tensor
     unsorted_indices: Tensor
 
 
 def pack_time_major(ids: Ragged, pad_id: int, device: torch.device) -> TimeMajor:
-    longest_first = np.argsort(-ids.lengths, kind="stable")
-    ranks, positions = np.argsort(longest_first), ids.positions()
-    batch_sizes = np.bincount(positions)
-    destinations = (batch_sizes.cumsum() - batch_sizes)[positions] + ranks[ids.rows()]
+    packed = LengthSorted.of(ids, pad_id, device)
+    ranks, batch_sizes = np.argsort(packed.order), packed.batch_sizes
+    destinations = (batch_sizes.cumsum() - batch_sizes)[ids.positions()] + ranks[ids.rows()]
     return TimeMajor(
-        **vars(Packed.of(ids, pad_id, device)),
+        **vars(packed),
         by_time=Rearrangement.of(ids, destinations, len(destinations), device),
-        batch_sizes=torch.from_numpy(batch_sizes),
-        sorted_indices=to_device(longest_first, device),
+        sorted_indices=to_device(packed.order, device),
         unsorted_indices=to_device(ranks, device),
     )
 
@@ -55,7 +52,8 @@ def _in_weights_precision() -> torch.autocast:
 
 def run_time_major(lstm: nn.Module, x: Tensor, source: TimeMajor) -> tuple[Tensor, HiddenAndCell]:
     """Run `lstm` over `x` [tokens, width] with cuDNN's fused kernel. Returns its outputs and its final state."""
-    inputs = PackedSequence(source.by_time.apply(x), source.batch_sizes, source.sorted_indices, source.unsorted_indices)
+    batch_sizes = torch.from_numpy(source.batch_sizes)  # cuDNN wants these on the host.
+    inputs = PackedSequence(source.by_time.apply(x), batch_sizes, source.sorted_indices, source.unsorted_indices)
     outputs, final = lstm(inputs)
     return source.by_time.undo(outputs.data), final
 
@@ -111,7 +109,10 @@ class Lstm(EncoderDecoder):
     def pack_source(self, ids: Ragged, device: torch.device) -> Packed:
         if device.type == "cuda":
             return pack_time_major(ids, self.spec.tokens.pad, device)
-        return Packed.of(ids, self.spec.tokens.pad, device, left_pad=True)
+        return LengthSorted.of(ids, self.spec.tokens.pad, device, left_pad=True)
+
+    def pack_target(self, ids: Ragged, device: torch.device) -> Packed:
+        return LengthSorted.of(ids, self.spec.tokens.pad, device)
 
     def _run_encoder(self, x: Tensor, source: Packed) -> tuple[Tensor, list[HiddenAndCell]]:
         finals = []

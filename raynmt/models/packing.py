@@ -156,3 +156,19 @@ class Packed:
     def unpad(self, padded: Tensor) -> Tensor:
         """[sentences, longest, ...] -> [tokens, width]."""
         return self.padding.undo(padded.reshape(self.sentences * self.longest, -1))
+
+
+@dataclass(frozen=True)
+class LengthSorted(Packed):
+    """Sentences with the order in which an RNN reads them: longest first."""
+
+    order: np.ndarray
+    """[sentences]."""
+    batch_sizes: np.ndarray
+    """[longest]: how many sentences have a token at each position."""
+
+    @staticmethod
+    def of(ids: Ragged, pad_id: int, device: torch.device, left_pad: bool = False) -> LengthSorted:
+        packed = Packed.of(ids, pad_id, device, left_pad)
+        order = np.argsort(-ids.lengths, kind="stable")
+        return LengthSorted(**vars(packed), order=order, batch_sizes=np.bincount(ids.positions()))

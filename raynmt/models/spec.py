@@ -169,11 +169,11 @@ class ModelSpec:
 
 
 def pipeline_layers(arch: str, encoder_layers: int, decoder_layers: int) -> int:
-    """The layers that can be divided among stages. An LSTM's encoder layer stays with the decoder layer that it starts."""
+    """The most tokens of a translation. A published vocabulary may suit the source far better than the target."""
     return encoder_layers if arch == "lstm" else encoder_layers + decoder_layers
 
 
 def longest_translation(source_tokens: int, spec: ModelSpec) -> int:
-    """The most tokens of a translation. A published vocabulary may need far more of them for the target."""
+    """The most tokens of a translation. A published vocabulary may need far more for the target."""
     is_published = spec.tokens != DEFAULT_TOKENS
     return (3 if is_published else 2) * source_tokens + 12

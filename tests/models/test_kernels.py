@@ -12,7 +12,7 @@ import torch.nn.functional as F
 
 from raynmt.models.initialization import build, initialize
 from raynmt.models.kernels import attention, beam_attention, compiler, next_token, recurrence, residual, softmax
-from raynmt.models.packing import Packed, decoder_input, encoder_input
+from raynmt.models.packing import LengthSorted, decoder_input, encoder_input
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from raynmt.translation.search.beam import beam_search
@@ -191,7 +191,7 @@ def test_a_model_has_the_same_gradients_without_a_compiler(monkeypatch, caplog):
 def test_the_lstm_and_its_gradients_equal_torch_on_each_sentence_alone(width, scale, starts_at_zero):
     torch.manual_seed(0)
     lengths = [2, 7, 1, 4, 7]
-    packed = Packed.of(Ragged.of([[5] * n for n in lengths]), 1, torch.device("cpu"))
+    packed = LengthSorted.of(Ragged.of([[5] * n for n in lengths]), 1, torch.device("cpu"))
     lstm, x = torch.nn.LSTM(width, width, batch_first=True), scale * torch.randn(len(packed.tokens), width)
     first = torch.randn(2, 1, len(lengths), width) * (not starts_at_zero)
     gradients = [torch.randn_like(each) for each in (x, *first)]
@@ -220,7 +220,7 @@ def test_the_lstm_and_its_gradients_equal_torch_on_each_sentence_alone(width, sc
 
 def test_a_faint_lstm_state_keeps_its_digits_and_a_nan_shows():
     torch.manual_seed(0)
-    packed = Packed.of(Ragged.of([[5, 5], [5, 5]]), 1, torch.device("cpu"))
+    packed = LengthSorted.of(Ragged.of([[5, 5], [5, 5]]), 1, torch.device("cpu"))
     lstm, x = torch.nn.LSTM(16, 16, batch_first=True), 1e-6 * torch.randn(4, 16)
     torch.nn.init.zeros_(lstm.bias_ih_l0), torch.nn.init.zeros_(lstm.bias_hh_l0)
     x[2, 0] = math.nan

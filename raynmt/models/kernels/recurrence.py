@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.autograd.function import FunctionCtx
 
 from raynmt.models.kernels import compiler
-from raynmt.models.packing import Packed
+from raynmt.models.packing import LengthSorted
 
 
 def _library(x: Tensor) -> compiler.Library | None:
@@ -33,11 +33,9 @@ class _Steps:
     tokens: int  # Without the tail padding.
 
     @staticmethod
-    def of(packed: Packed) -> "_Steps":
-        starts, lengths = packed.spans.unbind(1)
-        order = lengths.argsort(descending=True, stable=True)
-        running = (lengths > torch.arange(packed.longest)[:, None]).sum(1).tolist()
-        return _Steps(order, starts[order], running, sum(running))
+    def of(packed: LengthSorted) -> "_Steps":
+        order, running = torch.from_numpy(packed.order), packed.batch_sizes.tolist()
+        return _Steps(order, packed.spans[order, 0], running, sum(running))
 
     def new_rows(self, x: Tensor, width: int) -> Tensor:
         """A row for each of `x`. The kernel fills all but the tail padding's."""
@@ -91,7 +89,7 @@ class _Recur(torch.autograd.Function):
 
 
 def run_packed(
-    lstm: nn.Module, x: Tensor, packed: Packed, first: tuple[Tensor, Tensor] | None = None
+    lstm: nn.Module, x: Tensor, packed: LengthSorted, first: tuple[Tensor, Tensor] | None = None
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     """Run `lstm` over `x` [tokens, width] from the state `first`, or from zero. Returns its outputs and final state."""
     input_weight, state_weight, input_bias, state_bias = lstm.parameters()
