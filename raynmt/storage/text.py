@@ -21,7 +21,8 @@ from raynmt.storage.location import Location, PathLike
 DECLARE_ENCODING = "Save it in the encoding that it declares, or declare its real encoding at its top."
 
 _CHUNK_CHARACTERS = 2**16
-_BREAKS = re.compile("[\0\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
+LINE_BREAKS = "\0\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
+_BREAKS = re.compile(f"[{LINE_BREAKS}]+")
 _BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _ALTERNATING_ZEROS = re.compile("\0?([^\0]\0){4}")
 

@@ -56,7 +56,7 @@ def parse_entries(lines: Iterable[str], name: object) -> Iterator[Entry]:
 
 
 def _match(sources: Iterable[str], entries: Iterable[Entry], name: object) -> Iterator[tuple[str, list[Entry]]]:
-    """Each source with its list."""
+    """Pair each source with its n-best list."""
     remaining, expected, last_line = iter(sources), 0, 0
     for sentence, group in itertools.groupby(entries, operator.attrgetter("sentence")):
         listed = list(group)
@@ -75,7 +75,7 @@ def _match(sources: Iterable[str], entries: Iterable[Entry], name: object) -> It
 
 def _interpolate(log_probability: float, listed_score: float, weight: float) -> float:
     if weight == 1:
-        return log_probability  # A listed score may be -inf, and 0 times that is no number.
+        return log_probability  # A listed score may be -inf, and 0 times that is NaN.
     return weight * log_probability + (1 - weight) * listed_score
 
 

@@ -9,9 +9,9 @@ from raynmt.storage import records
 from raynmt.storage.location import Location, PathLike
 from raynmt.storage.text import normalize
 from raynmt.translation.nbest import format_entry
-from raynmt.translation.reporting import LineWarning, WarningLog, line_warnings
 from raynmt.translation.text.glossary import GlossaryLike
 from raynmt.translation.translator import Translator
+from raynmt.translation.warning_log import LineWarning, WarningLog, line_warnings
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class TranslationRequest:
     glossary: GlossaryLike | None = None
 
     def checked(self, translator: Translator) -> "TranslationRequest":
-        """The same request with its glossary read, once. A mistake in it is raised here, before any input is read."""
-        glossary = None if self.glossary is None else translator.read_glossary(self.glossary, self.tag)
+        """The same request with its glossary read. A wrong option raises here, before any input is read."""
+        glossary = None if self.glossary is None else translator.read_glossary(self.glossary, self.tag, is_flag=True)
         request = replace(self, glossary=glossary)
         request.run(translator, [], 0)
         return request

@@ -1,4 +1,4 @@
-"""Translating sentences so that they pass the checks. One that fails is tried again, with each repair that may help."""
+"""Translating sentences so that they pass the checks. A sentence that fails is retried with each repair in turn."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,133 +6,140 @@ from dataclasses import replace
 from raynmt.translation.attempts import Attempt, Attempter
 from raynmt.translation.search.alignment import align
 from raynmt.translation.search.generator import Hypothesis, SearchSettings
-from raynmt.translation.search.terms import force_terms
-from raynmt.translation.text.checks import Loss, TranslationWarning
-from raynmt.translation.text.reading import Reading
+from raynmt.translation.search.terminology import force_terms
+from raynmt.translation.text.checks.checker import TranslationWarning, Violation
+from raynmt.translation.text.preprocessing.model_input import InputVariant
 from raynmt.translation.text.sentence import Sentence
 from raynmt.translation.text.spans import Span
-from raynmt.translation.text.words import split_words
 
 Attempts = dict[Sentence, Attempt]
 
 
-def _with_a_higher_limit(attempt: Attempt) -> Reading:
-    """A translation that loops would only loop for longer."""
-    kinds = {loss.kind for loss in attempt.losses}
-    return replace(attempt.reading, is_long=True) if "cut" in kinds and "loop" not in kinds else attempt.reading
+def _with_a_higher_limit(attempt: Attempt) -> InputVariant:
+    """Raise the length limit for a truncated translation, unless it loops, and so would only loop for longer."""
+    kinds = {violation.kind for violation in attempt.violations}
+    return (
+        replace(attempt.variant, has_raised_limit=True) if "cut" in kinds and "loop" not in kinds else attempt.variant
+    )
 
 
-def _in_another_case(attempt: Attempt) -> Reading:
-    reading = attempt.reading
-    if emphasis := tuple(loss.span for loss in attempt.losses if loss.span and loss.doubt == "emphasis"):
-        return replace(reading, emphasis=emphasis)
-    if attempt.typed.case == "plain" or all(loss.span or loss.term for loss in attempt.losses):
-        return reading
-    return replace(reading, case="lower" if reading.case == "typed" else "typed")
+def _in_another_case(attempt: Attempt) -> InputVariant:
+    variant = attempt.variant
+    if emphasis := tuple(
+        violation.span for violation in attempt.violations if violation.span and violation.certainty == "emphasis"
+    ):
+        return replace(variant, emphasis=emphasis)
+    if attempt.original.case == "plain" or all(violation.span or violation.term for violation in attempt.violations):
+        return variant
+    return replace(variant, is_truecased=not variant.is_truecased)
 
 
-def _with_words_protected(attempt: Attempt) -> Reading:
-    lost = (loss.span for loss in attempt.losses if loss.span and loss.doubt != "emphasis")
-    return replace(attempt.reading, carried=tuple(dict.fromkeys([*attempt.reading.carried, *lost])))
+def _with_words_masked(attempt: Attempt) -> InputVariant:
+    lost = (violation.span for violation in attempt.violations if violation.span and violation.certainty != "emphasis")
+    return replace(attempt.variant, masked_words=tuple(dict.fromkeys([*attempt.variant.masked_words, *lost])))
 
 
-def _with_constraints(attempt: Attempt) -> Reading:
-    return replace(attempt.reading, terms=tuple(loss.term for loss in attempt.losses if loss.term))
+def _with_constraints(attempt: Attempt) -> InputVariant:
+    return replace(attempt.variant, terms=tuple(violation.term for violation in attempt.violations if violation.term))
 
 
-# In this order. Protecting one word may make the model lose another, so that repair comes several times.
-_REPAIRS: Sequence[Callable[[Attempt], Reading]] = (
+# They are tried in this order. Masking one word may make the model drop another, so that repair comes several times.
+_REPAIRS: Sequence[Callable[[Attempt], InputVariant]] = (
     _with_a_higher_limit,
     _in_another_case,
-    *[_with_words_protected] * 3,
+    *[_with_words_masked] * 3,
     _with_constraints,
 )
 
 
 def _cost(attempt: Attempt) -> tuple[bool, int]:
-    """A translation that ends by itself is better than any that does not."""
-    return any(loss.kind in ("cut", "loop") for loss in attempt.losses), len(attempt.losses)
+    """A translation that ends by itself is better than any that is truncated or loops."""
+    return any(violation.kind in ("cut", "loop") for violation in attempt.violations), len(attempt.violations)
 
 
 def translate_sentences(
     attempter: Attempter, sentences: Sequence[Sentence], settings: SearchSettings
 ) -> dict[Sentence, list[Hypothesis]]:
-    """For each sentence as it was typed, its hypotheses. Their warnings say what no repair could mend."""
-    attempts = attempter.attempt({each: _first_reading(attempter, each) for each in sentences}, settings)
+    """Each original sentence's hypotheses. Their warnings are the violations that no repair could fix."""
+    attempts = attempter.attempt({each: _first_variant(attempter, each) for each in sentences}, settings)
     for repair in _REPAIRS:
-        readings = {typed: repair(attempt) for typed, attempt in attempts.items() if attempt.losses}
-        changed = {typed: reading for typed, reading in readings.items() if reading != attempts[typed].reading}
-        for typed, attempt in attempter.attempt(changed, settings).items():
-            # Protection cannot fail, so it stands even if the model has lost something else meanwhile.
-            if repair is _with_words_protected or _cost(attempt) < _cost(attempts[typed]):
-                attempts[typed] = attempt
-    attempts |= attempter.attempt(_with_named_terms_protected(attempter, attempts), settings)
+        variants = {original: repair(attempt) for original, attempt in attempts.items() if attempt.violations}
+        changed = {original: variant for original, variant in variants.items() if variant != attempts[original].variant}
+        for original, attempt in attempter.attempt(changed, settings).items():
+            # A masked word cannot be lost, so that repair is kept even if the model has now lost something else.
+            if repair is _with_words_masked or _cost(attempt) < _cost(attempts[original]):
+                attempts[original] = attempt
+    attempts |= attempter.attempt(_with_named_terms_masked(attempter, attempts), settings)
     return _finish(attempter, attempts | _force_terms(attempter, attempts, settings), settings)
 
 
-def _first_reading(attempter: Attempter, typed: Sentence) -> Reading:
-    """A model of a large corpus has read headlines, names and emphasis, so it gets those as they were typed."""
-    if typed.case == "plain":
-        emphasis = attempter.checker.emphasis(typed)
-        return Reading(emphasis=emphasis) if emphasis and not attempter.copies_names else Reading()
-    if not attempter.copies_names:
-        return Reading("lower")
-    return Reading("true" if typed.case == "upper" and " " in typed.text else "typed")
+def _first_variant(attempter: Attempter, original: Sentence) -> InputVariant:
+    """A model that copies names has seen headlines and emphasis in its large corpus, so it gets those unchanged."""
+    if original.case == "plain":
+        emphasis = attempter.checker.emphasis(original)
+        return InputVariant(emphasis=emphasis) if emphasis and not attempter.copies_names else InputVariant()
+    is_sentence_in_capitals = original.case == "upper" and " " in original.text
+    return InputVariant(is_truecased=not attempter.copies_names or is_sentence_in_capitals)
 
 
-def _with_named_terms_protected(attempter: Attempter, attempts: Attempts) -> dict[Sentence, Reading]:
-    """A missing term with a capital is a name, with which nothing must agree. A stand-in suits it best."""
-    readings = {}
-    for typed, attempt in attempts.items():
-        missing = {term.targets for term in attempt.draft().missing_terms} if typed.terms else set()
+def _with_named_terms_masked(attempter: Attempter, attempts: Attempts) -> dict[Sentence, InputVariant]:
+    """A missing term with a capital is a name. No word must agree with it, so it is masked and not forced."""
+    variants = {}
+    for original, attempt in attempts.items():
+        missing = {term.targets for term in attempt.draft().missing_terms} if original.terms else set()
         spans = tuple(
             Span("term", start, end, term.targets[0])
-            for term, (start, end) in zip(typed.terms, typed.term_places(), strict=True)
-            if term.targets in missing and term.targets[0][0].isupper() and typed.text[start].isupper()
+            for term, (start, end) in zip(original.terms, original.term_offsets(), strict=True)
+            if term.targets in missing and term.targets[0][0].isupper() and original.text[start].isupper()
         )
-        if spans and typed.case != "upper" and attempter.copies_names:
-            readings[typed] = replace(attempt.reading, carried=attempt.reading.carried + spans)
-    return readings
+        if spans and original.case != "upper" and attempter.copies_names:
+            variants[original] = replace(attempt.variant, masked_words=attempt.variant.masked_words + spans)
+    return variants
 
 
 def _force_terms(attempter: Attempter, attempts: Attempts, settings: SearchSettings) -> Attempts:
-    """New attempts for the sentences whose free translation lacks a term, where a constrained search does well."""
-    drafts = {typed: attempt.draft() for typed, attempt in attempts.items() if attempt.sentence.terms}
-    drafts = {typed: draft for typed, draft in drafts.items() if draft.missing_terms and draft.words}
+    """New attempts for the sentences whose translation lacks a term, where a constrained search does better."""
+    drafts = {original: attempt.draft() for original, attempt in attempts.items() if attempt.sentence.terms}
+    drafts = {original: draft for original, draft in drafts.items() if draft.missing_terms and draft.words}
     forced, results = {}, force_terms(attempter.generator, list(drafts.values()), settings)
-    for typed, hypotheses in zip(drafts, results, strict=True):
-        free = attempts[typed]
-        attempt = attempter.best_first(replace(free, hypotheses=hypotheses), settings) if hypotheses else None
-        if attempt and len(attempt.losses) <= len(free.losses):
-            forced[typed] = replace(attempt, hypotheses=[*attempt.hypotheses, *free.hypotheses][: settings.nbest])
+    for original, hypotheses in zip(drafts, results, strict=True):
+        free = attempts[original]
+        attempt = attempter.rerank(free, hypotheses, settings) if hypotheses else None
+        if attempt and len(attempt.violations) <= len(free.violations):
+            forced[original] = replace(attempt, hypotheses=[*attempt.hypotheses, *free.hypotheses][: settings.nbest])
     return forced
 
 
-def _warnings(losses: list[Loss], attempt: Attempt) -> list[TranslationWarning]:
-    """A doubtful name counts only if the attempt did not find it translated. Lost emphasis never counts."""
-    return [loss.warning for loss in losses if not loss.doubt or (loss.doubt == "rare" and loss in attempt.losses)]
+def _warnings(violations: list[Violation], attempt: Attempt) -> list[TranslationWarning]:
+    """A name that may be translated counts only if the attempt did not find it so. Lost emphasis never counts."""
+    return [
+        violation.warning
+        for violation in violations
+        if violation.certainty == "certain"
+        or (violation.certainty == "maybe_translated" and violation in attempt.violations)
+    ]
 
 
 def _finish(attempter: Attempter, attempts: Attempts, settings: SearchSettings) -> dict[Sentence, list[Hypothesis]]:
-    """Put spans, terms and capitals back, and check the result once more."""
+    """Postprocess each hypothesis, and check the result once more."""
     drafts = {
-        typed: [attempt.draft(rank) for rank in range(len(attempt.hypotheses))]
-        for typed, attempt in attempts.items()
+        original: [attempt.draft(rank) for rank in range(len(attempt.hypotheses))]
+        for original, attempt in attempts.items()
         if not attempt.sentence.is_plain
     }
     unaligned = [draft for listed in drafts.values() for draft in listed if draft.needs_alignment]
     alignments = dict(zip(unaligned, align(attempter.generator, unaligned, settings.tag), strict=True))
-    finished: dict[Sentence, list[Hypothesis]] = {typed: [] for typed in attempts}
-    for typed, attempt in attempts.items():
-        in_lower = [word for word in split_words(typed.text) if not word.isupper()] if typed.case == "upper" else []
+    finished: dict[Sentence, list[Hypothesis]] = {original: [] for original in attempts}
+    for original, attempt in attempts.items():
+        in_lower = [word for word in original.words if not word.isupper()] if original.case == "upper" else []
         for rank, hypothesis in enumerate(attempt.hypotheses):
-            if typed in drafts:
-                draft = drafts[typed][rank]
-                text, unplaced = draft.finish(alignments.get(draft), attempter.target_lang, in_lower)
-                losses = attempter.losses(attempt, hypothesis, draft.prose)
+            if original in drafts:
+                draft = drafts[original][rank]
+                text, guessed = draft.finish(alignments.get(draft), attempter.target_lang, in_lower)
+                violations = attempter.violations(attempt, hypothesis, draft.prose)
             else:
-                text, unplaced = hypothesis.text, []
-                losses = attempter.losses(attempt, hypothesis, text) if rank else attempt.losses
-            warnings = tuple(dict.fromkeys([*_warnings(losses, attempt), *unplaced]))
-            finished[typed].append(replace(hypothesis, text=text, warnings=warnings))
+                text, guessed = hypothesis.text, []
+                violations = attempter.violations(attempt, hypothesis, text) if rank else attempt.violations
+            warnings = tuple(dict.fromkeys([*_warnings(violations, attempt), *guessed]))
+            finished[original].append(replace(hypothesis, text=text, warnings=warnings))
     return finished

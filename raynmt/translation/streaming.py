@@ -1,17 +1,17 @@
-"""Batching a stream of lines without waiting for lines that have not come."""
+"""Batching a stream of lines, such as standard input, without waiting for a batch to fill."""
 
 import queue
 import threading
 from collections.abc import Iterable, Iterator
 
-_MOST_LINES = 2000
-_FIRST_LINES = 8  # So that the first answer comes at once.
+_MAX_LINES = 2000
+_FIRST_LINES = 8  # The first batch is small, so that the first output comes at once.
 _PAUSE_SECONDS = 0.02
 
 
 def batch_stream(lines: Iterable[str]) -> Iterator[list[str]]:
     """Yield batches that grow to a bound, and end early whenever the input pauses."""
-    arrivals: queue.Queue[str | Exception | None] = queue.Queue(_MOST_LINES)
+    arrivals: queue.Queue[str | Exception | None] = queue.Queue(_MAX_LINES)
 
     def read() -> None:
         try:
@@ -36,7 +36,7 @@ def batch_stream(lines: Iterable[str]) -> Iterator[list[str]]:
         batch.append(arrival)
         if len(batch) == size:
             yield batch
-            batch, size = [], min(_MOST_LINES, 16 * size)
+            batch, size = [], min(_MAX_LINES, 16 * size)
     if batch:
         yield batch
     if arrival is not None:

@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 import torch
 
+from raynmt.config.languages import base_language, is_language
 from raynmt.devices.selection import choose_device
 from raynmt.errors import InputError
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
@@ -20,10 +21,10 @@ from raynmt.models.ragged import Ragged
 from raynmt.storage.limits import MAX_LINE, MAX_SENTENCE_TOKENS, check_sentence_lengths
 from raynmt.storage.location import PathLike, as_list
 from raynmt.storage.text import normalize
-from raynmt.translation.pipeline import RealText
-from raynmt.translation.reporting import WarningLog, line_warnings
+from raynmt.translation.pipeline import TextPipeline
 from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings, join
 from raynmt.translation.text.glossary import Glossary, GlossaryLike, as_glossary
+from raynmt.translation.warning_log import WarningLog, line_warnings
 from raynmt.vocab.vocabulary import Vocabularies
 
 Models = PathLike | Sequence[PathLike]
@@ -33,7 +34,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def as_sentences(sentences: Iterable[str]) -> list[str]:
-    """Check what a program has passed, as the lines of a file are checked."""
+    """Validate the sentences that a program has passed, as the lines of a file are validated."""
     if isinstance(sentences, str):
         raise InputError("Pass a list of sentences, not one string.")
     sentences = list(sentences)
@@ -50,8 +51,6 @@ def _check_one_target_language(folders: Sequence[ModelFolder]) -> None:
     imported = [folder for folder in folders if folder.origin and folder.defaults.target_lang]
     if len(imported) < 2:
         return
-    from raynmt.config.languages import is_language
-
     first, *others = imported
     for other in others:
         languages = str(first.defaults.target_lang), str(other.defaults.target_lang)
@@ -75,7 +74,7 @@ class Translator:
         precision: Precision,
     ) -> None:
         self._generator, self.defaults = self._generator_class(models, vocabularies, precision), defaults
-        self._real_texts: dict[str | None, RealText] = {}
+        self._pipelines: dict[str | None, TextPipeline] = {}
 
     @classmethod
     def load(cls, models: Models, device: str = "auto", precision: str = "auto") -> Translator:
@@ -101,25 +100,26 @@ class Translator:
         direction = self.defaults.direction(tag)
         return direction.source_lang, direction.target_lang
 
-    def _real_text(self, tag: str | None) -> RealText:
-        from raynmt.config.languages import base_language
-
-        if tag not in self._real_texts:
+    def _pipeline(self, tag: str | None) -> TextPipeline:
+        if tag not in self._pipelines:
             source, target = (base_language(code or "") for code in self._languages(tag))
-            self._real_texts[tag] = RealText(self._generator, source, target, tag)
-        return self._real_texts[tag]
+            self._pipelines[tag] = TextPipeline(self._generator, source, target, tag)
+        return self._pipelines[tag]
 
     def _encode(self, sentences: Sequence[str], tag: str | None) -> list[Ragged]:
         return self._generator.encode(sentences, tag or self.defaults.tag)
 
-    def read_glossary(self, glossary: GlossaryLike, tag: str | None = None) -> Glossary:
-        """Read a glossary once, to pass it to many calls. A `tag` may name another language than the model's own."""
-        return as_glossary(glossary, *self._languages(tag))
+    def read_glossary(self, glossary: GlossaryLike, tag: str | None = None, *, is_flag: bool = False) -> Glossary:
+        """Read a glossary once, to pass it to many calls. A `tag` may name another language than the model's own.
+
+        With `is_flag`, an error advises the command's `--glossary`.
+        """
+        return as_glossary(glossary, *self._languages(tag), is_flag)
 
     def check_lengths(
         self, sentences: Sequence[str], side: Literal["source", "target"], origin: object, first_number: int = 1
     ) -> None:
-        """Refuse a sentence that is too long to be read whole, as scoring and embedding must. `origin` names them."""
+        """Refuse a sentence that is too long to score or embed, where it cannot be split. `origin` names the text."""
         # No token is shorter than a byte, so most sentences need no encoding.
         doubtful = [normalize(each) if 4 * len(each) >= MAX_SENTENCE_TOKENS else "" for each in sentences]
         if any(doubtful):
@@ -158,10 +158,10 @@ class Translator:
         settings, lines = self._settings(nbest, beam, length_penalty, tag), as_sentences(sentences)
         if not raw:
             terms = None if glossary is None else self.read_glossary(glossary, tag)
-            return self._real_text(settings.tag).search(lines, settings, terms)
+            return self._pipeline(settings.tag).search(lines, settings, terms)
         if glossary is not None:
             raise InputError("A glossary cannot take effect on raw lines. Leave out --raw or --glossary.")
-        pieces = self._generator.cut([normalize(line) for line in lines], settings.max_length)
+        pieces = self._generator.split_long([normalize(line) for line in lines], settings.max_length)
         found = self._generator.generate((piece for line in pieces for piece in line if piece), settings)
         return [join([found[piece] for piece in line if piece]) for line in pieces]
 
@@ -195,7 +195,7 @@ class Translator:
         encoded = self._encode([normalize(source) for source in distinct], tag)
         target = self._generator.target.encode([normalize(each) for each in targets])
         scores, row_in_batch = np.zeros(len(targets)), np.zeros(len(distinct), int)
-        with self._generator.computing():
+        with self._generator.inference():
             for group in self._generator.groups(encoded[0].lengths):
                 memories = self._generator.ensemble.encode([ids.take(group) for ids in encoded])
                 row_in_batch[group] = np.arange(len(group))
@@ -208,7 +208,7 @@ class Translator:
         return list(scores.tolist())
 
     def target_tokens(self, targets: Sequence[str]) -> list[int]:
-        """How many tokens `score` adds up for each target."""
+        """The number of tokens, including EOS, whose log-probabilities `score` sums for each target."""
         return list((self._generator.target.encode([normalize(each) for each in targets]).lengths + 1).tolist())
 
     def embed(self, sentences: Sequence[str], tag: str | None = None) -> np.ndarray:
@@ -217,7 +217,7 @@ class Translator:
         self.check_lengths(sentences, "source", "The input")
         sources = self._encode([normalize(sentence) for sentence in sentences] or [""], tag)
         groups = self._generator.groups(sources[0].lengths)
-        with self._generator.computing():
+        with self._generator.inference():
             batches = (self._generator.ensemble.encode([ids.take(rows) for ids in sources]) for rows in groups)
             vectors = torch.cat([torch.cat([each.summary for each in batch], dim=1).float().cpu() for batch in batches])
         return vectors.numpy()[np.argsort(np.concatenate(groups))][: len(sentences)]

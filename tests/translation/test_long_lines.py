@@ -58,7 +58,7 @@ def test_a_translation_that_the_length_limit_ends_is_reported(tmp_path, transfor
     keys = {"data.train": files, "data.valid": None, "data.test": None, "vocab.type": "word", "data.max_ratio": None}
     runs.train(tmp_path / "run", keys | {"train.learning_rate": 0.05})
     assert raynmt.translate(tmp_path / "run", ["", "dog a"]) == ["", " ".join(["chien"] * 16)]
-    assert "Line 2: the translation was ended at its greatest length" in caplog.text
+    assert "Line 2: the translation reached the length limit" in caplog.text
 
 
 def test_a_translation_that_is_rightly_long_gets_a_higher_limit(tmp_path):

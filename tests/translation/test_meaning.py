@@ -88,7 +88,7 @@ def captions(tmp_path_factory):
     return raynmt.load(runs.train(tmp_path_factory.mktemp("captions"), keys)[0].folder.path, device="cpu")
 
 
-@pytest.fixture(scope="module", params=["t5", pytest.param("captions", marks=runs.needs_corpora)])
+@pytest.fixture(scope="module", params=["t5", pytest.param("captions", inlines=runs.needs_corpora)])
 def model(request):
     return request.getfixturevalue(request.param)
 
@@ -136,9 +136,9 @@ def test_each_repair_mends_what_the_search_got_wrong(t5, monkeypatch, line, outp
     """The free search's `outputs` are given, since no real model makes each mistake on demand."""
 
     def generate(generator, sources, settings):
-        return {source: [Hypothesis(text, -1.0, -1.0) for text in outputs[source]] for source in sources}
+        return {source: iter([Hypothesis(text, -1.0, -1.0) for text in outputs[source]]) for source in sources}
 
-    monkeypatch.setattr(Generator, "generate", generate)
+    monkeypatch.setattr(Generator, "generate_lazily", generate)
     ((best,),) = t5.search([line])
     assert (best.text.replace("parcouru", "marché"), best.warnings) == (expected, ())
 
@@ -154,7 +154,7 @@ def test_markers_indents_outer_spaces_and_line_breaks_stay(model):
     assert others == [frame.format(plain) for frame in frames]
 
 
-def test_an_accelerators_mark_is_once_in_the_translation(model):
+def test_an_accelerators_marker_is_once_in_the_translation(model):
     labels = {"_Open": "Open", "Save &As...": "Save As...", "Save the fi&le": "Save the file"}
     for label, marked, plain in zip(labels, model.translate(labels), model.translate(labels.values()), strict=True):
         assert re.subn(r"[&_](?=\w)", "", marked) == (plain, 1), label
@@ -188,7 +188,7 @@ def test_a_line_that_comes_back_untranslated_is_reported(t5):
     assert "untranslated" in {each.kind for each in best.warnings}
 
 
-def test_a_word_or_a_code_of_a_megabyte_is_carried_across(model):
+def test_a_word_or_a_code_of_a_megabyte_is_masked(model):
     for word in ("XK4821" * 170_000, "é" * 1_000_000):
         assert word in model.translate([f"A dog sees {word} there."])[0]
 

@@ -8,7 +8,8 @@ import raynmt
 from raynmt.data import demo
 from raynmt.evaluation import robustness
 from raynmt.evaluation.metrics import make_bleu
-from raynmt.translation.reporting import LineWarning, WarningLog
+from raynmt.translation.search.generator import Generator
+from raynmt.translation.warning_log import LineWarning, WarningLog
 from tests.support import runs
 
 DOG, CHIEN = "The dog sees a cat.", "Le chien voit un chat."
@@ -67,6 +68,18 @@ def test_a_glossarys_terms_take_the_place_of_the_models_words(translator):
     assert translator.search([DOG], glossary={"dog": "chien"}) == translator.search([DOG])
 
 
+def test_only_the_best_hypothesis_is_decoded_to_text_if_it_passes_the_checks(translator, monkeypatch):
+    decoded, to_text = [], Generator.to_text
+    monkeypatch.setattr(Generator, "to_text", lambda *given, **named: decoded.append(1) or to_text(*given, **named))
+    assert (translator.translate([DOG], beam=5), len(decoded)) == ([CHIEN], 1)
+
+
+def test_a_program_is_advised_an_argument_for_an_unclear_glossary_and_not_a_flag(translator, tmp_path):
+    (file := tmp_path / "terms.tsv").write_text("big dog\tgros toutou\ta pet\n")
+    with pytest.raises(raynmt.InputError, match=r"(?<!--)glossary="):
+        translator.translate([DOG], glossary=file)
+
+
 def test_the_command_takes_a_glossary_and_names_the_lines_to_check(command, transformer, tmp_path):
     (tmp_path / "in").write_text(f"{DOG}\n" * 10 + "ο σκύλος βλέπει μια γάτα\n")
     (terms := tmp_path / "terms.csv").write_text("fr,en\ntoutou,dog\n")
@@ -103,7 +116,7 @@ def test_a_document_is_refused_by_its_name_and_by_its_content(command, transform
         raynmt.translate(transformer, content.splitlines())
 
 
-def test_a_word_level_model_carries_the_words_that_it_lacks(tmp_path):
+def test_a_word_level_model_copies_the_words_that_it_lacks(tmp_path):
     keys = {
         "vocab.type": "word",
         "train.max_steps": 30,

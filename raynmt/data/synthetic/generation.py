@@ -15,7 +15,7 @@ from raynmt.errors import InputError, Interrupted, shell_override
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.locking import locked
 from raynmt.translation.search.sampling import Sampler, Sampling
-from raynmt.translation.text.checks import check_loop
+from raynmt.translation.text.checks.checker import check_loop
 from raynmt.translation.translator import Translator
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """Word alignment by prediction difference (Li et al. 2019, "On the Word Alignment from Neural Machine Translation").
 
-A target word is aligned to the source words without which it would be less likely. That takes only scores, so it
-works alike for the Transformer, the LSTM and ensembles.
+A target word is aligned to the source words whose removal lowers its probability. That needs no attention weights, so
+it works alike for the Transformer, the LSTM and ensembles.
 """
 
 import bisect
@@ -13,24 +13,24 @@ import numpy as np
 
 from raynmt.models.ragged import Ragged
 from raynmt.translation.search.generator import Generator
-from raynmt.translation.text.postprocessing import Draft
+from raynmt.translation.text.postprocessing.draft import Draft
 from raynmt.vocab.tokenizer import Vocabulary
 
 _SHARPNESS = 2.0
-_DIAGONAL_TENSION = 2.0  # How strongly words are taken to keep their order (Dyer et al. 2013, section 2).
-_FLOOR = 0.01  # So that a word that depends on no source word is aligned by its position.
-_CARRY_OVER = 0.3  # A word that follows from the one before it, as in `quelque chose`, is aligned with that one.
-_BALANCING_ROUNDS = 4
+_DIAGONAL_TENSION = 2.0  # The strength of the prior for monotonic alignment (Dyer et al. 2013, section 2).
+_FLOOR = 0.01  # With this, a word that depends on no source word is aligned by its position.
+_CARRY_OVER = 0.3  # A word that the previous one predicts, as in `quelque chose`, inherits this much of its alignment.
+_SINKHORN_ITERATIONS = 4
 _DRAFTS_AT_ONCE = 200
-_SURE = math.log(0.15)
-_SHORTEST_WORD = 3  # An article depends on a name too.
-_DEPENDENT = 2.0  # The drop in log-probability.
+_CONFIDENT = math.log(0.15)  # The log-probability from which the model counts as confident of a word.
+_SHORTEST_WORD = 3  # Letters. Shorter words are ignored, since an article depends on a name too.
+_DEPENDENT = 2.0  # The drop in log-probability from which a target word depends on a source word.
 
 
 def score_tokens(generator: Generator, sources: list[str], targets: Ragged, tag: str | None) -> list[np.ndarray]:
-    """For each pair, [target tokens + 1]: the log-probability of each token, and of the end."""
+    """For each pair, [target tokens + 1]: the log-probability of each token, and of EOS."""
     encoded, scores = generator.encode(sources, tag), [np.empty(0)] * len(sources)
-    with generator.computing():
+    with generator.inference():
         for rows in generator.groups(np.maximum(encoded[0].lengths, targets.lengths)):
             states, target = generator.ensemble.encode([ids.take(rows) for ids in encoded]), targets.take(rows)
             per_token = generator.ensemble.score_tokens(states, target)
@@ -46,24 +46,24 @@ def _word_of_each_token(tokens: list[int], draft: Draft, vocabulary: Vocabulary)
     return [min(bisect.bisect_right(ends, start), len(ends) - 1) for start in starts]
 
 
-def _shares(drops: np.ndarray) -> np.ndarray:
+def _soft_alignment(drops: np.ndarray) -> np.ndarray:
     """Drops in log-probability [target words, source words] -> the same shape, with rows that sum to 1."""
     targets, sources = ((np.arange(count) + 0.5) / count for count in drops.shape)
     diagonal = np.exp(-_DIAGONAL_TENSION * np.abs(targets[:, None] - sources))
-    shares = (drops.clip(0) ** _SHARPNESS + _FLOOR) * diagonal
-    # An article depends on its noun too. Sinkhorn's balancing gives it to the source's article, which has no other.
-    for _ in range(_BALANCING_ROUNDS):
-        shares /= shares.sum(1, keepdims=True)
-        shares /= shares.sum(0)
-    for index, row in enumerate(shares):
+    weights = (drops.clip(0) ** _SHARPNESS + _FLOOR) * diagonal
+    # An article depends on its noun too. Sinkhorn normalization moves its weight to the otherwise unaligned article.
+    for _ in range(_SINKHORN_ITERATIONS):
+        weights /= weights.sum(1, keepdims=True)
+        weights /= weights.sum(0)
+    for index, row in enumerate(weights):
         if index:
-            row += _CARRY_OVER * shares[index - 1]
+            row += _CARRY_OVER * weights[index - 1]
         row /= row.sum()
-    return shares
+    return weights
 
 
 def align(generator: Generator, drafts: Sequence[Draft], tag: str | None) -> list[np.ndarray]:
-    """For each draft, [target words, source words]: the share of each target word that each source word explains."""
+    """For each draft, a soft alignment [target words, source words] whose rows sum to 1."""
     alignments = []
     for first in range(0, len(drafts), _DRAFTS_AT_ONCE):
         batch = drafts[first : first + _DRAFTS_AT_ONCE]
@@ -77,14 +77,16 @@ def align(generator: Generator, drafts: Sequence[Draft], tag: str | None) -> lis
             drops = np.zeros((len(draft.words), len(reduced)))
             np.add.at(drops, _word_of_each_token(tokens, draft, generator.target), (whole - np.stack(reduced)).T)
             sizes = np.array([len(group) for group in own])
-            alignments.append(_shares(np.repeat(np.nan_to_num(drops) / sizes ** (1 / _SHARPNESS), sizes, axis=1)))
+            alignments.append(
+                _soft_alignment(np.repeat(np.nan_to_num(drops) / sizes ** (1 / _SHARPNESS), sizes, axis=1))
+            )
     return alignments
 
 
 def are_translated(generator: Generator, drafts: Sequence[Draft], words: Sequence[str], tag: str | None) -> list[bool]:
-    """For each draft and a word of its source: whether the model is sure of some word that it wrote because of that.
+    """For each draft and a word of its source: whether the model is confident of a target word that depends on it.
 
-    It is sure of `Chine` for `China`. It is not sure of the letters that it makes up for a name that it never met.
+    It is confident of `Chine` for `China`, but not of the letters that it makes up for a name that it has never seen.
     """
     if not drafts:
         return []
@@ -93,10 +95,10 @@ def are_translated(generator: Generator, drafts: Sequence[Draft], words: Sequenc
         re.sub(rf"(?i) ?\b{re.escape(word)}\b", "", each).strip() for each, word in zip(sources, words, strict=True)
     ]
     targets = generator.target.encode([draft.output for draft in drafts] * 2)
-    scores, verdicts = score_tokens(generator, [*sources, *reduced], targets, tag), []
+    scores, results = score_tokens(generator, [*sources, *reduced], targets, tag), []
     for draft, tokens, whole, without in zip(drafts, targets.tolist(), scores, scores[len(drafts) :], strict=False):
         word_of_token = _word_of_each_token(tokens, draft, generator.target)
         with_word, without_word = (np.bincount(word_of_token, each[:-1]) for each in (whole, without))
         is_long = np.array([len(word.text) >= _SHORTEST_WORD for word in draft.words[: len(with_word)]])
-        verdicts.append(bool((is_long & (with_word > _SURE) & (with_word - without_word > _DEPENDENT)).any()))
-    return verdicts
+        results.append(bool((is_long & (with_word > _CONFIDENT) & (with_word - without_word > _DEPENDENT)).any()))
+    return results

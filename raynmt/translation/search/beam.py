@@ -1,4 +1,4 @@
-"""Batched beam search. Every rule looks at one sentence alone, so its neighbours in a batch change nothing.
+"""Batched beam search. Every rule looks at one sentence alone, so the result does not depend on the batch.
 
 In shapes, `sentences` counts those that are still being searched, and `width` their live hypotheses: one at first,
 and then the beam's size.
@@ -23,7 +23,7 @@ from raynmt.translation.search.top_k import top_k
 
 @dataclass(frozen=True)
 class FinishedHypothesis:
-    """`score` is `log_probability` over the length, with the sentence's end, to the power of the length penalty."""
+    """`score` is `log_probability / length ** length_penalty`, where the length includes EOS."""
 
     tokens: list[int]
     log_probability: float
@@ -31,7 +31,7 @@ class FinishedHypothesis:
 
 
 def length_limits(ensemble: Ensemble, sources: Sequence[Ragged]) -> list[int]:
-    """The most tokens of each sentence's translation, by the first model."""
+    """The maximum number of tokens in each sentence's translation, by the first model's spec."""
     return [longest_translation(length, ensemble.models[0].spec) for length in sources[0].lengths.tolist()]
 
 
@@ -45,10 +45,10 @@ def beam_search(
 ) -> list[list[FinishedHypothesis]]:
     """For each sentence, at least `beam` hypotheses, best first. `sources` has the sentences for each model.
 
-    A hypothesis ends when the end of the sentence is among the `beam` best continuations. A sentence leaves the batch
-    once `beam` have ended and no live one scores better so far than the best of those.
-    No hypothesis holds a `banned` id, or one that a model forbids. Nor does it hold the models' forced prefixes.
-    `limits` are the most tokens of each translation, in the place of `length_limits`.
+    A hypothesis finishes when EOS is among the `beam` best continuations. A sentence leaves the batch once `beam`
+    hypotheses have finished and no live one scores better so far than the best of those.
+    No hypothesis contains a `banned` id, an id that a model forbids, or the models' forced prefixes.
+    `limits` has each translation's maximum number of tokens, and defaults to `length_limits`.
     """
     if not math.isfinite(length_penalty):
         raise InputError(f"The length penalty is {length_penalty}. Give a finite number, such as 1.")
@@ -118,7 +118,7 @@ class _Beams:
 
 
 class _Sentence:
-    """One sentence's finished hypotheses, and the rule for when it has enough."""
+    """One sentence's finished hypotheses, and its stopping criterion."""
 
     def __init__(self, max_length: int, beam: int, length_penalty: float) -> None:
         self.max_length, self._beam, self._length_penalty = max_length, beam, float(length_penalty)
@@ -126,7 +126,7 @@ class _Sentence:
         self._best = (-math.inf, -math.inf, -math.inf)
 
     def _sort_key(self, log_probability: float, length: int) -> tuple[float, float, float]:
-        """The score of a hypothesis of `length` tokens and an end, and two numbers that settle ties.
+        """The score of a hypothesis of `length` tokens and EOS, and two numbers that break ties.
 
         Under an extreme penalty, scores round to zero or to minus infinity. Their logarithms still order them.
         """
@@ -147,7 +147,7 @@ class _Sentence:
         self._best = max(self._best, key)
 
     def is_done(self, length: int, best_live_total: float) -> bool:
-        """`best_live_total` is the log-probability of the best hypothesis that goes on after `length` tokens."""
+        """`best_live_total` is the log-probability of the best unfinished hypothesis, which has `length` tokens."""
         if length >= self.max_length:
             return True
         return len(self._finished) >= self._beam and self._sort_key(best_live_total, length) <= self._best
@@ -161,12 +161,12 @@ class _Sentence:
 def _split_off_endings(log_probabilities: Tensor, beams: _Beams, eos_id: int) -> Tensor:
     """[sentences, width]: each hypothesis's log-probability if it ended now.
 
-    The end is then masked in `log_probabilities` [sentences x width, vocabulary], which leaves the continuations.
+    EOS is then masked in `log_probabilities` [sentences x width, vocabulary], which leaves the continuations.
     """
     ending_totals = log_probabilities[:, eos_id].view_as(beams.totals) + beams.totals
     log_probabilities[:, eos_id] = -math.inf
     if beams.length == 0:
-        ending_totals.fill_(-math.inf)  # Text never translates to nothing.
+        ending_totals.fill_(-math.inf)  # An empty translation is not allowed.
     return ending_totals
 
 
@@ -184,7 +184,7 @@ def _best_continuations(log_probabilities: Tensor, beams: _Beams, beam: int) -> 
 
 
 def _finish_hypotheses(live: list[_Sentence], beams: _Beams, ending_totals: Tensor, candidates: _Candidates) -> None:
-    """End each hypothesis whose ending is among its sentence's best options, and all that are at their length limit."""
+    """Finish each hypothesis whose EOS is among its sentence's best options, and all at their length limit."""
     options = torch.cat([candidates.totals, ending_totals], dim=1)
     threshold = options.topk(candidates.totals.shape[1]).values[:, -1:]
     at_limit = torch.tensor([beams.length >= sentence.max_length for sentence in live], device=options.device)
@@ -196,13 +196,13 @@ def _finish_hypotheses(live: list[_Sentence], beams: _Beams, ending_totals: Tens
 
 
 def _unfinished_sentences(live: list[_Sentence], beams: _Beams, candidates: _Candidates) -> list[int]:
-    """The indices in `live` of the sentences whose search goes on."""
+    """The indices in `live` of the sentences whose search continues."""
     best_totals = candidates.totals[:, 0].tolist()
-    return rows_going_on([not each.is_done(beams.length, total) for each, total in zip(live, best_totals, strict=True)])
+    return active_rows([not each.is_done(beams.length, total) for each, total in zip(live, best_totals, strict=True)])
 
 
-def rows_going_on(goes_on: Sequence[bool]) -> list[int]:
-    """The last rows take the places of those that end, so that the others' caches need not move."""
-    count = sum(goes_on)
-    last_ones = (index for index in range(count, len(goes_on)) if goes_on[index])
-    return [index if goes_on[index] else next(last_ones) for index in range(count)]
+def active_rows(is_active: Sequence[bool]) -> list[int]:
+    """The rows that stay in the batch. The last ones fill the gaps, so that the others' caches need not move."""
+    count = sum(is_active)
+    last_ones = (index for index in range(count, len(is_active)) if is_active[index])
+    return [index if is_active[index] else next(last_ones) for index in range(count)]

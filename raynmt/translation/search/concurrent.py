@@ -1,6 +1,6 @@
 """Searching two batches at once on a CPU, each with half of torch's threads.
 
-A third of a small model's search is bookkeeping on one core. Another batch's matrix products fill the rest meanwhile.
+A third of a small model's search is single-threaded bookkeeping. Meanwhile another batch can use the idle cores.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,14 +11,16 @@ import torch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-AT_ONCE = 2
+CONCURRENT_BATCHES = 2
 
 
-def map_side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def map_concurrently(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     threads = torch.get_num_threads()
-    if min(threads, len(items)) < AT_ONCE:
+    if min(threads, len(items)) < CONCURRENT_BATCHES:
         return list(map(function, items))
-    pool = ThreadPoolExecutor(AT_ONCE, "search", initializer=_use_threads, initargs=(threads // AT_ONCE,))
+    pool = ThreadPoolExecutor(
+        CONCURRENT_BATCHES, "search", initializer=_use_threads, initargs=(threads // CONCURRENT_BATCHES,)
+    )
     try:
         return list(pool.map(function, items))
     finally:

@@ -1,7 +1,7 @@
 """Lexically constrained beam search, by dynamic beam allocation (Post and Vilar 2018; Hu et al. 2019, section 3).
 
-Hypotheses are put in banks by how much of their constraints they have met, and the beam takes from each bank in turn.
-So one that has paid for an unlikely term is not crowded out by those that have put it off.
+Hypotheses are grouped into banks by how much of their constraints they have met, and the beam takes from each bank in
+turn. So a hypothesis that has paid for an unlikely term is not crowded out by those that have postponed it.
 """
 
 from __future__ import annotations
@@ -16,9 +16,10 @@ import torch
 from raynmt.models.ragged import Ragged
 from raynmt.translation.search.beam import FinishedHypothesis, length_limits
 from raynmt.translation.search.ensemble import Ensemble
+from raynmt.translation.search.top_k import top_k
 
 Constraint = Sequence[tuple[int, ...]]
-"""The ways to spell a term in tokens, of which a translation must hold one."""
+"""The alternative token sequences for a term, one of which a translation must contain."""
 
 
 @dataclass(frozen=True)
@@ -32,23 +33,23 @@ class _Partial:
     bank: float = 0.0
 
     def advancing_tokens(self) -> dict[int, tuple[int, float]]:
-        """Each token that starts or continues a constraint -> that constraint, and the share of it that is then met."""
+        """Each token that starts or continues a constraint -> that constraint, and the fraction then met."""
         found: dict[int, tuple[int, float]] = {}
         for index, constraint in enumerate(self.unmet):
             for spelling in constraint:
                 for done in range(min(len(spelling), len(self.tokens) + 1)):
-                    share, token = (done + 1) / len(spelling), spelling[done]
+                    progress, token = (done + 1) / len(spelling), spelling[done]
                     if (
                         self.tokens[len(self.tokens) - done :] == spelling[:done]
-                        and share > found.get(token, (0, 0))[1]
+                        and progress > found.get(token, (0, 0))[1]
                     ):
-                        found[token] = index, share
+                        found[token] = index, progress
         return found
 
     def extend(self, token: int, log_probability: float, row: int, advance: tuple[int, float] | None) -> _Partial:
-        index, share = advance or (0, 0.0)
-        unmet = self.unmet[:index] + self.unmet[index + 1 :] if share == 1 else self.unmet
-        return _Partial((*self.tokens, token), self.total + log_probability, unmet, row, share - len(self.unmet))
+        index, progress = advance or (0, 0.0)
+        unmet = self.unmet[:index] + self.unmet[index + 1 :] if progress == 1 else self.unmet
+        return _Partial((*self.tokens, token), self.total + log_probability, unmet, row, progress - len(self.unmet))
 
 
 def _allocate(candidates: list[_Partial], beam: int) -> list[_Partial]:
@@ -75,7 +76,7 @@ def constrained_search(
     length_penalty: float,
     banned: Sequence[int],
 ) -> list[list[FinishedHypothesis]]:
-    """For each sentence, the hypotheses that meet its `constraints` in time, best first. There may be none."""
+    """For each sentence, the hypotheses that meet its `constraints` within the length limit, best first, if any."""
     device = ensemble.device
     suppressed = torch.tensor([*banned, *ensemble.forbidden_ids, ensemble.eos_id], dtype=torch.long, device=device)
     limits = [
@@ -94,10 +95,10 @@ def constrained_search(
         advancing = [partial.advancing_tokens() for partial in partials]
         options = _options(log_probabilities, advancing, beam)
 
-        going_on, kept, width = {}, [], len(partials) // len(live)
-        for place, sentence in enumerate(live):
+        still_live, kept, width = {}, [], len(partials) // len(live)
+        for position, sentence in enumerate(live):
             candidates = []
-            for row in range(place * width, (place + 1) * width):
+            for row in range(position * width, (position + 1) * width):
                 partial = partials[row]
                 if not partial.unmet and partial.tokens and math.isfinite(total := partial.total + endings[row]):
                     score = _score(total, len(partial.tokens), length_penalty)
@@ -109,13 +110,13 @@ def constrained_search(
             length = len(chosen[0].tokens)
             best_live = _score(max(each.total for each in chosen), length, length_penalty)
             if length <= limits[sentence] and all(best_live > each.score for each in finished[sentence]):
-                going_on[sentence] = chosen
-                kept.append(place)
-        if not going_on:
+                still_live[sentence] = chosen
+                kept.append(position)
+        if not still_live:
             return [sorted(listed, key=lambda each: -each.score) for listed in finished]
 
-        sentences = None if len(going_on) == len(live) else torch.tensor(kept, device=device)
-        live = going_on
+        sentences = None if len(still_live) == len(live) else torch.tensor(kept, device=device)
+        live = still_live
         steps = torch.tensor([(each.parent, each.tokens[-1]) for listed in live.values() for each in listed])
         parents, tokens = steps.to(device).T.contiguous()
         states = [state.select(sentences, parents) for state in states]
@@ -126,7 +127,7 @@ def _options(
     log_probabilities: torch.Tensor, advancing: Sequence[dict[int, tuple[int, float]]], beam: int
 ) -> list[dict[int, float]]:
     """For each hypothesis, the log-probabilities of its likeliest tokens, and of those that advance a constraint."""
-    best, tokens = log_probabilities.topk(min(beam, log_probabilities.shape[1]))
+    best, tokens = top_k(log_probabilities, min(beam, log_probabilities.shape[1]))
     options = [dict(zip(*pair, strict=True)) for pair in zip(tokens.tolist(), best.tolist(), strict=True)]
     wanted = [(row, token) for row, listed in enumerate(advancing) for token in listed]
     values = log_probabilities[[row for row, _ in wanted], [token for _, token in wanted]].tolist()

@@ -1,4 +1,4 @@
-"""An ensemble with its vocabularies: sentences go in as they are, and hypotheses come out as text."""
+"""An ensemble with its vocabularies: it encodes and batches sentences, searches, and decodes the hypotheses to text."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -19,9 +20,9 @@ from raynmt.models.spec import ModelSpec, longest_translation
 from raynmt.storage.text import normalize
 from raynmt.translation import long_lines
 from raynmt.translation.search.beam import FinishedHypothesis, beam_search, length_limits
-from raynmt.translation.search.concurrent import AT_ONCE, map_side_by_side
+from raynmt.translation.search.concurrent import CONCURRENT_BATCHES, map_concurrently
 from raynmt.translation.search.ensemble import Ensemble
-from raynmt.translation.text.checks import TranslationWarning
+from raynmt.translation.text.checks.checker import TranslationWarning
 from raynmt.vocab.vocabulary import Vocabularies
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ _BATCH_TOKENS = {"cpu": 12288, "cuda": 65536}  # Source tokens x beams.
 _LARGE_WIDTH = 512  # Such a model's weights outgrow a CPU's cache, and its search is nearly all matrix products.
 # A batch of very short sentences has so many beams that one step's logits would fill the memory.
 _BATCH_LOGITS = {"cpu": 2**26, "cuda": 2**28}
-_CUT = TranslationWarning("cut", "the translation was ended at its greatest length, and may be incomplete")
+_CUT = TranslationWarning("cut", "the translation reached the length limit, and may be incomplete")
 _DELETED = TranslationWarning("character", "the model wrote <unk> for a character that it lacks, which is left out")
 _HIGHER_LIMIT = 4  # Times the usual limit on a translation's length.
 
@@ -43,13 +44,13 @@ class Hypothesis:
     log_probability: float
     score: float
     is_cut: bool = False
-    """Whether the limit on a translation's length ended it."""
+    """Whether the length limit truncated it."""
     warnings: tuple[TranslationWarning, ...] = ()
 
 
 @dataclass(frozen=True)
 class SearchSettings:
-    """`max_length` is the most tokens of a source that the model reads at once."""
+    """`max_length` is the maximum number of source tokens. A longer sentence is split."""
 
     nbest: int
     beam: int
@@ -57,19 +58,19 @@ class SearchSettings:
     tag: str | None
     max_length: int
     unknown: Literal["delete", "mark", "forbid"] = "delete"
-    """What becomes of a published model's `<unk>`. transformers deletes it."""
-    is_long: bool = False
+    """What happens to a published model's `<unk>`: deleted as by transformers, shown as `UNKNOWN_MARK`, or banned."""
+    has_raised_limit: bool = False
     """Whether the limit on a translation's length is raised."""
 
 
 def batch_limits(device: torch.device, spec: ModelSpec, beam: int) -> tuple[int, int]:
-    """The most source tokens, and the most sentences, that are searched at once."""
+    """The maximum number of source tokens, and of sentences, in one batch of a search."""
     return _BATCH_TOKENS[device.type] // beam, max(1, _BATCH_LOGITS[device.type] // (spec.target_vocab * beam))
 
 
 def batches_at_once(device: torch.device, spec: ModelSpec) -> int:
-    """The most that are searched side by side, where one process has the whole model."""
-    return AT_ONCE if device.type == "cpu" and spec.width < _LARGE_WIDTH else 1
+    """The maximum number of batches that are searched concurrently, where one process has the whole model."""
+    return CONCURRENT_BATCHES if device.type == "cpu" and spec.width < _LARGE_WIDTH else 1
 
 
 class Generator:
@@ -82,7 +83,7 @@ class Generator:
         self.sources, self.target = [each.source for each in vocabularies], vocabularies[0].target
 
     @contextlib.contextmanager
-    def computing(self) -> Iterator[None]:
+    def inference(self) -> Iterator[None]:
         with torch.no_grad(), self._precision.autocast(self.ensemble.device):
             yield
 
@@ -93,34 +94,42 @@ class Generator:
         """The rows of each batch."""
         return group_by_length(lengths + 1, *batch_limits(self.ensemble.device, self.ensemble.models[0].spec, beam))
 
-    def cut(self, sentences: Sequence[str], max_length: int) -> list[list[str]]:
-        """Each sentence in pieces that the model can read. Most are one piece."""
+    def split_long(self, sentences: Sequence[str], max_length: int) -> list[list[str]]:
+        """Each sentence in pieces of at most `max_length` tokens. Most sentences are one piece."""
         vocabulary, pieces = self.sources[0], [[sentence] for sentence in sentences]
         for index in np.flatnonzero(vocabulary.encode(sentences).lengths > max_length).tolist():
             sentence = sentences[index]
-            pieces[index] = long_lines.cut(sentence, lambda piece: vocabulary.encode([piece]).lengths[0] <= max_length)
+            pieces[index] = long_lines.split_to_fit(
+                sentence, lambda piece: vocabulary.encode([piece]).lengths[0] <= max_length
+            )
             log.warning("A very long line is translated in %d pieces: %.40s...", len(pieces[index]), sentence)
         return pieces
 
     def generate(self, sentences: Iterable[str], settings: SearchSettings) -> dict[str, list[Hypothesis]]:
-        """The best hypotheses for each distinct sentence, best first."""
+        """The `nbest` best hypotheses for each distinct sentence, best first."""
+        return {sentence: list(found) for sentence, found in self.generate_lazily(sentences, settings).items()}
+
+    def generate_lazily(self, sentences: Iterable[str], settings: SearchSettings) -> dict[str, Iterator[Hypothesis]]:
+        """As `generate`. The search runs now, but a hypothesis is decoded to text only when it is consumed."""
         distinct = list(dict.fromkeys(sentences))
         sources = self.encode(distinct, settings.tag)
 
-        def search(rows: np.ndarray) -> dict[str, list[Hypothesis]]:
+        def search(rows: np.ndarray) -> dict[str, Iterator[Hypothesis]]:
             batch = [ids.take(rows) for ids in sources]
-            with self.computing():
+            with self.inference():
                 results, limits = self.decode(batch, settings), self.limits(batch, settings)
             return {
-                distinct[row]: [self.to_text(each, limit, settings) for each in finished[: settings.nbest]]
+                distinct[row]: map(
+                    partial(self.to_text, max_tokens=limit, settings=settings), finished[: settings.nbest]
+                )
                 for row, finished, limit in zip(rows, results, limits, strict=True)
             }
 
         groups = self.groups(sources[0].lengths, settings.beam)
-        batches = map_side_by_side(search, groups) if self._suits_side_by_side() else map(search, groups)
+        batches = map_concurrently(search, groups) if self._can_search_concurrently() else map(search, groups)
         return {sentence: hypotheses for batch in batches for sentence, hypotheses in batch.items()}
 
-    def _suits_side_by_side(self) -> bool:
+    def _can_search_concurrently(self) -> bool:
         """In mixed precision, autocast would copy the weights for each batch."""
         device, is_mixed = self.ensemble.device, self._precision.compute != self._precision.weights
         return not is_mixed and all(
@@ -136,24 +145,26 @@ class Generator:
         return [*self.target.suppressed_ids, *([self.target.special_ids.unk] if bans_unknown else [])]
 
     def limits(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[int]:
-        """The most tokens of each translation. A raised limit goes no higher than that of the longest source."""
+        """Each translation's maximum number of tokens. A raised limit is capped at that of the longest source."""
         limits = length_limits(self.ensemble, batch)
         highest = longest_translation(settings.max_length, self.ensemble.models[0].spec)
-        return [max(limit, min(_HIGHER_LIMIT * limit, highest)) for limit in limits] if settings.is_long else limits
+        return (
+            [max(limit, min(_HIGHER_LIMIT * limit, highest)) for limit in limits]
+            if settings.has_raised_limit
+            else limits
+        )
 
     def translate_greedily(self, sentences: Sequence[str], tag: str | None) -> list[str]:
-        """The same on every call, even where `decode` samples."""
-        with self.computing():
+        """A greedy search, which is deterministic even in a subclass whose `decode` samples."""
+        with self.inference():
             found = beam_search(self.ensemble, self.encode(sentences, tag), 1, 1.0, self.target.suppressed_ids)
         return [self.target.decode(best.tokens) for best, *_ in found]
 
     def to_text(self, finished: FinishedHypothesis, max_tokens: int, settings: SearchSettings) -> Hypothesis:
         deletes = self.target.deletes_unknown and settings.unknown == "delete"
         text = normalize((self.target.decode if deletes else self.target.decode_marking_unknown)(finished.tokens))
-        is_cut, has_deletion = (
-            len(finished.tokens) >= max_tokens,
-            deletes and self.target.special_ids.unk in finished.tokens,
-        )
+        is_cut = len(finished.tokens) >= max_tokens
+        has_deletion = deletes and self.target.special_ids.unk in finished.tokens
         warnings = (_CUT,) * is_cut + (_DELETED,) * has_deletion
         return Hypothesis(text, finished.log_probability, finished.score, is_cut, warnings)
 

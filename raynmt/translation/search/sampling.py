@@ -1,6 +1,6 @@
-"""Drawing translations from a model, token by token, as Edunov et al. 2018 do for back-translation.
+"""Ancestral sampling of translations, as Edunov et al. 2018 use it for back-translation.
 
-Each sentence brings its own random numbers, so neither its neighbours in a batch nor the device change its draw.
+Each sentence has its own random numbers, so its sample depends neither on the batch nor on the device.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from raynmt.models.ragged import Ragged
-from raynmt.translation.search.beam import FinishedHypothesis, length_limits, rows_going_on
+from raynmt.translation.search.beam import FinishedHypothesis, active_rows, length_limits
 from raynmt.translation.search.ensemble import Ensemble
 from raynmt.translation.search.generator import Generator, SearchSettings
 from raynmt.translation.translator import Translator
@@ -55,7 +55,7 @@ def sample(
     banned: Sequence[int],
     lengths: Sequence[int] | None = None,
 ) -> list[FinishedHypothesis]:
-    """One translation of each sentence, under the rules of `beam_search` for what may be written and how much.
+    """One sample for each sentence, with the same banned tokens and length limits as in `beam_search`.
 
     Its `log_probability` is the model's own, without temperature, and its `score` the mean over its tokens.
     """
@@ -64,27 +64,27 @@ def sample(
     lengths = lengths or length_limits(ensemble, sources)
     limits = torch.tensor(lengths, device=device)
     uniforms = _uniforms(sources[0], max(lengths) + 1, sampling.seed).to(device)
-    written = torch.full(uniforms.shape, eos_id, device=device)
+    generated = torch.full(uniforms.shape, eos_id, device=device)
     totals = torch.zeros(len(limits), dtype=torch.float64, device=device)
     live = torch.arange(len(limits), device=device)
     states = ensemble.encode(sources)
     log_probabilities = ensemble.decode_prefix(states)
-    log_probabilities[:, eos_id] = -math.inf  # Text never translates to nothing.
+    log_probabilities[:, eos_id] = -math.inf  # An empty translation is not allowed.
 
     for step in range(uniforms.shape[1]):
         log_probabilities.index_fill_(1, suppressed, -math.inf)
         tokens = draw_tokens(log_probabilities, uniforms[live, step], sampling)
         tokens[limits[live] == step] = eos_id
-        written[live, step] = tokens
+        generated[live, step] = tokens
         totals[live] += log_probabilities.gather(1, tokens[:, None])[:, 0]
-        going_on = torch.tensor(rows_going_on((tokens != eos_id).tolist()), device=device)
-        if not len(going_on):
+        active = torch.tensor(active_rows((tokens != eos_id).tolist()), device=device)
+        if not len(active):
             break
-        kept = going_on if len(going_on) < len(live) else None
-        live, states = live[going_on], [state.select(kept, going_on) for state in states]
-        log_probabilities = ensemble.decode_step(tokens[going_on], states)
+        kept = active if len(active) < len(live) else None
+        live, states = live[active], [state.select(kept, active) for state in states]
+        log_probabilities = ensemble.decode_step(tokens[active], states)
 
-    translations = [row[: row.index(eos_id)] for row in written.tolist()]
+    translations = [row[: row.index(eos_id)] for row in generated.tolist()]
     return [
         FinishedHypothesis(ids, total, total / (len(ids) + 1))
         for ids, total in zip(translations, totals.tolist(), strict=True)
@@ -100,7 +100,7 @@ class _SamplingGenerator(Generator):
 
 
 class Sampler(Translator):
-    """A translator that samples where another would search. It handles text in the same way."""
+    """A translator that samples in place of a beam search, with the same pre- and post-processing."""
 
     _generator_class = _SamplingGenerator
     _generator: _SamplingGenerator

@@ -1,4 +1,4 @@
-"""The few largest numbers in each long row. On a CPU, `torch.topk` takes longer than the output layer's product."""
+"""A fast top-k over long rows. On a CPU, `torch.topk` takes longer than the output layer's matrix product."""
 
 import math
 
@@ -13,8 +13,8 @@ _GROUPS_MULTIPLE = 128  # torch finds the maxima of so many adjacent columns at 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The `k` largest of each row of `scores` [rows, columns], and their columns, in no order.
 
-    Without the kernel, the columns are dealt out to groups. The `k` largest numbers lie in the `k` groups that have
-    the largest maxima.
+    Without the C kernel, the columns are split into interleaved groups. The `k` largest numbers lie in the `k` groups
+    with the largest maxima, so only those groups are searched.
     """
     if k <= next_token.MOST_KEPT and next_token.supports(scores):
         return next_token.top_k(scores, k)

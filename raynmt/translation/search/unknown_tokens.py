@@ -1,13 +1,14 @@
 """Searching so that no `<unk>` is deleted from a translation.
 
-A published model writes `<unk>` for a letter that it lacks, as t5-small does in `Israël`. Forbidding the token is the
+A published model generates `<unk>` for a letter that it lacks, as t5-small does in `Israël`. Banning the token is the
 last resort, since the search then looks for another word, and may find `Iran`. So the letter gets a plain spelling:
 that of the same word in the source, or else the one that the model finds likeliest.
 """
 
 import difflib
+import itertools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import regex
@@ -24,12 +25,12 @@ _GAP_FOR_A_LETTER = regex.compile(
     rf"(?:(?P<start>(?<=^[\W\d]{{0,3}}|[.!?:«“]\s?))(?=.\s?\p{{Latin}})|(?<=\p{{Latin}})|(?=.\p{{Latin}})){UNKNOWN_MARK}"
 )
 _LETTERS_TO_GUESS = ("a", "c", "e", "i", "o", "oe", "u")
-_MOST_GAPS = 3
-_FEWEST_LETTERS, _SAME_WORD = 3, 0.7
+_MAX_GAPS = 3
+_MIN_LETTERS, _SAME_WORD = 3, 0.7
 
 
 def _folded(word: str) -> str:
-    """In lower case and without accents. It keeps its length."""
+    """The word in lower case and without accents, at the same length."""
     return "".join(unicodedata.normalize("NFD", letter)[0].lower()[0] for letter in word)
 
 
@@ -43,7 +44,7 @@ def _shared_start(first: str, second: str) -> int:
 def _missing_letters(before: str, after: str, source: str) -> str | None:
     """What the source's form of the word has between `before` and `after`, if the source has that word."""
     before, after, found = _folded(before), _folded(after), []
-    for word in _WORD.findall(source) if len(before + after) >= _FEWEST_LETTERS else ():
+    for word in _WORD.findall(source) if len(before + after) >= _MIN_LETTERS else ():
         folded = _folded(word)
         for gap in _PLAIN_SPELLING.finditer(folded, overlapped=True):
             left, right = folded[: gap.start()], folded[gap.end() :]
@@ -67,9 +68,9 @@ def spell_out(translation: str, source: str) -> str:
 
 
 def _guesses(translation: str) -> list[str]:
-    """The translation with each plain letter in its first gap. There are none if that may hide something else."""
+    """The translation with each candidate letter in its first gap. Empty if the gap may not be a letter."""
     gap = _GAP_FOR_A_LETTER.search(translation)
-    if gap is None or gap.end() - 1 != translation.index(UNKNOWN_MARK) or translation.count(UNKNOWN_MARK) > _MOST_GAPS:
+    if gap is None or gap.end() - 1 != translation.index(UNKNOWN_MARK) or translation.count(UNKNOWN_MARK) > _MAX_GAPS:
         return []
     letters = (each.capitalize() if gap["start"] is not None else each for each in _LETTERS_TO_GUESS)
     return [translation.replace(UNKNOWN_MARK, each, 1) for each in letters]
@@ -86,27 +87,33 @@ def _guess_letters(generator: Generator, pairs: list[tuple[str, str]], tag: str 
     return texts
 
 
+def _spelt_out(beam: Iterator[Hypothesis], source: str) -> Iterator[Hypothesis]:
+    return (replace(each, text=spell_out(each.text, source)) for each in beam)
+
+
 def generate_whole_words(
     generator: Generator, sources: Sequence[str], settings: SearchSettings
-) -> dict[str, list[Hypothesis]]:
-    """For each source, the `nbest` best hypotheses and then the rest of the beam, none of which has lost a letter."""
+) -> dict[str, Iterator[Hypothesis]]:
+    """For each source, the hypotheses of its whole beam that have lost no letter, best first.
+
+    Letters are guessed only in the `nbest` best. The others are decoded to text only when they are consumed.
+    """
     whole_beam = replace(settings, nbest=settings.beam, unknown="mark")
-    found = generator.generate(sources, whole_beam) if sources else {}
+    beams = generator.generate_lazily(sources, whole_beam) if sources else {}
     if not generator.target.deletes_unknown:
-        return found
-    found = {
-        source: [replace(each, text=spell_out(each.text, source)) for each in hypotheses]
-        for source, hypotheses in found.items()
-    }
+        return beams
+    beams = {source: _spelt_out(beam, source) for source, beam in beams.items()}
+    best = {source: list(itertools.islice(beam, settings.nbest)) for source, beam in beams.items()}
     gapped = [
         (source, rank)
-        for source, hypotheses in found.items()
-        for rank, each in enumerate(hypotheses[: settings.nbest])
+        for source, hypotheses in best.items()
+        for rank, each in enumerate(hypotheses)
         if UNKNOWN_MARK in each.text
     ]
-    guessed = _guess_letters(generator, [(source, found[source][rank].text) for source, rank in gapped], settings.tag)
+    guessed = _guess_letters(generator, [(source, best[source][rank].text) for source, rank in gapped], settings.tag)
     for (source, rank), text in zip(gapped, guessed, strict=True):
-        found[source][rank] = replace(found[source][rank], text=text)
+        best[source][rank] = replace(best[source][rank], text=text)
+    for source, rest in beams.items():
+        beams[source] = (each for each in itertools.chain(best[source], rest) if UNKNOWN_MARK not in each.text)
     again = [source for (source, _), text in zip(gapped, guessed, strict=True) if UNKNOWN_MARK in text]
-    whole = {source: [each for each in listed if UNKNOWN_MARK not in each.text] for source, listed in found.items()}
-    return whole | (generator.generate(again, replace(whole_beam, unknown="forbid")) if again else {})
+    return beams | (generator.generate_lazily(again, replace(whole_beam, unknown="forbid")) if again else {})

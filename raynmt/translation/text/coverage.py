@@ -1,12 +1,13 @@
-"""What a model's vocabulary covers: which characters it can read, and which words it knows."""
+"""Vocabulary coverage: which characters a model's source vocabulary can encode, and how well it knows a word."""
 
 import functools
+import math
 import unicodedata
 from collections.abc import Iterator, Sequence
 
 import regex
 
-from raynmt.translation.text.words import MARK, SLOT
+from raynmt.translation.text.words import INLINE_MASK, NO_BREAK_SPACES, WORD_MASK
 from raynmt.vocab import vocabulary as vocabularies
 from raynmt.vocab.tokenizer import Vocabulary
 
@@ -16,14 +17,14 @@ _PLAIN_FORMS = (
     | dict.fromkeys("‐‑‒–", "-")
     | dict.fromkeys("—―", " - ")
 )
-# Unicode's names for the compatibility forms whose plain form says something else, as `m2` does for `m²`.
+# Unicode's compatibility forms whose normalization changes the meaning, as `m2` does for `m²`.
 _MEANINGFUL_FORMS = ("<super>", "<sub>", "<fraction>", "<circle>", "<font>")
 _ORDINAL_INDICATORS = "ºª"
-_UNIT_SIGNS = "µºª"  # A model would not write these again, having read μ, o or a.
+_UNIT_SIGNS = "µºª"  # A model that read μ, o or a for one of these would not generate the sign again.
 _LARGE_SCRIPTS = [regex.compile(r"\p{Han}"), regex.compile(r"\p{Hangul}")]
-_FEWEST_PIECES_OF_A_SCRIPT = 200
+_MIN_PIECES_OF_A_SCRIPT = 200
 _COMMON_TOKENS = 3000
-_REMEMBERED_WORDS = 100_000
+_CACHED_WORDS = 100_000
 
 
 def _equivalent(character: str) -> str:
@@ -34,15 +35,20 @@ def _equivalent(character: str) -> str:
     return unicodedata.normalize("NFKC", character).strip() or character
 
 
-class Coverage:
-    """An ensemble can read what all its members can. It knows the words that its first member knows."""
+class VocabularyCoverage:
+    """`sources` has the source vocabulary of each model of an ensemble.
+
+    A character is readable if every member can encode it. Words are judged by the first member's vocabulary.
+    """
 
     def __init__(self, sources: Sequence[Vocabulary]) -> None:
         self._sources, self._first = sources, sources[0]
         self._word_level = [each for each in sources if isinstance(each, vocabularies.WordVocabulary)]
-        self._byte_ids = [{each.ids.get(piece, -1) for piece in vocabularies.BYTE_PIECES} for each in sources]
-        self._readable, self._unreadable = {" ", SLOT, MARK}, set[str]()
-        self.ids = functools.lru_cache(_REMEMBERED_WORDS)(self._encode)
+        self._byte_ids = [{each.ids[byte] for byte in vocabularies.BYTE_PIECES if byte in each.ids} for each in sources]
+        self._fallback_ids = {*self._byte_ids[0], self._first.special_ids.unk}
+        self._readable, self._unreadable = {" ", WORD_MASK, INLINE_MASK}, set[str]()
+        self.ids = functools.lru_cache(_CACHED_WORDS)(self._encode)
+        self.no_break_spaces = "".join(space for space in NO_BREAK_SPACES if space in self._first.ids)
 
     @property
     def is_word_level(self) -> bool:
@@ -54,10 +60,10 @@ class Coverage:
 
     @functools.cached_property
     def _scripts_read_in_bytes(self) -> list[regex.Pattern[str]]:
-        """A model of Chinese or Korean learns the rare characters of its own script from their bytes."""
+        """A model of Chinese or Korean has learnt the rare characters of its own script through byte fallback."""
         pieces = self._first.pieces
         counts = {script: sum(bool(script.search(piece)) for piece in pieces) for script in _LARGE_SCRIPTS}
-        return [script for script, count in counts.items() if count >= _FEWEST_PIECES_OF_A_SCRIPT]
+        return [script for script, count in counts.items() if count >= _MIN_PIECES_OF_A_SCRIPT]
 
     def _survives(self, character: str, vocabulary: Vocabulary, byte_ids: set[int]) -> bool:
         if isinstance(vocabulary, vocabularies.WordVocabulary):
@@ -71,7 +77,7 @@ class Coverage:
         return is_invisible or vocabulary.decode(ids).strip() in (character, _equivalent(character))
 
     def unreadable(self, text: str) -> set[str]:
-        """The characters that would be `<unk>`, would change their meaning, or are bytes that the model never met."""
+        """The characters that would become `<unk>`, lose their meaning in normalization, or fall back to bytes."""
         others = set(text) - self._readable
         for character in others - self._unreadable:
             members = zip(self._sources, self._byte_ids, strict=True)
@@ -80,25 +86,37 @@ class Coverage:
         return others & self._unreadable
 
     def unknown_words(self, text: str) -> Iterator[tuple[int, int]]:
-        """Where a word-level model would read `<unk>` for a word."""
+        """The start and end of each word that a word-level model would read as `<unk>`."""
         for found in vocabularies.WORD.finditer(f" {text}") if self._word_level else ():
             if found[0].strip().isalnum() and any(found[0] not in each.ids for each in self._word_level):
                 yield found.end() - 1 - len(found[0].strip()), found.end() - 1
 
     def plain_form(self, character: str) -> str | None:
-        """A spelling that the model can read of a quotation mark, a dash or a ligature, if there is one."""
+        """A readable replacement for a quotation mark, a dash or a ligature, if there is one."""
         plain = _PLAIN_FORMS.get(character) or _equivalent(character)
         return None if character in _UNIT_SIGNS or self.unreadable(plain) else plain
 
     def is_word(self, word: str) -> bool:
-        """Whether one token spells it."""
+        """Whether the word is a single token."""
         ids = self.ids(word)
         return len(ids) == 1 and ids[0] != self._first.special_ids.unk
 
     def is_common(self, word: str) -> bool:
-        """Ids are roughly in order of frequency."""
+        """Whether the word is a single token with a low id. Ids are roughly in order of frequency."""
         return self.is_word(word) and self.ids(word)[0] < _COMMON_TOKENS
 
+    def needs_fallback(self, word: str) -> bool:
+        """Whether the word's encoding has `<unk>` or a byte token."""
+        return not self._fallback_ids.isdisjoint(self.ids(word))
+
+    def surprisal(self, word: str) -> float:
+        """An estimate of -log p(word): by Zipf's law, the sum of the logarithms of its tokens' frequency ranks."""
+        fallback, byte_count = 2 * math.log(len(self._first)), len(self._byte_ids[0])
+        return sum(
+            fallback if token in self._fallback_ids else math.log(max(1, token - byte_count) + 10)
+            for token in self.ids(word)
+        )
+
     def piece_length(self, word: str) -> float:
-        """Characters for each token. The rarer a word was in the model's corpus, the shorter its pieces are."""
+        """Characters per token. The rarer a word was in the model's corpus, the shorter its pieces are."""
         return len(word) / max(1, len(self.ids(word)))

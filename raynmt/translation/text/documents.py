@@ -15,7 +15,7 @@ _SUFFIXES = {
     "a Markdown": ".md .markdown .mdx",
     "a subtitle": ".srt .vtt .ass .ssa .sbv .ttml",
 }
-# What shows the format where the name does not, as on standard input. No corpus of sentences starts like these.
+# These detect the format where there is no file name, as on standard input. No corpus of sentences starts like them.
 _STARTS = {
     "a PO": re.compile(r'^msgid ".*"\n(?:".*"\n)*(?:msgstr|msgid_plural) "', re.MULTILINE),
     "an XLIFF": re.compile(r"\A\s*(?:<\?xml[^>]*>\s*)?<xliff\b"),
@@ -43,7 +43,7 @@ def check_name(file: str) -> None:
 
 
 def plain_lines(lines: Iterable[str], name: str) -> Iterator[str]:
-    """Pass the lines on as they come, and stop at one that shows them to be a document."""
+    """Yield the lines as they arrive, and raise an InputError once they turn out to be a structured document."""
     start = ""
     for number, line in enumerate(lines):
         if number < _LINES_LOOKED_AT:

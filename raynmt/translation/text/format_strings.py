@@ -1,4 +1,4 @@
-"""The parts of a program's messages: positional arguments, accelerators, and prose inside a protected span."""
+"""Software localization strings: positional format arguments, keyboard accelerators, and text inside a variable."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from raynmt.translation.text.words import UNSPACED
 _PRINTF = regex.compile(r"%(?P<number>\d+\$)?(?P<rest>[^(%{$][^%$]*(?:\d+\$[^%$]*)*)?(?<=[a-zA-Z@])")
 _BRACES = regex.compile(r"\{(?P<number>\d*)(?P<rest>(?:![rsa])?(?::[^{}]*)?)\}")
 _STAR = regex.compile(r"\*(?:\d+\$)?")
-_MOST_ARGUMENTS = 99
+_MAX_ARGUMENTS = 99
 
 _MESSAGE = regex.compile(r"\{\s*\w+\s*,\s*(?P<type>plural|selectordinal|select)\s*,")
 _IMAGE = regex.compile(r"!\[([^\]]+)\]")
 COUNT = "{#}"
-"""Stands for the `#` of a plural's branch while that is translated."""
+"""Replaces the `#` in a branch of an ICU plural while the branch is translated."""
 
 _ACCELERATOR = regex.compile(r"(?<![&_])[&_](?=\p{L})")
 _WORD_AROUND = regex.compile(r"\p{L}*+[&_]\p{L}++(?![\d_=;])")
@@ -34,7 +34,7 @@ def _replaced(line: str, spans: Sequence[Span], texts: Sequence[str]) -> str:
 
 def _arguments(spans: Sequence[Span]) -> Iterator[tuple[Span, regex.Match[str]]]:
     for span in spans:
-        if span.kind == "placeholder" and (found := _PRINTF.fullmatch(span.text) or _BRACES.fullmatch(span.text)):
+        if span.kind == "variable" and (found := _PRINTF.fullmatch(span.text) or _BRACES.fullmatch(span.text)):
             yield span, found
 
 
@@ -59,20 +59,20 @@ def _numbered(spans: Sequence[Span]) -> list[tuple[Span, str]]:
 
 
 def arguments_of(spans: Sequence[Span]) -> list[str]:
-    """What a program would put where: the numbered form of each argument, sorted."""
+    """The numbered form of each format argument, sorted. Two lines with equal lists take the same arguments."""
     return sorted(text for _, text in _numbered(spans))
 
 
 def number_arguments(line: str, spans: Sequence[Span]) -> str:
     """Number a line's arguments if it has several, so that each keeps its value wherever the model moves it."""
     numbered = _numbered(spans)
-    if not 1 < len(numbered) <= _MOST_ARGUMENTS or any(span.text == text for span, text in numbered):
+    if not 1 < len(numbered) <= _MAX_ARGUMENTS or any(span.text == text for span, text in numbered):
         return line
     return _replaced(line, *zip(*numbered, strict=True))
 
 
 def unnumber_arguments(translation: str, source_spans: Sequence[Span]) -> str:
-    """Undo `number_arguments` if the translation has the source's order, since not every language can number them."""
+    """Undo `number_arguments` if the order is unchanged, since not every printf supports numbered arguments."""
     numbered, found = _numbered(source_spans), [span for span, _ in _arguments(find_spans(translation))]
     if [span.text for span in found] != [text for _, text in numbered]:
         return translation
@@ -81,9 +81,9 @@ def unnumber_arguments(translation: str, source_spans: Sequence[Span]) -> str:
 
 @dataclass(frozen=True)
 class Embedded:
-    """A span that holds prose: an ICU plural or select, a Markdown image, or words in braces.
+    """A span that contains text to translate: an ICU plural or select, a Markdown image, or words in braces.
 
-    Its `text` is the first of `frame`, the first of `prose`, the second of `frame`, and so on.
+    Its `text` is `frame[0] + prose[0] + frame[1] + ...`.
     """
 
     text: str
@@ -110,17 +110,17 @@ def _branches(message: str) -> Iterator[tuple[int, int]]:
 
 def embedded_in(span: Span) -> Embedded | None:
     text, has_counts = span.text, False
-    if span.kind == "placeholder" and (message := _MESSAGE.match(text)):
-        places, has_counts = list(_branches(text)), message["type"] != "select"
+    if span.kind == "variable" and (message := _MESSAGE.match(text)):
+        offsets, has_counts = list(_branches(text)), message["type"] != "select"
     elif span.kind == "tag" and (image := _IMAGE.match(text)):
-        places = [image.span(1)]
+        offsets = [image.span(1)]
     elif span.kind == "tag" and text.startswith("{"):
-        places = [(1, len(text) - 1)]
+        offsets = [(1, len(text) - 1)]
     else:
         return None
-    edges = [0, *(edge for both in places for edge in both), len(text)]
+    edges = [0, *(edge for both in offsets for edge in both), len(text)]
     frame = (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    prose = (text[start:end] for start, end in places)
+    prose = (text[start:end] for start, end in offsets)
     if has_counts:
         prose = (regex.sub(r"(?<!\{)#", COUNT, each) for each in prose)
     return Embedded(text, tuple(frame), tuple(prose))
@@ -128,45 +128,45 @@ def embedded_in(span: Span) -> Embedded | None:
 
 @dataclass(frozen=True)
 class Accelerator:
-    """The `mark`, `&` or `_`, that stands at `place` before the `key` with which a label is chosen."""
+    """A label's keyboard accelerator: the `marker`, `&` or `_`, that stands at `offset` before the letter `key`."""
 
-    mark: str
+    marker: str
     key: str
-    place: int
+    offset: int
 
     def put_into(self, translation: str) -> str:
-        """Before the same key if the translation has it, and else before its first letter."""
-        taken = {place for span in find_spans(translation) for place in range(span.start, span.end)}
-        letters = [place for place, each in enumerate(translation) if each.isalpha() and place not in taken]
-        same = [place for place in letters if translation[place].lower() == self.key.lower()]
-        initials = [place for place in same if not translation[place - 1 : place].isalpha()]
-        typable = [place for place in letters if not UNSPACED.match(translation[place])]
-        typable.sort(key=lambda place: not translation[place].isascii() and translation[place] < "\u0370")
-        for place in [*initials, *same, *typable][:1]:
-            return translation[:place] + self.mark + translation[place:]
+        """Put the marker before the same letter if the translation has it, and otherwise before its first letter."""
+        taken = {offset for span in find_spans(translation) for offset in range(span.start, span.end)}
+        letters = [offset for offset, each in enumerate(translation) if each.isalpha() and offset not in taken]
+        same = [offset for offset in letters if translation[offset].lower() == self.key.lower()]
+        initials = [offset for offset in same if not translation[offset - 1 : offset].isalpha()]
+        typable = [offset for offset in letters if not UNSPACED.match(translation[offset])]
+        typable.sort(key=lambda offset: not translation[offset].isascii() and translation[offset] < "\u0370")
+        for offset in [*initials, *same, *typable][:1]:
+            return translation[:offset] + self.marker + translation[offset:]
         end = _LABEL_END.search(translation)  # Chinese and Japanese labels end in the key, as in 打开(&O).
-        place = end.start() if end else len(translation)
-        return f"{translation[:place]}({self.mark}{self.key.upper()}){translation[place:]}"
+        offset = end.start() if end else len(translation)
+        return f"{translation[:offset]}({self.marker}{self.key.upper()}){translation[offset:]}"
 
 
 def find_accelerator(line: str, spans: Sequence[Span], is_word: Callable[[str], bool]) -> Accelerator | None:
-    """The one accelerator of a label. `R&D` and `max_length` have none. `is_word` tells `fi_le` from `user_id`."""
+    """A label's accelerator, if it has exactly one. `R&D` has none. `is_word` tells `fi_le` from `user_id`."""
     if ("&" not in line and "_" not in line) or line.count(" ") >= _LONGEST_LABEL:
         return None
-    taken = {place for span in spans if span.kind != "name" for place in range(span.start, span.end)}
-    places = [found.start() for found in _ACCELERATOR.finditer(line) if found.start() not in taken]
-    if len(places) != 1:
+    taken = {offset for span in spans if span.kind != "name" for offset in range(span.start, span.end)}
+    offsets = [found.start() for found in _ACCELERATOR.finditer(line) if found.start() not in taken]
+    if len(offsets) != 1:
         return None
-    (place,) = places
-    word = next((found for found in _WORD_AROUND.finditer(line) if found.start() <= place < found.end()), None)
+    (offset,) = offsets
+    word = next((found for found in _WORD_AROUND.finditer(line) if found.start() <= offset < found.end()), None)
     if word is None or line[max(0, word.start() - 1) : word.start()].isdigit():
         return None
-    mark, before, after = line[place], line[word.start() : place], line[place + 1 : word.end()]
+    marker, before, after = line[offset], line[word.start() : offset], line[offset + 1 : word.end()]
     if before and not after.islower():
         return None
-    if mark == "_":
+    if marker == "_":
         is_sentence = line.rstrip().endswith(".") and not line.rstrip().endswith("...")
         is_short_part = min(len(before), len(after)) <= 2 and is_word(before + after)
         if is_sentence or line.islower() or (before and not before.istitle() and not is_short_part):
             return None
-    return Accelerator(mark, after[0], place)
+    return Accelerator(marker, after[0], offset)

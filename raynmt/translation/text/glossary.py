@@ -1,4 +1,4 @@
-"""A user's terms: reading them, and finding them in a sentence."""
+"""The user's terminology: reading a glossary, and finding its terms in a sentence."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from raynmt.errors import InputError
 from raynmt.storage.location import PathLike
 from raynmt.storage.text import normalize
-from raynmt.translation.text.spaces import clean_spaces
-from raynmt.translation.text.words import fold, split_words
+from raynmt.translation.text.words import clean_spaces, fold, split_words
 
 
 @dataclass(frozen=True)
 class Term:
-    """The `words` of a sentence that must become one of `targets`. The first of those is preferred."""
+    """A glossary match: the `words` of a sentence must be translated as one of `targets`, preferably the first."""
 
     words: range
     targets: tuple[str, ...]
@@ -72,8 +71,13 @@ def _has_capitals_of(words: Sequence[str], term: Sequence[str]) -> bool:
 GlossaryLike = Glossary | Mapping[str, str] | PathLike | Sequence[PathLike]
 
 
-def as_glossary(given: GlossaryLike, source_lang: str | None, target_lang: str | None) -> Glossary:
-    """A mapping holds the terms themselves. Anything else names a corpus, from which the languages pick columns."""
+def as_glossary(
+    given: GlossaryLike, source_lang: str | None, target_lang: str | None, is_flag: bool = True
+) -> Glossary:
+    """A mapping holds the terms themselves. Anything else names a corpus, whose columns the languages select.
+
+    `is_flag` says whether an error advises the command's `--glossary`, or Python's `glossary=`.
+    """
     if isinstance(given, Glossary):
         return given
     if isinstance(given, Mapping):
@@ -83,7 +87,7 @@ def as_glossary(given: GlossaryLike, source_lang: str | None, target_lang: str |
     # The readers take a while to import, and most translations need none.
     from raynmt.data.formats.glossaries import read_terms
 
-    return Glossary(read_terms(given, source_lang, target_lang))
+    return Glossary(read_terms(given, source_lang, target_lang, is_flag))
 
 
 def glossary_files(given: GlossaryLike | None) -> list[str]:

@@ -1,60 +1,82 @@
-"""A sentence on its way to the model, and carrying some of its words across in slots."""
+"""The record of one source sentence, which preprocessing makes and the later steps read."""
 
 import bisect
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
 
-from raynmt.translation.text.casing import Case
 from raynmt.translation.text.glossary import Term
-from raynmt.translation.text.marks import Mark
 from raynmt.translation.text.spans import Span
-from raynmt.translation.text.words import SLOT, WORD
+from raynmt.translation.text.truecasing import Case
+from raynmt.translation.text.words import WORD, WORD_MASK
 
-CARRIED_KINDS = ("word", "quantity", "sign")
+Role = Literal["open", "close", "point"]
+
+
+@dataclass(frozen=True)
+class InlineElement:
+    """A protected span between two words, such as a tag or an emoji. `position` is the number of words before it.
+
+    An "open" and a "close" with the same `name` form a pair. A "point" stands alone.
+    """
+
+    text: str
+    role: Role
+    name: str
+    position: int
+    space_before: bool
+    space_after: bool
+    is_separator: bool
+    """Whether it replaces the space between two words, as `&nbsp;` does."""
 
 
 @dataclass(frozen=True)
 class Sentence:
-    """`text` has a SLOT for each of `slots`. Marks, terms and `shouted` count its words as `split_words` does."""
+    """`text` has a WORD_MASK for each of `masked_spans`. The other fields give positions as indices into `words`."""
 
     text: str
-    slots: tuple[Span, ...] = ()
-    marks: tuple[Mark, ...] = ()
+    masked_spans: tuple[Span, ...] = ()
+    inlines: tuple[InlineElement, ...] = ()
     terms: tuple[Term, ...] = ()
     case: Case = "plain"
-    """The case that it was typed in."""
-    shouted: tuple[int, ...] = ()
-    """Words that were in capitals for emphasis, in a sentence that was not."""
+    """The case of the original, before any truecasing."""
+    emphasized: tuple[int, ...] = ()
+    """The words that were lowered from capitals for emphasis. Their translations get the capitals back."""
 
     @property
     def is_plain(self) -> bool:
-        """Whether the model's output is its translation, as it stands."""
-        return not (self.slots or self.marks or self.terms or self.shouted or self.case == "upper")
+        """Whether the model's output needs no postprocessing."""
+        return not (self.masked_spans or self.inlines or self.terms or self.emphasized or self.case == "upper")
 
-    def word_places(self) -> list[tuple[int, int]]:
+    @cached_property
+    def word_offsets(self) -> list[tuple[int, int]]:
         return [word.span() for word in WORD.finditer(self.text)]
 
+    @cached_property
+    def words(self) -> list[str]:
+        return [self.text[start:end] for start, end in self.word_offsets]
+
     def words_in(self, start: int, end: int) -> range:
-        """The words that have any of these characters."""
-        places = self.word_places()
-        return range(sum(stop <= start for _, stop in places), sum(first < end for first, _ in places))
+        """The words that overlap these characters."""
+        offsets = self.word_offsets
+        return range(sum(stop <= start for _, stop in offsets), sum(first < end for first, _ in offsets))
 
-    def term_places(self) -> list[tuple[int, int]]:
-        places = self.word_places() if self.terms else []
-        return [(places[term.words[0]][0], places[term.words[-1]][1]) for term in self.terms]
+    def term_offsets(self) -> list[tuple[int, int]]:
+        return [(self.word_offsets[term.words[0]][0], self.word_offsets[term.words[-1]][1]) for term in self.terms]
 
-    def mark_places(self) -> list[int]:
-        """For each mark, the start of the word after it."""
-        starts = [*(start for start, _ in self.word_places()), len(self.text)] if self.marks else []
-        return [starts[mark.position] for mark in self.marks]
+    def inline_offsets(self) -> list[int]:
+        """For each inline element, the offset of the word after it."""
+        starts = [*(start for start, _ in self.word_offsets), len(self.text)] if self.inlines else []
+        return [starts[inline.position] for inline in self.inlines]
 
 
 def _with_terms(sentence: Sentence, spans: Iterable[Span]) -> list[Span]:
-    """A term that holds a carried word is carried whole, in its translation."""
+    """A span inside a glossary term is widened to the whole term, and is restored as the term's translation."""
     terms = [
-        Span("term", *place, term.targets[0])
-        for place, term in zip(sentence.term_places(), sentence.terms, strict=True)
+        Span("term", *offset, term.targets[0])
+        for offset, term in zip(sentence.term_offsets(), sentence.terms, strict=True)
     ]
     kept: list[Span] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
@@ -64,35 +86,37 @@ def _with_terms(sentence: Sentence, spans: Iterable[Span]) -> list[Span]:
     return kept
 
 
-def carry(sentence: Sentence, spans: Iterable[Span]) -> Sentence:
-    """The sentence with a slot for each span. Of two spans that overlap, the first is taken."""
-    spans = [span for span in _with_terms(sentence, spans) if SLOT not in sentence.text[span.start : span.end]]
+def mask_words(sentence: Sentence, spans: Iterable[Span]) -> Sentence:
+    """The sentence with these spans masked too. Of two spans that overlap, the first is taken."""
+    spans = [span for span in _with_terms(sentence, spans) if WORD_MASK not in sentence.text[span.start : span.end]]
     if not spans:
         return sentence
     edges = [0, *(edge for span in spans for edge in (span.start, span.end)), len(sentence.text)]
-    text = SLOT.join(sentence.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    old_slots = zip((place for place, each in enumerate(sentence.text) if each == SLOT), sentence.slots, strict=True)
-    slots = sorted([*old_slots, *((span.start, span) for span in spans)], key=lambda slot: slot[0])
+    text = WORD_MASK.join(sentence.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    old_spans = zip(
+        (offset for offset, each in enumerate(sentence.text) if each == WORD_MASK), sentence.masked_spans, strict=True
+    )
+    masked_spans = sorted([*old_spans, *((span.start, span) for span in spans)], key=lambda masked: masked[0])
 
     new_starts, span_ends = [word.start() for word in WORD.finditer(text)], [span.end for span in spans]
     removed = [0, *itertools.accumulate(span.end - span.start - 1 for span in spans)]
 
-    def word_at(place: int) -> int:
-        """The number of new words before this place of the old text."""
-        done = bisect.bisect_right(span_ends, place)
-        place = min(place, spans[done].start + 1) if done < len(spans) else place
-        return bisect.bisect_left(new_starts, place - removed[done])
+    def word_at(offset: int) -> int:
+        """The number of words of the new text that come before this offset of the old text."""
+        done = bisect.bisect_right(span_ends, offset)
+        offset = min(offset, spans[done].start + 1) if done < len(spans) else offset
+        return bisect.bisect_left(new_starts, offset - removed[done])
 
     def is_free(start: int, end: int) -> bool:
         return not any(span.start < end and start < span.end for span in spans)
 
-    places, terms = sentence.word_places(), zip(sentence.terms, sentence.term_places(), strict=True)
-    marks = zip(sentence.marks, sentence.mark_places(), strict=True)
+    offsets, terms = sentence.word_offsets, zip(sentence.terms, sentence.term_offsets(), strict=True)
+    inlines = zip(sentence.inlines, sentence.inline_offsets(), strict=True)
     return Sentence(
         text,
-        tuple(span for _, span in slots),
-        tuple(replace(mark, position=word_at(place)) for mark, place in marks),
-        tuple(replace(term, words=range(*map(word_at, place))) for term, place in terms if is_free(*place)),
+        tuple(span for _, span in masked_spans),
+        tuple(replace(inline, position=word_at(offset)) for inline, offset in inlines),
+        tuple(replace(term, words=range(*map(word_at, offset))) for term, offset in terms if is_free(*offset)),
         sentence.case,
-        tuple(word_at(places[word][0]) for word in sentence.shouted if is_free(*places[word])),
+        tuple(word_at(offsets[word][0]) for word in sentence.emphasized if is_free(*offsets[word])),
     )

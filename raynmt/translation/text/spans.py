@@ -1,4 +1,4 @@
-"""Finding the protected spans of a line: what is not language, and must reach the translation unchanged."""
+"""Finding a line's protected spans: markup, variables, URLs and other text that must not be translated."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,30 +6,17 @@ from typing import Literal, cast
 
 import regex
 
-from raynmt.translation.text.words import MARK, SLOT, UNSPACED_SCRIPTS
+from raynmt.storage.text import LINE_BREAKS
+from raynmt.translation.text.words import INLINE_MASK, UNSPACED_SCRIPTS, WORD_MASK
 
-Kind = Literal[
-    "tag",
-    "opening",
-    "closing",
-    "break",
-    "emoji",
-    "punctuation",  # These lie between words.
-    "literal",
-    "url",
-    "email",
-    "path",
-    "placeholder",
-    "entity",
-    "name",
-    "code",
-    "term",
-    "word",
-    "quantity",
-    "sign",  # These are language, and are protected only where a model would lose them.
-]
+InlineKind = Literal["tag", "opening", "closing", "break", "emoji", "punctuation"]
+"""Spans that lie between words. `opening` and `closing` are Markdown's emphasis."""
+WordKind = Literal["literal", "url", "email", "path", "variable", "entity", "name", "code", "term"]
+"""Spans that are words of their sentence. A `name` is an identifier or a handle, and a `code` is like XK-4821."""
+LanguageKind = Literal["word", "quantity", "sign"]
+"""Ordinary language, which is masked only where a model cannot read it or has dropped it."""
+Kind = InlineKind | WordKind | LanguageKind
 
-LINE_BREAKS = "\0\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
 _LONGEST_WORD = 100  # Characters. A longer run without a space is a key, a hash or encoded data.
 
 # Every repetition is bounded or cannot start twice in one run of characters, so the search takes linear time.
@@ -45,7 +32,8 @@ _FOLDER = r"(?:[\p{Latin}0-9_$%~*-]|\.(?=[\p{Latin}0-9_.*/\\])){1,60}+"
 _EXTENSIONS = """bak|bat|bin|bmp|bz2|cfg|conf|cpp|crt|css|csv|dat|deb|dll|docx?|exe|gif|gz|html?|ico|ini|iso|jar|java
     |jpe?g|js|jsonl?|jsx|log|md|mp[34]|od[st]|pdf|pem|php|png|pot?|pptx?|py|rb|rpm|rs|rst|sh|sql|svg|tar|tex|tiff?|tmp
     |tmx|toml|tsv|tsx?|txt|wav|webp|xlf|xliff|xlsx?|xml|xz|ya?ml|zip"""
-_BLANK = r"[^\S\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]"
+BLANK = r"[^\S\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]"
+"""Whitespace other than tabs and line breaks."""
 _BREAK = rf"(?:[\t{regex.escape(LINE_BREAKS)}]|\\[nrt])"
 _MESSAGE_START = r"\{\s{0,9}\w{1,60}\s{0,9},\s{0,9}(?:plural|select|selectordinal)\s{0,9},"
 
@@ -63,7 +51,7 @@ _PATTERNS: dict[Kind, str] = {
         | (?<![!-;=?-~])[A-Za-z0-9+/=_.,:-]{{{_LONGEST_WORD},}}+(?<![.,:])
         | (?<![\p{{L}}\p{{M}}\d])[[\p{{L}}\p{{M}}\d]--{UNSPACED_SCRIPTS}]{{{_LONGEST_WORD},}}+
         | (?<![\p{{Sm}}\p{{Sc}}])[\p{{Sm}}\p{{Sc}}]{{{_LONGEST_WORD},}}+
-        | [{SLOT}{MARK}]
+        | [{WORD_MASK}{INLINE_MASK}]
     """,
     "tag": rf"""
         </?(?:[A-Za-z][A-Za-z0-9:_-]{{0,60}}+|\d{{1,3}})
@@ -93,7 +81,7 @@ _PATTERNS: dict[Kind, str] = {
                 \.(?:{_EXTENSIONS}){_END}
         )(?<!\.)
     """,
-    "placeholder": rf"""
+    "variable": rf"""
         {_MESSAGE_START} {_in_braces(8)} \}}                                                  # ICU MessageFormat
         | [$%\#]?\{{(?:[^{{}}]|\{{(?:[^{{}}]|\{{[^{{}}]{{0,200}}+\}}){{0,200}}+\}}){{0,300}}+\}}  # {{name}}
     """
@@ -104,7 +92,7 @@ _PATTERNS: dict[Kind, str] = {
             (?:\.(?:\d{1,3}|\*(?:\d{1,2}\$)?))?(?:hh?|ll?|[zjtL])?[sdifouxXeEgGcpr@]
         | (?<!\d)%[1-9](?![\d.,]?\d) | %%
     """,
-    "break": rf"(?:(?<!{_BLANK}){_BLANK}++)?{_BREAK}(?:{_BREAK}|{_BLANK})*+ | (?<!{_BLANK}){_BLANK}{{3,}}+",
+    "break": rf"(?:(?<!{BLANK}){BLANK}++)?{_BREAK}(?:{_BREAK}|{BLANK})*+ | (?<!{BLANK}){BLANK}{{3,}}+",
     "entity": r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|\#\d{1,7}|\#[xX][0-9A-Fa-f]{1,6});",
     # \X takes a whole sequence, with its joiners, skin tones or second half of a flag. Private use is icon fonts.
     "emoji": r"""
@@ -122,9 +110,9 @@ _PATTERNS: dict[Kind, str] = {
 _SPAN = regex.compile(
     "|".join(f"(?P<{kind}_>{pattern}\n)" for kind, pattern in _PATTERNS.items()), regex.VERBOSE | regex.V1
 )
-# Most lines have none of these, and are spared the search.
+# A cheap test that spares most lines the full search.
 _TRIGGER = regex.compile(
-    rf"[0-9<\[`\\@{{$%&#_*~{SLOT}{MARK}\t{regex.escape(LINE_BREAKS)}\u20e3"
+    rf"[0-9<\[`\\@{{$%&#_*~{WORD_MASK}{INLINE_MASK}\t{regex.escape(LINE_BREAKS)}\u20e3"
     r"\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}\p{Co}]"
     rf"|\.\w|(?<!\w)[/-][\w-]|\s{{3}}|(?<!\S)\S{{{_LONGEST_WORD}}}"
 )
@@ -150,7 +138,7 @@ _WORD_CHARACTER = regex.compile(rf"[[\p{{L}}\d]--{UNSPACED_SCRIPTS}]", regex.V1)
 
 @dataclass(frozen=True)
 class Span:
-    """`text` is what the translation must hold for the characters from `start` to `end`."""
+    """`text` is what the translation must contain for the source's characters from `start` to `end`."""
 
     kind: Kind
     start: int
@@ -185,8 +173,8 @@ def _search(line: str) -> Iterator[Span]:
 
 
 def _emphasis(line: str, spans: list[Span]) -> list[Span]:
-    """Markdown's `**`, `_` and `~~`, where one opens before a word and its like closes after one."""
-    inside_spans = {place for span in spans if span.kind != "name" for place in range(span.start, span.end)}
+    """Markdown's emphasis delimiters `**`, `_` and `~~`, where one opens before a word and its pair closes."""
+    inside_spans = {offset for span in spans if span.kind != "name" for offset in range(span.start, span.end)}
     found: list[Span] = []
     unclosed: dict[str, Span] = {}
     for run in _EMPHASIS.finditer(line):
@@ -203,7 +191,7 @@ def _emphasis(line: str, spans: list[Span]) -> list[Span]:
 
 
 def find_spans(line: str) -> list[Span]:
-    """In their order. No two overlap."""
+    """The line's protected spans, in order. No two overlap."""
     if not _TRIGGER.search(line):
         return []
     spans = list(_search(line))
@@ -215,6 +203,6 @@ def find_spans(line: str) -> list[Span]:
         characters[span.start : span.end] = "'" * len(span.text)
     names = [span for span in _search("".join(characters)) if span.kind == "name"]
     others = [span for span in spans if span.kind != "name"]
-    taken = {place for span in others for place in range(span.start, span.end)}
+    taken = {offset for span in others for offset in range(span.start, span.end)}
     names = [span for span in names if taken.isdisjoint(range(span.start, span.end))]
     return sorted([*others, *names, *emphasis], key=lambda span: span.start)

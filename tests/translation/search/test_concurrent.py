@@ -7,7 +7,7 @@ import torch
 import raynmt
 from raynmt.data import demo
 from raynmt.translation.search import generator
-from raynmt.translation.search.concurrent import map_side_by_side
+from raynmt.translation.search.concurrent import map_concurrently
 
 
 @pytest.fixture
@@ -26,15 +26,15 @@ def test_two_calls_run_at_once_on_half_the_threads_and_leave_the_setting_as_it_w
         both.wait()
         return item, torch.get_num_threads()
 
-    assert map_side_by_side(meet, "abcd") == [(item, 1) for item in "abcd"]
+    assert map_concurrently(meet, "abcd") == [(item, 1) for item in "abcd"]
     with pytest.raises(ZeroDivisionError):
-        map_side_by_side(lambda item: 1 / item, [1, 0, 2])
+        map_concurrently(lambda item: 1 / item, [1, 0, 2])
     with ThreadPoolExecutor(1) as later:
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
 
 
 @pytest.mark.usefixtures("two_threads")
-def test_batches_side_by_side_give_the_translations_of_one_batch(transformer, monkeypatch):
+def test_batches_searched_concurrently_give_the_translations_of_one_batch(transformer, monkeypatch):
     translator, sentences = (
         raynmt.load(transformer, device="cpu"),
         [source for source, _ in demo.generate("demo:test")][:12],

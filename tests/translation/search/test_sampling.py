@@ -16,9 +16,9 @@ def test_tokens_are_drawn_in_proportion_to_their_tempered_probabilities(temperat
     tokens = draw_tokens(torch.tensor(probabilities).log().expand(draws, -1), uniforms, Sampling(temperature, top_k))
     expected = (probabilities / 0.4) ** (1 / temperature)
     expected[np.argsort(-probabilities)[top_k or 7 :]] = 0
-    shares = np.bincount(tokens, minlength=7) / draws
-    np.testing.assert_allclose(shares, expected / expected.sum(), atol=1 / draws)
-    assert not shares[expected == 0].any()
+    frequencies = np.bincount(tokens, minlength=7) / draws
+    np.testing.assert_allclose(frequencies, expected / expected.sum(), atol=1 / draws)
+    assert not frequencies[expected == 0].any()
 
 
 @pytest.mark.parametrize("names", [["transformer"], ["transformer", "lstm"]])

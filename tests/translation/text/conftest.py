@@ -1,7 +1,7 @@
 import pytest
 
 from raynmt.config.schema import VocabConfig
-from raynmt.translation.text.coverage import Coverage
+from raynmt.translation.text.coverage import VocabularyCoverage
 from raynmt.vocab.learning import learn
 
 CORPUS = [
@@ -19,4 +19,4 @@ def vocabulary():
 
 @pytest.fixture(scope="package")
 def coverage(vocabulary):
-    return Coverage([vocabulary])
+    return VocabularyCoverage([vocabulary])

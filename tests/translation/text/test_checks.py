@@ -1,16 +1,16 @@
 import pytest
 
-from raynmt.translation.text.checks import Checker, check_line, check_loop
+from raynmt.translation.text.checks.checker import Checker, check_line, check_loop
 from raynmt.translation.text.sentence import Sentence
 from raynmt.translation.text.spans import find_spans
 
 
 @pytest.fixture
-def losses(coverage):
-    def losses(source, translation, languages=("en", "fr"), copies_names=True):
-        return Checker(*languages, coverage, lambda: copies_names).losses(Sentence(source), translation)
+def violations(coverage):
+    def violations(source, translation, languages=("en", "fr"), copies_names=True):
+        return Checker(*languages, coverage, lambda: copies_names).violations(Sentence(source), translation)
 
-    return losses
+    return violations
 
 
 @pytest.mark.parametrize(
@@ -33,13 +33,13 @@ def losses(coverage):
         ("Mr Putin met NATO.", "Путин встретил альянс.", "ru"),
     ],
 )
-def test_a_right_translation_passes_whatever_its_form(losses, source, translation, target_lang):
-    assert losses(source, translation, ("en", target_lang)) == []
+def test_a_right_translation_passes_whatever_its_form(violations, source, translation, target_lang):
+    assert violations(source, translation, ("en", target_lang)) == []
 
 
 @pytest.mark.parametrize("languages", [("en", "fr"), ("", "")])
 @pytest.mark.parametrize(
-    ("source", "translation", "kind", "to_carry"),
+    ("source", "translation", "kind", "to_mask"),
     [
         ("Take 0.5 mg.", "Prenez 0,05 mg.", "numbers", "0.5 mg"),
         ("The pole is 1.05 m long.", "La perche mesure 1,5 m.", "numbers", "1.05 m"),
@@ -63,13 +63,15 @@ def test_a_right_translation_passes_whatever_its_form(losses, source, translatio
         ("The dog runs to the house, and the man does not touch it at all.", "Le chien court.", "length", None),
     ],
 )
-def test_each_kind_of_loss_is_found_with_what_would_mend_it(losses, languages, source, translation, kind, to_carry):
-    loss = losses(source, translation, languages)[0]
-    assert (loss.kind, loss.span and source[loss.span.start : loss.span.end]) == (kind, to_carry)
+def test_each_kind_of_violation_is_found_with_what_would_mend_it(
+    violations, languages, source, translation, kind, to_mask
+):
+    violation = violations(source, translation, languages)[0]
+    assert (violation.kind, violation.span and source[violation.span.start : violation.span.end]) == (kind, to_mask)
 
 
 @pytest.mark.parametrize(
-    ("source", "translation", "carried"),
+    ("source", "translation", "masked_words"),
     [
         ("Take 1,500 mg.", "Prenez 1,500 mg.", "1\u202f500 mg"),
         ("Take 0.5 mg.", "Prenez 5 mg.", "0,5 mg"),
@@ -78,22 +80,25 @@ def test_each_kind_of_loss_is_found_with_what_would_mend_it(losses, languages, s
         ("It has 5 billion stars.", "Elle a 5 billions d'étoiles.", "5 milliards"),
     ],
 )
-def test_a_carried_number_has_its_value_in_the_target_language(losses, source, translation, carried):
-    assert losses(source, translation)[0].span.text == carried
+def test_a_masked_number_has_its_value_in_the_target_language(violations, source, translation, masked_words):
+    assert violations(source, translation)[0].span.text == masked_words
 
 
-def test_either_of_two_equal_numbers_may_be_the_lost_one(losses):
-    assert [loss.span.start for loss in losses("12 dogs in row 12", "Des chiens au rang 12")] == [0, 15]
+def test_either_of_two_equal_numbers_may_be_the_lost_one(violations):
+    assert [violation.span.start for violation in violations("12 dogs in row 12", "Des chiens au rang 12")] == [0, 15]
 
 
-def test_a_changed_unit_is_asked_for_by_its_name(losses):
-    (loss,) = losses("Wait 5 days.", "Attendez 5 semaines.")
-    assert (loss.term.words, loss.term.targets) == (range(2, 3), ("jours", "jour"))
+def test_a_changed_unit_is_asked_for_by_its_name(violations):
+    (violation,) = violations("Wait 5 days.", "Attendez 5 semaines.")
+    assert (violation.term.words, violation.term.targets) == (range(2, 3), ("jours", "jour"))
 
 
-def test_only_a_model_that_copies_names_is_trusted_to_change_one(losses):
+def test_only_a_model_that_copies_names_is_trusted_to_change_one(violations):
     pair = "A dog runs to Kyrgyzstan.", "Un chien court au Kirghizistan."
-    assert (losses(*pair), [loss.kind for loss in losses(*pair, copies_names=False)]) == ([], ["name"])
+    assert (violations(*pair), [violation.kind for violation in violations(*pair, copies_names=False)]) == (
+        [],
+        ["name"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,7 +114,9 @@ def test_only_a_model_that_copies_names_is_trusted_to_change_one(losses):
 )
 def test_a_line_must_keep_its_spans_its_arguments_and_its_layout(translation, kinds):
     source = "  - <b>%s</b>'s %d\there\n"
-    assert [loss.kind for loss in check_line(source, find_spans(source), ["<b>", "</b>"], translation)] == kinds
+    assert [
+        violation.kind for violation in check_line(source, find_spans(source), ["<b>", "</b>"], translation)
+    ] == kinds
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raynmt.translation.text.marks import take_out_marks
-from raynmt.translation.text.masking import is_slot, mask
-from raynmt.translation.text.postprocessing import Draft
-from raynmt.translation.text.sentence import Sentence, carry
+from raynmt.translation.text.postprocessing.draft import Draft
+from raynmt.translation.text.preprocessing.masking import extract_inlines, is_word_like, mask
+from raynmt.translation.text.sentence import Sentence, mask_words
 from raynmt.translation.text.spans import Span, find_spans
 from raynmt.translation.text.words import split_words
 
@@ -20,14 +19,14 @@ RED_CAR_LINKS = [0, 2, 1, 3, 3, 3, 4]  # For each word above, its word in `A red
 
 def sentence_of(line):
     masked = mask(line, list(find_spans(line)), None)
-    text, marks = take_out_marks(masked)
-    return Sentence(text, tuple(filter(is_slot, masked.spans)), marks)
+    text, inlines = extract_inlines(masked)
+    return Sentence(text, tuple(filter(is_word_like, masked.spans)), inlines)
 
 
-def finish(line, output, links, stand_ins=()):
+def finish(line, output, links, placeholders=()):
     sentence = sentence_of(line)
     alignment = np.eye(len(split_words(sentence.text)))[links]
-    return Draft(sentence, stand_ins, output).finish(alignment, "fr")
+    return Draft(sentence, placeholders, output).finish(alignment, "fr")
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,7 @@ def finish(line, output, links, stand_ins=()):
         ("A red car</b> <i>stops.", "Une voiture rouge</b> <i>s'arrête."),
     ],
 )
-def test_marks_follow_their_words(line, expected):
+def test_inline_elements_follow_their_words(line, expected):
     assert finish(line, RED_CAR, RED_CAR_LINKS) == (expected, [])
 
 
@@ -67,22 +66,22 @@ def test_a_tag_takes_in_no_neighbouring_word(line, output, links, expected):
     assert finish(line, output, links) == (expected, [])
 
 
-def test_spans_follow_their_stand_ins_when_these_change_places():
+def test_spans_follow_their_placeholders_when_these_change_places():
     text, warnings = finish("{a} misses {b}.", "John manque à Tom.", [2, 1, 1, 0, 3], ("Tom", "John"))
     assert (text, warnings) == ("{b} manque à {a}.", [])
     assert finish("{a}在跑。", "Tom在跑。", [0, 1, 2, 3], ("Tom",))[0] == "{a}在跑。"
 
 
-def test_two_carried_numbers_do_not_run_into_one():
-    sentence = carry(Sentence("30 doses in 802"), [Span("quantity", 0, 2, "30"), Span("quantity", 12, 15, "802")])
+def test_two_masked_numbers_do_not_run_into_one():
+    sentence = mask_words(Sentence("30 doses in 802"), [Span("quantity", 0, 2, "30"), Span("quantity", 12, 15, "802")])
     assert Draft(sentence, ["12", "25"], "12 25 doses").finish(None, "fr")[0] == "30, 802 doses"
 
 
-def test_a_stand_in_that_comes_twice_gives_its_span_once():
+def test_a_placeholder_that_comes_twice_gives_its_span_once():
     assert finish("{a} runs.", "Tom court Tom.", [0, 1, 2], ("Tom",))[0] == "{a} court."
 
 
-def test_a_span_whose_stand_in_is_lost_is_kept_and_reported():
+def test_a_span_whose_placeholder_is_lost_is_kept_and_reported():
     text, (warning,) = finish("I see {a} here.", "Je vois ici.", [0, 1, 3, 4], ("Tom",))
     assert (text, warning.kind) == ("Je vois {a} ici.", "span")
     assert "{a}" in warning.message
@@ -117,6 +116,6 @@ def test_under_any_alignment_every_span_comes_once_and_tags_keep_their_nesting(p
     line = " ".join(["The", *parts])
     sentence = sentence_of(line)
     alignment = np.random.default_rng(seed).dirichlet([0.2] * len(split_words(sentence.text)), words)
-    text, _ = Draft(sentence, ["Tom"] * len(sentence.slots), " ".join(["mot"] * words)).finish(alignment, "fr")
+    text, _ = Draft(sentence, ["Tom"] * len(sentence.masked_spans), " ".join(["mot"] * words)).finish(alignment, "fr")
     assert _nesting(text) == _nesting(line)
     assert [text.count(span) for span in ("😀", "{x}")] == [line.count(span) for span in ("😀", "{x}")]

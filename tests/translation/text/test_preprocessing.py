@@ -1,25 +1,22 @@
 import pytest
 
-from raynmt.translation.text.casing import Truecaser, to_upper
 from raynmt.translation.text.glossary import Glossary
-from raynmt.translation.text.preprocessing import Preprocessor
-from raynmt.translation.text.reading import Reader, Reading
-from raynmt.translation.text.spaces import clean_spaces
+from raynmt.translation.text.preprocessing.model_input import InputBuilder, InputVariant
+from raynmt.translation.text.preprocessing.segmentation import Preprocessor
 from raynmt.translation.text.spans import find_spans
-from raynmt.translation.text.words import SLOT
+from raynmt.translation.text.truecasing import to_upper
+from raynmt.translation.text.words import WORD_MASK, clean_spaces
 
 
 @pytest.fixture
-def sentences(vocabulary, coverage):
+def sentences(coverage):
     """A line's sentences as a model of a small corpus gets them, and the text that is only copied."""
 
     def sentences(line, language="en", glossary=None):
-        reader = Reader(coverage, Truecaser(vocabulary, language), language, str)
-        segments = Preprocessor(vocabulary, coverage, language, str).segments(
-            line, find_spans(line), glossary, lambda x: [x]
-        )
+        inputs = InputBuilder(coverage, language, str)
+        segments = Preprocessor(coverage, language, str).segments(line, find_spans(line), glossary, lambda x: [x])
         return [
-            each if isinstance(each, str) else reader.read(each, Reading("typed" if each.case == "plain" else "lower"))
+            each if isinstance(each, str) else inputs.build(each, InputVariant(is_truecased=each.case != "plain"))
             for each in (segment.content for segment in segments)
         ]
 
@@ -70,8 +67,8 @@ def test_a_plain_line_reaches_the_model_as_it_is(read, line, language):
         ("<p>A dog</p><p>A man</p>", ["A dog", "A man"]),
         ("<b>D</b>ogs<br>run", ["Dogs run"]),
         ("A dog. https://example.org/A.B", ["A dog.", ["https://example.org/A.B"]]),
-        ("On {day}/{month} we&#39;re at the caf&eacute;.", [f"On {SLOT} we're at the café."]),
-        ("It is XQJZK-19.", [f"It is {SLOT}."]),
+        ("On {day}/{month} we&#39;re at the caf&eacute;.", [f"On {WORD_MASK} we're at the café."]),
+        ("It is XQJZK-19.", [f"It is {WORD_MASK}."]),
         ("A dog runs.The man sits.", ["A dog runs.", "The man sits."]),
         ("A **big _red_** dog", ["A big red dog"]),
     ],
@@ -98,7 +95,7 @@ def test_layout_is_copied_and_only_a_wrapped_sentence_goes_on_across_it(read, li
 
 
 @pytest.mark.parametrize(
-    ("line", "text", "carried"),
+    ("line", "text", "masked_words"),
     [
         ("Take 5 µg now", "Take _ now", ["5 µg"]),
         ("From −5 to 20 °C ± 2 °C, or ≥65", "From _ to _, or _", ["−5", "20 °C ± 2 °C", "≥65"]),
@@ -108,21 +105,24 @@ def test_layout_is_copied_and_only_a_wrapped_sentence_goes_on_across_it(read, li
         ("It isn’t “a ﬁle”—now…", 'It isn\'t "a file" - now...', []),
     ],
 )
-def test_what_the_model_cannot_read_is_carried_across_or_gets_a_plain_form(sentences, line, text, carried):
+def test_what_the_model_cannot_read_is_masked_or_gets_a_plain_form(sentences, line, text, masked_words):
     (sentence,) = sentences(line)
-    assert (sentence.text.replace(SLOT, "_"), [slot.text for slot in sentence.slots]) == (text, carried)
+    assert (sentence.text.replace(WORD_MASK, "_"), [masked.text for masked in sentence.masked_spans]) == (
+        text,
+        masked_words,
+    )
 
 
-def test_tags_and_terms_keep_their_words_when_others_are_carried(sentences):
+def test_tags_and_terms_keep_their_words_when_others_are_masked(sentences):
     (sentence,) = sentences(
         "At −1.5 °C a <b>dog</b> runs to Łódź", "en", Glossary([("runs", "court"), ("Łódź", "Lodz")])
     )
-    assert sentence.text == f"At {SLOT} a dog runs to {SLOT}"
-    assert [mark.position for mark in sentence.marks] == [3, 4]
-    assert ([term.words for term in sentence.terms], sentence.slots[1].text) == ([range(4, 5)], "Lodz")
+    assert sentence.text == f"At {WORD_MASK} a dog runs to {WORD_MASK}"
+    assert [inline.position for inline in sentence.inlines] == [3, 4]
+    assert ([term.words for term in sentence.terms], sentence.masked_spans[1].text) == ([range(4, 5)], "Lodz")
 
 
-def test_terms_are_looked_up_in_the_text_as_it_was_typed(sentences):
+def test_terms_are_looked_up_in_the_text_as_it_was_written(sentences):
     (sentence,) = sentences("A Man in the Dog House", "en", Glossary([("Dog House", "Niche")]))
     assert (sentence.text, [term.targets for term in sentence.terms]) == ("A man in the dog house", [("Niche",)])
 

@@ -10,7 +10,7 @@ SPANS = {
     "email": ["anna.berg+news@mail.example.co.uk", "josé@example.es"],
     "emoji": ["😀", "👍🏽", "👩\u200d👩\u200d👧", "🇨🇦", "❤\ufe0f", "1\ufe0f\u20e3", "🎉🎉"],
     "code": ["XK-4821-B", "SKU9017", "B07X12ZQ", "v2.3.1", "4821-B", "ab12cd34", "RTX4090", "A-113", "12AB34", "X200"],
-    "placeholder": [
+    "variable": [
         *("{name}", "{0}", "{}", "{0:.2f}", "{{x}}", "{{ user.name }}", "${x}", "%{count}", "$USER", "%PATH%"),
         *("%s", "%d", "%1$s", "%(name)s", "%.2f", "%@", "%lld", "%1", "{% if x %}", "<%= x %>"),
         *("{n, plural, one {# dog} other {# dogs}}", "{0, number, integer}", "{ $name }", "%.*s", "%2$.*1$s"),

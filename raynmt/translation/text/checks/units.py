@@ -10,7 +10,7 @@ import babel.numbers
 import babel.units
 import regex
 
-from raynmt.translation.text.numerals import COMMON_LANGUAGES, Numeral, locale_of
+from raynmt.translation.text.checks.numerals import COMMON_LANGUAGES, Numeral, locale_of
 from raynmt.translation.text.words import UNSPACED, fold
 
 # Each unit, by its name in CLDR, with the symbols that any language may use for it.
@@ -65,7 +65,7 @@ _CURRENCIES = {
     "KRW": "₩",
     "CHF": "",
 }
-_COUNTS = (2, 1, 5)  # Between them, these take most of a language's plural forms.
+_COUNTS = (2, 1, 5)  # Together these select most of a language's plural forms.
 _SPACE = regex.compile(r"\s*")
 _AFTER_A_NUMBER = regex.compile(r"[\s-]?(?:d['’]|de\s)?")
 _BEFORE_A_NUMBER = regex.compile(r"(?r)(\p{Sc}|\b[A-Z]{3})\s?$")
@@ -74,7 +74,7 @@ _SHORTEST_NAME = 3
 
 @dataclass(frozen=True)
 class Unit:
-    """`meanings` are CLDR's names for what the text from `start` to `end` may mean. A pound is a mass or a currency."""
+    """A unit in a text, from `start` to `end`. `meanings` are its possible CLDR names: a pound is a mass or money."""
 
     start: int
     end: int
@@ -93,7 +93,7 @@ def _names(unit: str, length: Literal["long", "short"], locale: babel.Locale) ->
 
 
 class Units:
-    """Reads the units of one base language, which may be blank."""
+    """Recognizes the units of one base language. If `language` is blank, it tries the common ones."""
 
     def __init__(self, language: str) -> None:
         self._locales = list(filter(None, map(locale_of, [language] if language else COMMON_LANGUAGES)))
@@ -164,7 +164,7 @@ class Units:
         return any(not unit.meanings.isdisjoint(other.meanings) for other in others)
 
     def names_for(self, unit: Unit) -> tuple[str, ...]:
-        """The plural comes first. There is none where the unit is in doubt, or the language is."""
+        """The unit's names in this language, the plural first. Empty if the unit or the language is ambiguous."""
         if len(self._locales) != 1 or len(unit.meanings) != 1:
             return ()
         (meaning,), (locale,) = unit.meanings, self._locales
@@ -173,5 +173,5 @@ class Units:
         return tuple(_names(meaning, "long", locale))
 
 
-def _is_inside_a_word(text: str, place: int) -> bool:
-    return bool(place and regex.fullmatch(r"\p{LC}{2}", text[place - 1 : place + 1]))
+def _is_inside_a_word(text: str, offset: int) -> bool:
+    return bool(offset and regex.fullmatch(r"\p{LC}{2}", text[offset - 1 : offset + 1]))

@@ -1,4 +1,4 @@
-"""The values of the numbers in a text, by the conventions of its language. Those come from Unicode's CLDR."""
+"""Parsing, comparing and localizing the numbers in a text, by its language's conventions in Unicode's CLDR."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ import unicode_rbnf
 from raynmt.translation.text.words import UNSPACED, fold
 
 COMMON_LANGUAGES = ("en", "fr", "de", "es", "zh")
-"""What a model that names no language is taken to read or write."""
+"""The languages that are tried for a model that names none."""
 
 DIGITS = r"(?:\d++(?:[.,'’٫٬]\d++|[ \xa0\u202f\u2009]\d{3}(?!\d))*+|(?<![\w.])\.\d++)"
 # After a number or a word, a dash is a hyphen or marks a range.
@@ -40,9 +40,9 @@ _ROMAN_DIGITS = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
 
 @dataclass(frozen=True)
 class Numeral:
-    """`values` are all that it may mean: `5 p.m.` is 5 or 17, and `2 million` is 2,000,000.
+    """A number in a text. `values` are all that it may mean: `5 p.m.` is 5 or 17, and `2 million` is 2,000,000.
 
-    `parts` are the numerals that it may be instead, as `2005 300` is two. The `00` of `5:00` is optional.
+    `parts` are the separate numbers that it may be instead, as `2005 300` is two. The `00` of `5:00` `is_optional`.
     """
 
     start: int
@@ -88,26 +88,26 @@ class Numerals:
 
     @functools.cached_property
     def _scale_word(self) -> regex.Pattern[str]:
-        """A long word may have any ending. A short one, such as `mille` or `mil`, starts too many others."""
+        """Matches a scale word. A long one may be inflected. A short one, such as `mil`, starts too many words."""
         words = sorted(self._scales, key=len, reverse=True)
         listed = (
             f"({word})" + (r"\p{L}*" if len(word) > 5 else "" if UNSPACED.match(word) else r"\b") for word in words
         )
         return regex.compile(rf"[\s-]?(?|{'|'.join(listed) or '(?!)'})", regex.IGNORECASE)
 
-    def _readings(self, digits: str, is_strict: bool) -> set[Decimal]:
-        """English `1,500` is never one and a half. Its `1.500` may be a writer's slip, unless reading `is_strict`."""
-        readings = set()
+    def _possible_values(self, digits: str, is_strict: bool) -> set[Decimal]:
+        """The possible values. English `1,500` is never 1.5. `1.500` may be a mistyped 1,500, unless `is_strict`."""
+        possible = set()
         decimal = _DECIMAL.fullmatch(digits)
         if digits.isdigit() or (
             _GROUPED.fullmatch(digits) and not (is_strict and decimal and decimal[2] == self._point)
         ):
-            readings.add(Decimal(_SEPARATOR.sub("", digits)))
-        if decimal and decimal[2] not in decimal[1] and not (readings and decimal[2] == self._group):
+            possible.add(Decimal(_SEPARATOR.sub("", digits)))
+        if decimal and decimal[2] not in decimal[1] and not (possible and decimal[2] == self._group):
             whole = decimal[1] or "0"
             if whole.isdigit() or _GROUPED.fullmatch(whole):
-                readings.add(Decimal(f"{_SEPARATOR.sub('', whole)}.{decimal[3]}"))
-        return readings
+                possible.add(Decimal(f"{_SEPARATOR.sub('', whole)}.{decimal[3]}"))
+        return possible
 
     def _in_context(self, text: str, numeral: Numeral, scales_in_text: set[int]) -> Numeral:
         values, digits = numeral.values, text[numeral.start : numeral.end]
@@ -138,13 +138,13 @@ class Numerals:
             for part in regex.finditer(r"\d+", text, pos=found.start("digits"), endpos=found.end()):
                 value = Decimal(_ascii(part[0])) * (1 if parts else sign)
                 parts.append(self._in_context(text, Numeral(part.start(), part.end(), frozenset([value])), scales))
-            if not (readings := self._readings(digits, is_strict)):  # A date, a version or a list.
+            if not (possible := self._possible_values(digits, is_strict)):  # A date, a version or a list.
                 yield from parts
                 continue
             is_time = _HOURS_AND_MINUTES.fullmatch(digits) and _CLOCK.search(f"{text} {counterpart}")
             is_list = self._point == "." and regex.fullmatch(r"\d+,\d\d?", digits)
             may_be_several = is_time or is_list or regex.fullmatch(r"\d+(\s\d+)+", digits)
-            values = frozenset(sign * each for each in readings)
+            values = frozenset(sign * each for each in possible)
             yield self._in_context(
                 text, Numeral(found.start(), found.end(), values, tuple(parts) if may_be_several else ()), scales
             )
@@ -184,18 +184,18 @@ class Numerals:
         return any(self._spellings(number).search(text) for number in numbers)
 
     def rewrite(self, quantity: str, target: Numerals) -> str:
-        """A quantity of this language as the `target` language writes it, which keeps the value of `1,500`."""
+        """Localize a quantity of this language for the `target` language, so that `1,500` keeps its value."""
         if not self._locale or not target._locale:
             return quantity
         # Alone, `4.4` may name a section. Beside a unit or a number such as `0.19`, it is a number too.
         is_number = bool(regex.search(r"[\p{L}\p{Sc}%°]|\d\D\d{3}|(?<![\d.])0[.,]\d", quantity))
         for numeral in reversed(list(self.read(quantity, is_strict=True))):
-            typed = quantity[numeral.start : numeral.end]
+            original = quantity[numeral.start : numeral.end]
             if numeral.scale > 1:
                 written = target._with_scale(min(numeral.values), numeral.scale)
-            elif is_number and not typed.endswith(f"{self._point}000") and self._is_standard(typed):
+            elif is_number and not original.endswith(f"{self._point}000") and self._is_standard(original):
                 # English `1.000` stays, since it is more often a writer's thousand than one.
-                written = typed.translate({ord(self._point): target._point, ord(self._group): target._group})
+                written = original.translate({ord(self._point): target._point, ord(self._group): target._group})
             else:
                 continue
             quantity = quantity[: numeral.start] + written + quantity[numeral.end :]
@@ -215,9 +215,9 @@ class Numerals:
         digits = babel.numbers.format_decimal(count, locale=self._locale, decimal_quantization=False)
         return regex.sub(r"[\d.,]+", digits, compact(min(abs(count), Decimal(9)).max(1) * scale), count=1)
 
-    def _is_standard(self, typed: str) -> bool:
+    def _is_standard(self, original: str) -> bool:
         point, group = regex.escape(self._point), regex.escape(self._group)
-        return bool(regex.fullmatch(rf"\D*(?:\d+|\d{{1,3}}(?:{group}\d{{3}})+)(?:{point}\d+)?", typed))
+        return bool(regex.fullmatch(rf"\D*(?:\d+|\d{{1,3}}(?:{group}\d{{3}})+)(?:{point}\d+)?", original))
 
 
 def match_numerals(given: list[Numeral], written: list[Numeral]) -> list[tuple[Numeral | None, Numeral | None]]:

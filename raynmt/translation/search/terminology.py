@@ -1,7 +1,7 @@
-"""Making the model write a glossary's terms itself, so that the words around them agree with them.
+"""Forcing glossary terms by constrained search, so that the model inflects the words around them to agree.
 
-Left to a constrained search alone, a model that dislikes a term puts it anywhere, which costs BLEU. So the search must
-beat the free translation with the terms written over the model's own words, which postprocessing does otherwise.
+Under a constrained search alone, a model puts an unlikely term anywhere, which costs BLEU. So the result must score
+better than the fallback: the unconstrained translation with the terms written over the model's own words.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from raynmt.translation.search.alignment import align, score_tokens
 from raynmt.translation.search.constrained import Constraint, constrained_search
 from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings
 from raynmt.translation.text.glossary import Term
-from raynmt.translation.text.postprocessing import Draft
+from raynmt.translation.text.postprocessing.draft import Draft
 from raynmt.translation.text.words import UNSPACED
 from raynmt.vocab.tokenizer import Vocabulary
 
@@ -38,7 +38,7 @@ def _generate_with_terms(
     constraints = [list(filter(None, (_spellings(term, generator.target) for term in listed))) for listed in terms]
     encoded, beam = generator.encode(sources, settings.tag), max(settings.beam, _SMALLEST_BEAM)
     found: list[list[Hypothesis]] = [[] for _ in sources]
-    with generator.computing():
+    with generator.inference():
         for rows in generator.groups(encoded[0].lengths, beam):
             batch, wanted = [ids.take(rows) for ids in encoded], [constraints[row] for row in rows]
             results = constrained_search(
@@ -50,7 +50,7 @@ def _generate_with_terms(
 
 
 def force_terms(generator: Generator, drafts: Sequence[Draft], settings: SearchSettings) -> list[list[Hypothesis]]:
-    """For each free translation that lacks a term, the constrained hypotheses that improve on it. There may be none."""
+    """For each unconstrained translation that lacks a term, the constrained hypotheses that improve on it, if any."""
     if not drafts:
         return []
     sources, alignments = [draft.source for draft in drafts], align(generator, drafts, settings.tag)
@@ -65,6 +65,6 @@ def force_terms(generator: Generator, drafts: Sequence[Draft], settings: SearchS
             for each, length in zip(hypotheses, lengths, strict=True)
             if each.log_probability / length > per_token.mean() + _MARGIN
         )
-        rivals = draft.rivals(alignment)
-        improved.append([each for each in likely if draft.is_improved_by(each.text, rivals)])
+        competitors = draft.competitors(alignment)
+        improved.append([each for each in likely if draft.is_improved_by(each.text, competitors)])
     return improved

@@ -1,4 +1,4 @@
-"""Finding the words of a sentence that are names or acronyms, and telling whether a translation has kept them."""
+"""Finding the names and acronyms of a sentence, and judging a translation that lacks one."""
 
 import difflib
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Literal
 
 import regex
 
-from raynmt.translation.text.coverage import Coverage
+from raynmt.translation.text.coverage import VocabularyCoverage
 from raynmt.translation.text.words import LATIN, LETTER
 
 _TITLES = """Mr|Mrs|Ms|Miss|Dr|Doctor|Prof|Professor|Sir|Dame|Lady|Lord|Mme|Mlle|Madame|Monsieur|Docteur|Herr|Herrn
@@ -28,18 +28,30 @@ _ADJECTIVE = regex.compile(r"(?<=\b(?i:an?|the|of) (?:\p{Ll}+ )?)\w+(?:an|ese|is
 _ACRONYM = regex.compile(r"\b\p{Lu}{2,}(?=s?\b)")
 _SHORTEST_ACRONYM = 3  # US, UK and TV are mostly translated into words.
 _NOUNS_HAVE_CAPITALS = ("de", "lb")
-# A word is unknown to a model if its tokens have fewer characters than this, on average. Where its capital may have
-# another cause than a name, it takes more evidence.
+# A model does not know a word whose tokens have fewer characters than this, on average. The second, stricter limit is
+# for a word whose capital is no evidence of a name, as at the start of a sentence.
 _UNKNOWN, _SURELY_UNKNOWN = 2.1, 1.8
 _TOKENS_OF_A_BRAND = 3
 _SAME_NAME = 0.55  # The similarity of Putin and Poutine is 0.67.
 
+Certainty = Literal["certain", "emphasis", "maybe_translated"]
+"""How sure it is that a translation has lost something.
+
+- certain: it has.
+- emphasis: the word is an ordinary one in capitals. It is retried in lower case, and is never warned of.
+- maybe_translated: the word may have a translation, as `China` has. The model's own confidence decides.
+"""
+
 
 @dataclass(frozen=True)
 class Name:
-    """A "rare" word has a capital and is unknown to the model. "emphasis" is a common word in capitals.
+    """A word that may have to be copied into the translation. `kind` is the evidence for that:
 
-    A "lowered" word is an uncommon one of a sentence in capitals, which the model reads in ordinary case.
+    - name: its context or its spelling shows a name, as in `Mrs Bell` and `Dvořák`.
+    - acronym: it is in capitals, and is not a word in lower case.
+    - rare: it has a capital, and the model does not know it.
+    - emphasis: it is a common word in capitals, as `NEVER` is.
+    - lowered: it is an uncommon word in a sentence in capitals, which the model reads truecased.
     """
 
     start: int
@@ -53,7 +65,7 @@ def names_by_context(text: str) -> list[Name]:
     return [Name(each.start("name"), each.end("name"), "name") for each in found]
 
 
-def find_names(text: str, capitals_mean_names: bool, language: str, coverage: Coverage) -> Iterator[Name]:
+def find_names(text: str, capitals_mean_names: bool, language: str, coverage: VocabularyCoverage) -> Iterator[Name]:
     """`capitals_mean_names` is false for a sentence in Title Case or in capitals."""
     known = names_by_context(text)
     yield from known
@@ -80,18 +92,36 @@ def find_names(text: str, capitals_mean_names: bool, language: str, coverage: Co
             yield Name(found.start(), found.end(), "lowered")
 
 
-def _starts_sentence(text: str, place: int) -> bool:
-    return bool(_SENTENCE_START.search(text, 0, place))
+def _starts_sentence(text: str, offset: int) -> bool:
+    return bool(_SENTENCE_START.search(text, 0, offset))
+
+
+def classify_missing(name: Name, source: str, translation: str, is_upper: bool, copies_names: bool) -> Certainty | None:
+    """What it means that the translation lacks this name. None if that is acceptable.
+
+    `is_upper` says that the sentence is in capitals. A model that `copies_names`, even unknown ones, is trusted to
+    have meant a change to a word that it read in its original case.
+    """
+    if copies_names:
+        was_truecased = is_upper and name.kind != "name"
+        is_meant = name.kind == "rare" or (name.kind != "acronym" and _has_counterpart(name, source, translation))
+        if is_meant and not was_truecased:
+            return None
+    elif name.kind == "lowered":
+        return None
+    if name.kind == "name" or (name.kind == "acronym" and not copies_names):
+        return "certain"
+    return "emphasis" if name.kind == "emphasis" else "maybe_translated"
 
 
 def is_same_script(word: str, translation: str) -> bool:
-    """A name is rightly respelt in another script. Only the Latin one is told from the others."""
+    """Whether both are in Latin script. Into any other script, a name is rightly transliterated."""
     letters = LETTER.findall(translation)
     return bool(LATIN.match(word)) and 2 * sum(bool(LATIN.match(each)) for each in letters) >= len(letters)
 
 
-def has_counterpart(name: Name, source: str, translation: str) -> bool:
-    """Whether the translation has what may be its language's form of the name: `Poutine`, or `OTAN` for `NATO`."""
+def _has_counterpart(name: Name, source: str, translation: str) -> bool:
+    """Whether the translation seems to have the target language's form of the name: `Poutine`, or `OTAN` for `NATO`."""
     word = source[name.start : name.end]
     if name.kind != "name":
         return any(each not in source for each in _ACRONYM.findall(translation))

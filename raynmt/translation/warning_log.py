@@ -1,4 +1,4 @@
-"""Telling a user which lines to look at, in a few messages however long the input is."""
+"""Logging which lines have warnings, in a bounded number of messages however long the input is."""
 
 import logging
 from collections import Counter
@@ -6,19 +6,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from raynmt.translation.search.generator import Hypothesis
-from raynmt.translation.text.checks import WarningKind
+from raynmt.translation.text.checks.checker import WarningKind
 
 log = logging.getLogger(__name__)
 
 _SHOWN = 10  # Lines, for each kind of warning.
-_TOTALS: dict[WarningKind, str] = {
+_SUMMARIES: dict[WarningKind, str] = {
     "character": "a translation that lacks a character",
     "unit": "a unit or a currency that differs from the source's",
     "name": "a translation that lacks a name",
     "untranslated": "text that came back untranslated",
     "length": "a translation that is far shorter or longer than its source",
     "layout": "other markers, tabs or line breaks than the source",
-    "cut": "a translation that was ended at its greatest length",
+    "cut": "a translation that reached the length limit",
     "loop": "a translation that loops",
     "numbers": "numbers that differ from the source's",
     "span": "a protected span whose place is a guess",
@@ -45,7 +45,7 @@ def line_warnings(results: Iterable[list[Hypothesis]], first_line: int = 1) -> l
 
 
 class WarningLog:
-    """Logs the first few warnings of each kind as they come, and at the end how many lines had more."""
+    """Logs the first few warnings of each kind as they arrive, and on `close` the total of each kind that had more."""
 
     def __init__(self) -> None:
         self._lines: Counter[WarningKind] = Counter()
@@ -63,4 +63,4 @@ class WarningLog:
     def close(self) -> None:
         for kind, count in self._lines.items():
             if count > _SHOWN:
-                log.warning("%s lines have %s. The first %d are named above.", f"{count:,}", _TOTALS[kind], _SHOWN)
+                log.warning("%s lines have %s. The first %d are named above.", f"{count:,}", _SUMMARIES[kind], _SHOWN)

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from raynmt.translation.text.sentences import sentence_starts
+from raynmt.translation.text.preprocessing.sentence_splitting import sentence_starts
 
 
 def split(text, language):

@@ -1,6 +1,6 @@
-"""Splitting text into sentences. sentencex proposes the cuts, and a cut that is in doubt is not made.
+"""Sentence splitting. sentencex proposes the boundaries, and the rules here reject the doubtful ones.
 
-A model usually copes with two sentences at once, but it invents the rest of half a sentence.
+A missed boundary is the lesser harm: a model usually copes with two sentences, but completes half of one at random.
 """
 
 from collections.abc import Iterator
@@ -20,16 +20,16 @@ _END_IN_ITS_SCRIPT = regex.compile(
     regex.VERBOSE,
 )
 _INNER_END = regex.compile(r"(?:[\p{Sentence_Terminal}…។፡།༎]|[\p{Greek}\p{Armenian}][;:]).")
-_WINDOW = 2000  # Characters. On Chinese, sentencex takes time in the square of the length.
+_WINDOW = 2000  # Characters. On Chinese, sentencex takes quadratic time.
 _CONTEXT = 40  # Characters on either side of a boundary that are looked at.
 _QUOTES = str.maketrans(dict.fromkeys('"“”„«»()[]', " "))
 _CLOSING = regex.compile(r"""(?:["”»)\]]|\s[»”)\]])*+\s*+""")
-_FEWEST_QUOTED_WORDS = 3  # In a sentence inside quotation marks. Shorter ones are slogans, titles and cries.
+_MIN_QUOTED_WORDS = 3  # In a sentence inside quotation marks. Shorter ones are slogans, titles and cries.
 
 _LOST_SPACE = regex.compile(r"(?<=\s\p{Ll}{3,}[.!?])\p{Lu}\p{Ll}*\s")  # It runs.Then it stops.
 _ENDS_IN_QUOTE = regex.compile(r"""["”»)\]」』]\s*$""")
 _QUOTING_PARTICLES = ("と", "って")  # Japanese: 「ねこだ。」と言った is one sentence.
-_GOES_ON = regex.compile(r"""["“„«(\[\s]*+(?!\p{Georgian})\p{Ll}++(?!\p{Lu})|\s*(?:[,;:]|$)""")
+_CONTINUES = regex.compile(r"""["“„«(\[\s]*+(?!\p{Georgian})\p{Ll}++(?!\p{Lu})|\s*(?:[,;:]|$)""")
 _COMMA = regex.compile(r"[၊፣፤፥،、，]\s*$")
 _ABBREVIATION = regex.compile(
     r"""
@@ -45,7 +45,7 @@ _ABBREVIATION = regex.compile(
 )
 _SHORT_WORD = regex.compile(r"(?<![\p{L}\d])\p{LC}{1,4}\.\s*$")  # Before a number, as in `No. 5` and `Art. 12`.
 _ORDINAL = regex.compile(r"(?<![\p{L}\d.,])(?:\d{1,3}|[IVX]{1,5})\.\s*$")
-# These write `3.` for `3rd`. So may a model's language, if it names none.
+# These languages write `3.` for `3rd`. The empty alternative is for a model that names no language.
 _ORDINALS_HAVE_A_DOT = regex.compile("|bs|cs|da|de|et|eu|fi|fo|hr|hu|is|lb|lv|nb|nn|no|pl|sk|sl|sr|tr")
 
 
@@ -66,7 +66,7 @@ def _is_boundary(before: str, after: str, language: str) -> bool:
     """Overrule the library where it would cut `Node.Js`, `M. Dupont`, `3. Stock` or `"Stop!" he said`."""
     if before[-1].isascii() and not before[-1].isspace() and not (UNSPACED.match(after) and after[0].isalpha()):
         return bool(_LOST_SPACE.match(before + after, len(before)))
-    if _GOES_ON.match(after) or _COMMA.search(before) or _ABBREVIATION.search(before):
+    if _CONTINUES.match(after) or _COMMA.search(before) or _ABBREVIATION.search(before):
         return False
     if after.lstrip()[0].isdigit() and _SHORT_WORD.search(before):
         return False
@@ -76,14 +76,14 @@ def _is_boundary(before: str, after: str, language: str) -> bool:
 
 
 def _quoted_boundaries(text: str, language: str) -> Iterator[int]:
-    """The library keeps a quotation whole, but a model would lose some of its sentences."""
+    """Boundaries inside quotations. sentencex keeps a quotation whole, but a model would drop some of its sentences."""
     unquoted = text.translate(_QUOTES)
     if unquoted == text:
         return
-    places = [0, *_library_boundaries(unquoted, language), len(text)]
-    for start, place, end in zip(places, places[1:], places[2:], strict=False):
-        before, after = unquoted[start:place], unquoted[place:end]
-        if min(len(before.split()), len(after.split())) >= _FEWEST_QUOTED_WORDS and after.lstrip()[0].isupper():
+    boundaries = [0, *_library_boundaries(unquoted, language), len(text)]
+    for start, boundary, end in zip(boundaries, boundaries[1:], boundaries[2:], strict=False):
+        before, after = unquoted[start:boundary], unquoted[boundary:end]
+        if min(len(before.split()), len(after.split())) >= _MIN_QUOTED_WORDS and after.lstrip()[0].isupper():
             yield start + len(before.rstrip())
 
 
@@ -92,13 +92,13 @@ def sentence_starts(text: str, language: str) -> list[int]:
     if not _INNER_END.search(text):
         return []
     ends = [found.span() for found in _END_IN_ITS_SCRIPT.finditer(text)]
-    inside_ends = {place for start, end in ends for place in range(start, end)}
-    places = set(_library_boundaries(text, language)) - inside_ends | {end for _, end in ends}
+    inside_ends = {boundary for start, end in ends for boundary in range(start, end)}
+    boundaries = set(_library_boundaries(text, language)) - inside_ends | {end for _, end in ends}
     for end in _quoted_boundaries(text, language):
         closing = _CLOSING.match(text, end)
-        places.add(closing.end() if closing else end)
+        boundaries.add(closing.end() if closing else end)
     return [
-        place
-        for place in sorted(places)
-        if _is_boundary(text[max(0, place - _CONTEXT) : place], text[place : place + _CONTEXT], language)
+        boundary
+        for boundary in sorted(boundaries)
+        if _is_boundary(text[max(0, boundary - _CONTEXT) : boundary], text[boundary : boundary + _CONTEXT], language)
     ]

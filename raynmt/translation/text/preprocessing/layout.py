@@ -1,4 +1,4 @@
-"""A line's layout: its outer spaces, markers, tabs and line breaks, which are copied around its passages of text."""
+"""Separating a line's text from its layout: outer spaces, list markers, tabs and line breaks, which are copied."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,20 +26,20 @@ _FULL_LINE = regex.compile(r"(?:(?!\\n).){50}(?:\b\p{Ll}+|,)$")
 
 @dataclass(frozen=True)
 class Passage:
-    """Running text, with its protected spans. A line break among those is one at which a sentence was wrapped."""
+    """Running text, with its protected spans. A line break among those spans is a soft wrap inside a sentence."""
 
     text: str
     spans: tuple[Span, ...]
 
 
 def marker_of(line: str) -> str:
-    """The indent, and the markers of a list, a heading or a quotation, that the line starts with."""
+    """The line's leading indent, with any markers of a list, a heading or a quotation."""
     found = _MARKER.match(line)
     return found[0] if found else ""
 
 
 def _wraps_a_sentence(line: str, span: Span) -> bool:
-    """Whether the sentence goes on after this break. It never does after a tab or a blank line."""
+    """Whether the sentence continues after this break. It never does after a tab or a blank line."""
     before, after = line[max(0, span.start - _CONTEXT) : span.start], line[span.end : span.end + _CONTEXT]
     if not _ONE_BREAK.fullmatch(span.text) or marker_of(after) or not _UNFINISHED.search(before):
         return False
@@ -49,14 +49,14 @@ def _wraps_a_sentence(line: str, span: Span) -> bool:
 def _borders(line: str, spans: list[Span]) -> list[Span]:
     borders = [span for span in spans if span.kind == "break" and not _wraps_a_sentence(line, span)]
     if "|" in line:
-        taken = {place for span in spans for place in range(span.start, span.end)}
+        taken = {offset for span in spans for offset in range(span.start, span.end)}
         cells = (found for found in _CELL_BORDER.finditer(line) if taken.isdisjoint(range(*found.span())))
         borders += [Span("break", found.start(), found.end(), found[0]) for found in cells]
     return sorted(borders, key=lambda span: span.start)
 
 
 def split_layout(line: str, spans: list[Span]) -> Iterator[Passage | str]:
-    """The line's passages, with the layout around them as text to copy. Together they are the whole line."""
+    """The line's passages, and as strings the layout around them. Concatenated, they are the whole line."""
     start, index = 0, 0
     for border in [*_borders(line, spans), Span("break", len(line), len(line), "")]:
         first = index

@@ -1,9 +1,10 @@
-"""What a translation must keep of its source. Every line is checked here, with no reference.
+"""Reference-free checks of a translation against its source.
 
-A sentence must keep its characters, numbers, units and names, and must be translated, once and whole.
+A sentence must keep its characters, numbers, units and names, and must be translated, without loops or large omissions.
 A line must also keep its protected spans, its format arguments and its layout.
 """
 
+import functools
 import itertools
 import unicodedata
 from collections import Counter
@@ -13,36 +14,35 @@ from typing import Literal
 
 import regex
 
-from raynmt.translation.text import names
-from raynmt.translation.text.coverage import Coverage
+from raynmt.translation.text.checks import names
+from raynmt.translation.text.checks.numerals import Numeral, Numerals, match_numerals
+from raynmt.translation.text.checks.units import Unit, Units
+from raynmt.translation.text.coverage import VocabularyCoverage
 from raynmt.translation.text.format_strings import arguments_of
 from raynmt.translation.text.glossary import Term
-from raynmt.translation.text.layout import marker_of
-from raynmt.translation.text.numerals import Numeral, Numerals, match_numerals
+from raynmt.translation.text.preprocessing.layout import marker_of
 from raynmt.translation.text.sentence import Sentence
-from raynmt.translation.text.spans import Span, find_spans
-from raynmt.translation.text.units import Unit, Units
-from raynmt.translation.text.words import SLOT, UNSPACED, UNSPACED_SCRIPTS, fold
+from raynmt.translation.text.spans import BLANK, Span, find_spans
+from raynmt.translation.text.words import UNSPACED, WORD_MASK, WORD_WITHOUT_PUNCTUATION, fold
 
 WarningKind = Literal[
     "character", "numbers", "unit", "name", "untranslated", "length", "loop", "cut", "span", "layout", "term"
 ]
-Doubt = Literal["emphasis", "rare"] | None
 
-_SHOUTED = regex.compile(r"\p{Lu}{3}")
+_CAPITALS = regex.compile(r"\p{Lu}{3}")
 _DIGIT = regex.compile(r"\d")
-_SIGN = regex.compile(rf"[[\p{{Sm}}\p{{So}}\p{{Sc}}\p{{No}}%‰§*@\\^_]--[{SLOT}−]]", regex.V1)
+_SIGN = regex.compile(rf"[[\p{{Sm}}\p{{So}}\p{{Sc}}\p{{No}}%‰§*@\\^_]--[{WORD_MASK}−]]", regex.V1)
 _LETTERS_AROUND = regex.compile(r"(?<![\p{LC}\d])\p{LC}(?:[\p{LC}\d]|(?<=\d)[.,]\d)*")
 _LOWER_CASE_WORD = regex.compile(r"(?<![^\s(\"“«\p{Lo}])[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{M}]{2,}")
-_NOT_LAYOUT = regex.compile(r"[^\S\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
-_REPEATED_MARK = regex.compile(rf"([^\w\s{SLOT}])(?:\s?\1){{5}}")
-_SPOKEN = regex.compile(rf"{UNSPACED_SCRIPTS}\p{{M}}*|[\w--{UNSPACED_SCRIPTS}]+(?:-\w+)*|{SLOT}", regex.V1)
+_BLANK = regex.compile(BLANK)
+_REPEATED_PUNCTUATION = regex.compile(rf"([^\w\s{WORD_MASK}])(?:\s?\1){{5}}")
 _LONGEST_LOOP = 12  # Words in the phrase that repeats.
-_FEWEST_WORDS_TO_JUDGE = 4
-_MOSTLY = 0.6
+_MIN_WORDS_TO_JUDGE = 4
+_COPIED_FRACTION = 0.6  # Of the source's bigrams. From here on, a translation counts as untranslated.
 _LONGEST_COPY = 8  # Words in lower case, in a row.
-_WIDEST_RATIO, _FEWEST_CHARACTERS_TO_JUDGE = 3, 60
-_MOST_NUMERALS = 200  # In a sentence. Matching them takes time in the square of their number.
+_WIDEST_RATIO, _MIN_CHARACTERS_TO_JUDGE = 3, 60
+_MAX_NUMERALS = 200  # In a sentence. Matching them takes quadratic time.
+_CACHED_SENTENCES = 4096
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,14 @@ class TranslationWarning:
 
 
 @dataclass(frozen=True)
-class Loss:
-    """What a translation has lost, and how to get it back: by carrying a `span` across, or by requiring a `term`."""
+class Violation:
+    """A check that a translation failed, and how to repair it: by masking a `span`, or by requiring a `term`."""
 
     kind: WarningKind
     message: str
     span: Span | None = None
     term: Term | None = None
-    doubt: Doubt = None
-    """Why a word that is not in the translation may be no name, and may have been translated."""
+    certainty: names.Certainty = "certain"
 
     @property
     def warning(self) -> TranslationWarning:
@@ -68,10 +67,10 @@ class Loss:
 
 
 def _repeated_phrase(text: str) -> str | None:
-    """A phrase that directly follows itself: twice if it has four words or more, and otherwise three times."""
-    if marks := _REPEATED_MARK.search(text):
-        return str(marks[1])
-    words = _SPOKEN.findall(text.lower())
+    """A phrase that occurs several times in a row: twice if it has four words or more, and otherwise three times."""
+    if punctuation := _REPEATED_PUNCTUATION.search(text):
+        return str(punctuation[1])
+    words = WORD_WITHOUT_PUNCTUATION.findall(text.lower())
     if len(words) - len(set(words)) < 2:
         return None
     for size in range(1, min(_LONGEST_LOOP, len(words) // 2) + 1):
@@ -83,107 +82,116 @@ def _repeated_phrase(text: str) -> str | None:
     return None
 
 
-def check_loop(source: str, translation: str) -> Loss | None:
+def check_loop(source: str, translation: str) -> Violation | None:
     phrase = _repeated_phrase(translation)
     if phrase is None or _repeated_phrase(source):
         return None
-    return Loss("loop", f"the translation loops: it repeats {phrase.replace(SLOT, '…')!r}")
+    return Violation("loop", f"the translation loops: it repeats {phrase.replace(WORD_MASK, '…')!r}")
 
 
-def check_length(source: str, translation: str) -> Loss | None:
-    """Only the extremes, and only where both sides are written with spaces, so that their lengths compare."""
+def check_length(source: str, translation: str) -> Violation | None:
+    """Flags only extreme length ratios, and only where both sides are written with spaces, so that they compare."""
     shorter, longer = sorted((len(source), len(translation)))
-    if longer < max(_FEWEST_CHARACTERS_TO_JUDGE, _WIDEST_RATIO * shorter) or UNSPACED.search(source + translation):
+    if longer < max(_MIN_CHARACTERS_TO_JUDGE, _WIDEST_RATIO * shorter) or UNSPACED.search(source + translation):
         return None
     if len(translation) == shorter:
-        return Loss("length", "the translation is far shorter than the source, so it leaves something out")
-    return Loss("length", "the translation is far longer than the source, so it makes something up")
+        return Violation("length", "the translation is far shorter than the source, so it leaves something out")
+    return Violation("length", "the translation is far longer than the source, so it makes something up")
 
 
-def check_translated(source: str, translation: str) -> Loss | None:
-    """Related languages share many words, but few pairs of words in a row."""
+def check_translated(source: str, translation: str) -> Violation | None:
+    """Flags a copy of the source, by its bigrams: related languages share many words, but few bigrams."""
 
     def words(text: str) -> list[str]:
         found = _LOWER_CASE_WORD.findall(text)
         return [each for word in found for each in word] if UNSPACED.search(source) else found
 
     given = words(source)
-    if len(given) < _FEWEST_WORDS_TO_JUDGE or sum(word in translation for word in given) < _FEWEST_WORDS_TO_JUDGE - 1:
+    if len(given) < _MIN_WORDS_TO_JUDGE or sum(word in translation for word in given) < _MIN_WORDS_TO_JUDGE - 1:
         return None
     pairs = set(itertools.pairwise(words(translation)))
     are_copied = [pair in pairs for pair in itertools.pairwise(given)]
-    if sum(are_copied) >= _MOSTLY * len(are_copied):
-        return Loss("untranslated", "most of the text came back untranslated")
+    if sum(are_copied) >= _COPIED_FRACTION * len(are_copied):
+        return Violation("untranslated", "most of the text came back untranslated")
     runs = (len(list(run)) for is_copied, run in itertools.groupby(are_copied) if is_copied)
     if max(runs, default=0) >= _LONGEST_COPY and not UNSPACED.search(source):
-        return Loss("untranslated", "a part of the text came back untranslated")
+        return Violation("untranslated", "a part of the text came back untranslated")
     return None
 
 
-def check_line(source: str, spans: list[Span], kept: Iterable[str], translation: str) -> list[Loss]:
-    """`spans` are the source's, and `kept` the texts that the translation must hold for them."""
+def check_line(source: str, spans: list[Span], kept: Iterable[str], translation: str) -> list[Violation]:
+    """Check a whole line. `spans` are the source's, and `kept` the texts that the translation must contain for them."""
 
     def layout(line: str, found: list[Span]) -> tuple[object, ...]:
-        breaks = "".join(_NOT_LAYOUT.sub("", span.text) for span in found if span.kind == "break")
+        breaks = "".join(_BLANK.sub("", span.text) for span in found if span.kind == "break")
         return line[len(line.rstrip()) :], breaks
 
     written = find_spans(translation)
-    losses = [
-        Loss("span", f"the translation lacks {text:.60}")
+    violations = [
+        Violation("span", f"the translation lacks {text:.60}")
         for text, count in Counter(kept).items()
         if translation.count(text) < count
     ]
     if arguments_of(written) != arguments_of(spans):
-        losses.append(Loss("span", "the translation has other format arguments than the source"))
+        violations.append(Violation("span", "the translation has other format arguments than the source"))
     if not translation.startswith(marker_of(source)) or layout(translation, written) != layout(source, spans):
-        losses.append(Loss("layout", "the translation has other markers, tabs or line breaks than the source"))
-    return losses
+        violations.append(Violation("layout", "the translation has other markers, tabs or line breaks than the source"))
+    return violations
 
 
 class Checker:
     """Checks sentences. The languages are base languages, such as `en`, or blank.
 
-    `copies_names` says whether the model copies a name that it does not know. It is called only if that matters.
+    `copies_names` says whether the model copies unknown names. That takes a search, so it is called only when needed.
     """
 
     def __init__(
-        self, source_lang: str, target_lang: str, coverage: Coverage, copies_names: Callable[[], bool]
+        self, source_lang: str, target_lang: str, coverage: VocabularyCoverage, copies_names: Callable[[], bool]
     ) -> None:
         self._source_lang, self._coverage, self._copies_names = source_lang, coverage, copies_names
         self._is_monolingual = bool(source_lang) and source_lang == target_lang
         self._source_numerals, self._target_numerals = Numerals(source_lang), Numerals(target_lang)
         self._source_units, self._target_units = Units(source_lang), Units(target_lang)
+        # A sentence is checked once for each hypothesis and each repair, and its names are the same every time.
+        self._names_in = functools.lru_cache(_CACHED_SENTENCES)(self._find_names)
+
+    def _find_names(self, text: str, capitals_mean_names: bool) -> list[names.Name]:
+        return list(names.find_names(text, capitals_mean_names, self._source_lang, self._coverage))
 
     def in_target_form(self, quantity: str) -> str:
         return self._source_numerals.rewrite(quantity, self._target_numerals)
 
     def emphasis(self, sentence: Sentence) -> tuple[Span, ...]:
-        """The common words that the sentence has in capitals."""
+        """The common words that the sentence has in capitals for emphasis."""
         text = sentence.text
-        found = names.find_names(text, True, self._source_lang, self._coverage) if _SHOUTED.search(text) else ()
+        found = self._names_in(text, True) if _CAPITALS.search(text) else ()
         return tuple(
             Span("word", each.start, each.end, text[each.start : each.end]) for each in found if each.kind == "emphasis"
         )
 
-    def losses(self, sentence: Sentence, translation: str) -> list[Loss]:
-        """`sentence` is as it was typed. In `translation`, a SLOT stands for each protected span and each term."""
+    def violations(self, sentence: Sentence, translation: str) -> list[Violation]:
+        """`sentence` is the original. `translation` has a WORD_MASK for each protected span and each glossary term."""
         source = sentence.text
-        for start, end in sentence.term_places():  # The glossary answers for these.
-            source = source[:start] + SLOT.ljust(end - start) + source[end:]
-        losses = list(self._quantities(sentence, source, translation)) if _DIGIT.search(source + translation) else []
-        losses += self._characters(source, translation)
+        for start, end in sentence.term_offsets():  # The glossary decides how these are translated.
+            source = source[:start] + WORD_MASK.ljust(end - start) + source[end:]
+        violations = (
+            list(self._quantities(sentence, source, translation)) if _DIGIT.search(source + translation) else []
+        )
+        violations += self._characters(source, translation)
         if not source[1:].islower():
-            losses += self._names(sentence, source, translation)
+            violations += self._names(sentence, source, translation)
         if "<unk>" in translation and "<unk>" not in source:
-            losses.append(Loss("character", "the translation has <unk> for a word that the model cannot write"))
+            violations.append(
+                Violation("character", "the translation has <unk> for a word that the model cannot write")
+            )
         untranslated = None if self._is_monolingual else check_translated(source, translation)
         return [
-            *losses,
+            *violations,
             *filter(None, [untranslated, check_loop(source, translation), check_length(source, translation)]),
         ]
 
-    def _characters(self, source: str, translation: str) -> Iterator[Loss]:
-        """Signs, and the letters that the model cannot read."""
+    def _characters(self, source: str, translation: str) -> Iterator[Violation]:
+        """The symbols, and the letters outside the model's vocabulary, that the translation lacks."""
         unreadable = (each for each in self._coverage.unreadable(source) if each.isalpha())
         letters = [each for each in unreadable if self._coverage.unreadable(each.lower())]
         for character in dict.fromkeys([*_SIGN.findall(source), *sorted(letters)]):
@@ -193,35 +201,25 @@ class Checker:
             unit = self._source_units.of_symbol(character)
             if unit and self._target_units.mentions(translation, unit):
                 continue
-            for place in (place for place, each in enumerate(source) if each == character):
-                span = Span("sign", place, place + 1, character) if not character.isalpha() else None
-                yield Loss("character", f"the translation lacks {character}", span)
+            for offset in (offset for offset, each in enumerate(source) if each == character):
+                span = Span("sign", offset, offset + 1, character) if not character.isalpha() else None
+                yield Violation("character", f"the translation lacks {character}", span)
 
-    def _names(self, sentence: Sentence, source: str, translation: str) -> Iterator[Loss]:
-        for name in names.find_names(source, sentence.case == "plain", self._source_lang, self._coverage):
+    def _names(self, sentence: Sentence, source: str, translation: str) -> Iterator[Violation]:
+        for name in self._names_in(source, sentence.case == "plain"):
             word = source[name.start : name.end]
             core = regex.sub(r"(?<=\p{Lu})s$", "", word)  # NGOs
             is_there = core in translation or (sentence.case == "upper" and fold(core) in fold(translation))
             if is_there or not names.is_same_script(word, translation):
                 continue
-            if self._is_left_to_the_model(name, sentence, source, translation):
-                continue
-            is_certain = name.kind == "name" or (name.kind == "acronym" and not self._copies_names())
-            doubt: Doubt = None if is_certain else "emphasis" if name.kind == "emphasis" else "rare"
-            yield Loss(
-                "name", f"the translation lacks {word:.60}", Span("word", name.start, name.end, word), doubt=doubt
-            )
-
-    def _is_left_to_the_model(self, name: names.Name, sentence: Sentence, source: str, translation: str) -> bool:
-        """A model that copies what it does not know has meant the changes that it makes to a word as it was typed."""
-        if not self._copies_names():
-            return name.kind == "lowered"
-        if sentence.case == "upper" and name.kind != "name":
-            return False
-        return name.kind == "rare" or (name.kind != "acronym" and names.has_counterpart(name, source, translation))
+            if certainty := names.classify_missing(
+                name, source, translation, sentence.case == "upper", self._copies_names()
+            ):
+                span = Span("word", name.start, name.end, word)
+                yield Violation("name", f"the translation lacks {word:.60}", span, certainty=certainty)
 
     def _quantity(self, source: str, numeral: Numeral, unit: Unit | None) -> Span:
-        """The number with its unit's symbol, or the word that it is a part of, such as CO2."""
+        """The span to mask for a number: the number with its unit's symbol, or the word that contains it, as CO2."""
         for word in _LETTERS_AROUND.finditer(source):
             if word.start() < numeral.start < word.end():
                 return Span("word", word.start(), word.end(), word[0])
@@ -230,34 +228,34 @@ class Checker:
             start, end = min(start, unit.start), max(end, unit.end)
         return Span("quantity", start, end, self.in_target_form(source[start:end]))
 
-    def _quantities(self, sentence: Sentence, source: str, translation: str) -> Iterator[Loss]:
+    def _quantities(self, sentence: Sentence, source: str, translation: str) -> Iterator[Violation]:
         given = list(self._source_numerals.read(source, counterpart=translation))
         written = list(self._target_numerals.read(translation, is_strict=True, counterpart=source))
-        for ours, theirs in match_numerals(given[:_MOST_NUMERALS], written[:_MOST_NUMERALS]):
+        for ours, theirs in match_numerals(given[:_MAX_NUMERALS], written[:_MAX_NUMERALS]):
             if ours is None:
                 assert theirs is not None
                 if self._source_numerals.can_spell and not self._source_numerals.is_spelt(theirs, source):
                     added = translation[theirs.start : theirs.end]
-                    yield Loss("numbers", f"the numbers differ: the translation adds {added:.60}")
+                    yield Violation("numbers", f"the numbers differ: the translation adds {added:.60}")
                 continue
-            unit, typed = self._source_units.beside(source, ours), source[ours.start : ours.end]
+            unit, original = self._source_units.beside(source, ours), source[ours.start : ours.end]
             if theirs is None and not self._is_spelt(ours, source, translation):
-                message = f"the numbers differ: the translation lacks {typed:.60}"
+                message = f"the numbers differ: the translation lacks {original:.60}"
                 # Of two equal numbers, either may be the one that is lost.
                 for equal in (each for each in given if not each.values.isdisjoint(ours.values)):
-                    yield Loss(
+                    yield Violation(
                         "numbers", message, self._quantity(source, equal, self._source_units.beside(source, equal))
                     )
             elif unit and not self._keeps_unit(unit, source, translation, theirs):
                 message = (
-                    f"the translation has lost or changed the unit of {typed:.60}, {source[unit.start : unit.end]}"
+                    f"the translation has lost or changed the unit of {original:.60}, {source[unit.start : unit.end]}"
                 )
                 if unit.is_symbol:
-                    yield Loss("unit", message, self._quantity(source, ours, unit))
+                    yield Violation("unit", message, self._quantity(source, ours, unit))
                 else:
                     wanted = self._target_units.names_for(unit)
                     term = Term(sentence.words_in(unit.start, unit.end), wanted) if wanted else None
-                    yield Loss("unit", message, term=term)
+                    yield Violation("unit", message, term=term)
 
     def _is_spelt(self, numeral: Numeral, source: str, translation: str) -> bool:
         """`un` is in most French sentences, so it may stand for the 1 of `1 tablet`, but not of `Annex 1`."""
@@ -266,7 +264,7 @@ class Checker:
         return not is_label and self._target_numerals.is_spelt(numeral, translation)
 
     def _keeps_unit(self, unit: Unit, source: str, translation: str, numeral: Numeral | None) -> bool:
-        """A symbol must be there. A name may take any form in the translation, unless that names another unit."""
+        """A unit's symbol must be kept. Its name may be translated freely, but not into another unit's name."""
         other = self._target_units.beside(translation, numeral) if numeral else None
         if other and other.contradicts(unit):
             return False
