@@ -14,17 +14,17 @@ BATCH_TOKENS, WARMUP_STEPS = 1024, 5
 
 
 class TimedTrainer(transformers.Seq2SeqTrainer):
-    """Stops after `seconds`, and fits the rate to them as raynmt does. `history` has each step's start and tokens."""
+    """Stops after `seconds`, and decays the learning rate over them. `history` has each step's start and tokens."""
 
     seconds: float
     history: list[tuple[float, int]]
 
-    def share_done(self) -> float:
+    def fraction_done(self) -> float:
         return (time.monotonic() - self.history[0][0]) / self.seconds if self.history else 0.0
 
     def create_scheduler(self, num_training_steps, optimizer=None):
         def factor(step: int) -> float:
-            return max(0.0, min(1.0, (step + 1) / WARMUP_STEPS, (1 - self.share_done()) / 0.7))
+            return max(0.0, min(1.0, (step + 1) / WARMUP_STEPS, (1 - self.fraction_done()) / 0.7))
 
         self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer or self.optimizer, factor)
         return self.lr_scheduler
@@ -32,7 +32,7 @@ class TimedTrainer(transformers.Seq2SeqTrainer):
     def training_step(self, model, inputs, *arguments, **options):
         self.history.append((time.monotonic(), int((inputs["labels"] >= 0).sum())))
         loss = super().training_step(model, inputs, *arguments, **options)
-        self.control.should_training_stop = self.share_done() >= 1
+        self.control.should_training_stop = self.fraction_done() >= 1
         return loss
 
 

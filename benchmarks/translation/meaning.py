@@ -1,4 +1,4 @@
-"""What a model's default translation loses of real text, beside `--raw`: news, medicine, software help and a PO file.
+"""What a model's translations lose, by default and with `--raw`, on news, medicine, software help and a PO file.
 
 The audit here shares no code with raynmt's own checks, and is cruder. The lines that it or a warning names are saved,
 to be read, and so are the 50 on which the two translations differ most.

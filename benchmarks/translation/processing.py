@@ -1,4 +1,4 @@
-"""Real text with a Multi30k English-French model: the robustness table, where spans land, glossaries, and speed."""
+"""Pre- and post-processing with a Multi30k En-Fr model: robustness, tag projection, glossaries, and speed."""
 
 import random
 import re
@@ -77,13 +77,13 @@ class Bench:
                 best[word] = max(best.get(word, (0.0, "")), (dice, other))
         return {word: other for word, (_, other) in sorted(best.items())}
 
-    def row(self, variant: robustness.Variant) -> Result:
+    def row(self, variant: robustness.PerturbedSet) -> Result:
         """A row of `evaluate --robustness`."""
         outcomes = [
             robustness.score(variant, self.translate(variant.sources, raw=raw), make_bleu("fr"))
             for raw in (True, False)
         ]
-        return records.to_json(robustness.Row(variant.name, len(variant.sources), *outcomes))
+        return records.to_json(robustness.RobustnessRow(variant.name, len(variant.sources), *outcomes))
 
     def tags(self) -> Result:
         """Tags go around a word whose translation is known, and is in the model's output for the plain line."""
@@ -174,7 +174,7 @@ def main() -> None:
     name = f"real-text-{args.set}-{len(bench.sources)}"
     for part in args.parts:
         if part == "table":
-            for number, variant in enumerate(robustness.variants(bench.sources, [bench.references])):
+            for number, variant in enumerate(robustness.perturbed_sets(bench.sources, [bench.references])):
                 print(saved(args.out / f"{name}-row-{number}.json", partial(bench.row, variant)))
         else:
             print(part, saved(args.out / f"{name}-{part}.json", getattr(bench, part)))

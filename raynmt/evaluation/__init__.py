@@ -1,1 +1,8 @@
-"""Judging translations, with sacreBLEU."""
+"""Scoring translations with sacreBLEU, and comparing systems.
+
+metrics, bootstrap     BLEU, chrF and perplexity, and the significance test. Training and sweeps use these too
+scoring                `raynmt evaluate`. It reads a `request` and its `references`, translates with `models`,
+                       compares `systems`, and may measure `robustness`
+comparison, report     `raynmt report`, which compares the `arms` of an experiment, and shows `sentence_differences`
+plots                  the plot of `raynmt embed`
+"""

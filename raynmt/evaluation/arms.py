@@ -1,4 +1,4 @@
-"""What a report compares: arms of one or more seeds, and the set that they are scored on."""
+"""What a report compares: the arms of an experiment, each with one or more seeds, and the set they are scored on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,11 +21,11 @@ class ArmRun:
 
 @dataclass(frozen=True)
 class Arm:
-    """Runs that differ only in their seed.
+    """One configuration of an experiment: the runs that differ only in their seed.
 
-    `settings` has the keys that took effect. Arms with the same `validation_set` have comparable validation scores.
-    `repeats` names the runs that are left out, since they repeat a seed. A model folder is an arm of one run, without
-    metrics or a validation set, whose settings are only its shape and its way of decoding.
+    `settings` has the config keys that took effect. Arms with the same `validation_set` have comparable validation
+    scores. `repeats` names the runs that are left out because they repeat a seed. A model folder is an arm of one run,
+    without metrics or a validation set, whose settings are only its architecture and its decoding defaults.
     """
 
     name: str
@@ -66,7 +66,7 @@ class Arm:
 class TestSet:
     """`name` is `test` or `valid`. `difficulties` has the sentences' difficulties [sentences], by measure.
 
-    `origin` names a set that is not the runs' own.
+    `origin` names the set if it is not the one that the runs were configured with.
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""raynmt's one test of significance: the paired bootstrap (Koehn 2004), two-sided, over sentences and seeds."""
+"""raynmt's only significance test: the two-sided paired bootstrap (Koehn 2004), over sentences and seeds."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 SIGNIFICANCE = 0.05
 _RESAMPLES = 1000
-_SEED = 12345  # sacreBLEU's, so that the sentences are drawn as there, and an interval is the one that it prints.
+_SEED = 12345  # sacreBLEU's seed, so that the resamples and the confidence intervals are the same as its own.
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Difference:
 
     @property
     def is_significant(self) -> bool:
-        """Exactly when the interval does not hold 0."""
+        """True exactly when the confidence interval does not contain 0."""
         return self.p_value < SIGNIFICANCE
 
 
@@ -39,7 +39,7 @@ class Resampled:
 
     @classmethod
     def of(cls, statistics: np.ndarray, score_of: Callable[[np.ndarray], float]) -> "Resampled":
-        """`score_of` scores a sum of `statistics` [seeds, sentences, counts]. Every system gets the same resamples."""
+        """Resample `statistics` [seeds, sentences, counts], whose sums `score_of` scores. All systems are paired."""
         rng, sentences = np.random.default_rng(_SEED), statistics.shape[1]
         samples = np.empty((len(statistics), _RESAMPLES))
         for resample in range(_RESAMPLES):
@@ -49,7 +49,7 @@ class Resampled:
 
     @property
     def margin(self) -> float:
-        """Half the width of the score's 95% interval over sentences."""
+        """Half the width of the score's 95% confidence interval over sentences."""
         low, high = _interval(self.samples.mean(axis=0))
         return (high - low) / 2
 
@@ -58,7 +58,7 @@ class Resampled:
         return np.asarray(np.take_along_axis(self.samples, drawn, axis=0).mean(axis=0))
 
     def against(self, baseline: "Resampled") -> Difference:
-        """p is twice the fraction of the resamples in which the system that mostly leads does not."""
+        """The p-value is twice the fraction of resamples in which the difference has its rarer sign, or is 0."""
         rng = np.random.default_rng(_SEED)
         differences = self._with_drawn_seeds(rng) - baseline._with_drawn_seeds(rng)
         smaller_tail = int(min((differences <= 0).sum(), (differences >= 0).sum()))

@@ -1,4 +1,4 @@
-"""Comparing arms with a baseline, and saying no more than their runs show."""
+"""Comparing the arms of an experiment with a baseline, and concluding no more than their runs support."""
 
 import functools
 import math
@@ -8,20 +8,20 @@ import numpy as np
 
 from raynmt.evaluation.arms import Arm, TestSet, differing_keys, is_curriculum_key
 from raynmt.evaluation.bootstrap import Difference, Resampled
-from raynmt.evaluation.differences import SentenceDifference, most_different
 from raynmt.evaluation.metrics import Metrics
+from raynmt.evaluation.sentence_differences import SentenceDifference, most_different
 
 LOWEST_USEFUL_BLEU = 1.0
-_CHANCE_MARGIN = 1.5  # A model has learnt once it beats by this factor what its output scores on the wrong sentences.
-_FEWEST_SEEDS = 3
+_CHANCE_MARGIN = 1.5  # A model has learnt once its BLEU is this many times its BLEU against mismatched references.
+_MIN_SEEDS = 3
 _NAMED_KEYS = 4
 
 
 @dataclass(frozen=True)
-class Standing:
-    """`bleus` has each seed's score, and `thirds` the scores on the easy, middle and hard third, by measure.
+class ArmResult:
+    """An arm's test scores. `bleus` has each seed's, and `thirds` those on the easy, middle and hard third, by measure.
 
-    `chrf` is the mean over seeds. `difference` is None for the baseline, and an arm that cannot be compared with it.
+    `chrf` is the mean over seeds. `difference` is None for the baseline, and for an arm that is not compared with it.
     """
 
     arm: Arm
@@ -67,14 +67,14 @@ def _choose_baseline(arms: list[Arm]) -> Arm:
     )
 
 
-def _cut_into_thirds(test_set: TestSet) -> dict[str, list[np.ndarray]]:
-    """The rows of each third, by measure. Measures that cut the set alike share one entry."""
-    measures_by_cut: dict[tuple[tuple[int, ...], ...], list[str]] = {}
+def _split_into_thirds(test_set: TestSet) -> dict[str, list[np.ndarray]]:
+    """The rows of each third, by difficulty measure. Measures that split the set in the same way share one entry."""
+    measures_by_split: dict[tuple[tuple[int, ...], ...], list[str]] = {}
     for measure, difficulties in test_set.difficulties.items():
         thirds = np.array_split(np.argsort(difficulties, stable=True), 3)
         if all(len(rows) for rows in thirds):
-            measures_by_cut.setdefault(tuple(tuple(sorted(rows)) for rows in thirds), []).append(measure)
-    return {" or ".join(measures): [np.array(rows) for rows in cut] for cut, measures in measures_by_cut.items()}
+            measures_by_split.setdefault(tuple(tuple(sorted(rows)) for rows in thirds), []).append(measure)
+    return {" or ".join(measures): [np.array(rows) for rows in split] for split, measures in measures_by_split.items()}
 
 
 def _listed(keys: list[str]) -> str:
@@ -84,7 +84,7 @@ def _listed(keys: list[str]) -> str:
 
 
 def _describe_cause(first: Arm, second: Arm) -> str:
-    """What a difference between the two arms may be put down to."""
+    """A sentence that says which settings may explain a difference between the two arms."""
     if bare := [arm.name for arm in (first, second) if arm.is_bare_model]:
         return f"The training of {' and '.join(bare)} is not known here."
     keys = differing_keys([first, second])
@@ -97,67 +97,67 @@ def _describe_cause(first: Arm, second: Arm) -> str:
 
 
 class Comparison:
-    """`standings` has the baseline first, then the other arms from the best on validation, and pruned arms last."""
+    """`results` has the baseline first, then the other arms from the best on validation, and pruned arms last."""
 
     def __init__(self, arms: list[Arm], test_set: TestSet) -> None:
         self.test_set, self.baseline = test_set, _choose_baseline(arms)
         self.shares_validation = len({arm.validation_set for arm in arms}) == 1 and not arms[0].is_bare_model
-        self.thirds = _cut_into_thirds(test_set)
+        self.thirds = _split_into_thirds(test_set)
         self._metrics = Metrics([test_set.references], test_set.language)
         self._bleu_of = functools.partial(self._metrics.score_of, "bleu")
         self.signature, self.tokenizer_note = self._metrics.signature(), self._metrics.tokenizer_note
 
         counts = self._count(self.baseline)
         self._resampled_baseline = Resampled.of(counts, self._bleu_of)
-        self.standings = [self._score(self.baseline, counts)]
+        self.results = [self._score(self.baseline, counts)]
         others = [arm for arm in arms if arm is not self.baseline]
         others.sort(key=lambda arm: (arm.is_pruned, -(arm.valid_bleu or 0) if self.shares_validation else 0))
         for arm in others:
-            self.standings.append(self._score(arm, self._count(arm)))
+            self.results.append(self._score(arm, self._count(arm)))
 
     def _count(self, arm: Arm) -> np.ndarray:
-        """[seeds, sentences, 10]."""
+        """[seeds, sentences, 10]: BLEU's sufficient statistics."""
         return np.array([self._metrics.statistics("bleu", run.translations) for run in arm.runs])
 
     def _bleu_by_chance(self, arm: Arm) -> float:
-        """The score against other sentences' references. A model that ignores its source scores as much."""
+        """BLEU against other sentences' references, which is what a model that ignores its source would score."""
         translations = arm.runs[0].translations
         half = len(translations) // 2
         if not half:
             return 0.0
         return self._metrics.score("bleu", translations[-half:] + translations[:-half])
 
-    def _score(self, arm: Arm, counts: np.ndarray) -> Standing:
+    def _score(self, arm: Arm, counts: np.ndarray) -> ArmResult:
         bleus = [self._bleu_of(seed.sum(axis=0)) for seed in counts]
         has_learnt = bool(np.mean(bleus) >= LOWEST_USEFUL_BLEU + _CHANCE_MARGIN * self._bleu_by_chance(arm))
         thirds = {
-            measure: [float(np.mean([self._bleu_of(seed[rows].sum(axis=0)) for seed in counts])) for rows in cut]
-            for measure, cut in self.thirds.items()
+            measure: [float(np.mean([self._bleu_of(seed[rows].sum(axis=0)) for seed in counts])) for rows in split]
+            for measure, split in self.thirds.items()
         }
-        is_compared = arm is not self.baseline and not arm.is_pruned and (has_learnt or self.standings[0].has_learnt)
+        is_compared = arm is not self.baseline and not arm.is_pruned and (has_learnt or self.results[0].has_learnt)
         chrf = float(np.mean([self._metrics.score("chrf", run.translations) for run in arm.runs]))
         difference = Resampled.of(counts, self._bleu_of).against(self._resampled_baseline) if is_compared else None
-        return Standing(arm, bleus, chrf, has_learnt, thirds, difference)
+        return ArmResult(arm, bleus, chrf, has_learnt, thirds, difference)
 
     @property
-    def challenger(self) -> Standing | None:
-        """The arm that did best on validation, or else the first, of those compared. The test set chooses nothing."""
-        return next((standing for standing in self.standings if standing.difference), None)
+    def challenger(self) -> ArmResult | None:
+        """Of the compared arms, the best on validation, or else the first. Test scores never select an arm."""
+        return next((result for result in self.results if result.difference), None)
 
     @property
     def measures_speed_up(self) -> bool:
         """A speed-up needs a baseline with a learning curve, on the same validation set as the others."""
         steps, _ = self.baseline.curve("step", "valid_bleu")
         has_curve = len(steps) > 1 and speed_up(self.baseline, self.baseline) is not None
-        return bool(self.challenger) and self.shares_validation and self.standings[0].has_learnt and has_curve
+        return bool(self.challenger) and self.shares_validation and self.results[0].has_learnt and has_curve
 
     def verdict(self) -> str:
-        baseline, challenger = self.standings[0], self.challenger
-        if not any(standing.has_learnt for standing in self.standings):
-            best = max(standing.bleu for standing in self.standings)
+        baseline, challenger = self.results[0], self.challenger
+        if not any(result.has_learnt for result in self.results):
+            best = max(result.bleu for result in self.results)
             return f"No verdict: no model has learnt to translate yet, and the best scores {best:.2f} BLEU."
         if challenger is None or challenger.difference is None:
-            pruned = ", and a pruned arm is not compared" if any(each.arm.is_pruned for each in self.standings) else ""
+            pruned = ", and a pruned arm is not compared" if any(each.arm.is_pruned for each in self.results) else ""
             return f"Nothing to compare: {baseline.arm.name} scores {baseline.bleu:.2f} BLEU{pruned}."
 
         ours, theirs, difference = challenger.arm.name, baseline.arm.name, challenger.difference
@@ -174,7 +174,7 @@ class Comparison:
             f"(95% interval {least:.2f} to {most:.2f}). {cause}"
         )
         are_runs = not (baseline.arm.is_bare_model or challenger.arm.is_bare_model)
-        if are_runs and min(len(baseline.bleus), len(challenger.bleus)) < _FEWEST_SEEDS:
+        if are_runs and min(len(baseline.bleus), len(challenger.bleus)) < _MIN_SEEDS:
             verdict += " With fewer than three seeds, luck in training may explain it."
         return verdict
 

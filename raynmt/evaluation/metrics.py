@@ -26,13 +26,13 @@ _SOUTHEAST_ASIAN = re.compile("[\u0e00-\u109f\u1780-\u17ff]")  # Thai, Lao, Tibe
 
 
 def _language_for_bleu(target_lang: str | None, references: Sequence[str]) -> str:
-    """The language, if it has a tokenizer of its own. Otherwise one that is written in the references' script."""
+    """The language whose BLEU tokenizer to use: the target's if it has its own, and else one of the same script."""
     language = base_language(target_lang or "")
     if language in _SACREBLEU_TOKENIZERS | _UNSPACED_TOKENIZERS:
         return language
     text = "".join(references)
     han, kana, hangul, southeast_asian = (len(each.findall(text)) for each in (_HAN, _KANA, _HANGUL, _SOUTHEAST_ASIAN))
-    # A Chinese character says as much as several letters, so a fifth of the letters is most of the text.
+    # A Chinese character says as much as several letters, so text in which they are a fifth is mostly Chinese.
     if 5 * (han + kana + hangul + southeast_asian) <= sum(map(str.isalpha, text)):
         return language
     counts = {"zh": han / 10, "ja": kana, "ko": hangul, "th": southeast_asian}  # Japanese has Han characters too.
@@ -61,9 +61,9 @@ def perplexity(log_probability: float, tokens: float) -> float:
 
 
 class Metrics:
-    """BLEU and chrF against one test set. `references` holds one list for each set of them.
+    """BLEU and chrF against one test set. `references` holds a list of sentences for each reference translation.
 
-    A score is a function of the sum of the sentences' statistics, which lets a bootstrap resample them.
+    A score is a function of the sum of the sentences' sufficient statistics, which lets a bootstrap resample them.
     """
 
     def __init__(
@@ -97,7 +97,7 @@ class Metrics:
 
     @property
     def tokenizer_note(self) -> str | None:
-        """Says so where BLEU's tokenizer is not the one that sacreBLEU takes for this language."""
+        """A note for the user if BLEU's tokenizer is not sacreBLEU's default for this language."""
         used, usual = self.bleu.tokenizer_signature, _SACREBLEU_TOKENIZERS.get(self._language, "13a")
         if used.startswith(usual):  # MeCab's signatures go on with its version.
             return None

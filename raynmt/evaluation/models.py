@@ -1,4 +1,4 @@
-"""Models as systems: each translates a test set as `translate` would."""
+"""Translating a test set with a model, as `raynmt translate` would, so that it can be scored as a system."""
 
 import logging
 from collections import Counter
@@ -45,9 +45,11 @@ def load(models: Sequence[PathLike], decoding: Decoding) -> Translator:
 
 
 def translate(translator: Translator, sources: list[str], decoding: Decoding) -> list[str]:
-    """The warnings of single lines are only counted, since they would bury the scores."""
+    """The lines' warnings are only counted, since listing them would bury the scores."""
     search = decoding.beam, decoding.length_penalty, decoding.tag
-    found = [best for (best,) in translator.search(sources, 1, *search, raw=decoding.raw, glossary=decoding.glossary)]
+    given = decoding.glossary
+    glossary = None if given is None else translator.read_glossary(given, decoding.tag, is_flag=True)
+    found = [best for (best,) in translator.search(sources, 1, *search, raw=decoding.raw, glossary=glossary)]
     lines_by_kind = Counter(kind for each in found for kind in {warning.kind for warning in each.warnings})
     if lines_by_kind and not decoding.raw:
         counts = ", ".join(f"{kind} {count:,}" for kind, count in sorted(lines_by_kind.items()))
@@ -70,9 +72,9 @@ def as_system(name: str, translator: Translator, references: References, decodin
 def measure_robustness(
     translator: Translator, references: References, bleu: BLEU, decoding: Decoding
 ) -> robustness.Robustness:
-    def show(row: robustness.Row) -> None:
+    def show(row: robustness.RobustnessRow) -> None:
         log.info("%s: BLEU %.1f", row.input, row.default.bleu)
 
-    log.info("Rewriting the test set as people write, which takes about 30 times as long as translating it")
+    log.info("Translating perturbed copies of the test set, which takes about 40 times as long as translating it")
     search = decoding.beam, decoding.length_penalty, decoding.tag
     return robustness.measure(translator, references.sources or [], references.targets, bleu, *search, on_row=show)

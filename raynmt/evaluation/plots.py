@@ -1,4 +1,4 @@
-"""Pictures, drawn without a display."""
+"""Plotting sentence embeddings to a file, without a display."""
 
 import warnings
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from raynmt.errors import InputError
 from raynmt.storage.location import Location
 
-_MOST_LABELS = 40
+_MAX_LABELS = 40
 
 
 def principal_components(vectors: np.ndarray) -> np.ndarray:
@@ -31,7 +31,7 @@ def plot_sentences(vectors: np.ndarray, sentences: Sequence[str], file: Location
     axes.scatter(*points.T)
     axes.set(xlabel="First principal component", ylabel="Second principal component")
     axes.margins(0.12)
-    if len(sentences) <= _MOST_LABELS:
+    if len(sentences) <= _MAX_LABELS:
         middle = (points[:, 0].min() + points[:, 0].max()) / 2
         for sentence, point in zip(sentences, points, strict=True):
             offset, side = (-6, "right") if point[0] > middle else (6, "left")

@@ -48,7 +48,7 @@ class References:
 
 
 def _ending(file: PathLike) -> str:
-    """That of the content: `test.tmx.gz` -> `.tmx`."""
+    """The extension of the file's content, without that of its compression: `test.tmx.gz` -> `.tmx`."""
     stem, ending = split_ending(os.fspath(file).partition("?")[0])
     return split_ending(stem)[1] if ending in COMPRESSIONS else ending
 
@@ -72,7 +72,7 @@ def _read_corpus(named: NamedSet, languages: SetLanguages) -> References:
     return References(sources, [targets], origins[0], [origins[1]], _files_of(corpus))
 
 
-def _read_marked(source: PathLike, references: Sequence[PathLike], languages: SetLanguages) -> References:
+def _read_sgml(source: PathLike, references: Sequence[PathLike], languages: SetLanguages) -> References:
     """The `<seg>` files of WMT and IWSLT, whose segments are paired by their ids."""
     sets = [_read_corpus([source, reference], languages) for reference in references]
     for reference, each in zip(references, sets, strict=True):
@@ -93,7 +93,7 @@ def _read_files(source: PathLike | None, references: Sequence[PathLike], languag
     if not references:
         raise InputError(f"Name at least one file of references, or give {_OPTION} a file that holds both sides.")
     if source is not None and any(_ending(file) in _MARKUP_ENDINGS for file in files):
-        return _read_marked(source, references, languages)
+        return _read_sgml(source, references, languages)
     columns = read_aligned(files)
     sources = None if source is None else columns.pop(0)
     read = [split_archive(file)[0] for file in files]
@@ -112,7 +112,7 @@ def _warn_of_blanks(origin: object, numbers: list[int], consequence: str) -> Non
 def read_references(
     source: PathLike | None, references: Sequence[PathLike], test_set: NamedSet | None, languages: SetLanguages
 ) -> References:
-    """No line is left out, so that a system's lines stay aligned with them."""
+    """Blank lines are kept, so that a system's translations stay aligned with the references."""
     if test_set is not None and (source is not None or references):
         raise InputError(f"{_OPTION} stands in place of --source and --reference. Leave out one or the other.")
     read = _read_files(source, references, languages) if test_set is None else _read_corpus(test_set, languages)
@@ -125,7 +125,7 @@ def read_references(
 
 
 def read_hypotheses(file: PathLike, references: References) -> list[str]:
-    """A system's translations, one on a line. Blank lines after the last do not count."""
+    """A system's translations, one per line. Blank lines after the last are ignored."""
     lines = [normalize(line) for line in read_lines(file)]
     if len(lines) < len(references) or any(lines[len(references) :]):
         raise InputError(

@@ -1,4 +1,4 @@
-"""A comparison as one HTML page that needs no other file."""
+"""Rendering a comparison as one self-contained HTML page."""
 
 import base64
 import io
@@ -14,14 +14,14 @@ from matplotlib.figure import Figure
 from raynmt.evaluation.arms import Arm, differing_keys, is_curriculum_key
 from raynmt.evaluation.comparison import Comparison, speed_up
 
-_MOST_CURVES = 7
+_MAX_CURVES = 7
 _LABELS = {
     "step": "Updates",
     "seconds": "Seconds of training",
     "loss": "Training loss",
     "valid_bleu": "Validation BLEU",
     "competence": "Competence",
-    "kept_share": "Share of the pairs that is kept",
+    "kept_share": "Fraction of the pairs that is kept",
     "embedding_norm": "Norm of the source embedding",
 }
 _CHARTS = [("step", "loss"), ("step", "valid_bleu"), ("seconds", "valid_bleu")]
@@ -89,7 +89,7 @@ def _describe_speed_up(arm: Arm, baseline: Arm) -> str:
 
 
 def render(comparison: Comparison, unfinished: list[str]) -> str:
-    arms = [standing.arm for standing in comparison.standings]
+    arms = [result.arm for result in comparison.results]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["as_text"] = _as_text
     template = (resources.files("raynmt.evaluation") / "report.html").read_text(encoding="utf-8")
@@ -97,9 +97,9 @@ def render(comparison: Comparison, unfinished: list[str]) -> str:
         comparison=comparison,
         arms=arms,
         keys=sorted(_shown_keys(arms)),
-        charts=_charts(arms[:_MOST_CURVES]),
-        undrawn=len(arms[_MOST_CURVES:]),
-        exemplified=[each.arm for each in comparison.standings[:_MOST_CURVES] if each.difference],
+        charts=_charts(arms[:_MAX_CURVES]),
+        undrawn=len(arms[_MAX_CURVES:]),
+        exemplified=[each.arm for each in comparison.results[:_MAX_CURVES] if each.difference],
         unfinished=unfinished,
         repeats=[name for arm in arms for name in arm.repeats],
         describe_speed_up=_describe_speed_up,

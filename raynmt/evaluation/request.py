@@ -1,4 +1,4 @@
-"""What `evaluate` is asked to do."""
+"""The options of `evaluate`, and the checks of how they combine."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from raynmt.translation.text.glossary import GlossaryLike
 
 @dataclass(frozen=True)
 class Decoding:
-    """The options of `translate`. Those left at None are each model's own."""
+    """How the models translate. An option that is None takes each model's own default."""
 
     beam: int | None = None
     length_penalty: float | None = None
@@ -47,7 +47,7 @@ class EvaluationRequest:
 
     @property
     def ensembles(self) -> list[list[PathLike]]:
-        """The models of each system that translates."""
+        """The models of each system: all of them as one ensemble, or with `compare` each on its own."""
         return [[model] for model in self.models] if self.compare or not self.models else [self.models]
 
     def check(self) -> None:

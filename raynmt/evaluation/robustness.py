@@ -1,4 +1,4 @@
-"""How well a model translates a test set that is rewritten as people write: the table of `evaluate --robustness`."""
+"""`evaluate --robustness`: BLEU on copies of a test set that are perturbed with capitals, markup, URLs and the like."""
 
 import random
 import re
@@ -13,7 +13,7 @@ from raynmt.translation.translator import Translator
 
 _SENTENCES_ON_A_LINE = (2, 3, 5)
 _ODD_SPACES = ("\xa0", "\u202f", "\u2009", "\u3000", "  ")
-# Each is a span, or two tags that go around some words. A line's number fills in #.
+# Each form is one span, or the tags that go around some words. The line's number replaces `#`.
 _SPANS: dict[str, tuple[tuple[str, ...], ...]] = {
     "URLs": (("https://example.org/p/#?lang=en",), ("www.example.com/Item_#",)),
     "E-mail addresses": (("anna.berg#@example.org",), ("help+#@mail.example.com",)),
@@ -26,22 +26,22 @@ _SPANS: dict[str, tuple[tuple[str, ...], ...]] = {
     "Numbers": (("-37#",), ("48#",)),
     "Foreign names": (("Dvořák",), ("Łódź",), ("Þórsmörk",), ("Nguyễn",), ("東京",)),
 }
-# Each goes before and after a line.
+# The text to put before and after a line.
 _LAYOUTS = (("## ", ""), ("    - ", ""), ("• ", ""), ("a) ", ""), ("\t", "\n"), ("> ", " "), ("", "\\n"))
 _ARGUMENTS = re.compile(r"%(?:(\d)\$)?([sd])")
 
 
 @dataclass(frozen=True)
 class RobustnessResult:
-    """`kept` counts the lines whose spans all came through once, unchanged and nested, or that are in capitals."""
+    """`kept` counts the lines that keep the perturbation: each span once, unchanged and nested, or the capitals."""
 
     bleu: float
     kept: int | None = None
 
 
 @dataclass(frozen=True)
-class Row:
-    """One way of writing the test set, translated with `--raw` and by default."""
+class RobustnessRow:
+    """One perturbation of the test set, translated with `--raw` and with pre- and post-processing."""
 
     input: str
     lines: int
@@ -51,12 +51,12 @@ class Row:
 
 @dataclass(frozen=True)
 class Robustness:
-    rows: list[Row]
+    rows: list[RobustnessRow]
 
 
 @dataclass(frozen=True)
-class Variant:
-    """`references` holds one list for each set of them, and `spans` what was put into each source."""
+class PerturbedSet:
+    """A perturbed test set. `references` has a list for each reference, and `spans` what was put into each source."""
 
     name: str
     sources: Sequence[str]
@@ -83,41 +83,45 @@ def _with_spans(line: str, spans: tuple[str, ...], rng: random.Random) -> str:
     words = [word.span() for word in WORD.finditer(line) if not is_punctuation(word[0])] or [(0, len(line))]
     if len(spans) == 1:
         starts = [start for start, _ in words if line[start - 1 : start] not in ("'", "’")]
-        place = rng.choice([*starts, len(line)])
-        return f"{line[:place].rstrip()} {spans[0]} {line[place:]}".strip()
+        offset = rng.choice([*starts, len(line)])
+        return f"{line[:offset].rstrip()} {spans[0]} {line[offset:]}".strip()
     first = rng.randrange(len(words))
     start, end = words[first][0], words[min(len(words) - 1, first + rng.randrange(3))][1]
     half = len(spans) // 2
     return line[:start] + "".join(spans[:half]) + line[start:end] + "".join(spans[half:]) + line[end:]
 
 
-def variants(sources: Sequence[str], references: Sequence[Sequence[str]]) -> Iterator[Variant]:
-    """The rewritten test sets, which are the same on every call. Each has all the sentences, so BLEU compares."""
-    yield Variant("Plain", sources, references)
+def perturbed_sets(sources: Sequence[str], references: Sequence[Sequence[str]]) -> Iterator[PerturbedSet]:
+    """The perturbed test sets, which are deterministic. Each has all the sentences, so their BLEU is comparable."""
+    yield PerturbedSet("Plain", sources, references)
     for count in _SENTENCES_ON_A_LINE:
         joined = [_joined(each, count) for each in references]
-        yield Variant(f"{count} sentences on a line", _joined(sources, count), joined)
-    yield Variant("Plain, case ignored", sources, references, ignores_case=True)
-    yield Variant("ALL CAPITALS, case ignored", [line.upper() for line in sources], references, True, is_upper=True)
-    yield Variant("Title Case, case ignored", [_title_case(line) for line in sources], references, ignores_case=True)
+        yield PerturbedSet(f"{count} sentences on a line", _joined(sources, count), joined)
+    yield PerturbedSet("Plain, case ignored", sources, references, ignores_case=True)
+    yield PerturbedSet(
+        "ALL CAPITALS, case ignored", [line.upper() for line in sources], references, True, is_upper=True
+    )
+    yield PerturbedSet(
+        "Title Case, case ignored", [_title_case(line) for line in sources], references, ignores_case=True
+    )
     rng = random.Random(0)
     spaced = [re.sub(" ", lambda space: rng.choice((" ", rng.choice(_ODD_SPACES))), line) for line in sources]
-    yield Variant("No-break and other odd spaces", spaced, references)
+    yield PerturbedSet("No-break and other odd spaces", spaced, references)
     for name, forms in _SPANS.items():
         spans = [tuple(span.replace("#", str(number)) for span in rng.choice(forms)) for number in range(len(sources))]
-        rewritten = [_with_spans(line, each, rng) for line, each in zip(sources, spans, strict=True)]
-        yield Variant(name, rewritten, references, spans=spans)
+        with_spans = [_with_spans(line, each, rng) for line, each in zip(sources, spans, strict=True)]
+        yield PerturbedSet(name, with_spans, references, spans=spans)
     frames = [rng.choice(_LAYOUTS) for _ in sources]
     framed = [before + line + after for line, (before, after) in zip(sources, frames, strict=True)]
-    yield Variant("Markers, indents and line breaks", framed, references, frames=frames)
+    yield PerturbedSet("Markers, indents and line breaks", framed, references, frames=frames)
     with_arguments = [_with_spans(line, ("%s's %d",), rng) for line in sources]
-    yield Variant("Two printf arguments", with_arguments, references, has_arguments=True)
+    yield PerturbedSet("Two printf arguments", with_arguments, references, has_arguments=True)
 
 
 def is_kept(translation: str, spans: Sequence[str]) -> bool:
     """Whether each span is there once, in this order."""
-    places = [translation.find(span) for span in spans]
-    return all(translation.count(span) == 1 for span in spans) and places == sorted(places)
+    offsets = [translation.find(span) for span in spans]
+    return all(translation.count(span) == 1 for span in spans) and offsets == sorted(offsets)
 
 
 def _has_its_arguments(translation: str) -> bool:
@@ -132,22 +136,22 @@ def _without(translation: str, spans: Sequence[str]) -> str:
     return translation
 
 
-def score(variant: Variant, translations: Sequence[str], bleu: BLEU) -> RobustnessResult:
-    """Spans are taken out before BLEU is computed, since the references lack them."""
-    kept, references = None, variant.references
-    if variant.spans:
-        kept = sum(map(is_kept, translations, variant.spans))
-        translations = list(map(_without, translations, variant.spans))
-    if variant.frames:
-        pairs = list(zip(translations, variant.frames, strict=True))
+def score(perturbed: PerturbedSet, translations: Sequence[str], bleu: BLEU) -> RobustnessResult:
+    """The inserted spans are removed before BLEU is computed, since the references lack them."""
+    kept, references = None, perturbed.references
+    if perturbed.spans:
+        kept = sum(map(is_kept, translations, perturbed.spans))
+        translations = list(map(_without, translations, perturbed.spans))
+    if perturbed.frames:
+        pairs = list(zip(translations, perturbed.frames, strict=True))
         kept = sum(line.startswith(before) and line.endswith(after) for line, (before, after) in pairs)
         translations = [line.removeprefix(before).removesuffix(after) for line, (before, after) in pairs]
-    if variant.has_arguments:
+    if perturbed.has_arguments:
         kept = sum(map(_has_its_arguments, translations))
         translations = [_ARGUMENTS.sub("", line) for line in translations]
-    if variant.is_upper:
+    if perturbed.is_upper:
         kept = sum(bool(line) and line == line.upper() for line in translations)
-    if variant.ignores_case:  # By casefold, under which ß equals SS.
+    if perturbed.ignores_case:  # By casefold, under which ß equals SS.
         translations = [line.casefold() for line in translations]
         references = [[line.casefold() for line in each] for each in references]
     return RobustnessResult(bleu.corpus_score(translations, references).score, kept)
@@ -161,25 +165,25 @@ def measure(
     beam: int | None = None,
     length_penalty: float | None = None,
     tag: str | None = None,
-    on_row: Callable[[Row], None] | None = None,
+    on_row: Callable[[RobustnessRow], None] | None = None,
 ) -> Robustness:
-    """Translate each variant of the test set twice. `references` holds one list for each set of them.
+    """Translate each perturbed test set with and without `raw`. `references` has a list for each reference.
 
-    That is about 50 times the work of translating the set, so `on_row` is told of each row as it is done.
+    That is about 40 times the work of translating the set, so `on_row` is called with each row as it is done.
     """
     rows = []
     plain: dict[bool, list[str]] = {}
-    for variant in variants(sources, references):
-        outcomes = {}
+    for perturbed in perturbed_sets(sources, references):
+        by_raw = {}
         for raw in (True, False):
-            if variant.sources is sources and raw in plain:
+            if perturbed.sources is sources and raw in plain:
                 translations = plain[raw]
             else:
-                results = translator.search(variant.sources, 1, beam, length_penalty, tag, raw=raw)
+                results = translator.search(perturbed.sources, 1, beam, length_penalty, tag, raw=raw)
                 translations = [best.text for (best,) in results]
                 plain.setdefault(raw, translations)
-            outcomes[raw] = score(variant, translations, bleu)
-        rows.append(Row(variant.name, len(variant.sources), raw=outcomes[True], default=outcomes[False]))
+            by_raw[raw] = score(perturbed, translations, bleu)
+        rows.append(RobustnessRow(perturbed.name, len(perturbed.sources), raw=by_raw[True], default=by_raw[False]))
         if on_row:
             on_row(rows[-1])
     return Robustness(rows)
@@ -188,9 +192,9 @@ def measure(
 def render(robustness: Robustness) -> str:
     """The table as aligned text."""
 
-    def kept(outcome: RobustnessResult, lines: int) -> str:
+    def kept(result: RobustnessResult, lines: int) -> str:
         # Rounded down, so that 100% means every line.
-        return "" if outcome.kept is None else f"{1000 * outcome.kept // lines / 10:.1f}%"
+        return "" if result.kept is None else f"{1000 * result.kept // lines / 10:.1f}%"
 
     table = [("Input", "BLEU, --raw", "BLEU", "Kept, --raw", "Kept")]
     for row in robustness.rows:

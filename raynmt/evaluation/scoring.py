@@ -1,4 +1,4 @@
-"""`evaluate` from start to end. All input is checked before any translating, and only models bring in torch."""
+"""`raynmt evaluate`. All input is checked before anything is translated, and torch is imported only for a model."""
 
 import logging
 import os
@@ -32,7 +32,7 @@ def _check_outputs(request: EvaluationRequest, references: References) -> None:
 def _translate(
     request: EvaluationRequest, references: References, bleu: BLEU
 ) -> Iterator[tuple[System, JsonObject | None]]:
-    """Each system, with its robustness if that is asked for. Its translations are saved before the next begins."""
+    """Each system, with its robustness table if asked for. Its translations are saved before the next one starts."""
     from raynmt.evaluation import models
 
     for index, ensemble in enumerate(request.ensembles):

@@ -19,7 +19,7 @@ class System:
 
 @dataclass(frozen=True)
 class SystemScores:
-    """An `_interval` is half the width of a 95% interval. A `_p_value` is against the first system, which has none."""
+    """An `_interval` is half the width of a 95% confidence interval. A `_p_value` is against the first system."""
 
     name: str
     bleu: float

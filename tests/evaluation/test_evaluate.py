@@ -19,15 +19,15 @@ from raynmt.data import demo
 from raynmt.evaluation import arms as arm_types
 from raynmt.evaluation.arms import Arm, ArmRun
 from raynmt.evaluation.comparison import Comparison
-from raynmt.evaluation.differences import mark_differences
 from raynmt.evaluation.report import render
+from raynmt.evaluation.sentence_differences import mark_differences
 from tests.support import runs
 
 PAIRS = list(demo.generate("demo:test"))[:30]
 SOURCES, REFERENCES = map(list, zip(*PAIRS, strict=True))
 
 
-def spoilt(rate):
+def corrupted(rate):
     rng = random.Random(rate)
     return [" ".join("x" if rng.random() < rate else word for word in line.split()) for line in REFERENCES]
 
@@ -39,7 +39,7 @@ def write(file, lines):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    texts = {"src": SOURCES, "ref": REFERENCES, "good": spoilt(0.1), "near": spoilt(0.11), "bad": spoilt(0.4)}
+    texts = {"src": SOURCES, "ref": REFERENCES, "good": corrupted(0.1), "near": corrupted(0.11), "bad": corrupted(0.4)}
     for name, lines in texts.items():
         write(tmp_path / name, lines)
     segments = '<tu><tuv xml:lang="fr"><seg>{1}</seg></tuv><tuv xml:lang="en"><seg>{0}</seg></tuv></tu>'
@@ -52,7 +52,7 @@ def test_a_file_is_scored_without_a_model_and_without_torch():
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
     assert not {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()} & {"torch", "ray", "mlflow"}
     scores = json.loads(done.stdout)
-    assert (scores["bleu"], scores["perplexity"]) == (sacrebleu.corpus_bleu(spoilt(0.1), [REFERENCES]).score, None)
+    assert (scores["bleu"], scores["perplexity"]) == (sacrebleu.corpus_bleu(corrupted(0.1), [REFERENCES]).score, None)
 
 
 def test_several_systems_get_sacrebleus_intervals_and_a_copy_is_no_different(command, folder):
@@ -75,7 +75,7 @@ def test_several_systems_get_sacrebleus_intervals_and_a_copy_is_no_different(com
 
 def test_evaluate_and_report_give_one_p_value_and_one_note_on_the_tokenizer(command):
     systems = raynmt.evaluate(references="ref", hypotheses=["good", "near"])["systems"]
-    arms = [Arm(name, {}, [ArmRun(1, {}, spoilt(rate), 0)]) for name, rate in (("good", 0.1), ("near", 0.11))]
+    arms = [Arm(name, {}, [ArmRun(1, {}, corrupted(rate), 0)]) for name, rate in (("good", 0.1), ("near", 0.11))]
     test_set = arm_types.TestSet("test", SOURCES, REFERENCES, "fr", {})
     assert 0.05 < systems[1]["bleu_p_value"] == Comparison(arms, test_set).challenger.difference.p_value < 1
 

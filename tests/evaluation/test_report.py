@@ -28,7 +28,7 @@ CURRICULUM = {"curriculum.competence": "sqrt", "curriculum.c0": 0.1, "model.widt
 
 
 def arm(name, error_rates, curve=(10, 20, 30, 29), settings=None):
-    """One seed for each rate, with that share of the references' words wrong."""
+    """One seed for each error rate, with that fraction of the references' words wrong."""
     bleus = {100 * n: bleu for n, bleu in enumerate(curve, 1)}
     metrics = {"valid_bleu": bleus, **{name: {step: step for step in bleus} for name in ("step", "seconds", "loss")}}
     seeds = []
@@ -67,7 +67,7 @@ def test_the_curriculum_is_not_credited_with_what_the_size_did():
 def test_models_that_ignore_their_source_get_no_verdict():
     fluent = with_runs(arm("ours", [0]), translations=REFERENCES[1:] + REFERENCES[:1])
     comparison = Comparison([arm("base", [1.0]), fluent], TEST_SET)
-    assert comparison.standings[1].bleu > 1
+    assert comparison.results[1].bleu > 1
     assert comparison.verdict().startswith("No verdict: no model has learnt")
     assert "95% interval" not in render(comparison, [])
 
@@ -82,7 +82,7 @@ def test_validation_picks_the_challenger_and_scores_are_sacrebleus():
     assert challenger.bleus == pytest.approx([sacrebleu.corpus_bleu(translations, [REFERENCES]).score])
     third = sacrebleu.corpus_bleu([translations[row] for row in hardest], [[REFERENCES[row] for row in hardest]])
     assert challenger.thirds["length"][2] == pytest.approx(third.score)
-    assert (comparison.standings[-1].arm, comparison.standings[-1].difference) == (pruned, None)
+    assert (comparison.results[-1].arm, comparison.results[-1].difference) == (pruned, None)
     assert comparison.measures_speed_up
 
 
@@ -93,9 +93,9 @@ def test_scores_on_another_validation_set_choose_nothing():
 
 
 def test_the_kept_share_is_drawn_once_an_arm_leaves_pairs_out():
-    def page(*shares):
+    def page(*fractions):
         ours = arm("ours", [0.1])
-        metrics = ours.runs[0].metrics | {"kept_share": dict(zip((100, 200), shares, strict=True))}
+        metrics = ours.runs[0].metrics | {"kept_share": dict(zip((100, 200), fractions, strict=True))}
         return render(Comparison([arm("base", [0.2]), with_runs(ours, metrics=metrics)], TEST_SET), [])
 
     assert "pairs that is kept" in page(1, 0.6)

@@ -31,7 +31,7 @@ class SentenceDifference:
 
 
 def mark_differences(first: str, second: str) -> tuple[list[DiffSpan], list[DiffSpan]]:
-    """Each text in spans, which say whether the other text lacks them."""
+    """Each text as a list of spans, each of which says whether the other text lacks it."""
     ours, theirs = _TOKEN.findall(first), _TOKEN.findall(second)
     stripped = [[token.rstrip() for token in tokens] for tokens in (ours, theirs)]
     edits = difflib.SequenceMatcher(None, stripped[0], stripped[1], autojunk=False).get_opcodes()
