@@ -31,11 +31,11 @@ def steps_of_total(step: int, total: int | None, is_estimate: bool) -> str:
 
 
 def _describe_training(progress: Progress) -> str:
-    """The most needed parts come first, since a narrow terminal cuts the line."""
-    outlook, best = progress.outlook, progress.best
-    parts = [f"step {steps_of_total(progress.step, outlook.total_steps, outlook.is_estimate)}"]
-    if outlook.seconds_left is not None:
-        parts.append(f"{duration(outlook.seconds_left)} left")
+    """The most important parts come first, since a narrow terminal truncates the line."""
+    forecast, best = progress.forecast, progress.best
+    parts = [f"step {steps_of_total(progress.step, forecast.total_steps, forecast.is_estimate)}"]
+    if forecast.seconds_left is not None:
+        parts.append(f"{duration(forecast.seconds_left)} left")
     parts += [f"epoch {progress.epochs:.2f}", f"loss {progress.loss:.3f}"]
     if best:
         parts.append(f"best {METRIC_NAMES[best.metric]} {best.value:.2f}{'*' if best.is_new else ''}")
@@ -82,7 +82,7 @@ class Display(logging.Handler):
         return bar
 
     def emit(self, record: logging.LogRecord) -> None:
-        # Weeks of training must not end because nobody reads their progress any more.
+        # A long run must not fail because its terminal or pipe has been closed.
         with contextlib.suppress(OSError):
             self._show(record)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from raynmt.commands.api.types import Result
+from raynmt.commands.api import Result
 from raynmt.errors import shell_override
 
 
@@ -19,7 +19,7 @@ def _fit(plan: Result) -> Iterator[str]:
         keys = " ".join(shell_override(key, value) for key, value in suggestion.items())
         yield f"{'This should be quicker' if plan['fits'] else 'This would fit'}: {keys}"
     elif suggestion is None and not plan["fits"]:
-        yield "Nor does any other layout. Use more memory or a smaller model, or see train.freeze and vocab.prune."
+        yield "No other layout fits either. Use more memory or a smaller model, or see train.freeze and vocab.prune."
 
 
 def _in_words(seconds: float) -> str:

@@ -7,8 +7,8 @@ import typer
 
 from raynmt.cli.console import displaying
 from raynmt.cli.options import Beam, Device, Penalty, Precision, Tag
-from raynmt.commands.api import evaluating as api
-from raynmt.commands.api.types import Result
+from raynmt.commands import api
+from raynmt.commands.api import Result
 from raynmt.storage import records
 
 TestSet = Annotated[
@@ -43,7 +43,7 @@ def _describe(scores: Result) -> str:
 
 
 def _describe_robustness(table: Result) -> str:
-    from raynmt.evaluation import robustness
+    from raynmt.evaluation import robustness  # This imports torch.
 
     return f"{table['name']}\n{robustness.render(records.parse(robustness.Robustness, table, 'The scores'))}"
 
@@ -66,13 +66,13 @@ def evaluate(
         list[str] | None, typer.Option(metavar="F...", help="Save the translations: one file, or one for each model.")
     ] = None,
     robustness: Annotated[
-        bool, typer.Option("--robustness", help="Also score the set in capitals, with URLs, and as people write.")
+        bool, typer.Option("--robustness", help="Also score perturbed sources: capitals, URLs, typos and more.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     beam: Beam = None,
     length_penalty: Penalty = None,
     tag: Tag = None,
-    raw: Annotated[bool, typer.Option("--raw", help="Give each line to the model as it is.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Skip pre- and post-processing.")] = False,
     glossary: Annotated[
         str | None, typer.Option(metavar="F", help="Source and target terms, in any form that a corpus may have.")
     ] = None,
@@ -85,7 +85,7 @@ def evaluate(
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Score models, or any system's translations, with sacreBLEU. Several are tested against the first."""
+    """Score models, or any system's translations, with sacreBLEU. Significance is tested against the first."""
     with displaying():
         scores = api.evaluate(
             models,

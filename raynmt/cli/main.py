@@ -12,8 +12,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from raynmt.cli import checking, evaluating, following, inspecting, models, training, translating
-from raynmt.cli.files import naming_standard_output
+from raynmt.cli import evaluating, models, status, training, translating
+from raynmt.cli.streams import naming_standard_output
 from raynmt.errors import Interrupted, RaynmtError
 from raynmt.storage.full_disk import failed_path, is_full_disk
 
@@ -24,13 +24,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(checking.check)
+app.command()(training.check)
 app.command()(training.prepare)
-app.command()(inspecting.inspect)
+app.command()(training.inspect)
 app.command()(training.train)
 app.command()(training.sweep)
-app.command()(following.status)
-app.command()(following.track)
+app.command()(status.status)
+app.command()(status.track)
 app.command()(translating.translate)
 app.command()(translating.rescore)
 app.command()(translating.embed)
@@ -42,8 +42,8 @@ app.command()(models.export)
 _LIST_OPTIONS = {"evaluate": ("--reference", "--hypotheses", "--test-set", "--output"), "report": ("--test-set",)}
 
 
-def _print_version(is_asked: bool) -> None:
-    if not is_asked:
+def _print_version(is_given: bool) -> None:
+    if not is_given:
         return
     try:
         print("raynmt", metadata.version("raynmt"))
@@ -68,7 +68,7 @@ def _spread_lists(arguments: Sequence[str]) -> list[str]:
     """
     list_options = _LIST_OPTIONS.get(arguments[0], ()) if arguments else ()
     spread: list[str] = []
-    option = None  # The one whose list is being read.
+    option = None  # The option whose values are being read.
     for argument in arguments:
         if argument.startswith("-"):
             name = argument.partition("=")[0]
@@ -120,7 +120,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except RaynmtError as error:
         _fail(f"Error: {error}", error.exit_code)
     except BrokenPipeError:
-        _fail("", 1)  # The reader has gone, as `head` does.
+        _fail("", 1)  # The reader has closed the pipe, as `head` does.
     except OSError as error:
         is_mistake = isinstance(error, PermissionError | IsADirectoryError | NotADirectoryError | FileExistsError)
         _fail(f"Error: {_describe(error)}", 2 if is_mistake or error.errno == errno.ENAMETOOLONG else 1)

@@ -6,7 +6,7 @@ import typer
 
 from raynmt.cli.console import displaying
 from raynmt.cli.options import Model
-from raynmt.commands.api import models as api
+from raynmt.commands import api
 from raynmt.errors import shell_command
 
 

@@ -1,4 +1,4 @@
-"""The commands that prepare, train and sweep."""
+"""The commands `check`, `inspect`, `prepare`, `train` and `sweep`."""
 
 from collections import Counter
 from typing import Annotated
@@ -7,10 +7,12 @@ import typer
 
 from raynmt.cli.console import displaying
 from raynmt.cli.dry_run import describe
-from raynmt.commands.api import training as api
+from raynmt.cli.options import Device
+from raynmt.commands import api
 from raynmt.errors import InputError, shell_command, shell_override
+from raynmt.storage.location import Location
 
-Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A recipe's name, or a YAML file.")]
+ConfigSource = Annotated[str, typer.Argument(metavar="CONFIG", help="A recipe's name, or a YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides of dotted keys.")]
 
 
@@ -20,8 +22,47 @@ def _parsed(overrides: list[str] | None) -> dict[str, object]:
     return parse_overrides(overrides or [])
 
 
+def check(
+    device: Device = "auto",
+    run_folder: Annotated[
+        str | None, typer.Option(help="A folder or URI that every node must reach, as a run's --out.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Check the devices, the collectives and MLflow, on this machine or on every node of a cluster."""
+    from raynmt.cluster import checking  # This imports Ray.
+
+    with displaying():
+        report = checking.check(device, None if run_folder is None else Location.of(run_folder))
+    print(report.describe(as_json))
+    raise typer.Exit(report.exit_code)
+
+
+def inspect(
+    config: ConfigSource,
+    out: Annotated[str, typer.Option(help="The folder for report.html and pairs.tsv.")],
+    overrides: Overrides = None,
+) -> None:
+    """Show which pairs cleaning and quality filtering would drop, and why.
+
+    \b
+    Example:
+      raynmt inspect tiny 'data.train=[train.en,train.fr]' --out inspection
+    """
+    with displaying():
+        summary = api.inspect(config, _parsed(overrides), out=out)
+    print(summary["headline"])
+    width = max(map(len, summary["verdicts"]))
+    for verdict, count in summary["verdicts"].items():
+        print(f"  {verdict:<{width}} {count:>11,}")
+    for finding in summary["findings"]:
+        print(finding.replace("`", ""))
+    print(f"Open {summary['report']}")
+    print("Every pair is in", " and ".join(corpus["pairs"] for corpus in summary["corpora"]))
+
+
 def prepare(
-    config: Config, out: Annotated[str, typer.Option(help="The folder to write.")], overrides: Overrides = None
+    config: ConfigSource, out: Annotated[str, typer.Option(help="The folder to write.")], overrides: Overrides = None
 ) -> None:
     """Clean, score, encode and rank a corpus. `train` does this itself."""
     from raynmt.data.preparation.preview import describe_first_pairs, for_terminal
@@ -54,11 +95,11 @@ def prepare(
 
 
 def train(
-    config: Config,
+    config: ConfigSource,
     overrides: Overrides = None,
     out: Annotated[str | None, typer.Option(help="The run folder. The same command again resumes.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the memory and the time.")] = False,
-    gpus: Annotated[int | None, typer.Option(help="With --dry-run: plan for so many GPUs elsewhere.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate the memory and the time.")] = False,
+    gpus: Annotated[int | None, typer.Option(help="With --dry-run: plan for this many GPUs elsewhere.")] = None,
     gpu_memory: Annotated[float | None, typer.Option(help="With --dry-run: the GiB of each of those GPUs.")] = None,
 ) -> None:
     """Train a model.
@@ -69,7 +110,7 @@ def train(
       auto            Chooses its settings for your corpus, devices and time
       tiny            A small Transformer for a laptop's CPU, ten minutes long
       tiny-lstm       The same with the LSTM of Sutskever et al. 2014
-      finetune        Adapts the model in train.init_from to your corpus
+      finetune        Fine-tunes the model in train.init_from on your corpus
       base            Transformer-base, for one GPU and up
       sutskever2014   That paper's settings, on WMT'14 En-Fr
       liu2020-en-de   The settings of Liu et al. 2020, on WMT'14 En-De
@@ -106,11 +147,11 @@ def train(
 
 
 def sweep(
-    config: Config,
+    config: ConfigSource,
     out: Annotated[str, typer.Option(help="The sweep folder. The same command again resumes.")],
     overrides: Overrides = None,
 ) -> None:
-    """Search curricula or any other keys, or run an ablation."""
+    """Run a hyperparameter search, by default of the curriculum, or an ablation."""
     with displaying():
         summary = api.sweep(config, _parsed(overrides), out=out)
     counts = Counter(summary["trials"].values())

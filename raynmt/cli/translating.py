@@ -1,4 +1,4 @@
-"""The commands that run a trained model."""
+"""The commands `translate`, `rescore` and `embed`."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import sys
 from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 import typer
 
 from raynmt.cli.console import displaying
-from raynmt.cli.files import check_outputs, input_lines, writing
 from raynmt.cli.options import Beam, Device, Input, Model, Models, Penalty, Precision, Source, Tag
-from raynmt.commands.api import translating as api
+from raynmt.cli.streams import check_outputs, input_lines, writing
+from raynmt.commands import api
 from raynmt.devices.allocator import keep_freed_memory
 from raynmt.errors import InputError
 from raynmt.storage.location import Location
@@ -40,7 +41,7 @@ def translate(
         str | None, typer.Option(help="Source and target terms, in any form that a corpus may have.")
     ] = None,
     raw: Annotated[
-        bool, typer.Option("--raw", help="Give each line to the model as it is: split, protect and check nothing.")
+        bool, typer.Option("--raw", help="Skip pre- and post-processing, such as sentence splitting.")
     ] = False,
     warnings: Annotated[str | None, typer.Option(help="A file for every warning, as JSON lines.")] = None,
 ) -> None:
@@ -95,12 +96,12 @@ def rescore(
     models: Models,
     source: Source,
     nbest: Annotated[str, typer.Option(help="N-best lists in Moses's format.")],
-    weight: Annotated[float, typer.Option(help="The model's share of the score; the list's own has the rest.")] = 0.5,
+    weight: Annotated[float, typer.Option(help="The model's interpolation weight; the list's has the rest.")] = 0.5,
     tag: Tag = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Print the winner of each sentence's n-best list."""
+    """Rerank n-best lists with a model, and print each best hypothesis."""
     with displaying():
         for winner in api.rescore(models, source, nbest, weight=weight, tag=tag, device=device, precision=precision):
             sys.stdout.buffer.write(f"{winner}\n".encode())
@@ -110,14 +111,12 @@ def embed(
     model: Model,
     output: Annotated[str, typer.Option(help="The .npy file to write, with a row for each line.")],
     input_file: Input = None,
-    plot: Annotated[str | None, typer.Option(help="A picture of the first two principal components.")] = None,
+    plot: Annotated[str | None, typer.Option(help="An image of the first two principal components.")] = None,
     tag: Tag = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Write each sentence's vector."""
-    import numpy as np
-
+    """Write each sentence's embedding."""
     check_outputs(input_file, output, plot)
     with displaying(), writing(output) as stream:
         vectors = api.embed(

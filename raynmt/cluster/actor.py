@@ -27,9 +27,9 @@ from raynmt.errors import OUT_OF_MEMORY, RaynmtError, TrainingError
 from raynmt.storage.full_disk import failed_path, is_full_disk
 from raynmt.storage.location import Location
 from raynmt.training import loop
-from raynmt.training.commands import TrainStep
 from raynmt.training.events import Channel
 from raynmt.training.run_folder import Job
+from raynmt.training.worker import TrainStep
 
 T = TypeVar("T")
 _MIN_RENDEZVOUS_TIMEOUT = timedelta(minutes=5)  # Ranks start at different times, however short a step is.

@@ -9,7 +9,7 @@ from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.errors import InputError, shell_override
 from raynmt.storage.location import Location
-from raynmt.training.planning.auto import CHOSEN_KEYS, Choice, Chooser
+from raynmt.training.planning.auto import CHOSEN_KEYS, AutoTuner, Choice
 from raynmt.training.planning.corpus_size import TextSize
 from raynmt.training.planning.fitting import Devices
 
@@ -54,6 +54,6 @@ def choose_settings(config: Config, fixed_keys: Collection[str]) -> Config:
     corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
     size = TextSize.of_prepared(corpus.manifest) if corpus else TextSize.of_files(config.data)
     with measuring.hardware(config.parallel) as hardware:
-        choice = Chooser(config, fixed | {"vocab.size"} if corpus else fixed, size, corpus, hardware).choose()
+        choice = AutoTuner(config, fixed | {"vocab.size"} if corpus else fixed, size, corpus, hardware).choose()
     _log_choice(choice, size, hardware.devices)
     return choice.config

@@ -1,16 +1,16 @@
-"""What the leader tells the command that started the run, and the one thing it hears back."""
+"""The events that the leader sends to the driver, which is the command's own process, and the driver's stop request."""
 
 from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
 
-from raynmt.training.outlook import Outlook
+from raynmt.training.progress import Forecast
 from raynmt.training.records import ActorInfo, Metric, MetricRow, RunSummary
 
 
 @dataclass(frozen=True)
 class Started:
-    """Training goes on after `step`. Anything logged beyond it by an earlier try is void."""
+    """Training continues after `step`. Any later steps that an earlier attempt logged are discarded."""
 
     step: int
     actors: list[ActorInfo]
@@ -18,7 +18,7 @@ class Started:
 
 @dataclass(frozen=True)
 class BestScore:
-    """The best validation so far. It is new if it is the last one."""
+    """The best validation so far. It `is_new` if it is the latest one."""
 
     metric: Metric
     value: float
@@ -27,11 +27,11 @@ class BestScore:
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` is the share of the run behind it, and is None in a run without limits. The monitor adds `best`."""
+    """`done` is the fraction of the run that is over, and is None in a run without limits. The monitor adds `best`."""
 
     step: int
     done: float | None
-    outlook: Outlook
+    forecast: Forecast
     epochs: float
     loss: float
     competence: float
@@ -59,7 +59,7 @@ Event = Started | Progress | Logged | Ended
 
 
 class Stop(Enum):
-    PAUSE = "save, and leave the rest for later"
+    PAUSE = "save a checkpoint, and exit"
     FINISH = "end the run here"
 
 
@@ -67,6 +67,6 @@ class Channel(Protocol):
     def send(self, event: Event) -> None: ...
 
     def flush(self) -> None:
-        """Return once all that was sent is written down."""
+        """Return once the driver has written all the events that were sent."""
 
     def stop_request(self) -> Stop | None: ...

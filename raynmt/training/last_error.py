@@ -1,4 +1,4 @@
-"""The last failure of a run or a sweep, kept for `raynmt status`. A job's own log goes with its cluster."""
+"""The last failure of a run or a sweep, kept for `raynmt status`. A job's own log is lost with its cluster."""
 
 import contextlib
 import datetime
@@ -20,7 +20,7 @@ class LastError:
 
 
 def _file(folder: Location) -> Location:
-    """It lies with the receipts, where no file of a user's can have its name."""
+    """It is in raynmt's hidden folder, where it cannot collide with a user's file."""
     return folder / RECEIPTS / "last-error.json"
 
 
@@ -33,14 +33,14 @@ def read(folder: Location) -> LastError | None:
 
 def record(folder: Location, message: str) -> None:
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    printable = message.encode(errors="backslashreplace").decode()  # A path may hold bytes that are no text.
+    printable = message.encode(errors="backslashreplace").decode()  # A path may hold undecodable bytes.
     with contextlib.suppress(OSError):  # The failure may be that the disk is full.
         _file(folder).write_json(records.to_json(LastError(printable, now)))
 
 
 @contextlib.contextmanager
 def recording(folder: Location) -> Iterator[None]:
-    """Forget an earlier command's failure, and record this block's. A signal is no failure."""
+    """Clear an earlier command's failure, and record this block's. An interruption is not a failure."""
     _file(folder).delete()
     try:
         yield

@@ -7,26 +7,31 @@ import time
 from raynmt.data.curriculum.stream import Reader, Stream
 from raynmt.engine.mesh import Mesh
 from raynmt.errors import TrainingError
-from raynmt.training import checkpointer
-from raynmt.training.best_model import BestModel
-from raynmt.training.commands import DescribeActors, ScoreBestModel, Shutdown, TrainStep, Validate
-from raynmt.training.events import Channel, Ended, Logged, Started, Stop
-from raynmt.training.learning_rate import learning_rate
-from raynmt.training.pacing import Pacing
-from raynmt.training.progress import RunProgress
-from raynmt.training.records import FEWEST_PAIRS, MetricRow, RunSummary
+from raynmt.training import checkpoints
+from raynmt.training.best_model import BestModel, ValidationOutcome
+from raynmt.training.events import Channel, Ended, Logged, Progress, Started, Stop
+from raynmt.training.progress import RunProgress, TrainingState
+from raynmt.training.records import MIN_VALID_PAIRS, MetricRow, RunSummary
 from raynmt.training.run_folder import Job
-from raynmt.training.selection import ValidationOutcome
-from raynmt.training.state import TrainingState
-from raynmt.training.validation_schedule import ValidationSchedule
-from raynmt.training.worker import Worker
+from raynmt.training.schedules import CurriculumSchedule, learning_rate_at
+from raynmt.training.validation import ValidationSchedule
+from raynmt.training.worker import (
+    DescribeActors,
+    LoadCheckpoint,
+    SaveCheckpoint,
+    ScoreBestModel,
+    Shutdown,
+    TrainStep,
+    Validate,
+    Worker,
+)
 
 log = logging.getLogger(__name__)
-_MOST_SKIPPED_STEPS = 10  # In a row.
+_MAX_SKIPPED_STEPS = 10  # In a row.
 
 
 def train(job: Job, mesh: Mesh, node: str, channel: Channel, read: Reader) -> None:
-    """What every actor runs. Only the leader uses `channel` and `read`."""
+    """What every actor runs. Only the leader uses `channel`, to the driver, and `read`, for the corpus."""
     worker = Worker(job, mesh, node)
     if not mesh.is_leader:
         worker.serve()
@@ -42,43 +47,58 @@ class Leader:
     def __init__(self, worker: Worker, channel: Channel, read: Reader) -> None:
         self.worker, self.channel, self.job, self.config = worker, channel, worker.job, worker.job.config.train
         self.best_model = BestModel(worker)
-        if state := checkpointer.resume(worker, self.best_model):
-            state.resumed_from.append(state.step)
-        else:
-            norm = worker.engine.embedding_norm()
-            state = TrainingState(first_norm=norm, highest_norm=norm)
-        self.state = state
+        self.state = state = self._initial_state()
         self.stream = Stream(self.job.corpus, self.job.config, read, state.position)
         state.position = self.stream.position
         self.progress = RunProgress(self.config, state, self.stream.epoch_pairs)
-        self.pacing = Pacing(self.job.config, state, self.progress, worker.engine.embedding_norm)
-        self.checkpointer = checkpointer.Checkpointer(worker, state)
+        self.curriculum = CurriculumSchedule(self.job.config, state, self.progress, worker.engine.embedding_norm)
+        self.checkpointer = checkpoints.Checkpointer(
+            self.config, self.job.run.checkpoints, state, lambda state: worker.on_all_ranks(SaveCheckpoint(state))
+        )
         self.validations = ValidationSchedule(self.job.config, self.job.corpus.manifest)
         self._tokens_since_log, self._seconds_since_log = 0, 0.0
         self._skipped_in_a_row = 0
 
     def run(self) -> None:
-        state, config = self.state, self.config
-        self.channel.send(Started(state.step, self.worker.on_all_ranks(DescribeActors())))
-        if (pairs := self.job.corpus.manifest.valid_pairs) < FEWEST_PAIRS:
-            log.info("The validation set has too few pairs to choose a model (%d), so the last one is kept.", pairs)
-        if config.validate_first and state.validated_step is None:
-            self.channel.send(Logged(self._validate()))
-        while not self.progress.is_over and not self.channel.stop_request():
+        state, progress = self.state, self.progress
+        self._start()
+        while not progress.is_over and not self.channel.stop_request():
             row = self._step()
             if row is None:
                 continue
-            if self.progress.is_over or self.validations.is_due(state.step, state.seconds, self.progress.epochs):
+            if progress.is_over or self.validations.is_due(state.step, state.seconds, progress.epochs):
                 row = row.updated(self._validate())
-            if state.validated_step == state.step or state.step % config.log_every == 0:
+            if state.validated_step == state.step or state.step % self.config.log_every == 0:
                 self._log(row)
-            if self.checkpointer.is_due:
+            if self.checkpointer.is_due:  # Last, so that the checkpoint includes this step's validation.
                 self._save()
+        self._finish()
 
+    def _initial_state(self) -> TrainingState:
+        """That of the newest checkpoint, whose weights are then loaded, or else that of a new run."""
+        worker = self.worker
+        state = checkpoints.resume(self.job.run.checkpoints, lambda step: worker.on_all_ranks(LoadCheckpoint(step)))
+        if state is None:
+            norm = worker.engine.embedding_norm()
+            return TrainingState(first_norm=norm, highest_norm=norm)
+        self.best_model.resume(state)
+        state.resumed_from.append(state.step)
+        return state
+
+    def _start(self) -> None:
+        self.channel.send(Started(self.state.step, self.worker.on_all_ranks(DescribeActors())))
+        if (pairs := self.job.corpus.manifest.valid_pairs) < MIN_VALID_PAIRS:
+            log.info("The validation set has too few pairs to choose a model (%d), so the last one is kept.", pairs)
+        if self.config.validate_first and self.state.validated_step is None:
+            self.channel.send(Logged(self._validate()))
+
+    def _finish(self) -> None:
+        """Save, and unless the run is only pausing, validate the last step and score the test set."""
+        state = self.state
         is_pausing = self.channel.stop_request() is Stop.PAUSE and not self.progress.is_over
         if not is_pausing and (state.validated_step != state.step or self.best_model.kept is None):
             self.channel.send(Logged(self._validate()))
-        # After a skipped step, only a validation shows that the weights are sound.
+        # After a skipped step, only a validation shows that the weights have not diverged.
         if not self._skipped_in_a_row or not is_pausing:
             self._save()
             self.checkpointer.delete_old()
@@ -87,14 +107,14 @@ class Leader:
         self.worker.on_all_ranks(Shutdown())
 
     def _step(self) -> MetricRow | None:
-        """None if the step was skipped."""
+        """Train on one global batch. Returns None if the update was skipped, for a loss that is not finite."""
         state, progress, began = self.state, self.progress, time.perf_counter()
-        draw = self.pacing.draw(self.stream)
+        draw = self.curriculum.draw(self.stream)
         if not progress.clock_is_running:
             progress.start_clock()
             began = time.perf_counter()
-        rate = learning_rate(self.config, state.step, progress.share_done(), progress.epochs)
-        result = self.worker.on_all_ranks(TrainStep(draw.batch, state.step, rate))
+        learning_rate = learning_rate_at(self.config, state.step, progress.fraction_done(), progress.epochs)
+        result = self.worker.on_all_ranks(TrainStep(draw.batch, state.step, learning_rate))
 
         state.step += 1
         state.pairs += len(draw.batch)
@@ -103,14 +123,17 @@ class Leader:
         self._tokens_since_log += draw.batch.tokens
         self._seconds_since_log += time.perf_counter() - began
         speed = self._tokens_since_log / self._seconds_since_log
-        self.channel.send(progress.event(result.loss, draw.competence, speed, draw.kept_share))
+        done, forecast, epochs = progress.fraction_done(), progress.forecast, progress.epochs
+        self.channel.send(
+            Progress(state.step, done, forecast, epochs, result.loss, draw.competence, speed, draw.kept_share)
+        )
         if not result.applied:
             self._skip_step()
             return None
         self._skipped_in_a_row = 0
         self.checkpointer.delete_old()
         row = MetricRow(
-            state.step, result.loss, draw.competence, draw.max_difficulty, speed, rate, result.gradient_norm
+            state.step, result.loss, draw.competence, draw.max_difficulty, speed, learning_rate, result.gradient_norm
         )
         return dataclasses.replace(row, narrowing=draw.narrowing, kept_share=draw.kept_share)
 
@@ -118,15 +141,15 @@ class Leader:
         self._skipped_in_a_row += 1
         if self._skipped_in_a_row == 1:
             log.warning("Step %d is skipped, since its loss or its gradient is not finite.", self.state.step)
-        if self._skipped_in_a_row == _MOST_SKIPPED_STEPS:
+        if self._skipped_in_a_row == _MAX_SKIPPED_STEPS:
             raise self._divergence()
 
     def _divergence(self) -> TrainingError:
-        self.checkpointer.set_aside_unproven()
+        self.checkpointer.reject_unverified()
         last_update, folders = self.state.step - self._skipped_in_a_row, self.job.run.checkpoints
         message = (
             f"The loss has been non-finite since step {last_update + 1}. Lower train.learning_rate, or set "
-            "train.precision=float32, and run this again to go on from the last good checkpoint."
+            "train.precision=float32, and run this again to resume from the last good checkpoint."
         )
         if last_update in folders.usable_steps():
             message += f" If that does not help, move {folders.folder(last_update)} away, to go back further."
@@ -137,17 +160,17 @@ class Leader:
         evaluation = self.worker.on_all_ranks(Validate())
         if not evaluation.is_finite:
             raise self._divergence()
-        outcome, selection = self.best_model.offer(state, evaluation), self.best_model.selection
+        outcome, selection = self.best_model.consider(state, evaluation), self.best_model.selection
         scores = evaluation.at_step(state.step)
-        if outcome is ValidationOutcome.GAIN:
-            selection.note_gain(state, evaluation)
+        if outcome is ValidationOutcome.IMPROVED:
+            selection.record_improvement(state, evaluation)
         elif selection.uses_up_patience(outcome) and self.stream.competence == 1 and self.stream.narrowing == 1:
             state.validations_without_gain += 1
         state.validated_step = state.step
         if state.step == 0:
             state.initial_scores = scores
         self.progress.update_seconds()
-        self.validations.note(began, state.seconds)
+        self.validations.record(began, state.seconds)
         return scores.as_row()
 
     def _log(self, row: MetricRow) -> None:
@@ -159,7 +182,7 @@ class Leader:
         self._tokens_since_log, self._seconds_since_log = 0, 0.0
 
     def _save(self) -> None:
-        self.channel.flush()  # Steps before a checkpoint are never logged again.
+        self.channel.flush()  # A resumed run does not repeat the steps before its checkpoint, so write their metrics.
         self.checkpointer.save()
         self.progress.update_seconds()
 
@@ -167,7 +190,7 @@ class Leader:
         state, best, run = self.state, self.best_model.kept, self.job.run
         assert best is not None
         if state.initial_scores:
-            self.best_model.warn_of_losses(state.initial_scores)
+            self.best_model.warn_of_regressions(state.initial_scores)
         if tokenizer_note := self.best_model.selection.metrics.tokenizer_note:
             log.warning("%s", tokenizer_note)
         if not run.has_translations("valid"):

@@ -1,4 +1,4 @@
-"""The command's end of the channel: the one writer of `metrics.jsonl`."""
+"""The driver's end of the channel from the leader. It shows the progress, and is the only writer of `metrics.jsonl`."""
 
 import json
 import logging
@@ -16,14 +16,14 @@ progress_log = logging.getLogger("raynmt.progress")
 _UPLOAD_SECONDS = 3.0  # Between rewrites of a remote file, which cannot be appended to.
 
 Pruner = Callable[[MetricRow], bool]
-"""Says from a validated step's row whether the run should end there."""
+"""Decides from a validated step's row whether to stop the run early."""
 
 
 class Monitor:
     def __init__(self, run: RunFolder, pruner: Pruner | None = None) -> None:
         self._run, self._pruner = run, pruner
         self._rows: list[MetricRow] = []
-        self._rows_written: int | None = None  # None if the file must be written anew.
+        self._rows_written: int | None = None  # None if the file must be rewritten.
         self._written_at = 0.0
         self._best_by: Metric = run.config().train.best_by
         self._best: BestScore | None = None
@@ -67,7 +67,7 @@ class Monitor:
                 self.stop = self.stop or Stop.FINISH
 
     def _find_best(self) -> None:
-        """Of equal scores the first counts, so that a BLEU which stays at 0 is not marked each time."""
+        """Of equal scores the first counts, so that a BLEU which stays at 0 is not a new best each time."""
         validated = [row for row in self._rows if row.valid_bleu is not None]
         best = max(validated, key=lambda row: validation_score(row, self._best_by), default=None)
         self._best = None

@@ -1,14 +1,62 @@
-"""How far a run has come: its clock, and the share of its limits that it has used."""
+"""How far a run has come: the leader's state, the run's clock, and the time that is left."""
 
 import time
+from dataclasses import dataclass, field
 
 from raynmt.config.schema import TrainConfig
-from raynmt.training.events import Progress
-from raynmt.training.outlook import Outlook, share_done
-from raynmt.training.state import TrainingState
+from raynmt.data.curriculum.stream import Position
+from raynmt.training.records import ValidatedStep
+
+
+@dataclass
+class TrainingState:
+    """What the leader needs to resume. Every checkpoint holds it.
+
+    The two norms are the source embedding's: at the start, and the highest since.
+    """
+
+    first_norm: float
+    highest_norm: float
+    step: int = 0
+    seconds: float = 0.0
+    pairs: int = 0
+    tokens: int = 0
+    position: Position | None = None
+    best_score: float | None = None
+    validated_step: int | None = None
+    validations_without_gain: int = 0
+    resumed_from: list[int] = field(default_factory=list)
+    initial_scores: ValidatedStep | None = None
+    best_statistics: list[list[float]] | None = None
+    """The sufficient statistics of `best_score` for each sentence, if the set is small enough to need a bootstrap."""
+
+
+def fraction_done(config: TrainConfig, steps: int, seconds: float, epochs: float) -> float | None:
+    """The fraction of the run that is done, by the nearest of its limits. None if it has no limit."""
+    used_and_limits = [(steps, config.max_steps), (seconds / 60, config.max_minutes), (epochs, config.max_epochs)]
+    return max((used / limit for used, limit in used_and_limits if limit), default=None)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The run's length at its speed so far. `total_steps` is exact only if `train.max_steps` will end the run."""
+
+    total_steps: int | None = None
+    is_estimate: bool = False
+    seconds_left: float | None = None
+
+    @classmethod
+    def of(cls, config: TrainConfig, steps: int, seconds: float, epochs: float) -> "Forecast":
+        done = fraction_done(config, steps, seconds, epochs)
+        if not done or not steps:
+            return cls(config.max_steps)
+        total = max(steps, round(steps / done))
+        return cls(total, total != config.max_steps, seconds * max(0.0, 1 - done) / done)
 
 
 class RunProgress:
+    """The leader's view of `state`: it keeps the clock, and knows when the run is over."""
+
     def __init__(self, config: TrainConfig, state: TrainingState, epoch_pairs: float) -> None:
         self._config, self._state, self._epoch_pairs = config, state, epoch_pairs
         self._clock_zero: float | None = None
@@ -18,7 +66,7 @@ class RunProgress:
         return self._clock_zero is not None
 
     def start_clock(self) -> None:
-        """The clock starts when the first batch is in hand, so that waiting for it does not use up `max_minutes`."""
+        """The clock starts when the first batch has arrived, so that waiting for it does not use up `max_minutes`."""
         self._clock_zero = time.perf_counter() - self._state.seconds
 
     def update_seconds(self) -> None:
@@ -29,22 +77,18 @@ class RunProgress:
     def epochs(self) -> float:
         return self._state.pairs / self._epoch_pairs
 
-    def share_done(self, steps_ahead: int = 0) -> float | None:
-        """By the nearest limit, now or after some more steps at this pace. None if the run has no limit."""
+    def fraction_done(self, steps_ahead: int = 0) -> float | None:
+        """Now, or after `steps_ahead` more steps at this speed. None if the run has no limit."""
         state = self._state
         growth = 1 + steps_ahead / max(1, state.step)
-        return share_done(self._config, state.step + steps_ahead, state.seconds * growth, self.epochs * growth)
+        return fraction_done(self._config, state.step + steps_ahead, state.seconds * growth, self.epochs * growth)
 
-    def event(self, loss: float, competence: float, tokens_per_second: float, kept_share: float | None) -> Progress:
-        """What the progress line shows after the step that was just taken."""
-        state = self._state
-        outlook = Outlook.of(self._config, state.step, state.seconds, self.epochs)
-        return Progress(
-            state.step, self.share_done(), outlook, self.epochs, loss, competence, tokens_per_second, kept_share
-        )
+    @property
+    def forecast(self) -> Forecast:
+        return Forecast.of(self._config, self._state.step, self._state.seconds, self.epochs)
 
     @property
     def is_over(self) -> bool:
         patience = self._config.patience
         is_out_of_patience = patience is not None and self._state.validations_without_gain >= patience
-        return is_out_of_patience or (self.share_done() or 0) >= 1
+        return is_out_of_patience or (self.fraction_done() or 0) >= 1

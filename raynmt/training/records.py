@@ -13,10 +13,10 @@ from raynmt.storage.records import JsonObject
 Metric = Literal["bleu", "chrf", "perplexity"]
 METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF", "perplexity": "perplexity"}
 
-FEWEST_PAIRS = 20
-"""A smaller validation set decides nothing, since not even a bootstrap of it can be trusted."""
-DECISIVE_PAIRS = 500
-"""From this size on, the better score decides. In between, a difference counts only if it is significant."""
+MIN_VALID_PAIRS = 20
+"""A smaller validation set is not used for selection, since even a bootstrap of it is unreliable."""
+RELIABLE_VALID_PAIRS = 500
+"""From this size on, the better score wins. Between the two sizes, a difference must be significant."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class MetricRow:
     narrowing: float | None = None
     kept_share: float | None = None
     named_scores: dict[str, float] = field(default_factory=dict)
-    """Those of `data.valid_sets`. The file has them beside the others, as in `valid_news_bleu`."""
+    """The scores on `data.valid_sets`. The file has them beside the others, as in `valid_news_bleu`."""
 
     @property
     def is_past_curriculum(self) -> bool:

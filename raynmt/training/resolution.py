@@ -1,4 +1,4 @@
-"""Completing a config with what its `data.prepared` and `train.init_from` bring, so that it stands alone.
+"""Resolving a config: making its paths absolute, and filling in what `data.prepared` and `train.init_from` determine.
 
 Torch is imported only for a config that needs it, since most commands' drivers never do.
 """
@@ -21,7 +21,7 @@ def inherited_vocabularies(config: Config) -> Inherited | None:
     if not config.train.init_from:
         return None
     from raynmt.model_io.model_folder import ModelFolder
-    from raynmt.training.parent import ParentVocabularies
+    from raynmt.training.finetuning import ParentVocabularies
 
     return ParentVocabularies(ModelFolder.open(config.train.init_from), config)
 
@@ -49,7 +49,7 @@ def _absolute_paths(data: DataConfig) -> JsonObject:
 
 
 def _scorer_input(quality: QualityConfig) -> JsonObject:
-    """Checked, and with absolute paths. A model that is no folder here is a name on the Hub."""
+    """The scorer's keys, checked and with absolute paths. A model that is not a local folder is a name on the Hub."""
     try:
         quality.check_scorer()
     except ValueError as error:
@@ -65,7 +65,7 @@ def _scorer_input(quality: QualityConfig) -> JsonObject:
 
 def _with_parent(config: Config, init_from: str, corpus: PreparedCorpus | None) -> Config:
     from raynmt.model_io.model_folder import ModelFolder
-    from raynmt.training.parent import check_parent, suited_learning_rate
+    from raynmt.training.finetuning import check_parent, relative_learning_rate
 
     parent = ModelFolder.open(init_from)
     keys = {f"model.{key}": value for key, value in ModelConfig.keys_of(parent.spec).items() if key != "dropout"}
@@ -74,7 +74,7 @@ def _with_parent(config: Config, init_from: str, corpus: PreparedCorpus | None) 
         for key in ("source_lang", "target_lang", "tag"):
             keys[f"data.{key}"] = getattr(config.data, key) or getattr(parent.defaults, key)
     if config.train.learning_rate == "auto":
-        keys["train.learning_rate"] = suited_learning_rate(parent)
+        keys["train.learning_rate"] = relative_learning_rate(parent)
     config = load_config(config, keys)
     try:
         config.check_stages()
@@ -108,6 +108,7 @@ def _check_without_parent(config: Config) -> None:
 
 
 def resolve(config: Config) -> Config:
+    """A config that no longer depends on the working folder. Resolving it again changes nothing."""
     corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
     keys = _keys_from_corpus(corpus) if corpus else _absolute_paths(config.data) | _scorer_input(config.quality)
     config = load_config(config, keys)

@@ -1,7 +1,11 @@
-"""The run folder: its files, and whether a config may go on in it. See `docs/formats.md`."""
+"""The run folder: its files and checkpoints, and whether a config may resume in it. See `docs/formats.md`.
+
+Nothing here needs torch, so the driver and `raynmt status` can use it.
+"""
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,17 +18,21 @@ from raynmt.errors import DamagedFile, InputError, shell_override
 from raynmt.storage import records
 from raynmt.storage.location import Location, read_versioned
 from raynmt.storage.locking import locked
-from raynmt.storage.ownership import LOG_FILE, OwnedFolder
+from raynmt.storage.ownership import LOG_FILE, OwnedFolder, delete_matching
 from raynmt.storage.records import JsonObject
-from raynmt.training.checkpoint_folders import MANIFEST, CheckpointFolders
 from raynmt.training.records import ActorInfo, MetricRow, RunSummary
+
+CHECKPOINT_MANIFEST = "manifest.json"
+_UNUSABLE = "unusable.txt"
+_CHECKPOINT_NAME = re.compile(r"step-(\d{9,})")
+_CHECKPOINT_FILES = r"manifest\.json|unusable\.txt|(rank|seat)-\d+\.safetensors"  # The first release wrote seat-N.
 
 TRACKING_RECORD = "mlflow.json"  # The MLflow store, and the run's id there.
 # Entries that other processes write or append to, and those that the run replaces whole.
 _RESERVED = ("run.json", "config.yaml", "metrics.jsonl", "model", "checkpoints", TRACKING_RECORD)
 _RESULTS = ("summary.json", "actors.json", "valid.hyp")
 
-# Sections and keys that may differ when a run resumes. Those that name text are judged by the corpus they give.
+# The sections and keys that may differ when a run resumes. Those that shape the corpus are checked by its identity.
 CHANGEABLE = (
     *("parallel", "sweep", "data", "vocab", "quality.column", "quality.trusted"),
     *("train.max_steps", "train.max_minutes", "train.max_epochs", "train.patience"),
@@ -34,8 +42,47 @@ CHANGEABLE = (
 )
 
 
+@dataclass(frozen=True)
+class CheckpointFolders:
+    """The folder `checkpoints/`. An entry not named `step-` and nine digits is the user's, and is left alone."""
+
+    root: Location
+
+    def folder(self, step: int) -> Location:
+        return self.root / f"step-{step:09}"
+
+    def _steps(self) -> list[int]:
+        names = (_CHECKPOINT_NAME.fullmatch(entry.name) for entry in self.root.children() if entry.is_folder())
+        return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def usable_steps(self) -> list[int]:
+        """The checkpoints that have a manifest, and are not marked unusable. Newest first."""
+        names = {step: {file.name for file in self.folder(step).children()} for step in self._steps()}
+        return [step for step, files in names.items() if CHECKPOINT_MANIFEST in files and _UNUSABLE not in files]
+
+    def mark_unusable(self, step: int, reason: str) -> None:
+        """The checkpoint is no longer resumed from or counted as kept. Its files stay until newer ones exist."""
+        (self.folder(step) / _UNUSABLE).write_text(f"{reason}\nDelete this file to let raynmt try it again.\n")
+
+    def delete(self, step: int) -> None:
+        if not self.folder(step).is_folder():
+            return
+        (self.folder(step) / CHECKPOINT_MANIFEST).delete()  # First, so that a partly deleted one never looks valid.
+        delete_matching(self.folder(step), _CHECKPOINT_FILES)
+
+    def keep_newest(self, count: int) -> None:
+        """Delete what is older than the `count` newest usable checkpoints."""
+        kept = self.usable_steps()[:count]
+        for step in self._steps():
+            if kept and step < kept[0] and step not in kept:
+                self.delete(step)
+
+    def all_damaged(self) -> InputError:
+        return InputError(f"Every checkpoint in {self.root} is damaged. Restore one, or move that folder away.")
+
+
 def changed_keys(old: Config, new: Config, changeable: tuple[str, ...]) -> str:
-    """The differences that matter, in words. Empty if there are none."""
+    """The differences outside `changeable`, in words. Empty if there are none."""
     before, after = settings_of(old), settings_of(new)
     return ", ".join(
         f"{key} was {json.dumps(before[key])} and is now {json.dumps(value)}"
@@ -132,11 +179,11 @@ class RunFolder:
         self.files.write_json("actors.json", [records.to_json(actor) for actor in actors])
 
     def read_actors(self) -> list[ActorInfo]:
-        """The actors that last started. Empty if none has."""
+        """The actors of the latest attempt. Empty if there has been none."""
         file = self.folder / "actors.json"
         try:
             return records.parse(list[ActorInfo], json.loads(file.read_bytes()), file)
-        except (FileNotFoundError, ValueError, DamagedFile):  # The next start writes it anew.
+        except (FileNotFoundError, ValueError, DamagedFile):  # The next attempt rewrites it.
             return []
 
     def has_translations(self, dataset: str) -> bool:
@@ -154,7 +201,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self, config: Config) -> Iterator[None]:
-        """Hold the folder for a run with this config. Refuse another run's folder, and a user's file in the way."""
+        """Lock the folder for a run with this config. Refuse another run's folder, or to overwrite a user's file."""
         with locked(self.folder), self.files.tidied():
             if self.exists():
                 self._check_config(config)
@@ -169,6 +216,7 @@ class RunFolder:
             yield
 
     def _written_without_receipts(self) -> list[str]:
+        """The entries that are raynmt's in a folder that has no record of that, as one from the first release."""
         if not self.exists():
             is_preparing = corpus_folder.is_begun_by_first_release(self.corpus)
             return [LOG_FILE, self.corpus.name] if is_preparing else []
@@ -183,7 +231,7 @@ class RunFolder:
     def _was_resumed(self) -> bool:
         """A finished run whose limit is raised loses its summary, and keeps its `test.hyp`."""
         try:
-            manifest = (self.checkpoints.folder(self.newest_checkpoint()) / MANIFEST).read_json()
+            manifest = (self.checkpoints.folder(self.newest_checkpoint()) / CHECKPOINT_MANIFEST).read_json()
             return bool(records.parse(JsonObject, manifest.get("state"), self.folder).get("resumed_from"))
         except DamagedFile:
             return False
@@ -200,17 +248,18 @@ class RunFolder:
             raise self._refusal(changes)
         if self.summary.exists() and self.model.exists() and not self.checkpoints.usable_steps() and stored != config:
             start = shell_override("train.init_from", str(self.model))
-            raise InputError(f"{self.folder} has no checkpoint left to go on from. Start a new run with {start}.")
+            raise InputError(f"{self.folder} has no checkpoint left to resume from. Start a new run with {start}.")
 
     def check_corpus(self, corpus: PreparedCorpus) -> None:
         if self.has_results() and self.origin().identity != corpus.identity:
             raise self._refusal("the data has changed")
 
     def begin(self, config: Config, corpus: PreparedCorpus, recipe: str | None = None) -> None:
+        """Store the config that the actors are about to start with."""
         if self.has_results():
             recipe = recipe or self.origin().recipe
         else:
-            self.files.delete(TRACKING_RECORD)  # A try that saved nothing is not continued in MLflow either.
+            self.files.delete(TRACKING_RECORD)  # An attempt that saved nothing is not continued in MLflow either.
         self.metric_rows()  # A damaged line is found before the actors start.
         for name in _RESERVED:
             self.files.reserve(name)
@@ -223,10 +272,10 @@ class RunFolder:
 
 @dataclass(frozen=True)
 class Job:
-    """All that an actor is told."""
+    """Everything that an actor needs to train."""
 
     config: Config
     corpus: PreparedCorpus
     run: RunFolder
     earlier_models: tuple[Location, ...] = ()
-    """Those of the sweep's trials that have ended."""
+    """The models of the sweep's trials that have ended."""

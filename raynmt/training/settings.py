@@ -1,4 +1,4 @@
-"""The model's spec and the engine's settings from a config. The engine must import without the config's libraries."""
+"""The model's spec and the engine's settings, from a config. The engine itself does not depend on the config."""
 
 import contextlib
 import dataclasses
@@ -33,7 +33,10 @@ def model_spec(config: Config, vocabularies: Vocabularies | None) -> ModelSpec:
 
 
 def spec_of_run(job: Job) -> ModelSpec:
-    """A run keeps the language codes of the model that it or its sweep has saved, even if others now match better."""
+    """The run's spec. Its language tokens are those of a model that it or its sweep has saved, if there is one.
+
+    The config names only languages. Matching them to the parent's codes again could change a stored run's losses.
+    """
     vocabularies, data = job.corpus.vocabularies, job.config.data
     spec = model_spec(job.config, vocabularies)
     if not job.config.train.init_from:

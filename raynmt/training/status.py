@@ -1,4 +1,4 @@
-"""How a run is doing, from its folder alone. It writes nothing, and needs neither torch nor Ray."""
+"""A run's status, from its folder alone. It writes nothing, and needs neither torch nor Ray."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ from raynmt.storage import records
 from raynmt.storage.locking import is_locked
 from raynmt.training import last_error
 from raynmt.training.last_error import LastError
-from raynmt.training.outlook import Outlook
+from raynmt.training.progress import Forecast
 from raynmt.training.records import Metric, MetricRow, ValidatedStep, metric_value
 from raynmt.training.run_folder import RunFolder
 
@@ -18,7 +18,7 @@ State = Literal["running", "stopped", "done"]
 
 @dataclass(frozen=True)
 class RunStatus:
-    """`best_score` is the kept model's `best_by` on the validation set. Before training begins, little is known."""
+    """`best_score` is the kept model's `best_by` on the validation set. Most fields are unset before training."""
 
     state: State
     step: int = 0
@@ -36,7 +36,7 @@ class RunStatus:
 
 
 def _kept_step(run: RunFolder) -> ValidatedStep | None:
-    """From the model's description alone, since its weights may be large and remote."""
+    """The kept model's scores, from `model.json` alone, since its weights may be large and remote."""
     try:
         return records.parse(ValidatedStep, (run.model / "model.json").read_json().get("trained"), run.model)
     except DamagedFile:
@@ -44,7 +44,7 @@ def _kept_step(run: RunFolder) -> ValidatedStep | None:
 
 
 def _layout(run: RunFolder, config: Config) -> str:
-    """The layout of the actors that last started, or before that the smallest that the config allows."""
+    """The layout of the latest attempt, or before the first the smallest that the config allows."""
     parallel = config.parallel
     if parallel.replicas != "auto":
         return str(parallel.layout(parallel.replicas))
@@ -53,7 +53,7 @@ def _layout(run: RunFolder, config: Config) -> str:
 
 
 def run_status(run: RunFolder, may_be_running: bool = True) -> RunStatus:
-    """`may_be_running=False` spares the look at the lock, which takes seconds on a remote store."""
+    """`may_be_running=False` skips checking the lock, which takes seconds on a remote store."""
     is_running = may_be_running and is_locked(run.folder)
     error = last_error.read(run.folder)
     if not run.exists():
@@ -66,17 +66,17 @@ def run_status(run: RunFolder, may_be_running: bool = True) -> RunStatus:
     state: State = "running" if is_running else "done" if run.summary.exists() else "stopped"
     if state == "done":
         summary = run.read_summary()
-        step, seconds, outlook = summary.steps, summary.seconds, Outlook(summary.steps, seconds_left=0.0)
+        step, seconds, forecast = summary.steps, summary.seconds, Forecast(summary.steps, seconds_left=0.0)
     else:
-        outlook = Outlook.of(config.train, last.step, seconds, epochs)
+        forecast = Forecast.of(config.train, last.step, seconds, epochs)
     return RunStatus(
         state=state,
         step=step,
-        total_steps=outlook.total_steps and max(step, outlook.total_steps),
-        total_is_estimate=outlook.is_estimate,
+        total_steps=forecast.total_steps and max(step, forecast.total_steps),
+        total_is_estimate=forecast.is_estimate,
         epochs=epochs,
         seconds=seconds,
-        seconds_left=outlook.seconds_left,
+        seconds_left=forecast.seconds_left,
         best_by=config.train.best_by,
         best_score=metric_value(kept, config.train.best_by) if kept else None,
         best_step=kept.step if kept else None,

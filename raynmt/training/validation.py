@@ -1,4 +1,4 @@
-"""Scoring a model on the validation or the test set, with the sentences shared out among the replicas."""
+"""Validation: when a run validates, and scoring a model on an evaluation set that is divided among the replicas."""
 
 import dataclasses
 import math
@@ -7,15 +7,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from raynmt.config.schema import Config
-from raynmt.data.manifest import named_set
+from raynmt.data.manifest import Manifest, named_set
 from raynmt.engine.decoding import whole_model
 from raynmt.engine.step import Engine
 from raynmt.evaluation.metrics import Metrics, perplexity
 from raynmt.model_io.model_folder import DecodingDefaults
 from raynmt.models.precision import Precision
+from raynmt.training.progress import Forecast
 from raynmt.training.records import Scores, ValidatedStep
 from raynmt.training.run_folder import Job
 from raynmt.translation.translator import Translator
+
+_TRAINING_PER_VALIDATION = 25  # The minimum ratio of their times under `auto`. Rounding the interval up raises it.
+_SHORTEST_INTERVAL = 125  # Longer ones are this times a power of two, so that trials validate at the same steps.
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Evaluation:
     perplexity: float
     signature: str
     log_probabilities_and_tokens: np.ndarray
-    """[sentences, 2], of the references."""
+    """[sentences, 2]: each reference's log-probability, and its number of tokens."""
     named_sets: dict[str, Scores] = field(default_factory=dict)
 
     def at_step(self, step: int) -> ValidatedStep:
@@ -51,7 +55,7 @@ def decoding_defaults(config: Config) -> DecodingDefaults:
 
 
 def _precision(job: Job, engine: Engine) -> Precision:
-    """That of training, on which the ranks have agreed, except that a CPU translates in float32 unless told to."""
+    """The precision of training, except that under `auto` a CPU decodes in float32."""
     if engine.mesh.device.type == "cpu":
         return Precision.for_decoding(job.config.train.precision, engine.mesh.device)
     return engine.precision
@@ -66,7 +70,7 @@ def _score(
     return _ReplicaResult(translator.translate(sources, beam, tag=tag, raw=True), log_probabilities, tokens)
 
 
-def metrics_of(job: Job, dataset: str) -> Metrics:
+def metrics_for(job: Job, dataset: str) -> Metrics:
     _, references = job.corpus.text(dataset) or ([], [])
     return Metrics([references], job.corpus.manifest.direction_of(dataset).target_lang)
 
@@ -89,7 +93,7 @@ def evaluate(job: Job, engine: Engine, dataset: str) -> Evaluation | None:
     for replica, result in enumerate(results):
         translations[replica::replicas] = result.translations
         likelihoods[replica::replicas] = np.column_stack([result.log_probabilities, result.tokens])
-    metrics, (log_probability, tokens) = metrics_of(job, dataset), likelihoods.sum(axis=0).tolist()
+    metrics, (log_probability, tokens) = metrics_for(job, dataset), likelihoods.sum(axis=0).tolist()
     return Evaluation(
         translations,
         is_finite=math.isfinite(log_probability),
@@ -108,3 +112,43 @@ def validate(job: Job, engine: Engine) -> Evaluation | None:
         if result := evaluate(job, engine, named_set(name)):
             named_sets[name] = Scores(result.bleu, result.chrf, result.perplexity)
     return dataclasses.replace(main, named_sets=named_sets) if main else None
+
+
+def validation_cost(beam: int) -> float:
+    """Validating one target token takes as long as training on about this many, on a CPU in bfloat16."""
+    return 0.6 * (beam + 2)
+
+
+def automatic_interval(config: Config, manifest: Manifest) -> int:
+    """The steps between validations. They depend on sizes and not on timing, so all layouts validate alike."""
+    train, beam = config.train, config.decode.valid_beam or config.decode.beam
+    batch_pairs = train.batch_sentences or train.batch_tokens * manifest.train_pairs / manifest.target_tokens
+    valid_pairs = manifest.valid_pairs + sum(manifest.valid_sets.values())
+    steps = _TRAINING_PER_VALIDATION * validation_cost(beam) * valid_pairs / batch_pairs
+    return _SHORTEST_INTERVAL * 2 ** math.ceil(math.log2(max(1, steps / _SHORTEST_INTERVAL)))
+
+
+class ValidationSchedule:
+    """The steps at which a run validates, other than the last, which is always validated."""
+
+    def __init__(self, config: Config, manifest: Manifest) -> None:
+        self._config, every = config.train, config.train.validate_every
+        self._interval = automatic_interval(config, manifest) if every == "auto" else every
+        self._earliest_seconds = 0.0
+
+    def is_due(self, step: int, seconds: float, epochs: float) -> bool:
+        config = self._config
+        if self._interval is None or step % self._interval:
+            return False
+        if config.validate_every != "auto":
+            return True
+        total_steps = Forecast.of(config, step, seconds, epochs).total_steps
+        if total_steps is not None and total_steps - step < self._interval:
+            return False  # The final validation is near.
+        # A GPU trains far faster than it decodes, so a run that is limited only by time also goes by the clock.
+        is_timed = config.max_minutes is not None and not config.max_steps and not config.max_epochs
+        return not is_timed or seconds >= self._earliest_seconds
+
+    def record(self, began: float, ended: float) -> None:
+        """Record the times of a validation, on the run's clock."""
+        self._earliest_seconds = ended + _TRAINING_PER_VALIDATION * (ended - began)

@@ -1,10 +1,12 @@
-"""One rank's part of the model, and the leader's commands as that rank carries them out."""
+"""One rank's part of the model, and the commands that the leader broadcasts to all ranks, one at a time."""
 
 import dataclasses
 import os
+from dataclasses import dataclass
 from typing import overload
 
 from raynmt.devices.allocator import peak_mib
+from raynmt.engine.batching import Batch
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.parts import stream_to_first_stage
 from raynmt.engine.step import Engine, StepResult
@@ -13,22 +15,64 @@ from raynmt.model_io.inheritance import inherit_weights
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage import records
 from raynmt.training import checkpoints, validation
-from raynmt.training.commands import (
-    Command,
-    DescribeActors,
-    LoadCheckpoint,
-    SaveCheckpoint,
-    SaveModel,
-    ScoreBestModel,
-    Shutdown,
-    TrainStep,
-    Validate,
-)
+from raynmt.training.progress import TrainingState
 from raynmt.training.records import ActorInfo, ValidatedStep
 from raynmt.training.run_folder import Job
 from raynmt.training.settings import engine_settings, spec_of_run
-from raynmt.training.state import TrainingState
 from raynmt.training.validation import Evaluation
+
+
+@dataclass(frozen=True)
+class TrainStep:
+    """One optimizer step on the global batch. `step` is the number of earlier steps."""
+
+    batch: Batch
+    step: int
+    learning_rate: float
+
+
+@dataclass(frozen=True)
+class Validate:
+    """Score the current weights on the validation set."""
+
+
+@dataclass(frozen=True)
+class SaveModel:
+    """Write the weights that were just validated into the run's `model/`."""
+
+    scores: ValidatedStep
+
+
+@dataclass(frozen=True)
+class ScoreBestModel:
+    """Score the run's best model on the set `valid` or `test`. Its weights replace those of the last step."""
+
+    dataset: str
+
+
+@dataclass(frozen=True)
+class SaveCheckpoint:
+    state: TrainingState
+
+
+@dataclass(frozen=True)
+class LoadCheckpoint:
+    step: int
+
+
+@dataclass(frozen=True)
+class DescribeActors:
+    pass
+
+
+@dataclass(frozen=True)
+class Shutdown:
+    pass
+
+
+Command = (
+    TrainStep | Validate | SaveModel | ScoreBestModel | SaveCheckpoint | LoadCheckpoint | DescribeActors | Shutdown
+)
 
 
 class Worker:
@@ -68,7 +112,7 @@ class Worker:
             self.execute(command)
 
     def _broadcast(self, command: Command | None) -> Command:
-        """After a step, the next command is due promptly. After anything else, the leader may have files to write."""
+        """The timeout is short after a step, and long after other commands, since the leader may then write files."""
         received = self.mesh.broadcast_object(command, timeout="step" if self._last_was_a_step else "long")
         self._last_was_a_step = isinstance(received, TrainStep)
         return received
@@ -101,7 +145,7 @@ class Worker:
                 return None
 
     def _save_model(self, scores: ValidatedStep) -> None:
-        """The first replica's ranks send their weights to the leader, which writes each block as it comes."""
+        """The first replica's ranks send their weights to the leader, which writes each block as it arrives."""
         job, engine = self.job, self.engine
         blocks = stream_to_first_stage(self.spec, engine.parameters, self.mesh)
         if self.mesh.is_leader:
@@ -111,5 +155,5 @@ class Worker:
             folder = ModelFolder(job.run.model, spec, job.corpus.vocabularies, defaults, trained, self._origin)
             folder.write_blocks(blocks, engine.precision.files)
         elif self.mesh.replica == 0:
-            for _ in blocks:
+            for _ in blocks:  # Iterating sends this rank's weights.
                 pass

@@ -19,7 +19,7 @@ from raynmt.config.schema import TrainConfig
 from raynmt.storage import locking
 from raynmt.storage.location import Location
 from raynmt.training import last_error
-from raynmt.training.outlook import Outlook
+from raynmt.training.progress import Forecast
 from raynmt.training.run_folder import RunFolder
 from raynmt.training.sweeps.folder import SweepFolder
 from tests.support import runs, stores
@@ -168,14 +168,14 @@ def test_the_version_is_the_projects(command):
 @pytest.mark.parametrize(
     ("limits", "expected"),
     [
-        ({"max_steps": 400, "max_minutes": 10}, Outlook(400, False, 180)),
-        ({"max_steps": 400, "max_minutes": 2}, Outlook(200, True, 60)),
-        ({"max_epochs": 4}, Outlook(800, True, 420)),
-        ({}, Outlook(None, False, None)),
+        ({"max_steps": 400, "max_minutes": 10}, Forecast(400, False, 180)),
+        ({"max_steps": 400, "max_minutes": 2}, Forecast(200, True, 60)),
+        ({"max_epochs": 4}, Forecast(800, True, 420)),
+        ({}, Forecast(None, False, None)),
     ],
 )
 def test_the_nearest_limit_gives_the_total(limits, expected):
-    assert Outlook.of(TrainConfig(**limits), steps=100, seconds=60, epochs=0.5) == expected
+    assert Forecast.of(TrainConfig(**limits), steps=100, seconds=60, epochs=0.5) == expected
 
 
 def test_the_progress_line_has_the_total_and_the_epoch_and_marks_only_a_new_best(tmp_path, prepared, caplog):

@@ -15,7 +15,7 @@ from raynmt.config.schema import ParallelConfig
 from raynmt.devices.network import confine_collectives
 from raynmt.engine.layout import Layout
 from raynmt.engine.mesh import Mesh
-from raynmt.training.commands import TrainStep, Validate
+from raynmt.training.worker import TrainStep, Validate
 from tests.support.ranks import device_and_backend
 
 

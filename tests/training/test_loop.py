@@ -10,7 +10,7 @@ import torch
 import raynmt
 from raynmt.config.schema import TrainConfig
 from raynmt.data import demo
-from raynmt.training.learning_rate import learning_rate
+from raynmt.training.schedules import learning_rate_at
 from tests.support.runs import metrics, train, write_pairs
 
 STEADY = ("step", "loss", "competence", "max_difficulty", "embedding_norm", "learning_rate")
@@ -77,7 +77,7 @@ def test_a_damaged_checkpoint_loses_only_the_steps_since_the_last_good_one(tmp_p
     assert_same_weights(run, undisturbed)
 
 
-def test_a_checkpoint_that_cannot_be_written_ends_the_run_and_spoils_nothing(tmp_path, keys, undisturbed):
+def test_a_checkpoint_that_cannot_be_written_ends_the_run_and_damages_nothing(tmp_path, keys, undisturbed):
     train(tmp_path, keys, pause_at=4)
     (obstacle := tmp_path / "checkpoints/step-000000008").touch()
     with pytest.raises(raynmt.TrainingError, match="Could not write the checkpoint"):
@@ -104,7 +104,7 @@ def test_a_stalled_curriculum_ends_by_the_deadline_and_says_so(tmp_path, prepare
     assert caplog.text.count("the floor of curriculum.deadline takes over") == 1
 
 
-def test_the_warning_gives_a_pace_that_suits_the_optimizer(tmp_path, prepared, caplog):
+def test_the_warning_gives_a_lambda_m_that_suits_the_optimizer(tmp_path, prepared, caplog):
     keys = prepared | {"train.optimizer": "sgd", "train.learning_rate": 0.7, "train.max_steps": 40}
     train(tmp_path / "stalled", keys)
     growth = float(re.search(r"growth so far, (\S+),", caplog.text)[1])
@@ -202,4 +202,4 @@ class When:
 )
 def test_learning_rate(schedule, when, expected):
     config = TrainConfig(schedule=schedule, learning_rate=1, warmup_steps=100)
-    assert learning_rate(config, when.step, when.done, when.epochs) == pytest.approx(expected)
+    assert learning_rate_at(config, when.step, when.done, when.epochs) == pytest.approx(expected)

@@ -1,0 +1,6 @@
+"""Planning a run before it starts.
+
+- `memory` estimates a rank's peak memory, and `fitting` searches for the fastest layout that fits.
+- `speed` benchmarks a device, and `corpus_size` estimates the corpus.
+- `dry_run` puts these together for `--dry-run`, and `auto` for `train.auto`.
+"""

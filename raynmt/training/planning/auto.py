@@ -1,6 +1,6 @@
-"""`train.auto`: the settings that suit a corpus, a time and the devices at hand.
+"""`train.auto`: heuristics that choose the hyperparameters for a corpus, a time budget and the available devices.
 
-The rules were fitted on 2 CPU cores, to corpora of up to 200,000 pairs. Beyond that they lead up to `base`.
+They were fitted on 2 CPU cores, to corpora of up to 200,000 pairs. Beyond that they extrapolate towards `base`.
 """
 
 import dataclasses
@@ -41,12 +41,12 @@ CHOSEN_KEYS = (
 )
 _DROPOUT_FROM_EPOCHS = {0: 0.0, 7: 0.1, 15: 0.2, 60: 0.3}
 _SAMPLING_FROM_EPOCHS = 60
-_WORK_PER_CORPUS_TOKEN = 6  # A larger model would only learn its corpus by heart.
-_TOKENS_PER_PIECE = 16  # Of the corpus's target side, for each entry of the vocabulary.
-_SMALLEST_BATCH = {"cpu": 1024, "cuda": 4096}  # Of a replica. Below that, a device waits more than it computes.
-_LARGEST_BATCH, _LARGEST_MICRO_BATCH = 32_768, 16_384
-_REPLICA_EFFICIENCY = 0.85  # Of each replica after the first.
-_TRAINING_SHARE = 0.93  # Of the time. Validating and Ray take the rest.
+_WORK_PER_CORPUS_TOKEN = 6  # Multiply-adds for each token of the corpus. A larger model would overfit.
+_TOKENS_PER_SUBWORD = 16  # The fewest target tokens in the corpus for each entry of the vocabulary.
+_MIN_BATCH = {"cpu": 1024, "cuda": 4096}  # Tokens for each replica. Fewer leave a device mostly idle.
+_MAX_BATCH, _MAX_MICRO_BATCH = 32_768, 16_384
+_REPLICA_EFFICIENCY = 0.85  # The throughput that each further replica adds, relative to the first.
+_TRAINING_FRACTION = 0.93  # Of the time budget. Validation and Ray take the rest.
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class Choice:
     tokens: float
 
 
-def _pairs_to_deserve(model: Choice) -> float:
-    """How many a model must train on to beat the next smaller one in the same time.
+def _break_even_pairs(model: Choice) -> float:
+    """How many pairs a model must train on to beat the next smaller one in the same time.
 
     The second and third sizes need 50,000 to 80,000 on Multi30k. Europarl's longer sentences need more tokens. For the
     larger sizes this is extrapolated.
@@ -69,12 +69,12 @@ def _pairs_to_deserve(model: Choice) -> float:
 
 
 def _batch_for(tokens: float) -> int:
-    return min(_LARGEST_BATCH, 2 ** round(math.log2(0.6 * math.sqrt(max(tokens, 1)))))
+    return min(_MAX_BATCH, 2 ** round(math.log2(0.6 * math.sqrt(max(tokens, 1)))))
 
 
 @dataclass(frozen=True)
-class Chooser:
-    """It leaves the `fixed` keys of `config` as they are, and fits the others to them."""
+class AutoTuner:
+    """Chooses the settings. It leaves the `fixed` keys of `config` as they are, and adapts the others to them."""
 
     config: Config
     fixed: Collection[str]
@@ -89,55 +89,55 @@ class Chooser:
         return Choice(config, keys, dataclasses.replace(work, sentence_tokens=self.size.sentence_tokens), tokens)
 
     def _models(self) -> list[Choice]:
-        """Those that agree with the fixed keys and are not too large for the corpus, smallest first."""
-        most_pieces = max(1000, 500 * (self.size.tokens // _TOKENS_PER_PIECE // 500))
+        """The candidate models that agree with the fixed keys and are not too large for the corpus, smallest first."""
+        max_vocabulary = max(1000, 500 * (self.size.tokens // _TOKENS_PER_SUBWORD // 500))
         found, errors = [], []
-        for pieces, *shape in _SHAPES:
-            keys: JsonObject = dict(zip(_SHAPE_KEYS, [min(pieces, most_pieces), *shape], strict=True))
+        for vocabulary, *shape in _SHAPES:
+            keys: JsonObject = dict(zip(_SHAPE_KEYS, [min(vocabulary, max_vocabulary), *shape], strict=True))
             try:
-                found.append(self._with(keys | {"train.batch_tokens": _SMALLEST_BATCH[self.hardware.devices.kind]}))
+                found.append(self._with(keys | {"train.batch_tokens": _MIN_BATCH[self.hardware.devices.kind]}))
             except InputError as error:
                 errors.append(error)
         if not found:
             raise errors[0]
-        most_work = _WORK_PER_CORPUS_TOKEN * self.size.tokens
-        return found[:2] + [each for each in found[2:] if token_work(each.work.spec) <= most_work]
+        max_work = _WORK_PER_CORPUS_TOKEN * self.size.tokens
+        return found[:2] + [each for each in found[2:] if token_work(each.work.spec) <= max_work]
 
     def _replicas(self, batch_tokens: int) -> int:
         parallel, devices = self.config.parallel, self.hardware.devices
-        room = devices.count // parallel.layout(1).ranks_per_replica
+        capacity = devices.count // parallel.layout(1).ranks_per_replica
         if "parallel.replicas" in self.fixed and parallel.replicas != "auto":
-            return max(1, min(room, parallel.replicas))
-        return max(1, min(room, parallel.max_replicas, batch_tokens // _SMALLEST_BATCH[devices.kind]))
+            return max(1, min(capacity, parallel.replicas))
+        return max(1, min(capacity, parallel.max_replicas, batch_tokens // _MIN_BATCH[devices.kind]))
 
-    def _pace(self, model: Choice, speed: Speed) -> tuple[int, int, float]:
-        """The batch, the replicas and the tokens that there is time for. Each depends on the others."""
+    def _budget(self, model: Choice, speed: Speed) -> tuple[int, int, float]:
+        """The batch size, the replicas and the tokens that fit the time. Each depends on the others, so it iterates."""
         train, batch, replicas, tokens = self.config.train, model.work.batch_tokens, 1, 0.0
         assert train.max_minutes
         for _ in range(4):
             if tokens and not (train.batch_sentences or "train.batch_tokens" in self.fixed):
-                batch = max(_SMALLEST_BATCH[self.hardware.devices.kind], _batch_for(tokens))
+                batch = max(_MIN_BATCH[self.hardware.devices.kind], _batch_for(tokens))
             replicas = self._replicas(batch)
             seconds = speed.step_seconds(model.work.spec, batch) / (1 + _REPLICA_EFFICIENCY * (replicas - 1))
-            steps = min(60 * train.max_minutes * _TRAINING_SHARE / seconds, train.max_steps or math.inf)
+            steps = min(60 * train.max_minutes * _TRAINING_FRACTION / seconds, train.max_steps or math.inf)
             tokens = min(batch * steps, (train.max_epochs or math.inf) * self.size.tokens)
         return batch, replicas, tokens
 
-    def _trained(self, model: Choice, speed: Speed) -> Choice:
-        """The model with the settings of its training."""
-        batch, replicas, tokens = self._pace(model, speed)
+    def _with_training_settings(self, model: Choice, speed: Speed) -> Choice:
+        """The model with its batch size, learning rate, regularisation and layout."""
+        batch, replicas, tokens = self._budget(model, speed)
         epochs = tokens / self.size.tokens
-        dropout = max(rate for least, rate in _DROPOUT_FROM_EPOCHS.items() if epochs >= least)
+        dropout = max(value for min_epochs, value in _DROPOUT_FROM_EPOCHS.items() if epochs >= min_epochs)
         is_sampled = epochs >= _SAMPLING_FROM_EPOCHS and self.size.is_whole and self.config.vocab.type != "word"
-        rate = 0.9 / model.work.spec.width * (0.75 if dropout else 1)
+        learning_rate = 0.9 / model.work.spec.width * (0.75 if dropout else 1)
         keys = model.keys | {
             "model.dropout": dropout if self.size.is_whole else min(dropout, 0.1),
             "train.subword_sampling": 0.1 if is_sampled else 0.0,
             "train.batch_tokens": batch,
-            "train.learning_rate": float(f"{rate:.2g}"),
+            "train.learning_rate": float(f"{learning_rate:.2g}"),
             "train.warmup_steps": min(1000, max(20, 10 * round(tokens / batch / 1000))),
             # Sentences of mixed length take about three times their tokens with padding, which is what this limits.
-            "train.micro_batch_tokens": min(_LARGEST_MICRO_BATCH, 4 * batch),
+            "train.micro_batch_tokens": min(_MAX_MICRO_BATCH, 4 * batch),
             "parallel.replicas": 1,
         }
         if replicas > 1:
@@ -153,13 +153,15 @@ class Chooser:
         return self._with(keys, tokens)
 
     def _best(self, models: list[Choice], speed: Speed) -> Choice:
-        deserving = [
-            each for each in models if self._pace(each, speed)[2] / self.size.sentence_tokens >= _pairs_to_deserve(each)
+        affordable = [
+            each
+            for each in models
+            if self._budget(each, speed)[2] / self.size.sentence_tokens >= _break_even_pairs(each)
         ]
-        return self._trained((deserving or models[:1])[-1], speed)
+        return self._with_training_settings((affordable or models[:1])[-1], speed)
 
     def choose(self) -> Choice:
-        """A small model is measured first. A far larger one uses a device better, so it is then measured itself."""
+        """A small model is benchmarked first. A far larger one uses a device better, so it is then benchmarked too."""
         models = self._models()
         measured = models[:2][-1]
         while True:

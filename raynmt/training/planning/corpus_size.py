@@ -1,4 +1,4 @@
-"""About how much text a config trains on, before it has a vocabulary."""
+"""An estimate of the training corpus's size, which can be made before there is a vocabulary."""
 
 import itertools
 import logging
@@ -9,8 +9,8 @@ from raynmt.data import inputs
 from raynmt.data.manifest import Manifest
 from raynmt.data.preparation import reading
 
-MOST_PAIRS = 1_000_000  # No setting depends on how many more there are.
-_BYTES_PER_TOKEN = 4.3  # Of UTF-8, which holds for most scripts in a small vocabulary.
+MAX_PAIRS = 1_000_000  # No setting depends on how many more there are.
+_BYTES_PER_TOKEN = 4.3  # UTF-8 bytes in a subword of a small vocabulary. It holds roughly for most scripts.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class TextSize:
 
     @staticmethod
     def of_files(data: DataConfig) -> "TextSize":
-        """Preparing reads the files again, and is left to say what it passes over."""
+        """The readers' warnings are silenced, since preparing the corpus reads the files again and gives them."""
         corpora = (
             reading.read_training_pairs(data, index, None) for index in range(len(inputs.training_corpora(data)))
         )
@@ -39,8 +39,8 @@ class TextSize:
         level = readers_log.level
         readers_log.setLevel(logging.ERROR)
         try:
-            for _, target in itertools.islice(itertools.chain.from_iterable(corpora), MOST_PAIRS):
+            for _, target in itertools.islice(itertools.chain.from_iterable(corpora), MAX_PAIRS):
                 pairs, size = pairs + 1, size + len(target.encode())
         finally:
             readers_log.setLevel(level)
-        return TextSize(max(1, pairs), max(1, pairs + round(size / _BYTES_PER_TOKEN)), is_whole=pairs < MOST_PAIRS)
+        return TextSize(max(1, pairs), max(1, pairs + round(size / _BYTES_PER_TOKEN)), is_whole=pairs < MAX_PAIRS)

@@ -1,25 +1,59 @@
-"""`--dry-run`: what each actor of a layout would hold, worked out without data or a GPU, and for how long."""
+"""`--dry-run`: the memory of each actor of a layout, estimated without data or a GPU, and the run's duration."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 
-from raynmt.config.schema import Config, ParallelConfig
+from raynmt.config.schema import Config, ParallelConfig, TrainConfig
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.engine.layout import Layout
+from raynmt.engine.schedule import fewest_micro_batches
 from raynmt.models.precision import Precision
 from raynmt.storage.location import Location
 from raynmt.storage.records import JsonObject
-from raynmt.training.planning.duration import Duration, estimate, planned_steps
+from raynmt.training.planning import speed
 from raynmt.training.planning.fitting import Devices, LayoutFit, fits, quickest_fit
 from raynmt.training.planning.memory import Workload, footprint
 from raynmt.training.settings import engine_settings, model_spec
 
-_SENTENCE_TOKENS, _VALID_SENTENCES = 25, 1000  # Unless the corpus is prepared.
+_SENTENCE_TOKENS, _VALID_SENTENCES = 25, 1000  # Assumed unless the corpus is prepared.
 
 
 @dataclass(frozen=True)
-class ActorSize:
+class Duration:
+    """`seconds` is the time of the `steps`, without start-up and validation. `max_minutes` may end the run sooner."""
+
+    steps: int
+    seconds: float
+    tokens_per_second: float
+    max_minutes: float | None
+
+
+def planned_steps(config: TrainConfig, batch_tokens: int, corpus_tokens: int | None) -> int | None:
+    """None if only the clock, or the epochs of a corpus of unknown size, would end the run."""
+    limits = [config.max_steps] if config.max_steps else []
+    if config.max_epochs and corpus_tokens:
+        limits.append(math.ceil(config.max_epochs * corpus_tokens / batch_tokens))
+    return min(limits, default=None)
+
+
+def estimate_duration(
+    config: TrainConfig, steps: int, work: Workload, layout: Layout, devices: Devices, threads: int
+) -> Duration | None:
+    """None for a model that one GPU cannot hold, since one device is benchmarked. A machine's CPUs count as one."""
+    if devices.kind == "cuda" and not fits(work, Layout(), devices):
+        return None
+    step_seconds = speed.measure(work, threads).step_seconds(work.spec, work.batch_tokens)
+    needed = work.batch_tokens / layout.replicas / work.settings.micro_batch_tokens
+    micro_batches = max(fewest_micro_batches(layout), math.ceil(needed))
+    step_seconds *= (micro_batches + layout.depth - 1) / micro_batches  # The pipeline bubble.
+    step_seconds /= min(devices.count, layout.actors)
+    return Duration(steps, round(steps * step_seconds, 1), round(work.batch_tokens / step_seconds), config.max_minutes)
+
+
+@dataclass(frozen=True)
+class ActorMemory:
     """`memory_mib` counts weights, gradients and optimizer state. `peak_mib` is all that the actor needs."""
 
     role: str
@@ -29,12 +63,12 @@ class ActorSize:
 
 
 @dataclass(frozen=True)
-class LayoutSize:
-    """`suggestion` has the keys to change for the quickest layout that fits the `devices`. It is None if none does."""
+class RunPlan:
+    """`suggestion` has the keys to change for the fastest layout that fits the `devices`. It is None if none does."""
 
     layout: str
     parameters: int
-    actors: list[ActorSize]
+    actors: list[ActorMemory]
     devices: Devices | None = None
     fits: bool | None = None
     suggestion: JsonObject | None = None
@@ -42,7 +76,7 @@ class LayoutSize:
 
 
 def _precision(name: str, device: torch.device) -> Precision:
-    """A GPU that is not in this machine is taken to have bfloat16."""
+    """A GPU that is not in this machine is assumed to support bfloat16."""
     is_elsewhere = device.type == "cuda" and not torch.cuda.is_available()
     return Precision.named("bfloat16" if name == "auto" and is_elsewhere else name, device)
 
@@ -69,9 +103,9 @@ def workload(config: Config, corpus: PreparedCorpus | None, device: torch.device
 def changes_for(fit: LayoutFit, config: Config) -> JsonObject:
     """The keys in which `config` differs from the `fit`."""
     parallel, train, layout = config.parallel, config.train, fit.layout
-    takes_them_all = parallel.replicas == "auto" and layout.replicas >= parallel.min_replicas
+    uses_all_devices = parallel.replicas == "auto" and layout.replicas >= parallel.min_replicas
     wanted_and_set = {
-        "parallel.replicas": (layout.replicas, layout.replicas if takes_them_all else parallel.replicas),
+        "parallel.replicas": (layout.replicas, layout.replicas if uses_all_devices else parallel.replicas),
         "parallel.stages": (layout.stages, parallel.stages),
         "parallel.softmax_shards": (layout.softmax_shards, parallel.softmax_shards),
         "parallel.stage_layers": (None, parallel.stage_layers),
@@ -86,27 +120,27 @@ def _layout_on(devices: Devices | None, parallel: ParallelConfig) -> Layout:
     smallest = parallel.layout(parallel.fewest_replicas)
     if parallel.replicas != "auto" or devices is None or devices.kind == "cpu":
         return smallest
-    room = devices.count * parallel.actors_per_gpu // smallest.ranks_per_replica
-    return parallel.layout(max(smallest.replicas, min(room, parallel.max_replicas)))
+    capacity = devices.count * parallel.actors_per_gpu // smallest.ranks_per_replica
+    return parallel.layout(max(smallest.replicas, min(capacity, parallel.max_replicas)))
 
 
-def size_up(config: Config, devices: Devices | None = None, threads: int | None = None) -> LayoutSize:
-    """Without `devices`, this machine's are meant. Given its `threads`, a run of known length is timed too."""
+def plan_run(config: Config, devices: Devices | None = None, threads: int | None = None) -> RunPlan:
+    """Without `devices`, this machine's are meant. Given its `threads`, the duration is estimated too."""
     parallel, devices = config.parallel, devices or Devices.here(config.parallel.device)
     corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
     work = workload(config, corpus, torch.device(devices.kind if devices else "cuda"))
     layout = _layout_on(devices, parallel)
     found = [footprint(work, layout, rank) for rank in range(layout.actors)]
     actors = [
-        ActorSize(layout.role(rank), each.holdings.parameters, round(each.state / 2**20), round(each.peak / 2**20))
+        ActorMemory(layout.role(rank), each.counts.parameters, round(each.state / 2**20), round(each.peak / 2**20))
         for rank, each in enumerate(found)
     ]
-    parameters = sum(each.holdings.owned_parameters for each in found[: layout.ranks_per_replica])
+    parameters = sum(each.counts.owned_parameters for each in found[: layout.ranks_per_replica])
     if devices is None:
-        return LayoutSize(str(layout), parameters, actors)
+        return RunPlan(str(layout), parameters, actors)
     fit = quickest_fit(work, devices)
-    has_room = fits(work, layout, devices, parallel.actors_per_gpu)
+    does_fit = fits(work, layout, devices, parallel.actors_per_gpu)
     steps = planned_steps(config.train, work.batch_tokens, corpus.manifest.target_tokens if corpus else None)
-    duration = estimate(config.train, steps, work, layout, devices, threads) if steps and threads else None
+    duration = estimate_duration(config.train, steps, work, layout, devices, threads) if steps and threads else None
     suggestion = changes_for(fit, config) if fit else None
-    return LayoutSize(str(layout), parameters, actors, devices, has_room, suggestion, duration)
+    return RunPlan(str(layout), parameters, actors, devices, does_fit, suggestion, duration)

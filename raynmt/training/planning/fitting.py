@@ -1,4 +1,4 @@
-"""Finding the layout that fits a model into the memory of the devices at hand."""
+"""Finding the layout that fits a model into the memory of the available devices."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ from raynmt.devices.selection import gpus_problem
 from raynmt.engine.layout import Layout
 from raynmt.training.planning.memory import Workload, footprint
 
-_USABLE_SHARE = 0.85  # Of a device's memory. The rest allows for the estimate's error.
-_SMALLEST_MICRO_BATCH = 1024  # Below this, matrix products are too small to be quick.
-_MOST_RANKS_PER_REPLICA = 16
+_USABLE_FRACTION = 0.85  # Of a device's memory. The rest allows for the estimate's error.
+_MIN_MICRO_BATCH = 1024  # Below this, matrix products are too small to be efficient.
+_MAX_RANKS_PER_REPLICA = 16
 
 
 @dataclass(frozen=True)
@@ -42,34 +42,36 @@ class LayoutFit:
 
 
 def fits(work: Workload, layout: Layout, devices: Devices, actors_per_gpu: int = 1) -> bool:
-    room = _USABLE_SHARE * devices.memory_mib * 2**20
+    usable_bytes = _USABLE_FRACTION * devices.memory_mib * 2**20
     if devices.kind == "cpu":
-        return sum(footprint(work, layout, rank).peak for rank in range(layout.actors)) <= room
+        return sum(footprint(work, layout, rank).peak for rank in range(layout.actors)) <= usable_bytes
     peaks = (footprint(work, layout, rank).peak for rank in range(layout.ranks_per_replica))  # Replicas are alike.
-    return layout.actors <= devices.count * actors_per_gpu and all(actors_per_gpu * peak <= room for peak in peaks)
+    return layout.actors <= devices.count * actors_per_gpu and all(
+        actors_per_gpu * peak <= usable_bytes for peak in peaks
+    )
 
 
 def _layouts(layers: int, devices: Devices) -> Iterator[Layout]:
-    """Replicas are quicker than stages, so the fewest ranks in a replica come first. On one machine's CPUs, one."""
-    for ranks in range(1, min(devices.count, _MOST_RANKS_PER_REPLICA) + 1):
+    """Data parallelism is faster than pipelining, so the layouts with the fewest ranks in a replica come first."""
+    for ranks in range(1, min(devices.count, _MAX_RANKS_PER_REPLICA) + 1):
         for stages in range(min(ranks, layers), 0, -1):
             yield Layout(devices.count // ranks, stages, ranks - stages)
 
 
-def _savings(micro_batch_tokens: int) -> Iterator[tuple[int, bool]]:
-    """Smaller micro-batches cost least. Checkpointing costs a second forward pass."""
+def _memory_options(micro_batch_tokens: int) -> Iterator[tuple[int, bool]]:
+    """Micro-batch sizes, and whether to checkpoint activations, which comes last as it costs a second forward pass."""
     for activation_checkpointing in (False, True):
         tokens = micro_batch_tokens
         yield tokens, activation_checkpointing
-        while tokens > _SMALLEST_MICRO_BATCH:
-            tokens = max(tokens // 2, _SMALLEST_MICRO_BATCH)
+        while tokens > _MIN_MICRO_BATCH:
+            tokens = max(tokens // 2, _MIN_MICRO_BATCH)
             yield tokens, activation_checkpointing
 
 
 def quickest_fit(work: Workload, devices: Devices) -> LayoutFit | None:
-    """None if nothing fits."""
+    """The fastest layout that fits, or None if none does."""
     for layout in _layouts(work.spec.layers, devices):
-        for tokens, activation_checkpointing in _savings(work.settings.micro_batch_tokens):
+        for tokens, activation_checkpointing in _memory_options(work.settings.micro_batch_tokens):
             settings = dataclasses.replace(
                 work.settings, micro_batch_tokens=tokens, activation_checkpointing=activation_checkpointing
             )

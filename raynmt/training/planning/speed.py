@@ -1,4 +1,4 @@
-"""How long a step takes on a device, from a few real steps on made-up sentences. No GPU has run this."""
+"""A short benchmark of a device: a few real training steps on random tokens. No GPU has run this."""
 
 import dataclasses
 import math
@@ -21,8 +21,8 @@ from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
 from raynmt.training.planning.fitting import Devices
 from raynmt.training.planning.memory import Workload
 
-_SECONDS, _FEWEST_STEPS = 0.6, 3
-# On a CPU, time is in proportion to work beyond these sizes, so a larger model is measured in part.
+_SECONDS, _MIN_STEPS = 0.6, 3
+# On a CPU, time is in proportion to work beyond these sizes, so a larger model is scaled down for the benchmark.
 _CPU_LAYERS, _CPU_WIDTH, _CPU_VOCABULARY, _CPU_TOKENS = 2, 384, 8000, 1024
 
 
@@ -40,7 +40,7 @@ def _update_work(spec: ModelSpec, optimizer: str) -> int:
 
 @dataclass(frozen=True)
 class Speed:
-    """What a `spec` took on one device: for each target token's gradients, and for one update by the `optimizer`."""
+    """The seconds that `spec` took on one device: forward and backward for a target token, and one optimizer step."""
 
     spec: ModelSpec
     optimizer: str
@@ -48,7 +48,7 @@ class Speed:
     update_seconds: float
 
     def step_seconds(self, spec: ModelSpec, batch_tokens: float) -> float:
-        """For this or another model."""
+        """The estimated time of a step, for the benchmarked model or another."""
         gradients = batch_tokens * self.token_seconds * token_work(spec) / token_work(self.spec)
         updates = _update_work(spec, self.optimizer) / _update_work(self.spec, self.optimizer)
         return gradients + updates * self.update_seconds
@@ -62,7 +62,7 @@ class Hardware:
     measure: Callable[[Workload], Speed]
 
 
-def _cut_down(spec: ModelSpec) -> ModelSpec:
+def _scaled_down(spec: ModelSpec) -> ModelSpec:
     divisor = math.ceil(spec.width / _CPU_WIDTH)
     heads, width = max(1, spec.heads // divisor), spec.width // divisor // 2 * 2
     return dataclasses.replace(
@@ -79,7 +79,7 @@ def _cut_down(spec: ModelSpec) -> ModelSpec:
     )
 
 
-def _made_up_batch(spec: ModelSpec, tokens: int, sentence_tokens: int) -> Batch:
+def _random_batch(spec: ModelSpec, tokens: int, sentence_tokens: int) -> Batch:
     rng, sentences = np.random.default_rng(0), max(1, tokens // sentence_tokens)
     lengths = np.full(sentences, max(1, sentence_tokens - 1))
     sides = (Ragged(rng.integers(size, size=lengths.sum()), lengths) for size in (spec.source_vocab, spec.target_vocab))
@@ -87,7 +87,7 @@ def _made_up_batch(spec: ModelSpec, tokens: int, sentence_tokens: int) -> Batch:
 
 
 def _time_step(engine: Engine, batch: Batch) -> tuple[float, float]:
-    """The seconds of the gradients, and of the update."""
+    """The seconds of the forward and backward passes, and of the optimizer step."""
     began = time.perf_counter()
     result = engine.compute_gradients(batch, 0)
     computed = time.perf_counter()
@@ -97,19 +97,19 @@ def _time_step(engine: Engine, batch: Batch) -> tuple[float, float]:
 
 
 def measure(work: Workload, threads: int) -> Speed:
-    """Take steps on one device for about a second. Every weight counts as trained."""
+    """Take steps on one device for about a second. No parameter is treated as frozen."""
     spec, tokens = dataclasses.replace(work.spec, frozen=()), min(work.batch_tokens, work.settings.micro_batch_tokens)
     if work.device.type == "cpu":
-        spec, tokens = _cut_down(spec), min(tokens, _CPU_TOKENS)
+        spec, tokens = _scaled_down(spec), min(tokens, _CPU_TOKENS)
     threads_before, times = torch.get_num_threads(), list[tuple[float, float]]()
     keep_freed_memory()
     torch.set_num_threads(threads)
     try:
         with torch.random.fork_rng([work.device] if work.device.type == "cuda" else []):
             engine = Engine(spec, work.settings, Mesh(Layout(), 0, work.device))
-            batch = _made_up_batch(spec, tokens, work.sentence_tokens)
+            batch = _random_batch(spec, tokens, work.sentence_tokens)
             _time_step(engine, batch)  # The first compiles kernels.
-            while len(times) < _FEWEST_STEPS or sum(map(sum, times)) < _SECONDS:
+            while len(times) < _MIN_STEPS or sum(map(sum, times)) < _SECONDS:
                 times.append(_time_step(engine, batch))
     finally:
         torch.set_num_threads(threads_before)

@@ -15,7 +15,7 @@ from raynmt.errors import TrainingError
 from raynmt.evaluation.bootstrap import Resampled
 from raynmt.evaluation.comparison import LOWEST_USEFUL_BLEU
 from raynmt.storage.records import JsonObject
-from raynmt.training.records import FEWEST_PAIRS, Metric, validation_score
+from raynmt.training.records import MIN_VALID_PAIRS, Metric, validation_score
 from raynmt.training.resolution import resolve
 from raynmt.training.sweeps.folder import SweepFolder
 from raynmt.training.sweeps.scores import Validation, validation_metrics
@@ -49,7 +49,7 @@ def _arm_names(trials: Sequence[Trial]) -> list[str]:
 
 
 class _TrialRanking:
-    """Narrows the finished trials down to those that may compete, and notes each step."""
+    """Filters the finished trials down to those that can be compared, and adds a note for each exclusion."""
 
     def __init__(self, sweep: SweepFolder, trials: Sequence[Trial], metric: Metric) -> None:
         self._sweep, self.metric = sweep, metric
@@ -57,9 +57,9 @@ class _TrialRanking:
         self._trials = [trial for trial in trials if trial.status == "finished"]
         self._validations = {trial.name: Validation.of(sweep.corpus_of(trial)) for trial in self._trials}
 
-    def _leave_out(self, kept: list[Trial], reason: str) -> None:
-        if left_out := [trial for trial in self._trials if trial not in kept]:
-            self.notes.append(f"Not ranked, {reason}: {', '.join(_arm_names(left_out))}.")
+    def _exclude(self, kept: list[Trial], reason: str) -> None:
+        if excluded := [trial for trial in self._trials if trial not in kept]:
+            self.notes.append(f"Not ranked, {reason}: {', '.join(_arm_names(excluded))}.")
         self._trials = kept
 
     def note_identical_runs(self) -> None:
@@ -80,12 +80,12 @@ class _TrialRanking:
                 "Give them all the same data.valid, or the same data.test for `raynmt report`."
             )
             return False
-        self._leave_out(largest, "as validated on another set")
+        self._exclude(largest, "as validated on another set")
         return True
 
     def may_choose_winner(self) -> bool:
         pairs = self._sweep.corpus_of(self._trials[0]).manifest.valid_pairs
-        if pairs >= FEWEST_PAIRS:
+        if pairs >= MIN_VALID_PAIRS:
             return True
         self.notes.append(
             f"There is no winner, since the validation set has too few pairs to choose one ({pairs}). "
@@ -94,11 +94,11 @@ class _TrialRanking:
         return False
 
     def keep_complete_arms(self) -> None:
-        """An arm's mean would gain from a seed that diverged."""
+        """Exclude arms with missing seeds, whose mean would be biased upwards by the absence of a diverged run."""
         arms = _grouped(self._trials, lambda trial: trial.arm)
         most_seeds = max(map(len, arms.values()))
         complete = [trial for trial in self._trials if len(arms[trial.arm]) == most_seeds]
-        self._leave_out(complete, "as fewer of their seeds finished")
+        self._exclude(complete, "as fewer of their seeds finished")
 
     def choose_metric(self) -> None:
         vocabularies = {self._validations[trial.name].vocabulary for trial in self._trials}
@@ -107,7 +107,7 @@ class _TrialRanking:
             self.notes.append("Ranked by BLEU, since perplexities over different vocabularies cannot be compared.")
 
     def _note_close_lead(self, first: list[Trial], second: list[Trial]) -> None:
-        """Test the two best arms' stored translations as `report` would. Runs store nothing to test perplexity with."""
+        """Test the two best arms' stored translations as `report` would. Runs store no sentence-level perplexities."""
         corpus, runs = self._sweep.corpus_of(first[0]), [list(map(self._sweep.run, arm)) for arm in (first, second)]
         if self.metric == "perplexity" or self._sweep.corpus_of(second[0]).text("valid") != corpus.text("valid"):
             return

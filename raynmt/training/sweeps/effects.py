@@ -14,11 +14,11 @@ from raynmt.storage.records import JsonObject
 from raynmt.training.resolution import resolve
 from raynmt.training.sweeps.trials import Space, apply_overrides, config_key, named_arms, search_space
 
-_MOST_CORNERS = 128
+_MAX_CORNERS = 128
 
 
 def run_settings(base: Config, overrides: Mapping[str, object]) -> JsonObject:
-    """What tells this run of the sweep from others. A prepared corpus counts by its content, not by its path."""
+    """The settings that distinguish this run from the others. A prepared corpus counts by its content, not its path."""
     config = resolve(apply_overrides(base, overrides))
     settings = effective_settings(config)
     if config.data.prepared:
@@ -77,10 +77,10 @@ def _extremes(values: Sequence[object] | Range) -> Sequence[object]:
 def _corners(space: Space) -> list[JsonObject]:
     """Combinations of the choices and of the ranges' ends: all of them, or a sample if there are many."""
     axes = [_extremes(values) for values in space.values()]
-    points = list(itertools.islice(itertools.product(*axes), _MOST_CORNERS + 1))
-    if len(points) > _MOST_CORNERS:
+    points = list(itertools.islice(itertools.product(*axes), _MAX_CORNERS + 1))
+    if len(points) > _MAX_CORNERS:
         rng = random.Random(0)
-        points = [tuple(rng.choice(axis) for axis in axes) for _ in range(_MOST_CORNERS)]
+        points = [tuple(rng.choice(axis) for axis in axes) for _ in range(_MAX_CORNERS)]
     return [dict(zip(space, point, strict=True)) for point in points]
 
 

@@ -1,7 +1,10 @@
-"""The sweep folder. Its records of the trials are all that a resumed sweep needs. See `docs/formats.md`."""
+"""The sweep folder, with `trials.csv`. Its records of the trials are all that resuming needs. See `docs/formats.md`."""
 
 import contextlib
-from collections.abc import Iterator
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from raynmt.config.loading import dump_config
@@ -17,14 +20,35 @@ from raynmt.storage.ownership import LOG_FILE, OwnedFolder
 from raynmt.storage.records import JsonObject
 from raynmt.training.records import RunSummary
 from raynmt.training.run_folder import TRACKING_RECORD, RunFolder
-from raynmt.training.sweeps.table import as_csv
 from raynmt.training.sweeps.trials import TRIAL_NAME, Trial
 
+_FIGURES = ("steps", "seconds", "valid_bleu", "valid_chrf", "valid_perplexity", "test_bleu", "mlflow_run_id")
 _MARKER, _CONFIG, _TRIALS = "sweep.json", "config.yaml", "trials"
 _TABLE, _BEST, _SUMMARY = "trials.csv", "best.yaml", "summary.json"
 # Entries that other processes write or that change often, and those that the sweep replaces whole.
 _RESERVED = (_MARKER, _CONFIG, _TRIALS, TRACKING_RECORD)
 _RESULTS = (_TABLE, _BEST, _SUMMARY)
+
+
+def _cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    if isinstance(value, str):
+        return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    return json.dumps(value) if isinstance(value, list | dict | bool) else value
+
+
+def _trials_csv(trials: Sequence[Trial], config: Config) -> str:
+    """An override's cell is empty where the trial does not set it, or where it has no effect."""
+    overrides = [trial.effective_overrides(config) for trial in trials]
+    keys = sorted({key for each in overrides for key in each})
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(["trial", "arm", "status", *_FIGURES, *keys, "error"])
+    for trial, values in zip(trials, overrides, strict=True):
+        figures = [trial.summary.get(name) for name in _FIGURES]
+        row = [trial.name, trial.arm, trial.status, *figures, *map(values.get, keys), trial.error]
+        writer.writerow(map(_cell, row))
+    return table.getvalue()
 
 
 @dataclass(frozen=True)
@@ -74,7 +98,7 @@ class SweepFolder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder for a sweep. Refuse a run's folder, and a user's file in the way."""
+        """Lock the folder for a sweep. Refuse a run's folder, or to overwrite a user's file."""
         with locked(self.folder), self.files.tidied():
             if RunFolder(self.folder).exists():
                 raise InputError(f"{self.folder} holds a run, not a sweep. Choose a new --out.")
@@ -85,9 +109,10 @@ class SweepFolder:
             yield
 
     def _written_without_receipts(self) -> list[str]:
+        """The entries that are raynmt's in a folder that has no record of that, as one from the first release."""
         if not self.exists():
             return [LOG_FILE, self.corpus.name] if is_begun_by_first_release(self.corpus) else []
-        self.origin()  # A user's own sweep.json shows nothing to be raynmt's.
+        self.origin()  # This raises for a user's own sweep.json, so that their files are not adopted.
         trials = self.trials()
         names = [*_RESERVED, LOG_FILE]
         if any((entry / "contents.json").exists() for entry in self.translation_folders()):
@@ -152,10 +177,10 @@ class SweepFolder:
         self.record_file(trial.name).write_json(records.to_json(trial))
 
     def write_table(self, config: Config) -> None:
-        self.files.write_text(_TABLE, as_csv(self.trials(), config))
+        self.files.write_text(_TABLE, _trials_csv(self.trials(), config))
 
     def write_best(self, config: Config | None) -> None:
-        """None takes an earlier winner away."""
+        """None deletes an earlier `best.yaml`."""
         if config is None:
             self.files.delete(_BEST)
         else:

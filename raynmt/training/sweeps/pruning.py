@@ -9,8 +9,8 @@ from raynmt.training.sweeps.folder import SweepFolder
 from raynmt.training.sweeps.scores import Validation
 from raynmt.training.sweeps.trials import Trial
 
-_FEWEST_RIVALS = 3
-_FEWEST_PAIRS = 100  # On a smaller validation set, chance may put even the best trial below the median.
+_MIN_OTHER_TRIALS = 3
+_MIN_PAIRS_TO_PRUNE = 100  # On a smaller validation set, chance may put even the best trial below the median.
 
 
 def _is_validated_alike(sweep: SweepFolder, trial: Trial, other: Trial, metric: Metric) -> bool:
@@ -19,22 +19,25 @@ def _is_validated_alike(sweep: SweepFolder, trial: Trial, other: Trial, metric: 
     return Validation.of(sweep.corpus_of(trial)).is_comparable(Validation.of(sweep.corpus_of(other)), metric)
 
 
-def _rival_scores(sweep: SweepFolder, trial: Trial, metric: Metric, step: int) -> Iterator[float]:
+def _scores_of_other_trials(sweep: SweepFolder, trial: Trial, metric: Metric, step: int) -> Iterator[float]:
     for other in sweep.trials():
         if other.name == trial.name:
             continue
         try:
             for row in sweep.run(other).metric_rows():
-                is_judged = row.step == step and row.valid_bleu is not None and row.is_past_curriculum
-                if is_judged and _is_validated_alike(sweep, trial, other, metric):
+                is_comparable = row.step == step and row.valid_bleu is not None and row.is_past_curriculum
+                if is_comparable and _is_validated_alike(sweep, trial, other, metric):
                     yield validation_score(row, metric)
         except InputError:
             continue  # Another trial's damaged file must not end this one.
 
 
 def falls_behind(sweep: SweepFolder, trial: Trial, metric: Metric, row: MetricRow) -> bool:
-    """Whether the trial should end at this validated step."""
-    if not row.is_past_curriculum or sweep.corpus_of(trial).manifest.valid_pairs < _FEWEST_PAIRS:
+    """The median stopping rule: whether to prune the trial at this validated step.
+
+    Only trials whose curriculum has ended are compared, since a curriculum can lead early and end level.
+    """
+    if not row.is_past_curriculum or sweep.corpus_of(trial).manifest.valid_pairs < _MIN_PAIRS_TO_PRUNE:
         return False
-    rivals = list(_rival_scores(sweep, trial, metric, row.step))
-    return len(rivals) >= _FEWEST_RIVALS and validation_score(row, metric) < statistics.median(rivals)
+    scores = list(_scores_of_other_trials(sweep, trial, metric, row.step))
+    return len(scores) >= _MIN_OTHER_TRIALS and validation_score(row, metric) < statistics.median(scores)

@@ -1,22 +1,30 @@
-"""Gathers finished runs and sweeps into the arms that a report compares."""
+"""Gathers finished runs, sweeps and models into the arms that `raynmt report` compares.
+
+The arms are scored on the runs' stored translations, or else all of them translate a test set that the user names.
+"""
 
 import dataclasses
 import hashlib
 import json
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from raynmt.config.inactive import effective_settings
 from raynmt.config.loading import load_config
-from raynmt.config.schema import Config
+from raynmt.config.schema import Config, ModelConfig
 from raynmt.data import parts
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.curriculum.difficulty import token_costs
 from raynmt.data.folder import TEXT
 from raynmt.errors import DamagedFile, InputError
 from raynmt.evaluation.arms import Arm, ArmRun, TestSet
+from raynmt.evaluation.references import NamedSet, SetLanguages, read_references
+from raynmt.evaluation.request import Decoding
 from raynmt.storage.location import Location
 from raynmt.storage.records import JsonObject
 from raynmt.training.run_folder import RunFolder
@@ -24,6 +32,7 @@ from raynmt.training.sweeps.folder import SweepFolder
 from raynmt.training.sweeps.scores import Validation
 from raynmt.training.sweeps.trials import config_key, named_arms
 
+log = logging.getLogger(__name__)
 # Keys that do not make a run another arm, unless a sweep varies them.
 _INCIDENTAL = ("parallel.", "train.seed", "train.log_every", "train.checkpoint_", "train.keep_checkpoints")
 _HASH_DIGITS = 8
@@ -41,7 +50,7 @@ class FinishedRun:
 
 
 def _corpus_settings(config: Config, corpus: PreparedCorpus) -> JsonObject:
-    """The corpus by what it holds and how it was made, wherever it and its input files lie."""
+    """The corpus by what it holds and how it was made, wherever it and its input files are stored."""
     manifest = corpus.manifest
     active = effective_settings(load_config(config, {"data.prepared": None}))
     settings = {key: value for key, value in manifest.settings.items() if key in active and key != "train.init_from"}
@@ -67,13 +76,13 @@ def _describe_texts(corpus: PreparedCorpus) -> list[str] | None:
     return [f"{count:,} pairs ({each.hexdigest()[:_HASH_DIGITS]})" for count, each in zip(pairs, digests, strict=True)]
 
 
-def _with_corpora_told_apart(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
+def _with_corpus_differences(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
     """A fingerprint covers all the training pairs. Where it differs, find the key that the difference comes from."""
     corpora = {str(each.corpus.folder): each.corpus for each in runs}
     if len({corpus.manifest.fingerprint for corpus in corpora.values()}) <= 1:
         return list(runs)
     texts = {folder: _describe_texts(corpus) for folder, corpus in corpora.items()}
-    told_apart, fingerprints = [], defaultdict(set)
+    described_runs, fingerprints = [], defaultdict(set)
     for run in runs:
         if (described := texts[str(run.corpus.folder)]) is None:
             return list(runs)
@@ -83,11 +92,11 @@ def _with_corpora_told_apart(runs: Sequence[FinishedRun]) -> list[FinishedRun]:
             for text, size in zip(extras, sizes, strict=True)
         ]
         settings = run.settings | {"data.train": train, "data.extra": extra}
-        told_apart.append(dataclasses.replace(run, settings=settings))
+        described_runs.append(dataclasses.replace(run, settings=settings))
         shaping = {key: value for key, value in settings.items() if key.startswith(("data.", "vocab.", "quality."))}
         fingerprints[json.dumps(shaping, sort_keys=True)].add(run.corpus.manifest.fingerprint)
     # The same text and settings may still give other pairs, as when another test set's sources were dropped from it.
-    return told_apart if all(len(found) == 1 for found in fingerprints.values()) else list(runs)
+    return described_runs if all(len(found) == 1 for found in fingerprints.values()) else list(runs)
 
 
 def _finished(run: RunFolder, label: str | None, corpus: PreparedCorpus, varied: set[str]) -> FinishedRun:
@@ -119,28 +128,28 @@ def _trials_of(sweep: SweepFolder, prefix: str) -> Iterator[FinishedRun | str]:
             yield prefix + trial.name
 
 
-def short_name(folder: Location, folders: Sequence[Location]) -> str:
+def _short_name(folder: Location, folders: Sequence[Location]) -> str:
     is_unique = sum(other.name == folder.name for other in folders) == 1
     return folder.name if is_unique else folder.path
 
 
-def is_model_folder(folder: Location) -> bool:
+def _is_model_folder(folder: Location) -> bool:
     return (folder / "model.json").exists()
 
 
-def find_runs(folder: Location, folders: Sequence[Location]) -> Iterator[FinishedRun | str]:
+def _find_runs(folder: Location, folders: Sequence[Location]) -> Iterator[FinishedRun | str]:
     """Each finished run in one of the `folders`, and the name of each unfinished one."""
     sweep, run = SweepFolder(folder), RunFolder(folder)
     if sweep.exists():
-        yield from _trials_of(sweep, f"{short_name(folder, folders)}/" if len(folders) > 1 else "")
-    elif is_model_folder(folder):
+        yield from _trials_of(sweep, f"{_short_name(folder, folders)}/" if len(folders) > 1 else "")
+    elif _is_model_folder(folder):
         raise InputError(f"{folder} is a model, which has no test set of its own. Name one with --test-set.")
     elif not run.exists():
         raise InputError(f"{folder} is neither a run nor a sweep, nor a model. Name a folder that was given to --out.")
     elif run.summary.exists():
         yield _finished(run, None, run.open_corpus(), set())
     else:
-        yield short_name(folder, folders)
+        yield _short_name(folder, folders)
 
 
 def _test_set(runs: Sequence[FinishedRun]) -> TestSet:
@@ -201,7 +210,7 @@ def _arm_key(finished: FinishedRun) -> str:
 
 
 def _read_arm(name: str, members: Sequence[FinishedRun], translate: Callable[[RunFolder], list[str]]) -> Arm:
-    """A seed counts once. Its copy, or its repeat on another layout, would feign a small spread."""
+    """A seed counts once. Its copy, or its repeat on another layout, would understate the variance."""
     by_seed: dict[int, ArmRun] = {}
     repeats = []
     for member in members:
@@ -214,12 +223,12 @@ def _read_arm(name: str, members: Sequence[FinishedRun], translate: Callable[[Ru
     return Arm(name, first.settings, list(by_seed.values()), parameters, validation.text, repeats)
 
 
-def group_into_arms(
+def _group_into_arms(
     found: Sequence[FinishedRun | Arm], folders: Sequence[Location], translate: Callable[[RunFolder], list[str]]
 ) -> list[Arm]:
     """In the order found. `translate` gives a run's translations of the test set."""
-    told_apart = iter(_with_corpora_told_apart([each for each in found if isinstance(each, FinishedRun)]))
-    found = [next(told_apart) if isinstance(each, FinishedRun) else each for each in found]
+    described_runs = iter(_with_corpus_differences([each for each in found if isinstance(each, FinishedRun)]))
+    found = [next(described_runs) if isinstance(each, FinishedRun) else each for each in found]
     groups = defaultdict(list)
     for run in found:
         if isinstance(run, FinishedRun):
@@ -229,7 +238,7 @@ def group_into_arms(
         if isinstance(each, Arm):
             arms.append(each)
         elif members := groups.pop(_arm_key(each), None):
-            name = each.label or short_name(each.run.folder, folders)
+            name = each.label or _short_name(each.run.folder, folders)
             if any(arm.name == name for arm in arms):
                 name = f"{name} (seed {each.config.train.seed})"  # The seeds of one arm had different corpora.
             arms.append(_read_arm(name, members, translate))
@@ -237,12 +246,91 @@ def group_into_arms(
 
 
 def gather(folders: Sequence[Location]) -> tuple[list[Arm], TestSet, list[str]]:
-    """The arms, the set that they are scored on, and the names of runs that have not finished."""
+    """`gather_arms`, on the translations that the runs stored."""
     folders = list(dict.fromkeys(folders))
-    found = [each for folder in folders for each in find_runs(folder, folders)]
+    found = [each for folder in folders for each in _find_runs(folder, folders)]
     runs = [each for each in found if isinstance(each, FinishedRun)]
     if not runs:
         raise InputError("None of these runs has finished. Let one end first.")
     test_set = _test_set(runs)
-    arms = group_into_arms(runs, folders, lambda run: _read_translations(run, test_set))
+    arms = _group_into_arms(runs, folders, lambda run: _read_translations(run, test_set))
     return arms, test_set, [each for each in found if isinstance(each, str)]
+
+
+def _find_runs_or_model(folder: Location, folders: Sequence[Location]) -> Sequence[FinishedRun | Location | str]:
+    """Each finished run, or the folder itself if only its model is usable, and the name of each unfinished run."""
+    if _is_model_folder(folder):
+        return [folder]
+    try:
+        return list(_find_runs(folder, folders))
+    except InputError as error:
+        if not _is_model_folder(RunFolder(folder).model):
+            raise
+        log.warning("The report has the model of %s, but not its training. %s", folder, error)
+        return [folder]
+
+
+def _translate(model: Location, sources: list[str], decoding: Decoding) -> list[str]:
+    from raynmt.evaluation import models
+
+    log.info("Translating %s lines with %s", f"{len(sources):,}", model)
+    return models.translate(models.load([str(model)], decoding), sources, decoding)
+
+
+def _model_arm(name: str, folder: Location, translations: list[str]) -> Arm:
+    from raynmt.model_io.model_folder import ModelFolder
+
+    model = ModelFolder.open(folder)
+    shape = ModelConfig.keys_of(model.spec)
+    unused = ("dropout", "init_range", *(("inner", "heads", "norm", "activation") if shape["arch"] == "lstm" else ()))
+    settings = {f"model.{key}": value for key, value in shape.items() if key not in unused}
+    settings |= {"decode.beam": model.defaults.beam, "decode.length_penalty": model.defaults.length_penalty}
+    parameters = count_parameters(model.folder)
+    return Arm(name, settings, [ArmRun(0, {}, translations, None)], parameters, validation_set=None)
+
+
+def _read_test_set(named: NamedSet, languages: SetLanguages, beam: int | None) -> TestSet:
+    references = read_references(None, [], named, languages)
+    sources = references.sources or []
+    names = [file.name for file in references.files]
+    origin = f"{names[0]} and {len(names) - 1} more files" if len(names) > 2 else " and ".join(names) or str(named)
+    origin += f", translated with a beam of {beam}" if beam else ""
+    lengths = np.array([len(source) for source in sources])
+    return TestSet("test", sources, references.targets[0], languages.target, {"length": lengths}, origin)
+
+
+def _retest(
+    folders: Sequence[Location], named: NamedSet, languages: SetLanguages, decoding: Decoding
+) -> tuple[list[Arm], TestSet, list[str]]:
+    from raynmt.evaluation.models import languages_of
+
+    found = [each for folder in folders for each in _find_runs_or_model(folder, folders)]
+    finished = [each for each in found if not isinstance(each, str)]
+    if not finished:
+        raise InputError("None of these runs has finished. Let one end first.")
+    models = [each if isinstance(each, Location) else each.run.folder for each in finished]
+    test_set = _read_test_set(named, languages_of(models, languages), decoding.beam)
+
+    def translate(model: Location) -> list[str]:
+        return _translate(model, test_set.sources, decoding)
+
+    entries = [
+        _model_arm(_short_name(each, folders), each, translate(each)) if isinstance(each, Location) else each
+        for each in finished
+    ]
+    arms = _group_into_arms(entries, folders, lambda run: translate(run.folder))
+    if decoding.beam:
+        arms = [dataclasses.replace(arm, settings={**arm.settings, "decode.beam": decoding.beam}) for arm in arms]
+    return arms, test_set, [each for each in found if isinstance(each, str)]
+
+
+def gather_arms(
+    folders: Sequence[Location], named: NamedSet | None, languages: SetLanguages, decoding: Decoding
+) -> tuple[list[Arm], TestSet, list[str]]:
+    """The arms, the set that they are scored on, and the names of runs that have not finished."""
+    if named is not None:
+        return _retest(list(dict.fromkeys(folders)), named, languages, decoding)
+    given = decoding.given + [f"--{side}-lang" for side, code in dataclasses.asdict(languages).items() if code]
+    if given:
+        raise InputError(f"{given[0]} has no effect on the runs' stored translations. Name a set with --test-set.")
+    return gather(folders)

@@ -11,7 +11,7 @@ from raynmt.training.sweeps.effects import check_effects
 from raynmt.training.sweeps.folder import SweepFolder
 from raynmt.training.sweeps.trials import SEARCH_TRIAL_NAME, Trial, fixed_trials
 
-# The keys that name text are judged by the corpus that they give.
+# The keys that may differ when a sweep resumes. Those that shape the corpus are checked by its identity.
 _CHANGEABLE = (
     *("parallel", "data", "vocab", "quality.column", "quality.trusted"),
     *("sweep.trials", "sweep.seeds", "sweep.concurrency"),
@@ -22,7 +22,7 @@ def _refusal(sweep: SweepFolder, cause: str) -> InputError:
     return InputError(f"{sweep.folder} holds a sweep from another config: {cause}. Undo that, or change --out.")
 
 
-def _check_whole(sweep: SweepFolder, trials: list[Trial]) -> None:
+def _check_intact(sweep: SweepFolder, trials: list[Trial]) -> None:
     for trial in trials:
         run = sweep.run(trial)
         if trial.has_result and not (run.exists() and run.summary.exists()):
@@ -32,7 +32,7 @@ def _check_whole(sweep: SweepFolder, trials: list[Trial]) -> None:
             )
         if trial.has_result:
             run.read_summary()
-    # An arm's run is taken up again without its record, but a search would give the name to another point.
+    # An arm's run can resume without its record, but a search would give the trial's name to another point.
     recorded = {trial.name for trial in trials}
     for entry in sweep.trials_folder.children():
         if SEARCH_TRIAL_NAME.fullmatch(entry.name) and entry.name not in recorded:
@@ -54,7 +54,7 @@ def _check_own_corpus(sweep: SweepFolder, trial: Trial, base: Config) -> None:
 
 
 def check_shared_corpus(sweep: SweepFolder, corpus: PreparedCorpus) -> None:
-    """Refuse a corpus other than the one that the trials so far have shared. Each run has noted its own."""
+    """Refuse a corpus other than the one that the trials so far have shared. Each run has recorded its own."""
     for trial in sweep.trials():
         run = sweep.run(trial)
         if trial.shares_corpus and run.has_results() and run.origin().identity != corpus.identity:
@@ -62,17 +62,17 @@ def check_shared_corpus(sweep: SweepFolder, corpus: PreparedCorpus) -> None:
 
 
 def check_sweep(sweep: SweepFolder, config: Config) -> None:
-    """Check a resolved config, and the sweep that the folder holds, if any. The shared corpus is checked apart."""
+    """Check a resolved config, and the sweep that the folder holds, if any. The shared corpus is not checked."""
     fixed_trials(config)  # This refuses seeds without arms.
     trials = sweep.trials()
     if not trials:
-        _check_whole(sweep, trials)
+        _check_intact(sweep, trials)
         check_effects(config)
         return
     stored = sweep.config()
     if changes := changed_keys(stored, config, _CHANGEABLE):
         raise _refusal(sweep, changes)
-    _check_whole(sweep, trials)
+    _check_intact(sweep, trials)
     if config.data.prepared and not stored.data.prepared:  # A prepared corpus overrules arms that vary the corpus.
         check_effects(config)
     for trial in trials:

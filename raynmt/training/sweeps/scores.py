@@ -17,7 +17,7 @@ def validation_metrics(corpus: PreparedCorpus) -> Metrics:
 
 @dataclass(frozen=True)
 class Validation:
-    """How a run was validated. `text` hashes the set and BLEU's tokenizer, and `vocabulary` the model's."""
+    """How a run was validated. `text` is a hash of the set and of BLEU's tokenizer, and `vocabulary` of the model's."""
 
     text: str
     vocabulary: str

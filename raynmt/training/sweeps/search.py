@@ -13,8 +13,8 @@ from raynmt.storage.records import JsonObject
 from raynmt.training.records import validation_score
 from raynmt.training.sweeps.trials import Trial, apply_overrides, search_space
 
-_STARTUP_TRIALS = 5  # Random ones, before Optuna's model of the space takes over.
-_MODELLED_DRAWS, _RANDOM_DRAWS = 8, 500  # Before a space counts as exhausted.
+_STARTUP_TRIALS = 5  # Random trials, before the tree-structured Parzen estimator (TPE) takes over.
+_TPE_DRAWS, _RANDOM_DRAWS = 8, 500  # The space is exhausted if all these draws repeat earlier trials.
 
 
 def _distribution(values: Sequence[object] | Range) -> BaseDistribution:
@@ -37,7 +37,7 @@ def _draw_points(config: Config, trials: Sequence[Trial]) -> Iterator[dict[str, 
         if trial.point and trial.has_result:
             score = validation_score(trial.result, config.train.best_by)
             study.add_trial(optuna.trial.create_trial(params=trial.point, distributions=distributions, value=score))
-    for _ in range(_MODELLED_DRAWS):
+    for _ in range(_TPE_DRAWS):
         yield study.ask(distributions).params
     study.sampler = optuna.samplers.RandomSampler(seed)
     for _ in range(_RANDOM_DRAWS):

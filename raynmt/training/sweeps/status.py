@@ -1,4 +1,4 @@
-"""How a sweep is doing, from its folder alone. It writes nothing, and needs neither torch nor Ray."""
+"""A sweep's status, from its folder alone. It writes nothing, and needs neither torch nor Ray."""
 
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,7 @@ from raynmt.training.status import RunStatus, State, run_status
 from raynmt.training.sweeps.folder import SweepFolder
 from raynmt.training.sweeps.trials import Trial, fixed_trials
 
-_TRIALS_AT_ONCE = 8  # Each waits for a remote store, and not for a core.
+_READER_THREADS = 8  # Reading a trial mostly waits for a remote store.
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ def _final_summary(sweep: SweepFolder, trials: list[Trial]) -> _Summary | None:
 
 
 def _seconds_left(trials: list[TrialStatus], total: int) -> float | None:
-    """The work that is left, shared among as many trials as run now. A trial yet to begin counts as a mean one."""
-    lengths, lefts, ended, running = [], [], 0, 0
+    """The remaining work, divided by the number of running trials. One yet to begin is assumed to be average."""
+    lengths, remaining, ended, running = [], [], 0, 0
     for trial in trials:
         ended += trial.outcome != "pending"
         if trial.run is None or trial.outcome == "failed":
@@ -75,10 +75,10 @@ def _seconds_left(trials: list[TrialStatus], total: int) -> float | None:
         running += trial.run.state == "running"
         if trial.run.seconds_left is not None:
             lengths.append(trial.run.seconds + trial.run.seconds_left)
-            lefts += [trial.run.seconds_left] if trial.outcome == "pending" else []
+            remaining += [trial.run.seconds_left] if trial.outcome == "pending" else []
     if not lengths:
         return None
-    return (sum(lefts) + (total - ended - len(lefts)) * statistics.mean(lengths)) / max(1, running)
+    return (sum(remaining) + (total - ended - len(remaining)) * statistics.mean(lengths)) / max(1, running)
 
 
 def _best_so_far(trials: list[TrialStatus], metric: Metric) -> tuple[str | None, float | None]:
@@ -107,7 +107,7 @@ def sweep_status(sweep: SweepFolder) -> SweepStatus:
         return SweepStatus("running" if is_running else "stopped", last_error=last_error.read(sweep.folder))
 
     config, recorded = sweep.config(), sweep.trials()
-    with ThreadPoolExecutor(_TRIALS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_READER_THREADS) as pool:
         trials = list(pool.map(lambda trial: _trial_status(sweep, trial, is_running), recorded))
     summary = None if is_running else _final_summary(sweep, recorded)
     if summary:

@@ -1,4 +1,4 @@
-"""What a sweep runs: its arms once for each seed, or the points of a search beside its controls."""
+"""What a sweep runs: its arms once for each seed, or the points of a search beside its baselines."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -97,18 +97,21 @@ def search_space(config: Config) -> Space:
 
 
 def with_space_for(config: Config, manifest: Manifest) -> Config:
-    """On a dirty corpus the default space has the narrowing too: when it ends, and how much it keeps."""
+    """On a noisy corpus the default space includes data selection: when it ends, and what fraction it keeps."""
     if config.sweep.arms or config.sweep.space or not manifest.is_noisy:
         return config
     space = {**search_space(config), "quality.narrow_until": Range(low=0.0, high=0.8)}
-    if len(manifest.corpora) == 1:  # One share would not suit several corpora.
+    if len(manifest.corpora) == 1:  # One fraction would not suit several corpora.
         (good,) = manifest.good_fractions
-        space["quality.keep"] = ["auto", *(max(0.01, round(share, 2)) for share in (0.85 * good, 0.75 * good + 0.25))]
+        space["quality.keep"] = [
+            "auto",
+            *(max(0.01, round(fraction, 2)) for fraction in (0.85 * good, 0.75 * good + 0.25)),
+        ]
     return load_config(config, {"sweep.space": space})
 
 
-def _controls(config: Config) -> list[Trial]:
-    """A search of the narrowing must beat both training on all pairs, and leaving out the bad ones from the start."""
+def _baselines(config: Config) -> list[Trial]:
+    """No curriculum. A search of data selection gets two: training on all pairs, and filtering from the start."""
     if not any(key in SELECTION_KEYS for key in config.sweep.space or {}):
         return [Trial(BASELINE, BASELINE, _NO_CURRICULUM)]
     all_pairs = Trial(BASELINE, BASELINE, _NO_CURRICULUM | {"quality.keep": 1.0})
@@ -128,7 +131,7 @@ def fixed_trials(config: Config) -> list[Trial]:
     if not arms:
         if config.sweep.seeds:
             raise InputError("sweep.seeds repeats the arms of an ablation. Set sweep.arms, or use train.seed.")
-        return _controls(config)
+        return _baselines(config)
     return [
         Trial(f"{arm}-seed{seed}", arm, overrides | {"train.seed": seed})
         for seed in dict.fromkeys(config.sweep.seeds or [config.train.seed])

@@ -16,7 +16,7 @@ from raynmt.commands.config import load_resolved
 from raynmt.config.loading import flatten, load_config
 from raynmt.storage.text import read_aligned
 from raynmt.training.planning import corpus_size
-from raynmt.training.planning.auto import CHOSEN_KEYS, Chooser
+from raynmt.training.planning.auto import CHOSEN_KEYS, AutoTuner
 from raynmt.training.planning.corpus_size import TextSize
 from raynmt.training.planning.fitting import Devices
 from raynmt.training.planning.speed import Hardware, Speed, token_work
@@ -39,7 +39,7 @@ def hardware(rate, kind="cpu", count=1, gib=24, measured=None):
 
 def choose(text, minutes, devices, keys=None):
     config = load_config("auto", {"train.max_minutes": minutes} | (keys or {}))
-    return Chooser(config, keys or {}, text, None, devices).choose()
+    return AutoTuner(config, keys or {}, text, None, devices).choose()
 
 
 def test_more_time_brings_a_larger_model_and_batch_and_a_lower_rate():
@@ -132,7 +132,7 @@ def test_the_text_of_all_corpora_is_counted_and_counting_stops_early(tmp_path, m
     whole = TextSize.of_files(data)
     assert (whole.pairs, whole.is_whole) == (100, True)
     assert len(pairs[0][1].split()) < whole.sentence_tokens < len(pairs[0][1]) / 2
-    monkeypatch.setattr(corpus_size, "MOST_PAIRS", 60)
+    monkeypatch.setattr(corpus_size, "MAX_PAIRS", 60)
     assert TextSize.of_files(data) == TextSize(60, pytest.approx(0.6 * whole.tokens, abs=1), is_whole=False)
 
 

@@ -24,7 +24,7 @@ from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from raynmt.storage.location import Location
 from raynmt.training.planning import speed
-from raynmt.training.planning.memory import Workload, footprint, saved_by_layer
+from raynmt.training.planning.memory import Workload, activation_bytes, footprint
 from tests.engine.test_step import ALONE
 from tests.support.memory import saved_for_backward
 from tests.support.ranks import on_ranks
@@ -51,7 +51,7 @@ def test_the_formula_for_activations_counts_what_autograd_saves(spec, precision)
     engine = Engine(spec, work.settings, ALONE)
     with saved_for_backward(engine.model) as sizes:
         engine.step(Batch(side, side, np.ones(64)), 0, 0.01)
-    by_formula = work.batch_tokens * sum(saved_by_layer(work, layer) for layer in range(spec.layers))
+    by_formula = work.batch_tokens * sum(activation_bytes(work, layer) for layer in range(spec.layers))
     assert by_formula == pytest.approx(sum(sizes), rel=0.2)  # The embeddings and the last norms are left out of it.
 
 

@@ -1,4 +1,4 @@
-"""The commands that follow a run or a sweep from outside."""
+"""The commands `status` and `track`, which read a run or a sweep that another command wrote."""
 
 import json
 from typing import Annotated
@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from raynmt.cli.console import displaying, duration, steps_of_total
-from raynmt.commands.api import following as api
-from raynmt.commands.api.types import Result
+from raynmt.commands import api
+from raynmt.commands.api import Result
 from raynmt.training.records import METRIC_NAMES
 
 Folder = Annotated[str, typer.Argument(metavar="FOLDER", help="The --out of a run or a sweep, or its URI.")]
@@ -72,7 +72,7 @@ def status(folder: Folder, as_json: Annotated[bool, typer.Option("--json", help=
 
 
 def track(folder: Folder) -> None:
-    """Send a run or a sweep to MLflow, as after its cluster has gone."""
+    """Send a run or a sweep to MLflow, for example after its cluster has been shut down."""
     with displaying():
-        place = api.track(folder)
-    print(f"MLflow: run {place['mlflow_run_id']} in {place['mlflow_tracking_uri']}")
+        logged = api.track(folder)
+    print(f"MLflow: run {logged['mlflow_run_id']} in {logged['mlflow_tracking_uri']}")

@@ -1,4 +1,4 @@
-"""What a validation set of each size may decide."""
+"""Model selection, on validation sets of each size."""
 
 import json
 import random
@@ -11,8 +11,8 @@ import raynmt
 from raynmt.config.directions import Direction
 from raynmt.config.loading import load_config
 from raynmt.data import demo
-from raynmt.training.selection import Selection, ValidationOutcome
-from raynmt.training.state import TrainingState
+from raynmt.training.best_model import ModelSelection, ValidationOutcome
+from raynmt.training.progress import TrainingState
 from raynmt.training.validation import Evaluation
 from tests.support import runs
 
@@ -20,11 +20,11 @@ PAIRS = list(demo.generate("demo:train"))
 
 
 def outcome_of(pairs, best_rate, later_rate):
-    """Of a validation that gets this fraction of the words wrong, after a better one."""
+    """The outcome of a validation that gets this fraction of the words wrong, after a better one."""
     sources, references = map(list, zip(*PAIRS[:pairs], strict=True))
     manifest = SimpleNamespace(valid_pairs=pairs, direction_of=lambda _: Direction("en", "fr"))
     corpus = SimpleNamespace(manifest=manifest, text=lambda _: (sources, references))
-    selection = Selection(SimpleNamespace(config=load_config("demo"), corpus=corpus))
+    selection = ModelSelection(SimpleNamespace(config=load_config("demo"), corpus=corpus))
 
     def evaluation(rate):
         rng = random.Random(rate)
@@ -32,21 +32,21 @@ def outcome_of(pairs, best_rate, later_rate):
         return Evaluation(lines, True, selection.metrics.score("bleu", lines), 0, 1, "", np.zeros((pairs, 2)))
 
     best, later = sorted(map(evaluation, (best_rate, later_rate)), key=lambda each: -each.bleu)
-    selection.note_gain(state := TrainingState(1, 1), best)
-    return selection.judge(state, later)
+    selection.record_improvement(state := TrainingState(1, 1), best)
+    return selection.compare(state, later)
 
 
 @pytest.mark.parametrize(
     ("pairs", "later_rate", "outcome"),
     [
-        (10, 0.6, ValidationOutcome.UNCLEAR),
-        (100, 0.21, ValidationOutcome.UNCLEAR),
-        (100, 0.2, ValidationOutcome.NO_GAIN),
-        (100, 0.4, ValidationOutcome.LOSS),
-        (500, 0.21, ValidationOutcome.LOSS),
+        (10, 0.6, ValidationOutcome.INCONCLUSIVE),
+        (100, 0.21, ValidationOutcome.INCONCLUSIVE),
+        (100, 0.2, ValidationOutcome.NOT_IMPROVED),
+        (100, 0.4, ValidationOutcome.WORSE),
+        (500, 0.21, ValidationOutcome.WORSE),
     ],
 )
-def test_a_lower_score_is_a_loss_only_where_the_set_can_show_it(pairs, later_rate, outcome):
+def test_a_lower_score_counts_as_worse_only_where_the_set_can_show_it(pairs, later_rate, outcome):
     assert outcome_of(pairs, 0.2, later_rate) is outcome
 
 

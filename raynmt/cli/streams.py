@@ -24,14 +24,14 @@ class _StandardOutput(NamedWriter):
 
 @contextlib.contextmanager
 def naming_standard_output() -> Iterator[None]:
-    """Whatever the block prints, a full disk is blamed on standard output. It is flushed when the block ends."""
+    """Within the block, a full disk under standard output gives an error that names it. It is flushed at the end."""
     plain = sys.stdout
     if not isinstance(plain, io.TextIOWrapper):
         yield
         return
     plain.flush()
     named = cast(BinaryIO, _StandardOutput(plain.buffer, _STANDARD_OUTPUT))
-    # A summary may quote text that the locale cannot spell.
+    # A summary may quote text that the locale cannot encode.
     text = io.TextIOWrapper(named, plain.encoding, "backslashreplace", None, plain.line_buffering, write_through=True)
     with text, contextlib.redirect_stdout(text):
         yield

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from raynmt.config.loading import load_config
-from raynmt.training.validation_schedule import ValidationSchedule, automatic_interval
+from raynmt.training.validation import ValidationSchedule, automatic_interval
 from tests.support.runs import metrics, train
 
 MULTI30K = SimpleNamespace(train_pairs=29_000, target_tokens=500_000, valid_pairs=1000, valid_sets={})
@@ -31,7 +31,7 @@ def validated_steps(keys, steps, validation_seconds):
         seconds += 0.1
         if schedule.is_due(step, seconds, 0):
             found.append(step)
-            schedule.note(seconds, seconds := seconds + validation_seconds)
+            schedule.record(seconds, seconds := seconds + validation_seconds)
     return found
 
 
@@ -43,6 +43,6 @@ def test_slow_validations_grow_rarer_only_where_the_clock_alone_ends_the_run():
 
 
 def test_a_run_skips_the_validation_that_is_near_its_end(tmp_path, prepared, monkeypatch):
-    monkeypatch.setattr("raynmt.training.validation_schedule.automatic_interval", lambda *_: 5)
+    monkeypatch.setattr("raynmt.training.validation.automatic_interval", lambda *_: 5)
     run, _ = train(tmp_path, prepared | {"train.validate_every": "auto"})
     assert [row["step"] for row in metrics(run) if "valid_bleu" in row] == [5, 12]

@@ -1,4 +1,4 @@
-"""What a fine-tuning run takes from the model in `train.init_from`: its vocabularies, its shape and a learning rate."""
+"""What a fine-tuning run takes from its parent, the model in `train.init_from`: vocabularies and a learning rate."""
 
 import statistics
 from collections.abc import Iterable
@@ -14,16 +14,16 @@ from raynmt.vocab import edits
 from raynmt.vocab.fit import measure_fit
 from raynmt.vocab.vocabulary import Vocabularies
 
-_RELATIVE_RATE = 0.002  # Chosen on validation data: see docs/finetuning.md.
-_HIGHEST_RATE = 0.00015  # T5's weights are large, and the rate that they suggest makes it forget general text.
+_RELATIVE_LEARNING_RATE = 0.002  # Chosen on validation data: see docs/measurements.md.
+_MAX_LEARNING_RATE = 0.00015  # T5's weights are large, and a proportional learning rate causes catastrophic forgetting.
 _SAMPLED_ROWS = 64
 _SHOWN_CHARACTERS = 20
-_PRUNING_SHARE = 0.4  # Of the parameters. A vocabulary that holds more is worth pruning.
+_PRUNING_FRACTION = 0.4  # Of the parameters. A vocabulary that holds more is worth pruning.
 
 
 @dataclass(frozen=True)
 class ParentVocabularies:
-    """The `corpus.inherited.Inherited` of a run."""
+    """The vocabularies that a fine-tuning run's corpus inherits. It implements the protocol `Inherited`."""
 
     parent: ModelFolder
     config: Config
@@ -47,6 +47,7 @@ class ParentVocabularies:
     def adapt(
         self, sample: tuple[list[str], list[str]], all_sources: Iterable[str], all_targets: Iterable[str]
     ) -> tuple[Vocabularies, list[str]]:
+        """The vocabularies, extended or pruned for the corpus, and a report of that for the user."""
         vocabularies, data, wanted = self.vocabularies, self.config.data, self.config.vocab
         preserved: list[str] = []
         if self.parent.origin and wanted.add_characters:
@@ -69,9 +70,9 @@ class ParentVocabularies:
         if wanted.prune:
             vocabularies = edits.pruned(vocabularies, all_sources, all_targets, spec.tokens)
             report.append(f"Pruned the vocabulary from {spec.target_vocab:,} to {len(vocabularies.target):,} entries.")
-        elif (share := _vocabulary_share(spec)) >= _PRUNING_SHARE:
+        elif (fraction := _embedding_fraction(spec)) >= _PRUNING_FRACTION:
             option = shell_override("vocab.prune", True)
-            report.append(f"The vocabulary is {share:.0%} of this model. {option} keeps only what your text uses.")
+            report.append(f"The vocabulary is {fraction:.0%} of this model. {option} keeps only what your text uses.")
         return vocabularies, report
 
 
@@ -81,7 +82,7 @@ def _listed(characters: list[str]) -> str:
     return f"{shown} and {more:,} more" if more > 0 else shown
 
 
-def _vocabulary_share(spec: ModelSpec) -> float:
+def _embedding_fraction(spec: ModelSpec) -> float:
     matrices = len({"source_embedding", spec.target_embedding_name, spec.output_name})
     parameters = matrices * spec.target_vocab * spec.width
     return parameters / (parameters + sum(spec.layer_work))  # A layer has one weight for each multiply-add.
@@ -97,19 +98,19 @@ def check_parent(parent: ModelFolder, config: Config, prepared: Vocabularies | N
     vocabularies = prepared or ParentVocabularies(parent, config).vocabularies
     inherited_spec(parent, vocabularies, config.data.source_lang, config.data.target_lang)  # Checks the languages.
     if parent.origin is None and (config.vocab.prune or config.vocab.new_languages):
-        raise InputError(f"vocab.prune and vocab.new_languages need an imported model, and {parent.folder} is none.")
+        raise InputError(f"vocab.prune and vocab.new_languages need an imported model, unlike {parent.folder}.")
     if config.train.subword_sampling and vocabularies.source.halves() is None:
         raise InputError(f"train.subword_sampling cannot split the tokens of {parent.folder}. Set it to 0.")
 
 
-def suited_learning_rate(parent: ModelFolder) -> float:
-    """A rate in proportion to the size of the hidden weights, which differs tenfold between families of models.
+def relative_learning_rate(parent: ModelFolder) -> float:
+    """A learning rate proportional to the RMS of the hidden weights, which differs tenfold between model families.
 
-    Adam moves each weight by about the rate, so this is the relative step of Shazeer and Stern (2018, section 8).
+    Adam moves each weight by about the learning rate, so this is a relative step size (Shazeer and Stern 2018, sec. 8).
     """
     sizes = []
     with parent.open_weights() as weights:
         for name, stored in weights.items():
             if "." in name and len(stored.shape) == 2:
                 sizes.append(float(stored[:_SAMPLED_ROWS].read().float().square().mean().sqrt()))
-    return min(_HIGHEST_RATE, float(f"{_RELATIVE_RATE * statistics.median(sizes):.2g}"))
+    return min(_MAX_LEARNING_RATE, float(f"{_RELATIVE_LEARNING_RATE * statistics.median(sizes):.2g}"))

@@ -1,0 +1,83 @@
+"""What changes over a run: the learning rate, the curriculum's competence, and the data selection."""
+
+import logging
+import math
+from collections.abc import Callable
+
+from raynmt.config.schema import Config, TrainConfig
+from raynmt.data.curriculum.competence import deadline_floor, scheduled_competence
+from raynmt.data.curriculum.data_selection import scheduled_narrowing
+from raynmt.data.curriculum.stream import Draw, Stream
+from raynmt.training.progress import RunProgress, TrainingState
+
+log = logging.getLogger(__name__)
+_DECAY_FRACTION = 0.7  # Of a run, under the `fitted` schedule.
+_FLOOR_MARGIN = 0.1  # The deadline's floor may exceed the scheduled competence by this much without a warning.
+_EPOCHS_WITHOUT_LIMIT = 10  # The assumed length of a run that has no limit, so that it has a deadline.
+
+
+def learning_rate_at(config: TrainConfig, step: int, done: float | None, epochs: float) -> float:
+    """The learning rate after `step` steps, when the fraction `done` of the run is over."""
+    assert config.learning_rate != "auto", "resolving the config turns that into a number"
+    warmup = max(1, config.warmup_steps)
+    if config.schedule == "halving":  # Sutskever et al. 2014, section 3.4.
+        epochs_past = epochs - config.halve_after_epochs
+        factor = 0.5 ** (1 + epochs_past // config.halve_every_epochs) if epochs_past >= 0 else 1.0
+    elif config.schedule == "inverse_sqrt" or done is None:  # Vaswani et al. 2017, equation 3.
+        factor = math.sqrt(warmup / (step + 1))
+    else:
+        if config.max_steps:
+            warmup = min(warmup, max(1, config.max_steps // 10))
+        factor = (1 - done) / _DECAY_FRACTION
+    return config.learning_rate * min(1.0, (step + 1) / warmup, factor)
+
+
+class CurriculumSchedule:
+    """Draws batches under the current competence and data selection.
+
+    The competence has a floor, which reaches 1 at `curriculum.deadline`. `embedding_norm` measures the source
+    embedding, which norm-based competence follows (Liu et al. 2020).
+    """
+
+    def __init__(
+        self, config: Config, state: TrainingState, progress: RunProgress, embedding_norm: Callable[[], float]
+    ) -> None:
+        self._config, self._quality_config = config.curriculum, config.quality
+        self._state, self._progress, self._embedding_norm = state, progress, embedding_norm
+        self._has_warned = False
+
+    def draw(self, stream: Stream) -> Draw:
+        """The next batch. Both schedules advance between windows, but a deadline cuts the current window short."""
+        if stream.competence < 1 and deadline_floor(self._config, self._fraction_done(steps_ahead=1)) == 1:
+            self._competence(steps_ahead=1)  # This warns if the schedule has missed the deadline.
+            stream.skip_to(1.0, self._selection_progress(steps_ahead=0))
+        if stream.narrowing < 1 and self._selection_progress(steps_ahead=0) == 1:
+            stream.skip_to(self._competence(steps_ahead=0), 1.0)
+        return stream.draw(self._competence, self._selection_progress)
+
+    def _selection_progress(self, steps_ahead: int) -> float:
+        return scheduled_narrowing(self._quality_config, self._fraction_done(steps_ahead))
+
+    def _fraction_done(self, steps_ahead: int) -> float:
+        done = self._progress.fraction_done(steps_ahead)
+        return self._progress.epochs / _EPOCHS_WITHOUT_LIMIT if done is None else done
+
+    def _competence(self, steps_ahead: int) -> float:
+        state, done = self._state, self._fraction_done(steps_ahead)
+        state.highest_norm = max(state.highest_norm, self._embedding_norm())
+        step = state.step + steps_ahead
+        scheduled = scheduled_competence(self._config, step, done, state.highest_norm, state.first_norm)
+        floor = deadline_floor(self._config, done)
+        is_far_behind = state.step > 0 and floor > scheduled + _FLOOR_MARGIN
+        misses_deadline = floor == 1 and scheduled < 1
+        if (is_far_behind or misses_deadline) and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "The competence is only %.2f at step %d, so the floor of curriculum.deadline takes over. "
+                "Lower curriculum.lambda_m towards the norm's growth so far, %.2g, "
+                "for a curriculum that ends by itself.",
+                scheduled,
+                state.step,
+                state.highest_norm / state.first_norm - 1,
+            )
+        return max(scheduled, floor)
