@@ -28,7 +28,7 @@ ROOT = Path(__file__).parents[2]
 HOLD_THE_LOCK = """
 import sys
 from raynmt.storage.locking import locked
-from raynmt.storage import Location
+from raynmt.storage.location import Location
 with locked(Location.of(sys.argv[1])):
     print(flush=True)
     input()
