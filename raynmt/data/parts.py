@@ -1,14 +1,17 @@
-"""Work on a corpus that is larger than memory: Parquet files of one part each, and stages of tasks that can resume.
+"""Out-of-core processing: a corpus is split into parts, which are Parquet files that each fit in memory.
 
-A stage has one task for each part. A task ends by writing its result as JSON, which marks it as done.
+A *stage* runs one task for each part. A task ends by writing its result as JSON, which marks it as done, so an
+interrupted stage resumes where it stopped.
 """
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raynmt.errors import DamagedFile
@@ -17,24 +20,46 @@ from raynmt.storage import records
 from raynmt.storage.location import Location
 from raynmt.storage.records import Record
 
-PART_PAIRS = 200_000  # What one task holds in memory.
+PART_PAIRS = 200_000  # The most pairs that one task holds in memory.
+SIDES = ("source", "target")
 
+Item = TypeVar("Item")
 Mapper = Callable[[Callable[[int], None], Sequence[int]], None]
-"""Runs a task for each index, anywhere and in any order. `cluster.data` has the one on Ray Data."""
+"""Runs a task for each index, on any node and in any order. `raynmt.cluster` has the one that uses Ray Data."""
 
 
 def in_turn(task: Callable[[int], None], indices: Sequence[int]) -> None:
-    """The `Mapper` that needs no cluster."""
+    """The `Mapper` that runs the tasks one after another in this process."""
     for index in indices:
         task(index)
+
+
+def split_into_parts(
+    items: Iterable[Item], characters_of: Callable[[Item], int], max_items: int, max_characters: int
+) -> Iterator[list[Item]]:
+    """Group consecutive items. The limit on characters bounds a group's memory, however long the lines are."""
+    part: list[Item] = []
+    characters = 0
+    for item in items:
+        part.append(item)
+        characters += characters_of(item)
+        if len(part) == max_items or characters > max_characters:
+            yield part
+            part, characters = [], 0
+    if part:
+        yield part
 
 
 def part_file(folder: Location, index: int) -> Location:
     return folder / f"{index:05}.parquet"
 
 
+def result_file(folder: Location, index: int) -> Location:
+    return folder / f"{index:05}.json"
+
+
 def _run_and_record(task: Callable[[int], object], folder: Location, index: int) -> None:
-    (folder / f"{index:05}.json").write_json(records.to_json(task(index)))
+    result_file(folder, index).write_json(records.to_json(task(index)))
 
 
 def run_stage(
@@ -42,13 +67,13 @@ def run_stage(
 ) -> Iterator[Record]:
     """Run those of the `count` tasks that have no result in `folder` yet, and yield every result as a `kind`."""
     done = {file.name for file in folder.children()}
-    if pending := [index for index in range(count) if f"{index:05}.json" not in done]:
+    if pending := [index for index in range(count) if result_file(folder, index).name not in done]:
         mapper(functools.partial(_run_and_record, task, folder), pending)
-    return ((folder / f"{index:05}.json").read_record(kind) for index in range(count))
+    return (result_file(folder, index).read_record(kind) for index in range(count))
 
 
 def write_groups(file: Location, table: pa.Table, bounds: Sequence[int] | None = None) -> None:
-    """Write the rows between each two `bounds` as one row group, even if there are none."""
+    """Write the rows between each two consecutive `bounds` as one Parquet row group, even if it is empty."""
     bounds = [0, len(table)] if bounds is None else bounds
     options = {"compression": "zstd", "write_statistics": False, "use_dictionary": False, "write_page_checksum": True}
     with file.writing() as path, pq.ParquetWriter(path, table.schema, **options) as out:
@@ -65,7 +90,7 @@ def _open_parquet(file: Location) -> Iterator[pq.ParquetFile]:
     except FileNotFoundError as error:
         raise DamagedFile(f"{file} is missing. Restore it from a copy.") from error
     except (pa.ArrowInvalid, OSError) as error:
-        # Arrow reports a bad page as an OSError too. One from the system, or from a remote store, may pass.
+        # Arrow reports a bad page as an OSError too. One from the system or a remote store may be transient.
         if isinstance(error, OSError) and (error.errno or not file.is_local):
             raise
         raise DamagedFile(f"{file} is damaged ({error}). Restore it from a copy.") from error
@@ -99,3 +124,13 @@ def to_column(ids: Ragged) -> pa.Array:
 def from_column(column: pa.ChunkedArray) -> Ragged:
     lists = column.combine_chunks()
     return Ragged(lists.flatten().to_numpy(), lists.value_lengths().to_numpy().astype(np.int64))
+
+
+def sentences_of(table: pa.Table) -> tuple[list[str], list[str]]:
+    """The sources and the targets of a table of text."""
+    return table["source"].to_pylist(), table["target"].to_pylist()
+
+
+def byte_lengths(table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """Two arrays [rows]: the lengths of the sources and of the targets in UTF-8."""
+    return pc.binary_length(table["source"]).to_numpy(), pc.binary_length(table["target"]).to_numpy()

@@ -1,23 +1,24 @@
-"""What scoring found. It is stored in the corpus's manifest."""
+"""The results of scoring that a corpus's manifest stores."""
 
 from dataclasses import dataclass, field
 
 # Why a pair is judged bad.
 LOW_SCORE, SHIFTED, WRONG_LANGUAGE = CAUSES = ("low_score", "shifted", "wrong_language")
-# Why a corpus keeps all its pairs.
+
+# Why no pair of a corpus is judged bad. Manifests store these sentences and code compares them, so keep their wording.
 TOO_SMALL = "it is too small to learn from"
 NO_BAD_GROUP = "its scores show no separate group of bad pairs"
-NO_EVIDENCE = "the scorer learns too few of its words to tell good pairs from bad ones"
-NO_TRANSLATIONS = "its pairs score no better than wrongly paired ones, so its sides may not be aligned"
+TOO_FEW_KNOWN_WORDS = "the scorer learns too few of its words to tell good pairs from bad ones"
+NOT_PARALLEL = "its pairs score no better than wrongly paired ones, so its sides may not be aligned"
 
 MAX_BLOCKS = 100
 
 
 @dataclass(frozen=True)
-class ShiftedBlock:
-    """A run of pairs that face the wrong translations. `first` and `last` are pairs' numbers, which start at 1.
+class MisalignedBlock:
+    """A run of consecutive misaligned pairs. `first` and `last` are pair numbers, which start at 1.
 
-    The source of pair n is translated by the target of pair n + `offset`. It is None if no offset nearby fits.
+    The source of pair n is translated by the target of pair n + `offset`. `offset` is None if no small one fits.
     """
 
     corpus: int
@@ -32,10 +33,10 @@ class ShiftedBlock:
 
 @dataclass(frozen=True)
 class CorpusAssessment:
-    """`pairs` counts the eligible pairs, and `bad_share` estimates how many of them are bad.
+    """`pairs` counts the pairs that passed the rule-based filters, and `bad_share` estimates the bad fraction of those.
 
-    Scores are log odds, and a pair under the `threshold` of 0 is judged bad. If that is None, all are kept, and `note`
-    says why.
+    Scores are log odds, and a pair below the `threshold` of 0 is judged bad. If `threshold` is None, every pair is
+    kept, and `note` says why.
     """
 
     pairs: int
@@ -50,5 +51,5 @@ class Assessment:
 
     scorer: str
     corpora: list[CorpusAssessment]
-    blocks: list[ShiftedBlock] = field(default_factory=list)
+    blocks: list[MisalignedBlock] = field(default_factory=list)
     block_count: int = 0

@@ -1,4 +1,4 @@
-"""Dual conditional cross-entropy (Junczys-Dowmunt 2018): how well two models of opposite directions predict a pair."""
+"""The `cross_entropy` scorer: dual conditional cross-entropy (Junczys-Dowmunt 2018) under two translation models."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from raynmt.config.languages import is_language
-from raynmt.config.schema import DataConfig
+from raynmt.config.schema import Config
 from raynmt.data import paths
 from raynmt.data.parts import Mapper
 from raynmt.data.quality.scorers.chunks import score_in_chunks
-from raynmt.data.quality.text import Text
+from raynmt.data.quality.scorer import ScoringInput
 from raynmt.errors import InputError, shell_override
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage import records
@@ -22,24 +22,24 @@ from raynmt.storage.location import Location
 from raynmt.translation.translator import Translator
 from raynmt.vocab.vocabulary import Vocabularies
 
-Direction = tuple[str | None, str | None]
-_TRIAL_PAIRS = 100
+_Languages = tuple[str | None, str | None]  # Source and target.
+_ORDER_CHECK_PAIRS = 100
 _FOREIGN_PARTS = "fit/foreign-parts.json"
 
 
 @dataclass(frozen=True)
 class _ForeignParts:
-    """The parts of corpora in other languages than the models'. Their pairs get no score, and are kept."""
+    """The parts of corpora whose languages differ from the models'. Their pairs get no score, and are kept."""
 
     parts: list[int]
 
 
 @dataclass(frozen=True)
 class _StoredModel:
-    """`stamp` changes with the model's files, so that a worker does not go on with a model that was trained further."""
+    """`stamp` changes with the model's files, so that a worker's cache never serves an outdated model."""
 
     folder: Location
-    direction: Direction
+    direction: _Languages
     stamp: str
 
     @classmethod
@@ -53,7 +53,7 @@ class _StoredModel:
         return cls(model.folder, direction, str(paths.stamps(str(model.folder))))
 
     def cross_entropies(self, sources: list[str], targets: list[str]) -> np.ndarray:
-        """[pairs]: nats for each token of the target, given the source. NaN for a pair too long to be read whole."""
+        """[pairs]: nats per target token, given the source. NaN for a pair that is too long for the model."""
         translator, vocabularies = _load(self)
         source_tokens = vocabularies.source.encode(sources).lengths
         target_tokens = vocabularies.target.encode(targets).lengths
@@ -66,20 +66,20 @@ class _StoredModel:
 
 @functools.lru_cache(maxsize=2)
 def _load(model: _StoredModel) -> tuple[Translator, Vocabularies]:
-    """A worker keeps both models from one task to the next. Its tasks reserve no GPU."""
+    """A worker caches both models between tasks. They run on the CPU, since these tasks reserve no GPU."""
     return Translator.load(str(model.folder), device="cpu"), ModelFolder.open(model.folder).vocabularies
 
 
-def _agree(first: Direction, second: Direction) -> bool:
-    """A language that is not known agrees with any."""
+def _agree(first: _Languages, second: _Languages) -> bool:
+    """An unnamed language agrees with any other."""
     return all(not one or not other or is_language(one, other) for one, other in zip(first, second, strict=True))
 
 
-def _turned(direction: Direction) -> Direction:
+def _reversed(direction: _Languages) -> _Languages:
     return direction[1], direction[0]
 
 
-def _describe(direction: Direction) -> str:
+def _describe(direction: _Languages) -> str:
     return " into ".join(language or "an unnamed language" for language in direction)
 
 
@@ -90,15 +90,15 @@ class CrossEntropyScorer:
     name: str = "cross_entropy"
 
     @classmethod
-    def open(cls, *paths: str, data: DataConfig) -> CrossEntropyScorer:
-        forward, backward = map(_StoredModel.open, paths)
+    def from_config(cls, config: Config) -> CrossEntropyScorer:
+        forward, backward = map(_StoredModel.open, config.quality.models)
         scorer = cls(forward, backward)
-        scorer._check_languages((data.source_lang, data.target_lang))
+        scorer._check_languages((config.data.source_lang, config.data.target_lang))
         return scorer
 
-    def _fits(self, corpus: Direction) -> bool:
-        forward, turned_backward = self.forward.direction, _turned(self.backward.direction)
-        return _agree(forward, corpus) and _agree(turned_backward, corpus) and _agree(forward, turned_backward)
+    def _fits(self, corpus: _Languages) -> bool:
+        forward, reversed_backward = self.forward.direction, _reversed(self.backward.direction)
+        return _agree(forward, corpus) and _agree(reversed_backward, corpus) and _agree(forward, reversed_backward)
 
     def _swapped(self) -> CrossEntropyScorer:
         return CrossEntropyScorer(self.backward, self.forward)
@@ -107,30 +107,30 @@ class CrossEntropyScorer:
         swap = shell_override("quality.models", [str(self.backward.folder), str(self.forward.folder)])
         return f"The model from source to target comes first, as in {swap}"
 
-    def _check_languages(self, corpus: Direction) -> None:
-        cure = "Name a model from source to target, and then one from target to source."
+    def _check_languages(self, corpus: _Languages) -> None:
+        advice = "Name a model from source to target, and then one from target to source."
         if self.forward.folder == self.backward.folder:
-            raise InputError(f"quality.models names {self.forward.folder} twice. {cure}")
+            raise InputError(f"quality.models names {self.forward.folder} twice. {advice}")
         if not self._fits(corpus):
             raise InputError(
                 f"quality.models: {self.forward.folder} translates {_describe(self.forward.direction)}, and "
                 f"{self.backward.folder} {_describe(self.backward.direction)}"
                 + (f", but the corpus goes from {_describe(corpus)}. " if any(corpus) else ". ")
-                + (self._advise_swap() if self._swapped()._fits(corpus) else cure)
+                + (self._advise_swap() if self._swapped()._fits(corpus) else advice)
             )
 
-    def fit(self, text: Text, mapper: Mapper, work: Location) -> None:
-        """If the languages' names allow either order of the models, see which of them explains the corpus."""
-        directions = [(each.source_lang, each.target_lang) for each in text.directions]
-        foreign = [index for index, part in enumerate(text.parts) if not self._fits(directions[part.corpus])]
+    def fit(self, corpora: ScoringInput, mapper: Mapper, work: Location) -> None:
+        """Note which parts the models can score. If the languages allow either order of the models, check the order."""
+        directions = [(each.source_lang, each.target_lang) for each in corpora.directions]
+        foreign = [index for index, part in enumerate(corpora.parts) if not self._fits(directions[part.corpus])]
         (work / _FOREIGN_PARTS).write_json(records.to_json(_ForeignParts(foreign)))
         if self._swapped()._fits(directions[0]):
-            mapper(functools.partial(self._check_order, text), [0])
+            mapper(functools.partial(self._check_order, corpora), [0])
 
-    def _check_order(self, text: Text, part: int) -> None:
-        table = text.read(part)
+    def _check_order(self, corpora: ScoringInput, part: int) -> None:
+        table = corpora.read(part)
         table = table.filter(table["eligible"])
-        sample = table.take(np.arange(0, len(table), len(table) // _TRIAL_PAIRS + 1))
+        sample = table.take(np.arange(0, len(table), len(table) // _ORDER_CHECK_PAIRS + 1))
         as_given, swapped = (score_in_chunks(sample, each._score_pairs) for each in (self, self._swapped()))
         if np.sum(swapped > as_given) > 0.75 * len(sample):
             raise InputError(f"quality.models fit the corpus better in the other order. {self._advise_swap()}")

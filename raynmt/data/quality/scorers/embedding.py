@@ -1,4 +1,4 @@
-"""The cosine between the two sides' vectors in a multilingual sentence-embedding model (Reimers and Gurevych 2020)."""
+"""The `embedding` scorer: the cosine of the sides' multilingual sentence embeddings (Reimers and Gurevych 2020)."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ import pyarrow as pa
 from raynmt.data import paths
 from raynmt.data.parts import Mapper
 from raynmt.data.quality.scorers.chunks import score_in_chunks
-from raynmt.data.quality.text import Text
+from raynmt.config.schema import Config
+from raynmt.data.quality.scorer import ScoringInput
 from raynmt.errors import InputError
 from raynmt.model_io import repository
 from raynmt.storage.location import Location
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 
 # A model's settings, tokenizer and weights. Its code, its pickles and its copies for other runtimes are not fetched.
 _FILES = ["*.json", "*.txt", "*.model", "*model.safetensors", "*model-*.safetensors"]
-_REMEMBERED_VECTORS = 50_000
-_LONGEST_TEXT = 5000  # In characters. A model reads only its first few hundred tokens, so no more are encoded.
+_MAX_CACHED_VECTORS = 50_000
+_MAX_CHARACTERS = 5000  # A model reads only the first few hundred tokens of a line, so the rest is not tokenized.
 
 
 def _check_installed() -> None:
@@ -51,26 +52,26 @@ def _check_files(name: str, folder: Path) -> None:
 
 
 @dataclass(frozen=True)
-class _Encoder:
-    """It remembers recent sentences, which come again beside other partners when offsets are tried."""
+class _SentenceEncoder:
+    """It caches recent embeddings, since calibration and the search for offsets pair the same sentences again."""
 
     model: SentenceTransformer
-    remembered: dict[str, np.ndarray] = field(default_factory=dict)
+    cache: dict[str, np.ndarray] = field(default_factory=dict)
 
     def vectors(self, sentences: list[str]) -> np.ndarray:
-        """[sentences, width], each of length 1."""
-        sentences = [sentence[:_LONGEST_TEXT] for sentence in sentences]
-        if len(self.remembered) > _REMEMBERED_VECTORS:
-            self.remembered.clear()
-        if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self.remembered]:
+        """[sentences, width]: unit vectors."""
+        sentences = [sentence[:_MAX_CHARACTERS] for sentence in sentences]
+        if len(self.cache) > _MAX_CACHED_VECTORS:
+            self.cache.clear()
+        if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self.cache]:
             vectors = self.model.encode(new, normalize_embeddings=True, show_progress_bar=False)
-            self.remembered.update(zip(new, vectors, strict=True))
-        return np.stack([self.remembered[sentence] for sentence in sentences])
+            self.cache.update(zip(new, vectors, strict=True))
+        return np.stack([self.cache[sentence] for sentence in sentences])
 
 
 @dataclass(frozen=True)
 class EmbeddingScorer:
-    """`model` is a folder, or a name on the Hub. `version` is the folder's stamp, or the commit that all nodes take."""
+    """`model` is a folder or a name on the Hub. `version` is the folder's stamps, or the commit that all nodes use."""
 
     model: str
     is_on_hub: bool
@@ -78,19 +79,20 @@ class EmbeddingScorer:
     name: str = "embedding"
 
     @classmethod
-    def open(cls, model: str) -> EmbeddingScorer:
+    def from_config(cls, config: Config) -> EmbeddingScorer:
         _check_installed()
-        place = Location.of(model)
-        if not place.is_local or (place.exists() and not place.is_folder()):
-            raise InputError(f"quality.models: {place} is no local folder. Name the model's folder, or its Hub name.")
-        if model and place.is_folder():
-            _check_files(place.path, Path(place.path))
-            return cls(place.path, is_on_hub=False, version=str(paths.stamps(place.path)))
+        model = config.quality.embedding_model
+        location = Location.of(model)
+        if not location.is_local or (location.exists() and not location.is_folder()):
+            raise InputError(f"quality.models: {location} is not a local folder. Name the model's folder, or its Hub name.")
+        if model and location.is_folder():
+            _check_files(location.path, Path(location.path))
+            return cls(location.path, is_on_hub=False, version=str(paths.stamps(location.path)))
         folder = _download(model, None)
         _check_files(model, folder)
         return cls(model, is_on_hub=True, version=folder.name)
 
-    def fit(self, text: Text, mapper: Mapper, work: Location) -> None:
+    def fit(self, corpora: ScoringInput, mapper: Mapper, work: Location) -> None:
         """There is nothing to learn."""
 
     def _cosines(self, sources: list[str], targets: list[str]) -> np.ndarray:
@@ -109,8 +111,8 @@ def _download(name: str, revision: str | None) -> Path:
 
 
 @functools.lru_cache(maxsize=1)
-def _load(scorer: EmbeddingScorer) -> _Encoder:
-    """A worker keeps the model from one task to the next. Its tasks reserve no GPU."""
+def _load(scorer: EmbeddingScorer) -> _SentenceEncoder:
+    """A worker caches the model between tasks. It runs on the CPU, since these tasks reserve no GPU."""
     _check_installed()
     from sentence_transformers import SentenceTransformer
 
@@ -126,4 +128,4 @@ def _load(scorer: EmbeddingScorer) -> _Encoder:
             first_line = str(error).partition("\n")[0].rstrip(".")
             cause = f"{first_line}. Download or save the model again"
         raise InputError(f"quality.models: cannot load {scorer.model}: {cause}.") from error
-    return _Encoder(model.float())  # A CPU is slow at the half precision that some models are saved in.
+    return _SentenceEncoder(model.float())  # A CPU is slow at the half precision that some models are saved in.

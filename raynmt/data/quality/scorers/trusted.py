@@ -1,96 +1,91 @@
-"""Nearness to a small corpus of the wanted kind, on top of the default scorer.
+"""The `trusted` scorer: the lexical scorer, combined with domain relevance to a small in-domain corpus.
 
-Nearness looks at each side alone, so by itself it would rank a misaligned pair of the right domain first. Here a pair
-is good if the default scorer says so and it is in the domain, much as Junczys-Dowmunt 2018 multiplies his two scores.
+Relevance looks at each side alone, so by itself it would rank a misaligned in-domain pair first. Here a pair is good if
+the lexical scorer says so and it is in the domain, much as Junczys-Dowmunt 2018 multiplies adequacy by a domain score.
 """
-
-from __future__ import annotations
 
 import dataclasses
 import functools
 import logging
 import random
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from raynmt.config.schema import Corpus, DataConfig
+from raynmt.config.schema import Config, Corpus, DataConfig
 from raynmt.data import formats
 from raynmt.data.parts import Mapper
 from raynmt.data.quality.calibration import calibrate
-from raynmt.data.quality.evidence import Evidence, Prior
-from raynmt.data.quality.scorer import LexicalScorer
+from raynmt.data.quality.scorer import CalibratedScores, Prior, ScoringInput, shuffled_eligible_rows
 from raynmt.data.quality.scorers import domain
-from raynmt.data.quality.text import Text
+from raynmt.data.quality.scorers.lexical.scorer import LexicalScorer
 from raynmt.errors import InputError
 from raynmt.storage import records
 from raynmt.storage.location import Location
 
 log = logging.getLogger(__name__)
-_FEWEST_PAIRS, _MOST_PAIRS = 10, 20_000  # Of the trusted corpus.
-_PAIRS_FOR_CUT = 10_000
-_PAIRS_FOR_LEXICON, _FEWEST_OF_A_PART = 160_000, 10_000  # No fewer than the default scorer takes.
-_LEAST_LOG_ODDS = 1.0  # That a pair is in the domain, in a corpus without a cut.
-_SAMPLES, _CUTS = "fit/domain.parquet", "fit/domain.json"
+_MIN_TRUSTED_PAIRS, _MAX_TRUSTED_PAIRS = 10, 20_000
+_PAIRS_FOR_THRESHOLD = 10_000
+_PAIRS_FOR_LEXICON, _MIN_PAIRS_PER_PART = 160_000, 10_000  # At least as many as the lexical scorer samples.
+_MIN_IN_DOMAIN_LOG_ODDS = 1.0  # In a corpus that has only one domain.
+_SAMPLES, _THRESHOLDS = "fit/domain.parquet", "fit/domain.json"
 
 
 @dataclass(frozen=True)
-class _Cuts:
-    """Each corpus's nearness at the valley between two domains, or None if it has none. And each part's corpus."""
+class _DomainThresholds:
+    """For each corpus, the relevance at the valley between two domains, or None if it has only one domain."""
 
     of_corpus: list[float | None]
-    corpus_of_part: list[int]
 
 
 def _read_trusted(corpus: Corpus, data: DataConfig) -> pa.Table:
-    """The pairs, or a reservoir sample of them if they are many."""
+    """The pairs, or a reservoir sample of them if there are many."""
     sample: list[dict[str, str]] = []
     generator, count = random.Random(0), 0
     pairs = formats.read_pairs(corpus, formats.ReadOptions.from_config(data, "quality.trusted"))
     for count, (source, target) in enumerate(filter(all, pairs), 1):
-        pair = {"source": source[: domain.LONGEST_TEXT], "target": target[: domain.LONGEST_TEXT]}
-        if count <= _MOST_PAIRS:
+        pair = {"source": source[: domain.MAX_CHARACTERS], "target": target[: domain.MAX_CHARACTERS]}
+        if count <= _MAX_TRUSTED_PAIRS:
             sample.append(pair)
-        elif (place := generator.randrange(count)) < _MOST_PAIRS:
-            sample[place] = pair
-    if count < _FEWEST_PAIRS:
+        elif (slot := generator.randrange(count)) < _MAX_TRUSTED_PAIRS:
+            sample[slot] = pair
+    if count < _MIN_TRUSTED_PAIRS:
         raise InputError(
             f"quality.trusted has too few pairs to learn from: {count}. "
-            f"Give at least {_FEWEST_PAIRS}, and some hundreds if you can."
+            f"Give at least {_MIN_TRUSTED_PAIRS}, and some hundreds if you can."
         )
-    if count > _MOST_PAIRS:
-        log.info("quality.trusted: learning from a sample of %s of its %s pairs", f"{_MOST_PAIRS:,}", f"{count:,}")
+    if count > len(sample):
+        log.info("quality.trusted: learning from a sample of %s of its %s pairs", f"{len(sample):,}", f"{count:,}")
     return pa.Table.from_pylist(sample)
 
 
-def _sample(text: Text, wanted: int, corpus: int | None = None) -> pa.Table:
+def _sample(corpora: ScoringInput, wanted: int, corpus: int | None = None) -> pa.Table:
     """About `wanted` distinct eligible pairs of one corpus, or of all."""
-    parts = [index for index, part in enumerate(text.parts) if corpus in (None, part.corpus)]
-    generator, chance = np.random.default_rng(0), wanted / sum(text.parts[part].pairs for part in parts)
+    parts = range(len(corpora.parts)) if corpus is None else corpora.parts_of(corpus)
+    generator, probability = np.random.default_rng(0), wanted / sum(corpora.parts[part].pairs for part in parts)
     tables = []
     for part in parts:
-        table = text.read(part)
-        is_drawn = table["eligible"].to_numpy() & (generator.random(len(table)) < chance)
-        tables.append(domain.shortened(table.filter(is_drawn)))
+        table = corpora.read(part)
+        is_drawn = table["eligible"].to_numpy() & (generator.random(len(table)) < probability)
+        tables.append(domain.truncated(table.filter(is_drawn)))
     return pa.concat_tables(tables).group_by(["source", "target"], use_threads=False).aggregate([])
 
 
-def _read_by_nearness(text: Text, work: Location, part: int) -> pa.Table:
-    """A sample of the part's eligible pairs, in order of nearness.
+def _read_by_relevance(corpora: ScoringInput, work: Location, part: int) -> pa.Table:
+    """A sample of the part's eligible pairs, sorted by relevance.
 
-    The default scorer learns what is misaligned by giving sources their neighbours' targets. If the neighbours were of
-    other domains, any two sentences of one domain would pass for a translation.
+    The lexical scorer makes its negative examples by giving sources their neighbours' targets. If the neighbours were
+    of other domains, it would learn that any two sentences of one domain are a translation.
     """
-    table = text.read(part)
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(table["eligible"].to_numpy()))
-    parts_of_corpus = sum(each.corpus == text.parts[part].corpus for each in text.parts)
-    table = table.take(rows[: max(_PAIRS_FOR_LEXICON // parts_of_corpus, _FEWEST_OF_A_PART)])
-    return table.take(np.argsort(domain.nearness(table, work / _SAMPLES), kind="stable"))
+    table, parts_of_corpus = corpora.read(part), len(corpora.parts_of(corpora.parts[part].corpus))
+    table = table.take(shuffled_eligible_rows(table)[: max(_PAIRS_FOR_LEXICON // parts_of_corpus, _MIN_PAIRS_PER_PART)])
+    return table.take(np.argsort(domain.relevance(table, work / _SAMPLES), kind="stable"))
 
 
-def _find_cut(nearness: np.ndarray) -> float | None:
-    calibration = calibrate(nearness, repaired=np.zeros(0))
+def _find_threshold(relevance: np.ndarray) -> float | None:
+    calibration = calibrate(relevance, negatives=np.zeros(0))
     if calibration.prior.note:
         return None
     return float(np.interp(-calibration.prior.log_odds, calibration.log_ratios, calibration.scores))
@@ -98,44 +93,41 @@ def _find_cut(nearness: np.ndarray) -> float | None:
 
 @dataclass(frozen=True)
 class TrustedScorer:
-    """A `CalibratedScorer`, so that blocks and wrong languages are found as they are by default."""
+    """A `CalibratedScorer`. It finds misaligned blocks and wrong languages just as the lexical scorer does."""
 
     trusted: pa.Table
     lexical: LexicalScorer = field(default_factory=LexicalScorer)
     name: str = "trusted"
 
     @classmethod
-    def open(cls, corpus: Corpus, data: DataConfig) -> TrustedScorer:
-        return cls(_read_trusted(corpus, data))
+    def from_config(cls, config: Config) -> Self:
+        assert config.quality.trusted is not None
+        return cls(_read_trusted(config.quality.trusted, config.data))
 
-    def fit(self, text: Text, mapper: Mapper, work: Location) -> None:
-        if not (work / _CUTS).exists():
-            mapper(functools.partial(self._fit_domain, text, work), [0])
-        by_domain = dataclasses.replace(text, read=functools.partial(_read_by_nearness, text, work))
+    def fit(self, corpora: ScoringInput, mapper: Mapper, work: Location) -> None:
+        if not (work / _THRESHOLDS).exists():
+            mapper(functools.partial(self._fit_domain, corpora, work), [0])
+        by_domain = dataclasses.replace(corpora, read=functools.partial(_read_by_relevance, corpora, work))
         self.lexical.fit(by_domain, mapper, work)
 
-    def _fit_domain(self, text: Text, work: Location, _: int) -> None:
-        # Each half is as large as the trusted corpus, so that all three models are equally sure of themselves.
-        domain.write_samples(work / _SAMPLES, self.trusted, _sample(text, 2 * len(self.trusted)))
-        samples = (_sample(text, _PAIRS_FOR_CUT, corpus) for corpus in range(text.corpora))
-        cuts = [_find_cut(domain.nearness(sample, work / _SAMPLES)) for sample in samples]
-        (work / _CUTS).write_json(records.to_json(_Cuts(cuts, [part.corpus for part in text.parts])))
+    def _fit_domain(self, corpora: ScoringInput, work: Location, _: int) -> None:
+        # Each fold is as large as the trusted corpus, so that the three language models' entropies are comparable.
+        domain.write_samples(work / _SAMPLES, self.trusted, _sample(corpora, 2 * len(self.trusted)))
+        samples = (_sample(corpora, _PAIRS_FOR_THRESHOLD, corpus) for corpus in range(corpora.corpora))
+        thresholds = [_find_threshold(domain.relevance(sample, work / _SAMPLES)) for sample in samples]
+        (work / _THRESHOLDS).write_json(records.to_json(_DomainThresholds(thresholds)))
 
     def prior(self, corpus: int, work: Location) -> Prior:
         return self.lexical.prior(corpus, work)
 
-    def weigh(self, table: pa.Table, corpus: int, work: Location) -> Evidence:
-        evidence = self.lexical.weigh(table, corpus, work)
-        nearness = np.nan_to_num(domain.nearness(table, work / _SAMPLES))
-        cut = (work / _CUTS).read_record(_Cuts).of_corpus[corpus]
-        # Without a cut the odds stay well above even, so nearness orders the good pairs and condemns none of them.
-        in_domain = _LEAST_LOG_ODDS + np.logaddexp(0, nearness) if cut is None else nearness - cut
+    def calibrated_scores(self, table: pa.Table, corpus: int, work: Location) -> CalibratedScores:
+        scores = self.lexical.calibrated_scores(table, corpus, work)
+        relevance = np.nan_to_num(domain.relevance(table, work / _SAMPLES))
+        threshold = (work / _THRESHOLDS).read_record(_DomainThresholds).of_corpus[corpus]
+        # Without a threshold the log odds stay positive, so relevance ranks the good pairs and makes none of them bad.
+        in_domain = _MIN_IN_DOMAIN_LOG_ODDS + np.logaddexp(0, relevance) if threshold is None else relevance - threshold
         return dataclasses.replace(
-            evidence,
-            other_log_odds=-np.logaddexp(-evidence.other_log_odds, -in_domain),
-            is_suspect=evidence.is_suspect | (in_domain < 0),
+            scores,
+            other_log_odds=-np.logaddexp(-scores.other_log_odds, -in_domain),
+            is_suspect=scores.is_suspect | (in_domain < 0),
         )
-
-    def score(self, table: pa.Table, part: int, work: Location) -> np.ndarray:
-        corpus = (work / _CUTS).read_record(_Cuts).corpus_of_part[part]
-        return self.weigh(table, corpus, work).log_odds(self.prior(corpus, work).log_odds)

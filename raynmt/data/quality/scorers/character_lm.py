@@ -1,4 +1,4 @@
-"""A language model over characters, which needs no tokenizer and so suits any script. It works on whole arrays."""
+"""A character n-gram language model. It needs no tokenizer, so it suits any script."""
 
 from __future__ import annotations
 
@@ -7,24 +7,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raynmt.data.hashing import FIBONACCI_MULTIPLIER
+
 ORDER = 5
 PRIOR_COUNT = 10.0
 """How many observations of a context the shorter context's prediction is worth."""
 UNSEEN_CHARACTER = 1e-4
 """The probability of any character, before anything is counted."""
 BOUNDARY = "\n"
-"""It stands before and after each sentence, none of which holds one."""
+"""The padding before and after each sentence. Normalised text never contains it."""
 
 _BUCKET_BITS = 22
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, as in Fibonacci hashing.
 
 
 @dataclass(frozen=True)
-class NGrams:
-    """Sentences as one string in lower case, each after `ORDER - 1` boundaries and before one.
+class CharacterNGrams:
+    """The hashed n-grams of lower-cased sentences, each padded with `ORDER - 1` boundaries before it and one after.
 
     `buckets` is [ORDER, positions]: the hash of the n-gram of each order that ends at each position.
-    `predicted` has the positions of each sentence's characters and of its end, and `lengths` their number.
+    `predicted` has the positions of every sentence's characters and end, and `lengths` [sentences] counts those.
     """
 
     buckets: np.ndarray
@@ -32,7 +33,7 @@ class NGrams:
     lengths: np.ndarray
 
     @classmethod
-    def of(cls, sentences: Sequence[str]) -> NGrams:
+    def of(cls, sentences: Sequence[str]) -> CharacterNGrams:
         padded = [BOUNDARY * (ORDER - 1) + sentence.lower() + BOUNDARY for sentence in sentences]
         characters = np.frombuffer("".join(padded).encode("utf-32-le"), "<u4").astype(np.uint64)
         lengths = np.array([len(each) - (ORDER - 1) for each in padded], np.int64)
@@ -41,7 +42,7 @@ class NGrams:
 
         buckets, hashes = np.empty((ORDER, len(characters)), np.int32), np.zeros(len(characters), np.uint64)
         for order in range(ORDER):
-            hashes = (np.roll(hashes, 1) ^ characters) * _MULTIPLIER
+            hashes = (np.roll(hashes, 1) ^ characters) * FIBONACCI_MULTIPLIER
             buckets[order] = hashes >> np.uint64(64 - _BUCKET_BITS)
         return cls(buckets, predicted, lengths)
 
@@ -50,7 +51,7 @@ class NGrams:
 class CharacterModel:
     """Each order is smoothed with a Dirichlet prior whose mean is the order below (MacKay and Peto 1995).
 
-    All orders share one table of `counts` of n-grams, and one of how often each was followed by a character.
+    All orders share two hash tables: the `counts` of n-grams, and how often each was the context of a character.
     """
 
     counts: np.ndarray
@@ -59,7 +60,7 @@ class CharacterModel:
 
     @classmethod
     def learn(cls, sentences: Sequence[str]) -> CharacterModel:
-        ngrams = NGrams.of(sentences)
+        ngrams = CharacterNGrams.of(sentences)
 
         def count(buckets: np.ndarray) -> np.ndarray:
             return np.bincount(buckets.ravel(), minlength=2**_BUCKET_BITS).astype(np.float32)
@@ -67,14 +68,14 @@ class CharacterModel:
         contexts = ngrams.buckets[:-1, ngrams.predicted - 1]
         return cls(count(ngrams.buckets[:, ngrams.predicted]), count(contexts), len(ngrams.predicted))
 
-    def cross_entropies(self, ngrams: NGrams) -> np.ndarray:
-        """[sentences]: nats for each character, the end included."""
+    def cross_entropies(self, ngrams: CharacterNGrams) -> np.ndarray:
+        """[sentences]: nats per character, including the end of the sentence."""
         probabilities = np.full(len(ngrams.predicted), UNSEEN_CHARACTER, np.float32)
         context_counts = np.full(len(ngrams.predicted), self.characters, np.float32)
         for order in range(ORDER):
             if order:
                 context_counts = self.context_counts[ngrams.buckets[order - 1, ngrams.predicted - 1]]
-            # Where two n-grams share a bucket, one may seem commoner than its own context.
+            # Where two n-grams share a bucket, one may seem more frequent than its own context.
             counts = np.minimum(self.counts[ngrams.buckets[order, ngrams.predicted]], context_counts)
             probabilities = (counts + PRIOR_COUNT * probabilities) / (context_counts + PRIOR_COUNT)
         sentence_of_character = np.repeat(np.arange(len(ngrams.lengths)), ngrams.lengths)

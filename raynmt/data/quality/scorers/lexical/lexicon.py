@@ -1,12 +1,12 @@
-"""Which words translate which, learnt from the corpus by EM.
+"""A word translation table, learnt from the corpus by EM.
 
 It is IBM Model 2 (Brown et al. 1993) with one table for both directions. A *link* is a source word and a target word
-of one pair. Its *lift* is how much more often the two translate each other than chance would have it,
+of one pair. Its *lift* is how much more often the two are aligned than by chance,
 
     lift(s, t) = count(s, t) * total / ((count(s) + SMOOTHING) * (count(t) + SMOOTHING)),
 
 times a learnt factor for their distance from the diagonal. So the mean lift of a word's links is
-p(word | other side) / p(word).
+p(word | other side) / p(word), and its logarithm is the word's pointwise mutual information (PMI) with the other side.
 """
 
 from collections.abc import Iterator
@@ -15,29 +15,32 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from raynmt.data.quality.lexical.key_index import KeyIndex
-from raynmt.data.quality.lexical.pairs import WordPairs, chunks, count_outside_folds
+from raynmt.data.quality.scorers.lexical.key_index import KeyIndex
+from raynmt.data.quality.scorers.lexical.pairs import WordPairs, chunks, count_outside_folds
 from raynmt.models.ragged import Ragged
 
-MOST_PER_WORD = 2.0  # Of evidence. Or one shared name would outweigh a sentence that differs in all else.
-EXPLAINED = 0.7  # The evidence at which a word is twice as likely as by chance.
-_ROUNDS = 4
+MAX_WORD_PMI = 2.0  # Without this cap, one shared name would outweigh a sentence that differs in all else.
+TRANSLATED_PMI = 0.7  # A word counts as translated if the other side makes it twice as likely.
+_EM_ROUNDS = 4
 _SMOOTHING = 1.0
-_UNEXPLAINED = 0.1  # The share of a good translation's words that come from no word of the other side.
-_COGNATE_COUNT = 0.5  # Words that start alike count as having been seen together this often. So do names and numbers.
+_NULL_PROBABILITY = 0.1  # The probability that a word of a good translation aligns to no word of the other side.
+_COGNATE_COUNT = 0.5  # The pseudo-count of two words with the same prefix, such as names and numbers.
 _DISTANCE_BINS = 12
-_LEAST_COUNT, _LEAST_LIFT = 0.08, 1.5  # Weaker entries are not stored.
+_MIN_COUNT, _MIN_LIFT = 0.08, 1.5  # Weaker entries are pruned.
 _CHUNK_LINKS = 2**18
 
+WordPmi = tuple[np.ndarray, np.ndarray]
+"""[source words] and [target words]: log(p(word | other side) / p(word))."""
 
-def _places(words: Ragged) -> np.ndarray:
-    """[words]: where each stands in its sentence, from 0 to `_DISTANCE_BINS`."""
+
+def _relative_positions(words: Ragged) -> np.ndarray:
+    """[words]: each word's relative position in its sentence, from 0 to `_DISTANCE_BINS`."""
     return ((words.positions() + 0.5) * np.repeat(_DISTANCE_BINS / words.lengths.clip(1), words.lengths)).astype("f4")
 
 
 @dataclass(frozen=True)
 class _Links:
-    """Every link of `pairs`, by target word. `sources` [links] is the index of each one's source word."""
+    """Every link of `pairs`, grouped by target word. `sources` [links] is the index of its source word."""
 
     pairs: WordPairs
     sources: np.ndarray
@@ -63,18 +66,19 @@ class _Links:
         return self.of_source(self.pairs.source.words.values * size) + self.of_target(self.pairs.target.words.values)
 
     def distances(self) -> np.ndarray:
-        source, target = (_places(side.words) for side in self.pairs.sides)
+        source, target = (_relative_positions(side.words) for side in self.pairs.sides)
         return np.abs(self.of_source(source) - self.of_target(target)).astype(np.uint8)
 
     def are_cognates(self) -> np.ndarray:
         return self.of_source(self.pairs.source.cognates) == self.of_target(self.pairs.target.cognates)
 
     def posteriors(self, lifts: np.ndarray) -> np.ndarray:
-        """[links]: the geometric mean of the two directions' beliefs that the words translate each other."""
+        """[links]: the geometric mean of the two directions' alignment posteriors."""
         source, target = self.pairs.source.words, self.pairs.target.words
-        chance = _UNEXPLAINED / (1 - _UNEXPLAINED)
-        by_source = np.bincount(self.sources, lifts) + chance * np.repeat(target.lengths, source.lengths)
-        by_target = np.add.reduceat(lifts, np.cumsum(self.per_target) - self.per_target) + chance * self.per_target
+        null_odds = _NULL_PROBABILITY / (1 - _NULL_PROBABILITY)
+        by_source = np.bincount(self.sources, lifts) + null_odds * np.repeat(target.lengths, source.lengths)
+        first_links = np.cumsum(self.per_target) - self.per_target
+        by_target = np.add.reduceat(lifts, first_links) + null_odds * self.per_target
         return lifts * self.of_source(by_source.astype("f4") ** -0.5) * self.of_target(by_target.astype("f4") ** -0.5)
 
 
@@ -93,7 +97,7 @@ class Lexicon:
 
     @classmethod
     def learn(cls, pairs: WordPairs, size: int) -> "Lexicon":
-        """`size` is the vocabulary's, with the unknown word. No sentence may be empty."""
+        """`size` is that of the vocabulary, including the unknown word. No sentence may be empty."""
         links = list(_Links.in_chunks(pairs))
         encoded = pa.chunked_array([each.keys(size) for each in links]).dictionary_encode()
         keys, entries = encoded.chunk(0).dictionary.to_numpy(), [chunk.indices.to_numpy() for chunk in encoded.chunks]
@@ -105,7 +109,7 @@ class Lexicon:
             prior_counts[own_entries[each.are_cognates()]] = _COGNATE_COUNT
 
         lifts, distance_lifts = np.ones(len(keys), np.float32), np.ones(_DISTANCE_BINS, np.float32)
-        for _ in range(_ROUNDS):
+        for _ in range(_EM_ROUNDS):
             counts, by_distance = np.zeros(len(keys), np.float32), np.full(_DISTANCE_BINS, 1e-3)
             posteriors = []
             for each, own_entries, own_distances in zip(links, entries, distances, strict=True):
@@ -118,7 +122,7 @@ class Lexicon:
             for ids in (source_ids, target_ids):
                 lifts /= (np.bincount(ids, counts) + _SMOOTHING).astype("f4")[ids]
 
-        stored = (counts > _LEAST_COUNT) & (lifts > _LEAST_LIFT)
+        stored = (counts > _MIN_COUNT) & (lifts > _MIN_LIFT)
         new_entries = np.where(stored, np.cumsum(stored) - 1, -1)
         found = []
         for each, own_entries, own_posteriors in zip(links, entries, posteriors, strict=True):
@@ -132,14 +136,14 @@ class Lexicon:
         ]
         return cls(KeyIndex.of(keys[stored]), by_fold, np.array(word_counts, np.float32), distance_lifts)
 
-    def evidence(self, pairs: WordPairs) -> tuple[np.ndarray, np.ndarray]:
-        """[source words] and [target words]: log(p(word | other side) / p(word)). It is 0 for an unknown word."""
+    def pmi(self, pairs: WordPairs) -> WordPmi:
+        """The PMI of an unknown word is 0."""
         totals = self.word_counts[0].sum(1)
-        found = [self._evidence(links, totals) for links in _Links.in_chunks(pairs)]
+        found = [self._pmi(links, totals) for links in _Links.in_chunks(pairs)]
         source, target = map(np.concatenate, zip(*found, strict=True))
         return source, target
 
-    def _evidence(self, links: _Links, totals: np.ndarray) -> list[np.ndarray]:
+    def _pmi(self, links: _Links, totals: np.ndarray) -> list[np.ndarray]:
         pairs = links.pairs
         entries, are_cognates = self.keys.find(links.keys(self.word_counts.shape[-1])), links.are_cognates()
         found = np.flatnonzero((entries < len(self.keys)) | are_cognates)
@@ -148,18 +152,19 @@ class Lexicon:
         folds = [np.repeat(pairs.folds, words.lengths) for words in sides]
         seen = [self.word_counts[side, folds[side], words.values] for side, words in enumerate(sides)]
 
-        distances = np.abs(_places(sides[0]).take(ends[0]) - _places(sides[1]).take(ends[1])).astype(np.uint8)
+        positions = [_relative_positions(words).take(end) for words, end in zip(sides, ends, strict=True)]
+        distances = np.abs(positions[0] - positions[1]).astype(np.uint8)
         counts = self.counts.take((folds[0] * self.counts.shape[1]).take(ends[0]) + entries[found])
         lifts = (counts + np.float32(_COGNATE_COUNT) * are_cognates[found]) * self.distance_lifts.take(distances)
         lifts *= (totals[folds[0]] / (seen[0] + _SMOOTHING)).take(ends[0])
         lifts /= (seen[1] + _SMOOTHING).take(ends[1])
 
-        # Smoothing takes lift away from rare words. It is given back as chance, so that they prove nothing.
+        # The mass that smoothing takes from rare words comes back with a lift of 1, so that their PMI is near 0.
         known = [each / (each + _SMOOTHING) for each in seen]
-        evidence = []
+        pmi = []
         for own, other in ((0, 1), (1, 0)):
             other_lengths, rows = sides[other].lengths.clip(1), sides[own].rows()
             mean_lifts = np.bincount(ends[own], lifts, len(rows)) / other_lengths[rows]
-            chance = 1 - known[own] * (sides[other].sums(known[other]) / other_lengths)[rows]
-            evidence.append(np.log(_UNEXPLAINED + (1 - _UNEXPLAINED) * (mean_lifts + chance)))
-        return evidence
+            backoff = 1 - known[own] * (sides[other].sums(known[other]) / other_lengths)[rows]
+            pmi.append(np.log(_NULL_PROBABILITY + (1 - _NULL_PROBABILITY) * (mean_lifts + backoff)))
+        return pmi
