@@ -7,13 +7,13 @@ from raynmt.vocab.vocabulary import KINDS
 
 MANIFEST = "manifest.json"
 TEXT, VERDICTS, PAIRS, RANKED, WORK = "text", "verdicts", "pairs", "ranked", "work"
-SYNTHETIC = "synthetic"  # Translations are dear, so they outlast a corpus that is prepared anew.
+SYNTHETIC = "synthetic"  # Translations are expensive, so they are kept when the corpus is prepared again.
 
 _VOCABULARIES = [side + suffix for side in ("vocabulary", "source", "target") for suffix in KINDS]
 _TABLES = [f"{name}.parquet" for name in ("valid", "test", "counts", "norms")]
 ENTRIES = (MANIFEST, *_VOCABULARIES, *_TABLES, TEXT, VERDICTS, PAIRS, RANKED, WORK)
 
-# The paths that raynmt gives files inside its subfolders.
+# Patterns of the paths that raynmt writes inside these subfolders. It deletes nothing else there.
 _STAGES = "read|clean|unique|vocabulary|encode|judge|survey|scatter|gather"
 WORK_FILES = rf"raynmt|read\.json|(valid|valid-\w+|test|held_out)\.parquet|({_STAGES})/\d+\.(parquet|json|blocks)"
 WORK_FILES += r"|quality/\w+/[\w.-]+"
@@ -31,11 +31,12 @@ def owned(folder: Location) -> OwnedFolder:
 
 
 def is_begun_by_first_release(folder: Location) -> bool:
+    """Whether this is an unfinished corpus of the first release, which wrote this marker and no receipts."""
     return (folder / WORK / "raynmt").exists()
 
 
 def adopt_finished(folder: Location, manifest: Manifest) -> None:
-    """Claim the files that a corpus without receipts has by its manifest."""
+    """Record the files that the manifest implies as raynmt's own, in case the folder has no receipts for them."""
     names = [MANIFEST, *manifest.vocabularies, "counts.parquet", "norms.parquet"]
     names += [PAIRS, RANKED, LOG_FILE]
     names += [f"{stem}.parquet" for stem in manifest.set_sizes]
@@ -46,7 +47,7 @@ def adopt_finished(folder: Location, manifest: Manifest) -> None:
 
 
 def claim_unfinished(folder: Location) -> None:
-    """Refuse a folder in which a corpus cannot be prepared, or go on being prepared, without loss to the user."""
+    """Claim a folder in which to begin or resume preparing. It is refused if a user's file would be replaced."""
     files = owned(folder)
     if is_begun_by_first_release(folder):
         has_vocabulary = (folder / WORK / "vocabulary").exists()
@@ -64,6 +65,6 @@ def delete_work(folder: Location) -> None:
 def delete_corpus(folder: Location) -> None:
     """Delete what raynmt wrote of a corpus, finished or not. The log, translations and the user's files stay."""
     files = owned(folder)
-    for name in [MANIFEST, *files.names()]:  # The manifest is first, so that half a corpus never looks whole.
+    for name in [MANIFEST, *files.names()]:  # The manifest goes first, so that a partial corpus never looks whole.
         if name not in (LOG_FILE, SYNTHETIC):
             files.delete(name, _SUBFOLDER_FILES.get(name, ""))

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from raynmt.config.directions import Direction
-from raynmt.config.schema import Corpus, DataConfig, ExtraCorpus, ValidationSet
+from raynmt.config.schema import Corpus, DataConfig, ExtraCorpus, QualityConfig, ValidationSet
 from raynmt.config.synthetic_keys import SyntheticCorpus
-from raynmt.data.manifest import named_set
+from raynmt.data.manifest import key_of_corpus, named_set
 from raynmt.errors import InputError, shell_override
+from raynmt.storage.location import Location
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ def training_corpora(data: DataConfig) -> list[TrainingCorpus]:
         raise InputError(f"There is no corpus. Set data.train, as in {example}.")
     extra = [TrainingCorpus.of(each.corpus, each.weight, _direction_of_extra(each, data)) for each in data.extra]
     return [TrainingCorpus.of(data.train, 1.0, Direction.of_run(data)), *extra]
+
+
+def key_of_files(corpus: int) -> str:
+    """The config key that names the files of the training corpus with this id."""
+    return key_of_corpus(corpus) + (".corpus" if corpus else "")
 
 
 def synthetic_corpora(data: DataConfig) -> dict[int, SyntheticCorpus]:
@@ -106,3 +112,10 @@ def set_directions(data: DataConfig) -> dict[str, Direction]:
     if data.valid is None:
         directions["valid"] = training_corpora(data)[held_out_corpus(data)].direction
     return directions | {named_set(name): _direction_of_set(name, data) for name in data.valid_sets}
+
+
+def scorer_weights(quality: QualityConfig) -> list[Location]:
+    """The weight files of those of the scorer's models that are model folders or runs, and not names on the Hub."""
+    models = map(Location.of, quality.models if quality.takes_models else ())
+    folders = [folder for model in models for folder in (model, model / "model") if folder.is_folder()]
+    return [file for folder in folders for file in folder.children() if file.name.endswith(".safetensors")]

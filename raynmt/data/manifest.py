@@ -8,18 +8,19 @@ from raynmt.data.quality.records import CAUSES, Assessment
 from raynmt.storage.records import JsonObject
 
 FORMAT_VERSION = 2
-READER_VERSION = 2  # It rises when the same files may give other pairs than before.
+READER_VERSION = 2  # Increase it when a change to the readers may make the same files give different pairs.
 NOISY_FRACTION = 0.05  # A corpus counts as noisy if this fraction of its training pairs is judged bad.
 # The config keys that name files.
 TEXT_KEYS: tuple[str, ...] = ("data.train", "data.valid", "data.test", "data.scores", "data.extra", "data.valid_sets")
 TEXT_KEYS += ("quality.column", "quality.trusted")
-# `Manifest.settings` leaves these keys out where they have these values, which are those of the first release.
+# The value of a key that `Manifest.settings` lacks. These values are never written, so that a new key does not change
+# the identity of a corpus that does not use it. They are part of the format, and do not follow the config's defaults.
 IMPLIED_SETTINGS: JsonObject = {"data.rules": [], "quality.scorer": "none", "quality.models": []}
 IMPLIED_SETTINGS |= {"data.valid_sets": {}, "data.keep_unconfirmed": False, "data.drop_untranslated": "auto"}
 
 
 def named_set(name: str) -> str:
-    """The stem of the file of one of `data.valid_sets`."""
+    """The stem of the file name of one of `data.valid_sets`. The other sets have the stems `valid` and `test`."""
     return f"valid-{name}"
 
 
@@ -33,9 +34,9 @@ def key_of_set(stem: str) -> str:
 
 @dataclass(frozen=True)
 class CorpusSize:
-    """The training pairs that are left of `data.train`, or of one of `data.extra`.
+    """The training pairs of `data.train`, or of one of `data.extra`, that are left after filtering.
 
-    `bad_pairs` of them were judged bad. `verdicts` counts every pair that was read of this corpus.
+    `bad_pairs` of them were judged bad. `verdicts` counts every pair of this corpus that was read.
     """
 
     pairs: int
@@ -58,9 +59,9 @@ class TextPart:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`fingerprint` is a hash of the kept pairs, and `content` one of all that was read.
+    """`manifest.json`. `fingerprint` is a hash of the kept pairs, and `content` a hash of all text that was read.
 
-    `settings` has the config keys that shaped the corpus, and `stamps` the input files' sizes and times.
+    `settings` has the config keys on which the corpus depends, and `stamps` the input files' sizes and times.
     Format version 1 has no `text_parts`.
     """
 
@@ -82,16 +83,16 @@ class Manifest:
     stamps: list[object]
     text_parts: list[TextPart] = field(default_factory=list)
     valid_sets: dict[str, int] = field(default_factory=dict)
-    """The pairs in each of `data.valid_sets`."""
+    """The number of pairs in each of `data.valid_sets`."""
     rule_matches: dict[str, int] = field(default_factory=dict)
-    """The pairs that each of `data.rules` dropped or changed."""
+    """The number of pairs that each of `data.rules` dropped or changed."""
     quality: Assessment | None = None
-    """None if the pairs were not scored. Those that were judged bad count as kept, since a run may train on them."""
+    """None if the pairs were not scored. Pairs that were judged bad count as kept, since a run may train on them."""
     bad_target_tokens: int = 0
     bad_fingerprint: str | None = None
     """A hash of the training pairs that were judged bad, if any were."""
     corpus_directions: list[Direction] = field(default_factory=list)
-    """The languages and the tag of each of `corpora`. Earlier releases stored none."""
+    """The languages and the tag of each of `corpora`. An older manifest may have none."""
     set_directions: dict[str, Direction] = field(default_factory=dict)
     """Likewise for each validation and test set, by its stem. Use `direction_of`."""
     reader_version: int = 1
@@ -124,7 +125,7 @@ class Manifest:
 
     @property
     def good_fractions(self) -> list[float]:
-        """Of each corpus's training pairs."""
+        """The fraction of each corpus's training pairs that was judged good."""
         return [1 - corpus.bad_pairs / max(1, corpus.pairs) for corpus in self.corpora]
 
     @property
@@ -139,7 +140,7 @@ class Manifest:
 
     @property
     def set_sizes(self) -> dict[str, int]:
-        """The pairs in each validation or test set that the corpus has, by the stem of its file's name."""
+        """The number of pairs in each validation or test set that the corpus has, by its stem."""
         sizes = {"valid": self.valid_pairs, "test": self.test_pairs}
         sizes |= {named_set(name): pairs for name, pairs in self.valid_sets.items()}
         return {stem: pairs for stem, pairs in sizes.items() if pairs}
@@ -147,7 +148,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class RankingIndex:
-    """Each quantile shard's `rows` and row `groups`, and what a sample showed of the measure.
+    """A ranking's `index.json`: each quantile shard's `rows` and row `groups`, and statistics from a sample.
 
     The two correlations are Spearman's, and None where they are not defined.
     """

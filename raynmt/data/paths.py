@@ -1,4 +1,4 @@
-"""What a corpus in a config names, and whether that has changed."""
+"""The files that a corpus in a config names, and their stamps, which show whether they have changed."""
 
 import fnmatch
 import glob
@@ -29,7 +29,7 @@ def with_absolute_paths(corpus: Corpus) -> Corpus: ...
 @overload
 def with_absolute_paths(corpus: ValidationSet) -> ValidationSet: ...
 def with_absolute_paths(corpus: Corpus | ValidationSet) -> Corpus | ValidationSet:
-    """The same corpus, named so that it is found from any working folder."""
+    """The same corpus, named so that it is found from any working directory."""
     if isinstance(corpus, ValidationSet):
         return corpus.model_copy(update={"corpus": with_absolute_paths(corpus.corpus)})
     if isinstance(corpus, tuple):
@@ -57,28 +57,28 @@ def expand(pattern: str) -> list[Location]:
 
 
 def aligned_files(corpus: tuple[str, str]) -> list[tuple[Location, Location]]:
-    """Each source file with its target file. Two globs' files are paired by the parts in which their names differ."""
+    """Each source file with its target file. The files of two globs are matched by what varies in their names."""
     sources, targets = expand(corpus[0]), expand(corpus[1])
     if len(sources) != len(targets):
         raise InputError(
-            f"{corpus[0]} names {len(sources)} files, but {corpus[1]} {len(targets)}. Each needs its partner."
+            f"{corpus[0]} names {len(sources)} files, but {corpus[1]} {len(targets)}. Each source file needs one target file."
         )
     names = [[re.findall(r"[^\W\d_]+|\d+", file.path) for file in side] for side in (sources, targets)]
-    # What all the files of one side have in their names, such as its folder and its language, tells no two apart.
+    # A part of the name that all files of one side share, such as the folder or the language, identifies no file.
     shared = {part for side in names for part in set(side[0]).intersection(*side)}
     source_keys, target_keys = ([_without(name, shared) for name in side] for side in names)
     if len(set(source_keys)) < len(sources):  # As in 1-2.en and 2-1.en, whose numbers differ only in their order.
         shared = {part for part in shared if not part.isdecimal()}
         source_keys, target_keys = ([_without(name, shared) for name in side] for side in names)
-    partners = dict(zip(target_keys, targets, strict=True))
+    unmatched = dict(zip(target_keys, targets, strict=True))
     pairs = []
     for key, source in zip(source_keys, sources, strict=True):
-        if key not in partners:
+        if key not in unmatched:
             raise InputError(
-                f"{source} has no partner of a like name among {corpus[1]}. "
-                "Rename the files so that the names of partners differ only in the language."
+                f"{source} has no matching file among {corpus[1]}. "
+                "Rename the files so that the names of a source and its target differ only in the language."
             )
-        pairs.append((source, partners.pop(key)))
+        pairs.append((source, unmatched.pop(key)))
     return pairs
 
 
@@ -87,14 +87,14 @@ def _without(parts: list[str], shared: set[str]) -> tuple[str, ...]:
 
 
 def stamps(corpus: Corpus | ValidationSet) -> list[object]:
-    """The corpus's settings and its files' sizes and times, as JSON values that show cheaply if it has changed."""
+    """The corpus's settings and its files' sizes and times, as JSON values. Comparing them needs no reading."""
     if isinstance(corpus, ValidationSet):
         return stamps(corpus.corpus)
     if isinstance(corpus, HubCorpus):
         folder = Location.of(corpus.dataset)
         return [corpus.model_dump(), stamps(corpus.dataset) if folder.exists() else None]
     if isinstance(corpus, TableCorpus):
-        # Stored stamps from before these keys existed must still match.
+        # Stored corpora whose stamps lack these keys must still match.
         unset = {key for key in ("quoted", "sheet", "keep_unconfirmed") if getattr(corpus, key) is None}
         return [corpus.model_dump(mode="json", exclude=unset), stamps(corpus.file)]
     if isinstance(corpus, tuple):

@@ -1,14 +1,18 @@
-"""Whether a prepared corpus is what a config asks for."""
+"""Whether a stored corpus is the one that a config asks for, so that it need not be prepared again.
+
+A manifest stores the `settings_of` and the `stamps_of` the config that made it. Both must keep their form, since they
+are compared with those of stored corpora, and the settings are part of `PreparedCorpus.identity`.
+"""
 
 import logging
 from pathlib import PurePath
 
-from raynmt.config.schema import Config, DataConfig, ValidationSet
+from raynmt.config.schema import Config, DataConfig, QualityConfig, ValidationSet
 from raynmt.data import inputs, paths
 from raynmt.data.manifest import IMPLIED_SETTINGS, READER_VERSION, Manifest
 from raynmt.data.preparation import reading
 from raynmt.data.preparation.inherited import Inherited
-from raynmt.data.synthetic import inputs as synthetic_inputs
+from raynmt.data.synthetic.inputs import stamps as corpus_stamps
 from raynmt.errors import InputError
 from raynmt.storage.records import JsonObject
 
@@ -16,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def _extra_settings(data: DataConfig) -> list[list[object]]:
-    """Each entry's weight and tag, and its languages if it names any."""
+    """The weight and the tag of each of `data.extra`, and its languages if it names any."""
     settings: list[list[object]] = []
     for each in data.extra:
         languages = [each.source_lang, each.target_lang]
@@ -24,7 +28,8 @@ def _extra_settings(data: DataConfig) -> list[list[object]]:
     return settings
 
 
-def _set_settings(data: DataConfig) -> JsonObject:
+def _valid_set_settings(data: DataConfig) -> JsonObject:
+    """The tag and the languages of each of `data.valid_sets` that names any."""
     entries = {name: each for name, each in data.valid_sets.items() if isinstance(each, ValidationSet)}
     return {
         name: own for name, each in entries.items() if (own := each.model_dump(exclude={"corpus"}, exclude_none=True))
@@ -32,7 +37,7 @@ def _set_settings(data: DataConfig) -> JsonObject:
 
 
 def settings_of(config: Config, inherited: Inherited | None) -> JsonObject:
-    """The keys that shape a prepared corpus, beside the text itself."""
+    """The config keys on which a prepared corpus depends, besides those that name its files."""
     keys = {"source_lang", "target_lang", "tag", "max_length", "max_ratio", "deduplicate"}
     settings: JsonObject = {f"data.{key}": value for key, value in config.data.model_dump(include=keys).items()}
     settings["data.extra"] = _extra_settings(config.data)
@@ -40,7 +45,7 @@ def settings_of(config: Config, inherited: Inherited | None) -> JsonObject:
     settings |= {f"vocab.{key}": value for key, value in learning.items()}
     optional: JsonObject = {
         "data.rules": [rule.model_dump() for rule in config.data.rules],
-        "data.valid_sets": _set_settings(config.data),
+        "data.valid_sets": _valid_set_settings(config.data),
         "data.keep_unconfirmed": config.data.keep_unconfirmed,
         "data.drop_untranslated": config.data.drop_untranslated,
         "quality.scorer": config.quality.scorer,
@@ -50,20 +55,48 @@ def settings_of(config: Config, inherited: Inherited | None) -> JsonObject:
     return settings | (inherited.settings if inherited else {"train.init_from": None})
 
 
-def _without_times(stamps: object) -> object:
-    """The stamps as a copy of the files would have them too: with each file's name and size only."""
+def _scorer_stamps(quality: QualityConfig) -> list[object]:
+    """The stamps of the user's files that the scorer reads."""
+    if quality.scorer == "column" and quality.column:
+        return paths.stamps(str(quality.column)) if paths.is_score_file(quality.column) else [quality.column]
+    if quality.scorer == "trusted" and quality.trusted:
+        return paths.stamps(quality.trusted)
+    return [paths.stamps(str(file)) for file in inputs.scorer_weights(quality)]
+
+
+def stamps_of(config: Config) -> list[object]:
+    """The encoding, and then the `paths.stamps` of each training corpus, `valid`, `test`, `scores` and any named sets.
+
+    The stamps of a scorer's files are in the same entry as those of `scores`.
+    """
+    data = config.data
+    training = [each.synthetic or each.corpus for each in inputs.training_corpora(data)]
+    corpora = [*training, data.valid, data.test, data.scores]
+    stamps: list[object] = [data.encoding, *(corpus_stamps(corpus) if corpus else None for corpus in corpora)]
+    if scorer_stamps := _scorer_stamps(config.quality):
+        stamps[-1] = {"scores": stamps[-1], "quality": scorer_stamps}
+    if data.valid_sets:
+        stamps.append({name: paths.stamps(corpus) for name, corpus in data.valid_sets.items()})
+    return stamps
+
+
+def _names_and_sizes(stamps: object) -> object:
+    """What copying the files would leave of their stamps: each file's name and size, without its folder and time."""
     match stamps:
         case [str(path), int(size), int() | None]:
             return [PurePath(path).name, size]
         case list():
-            return [_without_times(each) for each in stamps]
+            return [_names_and_sizes(each) for each in stamps]
         case dict():
-            return {key: _without_times(each) for key, each in stamps.items() if key not in ("file", "dataset")}
+            return {key: _names_and_sizes(each) for key, each in stamps.items() if key not in ("file", "dataset")}
     return stamps
 
 
-def _is_read_alike(manifest: Manifest, config: Config) -> bool:
-    """Whether today's readers give the pairs that the corpus's own readers gave, if its files are unchanged."""
+def _readers_are_unchanged(manifest: Manifest, config: Config) -> bool:
+    """Whether unchanged files give the same pairs now as they gave the release that prepared the corpus.
+
+    Two aligned plain-text files always do.
+    """
     if manifest.reader_version == READER_VERSION:
         return True
     corpora = [each.corpus for each in inputs.training_corpora(config.data) if not each.synthetic]
@@ -72,29 +105,33 @@ def _is_read_alike(manifest: Manifest, config: Config) -> bool:
 
 
 def _has_same_text(manifest: Manifest, config: Config) -> bool:
-    """The files are read again only if they look changed. Where that cannot tell, their names and sizes decide."""
-    stamps = reading.stamps(config)
+    """Compare the stamps, and if they differ, read the files again and compare the hash of their text.
+
+    If the readers have changed, the hash differs even for the same files. Their names and sizes then decide, so that
+    a run on such a corpus can still resume after its files were copied to another machine.
+    """
+    stamps = stamps_of(config)
     if manifest.stamps == stamps:
         return True
-    may_be_copies = _without_times(manifest.stamps) == _without_times(stamps)
+    may_be_copies = _names_and_sizes(manifest.stamps) == _names_and_sizes(stamps)
     unchecked = config.model_copy(update={"data": config.data.model_copy(update={"check_text": False})})
     try:
         if manifest.content == reading.read_all(unchecked, None).content:
             return True
-        if not may_be_copies or _is_read_alike(manifest, config):
+        if not may_be_copies or _readers_are_unchanged(manifest, config):
             return False
     except InputError:
         if not may_be_copies or manifest.reader_version == READER_VERSION:
             raise
     log.warning(
-        "An earlier release prepared this corpus, and read its files otherwise. They have the same names and sizes, "
-        "so the stored pairs are used. If you have edited the files, choose a new --out."
+        "An earlier release prepared this corpus, and it read the files differently. They have the same names and "
+        "sizes, so the stored pairs are used. If you have edited the files, choose a new --out."
     )
     return True
 
 
 def mismatch(manifest: Manifest, config: Config, inherited: Inherited | None) -> str | None:
-    """Why the corpus is not what `config` would prepare, or None if it is."""
+    """How the stored corpus differs from the one that `config` would prepare, or None if it does not."""
     stored = IMPLIED_SETTINGS | manifest.settings
     for key, value in (IMPLIED_SETTINGS | settings_of(config, inherited)).items():
         if stored.get(key, value) != value:
@@ -109,11 +146,11 @@ def mismatch(manifest: Manifest, config: Config, inherited: Inherited | None) ->
 
 
 def was_made_from(manifest: Manifest, config: Config, key: str) -> bool:
-    """Whether the corpus can be shown to hold what the config names under one of `manifest.TEXT_KEYS`."""
+    """Whether the corpus was prepared from the files that the config names under `key`, one of `TEXT_KEYS`."""
     data = config.data
     if key == "data.valid_sets":
         asked = {name: paths.stamps(corpus) for name, corpus in data.valid_sets.items()}
-        has_same_settings = manifest.settings.get(key, {}) == _set_settings(data)
+        has_same_settings = manifest.settings.get(key, {}) == _valid_set_settings(data)
         return bool(manifest.valid_sets) and has_same_settings and asked == manifest.stamps[-1]
     _, train, *extra, valid, test, scores = manifest.stamps[:-1] if manifest.valid_sets else manifest.stamps
     stored = {"data.train": [train], "data.valid": [valid], "data.test": [test], "data.scores": [scores]}
@@ -126,9 +163,7 @@ def was_made_from(manifest: Manifest, config: Config, key: str) -> bool:
     else:
         corpora = [getattr(data, key.removeprefix("data."))]
     try:
-        stamps = (
-            None if corpora is None else [synthetic_inputs.stamps(corpus) if corpus else None for corpus in corpora]
-        )
+        stamps = None if corpora is None else [corpus_stamps(corpus) if corpus else None for corpus in corpora]
         return stamps == stored.get(key, extra) or _has_same_text(manifest, config)
     except InputError:
         return False

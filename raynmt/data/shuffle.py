@@ -1,7 +1,7 @@
-"""An all-to-all exchange of rows between tasks, through one file for each sender.
+"""A shuffle as in MapReduce: an all-to-all exchange of rows between tasks, through one file for each sender.
 
 A file starts with the offsets of its receivers' blocks, which are Arrow streams. A receiver thus reads only its own
-bytes. With Parquet it would also read a footer that describes every other block, and outweighs them in a large corpus.
+bytes. Parquet would add a footer that describes all blocks, which in a large corpus is larger than one block.
 """
 
 import itertools

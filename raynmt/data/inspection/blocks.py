@@ -1,4 +1,4 @@
-"""Shifted blocks as the page shows them: where they are in the user's files, and some pairs as they would fit."""
+"""Misaligned blocks as the report shows them: where they are in the user's files, and some realigned examples."""
 
 import itertools
 from dataclasses import dataclass
@@ -7,34 +7,34 @@ from functools import cached_property
 from raynmt.config.schema import Corpus, DataConfig, HubCorpus
 from raynmt.data import formats, inputs, paths
 from raynmt.data.corpus import PreparedCorpus
-from raynmt.data.inspection.examples import shown
-from raynmt.data.quality.records import ShiftedBlock
+from raynmt.data.inspection.examples import for_display
+from raynmt.data.quality.records import MisalignedBlock
 from raynmt.errors import InputError
 from raynmt.storage.location import Location
 
-_BLOCKS_WITH_EXAMPLES = 4  # Of those with an offset, and of those without.
+_BLOCKS_WITH_EXAMPLES = 4  # So many with an offset, and so many without.
 _EXAMPLES = 3
 
 
 @dataclass(frozen=True)
-class Realigned:
-    """`fitting_target` is that of the pair at the block's offset, if it has one."""
+class RealignedPair:
+    """`realigned_target` is the target at the block's offset, if the block has one."""
 
     number: int
     source: str
     target: str
-    fitting_target: str | None
+    realigned_target: str | None
 
 
 @dataclass(frozen=True)
-class ShownBlock:
-    """`first_source` and `last_source` are for finding its ends in an editor. Only the longest have `examples`."""
+class BlockDescription:
+    """`first_source` and `last_source` help to find its ends in an editor. Only the longest blocks have `examples`."""
 
-    block: ShiftedBlock
+    block: MisalignedBlock
     place: str
     first_source: str
     last_source: str
-    examples: list[Realigned]
+    examples: list[RealignedPair]
 
 
 def _single_files(corpus: Corpus) -> list[Corpus]:
@@ -50,13 +50,13 @@ def _single_files(corpus: Corpus) -> list[Corpus]:
 
 def file_names(corpus: Corpus) -> str:
     if isinstance(corpus, HubCorpus):
-        return shown(corpus.dataset)
+        return for_display(corpus.dataset)
     files = corpus if isinstance(corpus, tuple) else [corpus if isinstance(corpus, str) else corpus.file]
-    return " and ".join(shown(Location(path).name) for path in files)
+    return " and ".join(for_display(Location(path).name) for path in files)
 
 
 def _unit(corpus: Corpus) -> str:
-    """What a pair's number counts. In other files, headers and entries without a translation have no number."""
+    """What a pair's number counts. Only in aligned plain-text files is it a line number."""
     names = file_names(corpus).lower()
     if isinstance(corpus, tuple) and not any(ending in names for ending in (".sgm", ".xml")):
         return "lines"
@@ -64,7 +64,7 @@ def _unit(corpus: Corpus) -> str:
 
 
 @dataclass(frozen=True)
-class _Files:
+class _CorpusFiles:
     corpus: Corpus
     options: formats.ReadOptions
 
@@ -78,9 +78,9 @@ class _Files:
         try:
             return sum(1 for _ in formats.read_pairs(file, self.options))
         except InputError:
-            return 0  # The whole corpus was read without a fault, so this file has only been refused for being empty.
+            return 0  # The corpus as a whole was read without an error, so this file is merely empty.
 
-    def place(self, block: ShiftedBlock) -> str:
+    def place(self, block: MisalignedBlock) -> str:
         (file, start), (last_file, last_start) = (
             [each for each in self._starts if each[1] < number][-1] for number in (block.first, block.last)
         )
@@ -90,18 +90,18 @@ class _Files:
         return f"{_unit(file)} {first:,} of {file_names(file)} to {last:,} of {file_names(last_file)}"
 
 
-def _realigned(corpus: PreparedCorpus, block: ShiftedBlock, pairs_of_corpus: int) -> list[Realigned]:
-    """From the middle of the block, since its ends are the least sure."""
+def _realigned(corpus: PreparedCorpus, block: MisalignedBlock, pairs_of_corpus: int) -> list[RealignedPair]:
+    """The examples come from the middle of the block, since its ends are the least certain."""
     start, offset = max(block.first, (block.first + block.last - _EXAMPLES + 1) // 2), block.offset or 0
     numbers = [n for n in range(start, min(start + _EXAMPLES, block.last + 1)) if 1 <= n + offset <= pairs_of_corpus]
-    pairs, partners = corpus.look_up(block.corpus, numbers), corpus.look_up(block.corpus, [n + offset for n in numbers])
+    pairs, shifted = corpus.look_up(block.corpus, numbers), corpus.look_up(block.corpus, [n + offset for n in numbers])
     return [
-        Realigned(number, shown(source), shown(target), shown(fitting) if offset else None)
-        for number, (source, target), (_, fitting) in zip(numbers, pairs, partners, strict=True)
+        RealignedPair(number, for_display(source), for_display(target), for_display(realigned) if offset else None)
+        for number, (source, target), (_, realigned) in zip(numbers, pairs, shifted, strict=True)
     ]
 
 
-def describe_blocks(corpus: PreparedCorpus, data: DataConfig, index: int) -> list[ShownBlock]:
+def describe_blocks(corpus: PreparedCorpus, data: DataConfig, index: int) -> list[BlockDescription]:
     """The stored blocks of one corpus, the longest first. With `data.prepared`, the files are not known."""
     manifest = corpus.manifest
     blocks = [block for block in manifest.quality.blocks if block.corpus == index] if manifest.quality else []
@@ -109,16 +109,16 @@ def describe_blocks(corpus: PreparedCorpus, data: DataConfig, index: int) -> lis
     longest = [block for block in blocks if block.offset][:_BLOCKS_WITH_EXAMPLES]
     longest += [block for block in blocks if not block.offset][:_BLOCKS_WITH_EXAMPLES]
     pairs = sum(part.pairs for part in manifest.text_parts if part.corpus == index)
-    key = f"data.extra.{index - 1}.corpus" if index else "data.train"
     given = None if data.prepared else inputs.training_corpora(data)[index]
     files = None
     if given and not given.synthetic:
+        key = inputs.key_of_files(index)
         options = formats.ReadOptions.from_config(given.direction.applied_to(data), key, check_text=False)
-        files = _Files(given.corpus, options)
+        files = _CorpusFiles(given.corpus, options)
     described = []
     for block in blocks:
         place = files.place(block) if files else f"pairs {block.first:,} to {block.last:,}"
         (first_source, _), (last_source, _) = corpus.look_up(index, [block.first, block.last])
         examples = _realigned(corpus, block, pairs) if block in longest else []
-        described.append(ShownBlock(block, place, shown(first_source), shown(last_source), examples))
+        described.append(BlockDescription(block, place, for_display(first_source), for_display(last_source), examples))
     return described

@@ -1,4 +1,4 @@
-"""The few pairs that the page shows, picked from a stream of any length."""
+"""The example pairs that the report shows, chosen from a stream of any length."""
 
 import re
 from dataclasses import dataclass, field
@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from raynmt.data.inspection.pairs_file import spell_out
+from raynmt.data.inspection.pairs_file import escape_controls
 
 _SHOWN_CHARACTERS = 400
-# Control characters, and the two overrides of direction, which would show a text in another order than it has.
+# Control characters, and the two bidirectional overrides, which would display a text in the wrong order.
 _MISLEADING = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202d\u202e]")
 
 
-def shown(text: str) -> str:
+def for_display(text: str) -> str:
     ending = f" [… {len(text) - _SHOWN_CHARACTERS:,} more characters]" if len(text) > _SHOWN_CHARACTERS else ""
-    return spell_out(text[:_SHOWN_CHARACTERS], _MISLEADING) + ending
+    return escape_controls(text[:_SHOWN_CHARACTERS], _MISLEADING) + ending
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,12 @@ class ExamplePair:
     @classmethod
     def at(cls, verdicts: pa.Table, row: int) -> "ExamplePair":
         (values,) = verdicts.slice(row, 1).to_pylist()
-        return cls(**values | {side: shown(values[side]) for side in ("source", "target")})
+        return cls(**values | {side: for_display(values[side]) for side in ("source", "target")})
 
 
 @dataclass
-class Lowest:
-    """The `size` pairs with the lowest keys so far. Random keys make them a sample."""
+class LowestPairs:
+    """The `size` pairs with the lowest keys so far. With random keys, they are a uniform sample."""
 
     size: int
     _found: list[tuple[float, ExamplePair]] = field(default_factory=list)

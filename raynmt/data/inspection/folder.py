@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.folder import RANKED
-from raynmt.data.inspection import conclusions, page, pairs_file
-from raynmt.data.inspection.inspection import survey_and_list
-from raynmt.data.quality.records import ShiftedBlock
+from raynmt.data.inspection import findings, page, pairs_file
+from raynmt.data.inspection.inspection import inspect_and_list
+from raynmt.data.quality.records import MisalignedBlock
 from raynmt.errors import InputError
 from raynmt.storage.location import Location
 from raynmt.storage.locking import locked
@@ -23,7 +23,7 @@ _PAIRS_FILES = re.compile(r"pairs(-extra-\d+)?\.tsv")
 
 @dataclass(frozen=True)
 class CorpusSummary:
-    """`key` is the corpus's place in the config, and `pairs` the file that lists it."""
+    """`key` is the corpus's config key, and `pairs` the file that lists its pairs."""
 
     key: str
     pairs: str
@@ -32,7 +32,7 @@ class CorpusSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """What `raynmt.inspect` returns. `verdicts` counts the pairs of all corpora, the commonest verdict first."""
+    """What `raynmt.inspect` returns. `verdicts` counts the pairs of all corpora, most frequent verdict first."""
 
     report: str
     headline: str
@@ -40,7 +40,7 @@ class Summary:
     pairs_read: int
     verdicts: dict[str, int]
     corpora: list[CorpusSummary]
-    blocks: list[ShiftedBlock]
+    blocks: list[MisalignedBlock]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class InspectionFolder:
 
     @property
     def corpus(self) -> Location:
-        """It stays, so that a second look with another `quality.keep` need not score the pairs again."""
+        """The prepared corpus is kept, so that inspecting with another `quality.keep` need not score it again."""
         return self.folder / CORPUS
 
     @property
@@ -63,7 +63,7 @@ class InspectionFolder:
 
     @contextlib.contextmanager
     def claimed(self, config: Config) -> Iterator[None]:
-        """Hold the folder, and refuse now if anything of the user's is in the way."""
+        """Lock the folder, and refuse it at once if a file of the user's would be replaced."""
         if self.folder.exists() and not self.folder.is_folder():
             raise InputError(f"{self.folder} is a file. Give --out a folder.")
         prepared = config.data.prepared
@@ -84,30 +84,30 @@ class InspectionFolder:
                 raise InputError(f"{self.folder / name} is an input, and would be replaced. Choose another --out.")
 
     def write(self, prepared: PreparedCorpus, config: Config, train_command: str | None = None) -> Summary:
-        """The page advises `train_command`."""
+        """Write the report and the tables of pairs. The report suggests `train_command` as the next step."""
         manifest = prepared.manifest
         if not manifest.has_verdicts:
             raise InputError(
                 f"{prepared.folder} is from an earlier release, which stored no verdicts. "
                 "Name its files in data.train, in place of data.prepared."
             )
-        inspection = survey_and_list(prepared, config, self.files)
+        inspection = inspect_and_list(prepared, config, self.files)
         self.files.write_text(REPORT, page.render(inspection, train_command))
         listed = [pairs_file.name_for(index) for index in range(len(manifest.corpora))]
         for name in filter(_PAIRS_FILES.fullmatch, self.files.names()):
             if name not in listed:
                 self.files.delete(name)
 
-        surveys = [corpus.survey for corpus in inspection.corpora]
+        statistics = [corpus.stats for corpus in inspection.corpora]
         return Summary(
             report=str(self.folder / REPORT),
-            headline=conclusions.headline(inspection),
-            findings=[finding.fact for finding in conclusions.findings(inspection)],
+            headline=findings.headline(inspection),
+            findings=[finding.fact for finding in findings.findings(inspection)],
             pairs_read=manifest.pairs_read,
-            verdicts=dict(sum((survey.counts for survey in surveys), Counter[str]()).most_common()),
+            verdicts=dict(sum((stats.counts for stats in statistics), Counter[str]()).most_common()),
             corpora=[
-                CorpusSummary(survey.key, str(self.folder / name), dict(survey.counts.most_common()))
-                for survey, name in zip(surveys, listed, strict=True)
+                CorpusSummary(stats.key, str(self.folder / name), dict(stats.counts.most_common()))
+                for stats, name in zip(statistics, listed, strict=True)
             ],
             blocks=manifest.quality.blocks if manifest.quality else [],
         )

@@ -1,4 +1,4 @@
-"""What a validation or test set shares with the training corpora."""
+"""The overlap of each validation or test set with the training corpora."""
 
 from dataclasses import dataclass
 
@@ -7,24 +7,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raynmt.data.corpus import PreparedCorpus
-from raynmt.data.inspection.examples import ExamplePair, shown
-from raynmt.data.inspection.survey import has_verdict
+from raynmt.data.inspection.examples import ExamplePair, for_display
 from raynmt.data.manifest import key_of_set
-from raynmt.data.preparation.cleaning import KEPT
-from raynmt.data.verdicts import HELD_OUT
+from raynmt.data.verdicts import HELD_OUT, KEPT, has_verdict
 
 _EXAMPLES = 5
 
 
-def folded(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """In lower case, and with only letters, marks and digits. A text without any of those becomes null."""
+def _fold(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Lower-case the texts, and keep only letters, marks and digits. A text without any of those becomes null."""
     texts = pc.replace_substring_regex(pc.utf8_lower(texts), r"[^\pL\pM\pN]+", "")
     return pc.if_else(pc.equal(texts, ""), pa.scalar(None, pa.string()), texts)
 
 
 @dataclass(frozen=True)
-class NearCopy:
-    """A source of the set, and a kept pair that has nearly the same."""
+class NearDuplicate:
+    """A source of the set, and a kept pair whose source is nearly the same."""
 
     source: str
     kept: ExamplePair
@@ -33,27 +31,27 @@ class NearCopy:
 class Overlap:
     """Each array is [the set's pairs].
 
-    `same_source` marks those whose source a corpus has. Such training pairs are left out, so they do no harm.
-    `near_source` and `same_target` mark those that a kept pair resembles, which flatters the set's score.
+    `same_source` marks the pairs whose source is in a corpus. Those training pairs are dropped, so they do no harm.
+    `near_source` and `same_target` mark the pairs that a kept pair resembles, which inflates the set's score.
     """
 
     def __init__(self, key: str, table: pa.Table, is_held_out: bool) -> None:
         self.key, self.pairs, self.is_held_out = key, len(table), is_held_out
-        self._table, self._folded_sources = table, folded(table["source"])
+        self._table, self._folded_sources = table, _fold(table["source"])
         self.same_source, self.near_source, self.same_target = np.zeros((3, len(table)), bool)
-        self.examples: list[NearCopy] = []
+        self.examples: list[NearDuplicate] = []
 
     def add(self, sources: pa.ChunkedArray, kept: pa.Table, folded_sources: pa.ChunkedArray) -> None:
-        self.same_source |= _found(self._table["source"], sources)
-        self.same_target |= _found(self._table["target"], kept["target"])
-        is_near = _found(self._folded_sources, folded_sources)
+        self.same_source |= _is_in(self._table["source"], sources)
+        self.same_target |= _is_in(self._table["target"], kept["target"])
+        is_near = _is_in(self._folded_sources, folded_sources)
         for row in np.flatnonzero(is_near & ~self.near_source)[: _EXAMPLES - len(self.examples)].tolist():
             example = ExamplePair.at(kept, pc.index(folded_sources, self._folded_sources[row]).as_py())
-            self.examples.append(NearCopy(shown(self._table["source"][row].as_py()), example))
+            self.examples.append(NearDuplicate(for_display(self._table["source"][row].as_py()), example))
         self.near_source |= is_near
 
 
-def _found(few: pa.ChunkedArray, many: pa.ChunkedArray) -> np.ndarray:
+def _is_in(few: pa.ChunkedArray, many: pa.ChunkedArray) -> np.ndarray:
     """[few]: whether each is among the many. Only the few are put in a hash table."""
     shared = many.filter(pc.is_in(many, few.combine_chunks(), skip_nulls=True))
     return pc.is_in(few, shared.combine_chunks(), skip_nulls=True).to_numpy()
@@ -69,6 +67,6 @@ class Overlaps:
 
     def add(self, verdicts: pa.Table) -> None:
         kept = verdicts.filter(has_verdict(verdicts, KEPT))
-        folded_sources = folded(kept["source"])
+        folded_sources = _fold(kept["source"])
         for each in self.sets:
             each.add(verdicts["source"], kept, folded_sources)

@@ -1,4 +1,4 @@
-"""An inspection as one HTML page that needs no other file, and runs no script."""
+"""Renders an inspection as one self-contained HTML page, without scripts."""
 
 import re
 from dataclasses import dataclass
@@ -7,42 +7,41 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup, escape
 
-from raynmt.data.inspection import conclusions, pairs_file, plots
-from raynmt.data.inspection.causes import causes
+from raynmt.data.inspection import findings, pairs_file, plots
 from raynmt.data.inspection.inspection import InspectedCorpus, Inspection
-from raynmt.data.inspection.survey import PLOTTED_PAIRS
+from raynmt.data.inspection.statistics import PLOTTED_PAIRS
 
 
 @dataclass(frozen=True)
-class Plots:
-    """Each is an image's URI. `scores` is None for a corpus without any."""
+class CorpusPlots:
+    """Each is the data URI of an image. `scores` is None for a corpus without scores."""
 
-    along_the_file: str
+    by_position: str
     scores: str | None
     lengths: str
 
 
 def _threshold(inspection: Inspection, corpus: InspectedCorpus) -> float | None:
-    """With a share in `quality.keep`, that is the lowest score that is kept."""
+    """If `quality.keep` is a fraction, the threshold is the lowest score that is kept."""
     if corpus.assessment is None:
         return None
     if inspection.config.quality.keep == "auto":
         return corpus.assessment.threshold
-    lowest_kept = corpus.survey.just_kept.by_key
-    return lowest_kept[0].score if lowest_kept and corpus.survey.judged_bad else None
+    lowest_kept = corpus.stats.lowest_kept.by_key
+    return lowest_kept[0].score if lowest_kept and corpus.stats.judged_bad else None
 
 
-def _draw(inspection: Inspection, corpus: InspectedCorpus) -> Plots:
-    survey, is_scored, threshold = corpus.survey, corpus.assessment is not None, _threshold(inspection, corpus)
-    return Plots(
-        plots.along_the_file(survey, is_scored, threshold, [each.block for each in corpus.blocks]),
-        plots.score_histogram(survey, threshold) if is_scored else None,
-        plots.lengths(survey),
+def _draw(inspection: Inspection, corpus: InspectedCorpus) -> CorpusPlots:
+    stats, is_scored, threshold = corpus.stats, corpus.assessment is not None, _threshold(inspection, corpus)
+    return CorpusPlots(
+        plots.by_position(stats, is_scored, threshold, [each.block for each in corpus.blocks]),
+        plots.score_histogram(stats, threshold) if is_scored else None,
+        plots.lengths(stats),
     )
 
 
 def _with_code(text: str) -> Markup:
-    """What stands between backticks is set as code. The text is escaped first, since it may hold a file's name."""
+    """Set text between backticks as code. The text is escaped first, since it may contain a file's name."""
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
@@ -58,7 +57,7 @@ def render(inspection: Inspection, train_command: str | None) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"grouped": "{:,}".format, "with_code": _with_code}
-    environment.filters |= {"percent": conclusions.percent, "plural": conclusions.plural}
+    environment.filters |= {"percent": findings.percent, "plural": findings.plural}
     data = inspection.config.data
     environment.globals |= {
         "colour_of": plots.colour_of,
@@ -67,9 +66,9 @@ def render(inspection: Inspection, train_command: str | None) -> str:
     }
     return environment.get_template("report.html").render(
         inspection=inspection,
-        headline=conclusions.headline(inspection),
-        findings=conclusions.findings(inspection),
-        causes=[cause for cause in causes(inspection.config) if inspection.count(cause.verdict)],
+        headline=findings.headline(inspection),
+        findings=findings.findings(inspection),
+        explanations=[each for each in findings.explanations(inspection.config) if inspection.count(each.verdict)],
         plots=[_draw(inspection, corpus) for corpus in inspection.corpora],
         plotted_pairs=PLOTTED_PAIRS,
         train_command=train_command,

@@ -1,4 +1,4 @@
-"""`pairs.tsv`: a row for each pair, which a spreadsheet, a CSV reader and `split("\\t")` all read alike."""
+"""`pairs.tsv`: a row for each pair, which a spreadsheet, a CSV reader and `split("\\t")` all read the same way."""
 
 import re
 from collections.abc import Iterator
@@ -7,10 +7,10 @@ import pyarrow as pa
 
 HEADER = "number\tscore\tverdict\tsource\ttarget\n"
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-# A spreadsheet runs a cell that starts with one of these signs, also in their full-width forms, and it takes a quote
-# for the start of a quoted cell. Apostrophes before them count too, so that adding one can always be undone.
+# A spreadsheet evaluates a cell that starts with one of these signs, or their full-width forms, as a formula. A quote
+# would start a quoted cell. Apostrophes before them match too, so that the added one can always be removed again.
 _NEEDS_APOSTROPHE = re.compile(r"""['\s]*[-=+@"－＝＋＠]""")
-_LONGEST_CELL = 32_000  # In characters. Excel holds 32,767, and Python's `csv` refuses four times as many.
+_MAX_CELL_CHARACTERS = 32_000  # Excel holds 32,767, and Python's `csv` refuses four times as many.
 _ROWS_AT_ONCE = 2000
 
 
@@ -19,20 +19,20 @@ def name_for(corpus: int) -> str:
     return f"pairs-extra-{corpus - 1}.tsv" if corpus else "pairs.tsv"
 
 
-def spell_out(text: str, characters: re.Pattern[str] = _CONTROL) -> str:
+def escape_controls(text: str, characters: re.Pattern[str] = _CONTROL) -> str:
     """A tab becomes `<U+0009>`, and every other control character likewise."""
     return text if text.isprintable() else characters.sub(lambda found: f"<U+{ord(found[0]):04X}>", text)
 
 
 def cell(text: str) -> str:
-    text = spell_out(text)
-    if len(text) > _LONGEST_CELL:
-        text = f"{text[:_LONGEST_CELL]}<{len(text) - _LONGEST_CELL} more characters>"
+    text = escape_controls(text)
+    if len(text) > _MAX_CELL_CHARACTERS:
+        text = f"{text[:_MAX_CELL_CHARACTERS]}<{len(text) - _MAX_CELL_CHARACTERS} more characters>"
     return f"'{text}" if _NEEDS_APOSTROPHE.match(text) else text
 
 
 def lines(verdicts: pa.Table) -> Iterator[str]:
-    """The rows of a table from `PreparedCorpus.verdicts`. A score has the digits that tell it from its neighbours."""
+    """The rows of a table from `PreparedCorpus.verdicts`. A score has just enough digits to round-trip."""
     for batch in verdicts.to_batches(_ROWS_AT_ONCE):
         scores = batch["score"].to_numpy(zero_copy_only=False)
         columns = (batch[name].to_pylist() for name in ("number", "verdict", "source", "target"))

@@ -1,4 +1,4 @@
-"""The page's plots. None holds any of the user's text, so matplotlib's own font has every glyph."""
+"""The report's plots. None contains any of the user's text, so matplotlib's own font has every glyph."""
 
 import base64
 import io
@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter, StrMethodFormatter
 
-from raynmt.data.inspection.causes import USED
-from raynmt.data.inspection.survey import SIDES, CorpusSurvey, has_verdict
-from raynmt.data.quality.records import CAUSES, LOW_SCORE, SHIFTED, WRONG_LANGUAGE, ShiftedBlock
+from raynmt.data.inspection.statistics import CorpusStatistics
+from raynmt.data.parts import SIDES
+from raynmt.data.verdicts import KEPT, LENGTH_RATIO, USED, has_verdict
+from raynmt.data.quality.records import CAUSES, LOW_SCORE, SHIFTED, WRONG_LANGUAGE, MisalignedBlock
 
 # From the palette of Okabe and Ito, which readers who are colour-blind can tell apart.
 _BLUE, _GREY = "#0072b2", "#9a9a9a"
@@ -38,31 +39,31 @@ def _legend_above(axes: Axes) -> None:
 
 
 def _scored_groups(plotted: pa.Table) -> dict[str, pa.Table]:
-    """The pairs whose score decided on them, by verdict. Those that are held out count as kept."""
-    groups = {USED[0]: plotted.filter(has_verdict(plotted, *USED))}
+    """The pairs that no filter dropped, by verdict. Held-out pairs count as kept."""
+    groups = {KEPT: plotted.filter(has_verdict(plotted, *USED))}
     groups |= {cause: plotted.filter(has_verdict(plotted, cause)) for cause in CAUSES}
     return {verdict: table for verdict, table in groups.items() if len(table)}
 
 
 def _score_range(groups: dict[str, pa.Table], threshold: float | None) -> tuple[float, float]:
-    """A few outliers must not squeeze the rest together, so they are drawn at the ends."""
+    """The range of the axis. Outliers are clipped to its ends, so that they do not squeeze the rest together."""
     scores = np.concatenate([np.zeros(0), *(table["score"].to_numpy() for table in groups.values())])
     ends = [*(np.quantile(scores, [0.002, 0.998]) if len(scores) else [0]), *([] if threshold is None else [threshold])]
     margin = 0.02 * (max(ends) - min(ends)) or 1
     return min(ends) - margin, max(ends) + margin
 
 
-def score_histogram(survey: CorpusSurvey, threshold: float | None) -> str:
-    groups = _scored_groups(survey.plotted)
+def score_histogram(stats: CorpusStatistics, threshold: float | None) -> str:
+    groups = _scored_groups(stats.plotted)
     low, high = _score_range(groups, threshold)
-    width = (high - low) / int(np.clip(survey.pairs**0.5, 10, 80))
+    width = (high - low) / int(np.clip(stats.pairs**0.5, 10, 80))
     anchor = low if threshold is None else threshold  # No bar straddles the threshold.
     edges = anchor + width * np.arange(np.floor((low - anchor) / width), np.ceil((high - anchor) / width) + 1)
 
     figure = Figure(figsize=(_WIDTH, 2.8), layout="constrained")
     axes, below = figure.subplots(), np.zeros(len(edges) - 1)
     for verdict, table in groups.items():
-        counts = np.histogram(table["score"].to_numpy().clip(low, high), edges)[0] * survey.pairs / len(survey.plotted)
+        counts = np.histogram(table["score"].to_numpy().clip(low, high), edges)[0] * stats.pairs / len(stats.plotted)
         axes.stairs(below + counts, edges, baseline=below, fill=True, color=colour_of(verdict), label=verdict)
         below = below + counts
     if threshold is not None:
@@ -73,10 +74,10 @@ def score_histogram(survey: CorpusSurvey, threshold: float | None) -> str:
     return _as_uri(figure)
 
 
-def _draw_scores(axes: Axes, survey: CorpusSurvey, threshold: float | None, blocks: Sequence[ShiftedBlock]) -> None:
-    groups = _scored_groups(survey.plotted)
+def _draw_scores(axes: Axes, stats: CorpusStatistics, threshold: float | None, blocks: Sequence[MisalignedBlock]) -> None:
+    groups = _scored_groups(stats.plotted)
     limits = _score_range(groups, threshold)
-    size, alpha = (6, 0.7) if survey.pairs < 5000 else (2, 0.35)
+    size, alpha = (6, 0.7) if stats.pairs < 5000 else (2, 0.35)
     for verdict, table in groups.items():
         points = table["number"].to_numpy(), table["score"].to_numpy().clip(*limits)
         axes.scatter(*points, s=size, color=colour_of(verdict), alpha=alpha, linewidths=0, rasterized=True)
@@ -84,45 +85,45 @@ def _draw_scores(axes: Axes, survey: CorpusSurvey, threshold: float | None, bloc
     if threshold is not None:
         axes.axhline(threshold, color="black", linestyle="--", linewidth=1, label="threshold")
     for index, block in enumerate(blocks):
-        label = None if index else "block"
+        label = None if index else "misaligned block"
         axes.axvspan(block.first - 0.5, block.last + 0.5, color="#f0e442", alpha=0.3, zorder=0, label=label)
     axes.set(ylabel="Score")
     _legend_above(axes)
 
 
-def _draw_left_out(axes: Axes, survey: CorpusSurvey) -> None:
-    sizes = np.diff(survey.stretch_edges)
-    others = [verdict for verdict in survey.by_stretch if verdict not in (*USED, *CAUSES)]
-    groups = {cause: [cause] for cause in CAUSES if cause in survey.by_stretch} | {"other causes": others}
+def _draw_left_out(axes: Axes, stats: CorpusStatistics) -> None:
+    sizes = np.diff(stats.bin_edges)
+    others = [verdict for verdict in stats.counts_by_bin if verdict not in (*USED, *CAUSES)]
+    groups = {cause: [cause] for cause in CAUSES if cause in stats.counts_by_bin} | {"filters": others}
     below = np.zeros(len(sizes))
     for label, verdicts in groups.items():
-        top = below + sum(survey.by_stretch[verdict] for verdict in verdicts) / sizes
-        axes.stairs(top, survey.stretch_edges, baseline=below, fill=True, color=colour_of(label), label=label)
+        top = below + sum(stats.counts_by_bin[verdict] for verdict in verdicts) / sizes
+        axes.stairs(top, stats.bin_edges, baseline=below, fill=True, color=colour_of(label), label=label)
         below = top
-    axes.set(xlabel="Number of the pair", ylabel="Left out", xlim=(0.5, survey.pairs + 0.5))
+    axes.set(xlabel="Pair number", ylabel="Left out", xlim=(0.5, stats.pairs + 0.5))
     axes.set_ylim(0, min(1, max(0.1, 1.1 * below.max())))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.xaxis.set(major_formatter=_WHOLE_NUMBERS, major_locator=MaxNLocator(integer=True))
     _legend_above(axes)
 
 
-def along_the_file(
-    survey: CorpusSurvey, is_scored: bool, threshold: float | None, blocks: Sequence[ShiftedBlock]
+def by_position(
+    stats: CorpusStatistics, is_scored: bool, threshold: float | None, blocks: Sequence[MisalignedBlock]
 ) -> str:
-    """Each pair's score, above the share of each stretch of the corpus that is left out."""
+    """Each pair's score by its position in the corpus, and below that the local fraction of pairs that is left out."""
     figure = Figure(figsize=(_WIDTH, 4.8 if is_scored else 2.2), layout="constrained")
     if is_scored:
         above, below = figure.subplots(2, sharex=True, height_ratios=[5, 2])
-        _draw_scores(above, survey, threshold, blocks)
+        _draw_scores(above, stats, threshold, blocks)
     else:
         below = figure.subplots()
-    _draw_left_out(below, survey)
+    _draw_left_out(below, stats)
     return _as_uri(figure)
 
 
-def lengths(survey: CorpusSurvey) -> str:
+def lengths(stats: CorpusStatistics) -> str:
     """A histogram of each side's length, and the two against each other."""
-    plotted = survey.plotted
+    plotted = stats.plotted
     sides = {side: plotted[side].to_numpy() for side in SIDES}
     figure = Figure(figsize=(_WIDTH, 3.4), layout="constrained")
     histogram, scatter = figure.subplots(1, 2)
@@ -131,22 +132,22 @@ def lengths(survey: CorpusSurvey) -> str:
     step = -(-longest // 50)
     edges = np.arange(0, longest + 2 * step, step) - 0.5
     for (side, characters), colour in zip(sides.items(), ("black", "#009e73"), strict=True):
-        counts = np.histogram(characters.clip(0, longest), edges)[0] * survey.pairs / len(plotted)
+        counts = np.histogram(characters.clip(0, longest), edges)[0] * stats.pairs / len(plotted)
         histogram.stairs(counts, edges, color=colour, linewidth=1.5, label=side)
-    histogram.set(xlabel="Characters", ylabel="Sentences")
+    histogram.set(xlabel="Length in characters", ylabel="Sentences")
     histogram.yaxis.set(major_formatter=_WHOLE_NUMBERS, major_locator=MaxNLocator(5, integer=True))
     _legend_above(histogram)
 
     is_used, is_bad = has_verdict(plotted, *USED), has_verdict(plotted, *CAUSES)
-    groups = [("kept", is_used, _BLUE), ("judged bad", is_bad, _CAUSE_COLOURS[LOW_SCORE])]
-    groups.append(("length_ratio", has_verdict(plotted, "length_ratio"), "black"))
-    size, alpha = (8, 0.6) if survey.pairs < 5000 else (3, 0.35)
+    groups = [(KEPT, is_used, _BLUE), ("judged bad", is_bad, _CAUSE_COLOURS[LOW_SCORE])]
+    groups.append((LENGTH_RATIO, has_verdict(plotted, LENGTH_RATIO), "black"))
+    size, alpha = (8, 0.6) if stats.pairs < 5000 else (3, 0.35)
     for label, rows, colour in groups:
         if rows.any():
             points = (np.maximum(characters[rows], 1) for characters in sides.values())
             scatter.scatter(*points, s=size, color=colour, alpha=alpha, linewidths=0, rasterized=True)
             scatter.scatter([], [], s=8, color=colour, label=label)
-    scatter.set(xlabel="Characters of the source", ylabel="Characters of the target")
+    scatter.set(xlabel="Source length in characters", ylabel="Target length in characters")
     if scatter.collections:
         scatter.set(xscale="log", yscale="log")
         for axis in (scatter.xaxis, scatter.yaxis):

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from raynmt.data.preparation import cleaning
+from raynmt.data.hashing import pair_hashes
 
 _CAPACITY = 1_000_000
 
 
 @dataclass
-class Repeats:
+class RepeatCounter:
     """A row for each distinct pair that is being counted: its hash, its first number, and its copies so far.
 
-    Beyond `capacity` rows, those with the fewest copies are forgotten, the oldest first. Counts are then lower bounds.
+    Beyond `capacity` rows, those with the fewest copies are evicted, the oldest first. Counts are then lower bounds.
     """
 
     capacity: int = _CAPACITY
@@ -24,8 +24,7 @@ class Repeats:
     copies: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     def add(self, table: pa.Table) -> None:
-        pairs = zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True)
-        unique = np.unique_all(np.append(self.hashes, cleaning.hashes([f"{s}\n{t}" for s, t in pairs])))
+        unique = np.unique_all(np.append(self.hashes, pair_hashes(table)))
         numbers = np.append(self.numbers, table["number"].to_numpy())[unique.indices]
         copies = np.bincount(unique.inverse_indices, np.append(self.copies, np.ones(len(table)))).astype(np.int64)
         rows = np.arange(len(copies))
@@ -35,7 +34,7 @@ class Repeats:
         self.hashes, self.numbers, self.copies = unique.values[rows], numbers[rows], copies[rows]
 
     def most_repeated(self, count: int) -> dict[int, int]:
-        """The copies of up to `count` pairs that have more than one, by the number of the first."""
+        """The number of copies of up to `count` repeated pairs, by the number of each pair's first copy."""
         rows = np.flatnonzero(self.copies > 1)
         rows = rows[np.lexsort((self.numbers[rows], -self.copies[rows]))[:count]]
         return dict(zip(self.numbers[rows].tolist(), self.copies[rows].tolist(), strict=True))

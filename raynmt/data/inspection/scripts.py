@@ -9,7 +9,7 @@ from fontTools import unicodedata
 NO_LETTERS = "No letters"
 _NOT_A_SCRIPT = ("Zyyy", "Zinh", "Zzzz")  # ISO 15924's codes for what all scripts share, and for the unassigned.
 _HAN_AND_KANA = ("Hani", "Hira", "Kana")  # Japanese mixes these in every sentence.
-_LOOKED_AT = 500  # Characters of a sentence.
+_MAX_CHARACTERS = 500  # Only the start of a longer sentence is counted.
 
 
 @functools.cache
@@ -23,9 +23,9 @@ def _script_of(code_point: int) -> str:
 def main_scripts(sentences: Sequence[str]) -> np.ndarray:
     """[sentences]: the English name of the script that has most of each one's letters.
 
-    A Han character says about as much as three Latin letters, so letters are weighed by their bytes in UTF-8.
+    A Han character carries about as much as three Latin letters, so letters are weighted by their bytes in UTF-8.
     """
-    sentences = [sentence[:_LOOKED_AT] for sentence in sentences]
+    sentences = [sentence[:_MAX_CHARACTERS] for sentence in sentences]
     code_points = np.frombuffer("".join(sentences).encode("utf-32-le"), "<u4")
     present = np.flatnonzero(np.bincount(code_points, minlength=1))
     names = [NO_LETTERS, *sorted({_script_of(each) for each in present.tolist()} - {NO_LETTERS})]

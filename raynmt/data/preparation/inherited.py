@@ -1,4 +1,4 @@
-"""What `prepare` asks of a model whose vocabularies it uses, in place of learning new ones."""
+"""The interface through which `prepare` uses the vocabularies of `train.init_from`, in place of learning new ones."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -10,13 +10,13 @@ from raynmt.vocab.vocabulary import Vocabularies
 class Inherited(Protocol):
     @property
     def vocabularies(self) -> Vocabularies:
-        """As they are before they have seen the corpus."""
+        """The vocabularies before they are adapted to the corpus."""
 
     @property
     def settings(self) -> JsonObject:
-        """The config keys that identify them, and say how they adapt."""
+        """The config keys that identify the vocabularies and say how they are adapted."""
 
     def adapt(
         self, sample: tuple[list[str], list[str]], all_sources: Iterable[str], all_targets: Iterable[str]
     ) -> tuple[Vocabularies, list[str]]:
-        """The vocabularies for this corpus, and sentences on how they fit it. `sample` has sources and targets."""
+        """Return the adapted vocabularies, and messages on how they cover the text. `sample` is (sources, targets)."""

@@ -32,9 +32,9 @@ from raynmt.data.manifest import (
 from raynmt.data.parts import Mapper, run_stage
 from raynmt.data.preparation import alignment, reading
 from raynmt.data.preparation.inherited import Inherited
-from raynmt.data.preparation.reading import Intake
-from raynmt.data.preparation.stage_results import Cleaned, Deduplicated, Encoded, Learnt, VerdictCounts
-from raynmt.data.preparation.stages import Stages
+from raynmt.data.preparation.reading import InputText
+from raynmt.data.preparation.stages import CleanResult, DeduplicateResult, EncodeResult, VocabularyResult, VerdictCounts, Stages
+from raynmt.data.verdicts import UNTRANSLATED
 from raynmt.data.quality.assessment import assess
 from raynmt.data.quality.records import Assessment
 from raynmt.data.quality.scorer import Scorer
@@ -49,16 +49,16 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Input:
-    """What was read, and the settings and the files' stamps at that time. With it, a killed `prepare` goes on."""
+class ReadRecord:
+    """`work/read.json`: what was read, with the settings and stamps at that time. An interrupted `prepare` needs it."""
 
     settings: JsonObject
     stamps: list[object]
-    text: Intake
+    text: InputText
 
 
 def claim(config: Config, folder: Location, inherited: Inherited | None) -> None:
-    """Refuse tags and a folder with which the corpus could not be finished."""
+    """Check the tags and claim the folder, so that neither can make preparing fail at a later stage."""
     trained = {each.tag for each in inputs.training_corpora(config.data) if each.tag}
     if inherited:
         for tag in sorted(trained):
@@ -74,7 +74,7 @@ def claim(config: Config, folder: Location, inherited: Inherited | None) -> None
 
 
 def _check_shared_tags(data: DataConfig) -> None:
-    """Only its tag tells a model which language to write. Two regions' varieties still give text in that language."""
+    """Only the tag tells a model which language to write. Two regional varieties under one tag get only a warning."""
     by_tag: dict[str | None, dict[str, int]] = {}
     for index, each in enumerate(inputs.training_corpora(data)):
         if language := each.direction.target_lang:
@@ -95,13 +95,13 @@ def _check_shared_tags(data: DataConfig) -> None:
 
 @dataclass(frozen=True)
 class Preparation:
-    """One corpus on its way into `folder`. `scorer` is None under `quality.scorer=none`."""
+    """A corpus that is being prepared in `folder`. `scorer` is None under `quality.scorer=none`."""
 
     config: Config
     folder: Location
     inherited: Inherited | None
     scorer: Scorer | None
-    input: Input
+    input: ReadRecord
 
     @classmethod
     def begin(
@@ -112,21 +112,19 @@ class Preparation:
         scorer: Scorer | None,
         translated: Mapping[int, Translations],
     ) -> "Preparation":
-        """Read the user's files into `folder`, unless an interrupted try with the same input has."""
-        settings, stamps = reuse.settings_of(config, inherited), reading.stamps(config)
+        """Read the user's files into `folder`, unless an interrupted attempt has read the same input."""
+        settings, stamps = reuse.settings_of(config, inherited), reuse.stamps_of(config)
         files = corpus_folder.owned(folder)
         with files.tidied():
             claim(config, folder, inherited)
             earlier = _read_earlier_input(folder)
-            # What an earlier release left half done was read, scored and held out by other rules.
-            is_current = earlier is not None and earlier.text.reader_version == READER_VERSION
-            if earlier and is_current and (earlier.settings, earlier.stamps) == (settings, stamps):
+            if earlier and (earlier.settings, earlier.stamps) == (settings, stamps):
                 return cls(config, folder, inherited, scorer, earlier)
             corpus_folder.delete_corpus(folder)
             files.reserve(WORK)
             files.reserve(TEXT)
             try:
-                read = Input(settings, stamps, reading.read_all(config, folder, translated))
+                read = ReadRecord(settings, stamps, reading.read_all(config, folder, translated))
             except InputError:
                 corpus_folder.delete_corpus(folder)
                 raise
@@ -149,14 +147,14 @@ class Preparation:
         for name, table in sets.items():
             check_set_lengths(name, table, Vocabularies.load(self.folder, files), self.config.data.max_length)
         encoded = self._encode(mapper, dropped, files)
-        corpora = self._judge(mapper, encoded)
+        corpora = self._write_verdicts(mapper, encoded)
 
         read, data = self.input.text.pairs, self.config.data
         kept = read - dropped.total()
         if kept < read / 2:
-            is_mostly_copies = dropped["untranslated"] > read / 2
-            cure = " To keep pairs whose sides are the same, set data.drop_untranslated=false." * is_mostly_copies
-            log.warning("Most pairs were dropped: %d of %d, as %s.%s", read - kept, read, dict(dropped), cure)
+            is_mostly_copies = dropped[UNTRANSLATED] > read / 2
+            advice = " To keep pairs whose sides are the same, set data.drop_untranslated=false." * is_mostly_copies
+            log.warning("Most pairs were dropped: %d of %d, as %s.%s", read - kept, read, dict(dropped), advice)
         *kept_hashes, bad_hash = encoded.hash_sums
         manifest = Manifest(
             format_version=FORMAT_VERSION,
@@ -191,10 +189,10 @@ class Preparation:
         if self.scorer is None:
             return None
         log.info("Scoring %s pairs", f"{self.input.text.pairs:,}")
-        return assess(self._stages.screening.text_to_score(), self.scorer, mapper, self._stages.work / "quality")
+        return assess(self._stages.filters.scoring_input(), self.scorer, mapper, self._stages.work / "quality")
 
     def _check_alignment(self, assessment: Assessment | None) -> None:
-        """Of a large corpus, the first, the middle and the last part are looked at."""
+        """Only the first, the middle and the last part of each corpus are checked."""
         data, text_parts = self.config.data, self.input.text.parts
         if not data.check_text:
             return
@@ -215,22 +213,22 @@ class Preparation:
             raise
 
     def _clean(self, mapper: Mapper, dropped: Counter[str]) -> dict[str, int]:
-        """Returns how many pairs each of the user's rules matched."""
+        """Return how many pairs each of the user's rules matched."""
         stages, rule_matches = self._stages, Counter[str]()
-        for cleaned in run_stage(mapper, stages.clean, Cleaned, len(stages.text.parts), stages.work / "clean"):
+        for cleaned in run_stage(mapper, stages.clean, CleanResult, len(stages.text.parts), stages.work / "clean"):
             dropped.update(cleaned.dropped)
             rule_matches.update(cleaned.rule_matches)
-        if idle := [name for name, count in rule_matches.items() if not count]:
-            log.warning("Of data.rules, these matched no pair: %s.", ", ".join(idle))
+        if unmatched := [name for name, count in rule_matches.items() if not count]:
+            log.warning("Of data.rules, these matched no pair: %s.", ", ".join(unmatched))
         return dict(rule_matches)
 
     def _deduplicate_and_hold_out(self, mapper: Mapper, dropped: Counter[str]) -> None:
         stages = self._stages
-        buckets = list(run_stage(mapper, stages.deduplicate, Deduplicated, stages.buckets, stages.work / "unique"))
+        buckets = list(run_stage(mapper, stages.deduplicate, DeduplicateResult, stages.buckets, stages.work / "unique"))
         for bucket in buckets:
             dropped.update(bucket.dropped)
         if not any(bucket.pairs for bucket in buckets):
-            raise self._nothing_left(dropped)
+            raise self._no_pairs_error(dropped)
         if self.config.data.valid is not None:
             return
         eligible_pairs = sum(bucket.eligible_pairs for bucket in buckets)
@@ -239,54 +237,54 @@ class Preparation:
                 "No validation set can be held out of data.train: every source is very long, or has a great many "
                 "translations. Set data.valid."
             )
-        if stages.held_out_corpus in inputs.synthetic_corpora(self.config.data):
+        if inputs.held_out_corpus(self.config.data) in inputs.synthetic_corpora(self.config.data):
             log.warning("All pairs are synthetic, so validation measures agreement with a model. Set data.valid.")
         stages.hold_out(eligible_pairs)
 
     def _learn_vocabularies(self, mapper: Mapper, dropped: Counter[str]) -> list[str]:
-        """Returns the names of their files."""
-        (learnt,) = run_stage(mapper, self._stages.learn_vocabularies, Learnt, 1, self._stages.work / "vocabulary")
+        """Return the names of their files."""
+        (learnt,) = run_stage(mapper, self._stages.learn_vocabularies, VocabularyResult, 1, self._stages.work / "vocabulary")
         if learnt.files is None:
-            raise self._nothing_left(dropped)
+            raise self._no_pairs_error(dropped)
         for warning in learnt.warnings:
             log.warning(warning)
         for sentence in learnt.report:
             log.info("%s", sentence)
         return learnt.files
 
-    def _encode(self, mapper: Mapper, dropped: Counter[str], vocabulary_files: list[str]) -> Encoded:
+    def _encode(self, mapper: Mapper, dropped: Counter[str], vocabulary_files: list[str]) -> EncodeResult:
         stages = self._stages
         corpus_folder.owned(self.folder).reserve(PAIRS)
         task = functools.partial(stages.encode, vocabulary_files=vocabulary_files)
-        results = run_stage(mapper, task, Encoded, stages.buckets, stages.work / "encode")
+        results = run_stage(mapper, task, EncodeResult, stages.buckets, stages.work / "encode")
         encoded = sum(results, next(results))
         dropped.update(encoded.dropped)
         if encoded.pairs == encoded.bad_pairs:
-            raise self._nothing_left(dropped)
+            raise self._no_pairs_error(dropped)
         return encoded
 
-    def _judge(self, mapper: Mapper, encoded: Encoded) -> list[CorpusSize]:
+    def _write_verdicts(self, mapper: Mapper, encoded: EncodeResult) -> list[CorpusSize]:
         """Write every pair's verdict, and count them for each corpus."""
         stages, corpora = self._stages, inputs.training_corpora(self.config.data)
         corpus_folder.owned(self.folder).reserve(VERDICTS)
-        results = run_stage(mapper, stages.judge, VerdictCounts, len(stages.text.parts), stages.work / "judge")
+        results = run_stage(mapper, stages.write_verdicts, VerdictCounts, len(stages.text.parts), stages.work / "judge")
         counts = [Counter[str]() for _ in corpora]
-        for part, judged in zip(stages.text.parts, results, strict=True):
-            counts[part.corpus].update(judged.verdicts)
+        for part, result in zip(stages.text.parts, results, strict=True):
+            counts[part.corpus].update(result.verdicts)
         return [
             CorpusSize(pairs, each.weight, each.tag, bad_pairs, dict(sorted(verdicts.items())), each.synthetic_side)
             for each, pairs, bad_pairs, verdicts in zip(corpora, encoded.pairs, encoded.bad_pairs, counts, strict=True)
         ]
 
-    def _nothing_left(self, dropped: Counter[str]) -> InputError:
+    def _no_pairs_error(self, dropped: Counter[str]) -> InputError:
         corpus_folder.delete_corpus(self.folder)
         read = self.input.text.pairs
-        cure = "Check that data.train is aligned and not also data.valid or data.test, or give more pairs."
+        advice = "Check that data.train is aligned and not also data.valid or data.test, or give more pairs."
         if any(name in dropped for name in self.config.data.named_rules):
-            cure = f"Check data.rules. {cure}"
+            advice = f"Check data.rules. {advice}"
         if self.scorer is not None and dropped.total() < read:
-            cure += " To keep pairs that are judged bad, set quality.scorer=none."
-        return InputError(f"No training pair is left of the {read} read; dropped: {dict(dropped) or 'none'}. {cure}")
+            advice += " To keep pairs that are judged bad, set quality.scorer=none."
+        return InputError(f"No training pair is left of the {read} read; dropped: {dict(dropped) or 'none'}. {advice}")
 
     def _commit(self, manifest: Manifest, tables: dict[str, pa.Table]) -> PreparedCorpus:
         files = corpus_folder.owned(self.folder)
@@ -297,8 +295,10 @@ class Preparation:
         return PreparedCorpus(self.folder, manifest)
 
 
-def _read_earlier_input(folder: Location) -> Input | None:
+def _read_earlier_input(folder: Location) -> ReadRecord | None:
+    """What an interrupted attempt read. None if there was no such attempt, or if it used other readers."""
     try:
-        return (folder / WORK / "read.json").read_record(Input)
+        earlier = (folder / WORK / "read.json").read_record(ReadRecord)
     except DamagedFile:
-        return None  # There was no earlier try, or it was the first release's, whose parts lack the pairs' numbers.
+        return None
+    return earlier if earlier.text.reader_version == READER_VERSION else None

@@ -1,4 +1,4 @@
-"""A corpus's first pairs as they were read, from which a user sees at once if a file was misunderstood."""
+"""A corpus's first pairs as they were read, so that the user sees at once if a file was misread."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,18 +13,16 @@ _SHOWN_CHARACTERS = 150
 
 
 def first_pairs(folder: Location, data: DataConfig) -> list[tuple[str, str]]:
-    """From the text that the corpus in `folder` has stored. Format version 1 has none, so the files are read."""
+    """They come from the corpus's `text/`. A corpus of format version 1 has none, so its files are read again."""
     file = parts.part_file(folder / TEXT, 0)
     if file.exists():
-        table = parts.read_groups(file, [0])
-        pairs = iter(zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True))
-        return list(itertools.islice(pairs, _PAIRS))
+        return list(zip(*parts.sentences_of(parts.read_groups(file, [0]).slice(0, _PAIRS)), strict=True))
     options = formats.ReadOptions.from_config(data, "data.train")
     return list(itertools.islice(formats.read_pairs(inputs.training_corpora(data)[0].corpus, options), _PAIRS))
 
 
 def for_terminal(text: str) -> str:
-    """Shortened, and with control characters spelt out, since a terminal would obey them."""
+    """Truncate the text, and escape its control characters, since a terminal would act on them."""
     shown = "".join(c if c >= " " and not "\x7f" <= c <= "\x9f" else ascii(c)[1:-1] for c in text[:_SHOWN_CHARACTERS])
     return shown + ("..." if len(text) > _SHOWN_CHARACTERS else "")
 

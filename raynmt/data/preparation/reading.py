@@ -1,4 +1,4 @@
-"""The one pass over the user's files, which finds every mistake in them before any other work."""
+"""The single pass over the user's files. It copies their text into `text/`, and finds errors before any other work."""
 
 import hashlib
 import itertools
@@ -13,85 +13,53 @@ import pyarrow as pa
 from raynmt.config.directions import language_in_tag
 from raynmt.config.languages import is_language
 from raynmt.config.schema import Config, Corpus, DataConfig, ValidationSet
-from raynmt.data import formats, parts, paths
+from raynmt.data import formats, inputs, parts, paths
 from raynmt.data.folder import TEXT, WORK
 from raynmt.data.formats import notes, plausibility
 from raynmt.data.formats.options import ConfigKey, ReadOptions
-from raynmt.data.inputs import TrainingCorpus, evaluation_sets, set_directions, synthetic_corpora, training_corpora
 from raynmt.data.manifest import READER_VERSION, TextPart, key_of_set
-from raynmt.data.preparation import cleaning, user_scores
+from raynmt.data.parts import SIDES
+from raynmt.data.preparation import filters, user_scores
 from raynmt.data.preparation.rules import apply_rules
-from raynmt.data.synthetic import inputs as synthetic_inputs
+from raynmt.data.synthetic.inputs import SyntheticOrigin, hash_file, read_text
 from raynmt.data.synthetic.store import Translations
 from raynmt.errors import InputError, shell_override
 from raynmt.storage.limits import check_sentence_lengths
 from raynmt.storage.location import Location
 
-TEXT_GROUP_ROWS = 2000  # In a row group of `text/`, which is what looking up one pair reads.
+TEXT_GROUP_ROWS = 2000  # In a row group of `text/`. Looking up one pair reads its whole row group.
 _PART_CHARACTERS = 2**26
 _COMPARED_PAIRS = 20
-_LONGEST_PIECE = 16  # In characters. It is SentencePiece's limit.
+_MAX_PIECE_CHARACTERS = 16  # SentencePiece's limit.
 
-Row = tuple[str, str, *tuple[float, ...]]
-"""A pair, with the user's numbers for it."""
+_Row = tuple[str, str, *tuple[float, ...]]
+"""A source, a target, and the user's scores for the pair."""
 
 
 @dataclass(frozen=True)
-class Intake:
+class InputText:
     """What was read. `content` is a hash of it, and `length_ratios` has each training corpus's median."""
 
     content: str
     parts: list[TextPart]
     length_ratios: list[float]
-    reader_version: int = 1
+    reader_version: int
 
     @property
     def pairs(self) -> int:
         return sum(part.pairs for part in self.parts)
 
 
-def _scorer_weights(config: Config) -> list[Location]:
-    """Of the scorer's models that are folders or runs. A model on the Hub has none."""
-    models = map(Location.of, config.quality.models if config.quality.takes_models else ())
-    folders = [folder for model in models for folder in (model, model / "model") if folder.is_folder()]
-    return [file for folder in folders for file in folder.children() if file.name.endswith(".safetensors")]
-
-
-def _scorer_stamps(config: Config) -> list[object]:
-    """Of the user's files that the scorer reads."""
-    quality = config.quality
-    if quality.scorer == "column" and quality.column:
-        return paths.stamps(str(quality.column)) if paths.is_score_file(quality.column) else [quality.column]
-    if quality.scorer == "trusted" and quality.trusted:
-        return paths.stamps(quality.trusted)
-    return [paths.stamps(str(file)) for file in _scorer_weights(config)]
-
-
-def stamps(config: Config) -> list[object]:
-    """The encoding, and then the stamps of each training corpus, `valid`, `test`, `scores` and any named sets.
-
-    The stamps of a scorer's files share the place of `scores`.
-    """
-    data = config.data
-    corpora = [*(each.synthetic or each.corpus for each in training_corpora(data)), data.valid, data.test, data.scores]
-    found: list[object] = [data.encoding, *(synthetic_inputs.stamps(corpus) if corpus else None for corpus in corpora)]
-    if scorer_stamps := _scorer_stamps(config):
-        found[-1] = {"scores": found[-1], "quality": scorer_stamps}
-    if data.valid_sets:
-        found.append({name: paths.stamps(corpus) for name, corpus in data.valid_sets.items()})
-    return found
-
-
-def _with_numbers(rows: Iterator[Row], numbers: Iterator[float], key: str, origin: str) -> Iterator[Row]:
-    for count, (row, number) in enumerate(itertools.zip_longest(rows, numbers)):
-        if row is None or number is None:
+def _with_scores(rows: Iterator[_Row], scores: Iterator[float], key: str, origin: str) -> Iterator[_Row]:
+    for count, (row, score) in enumerate(itertools.zip_longest(rows, scores)):
+        if row is None or score is None:
             shorter = "data.train" if row is None else origin
             raise InputError(f"{key} needs one number for each pair, but {shorter} ends after {count}.")
-        yield cast(Row, (*row, number))
+        yield cast(_Row, (*row, score))
 
 
 def _first_pairs(corpus: Corpus, data: DataConfig, key: str) -> list[tuple[str, str]] | None:
-    """None if the corpus cannot be read in these languages."""
+    """None if the corpus cannot be read in the languages of `data`."""
     pairs = formats.read_pairs(corpus, ReadOptions.from_config(data, key, check_text=False))
     try:
         with notes.silenced():
@@ -100,8 +68,8 @@ def _first_pairs(corpus: Corpus, data: DataConfig, key: str) -> list[tuple[str, 
         return None
 
 
-def _check_tag_names_no_other_language(given: TrainingCorpus, data: DataConfig, number: int) -> None:
-    """The tag `it` may name a domain or Italian. If the corpus holds both Italian and the run's language, ask which."""
+def _check_tag_is_unambiguous(given: inputs.TrainingCorpus, data: DataConfig, number: int) -> None:
+    """The tag `it` may name a domain or Italian. If the corpus has both Italian and the run's language, ask which."""
     entry, own, code = data.extra[number], given.direction, language_in_tag(given.tag)
     if entry.source_lang or entry.target_lang or not code or not own.source_lang or not own.target_lang:
         return
@@ -117,77 +85,69 @@ def _check_tag_names_no_other_language(given: TrainingCorpus, data: DataConfig, 
 
 
 def read_training_pairs(data: DataConfig, index: int, translations: Translations | None) -> Iterator[tuple[str, str]]:
-    """Until a synthetic corpus has its `translations`, each line stands in for its own."""
-    given = training_corpora(data)[index]
-    key = "data.train" if index == 0 else f"data.extra.{index - 1}.corpus"
+    """The pairs of one training corpus. Until a synthetic one has `translations`, each line is paired with itself."""
+    given, key = inputs.training_corpora(data)[index], inputs.key_of_files(index)
     if given.synthetic is None:
         if index > 0:
-            _check_tag_names_no_other_language(given, data, index - 1)
+            _check_tag_is_unambiguous(given, data, index - 1)
         return formats.read_pairs(given.corpus, ReadOptions.from_config(given.direction.applied_to(data), key))
     if translations:
         return translations.pairs()
-    pairs = ((line, line) for line in synthetic_inputs.read_text(given.synthetic, data.encoding))
+    pairs = ((line, line) for line in read_text(given.synthetic, data.encoding))
     return plausibility.checked(pairs, ConfigKey(key)) if data.check_text else pairs
 
 
 def _read_training_corpus(config: Config, index: int, translations: Translations | None) -> Iterator[pa.Table]:
-    """Tables of `source`, `target` and `score`, which is from `data.scores`, and `quality` if the user has that."""
-    data, column, names = config.data, config.quality.column, ["source", "target", "score"]
+    """Tables of `source`, `target`, `score` (from `data.scores`), and `quality` if `quality.column` is used."""
+    data, column, names = config.data, config.quality.column, [*SIDES, "score"]
     pairs = read_training_pairs(data, index, translations)
     if index == 0 and data.scores:
-        numbers = user_scores.from_file(data.scores, data.encoding, "data.scores")
-        rows = _with_numbers(pairs, numbers, "data.scores", data.scores)
+        scores = user_scores.from_file(data.scores, data.encoding, "data.scores")
+        rows = _with_scores(pairs, scores, "data.scores", data.scores)
     else:
         rows = ((source, target, math.nan) for source, target in pairs)
     if index == 0 and config.quality.scorer == "column" and column:
         if paths.is_score_file(column):
-            numbers = user_scores.from_file(str(column), data.encoding, "quality.column")
+            scores = user_scores.from_file(str(column), data.encoding, "quality.column")
         else:
-            numbers = user_scores.from_column(column, data)
-        rows = _with_numbers(rows, numbers, "quality.column", str(column))
+            scores = user_scores.from_column(column, data)
+        rows = _with_scores(rows, scores, "quality.column", str(column))
         names.append("quality")
     return _in_parts(rows, names)
 
 
-def _in_parts(rows: Iterator[Row], names: list[str]) -> Iterator[pa.Table]:
-    """Cut the rows into tables of bounded size, however long the lines."""
-    while True:
-        part, characters = [], 0
-        for row in rows:
-            part.append(row)
-            characters += len(row[0]) + len(row[1])
-            if len(part) == parts.PART_PAIRS or characters > _PART_CHARACTERS:
-                break
-        if not part:
-            return
+def _in_parts(rows: Iterator[_Row], names: list[str]) -> Iterator[pa.Table]:
+    for part in parts.split_into_parts(rows, lambda row: len(row[0]) + len(row[1]), parts.PART_PAIRS, _PART_CHARACTERS):
         yield pa.table([pa.array(column) for column in zip(*part, strict=True)], names)
 
 
 def _read_set(corpus: Corpus, data: DataConfig, key: str) -> pa.Table:
-    """A sentence that is too long in any vocabulary is refused now, and others once it is learnt."""
+    """Read a validation or test set. A sentence that would be too long under any vocabulary is refused at once."""
     is_entry = isinstance(data.valid_sets.get(key.removeprefix("data.valid_sets.")), ValidationSet)
     pairs = list(formats.read_pairs(corpus, ReadOptions.from_config(data, f"{key}.corpus" if is_entry else key)))
     if key != "data.test" and not isinstance(corpus, tuple):  # Only `test.hyp` needs a line for every unit or row.
         pairs = [pair for pair in pairs if any(pair)] or pairs
-    fewest_tokens = [max(map(len, pair)) // _LONGEST_PIECE for pair in pairs]
-    check_sentence_lengths(fewest_tokens, data.max_length, key)
-    return pa.table([pa.array(side) for side in zip(*pairs, strict=True)], ["source", "target"])
+    min_tokens = [max(map(len, pair)) // _MAX_PIECE_CHARACTERS for pair in pairs]
+    check_sentence_lengths(min_tokens, data.max_length, key)
+    return pa.table([pa.array(side) for side in zip(*pairs, strict=True)], list(SIDES))
 
 
 @notes.summarized()
-def read_all(config: Config, folder: Location | None, translated: Mapping[int, Translations] | None = None) -> Intake:
+def read_all(
+    config: Config, folder: Location | None, translated: Mapping[int, Translations] | None = None
+) -> InputText:
     """Copy all the text into the corpus `folder` as Parquet, and describe it. Without a folder, only describe it.
 
-    `translated` has the synthetic corpora by id. Their part of `content` is a hash of their input, which needs none.
+    `translated` has the synthetic corpora by id. `content` hashes their input, so it is known before they are made.
     """
     data, quality, content = config.data, config.quality, hashlib.sha256()
 
     def hash_text(table: pa.Table, label: str) -> None:
-        for side in ("source", "target"):
+        for side in SIDES:
             content.update("\n".join([label, *table[side].to_pylist()]).encode())
 
-    directions = set_directions(data)
-    for stem, evaluation_set in evaluation_sets(data).items():
+    directions = inputs.set_directions(data)
+    for stem, evaluation_set in inputs.evaluation_sets(data).items():
         table = _read_set(evaluation_set, directions[stem].applied_to(data), key_of_set(stem))
         hash_text(table, stem)
         if folder is not None:
@@ -195,34 +155,29 @@ def read_all(config: Config, folder: Location | None, translated: Mapping[int, T
 
     if quality.scorer == "trusted" and quality.trusted:
         trusted = formats.read_pairs(quality.trusted, ReadOptions.from_config(data, "quality.trusted"))
-        for table in _in_parts(trusted, ["source", "target"]):
+        for table in _in_parts(trusted, list(SIDES)):
             hash_text(table, "trusted")
-    for file in _scorer_weights(config):
-        content.update(synthetic_inputs.hash_file(file).encode())
+    for file in inputs.scorer_weights(quality):
+        content.update(hash_file(file).encode())
 
     text_parts: list[TextPart] = []
     length_ratios = []
-    synthetic = synthetic_corpora(data)
-    for corpus in range(len(training_corpora(data))):
+    for corpus, given in enumerate(inputs.training_corpora(data)):
         translations = (translated or {}).get(corpus)
-        if corpus in synthetic:
-            origin = (
-                translations.origin
-                if translations
-                else synthetic_inputs.SyntheticOrigin.of(synthetic[corpus], data.encoding)
-            )
+        if given.synthetic:
+            origin = translations.origin if translations else SyntheticOrigin.of(given.synthetic, data.encoding)
             content.update(origin.digest.encode())
-        histogram, next_number = np.zeros(cleaning.RATIO_BINS, np.int64), 1
+        histogram, next_number = np.zeros(filters.RATIO_BINS, np.int64), 1
         for table in _read_training_corpus(config, corpus, translations):
-            if corpus not in synthetic:
+            if not given.synthetic:
                 hash_text(table, str(corpus))
-            for numbers in table.drop_columns(["source", "target"]).columns:
-                content.update(numbers.to_numpy().tobytes())
-            histogram += cleaning.ratio_histogram(apply_rules(table, data).table)
+            for scores in table.drop_columns(list(SIDES)).columns:
+                content.update(scores.to_numpy().tobytes())
+            histogram += filters.ratio_histogram(apply_rules(table, data).table)
             if folder is not None:
                 bounds = [*range(0, len(table), TEXT_GROUP_ROWS), len(table)]
                 parts.write_groups(parts.part_file(folder / TEXT, len(text_parts)), table, bounds)
             text_parts.append(TextPart(corpus, next_number, len(table)))
             next_number += len(table)
-        length_ratios.append(cleaning.median_ratio(histogram))
-    return Intake(content.hexdigest(), text_parts, length_ratios, READER_VERSION)
+        length_ratios.append(filters.median_ratio(histogram))
+    return InputText(content.hexdigest(), text_parts, length_ratios, READER_VERSION)

@@ -1,4 +1,4 @@
-"""The user's own rules, `data.rules`, which drop or mend pairs by pattern. RE2 matches them, and never backtracks."""
+"""The user's own rules, `data.rules`, which drop or rewrite pairs by pattern. RE2 matches in linear time."""
 
 from dataclasses import dataclass
 
@@ -12,29 +12,29 @@ from raynmt.storage.text import normalize
 
 
 @dataclass(frozen=True)
-class Applied:
-    """`table` has all its rows still, with `source` and `target` mended.
+class RuleResults:
+    """`table` still has all its rows, with `source` and `target` rewritten.
 
-    `touched` has, by the names of `DataConfig.named_rules`, [rows] that says which pairs a rule dropped or changed.
+    For each of `DataConfig.named_rules`, `matches` has a mask [rows] of the pairs that the rule dropped or changed.
     """
 
     table: pa.Table
-    touched: dict[str, np.ndarray]
+    matches: dict[str, np.ndarray]
 
 
-def _mended(texts: pa.Array, rule: Rule, name: str, skipped: np.ndarray) -> pa.Array:
-    """What a rule writes is normalised, like all text that is read."""
+def _rewrite(texts: pa.Array, rule: Rule, name: str, skipped: np.ndarray) -> pa.Array:
+    """The result is normalised, like all text that is read."""
     matches = pc.match_substring_regex(texts, rule.pattern).to_numpy(zero_copy_only=False) & ~skipped
     try:
-        replaced = pc.replace_substring_regex(texts.filter(matches), rule.pattern, rule.by).to_pylist()
+        replaced = pc.replace_substring_regex(texts.filter(is_match), rule.pattern, rule.by).to_pylist()
     except UnicodeDecodeError as error:
         raise InputError(f"In data.rules, {name} cuts a character in two. Match characters, not bytes.") from error
-    return pc.replace_with_mask(texts, pa.array(matches), pa.array(map(normalize, replaced), pa.string()))
+    return pc.replace_with_mask(texts, pa.array(is_match), pa.array(map(normalize, replaced), pa.string()))
 
 
-def apply_rules(table: pa.Table, data: DataConfig) -> Applied:
+def apply_rules(table: pa.Table, data: DataConfig) -> RuleResults:
     """Each rule sees the text as the rules before it left it, and does not see a pair that they dropped."""
-    touched, dropped = {}, np.zeros(len(table), bool)
+    matches, dropped = {}, np.zeros(len(table), bool)
     for name, rule in data.named_rules.items():
         rows = np.zeros(len(table), bool)
         for side in rule.sides:
@@ -42,10 +42,10 @@ def apply_rules(table: pa.Table, data: DataConfig) -> Applied:
             if rule.drop:
                 rows |= pc.match_substring_regex(texts, rule.pattern).to_numpy(zero_copy_only=False) & ~dropped
             else:
-                mended = _mended(texts, rule, name, dropped)
-                rows |= pc.not_equal(mended, texts).to_numpy(zero_copy_only=False)
-                table = table.set_column(table.column_names.index(side), side, mended)
-        touched[name] = rows
+                rewritten = _rewrite(texts, rule, name, dropped)
+                rows |= pc.not_equal(rewritten, texts).to_numpy(zero_copy_only=False)
+                table = table.set_column(table.column_names.index(side), side, rewritten)
+        matches[name] = rows
         if rule.drop:
             dropped |= rows
-    return Applied(table, touched)
+    return RuleResults(table, matches)

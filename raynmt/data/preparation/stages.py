@@ -1,7 +1,8 @@
-"""The tasks of `prepare`, which `preparation.py` runs in order. Each may run on any node.
+"""The tasks of `prepare`, which `pipeline` runs in order, and their results. Each task may run on any node.
 
-From the shuffle on, pairs stand in the order of their hashes. So the first rows are a random sample, and apart from
-the scores, which weigh a pair's neighbours, the result does not depend on the order of the files.
+`clean` shuffles the pairs into *buckets* by the hash of the source, and from then on they are sorted by that hash. So
+the first rows are a random sample. Only the quality scores, which consider a pair's neighbours, depend on the order of
+the user's files.
 """
 
 import itertools
@@ -16,36 +17,96 @@ import pyarrow.compute as pc
 
 from raynmt.config.schema import Config
 from raynmt.data import folder as corpus_folder
-from raynmt.data import inputs, parts, verdicts
-from raynmt.data.curriculum.data_selection import grade_pairs
+from raynmt.data import inputs, parts, shuffle, verdicts
+from raynmt.data.curriculum.data_selection import NO_PERCENTILE, PERCENTILE_COLUMN, quality_percentiles
 from raynmt.data.folder import PAIRS, VERDICTS, WORK
+from raynmt.data.hashing import pair_hashes, text_hashes
 from raynmt.data.parts import part_file, read_groups
-from raynmt.data.preparation import cleaning, holdout, shuffle
+from raynmt.data.preparation import holdout
+from raynmt.data.preparation.filters import PairFilters
 from raynmt.data.preparation.inherited import Inherited
-from raynmt.data.preparation.reading import Intake
-from raynmt.data.preparation.screening import Screening
-from raynmt.data.preparation.stage_results import Cleaned, Deduplicated, Encoded, Learnt, VerdictCounts
+from raynmt.data.preparation.reading import InputText
 from raynmt.data.quality.assessment import read_scores
+from raynmt.data.verdicts import RowFilter
 from raynmt.models.ragged import Ragged
 from raynmt.storage.location import Location
 from raynmt.vocab import learning
 from raynmt.vocab.vocabulary import Vocabularies
 
-_PAIR_KEY = ("source_hash", "hash", "corpus")  # Pairs that agree in these are duplicates.
+_PAIR_KEY = ("source_hash", "hash", "corpus")  # Pairs that agree in these columns are duplicates.
 
 
-def _good(table: pa.Table) -> pa.Table:
+@dataclass(frozen=True)
+class CleanResult:
+    dropped: dict[str, int]
+    rule_matches: dict[str, int]
+
+
+@dataclass(frozen=True)
+class DeduplicateResult:
+    """In the corpus that a validation set is held out of, `pairs` are good and `eligible_pairs` may be held out."""
+
+    dropped: dict[str, int]
+    pairs: int
+    eligible_pairs: int
+
+
+@dataclass(frozen=True)
+class VocabularyResult:
+    """`files` is None if there was no text to learn from. `report` says how inherited vocabularies cover the text."""
+
+    files: list[str] | None
+    warnings: list[str]
+    report: list[str]
+
+
+@dataclass(frozen=True)
+class EncodeResult:
+    dropped: dict[str, int]
+    hash_sums: list[int]
+    """The sums of the hashes of the kept sources, of the kept pairs, and of the bad ones among those."""
+    pairs: list[int]
+    """[corpora], as is `bad_pairs`."""
+    bad_pairs: list[int]
+    target_tokens: int
+    bad_target_tokens: int
+    token_counts: list[int]
+    """[source vocabulary]: each token's count in the good pairs."""
+
+    def __add__(self, other: "EncodeResult") -> "EncodeResult":
+        def add(first: list[int], second: list[int]) -> list[int]:
+            return [(a + b) % 2**64 for a, b in zip(first, second, strict=True)]
+
+        return EncodeResult(
+            Counter(self.dropped) + Counter(other.dropped),
+            add(self.hash_sums, other.hash_sums),
+            add(self.pairs, other.pairs),
+            add(self.bad_pairs, other.bad_pairs),
+            self.target_tokens + other.target_tokens,
+            self.bad_target_tokens + other.bad_target_tokens,
+            add(self.token_counts, other.token_counts),
+        )
+
+
+@dataclass(frozen=True)
+class VerdictCounts:
+    """How many pairs of a part have each verdict."""
+
+    verdicts: dict[str, int]
+
+
+def _good_pairs(table: pa.Table) -> pa.Table:
     return table.filter(pc.invert(table["is_bad"]))
 
 
 @dataclass(frozen=True)
 class Stages:
-    """`clean` and `judge` have a task for each part of `text/`, and `deduplicate` and `encode` one for each bucket."""
+    """`clean` and `write_verdicts` run for each part of `text/`, and `deduplicate` and `encode` for each bucket."""
 
     config: Config
     folder: Location
     inherited: Inherited | None
-    text: Intake
+    text: InputText
 
     @property
     def work(self) -> Location:
@@ -56,61 +117,58 @@ class Stages:
         return math.ceil(self.text.pairs / parts.PART_PAIRS)
 
     @property
-    def screening(self) -> Screening:
-        return Screening(self.config.data, self.folder, self.text)
+    def filters(self) -> PairFilters:
+        return PairFilters(self.config.data, self.folder, self.text.parts, self.text.length_ratios)
 
     @property
     def _is_scored(self) -> bool:
         return self.config.quality.scorer != "none"
 
-    def _scores(self, index: int) -> pa.Table | None:
-        return read_scores(self.work / "quality", index) if self._is_scored else None
-
-    @property
-    def held_out_corpus(self) -> int:
-        return inputs.held_out_corpus(self.config.data)
+    def _scores(self, part: int) -> pa.Table | None:
+        return read_scores(self.work / "quality", part) if self._is_scored else None
 
     def _may_be_held_out(self, table: pa.Table) -> np.ndarray:
-        """[rows]. A set of the pairs that the scorer likes could not show what is lost with the others.
+        """[rows]. Bad pairs may be held out too, or validation could not show what is lost by leaving them out.
 
-        Only `trusted` has a say, since there the user names the domain that the model is for.
+        The exception is the `trusted` scorer, with which the user names the domain that the model is for.
         """
-        in_corpus = np.asarray(table["corpus"].to_numpy() == self.held_out_corpus)
+        in_corpus = np.asarray(table["corpus"].to_numpy() == inputs.held_out_corpus(self.config.data))
         return in_corpus & ~table["is_bad"].to_numpy() if self.config.quality.scorer == "trusted" else in_corpus
 
     def _is_held_out(self, table: pa.Table) -> np.ndarray:
-        """[rows]: whether the source is in the set that was held out of the corpus."""
+        """[rows]: whether the source is in the held-out validation set."""
         file = self.work / "held_out.parquet"
-        hashes = cleaning.hashes(read_groups(file)["source"].to_pylist() if file.exists() else [])
+        hashes = text_hashes(read_groups(file)["source"].to_pylist() if file.exists() else [])
         return np.isin(table["source_hash"].to_numpy(), hashes)
 
     def _leaks_held_out_target(self, table: pa.Table) -> np.ndarray:
-        """[rows]: whether the pair is a back-translation of one of that set's references."""
+        """[rows]: whether the pair is a back-translation of a reference of the held-out validation set."""
         file, back_translated = self.work / "held_out.parquet", inputs.back_translated_corpora(self.config.data)
         if not back_translated or not file.exists():
             return np.zeros(len(table), bool)
         is_reference = pc.is_in(table["target"], read_groups(file)["target"].combine_chunks()).to_numpy()
         return np.asarray(is_reference & np.isin(table["corpus"].to_numpy(), back_translated))
 
-    def _unique_tables(self) -> Iterator[pa.Table]:
+    def _deduplicated_buckets(self) -> Iterator[pa.Table]:
         return (read_groups(part_file(self.work / "unique", bucket)) for bucket in range(self.buckets))
 
     def read_sets(self) -> dict[str, pa.Table]:
+        """The validation and test sets, by stem."""
         files = {"valid": "held_out.parquet"}
         files |= {stem: f"{stem}.parquet" for stem in inputs.evaluation_sets(self.config.data)}
         return {name: read_groups(self.work / file) for name, file in files.items()}
 
-    def clean(self, index: int) -> Cleaned:
-        screened, part, scores = self.screening.screen(index), self.text.parts[index], self._scores(index)
-        table, row_filter = screened.table.select(["source", "target", "score"]), screened.row_filter
-        sources, targets = table["source"].to_pylist(), table["target"].to_pylist()
-        source_hashes = cleaning.hashes(sources)
+    def clean(self, part: int) -> CleanResult:
+        """Filter one part, and send each pair that passes to its bucket."""
+        filtered, origin, scores = self.filters.apply(part), self.text.parts[part], self._scores(part)
+        table, row_filter = filtered.table.select(["source", "target", "score"]), filtered.row_filter
+        source_hashes = text_hashes(table["source"].to_pylist())
         columns = {
             "source_hash": source_hashes,
-            "hash": cleaning.hashes([f"{source}\n{target}" for source, target in zip(sources, targets, strict=True)]),
-            "corpus": np.full(len(table), part.corpus, np.int16),
-            "number": part.first_number + np.arange(len(table)),
-            "part": np.full(len(table), index, np.int32),
+            "hash": pair_hashes(table),
+            "corpus": np.full(len(table), origin.corpus, np.int16),
+            "number": origin.first_number + np.arange(len(table)),
+            "part": np.full(len(table), part, np.int32),
             "quality": np.zeros(len(table), np.float32) if scores is None else scores["score"].to_numpy(),
             "is_bad": np.zeros(len(table), bool) if scores is None else pc.is_valid(scores["cause"]).to_numpy(),
         }
@@ -118,50 +176,51 @@ class Stages:
             table = table.append_column(name, pa.array(column))
         buckets = ((source_hashes >> 32) * self.buckets) >> 32  # Ranges of hashes, so that the buckets are in order.
         kept = row_filter.kept
-        shuffle.scatter(self.work / "clean", index, table.filter(kept), buckets[kept], self.buckets)
-        parts.write_groups(part_file(self.work / "clean", index), pa.table({"verdict": row_filter.verdicts()}))
-        return Cleaned(row_filter.dropped, screened.rule_matches)
+        shuffle.scatter(self.work / "clean", part, table.filter(kept), buckets[kept], self.buckets)
+        parts.write_groups(part_file(self.work / "clean", part), pa.table({"verdict": row_filter.verdicts()}))
+        return CleanResult(row_filter.dropped, filtered.rule_matches)
 
-    def deduplicate(self, bucket: int) -> Deduplicated:
-        """Of a repeated pair the first copy stays, or the first good one."""
+    def deduplicate(self, bucket: int) -> DeduplicateResult:
+        """Sort one bucket, and keep the first copy of each repeated pair. A good copy is preferred to a bad one."""
         table = shuffle.gather(self.work / "clean", len(self.text.parts), bucket)
         table = table.sort_by([(key, "ascending") for key in (*_PAIR_KEY, "is_bad", "score", "number")])
-        row_filter = cleaning.RowFilter(len(table))
+        row_filter = RowFilter(len(table))
         if self.config.data.deduplicate and len(table):
             repeats = np.logical_and.reduce([np.diff(table[key].to_numpy()) == 0 for key in _PAIR_KEY])
             row_filter.drop(verdicts.DUPLICATE, np.append(False, repeats))
         table = table.filter(row_filter.kept)
         parts.write_groups(part_file(self.work / "unique", bucket), table)
         candidates = table.filter(self._may_be_held_out(table))
-        return Deduplicated(row_filter.dropped, len(_good(candidates)), holdout.count_eligible(candidates))
+        return DeduplicateResult(row_filter.dropped, len(_good_pairs(candidates)), holdout.count_eligible(candidates))
 
     def hold_out(self, eligible_pairs: int) -> None:
-        candidates = (table.filter(self._may_be_held_out(table)) for table in self._unique_tables())
+        candidates = (table.filter(self._may_be_held_out(table)) for table in self._deduplicated_buckets())
         chosen = holdout.choose(candidates, eligible_pairs)
         parts.write_groups(self.work / "held_out.parquet", chosen)
 
-    def learn_vocabularies(self, _: int) -> Learnt:
+    def learn_vocabularies(self, _: int) -> VocabularyResult:
+        """Learn the vocabularies from a sample of the good training pairs, or adapt the inherited ones."""
         sources: list[str] = []
         targets: list[str] = []
-        for table in map(_good, self._unique_tables()):
+        for table in map(_good_pairs, self._deduplicated_buckets()):
             table = table.filter(~self._is_held_out(table)).slice(0, self.config.vocab.sample - len(sources))
             sources += table["source"].to_pylist()
             targets += table["target"].to_pylist()
             if len(sources) == self.config.vocab.sample:
                 break
         if not sources:
-            return Learnt(None, [], [])
+            return VocabularyResult(None, [], [])
         if self.inherited:
             vocabularies, report = self.inherited.adapt((sources, targets), self._side("source"), self._side("target"))
-            return Learnt(self._save(vocabularies), [], report)
+            return VocabularyResult(self._save(vocabularies), [], report)
         tags = sorted({each.tag for each in inputs.training_corpora(self.config.data) if each.tag})
         vocabularies, warnings = learning.learn(sources, targets, self.config.vocab, tags)
-        return Learnt(self._save(vocabularies), warnings, [])
+        return VocabularyResult(self._save(vocabularies), warnings, [])
 
     def _side(self, side: str) -> Iterator[str]:
-        """One side of the good training pairs and of the validation sets. The test set must shape nothing."""
+        """One side of the good training pairs and of the validation sets. The test set must not affect the model."""
         validation_sets = [table for stem, table in self.read_sets().items() if stem != "test"]
-        for table in itertools.chain(map(_good, self._unique_tables()), validation_sets):
+        for table in itertools.chain(map(_good_pairs, self._deduplicated_buckets()), validation_sets):
             yield from table[side].to_pylist()
 
     def _save(self, vocabularies: Vocabularies) -> list[str]:
@@ -169,7 +228,8 @@ class Stages:
             corpus_folder.owned(self.folder).reserve(name)
         return vocabularies.save(self.folder)
 
-    def encode(self, bucket: int, vocabulary_files: list[str]) -> Encoded:
+    def encode(self, bucket: int, vocabulary_files: list[str]) -> EncodeResult:
+        """Tokenize one bucket, drop the pairs that are too long or held out, and write its file of `pairs/`."""
         table = read_groups(part_file(self.work / "unique", bucket))
         vocabularies = Vocabularies.load(self.folder, vocabulary_files)
         source = vocabularies.source.encode(table["source"].to_pylist())
@@ -177,20 +237,22 @@ class Stages:
         corpus_ids, corpora = table["corpus"].to_numpy(), inputs.training_corpora(self.config.data)
         is_bad, held_out = table["is_bad"].to_numpy(), self._is_held_out(table)
 
-        row_filter = cleaning.RowFilter(len(table))
+        row_filter = RowFilter(len(table))
         too_long = np.maximum(source.lengths, target.lengths) > self.config.data.max_length
-        row_filter.drop("source_in_valid", held_out & ~self._may_be_held_out(table))
-        row_filter.drop("source_in_valid", self._leaks_held_out_target(table))
-        row_filter.drop("too_long", too_long & ~held_out)
+        row_filter.drop(verdicts.SOURCE_IN_VALID, held_out & ~self._may_be_held_out(table))
+        row_filter.drop(verdicts.SOURCE_IN_VALID, self._leaks_held_out_target(table))
+        row_filter.drop(verdicts.TOO_LONG, too_long & ~held_out)
+        # The held-out pairs are part of the corpus: they are in its fingerprint, and do not count as dropped.
         hash_sums = [int(table[key].to_numpy()[row_filter.kept].sum()) for key in ("source_hash", "hash")]
         dropped = Counter(row_filter.dropped)
         row_filter.drop(verdicts.HELD_OUT, held_out)
         rows = np.flatnonzero(row_filter.kept)
 
-        grades = np.full(len(table), verdicts.NO_GRADE, np.uint8)
-        if self._is_scored:  # A bucket is a random sample, so percentiles in it are those of the corpus.
-            grades[rows] = grade_pairs(table["quality"].to_numpy()[rows], is_bad[rows], corpus_ids[rows])
-        verdicts.send_back(self.work / "encode", bucket, table, row_filter.verdicts(), grades, len(self.text.parts))
+        percentiles = np.full(len(table), NO_PERCENTILE, np.uint8)
+        if self._is_scored:  # A bucket is a random sample, so its percentiles are those of the whole corpus.
+            percentiles[rows] = quality_percentiles(table["quality"].to_numpy()[rows], is_bad[rows], corpus_ids[rows])
+        text_parts = len(self.text.parts)
+        verdicts.send_back(self.work / "encode", bucket, table, row_filter.verdicts(), percentiles, text_parts)
 
         tags = np.array([vocabularies.source.tag_id(each.tag) if each.tag else -1 for each in corpora])[corpus_ids]
         tagged = tags >= 0
@@ -199,11 +261,11 @@ class Stages:
         encoded = encoded.append_column("source", parts.to_column(source.take(rows)))
         encoded = encoded.append_column("target", parts.to_column(target.take(rows)))
         if self._is_scored:
-            encoded = encoded.append_column("grade", pa.array(grades[rows]))
+            encoded = encoded.append_column(PERCENTILE_COLUMN, pa.array(percentiles[rows]))
         parts.write_groups(part_file(self.folder / PAIRS, bucket), encoded)
 
         good_rows, bad_rows = rows[~is_bad[rows]], rows[is_bad[rows]]
-        return Encoded(
+        return EncodeResult(
             dropped=dropped,
             hash_sums=[*hash_sums, int(table["hash"].to_numpy()[bad_rows].sum())],
             pairs=np.bincount(corpus_ids[rows], minlength=len(corpora)).tolist(),
@@ -213,10 +275,10 @@ class Stages:
             token_counts=np.bincount(source.take(good_rows).values, minlength=len(vocabularies.source)).tolist(),
         )
 
-    def judge(self, index: int) -> VerdictCounts:
-        """Write down what became of each pair of this part."""
-        screened = read_groups(part_file(self.work / "clean", index))["verdict"]
-        returned = shuffle.gather(self.work / "encode", self.buckets, index)
-        table = verdicts.assemble(self.text.parts[index], screened, returned, self._scores(index))
-        parts.write_groups(part_file(self.folder / VERDICTS, index), table)
+    def write_verdicts(self, part: int) -> VerdictCounts:
+        """Write one part's file of `verdicts/`, from what the earlier stages decided about its pairs."""
+        filtered = read_groups(part_file(self.work / "clean", part))["verdict"]
+        returned = shuffle.gather(self.work / "encode", self.buckets, part)
+        table = verdicts.assemble(self.text.parts[part], filtered, returned, self._scores(part))
+        parts.write_groups(part_file(self.folder / VERDICTS, part), table)
         return VerdictCounts(verdicts.count(table["verdict"]))

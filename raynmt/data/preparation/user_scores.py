@@ -1,4 +1,4 @@
-"""The user's own number for each pair of `data.train`: from a file of numbers, or from a column of that table."""
+"""The user's own score for each pair of `data.train`: from a file of numbers, or from a column of that table."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ def _number(text: str) -> float | None:
 
 
 def from_file(file: str, encoding: str, key: str) -> Iterator[float]:
-    """Blank lines may stand at the end only."""
+    """The file has one number on each line. Blank lines are allowed only at its end."""
     first_blank = None
     for number, line in enumerate(read_lines(file, encoding), 1):
         if not line.strip():
@@ -32,15 +32,15 @@ def from_file(file: str, encoding: str, key: str) -> Iterator[float]:
 
 
 def _cells(column: str | int, data: DataConfig) -> Iterator[tuple[str, str]]:
-    """Readers give two columns at a time, so this one is read beside the first or the second."""
+    """Readers return two columns at a time, so this one is read together with the first or the second."""
     table = TableCorpus(file=data.train) if isinstance(data.train, str) else data.train
     cause = None
     if isinstance(table, TableCorpus):
-        for beside in (1, 2):
-            spec = table.model_copy(update={"columns": (column, beside)})
+        for other_column in (1, 2):
+            spec = table.model_copy(update={"columns": (column, other_column)})
             cells = formats.read_pairs(spec, formats.ReadOptions.from_config(data, "data.train", check_text=False))
             try:
-                if column != beside:
+                if column != other_column:
                     return itertools.chain([next(cells)], cells)
             except InputError as error:
                 cause = error
@@ -52,11 +52,11 @@ def _cells(column: str | int, data: DataConfig) -> Iterator[tuple[str, str]]:
 
 def from_column(column: str | int, data: DataConfig) -> Iterator[float]:
     """A row without a pair, such as a blank line, need not have a number."""
-    for row, (cell, beside) in enumerate(_cells(column, data), 1):
+    for row, (cell, other_cell) in enumerate(_cells(column, data), 1):
         score = _number(cell)
         if score is not None:
             yield score
-        elif not cell and not beside:
+        elif not cell and not other_cell:
             yield math.nan
-        elif row > 1:  # The first row may be a header. If it is not, the count of the numbers is one short.
+        elif row > 1:  # The first row may be a header. If it is not, the caller finds one score too few.
             raise InputError(f"data.train, pair {row}: quality.column needs a number in column {column}, as in 0.25.")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from raynmt.config.schema import Config
 from raynmt.data.quality.scorer import Scorer
 from raynmt.data.quality.scorers.column import ColumnScorer
+from raynmt.data.quality.scorers.embedding import EmbeddingScorer
 from raynmt.data.quality.scorers.lexical.scorer import LexicalScorer
 from raynmt.data.quality.scorers.trusted import TrustedScorer
 
@@ -19,18 +20,12 @@ def _cross_entropy(config: Config) -> Scorer:
     return CrossEntropyScorer.from_config(config)
 
 
-def _embedding(config: Config) -> Scorer:
-    from raynmt.data.quality.scorers.embedding import EmbeddingScorer  # Only this scorer needs model_io.
-
-    return EmbeddingScorer.from_config(config)
-
-
 SCORERS: dict[str, Callable[[Config], Scorer]] = {
     "lexical": lambda _: LexicalScorer(),
     "column": lambda _: ColumnScorer(),
     "trusted": TrustedScorer.from_config,
     "cross_entropy": _cross_entropy,
-    "embedding": _embedding,
+    "embedding": EmbeddingScorer.from_config,
 }
 
 

@@ -1,4 +1,4 @@
-"""What one pass over a corpus's verdicts gathers for the page. Its size does not grow with the corpus."""
+"""The counts and samples of one corpus that the report shows. Their memory does not grow with the corpus."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -7,53 +7,47 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raynmt.data.inspection.causes import USED
-from raynmt.data.inspection.examples import Lowest
-from raynmt.data.inspection.repeats import Repeats
+from raynmt.data.inspection.examples import LowestPairs
+from raynmt.data.inspection.repeats import RepeatCounter
 from raynmt.data.inspection.scripts import main_scripts
-from raynmt.data.preparation.cleaning import KEPT
+from raynmt.data.manifest import key_of_corpus
+from raynmt.data.parts import SIDES
 from raynmt.data.quality.records import CAUSES, LOW_SCORE
-from raynmt.data.verdicts import DUPLICATE
+from raynmt.data.verdicts import DUPLICATE, EMPTY, KEPT, USED, has_verdict
 
-SIDES = ("source", "target")
 PLOTTED_PAIRS = 50_000
-_MOST_STRETCHES, _SHORTEST_STRETCH = 250, 10
+_MAX_BINS, _MIN_BIN_PAIRS = 250, 10
 _ROWS_AT_ONCE = 5000
-
-
-def has_verdict(table: pa.Table, *verdicts: str) -> np.ndarray:
-    """[rows]."""
-    return pc.is_in(table["verdict"], pa.array(verdicts)).to_numpy()
 
 
 @dataclass
 class ScriptCount:
-    """The sentences of one side that are mostly in one script, and those of them whose pairs are used."""
+    """How many sentences of one side are mostly in one script, and how many of those are in used pairs."""
 
     read: int = 0
     used: int = 0
 
 
-class CorpusSurvey:
-    """Of the corpus with this `index`, in which 0 is `data.train`. `add` takes its parts in order."""
+class CorpusStatistics:
+    """The statistics of the corpus with this `index`, where 0 is `data.train`. `add` takes its parts in order."""
 
     def __init__(self, index: int, pairs: int) -> None:
         self.index, self.pairs = index, pairs
         self.counts = Counter[str]()
-        stretches = int(np.clip(pairs // _SHORTEST_STRETCH, 1, _MOST_STRETCHES))
-        self.stretch_edges = np.linspace(0, pairs, stretches + 1).round() + 0.5
-        self.by_stretch: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(stretches, np.int64))
-        """For each verdict, [stretches]: its pairs between each two of `stretch_edges`."""
+        bins = int(np.clip(pairs // _MIN_BIN_PAIRS, 1, _MAX_BINS))
+        self.bin_edges = np.linspace(0, pairs, bins + 1).round() + 0.5
+        self.counts_by_bin: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(bins, np.int64))
+        """For each verdict, [bins]: a histogram of its pairs' numbers, which shows where in the file they are."""
         self.scripts: dict[str, dict[str, ScriptCount]] = {side: defaultdict(ScriptCount) for side in SIDES}
-        self.samples: dict[str, Lowest] = defaultdict(lambda: Lowest(8))
-        self.worst, self.just_kept, self.just_left_out = Lowest(8), Lowest(6), Lowest(6)
-        self.repeats = Repeats()
+        self.samples: dict[str, LowestPairs] = defaultdict(lambda: LowestPairs(8))
+        self.worst, self.lowest_kept, self.highest_left_out = LowestPairs(8), LowestPairs(6), LowestPairs(6)
+        self.repeats = RepeatCounter()
         self._plotted: list[pa.Table] = []
         self._generator = np.random.default_rng(0)
 
     @property
     def key(self) -> str:
-        return f"data.extra.{self.index - 1}" if self.index else "data.train"
+        return key_of_corpus(self.index)
 
     @property
     def judged_bad(self) -> int:
@@ -70,25 +64,25 @@ class CorpusSurvey:
         for verdict in pc.unique(table["verdict"]).to_pylist():
             rows = has_verdict(table, verdict)
             self.counts[verdict] += int(rows.sum())
-            self.by_stretch[verdict] += np.histogram(numbers[rows], self.stretch_edges)[0]
+            self.counts_by_bin[verdict] += np.histogram(numbers[rows], self.bin_edges)[0]
             self.samples[verdict].add(table, random_keys, rows)
 
         scores = table["score"].to_numpy()
         has_score = np.isfinite(scores)
         self.worst.add(table, scores, has_score & has_verdict(table, KEPT, *CAUSES))
-        self.just_kept.add(table, scores, has_score & has_verdict(table, KEPT))
-        self.just_left_out.add(table, -scores, has_verdict(table, LOW_SCORE))
+        self.lowest_kept.add(table, scores, has_score & has_verdict(table, KEPT))
+        self.highest_left_out.add(table, -scores, has_verdict(table, LOW_SCORE))
 
         plotted = table.filter(random_keys < PLOTTED_PAIRS / self.pairs)
         columns = {name: plotted[name] for name in ("number", "score", "verdict")}
         self._plotted.append(pa.table(columns | {side: pc.utf8_length(plotted[side]) for side in SIDES}))
 
-        self.repeats.add(table.filter(~has_verdict(table, "empty")))
+        self.repeats.add(table.filter(~has_verdict(table, EMPTY)))
         for start in range(0, len(table), _ROWS_AT_ONCE):
             self._count_scripts(table.slice(start, _ROWS_AT_ONCE))
 
     def _count_scripts(self, table: pa.Table) -> None:
-        table = table.filter(~has_verdict(table, DUPLICATE, "empty"))
+        table = table.filter(~has_verdict(table, DUPLICATE, EMPTY))
         is_used = has_verdict(table, *USED)
         for side in SIDES:
             scripts = main_scripts(table[side].to_pylist())
