@@ -1,7 +1,7 @@
-"""How much sound text the default scorer keeps: software catalogues, terms, help pages and Tatoeba. Nothing is trained.
+"""How much clean text the default scorer keeps: software catalogues, terms, help pages and Tatoeba. Nothing is trained.
 
 Each text is scored alone, which is also how a corpus of `data.extra` is scored, and inside the file of another corpus.
-The figures are percentages of the pairs that pass the simple rules.
+The figures are percentages of the pairs that pass the rule-based filters.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ Pairs = list[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Case:
-    """A corpus from English into `language`. `is_measured` [pairs] marks the sound text."""
+    """A corpus from English into `language`. `is_measured` [pairs] marks the clean text."""
 
     pairs: Pairs
     language: str
@@ -72,7 +72,7 @@ def cases(data: Path, projects: Path) -> Iterator[tuple[str, Callable[[], Case]]
     def text(name: str) -> Pairs:
         if name == "noisy Multi30k En-Fr":
             (english, french), (_, german) = (read(data, *REAL[f"Multi30k En-{each}"]) for each in ("Fr", "De"))
-            sources, targets, _ = noise.spoil(english, french, german, 0.4, noise.DEVELOPMENT_KINDS, seed=0)
+            sources, targets, _ = noise.add_noise(english, french, german, 0.4, noise.DEVELOPMENT_KINDS, seed=0)
             return list(zip(sources, targets, strict=True))
         if name.startswith("labels"):
             entries = [pair for project in PROJECTS for pair in text(name.replace("labels", project))]
@@ -128,7 +128,7 @@ def main() -> None:
     parser.add_argument("--catalogues", type=Path, required=True, help="the unpacked wheels of Django and Wagtail")
     options = parser.parse_args()
     for name, read_case in cases(options.data, options.catalogues):
-        result = saved(options.out / "sound" / f"{name}.json", lambda read_case=read_case: measure(read_case()))
+        result = saved(options.out / "clean" / f"{name}.json", lambda read_case=read_case: measure(read_case()))
         print(name, json.dumps(result), flush=True)
 
 

@@ -1,6 +1,6 @@
-"""How well the default scorer finds bad pairs, and how many sound ones it keeps. Nothing is trained.
+"""How well the default scorer finds bad pairs, and how many clean ones it keeps. Nothing is trained.
 
-A pair counts as left out if a simple rule or the scorer rejects it, as in `prepare`.
+A pair counts as left out if a rule-based filter or the scorer rejects it, as in `prepare`.
 """
 
 import gzip
@@ -15,17 +15,18 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.common import arguments, saved
-from benchmarks.data.noise import DEVELOPMENT_KINDS, HELD_OUT_KINDS, SOUND, spoil
+from benchmarks.data.noise import CLEAN, DEVELOPMENT_KINDS, HELD_OUT_KINDS, add_noise
 from raynmt.config.directions import Direction
 from raynmt.config.schema import Corpus, DataConfig
 from raynmt.data import parts
 from raynmt.data.formats import ReadOptions, read_pairs
 from raynmt.data.manifest import TextPart
-from raynmt.data.preparation import cleaning
+from raynmt.data.preparation import filters
 from raynmt.data.quality.assessment import assess, read_scores
 from raynmt.data.quality.records import Assessment
-from raynmt.data.quality.scorer import LexicalScorer
-from raynmt.data.quality.text import Text
+from raynmt.data.quality.scorer import ScoringInput
+from raynmt.data.quality.scorers.lexical.scorer import LexicalScorer
+from raynmt.data.verdicts import RowFilter
 from raynmt.storage.location import Location
 from raynmt.storage.text import read_aligned
 
@@ -63,15 +64,16 @@ class Result:
 
 def judge(sources: Sentences, targets: Sentences, source_lang: str, target_lang: str) -> Result:
     table = pa.table({"source": sources, "target": targets, "score": np.full(len(sources), np.nan)})
-    usual_ratio = cleaning.median_ratio(cleaning.ratio_histogram(table))
-    cleaning.filter_pairs(table, rules := cleaning.RowFilter(len(table)), usual_ratio, DataConfig().max_ratio)
+    median = filters.median_ratio(filters.ratio_histogram(table))
+    filters.filter_pairs(table, rules := RowFilter(len(table)), median, DataConfig().max_ratio)
     eligible = rules.kept
     table = table.append_column("eligible", pa.array(eligible))
     tables = [table.slice(first, parts.PART_PAIRS) for first in range(0, len(table), parts.PART_PAIRS)]
     text_parts = [TextPart(0, 1 + index * parts.PART_PAIRS, len(each)) for index, each in enumerate(tables)]
     with tempfile.TemporaryDirectory() as folder:
-        text, work = Text(text_parts, tables.__getitem__, [Direction(source_lang, target_lang)]), Location.of(folder)
-        assessment = assess(text, LexicalScorer(), parts.in_turn, work)
+        work = Location.of(folder)
+        corpora = ScoringInput(text_parts, tables.__getitem__, [Direction(source_lang, target_lang)])
+        assessment = assess(corpora, LexicalScorer(), parts.in_turn, work)
         found = pa.concat_tables(read_scores(work, index) for index in range(len(tables)))
     verdicts = np.where(eligible, found["cause"].fill_null("kept").to_numpy(), "rule")
     return Result(assessment, found["score"].to_numpy(), verdicts)
@@ -88,12 +90,12 @@ def percent(chosen: np.ndarray) -> float:
     return round(100 * float(chosen.mean()), 1)
 
 
-def spoilt(data: Path, share: float, kinds: Sequence[str], languages: Sequence[str] = ("en", "fr", "de")) -> dict:
+def with_noise(data: Path, rate: float, kinds: Sequence[str], languages: Sequence[str] = ("en", "fr", "de")) -> dict:
     sides = read_aligned([data / f"multi30k/train.{language}" for language in languages])
-    sources, targets, names = spoil(*sides, share, kinds, seed=0)
+    sources, targets, names = add_noise(*sides, rate, kinds, seed=0)
     result, labels = judge(sources, targets, *languages[:2]), np.array(names)
     found = {kind: percent(~result.kept[labels == kind]) for kind in kinds}
-    return {"sound_kept": percent(result.kept[labels == SOUND]), "found": found}
+    return {"clean_kept": percent(result.kept[labels == CLEAN]), "found": found}
 
 
 def real(data: Path, name: str, examples: Path) -> dict:
@@ -173,13 +175,13 @@ def main() -> None:
     options = arguments(__doc__).parse_args()
     data, out = options.data, options.out
     tasks = {
-        f"{name}-{share:.0%}": lambda s=share, k=kinds: spoilt(data, s, k)
+        f"{name}-{rate:.0%}": lambda s=rate, k=kinds: with_noise(data, s, k)
         for name, kinds in {"development": DEVELOPMENT_KINDS, "held-out": HELD_OUT_KINDS}.items()
-        for share in (0.2, 0.4, 0.6)
+        for rate in (0.2, 0.4, 0.6)
     }
     tasks |= {
-        f"{kind}-alone-{share:.0%}": lambda s=share, k=kind: spoilt(data, s, [k])
-        for kind, share in [("misaligned", 0.6), ("wrong_language", 0.6), ("half_replaced", 0.6)]
+        f"{kind}-alone-{rate:.0%}": lambda s=rate, k=kind: with_noise(data, s, [k])
+        for kind, rate in [("misaligned", 0.6), ("wrong_language", 0.6), ("half_replaced", 0.6)]
     }
     tasks |= {name: lambda n=name: real(data, n, out / f"left-out/{n}.tsv") for name in REAL}
     tasks |= {f"paracrawl-{language}": lambda lang=language: paracrawl(data, lang) for language in ("de", "fr")}

@@ -1,4 +1,4 @@
-"""Spoils a clean corpus in known ways, so that every pair has a label. Most kinds are Khayrallah and Koehn's (2018).
+"""Adds synthetic noise to a clean corpus, so that each pair has a label. Most kinds follow Khayrallah and Koehn 2018.
 
 The scorer was developed on `DEVELOPMENT_KINDS`. `HELD_OUT_KINDS` are for reporting.
 """
@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-SOUND = "sound"
+CLEAN = "clean"
 DEVELOPMENT_KINDS = (
     "misaligned",
     "half_replaced",
@@ -49,7 +49,7 @@ def _truncated(corpus: _Corpus, row: int) -> tuple[str, str]:
 
 
 def _random_words(corpus: _Corpus, row: int) -> tuple[str, str]:
-    """Each of the target's words is replaced with a chance of a half."""
+    """Each of the target's words is replaced with probability 0.5."""
     words = corpus.targets[row].split()
     for place in corpus.random.sample(range(len(words)), (len(words) + 1) // 2):
         words[place] = corpus.random.choice(corpus.another_target(row).split() or [""])
@@ -79,20 +79,20 @@ def _scramble(rows: list[int], generator: random.Random) -> list[int]:
     return generator.sample(rows, len(rows))
 
 
-# These give the rows whose targets a block's sources then face.
+# These return the rows whose targets a block's sources are paired with.
 _BLOCKS = {"shifted_block": _shift, "scrambled_block": _scramble}
 
 
-def spoil(
-    sources: Sequence[str], targets: Sequence[str], others: Sequence[str], share: float, kinds: Sequence[str], seed: int
+def add_noise(
+    sources: Sequence[str], targets: Sequence[str], others: Sequence[str], rate: float, kinds: Sequence[str], seed: int
 ) -> tuple[list[str], list[str], list[str]]:
-    """Spoil `share` of the pairs, equally many in each of `kinds`. Returns the sources, the targets and the labels.
+    """Corrupt `rate` of the pairs, equally many in each of `kinds`. Return the sources, the targets and the labels.
 
-    `others` has the same sentences in a third language. A label is a kind, or `SOUND` for a pair that is as it was.
+    `others` has the same sentences in a third language. A label is a kind, or `CLEAN` for an unchanged pair.
     """
     corpus = _Corpus(sources, targets, others, random.Random(seed))
-    pairs, labels = list(zip(sources, targets, strict=True)), [SOUND] * len(sources)
-    per_kind = round(share * len(pairs) / len(kinds))
+    pairs, labels = list(zip(sources, targets, strict=True)), [CLEAN] * len(sources)
+    per_kind = round(rate * len(pairs) / len(kinds))
 
     slots = list(range(0, len(pairs) - _BLOCK_PAIRS[1] + 1, _BLOCK_PAIRS[1]))  # One block at most in each.
     corpus.random.shuffle(slots)
@@ -106,11 +106,11 @@ def spoil(
                 pairs[row], labels[row] = (sources[row], targets[other]), kind
             left -= size
 
-    free = [row for row, label in enumerate(labels) if label == SOUND]
+    free = [row for row, label in enumerate(labels) if label == CLEAN]
     corpus.random.shuffle(free)
     for index, kind in enumerate(kind for kind in kinds if kind not in _BLOCKS):
         for row in free[index * per_kind : (index + 1) * per_kind]:
             pairs[row], labels[row] = _SINGLE[kind](corpus, row), kind
 
-    labels = [SOUND if pair == (sources[row], targets[row]) else labels[row] for row, pair in enumerate(pairs)]
+    labels = [CLEAN if pair == (sources[row], targets[row]) else labels[row] for row, pair in enumerate(pairs)]
     return [source for source, _ in pairs], [target for _, target in pairs], labels

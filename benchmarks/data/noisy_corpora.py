@@ -1,4 +1,4 @@
-"""What pair scores are worth in training: `tiny` on spoilt Multi30k, on clean Multi30k, and on film subtitles.
+"""What pair scores are worth in training: `tiny` on Multi30k with added noise, on the original, and on film subtitles.
 
 Each run is the real loop on one thread, without Ray, and is scored once, greedily. Only the part `sweep` starts Ray.
 """
@@ -53,7 +53,7 @@ class Benchmark:
     data: Path
     out: Path
     seeds: list[int]
-    shares: list[int]
+    noise_percentages: list[int]
     runs_left: float
 
     def _write(self, name: str, pairs: list[tuple[str, str]]) -> list[str]:
@@ -64,18 +64,20 @@ class Benchmark:
                 file.write_text("".join(f"{line}\n" for line in lines))
         return [str(file) for file in files]
 
-    def _spoilt(self, percent: int, kinds: tuple[str, ...]) -> tuple[list[tuple[str, str]], list[str]]:
+    def _with_noise(self, percent: int, kinds: tuple[str, ...]) -> tuple[list[tuple[str, str]], list[str]]:
         english, french, german = read_aligned([f"{self.data}/multi30k/train.{lang}" for lang in ("en", "fr", "de")])
-        sources, targets, labels = noise.spoil(english, french, german, percent / 100, kinds, seed=percent)
+        sources, targets, labels = noise.add_noise(english, french, german, percent / 100, kinds, seed=percent)
         return list(zip(sources, targets, strict=True)), labels
 
-    def dirty(self, percent: int, kinds: tuple[str, ...] = ALL_KINDS) -> Keys:
-        pairs, _ = self._spoilt(percent, kinds)
-        return multi30k(self.data) | {"data.train": self._write(f"dirty-{percent}-in-{len(kinds)}-ways", pairs)}
+    def noisy_keys(self, percent: int, kinds: tuple[str, ...] = ALL_KINDS) -> Keys:
+        pairs, _ = self._with_noise(percent, kinds)
+        return multi30k(self.data) | {"data.train": self._write(f"noisy-{percent}-in-{len(kinds)}-ways", pairs)}
 
-    def sound(self, percent: int) -> Keys:
-        pairs = [pair for pair, label in zip(*self._spoilt(percent, ALL_KINDS), strict=True) if label == noise.SOUND]
-        return multi30k(self.data) | {"data.train": self._write(f"sound-{percent}", pairs)}
+    def clean_subset_keys(self, percent: int) -> Keys:
+        pairs = [
+            pair for pair, label in zip(*self._with_noise(percent, ALL_KINDS), strict=True) if label == noise.CLEAN
+        ]
+        return multi30k(self.data) | {"data.train": self._write(f"clean-subset-{percent}", pairs)}
 
     def prepared(self, name: str, keys: Keys) -> dict[str, Any]:
         """All seeds and lengths share a corpus. Its `cpu_seconds` include the scorer's."""
@@ -105,41 +107,41 @@ class Benchmark:
 
     def schedule(self) -> Iterator[object]:
         """Chooses the default, on the development kinds of noise and the validation set."""
-        keys = self.dirty(40, noise.DEVELOPMENT_KINDS) | {"data.test": None}
+        keys = self.noisy_keys(40, noise.DEVELOPMENT_KINDS) | {"data.test": None}
         for until in NARROW_UNTIL:
             yield {"narrow_until": until} | self.run("development-40", keys, steps=150, narrow_until=until)
 
-    def spoilt(self) -> Iterator[object]:
-        for percent in self.shares or (20, 40, 60):
-            scored = self.run(f"on-{percent}", self.dirty(percent))
-            sound = self.run(f"sound-{percent}", self.sound(percent) | OFF)
-            yield {"spoilt": percent, "scored": scored, "sound": sound, "kept": self._kept_by_kind(percent)}
+    def noisy(self) -> Iterator[object]:
+        for percent in self.noise_percentages or (20, 40, 60):
+            scored = self.run(f"on-{percent}", self.noisy_keys(percent))
+            clean = self.run(f"clean-subset-{percent}", self.clean_subset_keys(percent) | OFF)
+            yield {"noise": percent, "scored": scored, "clean": clean, "kept": self._kept_by_kind(percent)}
 
     def _kept_by_kind(self, percent: int) -> dict[str, float]:
         corpus = PreparedCorpus.open(Location.of(self.out / "corpora" / f"on-{percent}"))
         is_kept = corpus.verdicts(0, load_resolved("tiny", {}))["verdict"].to_numpy() == "kept"
-        labels = np.array(self._spoilt(percent, ALL_KINDS)[1])
-        return {kind: round(float(is_kept[labels == kind].mean()), 3) for kind in (noise.SOUND, *ALL_KINDS)}
+        labels = np.array(self._with_noise(percent, ALL_KINDS)[1])
+        return {kind: round(float(is_kept[labels == kind].mean()), 3) for kind in (noise.CLEAN, *ALL_KINDS)}
 
     def updates(self, steps: int = STEPS) -> Iterator[object]:
         for seed in self.seeds:
-            for percent in self.shares or (40, 60):
-                keys = self.dirty(percent)
+            for percent in self.noise_percentages or (40, 60):
+                keys = self.noisy_keys(percent)
                 off = self.run(f"off-{percent}", keys | OFF, seed, steps)
                 found = _updates_to(off["test_bleu"], steps, functools.partial(self.run, f"on-{percent}", keys, seed))
-                yield {"spoilt": percent, "seed": seed, "off": off} | found
+                yield {"noise": percent, "seed": seed, "off": off} | found
 
     def long_updates(self) -> Iterator[object]:
         return self.updates(LONG_STEPS)
 
-    def clean(self) -> Iterator[object]:
+    def original(self) -> Iterator[object]:
         keys = multi30k(self.data)
         for seed in self.seeds:
             yield {"seed": seed, "on": self.run("clean-on", keys, seed), "off": self.run("clean-off", keys | OFF, seed)}
         yield self.prepared("clean-on", keys)
 
     def subtitle_keys(self) -> Keys:
-        """The validation and test sets are random samples, as noisy as the rest. The scorer has no say in them."""
+        """The validation and test sets are random samples, as noisy as the rest. The scorer does not affect them."""
         files = [f"{self.data}/subtitles/subtitles.{lang}.gz" for lang in ("en", "de")]
         pairs = {source: target for source, target in zip(*read_aligned(files), strict=True) if source and target}
         chosen = random.Random(0).sample(sorted(pairs.items()), 2 * SUBTITLE_SET_PAIRS)
@@ -157,7 +159,7 @@ class Benchmark:
     def sweep(self) -> Iterator[object]:
         """The commands as a user would type them, with the default space."""
         folder, best = self.out / "sweep", self.out / "sweep-best"
-        keys = self.dirty(40) | TRAINING | {"train.max_steps": 100, "sweep.trials": 4, "sweep.concurrency": 1}
+        keys = self.noisy_keys(40) | TRAINING | {"train.max_steps": 100, "sweep.trials": 4, "sweep.concurrency": 1}
         keys |= {"parallel.cpus_per_actor": 1, "data.test": None}
         yield saved(
             self.out / "sweep.json", lambda: measured([*RAYNMT, "sweep", "tiny", *flags(keys), "--out", folder])
@@ -186,7 +188,7 @@ def _train(overrides: Keys, folder: Path) -> dict[str, Any]:
 def _updates_to(bleu: float, steps: int, run: Callable[[int], dict[str, float]]) -> dict[str, object]:
     """How long a run must be to end at the BLEU that took `steps`, between the two lengths that enclose it.
 
-    Each length is a run of its own. The rate falls to 0 over a run, so a long run's early scores would understate it.
+    Each length is a run of its own. The learning rate decays to 0, so a long run's early scores would understate it.
     """
     runs: dict[int, dict[str, float]] = {}
     place = LENGTHS.index(steps) - 2
@@ -203,17 +205,17 @@ def _updates_to(bleu: float, steps: int, run: Callable[[int], dict[str, float]])
 
 
 def main() -> None:
-    parts = ["schedule", "spoilt", "updates", "long_updates", "clean", "subtitles", "sweep"]
+    parts = ["schedule", "noisy", "updates", "long_updates", "original", "subtitles", "sweep"]
     parser = arguments(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--spoilt", type=int, nargs="+", default=[], help="percentages; default: each part's own")
+    parser.add_argument("--noise", type=int, nargs="+", default=[], help="percentages; default: each part's own")
     parser.add_argument("--runs", type=int, help="stop after so many new runs")
     options = parser.parse_args()
     torch.set_num_threads(1)
     keep_freed_memory()
     runs = float("inf") if options.runs is None else options.runs
-    benchmark = Benchmark(options.data, options.out, options.seeds, options.spoilt, runs)
+    benchmark = Benchmark(options.data, options.out, options.seeds, options.noise, runs)
     with contextlib.suppress(Paused):
         for part in options.parts:
             for result in getattr(benchmark, part)():

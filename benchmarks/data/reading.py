@@ -1,4 +1,4 @@
-"""The CPU time of reading two plain files, in this checkout and in another, such as an earlier release.
+"""The CPU time of reading two plain files, in this checkout and in another, such as main before a change.
 
 The checkouts take turns, each reading in a fresh process, so that the machine's drift falls on both.
 """
@@ -16,11 +16,11 @@ from benchmarks.common import arguments, europarl
 READ_ONCE = """
 import sys, time
 from raynmt.config.schema import DataConfig
-from raynmt.corpus.readers import read_pairs
+from raynmt.data.formats import ReadOptions, read_pairs
 
 data = DataConfig(train=sys.argv[1:], source_lang="en", target_lang="fr")
 began = time.process_time()
-for _ in read_pairs(data.train, data, "data.train"):
+for _ in read_pairs(data.train, ReadOptions.from_config(data, "data.train")):
     pass
 print(time.process_time() - began)
 """

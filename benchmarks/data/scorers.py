@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from benchmarks.common import arguments, europarl, saved
 from benchmarks.data.detection import area_under_curve, percent
-from benchmarks.data.noise import DEVELOPMENT_KINDS, HELD_OUT_KINDS, SOUND, spoil
+from benchmarks.data.noise import CLEAN, DEVELOPMENT_KINDS, HELD_OUT_KINDS, add_noise
 from raynmt.commands.config import load_resolved
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.data.parts import in_turn
@@ -65,18 +65,18 @@ def captions(data: Path, name: str, *languages: str) -> list[list[str]]:
     return read_aligned([data / f"multi30k/{name}.{language}" for language in languages])
 
 
-def spoilt(data: Path, out: Path, scorer: str, models: list[str]) -> dict:
-    """2,014 captions that no model was trained on, with 40% spoilt in every way that `benchmarks.data.noise` has."""
+def noisy(data: Path, out: Path, scorer: str, models: list[str]) -> dict:
+    """2,014 captions that no model was trained on, of which 40% have one of the kinds of noise in `noise`."""
     valid, test = (captions(data, name, "en", "fr", "de") for name in ("val", "test2016"))
     sides = [first + second for first, second in zip(valid, test, strict=True)]
-    sources, targets, names = spoil(*sides, 0.4, (*DEVELOPMENT_KINDS, *HELD_OUT_KINDS), seed=0)
+    sources, targets, names = add_noise(*sides, 0.4, (*DEVELOPMENT_KINDS, *HELD_OUT_KINDS), seed=0)
     keys = {"quality.scorer": scorer, "data.source_lang": "en", "data.target_lang": "fr"}
     keys |= {"quality.models": models} if models else {}
     scores, used, seconds = judge(list(zip(sources, targets, strict=True)), keys)
     labels = np.array(names)
     return {
-        "auc": round(area_under_curve(scores[labels == SOUND], scores[labels != SOUND]), 3),
-        "spoilt_kept": percent(used[labels != SOUND]),
+        "auc": round(area_under_curve(scores[labels == CLEAN], scores[labels != CLEAN]), 3),
+        "noisy_kept": percent(used[labels != CLEAN]),
         "kept": {name: percent(used[labels == name]) for name in sorted(set(names))},
         "seconds": seconds,
     }
@@ -97,7 +97,7 @@ def domain_mix(data: Path, out: Path, wanted: int) -> dict:
 
     tables = [pa.table(list(zip(*each, strict=True)), ["source", "target"]) for each in (pairs, trusted)]
     domain.write_samples(samples := Location.of(out / "samples.parquet"), tables[1], tables[0].slice(0, 1000))
-    rankings = {"trusted": scores, "nearness_alone": domain.nearness(tables[0], samples)}
+    rankings = {"trusted": scores, "relevance_alone": domain.relevance(tables[0], samples)}
     kinds = sorted(set(labels.tolist()))
     return {
         "kept": {kind: percent(used[labels == kind]) for kind in kinds},
@@ -117,9 +117,9 @@ def main() -> None:
     out.mkdir(parents=True, exist_ok=True)
     cases = {f"mix-{wanted}": (domain_mix, wanted) for wanted in (500, 3000)}
     if options.models:
-        cases["spoilt-cross_entropy"] = (spoilt, "cross_entropy", options.models)
+        cases["noisy-cross_entropy"] = (noisy, "cross_entropy", options.models)
     cases |= {f"paracrawl-{scorer}": (paracrawl, "fr", scorer) for scorer in ("column", "lexical", "embedding")}
-    cases |= {f"spoilt-{scorer}": (spoilt, scorer, []) for scorer in ("lexical", "embedding")}
+    cases |= {f"noisy-{scorer}": (noisy, scorer, []) for scorer in ("lexical", "embedding")}
     for name, (measure, *settings) in cases.items():
         print(name, json.dumps(saved(out / f"{name}.json", lambda: measure(data, out, *settings))), flush=True)  # noqa: B023
 

@@ -8,7 +8,7 @@ import numpy as np
 import raynmt
 from benchmarks.common import PLAIN_TINY, arguments, multi30k, saved
 from benchmarks.translation.processing import bleu
-from raynmt.data.curriculum.typos import with_typo
+from raynmt.data.curriculum.augmentation import with_typo
 from raynmt.storage.text import read_aligned
 
 PROBABILITIES = (0.0, 0.3)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import ray.data
 
 from raynmt.data import corpus
-from raynmt.data.curriculum.windows import Selection
+from raynmt.data.curriculum.windows import RowGroups
 from raynmt.errors import RaynmtError
 from raynmt.storage.location import Location
 
@@ -103,7 +103,7 @@ def start_reader() -> None:
     _on_this_node(lambda block: block, tasks=1)
 
 
-def read_window(folder: Location, selection: Selection) -> pa.Table:
+def read_window(folder: Location, selection: RowGroups) -> pa.Table:
     """Read the selected row groups of a ranking, in order, on Ray Data. This is a `curriculum.stream.Reader`."""
     row_groups = sum(len(groups) for _, groups in selection)
     tasks = min(len(selection), 1 + row_groups // _GROUPS_PER_TASK)
@@ -119,8 +119,8 @@ class WindowReader:
     """Reads the first window in this process and the others on Ray Data, whose start so overlaps with training."""
 
     def __init__(self) -> None:
-        self._read: Callable[[Location, Selection], pa.Table] = corpus.read_window
+        self._read: Callable[[Location, RowGroups], pa.Table] = corpus.read_window
 
-    def __call__(self, folder: Location, selection: Selection) -> pa.Table:
+    def __call__(self, folder: Location, selection: RowGroups) -> pa.Table:
         read, self._read = self._read, read_window
         return read(folder, selection)

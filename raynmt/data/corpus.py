@@ -15,9 +15,9 @@ import pyarrow as pa
 from raynmt.config.schema import Config
 from raynmt.data import parts, verdicts
 from raynmt.data.curriculum.batching import Pairs
-from raynmt.data.curriculum.data_selection import LAST_GRADE, last_grades
+from raynmt.data.curriculum.data_selection import MAX_PERCENTILE, percentile_cutoffs
 from raynmt.data.curriculum.windows import Shards
-from raynmt.data.folder import MANIFEST, PAIRS, RANKED, TEXT, VERDICTS
+from raynmt.data.folder import MANIFEST, PAIRS, PERCENTILE_COUNTS, RANKED, TEXT, VERDICTS
 from raynmt.data.manifest import FORMAT_VERSION, Manifest, RankingIndex, key_of_set
 from raynmt.errors import DamagedFile, InputError
 from raynmt.storage import records
@@ -48,25 +48,20 @@ class PreparedCorpus:
     def identity(self) -> str:
         """A hash of all that training depends on: the text, the settings, the vocabularies and which pairs are bad.
 
-        The scorer counts by its result, so a corpus in which it finds nothing is the same as one without scores.
+        Only the scorer's result is hashed, so a corpus without bad pairs has the same identity as one without scores.
         """
         manifest = self.manifest
         settings = {key: value for key, value in manifest.settings.items() if not key.startswith("quality.")}
-        made_of = [manifest.content, settings, self.vocabularies.digest]
-        made_of += [manifest.bad_fingerprint] if manifest.bad_fingerprint else []
-        if self.manifest.is_synthetic:  # `content` has only the models' input, and other hardware may round otherwise.
-            made_of.append(self.manifest.fingerprint)
-        return hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()
+        hashed = [manifest.content, settings, self.vocabularies.digest]
+        hashed += [manifest.bad_fingerprint] if manifest.bad_fingerprint else []
+        if manifest.is_synthetic:  # `content` hashes only the models' input, and their output depends on hardware.
+            hashed.append(manifest.fingerprint)
+        return hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()
 
     @property
     def weights(self) -> np.ndarray:
-        """[corpora]."""
+        """[corpora]: how often each corpus's pairs are seen in an epoch."""
         return np.array([corpus.weight for corpus in self.manifest.corpora])
-
-    @property
-    def epoch_pairs(self) -> float:
-        """With the bad pairs. A run's own epoch, of the pairs that it keeps, is `Stream.epoch_pairs`."""
-        return float(sum(corpus.weight * corpus.pairs for corpus in self.manifest.corpora))
 
     def read_part(self, part: int) -> pa.Table:
         """One of the `manifest.parts` files of training pairs, unranked."""
@@ -76,24 +71,23 @@ class PreparedCorpus:
         """The sources and references of `valid`, `test` or a `manifest.named_set`. None if there is no such set."""
         if name not in self.manifest.set_sizes:
             return None
-        table = parts.read_groups(self.folder / f"{name}.parquet")
-        return table["source"].to_pylist(), table["target"].to_pylist()
+        return parts.sentences_of(parts.read_groups(self.folder / f"{name}.parquet"))
 
     def look_up(self, corpus: int, numbers: Sequence[int]) -> list[tuple[str, str]]:
         """The text of pairs as it was read, whether they were kept or not.
 
-        `corpus` and `numbers` are as in the columns `corpus` and `number` of the pairs and of every ranking:
-        0 is `data.train`, and 1 its first pair.
+        `corpus` and `numbers` are as in the columns `corpus` and `number` of the stored pairs.
+        Corpus 0 is `data.train`, and number 1 is a corpus's first pair.
         """
         if not self.manifest.text_parts:
-            raise InputError(f"{self.folder} is of format version 1, which has no pair numbers. Prepare it anew.")
+            raise InputError(f"{self.folder} is of format version 1, which has no pair numbers. Prepare it again.")
         found: dict[int, tuple[str, str]] = {}
         wanted = np.unique(np.asarray(numbers, np.int64))
         for index, part in enumerate(self.manifest.text_parts):
             inside = wanted[(wanted >= part.first_number) & (wanted < part.first_number + part.pairs)]
             if part.corpus == corpus and len(inside):
                 table = parts.read_rows(parts.part_file(self.folder / TEXT, index), inside - part.first_number)
-                pairs = zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True)
+                pairs = zip(*parts.sentences_of(table), strict=True)
                 found.update(zip(inside.tolist(), pairs, strict=True))
         if missing := [number for number in wanted.tolist() if number not in found]:
             raise InputError(f"Corpus {corpus} of {self.folder} has no pair {missing[0]}.")
@@ -102,21 +96,21 @@ class PreparedCorpus:
     def verdicts(self, part: int, config: Config) -> pa.Table:
         """Each pair of one of `manifest.text_parts`: `corpus`, `number`, `score`, `verdict`, `source` and `target`.
 
-        The verdict is `kept`, or why a run with this config leaves the pair out once it has narrowed. The text is as
-        it was read, and the score is NaN if the corpus has none.
+        The verdict is `kept`, or why a run with this config leaves the pair out in the end. The text is as it was
+        read, and the score is NaN if the corpus has none.
         """
         if not self.manifest.has_verdicts:
-            raise InputError(f"{self.folder} is from an earlier release, which stored no verdicts. Prepare it anew.")
+            raise InputError(f"{self.folder} is from an earlier release, which stored no verdicts. Prepare it again.")
         text, stored = (parts.read_groups(parts.part_file(self.folder / name, part)) for name in (TEXT, VERDICTS))
         origin = self.manifest.text_parts[part]
-        last_grade = last_grades(config.quality, self.manifest.good_fractions)[origin.corpus]
+        cutoff = percentile_cutoffs(config.quality, self.manifest.good_fractions)[origin.corpus]
         columns = {
             "corpus": np.full(origin.pairs, origin.corpus, np.int16),
             "number": origin.first_number + np.arange(origin.pairs),
             "score": stored["score"],
-            "verdict": verdicts.up_to_grade(stored, last_grade),
+            "verdict": verdicts.at_cutoff(stored, cutoff),
         }
-        return pa.table(columns | {side: text[side] for side in ("source", "target")})
+        return pa.table(columns | {side: text[side] for side in parts.SIDES})
 
     def token_values(self, name: str) -> np.ndarray | None:
         """[source vocabulary]: each token's `counts` in the corpus, or the `norms` of its vector, once learnt."""
@@ -136,13 +130,13 @@ class PreparedCorpus:
         index = self.ranking_index(measure)
         return Shards(tuple(index.rows), tuple(index.groups))
 
-    def grade_counts(self, measure: str) -> np.ndarray:
-        """[shards, corpora, LAST_GRADE + 1]: a ranking's pairs of each grade. Only a scored corpus has them."""
-        counts = parts.read_groups(self.ranking_folder(measure) / "grades.parquet")["pairs"].to_numpy()
-        return np.asarray(counts).reshape(-1, len(self.manifest.corpora), LAST_GRADE + 1)
+    def percentile_counts(self, measure: str) -> np.ndarray:
+        """[shards, corpora, MAX_PERCENTILE + 1]: a scored corpus's number of pairs at each quality percentile."""
+        counts = parts.read_groups(self.ranking_folder(measure) / PERCENTILE_COUNTS)["pairs"].to_numpy()
+        return np.asarray(counts).reshape(-1, len(self.manifest.corpora), MAX_PERCENTILE + 1)
 
     def verify(self, measure: str) -> None:
-        """Check that the files which training by `measure` reads are there and whole. Large ones are not read."""
+        """Check the files that training by `measure` reads. Of the large ones, only the footer is read."""
         manifest = self.manifest
         expected = {self.folder / "counts.parquet": len(self.vocabularies.source)}
         sets = manifest.set_sizes
@@ -152,7 +146,7 @@ class PreparedCorpus:
                 folder = self.ranking_folder(measure)
                 expected |= {parts.part_file(folder, n): rows for n, rows in enumerate(self.shards(measure).rows)}
                 if manifest.quality:
-                    self.grade_counts(measure)
+                    self.percentile_counts(measure)
             else:
                 for part in range(manifest.parts):
                     parts.count_rows(parts.part_file(self.folder / PAIRS, part))

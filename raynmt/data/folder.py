@@ -7,6 +7,7 @@ from raynmt.vocab.vocabulary import KINDS
 
 MANIFEST = "manifest.json"
 TEXT, VERDICTS, PAIRS, RANKED, WORK = "text", "verdicts", "pairs", "ranked", "work"
+PERCENTILE_COUNTS = "grades.parquet"  # In a ranking's folder.
 SYNTHETIC = "synthetic"  # Translations are expensive, so they are kept when the corpus is prepared again.
 
 _VOCABULARIES = [side + suffix for side in ("vocabulary", "source", "target") for suffix in KINDS]

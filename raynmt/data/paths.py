@@ -61,7 +61,8 @@ def aligned_files(corpus: tuple[str, str]) -> list[tuple[Location, Location]]:
     sources, targets = expand(corpus[0]), expand(corpus[1])
     if len(sources) != len(targets):
         raise InputError(
-            f"{corpus[0]} names {len(sources)} files, but {corpus[1]} {len(targets)}. Each source file needs one target file."
+            f"{corpus[0]} names {len(sources)} files, but {corpus[1]} {len(targets)}. "
+            "Each source file needs one target file."
         )
     names = [[re.findall(r"[^\W\d_]+|\d+", file.path) for file in side] for side in (sources, targets)]
     # A part of the name that all files of one side share, such as the folder or the language, identifies no file.
@@ -75,7 +76,7 @@ def aligned_files(corpus: tuple[str, str]) -> list[tuple[Location, Location]]:
     for key, source in zip(source_keys, sources, strict=True):
         if key not in unmatched:
             raise InputError(
-                f"{source} has no matching file among {corpus[1]}. "
+                f"{source} has no partner with a matching name among {corpus[1]}. "
                 "Rename the files so that the names of a source and its target differ only in the language."
             )
         pairs.append((source, unmatched.pop(key)))

@@ -1,4 +1,4 @@
-"""How well a tokenizer fits a text."""
+"""How well a tokenizer covers a text: its fertility in tokens per word, and its unknown tokens."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ import numpy as np
 from raynmt.vocab.published import PublishedVocabulary
 from raynmt.vocab.tokenizer import Vocabulary
 
-_MOST_SHOWN = 10
+_MAX_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class VocabularyFit:
-    """A word is what stands between spaces. `missing` counts the characters that have no token, commonest first."""
+    """Words are separated by whitespace. `missing` counts the characters without a token, most frequent first."""
 
     lines: int
     words: int
@@ -27,7 +27,7 @@ class VocabularyFit:
         return self.tokens / max(1, self.words)
 
     @property
-    def unknown_line_share(self) -> float:
+    def unknown_line_fraction(self) -> float:
         return self.lines_with_unknown / max(1, self.lines)
 
     def describe(self, text: str) -> str:
@@ -36,12 +36,12 @@ class VocabularyFit:
         if not self.lines_with_unknown:
             return f"{paragraph} None of {self.lines:,} lines has an <unk>."
         paragraph += (
-            f" {self.lines_with_unknown:,} of {self.lines:,} lines ({self.unknown_line_share:.1%}) have an <unk>."
+            f" {self.lines_with_unknown:,} of {self.lines:,} lines ({self.unknown_line_fraction:.1%}) have an <unk>."
         )
         if not self.missing:
             return paragraph
-        shown = [f"{_visible(each)} ({count:,})" for each, count in list(self.missing.items())[:_MOST_SHOWN]]
-        more = f" and {len(self.missing) - _MOST_SHOWN:,} more" if len(self.missing) > _MOST_SHOWN else ""
+        shown = [f"{_visible(each)} ({count:,})" for each, count in list(self.missing.items())[:_MAX_SHOWN]]
+        more = f" and {len(self.missing) - _MAX_SHOWN:,} more" if len(self.missing) > _MAX_SHOWN else ""
         return f"{paragraph} It lacks {', '.join(shown)}{more}."
 
 
@@ -50,7 +50,7 @@ def _visible(text: str) -> str:
 
 
 def measure_fit(vocabulary: Vocabulary, sentences: Sequence[str]) -> VocabularyFit:
-    """`sentences` must have been through `text.normalize`."""
+    """`sentences` must have been through `storage.text.normalize`."""
     ids = vocabulary.encode(sentences)
     with_unknown = [sentences[row] for row in np.unique(ids.rows()[ids.values == vocabulary.special_ids.unk])]
     missing: Counter[str] = Counter()

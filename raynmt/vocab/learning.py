@@ -1,4 +1,4 @@
-"""Learning vocabularies from a sample of the corpus, at a size that the sample allows."""
+"""Learning vocabularies from a sample of the corpus, at the nearest size that the sample allows."""
 
 import io
 import json
@@ -20,8 +20,8 @@ from raynmt.vocab.vocabulary import (
     tag_piece,
 )
 
-_COVERAGE = 0.9999  # The rarest characters are spelt in bytes.
-_MAX_CHARACTERS = 4000  # Only this much of a line is learnt from.
+_COVERAGE = 0.9999  # The rarest characters fall back to bytes.
+_MAX_CHARACTERS = 4000  # A longer line is truncated for learning.
 _MAX_BYTES_PER_CHARACTER = 4
 
 
@@ -63,16 +63,16 @@ def _learn_subwords(sentences: list[str], kind: str, size: int, tags: list[str])
 
 def _learn_words(sentences: list[str], size: int, tags: list[str]) -> Vocabulary:
     counts = Counter(word for sentence in sentences for word in WORD.findall(f" {sentence}"))
-    commonest_first = sorted(counts, key=lambda word: (-counts[word], word))
-    words = commonest_first[: max(1, size - len(SPECIAL_PIECES) - len(tags))]
+    by_frequency = sorted(counts, key=lambda word: (-counts[word], word))
+    words = by_frequency[: max(1, size - len(SPECIAL_PIECES) - len(tags))]
     return WordVocabulary(json.dumps([*SPECIAL_PIECES, *tags, *words], ensure_ascii=False, indent=0).encode())
 
 
 def learn(
     sources: list[str], targets: list[str], config: VocabConfig, tags: list[str]
 ) -> tuple[Vocabularies, list[str]]:
-    """Return the vocabularies, and a notice for each size that had to adapt."""
-    notices = []
+    """Return the vocabularies, and a warning for each size that had to be changed."""
+    warnings = []
 
     def learn_one(sentences: list[str], key: str, size: int, tags: list[str]) -> Vocabulary:
         pieces = [tag_piece(tag) for tag in tags]
@@ -82,11 +82,11 @@ def learn(
             vocabulary = _learn_subwords(sentences, config.type, size, pieces)
         if len(vocabulary) != size:
             why = "too large for this corpus" if len(vocabulary) < size else "too small for this corpus's alphabet"
-            notices.append(f"{key}={size} is {why}, so the vocabulary has {len(vocabulary)} entries.")
+            warnings.append(f"{key}={size} is {why}, so the vocabulary has {len(vocabulary)} entries.")
         return vocabulary
 
     if config.target_size is None:
         joint = learn_one(sources + targets, "vocab.size", config.size, tags)
-        return Vocabularies(joint, joint), notices
+        return Vocabularies(joint, joint), warnings
     source = learn_one(sources, "vocab.size", config.size, tags)
-    return Vocabularies(source, learn_one(targets, "vocab.target_size", config.target_size, [])), notices
+    return Vocabularies(source, learn_one(targets, "vocab.target_size", config.target_size, [])), warnings

@@ -1,4 +1,4 @@
-"""A published model's tokenizer. It gives transformers' ids, except that it never reads a special token out of text."""
+"""A published model's tokenizer. It gives transformers' ids, except that text never becomes a special token."""
 
 from __future__ import annotations
 
@@ -70,5 +70,5 @@ class PublishedVocabulary(Vocabulary):
 
     @property
     def suppressed_ids(self) -> list[int]:
-        """The unknown token is not among them, so that a raw search finds what transformers does."""
+        """The unknown token is not among them, so that a raw search gives the same result as transformers."""
         return sorted(self._reserved_ids - {self.special_ids.eos, self.special_ids.unk})

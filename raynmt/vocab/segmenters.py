@@ -1,6 +1,6 @@
 """Splitting text into a published tokenizer's ids, with the library that transformers uses for that family.
 
-SentencePiece and tokenizers disagree on some untidy text, so neither can stand in for the other.
+SentencePiece and tokenizers disagree on some untidy text, so neither can replace the other.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ class Segmenter(Protocol):
     def encode(self, sentences: Sequence[str]) -> Ragged: ...
 
     def missing(self, sentence: str) -> list[str]:
-        """What becomes the unknown token in this sentence, after the tokenizer's own normalization."""
+        """The characters of this sentence that become the unknown token, after the tokenizer's own normalization."""
 
     def join(self, pieces: list[str]) -> str: ...
 

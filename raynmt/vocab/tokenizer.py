@@ -1,4 +1,4 @@
-"""What raynmt asks of a tokenizer. `vocabulary` has raynmt's own two, and the table of all that can be loaded."""
+"""The interface of a tokenizer. To add one, subclass `Vocabulary` and enter it in `vocabulary.KINDS`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -25,17 +25,17 @@ class SpecialIds:
 
 
 class Vocabulary(ABC):
-    """One side's tokenizer. It turns a sentence into its own tokens only: the model's spec says what goes around them.
+    """One side's tokenizer. It adds no special tokens, since the model's spec says which go around a sentence.
 
     A subclass is built from `stored` alone, the bytes of its one file, and raises a ValueError if they are damaged.
     `pieces` names every id, one for each row of the model's embedding. `tags` maps a name that a user may give as
-    `tag` to the id that then starts the source. A tag or a special token is never read out of text.
+    `tag` to the id that then starts the source. Text is never encoded as a tag or a special token.
     """
 
     suffix: ClassVar[str]
-    """How the name of the stored file ends. It tells the subclasses apart."""
+    """The suffix of the stored file, which identifies the subclass."""
     deletes_unknown: ClassVar[bool] = False
-    """Whether `decode` leaves the unknown token out without a trace."""
+    """Whether `decode` silently drops the unknown token."""
 
     def __init__(self, stored: bytes, pieces: list[str], special_ids: SpecialIds, tags: Mapping[str, int]) -> None:
         self.stored, self.pieces, self.special_ids, self.tags = stored, pieces, special_ids, dict(tags)
@@ -54,7 +54,7 @@ class Vocabulary(ABC):
         return self.tags[tag]
 
     def encode(self, sentences: Sequence[str], tag: str | None = None) -> Ragged:
-        """`sentences` must have been through `text.normalize`."""
+        """`sentences` must have been through `storage.text.normalize`."""
         starts = range(0, max(1, len(sentences)), _SENTENCES_AT_ONCE)
         parts = [self._encode(sentences[start : start + _SENTENCES_AT_ONCE]) for start in starts]
         ids = Ragged(np.concatenate([p.values for p in parts]), np.concatenate([p.lengths for p in parts]))
@@ -62,7 +62,7 @@ class Vocabulary(ABC):
 
     @property
     def suppressed_ids(self) -> list[int]:
-        """Tokens that a translation never holds."""
+        """The tokens that a search must never generate."""
         special = self.special_ids
         start = [] if special.bos is None or special.bos == special.eos else [special.bos]
         return [*start, special.pad, *self.tags.values()]

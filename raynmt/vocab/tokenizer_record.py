@@ -1,4 +1,4 @@
-"""What a published model's tokenizer consists of, in one form for every family. It is stored as JSON."""
+"""A published model's tokenizer as data, in one form for every family. It is stored as JSON."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -29,10 +29,10 @@ class AddedWord:
 
 @dataclass(frozen=True)
 class TokenizerRecord:
-    """Only `pieces` gives ids. All else goes by a piece's name, so that pieces can be added and removed."""
+    """Only `pieces` gives ids. Other fields refer to pieces by name, so that pieces can be added and removed."""
 
     algorithm: Literal["sentencepiece", "unigram", "bpe"]
-    """What splits text, as in transformers: SentencePiece itself, or a model of the tokenizers library."""
+    """What segments the text, as in transformers: SentencePiece itself, or a model of the tokenizers library."""
     pieces: list[str]
     """One for each row of the embedding."""
     pad: str
@@ -58,7 +58,7 @@ class TokenizerRecord:
     scores: dict[str, float] = field(default_factory=dict)
     merges: list[tuple[str, str]] = field(default_factory=list)
     kept_spaces: str = ""
-    """For `unigram`, which splits words at any space: the no-break spaces that fine-tuning made characters of."""
+    """For `unigram`, which splits words at any space: the no-break spaces that fine-tuning turned into tokens."""
 
     def reserved(self) -> set[str]:
         """The pieces that stand for no text."""

@@ -1,4 +1,4 @@
-"""Text to token ids and back: SentencePiece subwords that lose nothing, or whole words."""
+"""raynmt's own vocabularies, lossless SentencePiece subwords or whole words, and saving and loading any kind."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from raynmt.models.ragged import BOS, EOS, PAD, UNK, Ragged
 from raynmt.storage.location import Location
 from raynmt.vocab.published import PublishedVocabulary
 from raynmt.vocab.tokenizer import SpecialIds, Vocabulary
+from raynmt.vocab.tokenizer_record import SPACE_MARK
 
 SPECIAL_PIECES = ("<s>", "<pad>", "</s>", "<unk>")
 SPECIAL_IDS = SpecialIds(pad=PAD, eos=EOS, unk=UNK, bos=BOS)
-BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))  # These spell a character that has no piece.
+BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))  # The fallback for a character without a piece.
 WORD = re.compile(r" ?\w+| ?[^\w\s]|\s")  # A word or a mark, with the space before it, so that text can be rebuilt.
-SPACE_MARK = "\u2581"
 _TAG_START, _TAG_END = "<tag:", ">"
 _NEVER_IN_A_LINE = "\0\n\v\f\r"
 _PLAIN_FILE_NAME = re.compile(r"\w[\w.-]*")
@@ -57,7 +57,7 @@ class Subwords(_LearntVocabulary):
         try:
             self._model = sentencepiece.SentencePieceProcessor(model_proto=stored)
         except RuntimeError as error:
-            raise ValueError("it is no SentencePiece model") from error
+            raise ValueError("it is not a SentencePiece model") from error
         super().__init__(stored, self._model.id_to_piece(list(range(len(self._model)))))
         if not all(piece in self.ids for piece in BYTE_PIECES):
             raise ValueError("it lacks the pieces for bytes")
@@ -96,7 +96,7 @@ class Subwords(_LearntVocabulary):
         return [*super().suppressed_ids, self.special_ids.unk, *self._byte_ids(_NEVER_IN_A_LINE)]
 
     def halves(self) -> np.ndarray:
-        """Of the ways to split a piece, this takes the one whose rarer half is commonest. Lower ids are commoner."""
+        """Each piece gets the split whose rarer half is most frequent. Lower ids are more frequent."""
         table = np.full((len(self), 2), -1, np.int32)
         first_learnt_piece = self.ids[BYTE_PIECES[-1]] + 1
         for index in range(first_learnt_piece, len(self)):
@@ -137,7 +137,7 @@ def _load(folder: Location, name: str) -> Vocabulary:
     kind = KINDS.get(posixpath.splitext(name)[1])
     if kind is None or not _PLAIN_FILE_NAME.fullmatch(name):
         raise InputError(
-            f"{folder} names its vocabulary {name[:80]!r}, which is no vocabulary file inside it. "
+            f"{folder} names its vocabulary {name[:80]!r}, which is not a vocabulary file inside it. "
             "Copy the whole folder again."
         )
     try:
@@ -148,7 +148,7 @@ def _load(folder: Location, name: str) -> Vocabulary:
 
 @dataclass(frozen=True)
 class Vocabularies:
-    """Both sides' vocabularies, which are one object when they are joint."""
+    """The source's and the target's vocabulary, which are one object if the vocabulary is joint."""
 
     source: Vocabulary
     target: Vocabulary

@@ -54,7 +54,7 @@ def inherit(parent, vocabularies, code, *part):
 def test_the_fit_counts_words_lines_and_characters(imported, corpus):
     vocabulary, lines = ModelFolder.open(imported("t5")).vocabularies.source, ["The ｃat", "ŋɛ cat ŋ", "a", "a"]
     fit = measure_fit(vocabulary, lines)
-    assert (fit.missing, fit.unknown_line_share) == ({"ŋ": 2, "ɛ": 1}, 0.25)
+    assert (fit.missing, fit.unknown_line_fraction) == ({"ŋ": 2, "ɛ": 1}, 0.25)
     assert fit.tokens_per_word == len(vocabulary.encode(lines).values) / 7
     assert fit.describe("the source").endswith("1 of 4 lines (25.0%) have an <unk>. It lacks ŋ (2), ɛ (1).")
 

@@ -1,1 +1,7 @@
-"""Difficulty, competence and the order of training. Arithmetic only: nothing here reads or writes."""
+"""Which pairs are trained on, and in which order.
+
+- `ranking` sorts a prepared corpus by `difficulty`. The norm-based measure needs `word_vectors`, from `skip_gram`.
+- `competence` has the schedules that admit harder pairs, and `data_selection` the one that phases out noisy pairs.
+- `stream` gives training its batches. It reads the row groups that `windows` chooses, and applies `augmentation` and
+  `batching` to them.
+"""

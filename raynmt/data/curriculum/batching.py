@@ -1,4 +1,4 @@
-"""From a window's pairs to global batches."""
+"""Grouping a window's pairs into global batches, bucketed by length."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from raynmt.models.ragged import Ragged
 
 @dataclass(frozen=True)
 class Pairs:
-    """`cdf` [pairs] is each pair's rank by difficulty, in (0, 1], and `corpus` [pairs] where it came from."""
+    """`cdf` [pairs] is each pair's quantile by difficulty, in (0, 1], and `corpus` [pairs] its corpus id."""
 
     source: Ragged
     target: Ragged
@@ -24,7 +24,7 @@ def _cut_evenly(costs: np.ndarray, limit: int) -> list[int]:
     cuts = [0]
     while (start := cuts[-1]) < len(costs):
         remaining = totals[-1] - totals[start]
-        even_cost = math.ceil(remaining / math.ceil(remaining / limit))  # A float would have all `totals` converted.
+        even_cost = math.ceil(remaining / math.ceil(remaining / limit))  # With a float, numpy would copy `totals`.
         even_end = np.searchsorted(totals, totals[start] + even_cost)
         latest_end = np.searchsorted(totals, totals[start] + limit, side="right") - 1
         cuts.append(int(max(start + 1, min(even_end, latest_end))))
@@ -42,7 +42,7 @@ def bucket(
     """One pass over the pairs as batches in random order, of similar lengths if `by_length`. Each is an array of rows.
 
     A batch has at most `sentences` pairs if that is set, and otherwise at most `tokens` target tokens.
-    `weights` [corpora] says how often a corpus's pairs appear: at 2.5, twice, and a third time with a chance of 0.5.
+    `weights` [corpora] says how often a corpus's pairs appear: at 2.5, twice, and a third time with probability 0.5.
     """
     copies = (weights[pairs.corpus] + rng.random(len(pairs.cdf))).astype(int)
     rows = rng.permutation(np.repeat(np.arange(len(copies)), copies))
@@ -59,19 +59,3 @@ def bucket(
     if not by_length:
         batches = list(map(shortest_first, batches))  # Replicas take rows in turn, and so get equal work.
     return [batches[index] for index in rng.permutation(len(batches))]
-
-
-def split_subwords(ids: Ragged, halves: np.ndarray, chance: float, rng: np.random.Generator) -> Ragged:
-    """Subword regularisation: replace each token, with this chance, by its two `halves` [vocabulary, 2].
-
-    The halves may be split in turn. The text that the tokens spell stays the same.
-    """
-    is_candidate = np.ones(len(ids.values), bool)
-    while True:
-        is_split = is_candidate & (halves[ids.values, 0] >= 0) & (rng.random(len(is_candidate)) < chance)
-        if not is_split.any():
-            return ids
-        values = np.repeat(ids.values, 1 + is_split)
-        is_candidate = np.repeat(is_split, 1 + is_split)  # Only the new halves get another chance.
-        values[is_candidate] = halves[ids.values[is_split]].ravel()
-        ids = Ragged(values, ids.lengths + ids.sums(is_split).astype(np.int64))

@@ -1,10 +1,10 @@
-"""Competence: the share of the ranked corpus that the model may train on."""
+"""Competence schedules. Competence is the fraction of the corpus, easiest first, that the model may train on."""
 
 import numpy as np
 
 from raynmt.config.schema import CurriculumConfig
 
-_SHARE_OF_RUN = 0.3  # `T` where `curriculum.steps` is not set.
+_DEFAULT_DURATION = 0.3  # `T` as a fraction of the run, if `curriculum.steps` is not set.
 
 
 def root_competence(elapsed: float, c0: float, power: float) -> float:
@@ -20,20 +20,20 @@ def norm_competence(norm: float, first_norm: float, c0: float, lambda_m: float) 
 
 
 def scheduled_competence(config: CurriculumConfig, step: int, progress: float, norm: float, first_norm: float) -> float:
-    """What `curriculum.competence` gives. `progress` is the share of the run, and `norm` the highest so far."""
+    """`progress` is the fraction of the run that is done, and `norm` the source embedding's highest norm so far."""
     if config.competence == "none":
         return 1.0
     if config.competence == "norm":
         return norm_competence(norm, first_norm, config.c0, config.lambda_m)
     power = {"linear": 1, "sqrt": 2, "root": config.power}[config.competence]
-    elapsed = step / config.steps if config.steps else progress / _SHARE_OF_RUN
+    elapsed = step / config.steps if config.steps else progress / _DEFAULT_DURATION
     if config.deadline:  # If the deadline comes before `T`, the schedule is compressed to end there.
         elapsed = max(elapsed, progress / config.deadline)
     return root_competence(elapsed, config.c0, power)
 
 
 def deadline_floor(config: CurriculumConfig, progress: float) -> float:
-    """The least competence at this share of the run, whatever the schedule: a line that is 1 at the deadline."""
+    """The minimum competence at this fraction of the run. It rises linearly, and reaches 1 at the deadline."""
     return root_competence(progress / config.deadline, config.c0, 1) if config.deadline else 0.0
 
 

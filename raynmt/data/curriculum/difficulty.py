@@ -4,7 +4,7 @@ import numpy as np
 
 
 def token_costs(measure: str, counts: np.ndarray | None, norms: np.ndarray | None) -> np.ndarray:
-    """[vocabulary], from each token's count in the corpus and the norm of its word vector."""
+    """[vocabulary], from two arrays [vocabulary]: each token's count in the corpus, and its word vector's norm."""
     assert counts is not None
     if measure == "length":  # Platanios et al. 2019.
         return np.ones(len(counts))

@@ -1,4 +1,4 @@
-"""A copy of the prepared pairs in the order of one difficulty measure: quantile shards, each in random order."""
+"""A *ranking*: a copy of the prepared pairs in quantile shards by one difficulty measure, each in random order."""
 
 import dataclasses
 import functools
@@ -10,14 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from raynmt.data import folder as corpus_folder
-from raynmt.data import parts
+from raynmt.data import parts, shuffle
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.curriculum import word_vectors
-from raynmt.data.curriculum.data_selection import LAST_GOOD_GRADE, LAST_GRADE
+from raynmt.data.curriculum.data_selection import MAX_GOOD_PERCENTILE, MAX_PERCENTILE, PERCENTILE_COLUMN
 from raynmt.data.curriculum.difficulty import rank_correlation, token_costs
+from raynmt.data.folder import PERCENTILE_COUNTS
+from raynmt.data.hashing import FIBONACCI_MULTIPLIER
 from raynmt.data.manifest import RankingIndex
 from raynmt.data.parts import Mapper, part_file, run_stage
-from raynmt.data.preparation import shuffle
 from raynmt.errors import InputError
 from raynmt.storage import records
 from raynmt.storage.location import Location
@@ -28,16 +29,15 @@ log = logging.getLogger(__name__)
 _KEY = np.dtype([("difficulty", np.float64), ("tie", np.uint64)])  # Pairs are sorted by this.
 # A window draws whole row groups, so small groups mix better, and large ones read faster.
 _GROUPS_PER_SHARD = 32
-_FEWEST_GROUP_ROWS = 32
-_MOST_GROUP_ROWS = 256
-_FEWEST_SHARDS = 100  # So that competence moves in steps of 1%.
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it scrambles a 64-bit number.
+_MIN_GROUP_ROWS = 32
+_MAX_GROUP_ROWS = 256
+_MIN_SHARDS = 100  # So that competence moves in steps of 1%.
 _EXAMPLES = 3
 
 
 @dataclass(frozen=True)
 class DifficultySample:
-    """What a sample shows before the pairs are sorted.
+    """What is estimated from a sample before the pairs are sorted.
 
     `bounds` has the sort key at which each shard but the first starts. `index` still lacks the shards' sizes.
     """
@@ -54,15 +54,15 @@ class ShardCounts:
 
 
 def _is_good(table: pa.Table) -> np.ndarray:
-    """[pairs]. In a corpus without scores, all are."""
-    if "grade" not in table.column_names:
+    """[pairs]: whether a pair was judged good. In a corpus without scores, all pairs are."""
+    if PERCENTILE_COLUMN not in table.column_names:
         return np.ones(len(table), bool)
-    return np.asarray(table["grade"].to_numpy() <= LAST_GOOD_GRADE)
+    return np.asarray(table[PERCENTILE_COLUMN].to_numpy() <= MAX_GOOD_PERCENTILE)
 
 
 @dataclass(frozen=True)
 class _SampleSort:
-    """A distributed sample sort. Its three stages are `survey`, `scatter` and `gather`, and `build` runs them."""
+    """A distributed sample sort. Its three stages are `sample`, `scatter` and `gather`, and `build` runs them."""
 
     corpus: PreparedCorpus
     measure: str
@@ -75,8 +75,8 @@ class _SampleSort:
     def work(self) -> Location:
         return self.folder / "work"
 
-    def _sample(self, pairs: int, only_good: bool = False) -> pa.Table:
-        """The first pairs. The parts are sorted by hash, so these are a random sample."""
+    def _first_pairs(self, pairs: int, only_good: bool = False) -> pa.Table:
+        """The parts are sorted by hash, so these are a random sample."""
         tables: list[pa.Table] = []
         while len(tables) < self.corpus.manifest.parts and sum(map(len, tables)) < pairs:
             table = self.corpus.read_part(len(tables))
@@ -90,7 +90,7 @@ class _SampleSort:
             difficulty = table["score"].to_numpy()
         elif name == "random":
             # The hash itself orders each shard, so scramble it.
-            difficulty = (table["hash"].to_numpy() * _GOLDEN_RATIO).astype(np.float64)
+            difficulty = (table["hash"].to_numpy() * FIBONACCI_MULTIPLIER).astype(np.float64)
         else:
             source = parts.from_column(table["source"])
             costs = token_costs(name, self.corpus.token_values("counts"), self.corpus.token_values("norms"))
@@ -107,21 +107,21 @@ class _SampleSort:
 
     def _learn_norms(self) -> None:
         sample_size = records.parse(int, self.corpus.manifest.settings.get("vocab.sample"), self.corpus.folder)
-        sentences = parts.from_column(self._sample(sample_size, only_good=True)["source"])
+        sentences = parts.from_column(self._first_pairs(sample_size, only_good=True)["source"])
         norms = word_vectors.learn_norms(sentences, len(self.corpus.vocabularies.source))
         parts.write_groups(corpus_folder.owned(self.corpus.folder).reserve("norms.parquet"), pa.table({"norms": norms}))
 
-    def survey(self, _: int) -> DifficultySample:
-        """From a sample: the word vectors if they are needed, the shards' bounds, and what the measure is like."""
+    def sample(self, _: int) -> DifficultySample:
+        """Learn the word vectors if they are needed, and estimate the shards' bounds and the measure's statistics."""
         by_norm = self.measure.startswith("norm")
         if by_norm and self.corpus.token_values("norms") is None:
             self._learn_norms()
-        sample = self._sample(parts.PART_PAIRS)
+        sample = self._first_pairs(parts.PART_PAIRS)
         keys = self._keys(sample, self._difficulties(sample))
         order = np.lexsort((keys["tie"], keys["difficulty"]))
 
         # A shard must fit in one task's memory.
-        shards = _FEWEST_SHARDS * math.ceil(self.corpus.manifest.train_pairs / (_FEWEST_SHARDS * parts.PART_PAIRS))
+        shards = _MIN_SHARDS * math.ceil(self.corpus.manifest.train_pairs / (_MIN_SHARDS * parts.PART_PAIRS))
         shards = min(shards, len(sample))
         bounds = np.unique(keys[order[np.arange(1, shards) * len(order) // shards]])
 
@@ -152,9 +152,9 @@ class _SampleSort:
         return ShardCounts(np.bincount(shards, minlength=len(bounds) + 1).tolist())
 
     def gather(self, task: int, rows: np.ndarray) -> ShardCounts:
-        """Write this task's share of the shards, and count their row groups. `rows` has each shard's size."""
+        """Write this task's shards, and count their row groups. `rows` [shards] has each shard's size."""
         tasks = self.corpus.manifest.parts
-        groups, grade_counts = [], [np.zeros(0, np.int64)]
+        groups, percentile_counts = [], [np.zeros(0, np.int64)]
         for shard in np.array_split(np.arange(len(rows)), tasks)[task].tolist():
             table = shuffle.gather(self.work / "scatter", tasks, shard)
             table = table.sort_by([("hash", "ascending"), ("corpus", "ascending")])
@@ -162,42 +162,44 @@ class _SampleSort:
             ranks_in_shard = np.argsort(np.lexsort((keys["tie"], keys["difficulty"])))
             ranks = rows[:shard].sum() + ranks_in_shard + 1
             table = table.drop_columns(["hash", "difficulty"]).append_column("cdf", pa.array(ranks / rows.sum()))
-            group_rows = np.clip(len(table) // _GROUPS_PER_SHARD, _FEWEST_GROUP_ROWS, _MOST_GROUP_ROWS)
+            group_rows = np.clip(len(table) // _GROUPS_PER_SHARD, _MIN_GROUP_ROWS, _MAX_GROUP_ROWS)
             count = math.ceil(len(table) / group_rows)
             bounds = np.arange(count + 1) * len(table) // count
             parts.write_groups(part_file(self.folder, shard), table, bounds.tolist())
             groups.append(count)
             if self.corpus.manifest.quality:
-                grade_counts.append(self._count_grades(table))
+                percentile_counts.append(self._count_percentiles(table))
         if self.corpus.manifest.quality:
-            parts.write_groups(part_file(self.work / "gather", task), pa.table({"pairs": np.concatenate(grade_counts)}))
+            parts.write_groups(
+                part_file(self.work / "gather", task), pa.table({"pairs": np.concatenate(percentile_counts)})
+            )
         return ShardCounts(groups)
 
-    def _count_grades(self, shard: pa.Table) -> np.ndarray:
-        """[corpora * (LAST_GRADE + 1)]. From these the stream knows how many pairs any cut leaves in the shard."""
-        cells = shard["corpus"].to_numpy().astype(np.int64) * (LAST_GRADE + 1) + shard["grade"].to_numpy()
-        return np.bincount(cells, minlength=len(self.corpus.manifest.corpora) * (LAST_GRADE + 1))
+    def _count_percentiles(self, shard: pa.Table) -> np.ndarray:
+        """[corpora * (MAX_PERCENTILE + 1)]. From these, the stream knows how many pairs a cutoff selects."""
+        cells = shard["corpus"].to_numpy().astype(np.int64) * (MAX_PERCENTILE + 1) + shard[PERCENTILE_COLUMN].to_numpy()
+        return np.bincount(cells, minlength=len(self.corpus.manifest.corpora) * (MAX_PERCENTILE + 1))
 
     def _delete_work(self) -> None:
         delete_matching(self.work, corpus_folder.WORK_FILES)
 
     def build(self, mapper: Mapper) -> None:
-        earlier = self.work / "survey" / "00000.json"
+        earlier = parts.result_file(self.work / "survey", 0)
         if earlier.exists() and "index" not in earlier.read_json():
-            self._delete_work()  # The first release began this ranking, and noted its progress in another form.
+            self._delete_work()  # The first release began this ranking, and recorded its progress differently.
         tasks = self.corpus.manifest.parts
-        (survey,) = run_stage(mapper, self.survey, DifficultySample, 1, self.work / "survey")
-        scatter = functools.partial(self.scatter, bounds=np.array(survey.bounds, _KEY))
+        (sample,) = run_stage(mapper, self.sample, DifficultySample, 1, self.work / "survey")
+        scatter = functools.partial(self.scatter, bounds=np.array(sample.bounds, _KEY))
         scattered = run_stage(mapper, scatter, ShardCounts, tasks, self.work / "scatter")
         rows = np.sum([part.counts for part in scattered], axis=0)
         gathered = run_stage(
             mapper, functools.partial(self.gather, rows=rows), ShardCounts, tasks, self.work / "gather"
         )
-        groups = [count for share in gathered for count in share.counts]
+        groups = [count for result in gathered for count in result.counts]
         if self.corpus.manifest.quality:
             counts = [parts.read_groups(part_file(self.work / "gather", task)) for task in range(tasks)]
-            parts.write_groups(self.folder / "grades.parquet", pa.concat_tables(counts))
-        index = dataclasses.replace(survey.index, rows=rows.tolist(), groups=groups)
+            parts.write_groups(self.folder / PERCENTILE_COUNTS, pa.concat_tables(counts))
+        index = dataclasses.replace(sample.index, rows=rows.tolist(), groups=groups)
         (self.folder / "index.json").write_json(records.to_json(index))
         self._delete_work()
 
@@ -210,7 +212,7 @@ def check_measure(measure: str, has_scores: bool) -> None:
 
 
 def rank(corpus: PreparedCorpus, measure: str, mapper: Mapper) -> RankingIndex:
-    """Make the ranking if the corpus lacks it. Returns its index, which also describes the measure."""
+    """Make the ranking if the corpus lacks it. Return its index, which also has the measure's statistics."""
     check_measure(measure, corpus.manifest.has_scores)
     if not corpus.has_ranking(measure):
         corpus_folder.adopt_finished(corpus.folder, corpus.manifest)

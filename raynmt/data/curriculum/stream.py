@@ -1,4 +1,4 @@
-"""The leader's endless stream of batches. The next window loads while this one is trained on."""
+"""The leader's endless stream of batches. The next window is prefetched while the current one is trained on."""
 
 import dataclasses
 import functools
@@ -12,28 +12,27 @@ import pyarrow as pa
 
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus, to_pairs
-from raynmt.data.curriculum.batching import Pairs, bucket, split_subwords
+from raynmt.data.curriculum.augmentation import add_typos, split_subwords
+from raynmt.data.curriculum.batching import Pairs, bucket
 from raynmt.data.curriculum.competence import sentence_weights
-from raynmt.data.curriculum.data_selection import scheduled_narrowing
-from raynmt.data.curriculum.kept_pairs import KeptPairs
-from raynmt.data.curriculum.typos import add_typos
-from raynmt.data.curriculum.windows import Selection, Window, WindowPlan
+from raynmt.data.curriculum.data_selection import DataSelection, scheduled_narrowing
+from raynmt.data.curriculum.windows import RowGroups, Window, WindowPlan
 from raynmt.engine.batching import Batch
 from raynmt.storage.location import Location
 
-Reader = Callable[[Location, Selection], pa.Table]
-"""`corpus.prepared.read_window`, or the same on Ray Data."""
+Reader = Callable[[Location, RowGroups], pa.Table]
+"""`raynmt.data.corpus.read_window`, or its counterpart on Ray Data."""
 Schedule = Callable[[int], float]
-"""Gives a value for so many steps from now."""
+"""Given a number of steps from now, returns the schedule's value at that step."""
 
-_FEWEST_BATCHES = 4  # In the first pool, and in a window.
-_FEWEST_WINDOWS = 25  # In a run, so that competence can move in a short one.
-_MOST_COPIES = 4  # Of a pair in one pass over a window, on average.
+_MIN_BATCHES = 4  # In the first pool, and in a window.
+_MIN_WINDOWS = 25  # In a run, so that competence can move in a short one.
+_MAX_MEAN_COPIES = 4  # Of a pair in one pass over a window, on average.
 
 
 @dataclass
 class Position:
-    """All that the stream needs to go on: this window, the `coming` one, and the batches taken from this one.
+    """The stream's state in a checkpoint: the current window, the `coming` one, and the `offset` in batches.
 
     `weight_scale` multiplies every corpus's weight. Only their ratios matter to the mix, and weights in the
     thousands would otherwise make a window thousands of times longer than `curriculum.window` asks.
@@ -48,7 +47,11 @@ class Position:
 
 @dataclass(frozen=True)
 class Draw:
-    """`narrowing` and `kept_share`, the share of all pairs that it leaves, are None if the corpus has no scores."""
+    """A batch, with the metrics of the same names.
+
+    `narrowing` is the selection progress, and `kept_share` the selected fraction of all pairs. Both are None if the
+    corpus has no scores.
+    """
 
     batch: Batch
     competence: float
@@ -74,32 +77,33 @@ def _pairs_per_batch(corpus: PreparedCorpus, config: Config) -> float:
 def _pairs_per_window(corpus: PreparedCorpus, config: Config, epoch_pairs: float) -> int:
     train, batch_pairs = config.train, _pairs_per_batch(corpus, config)
     step_limits = [train.max_steps or math.inf, (train.max_epochs or math.inf) * epoch_pairs / batch_pairs]
-    steps = min(config.curriculum.window, max(_FEWEST_BATCHES, min(step_limits) / _FEWEST_WINDOWS))
+    steps = min(config.curriculum.window, max(_MIN_BATCHES, min(step_limits) / _MIN_WINDOWS))
     return max(1, round(steps * batch_pairs))
 
 
 class Stream:
-    """`epoch_pairs` is the length of an epoch: the pairs that the run keeps in the end, each by its corpus's weight."""
+    """An epoch has `epoch_pairs`: the pairs that are selected in the end, each with its corpus's weight."""
 
     def __init__(self, corpus: PreparedCorpus, config: Config, read: Reader, position: Position | None) -> None:
         self._config, self._read, self._manifest = config, read, corpus.manifest
         train, curriculum = config.train, config.curriculum
         self._folder = corpus.ranking_folder(curriculum.measure)
-        self._kept = KeptPairs(corpus, config)
-        kept_pairs = self._kept.in_the_end()
+        counts = corpus.percentile_counts(curriculum.measure) if corpus.manifest.quality else None
+        self._selection = DataSelection(corpus.manifest, config.quality, counts)
+        kept_pairs = self._selection.final_pairs()
         self.epoch_pairs = float(sum(corpus.weights * kept_pairs))
         window_pairs = position.window_pairs if position else _pairs_per_window(corpus, config, self.epoch_pairs)
-        min_pool_pairs = round(_FEWEST_BATCHES * _pairs_per_batch(corpus, config))
+        min_pool_pairs = round(_MIN_BATCHES * _pairs_per_batch(corpus, config))
         for_all_pairs = WindowPlan(corpus.shards(curriculum.measure), train.seed, window_pairs, min_pool_pairs)
-        self._plan_at = functools.cache(functools.partial(self._kept.narrow, for_all_pairs))
+        self._plan_at = functools.cache(functools.partial(self._selection.restrict, for_all_pairs))
         if position is None:
-            self._kept.warn_of_ties()
+            self._selection.warn_of_ties()
             keeps_all = kept_pairs.sum() == corpus.manifest.train_pairs
             plan = self._plan_at(1.0 if keeps_all else scheduled_narrowing(config.quality, 0.0))
             first_pool = plan.pool_for(1.0 if curriculum.competence == "none" else curriculum.c0)
             mean_weight = self.epoch_pairs / int(kept_pairs.sum())
-            scale = min(1.0, _MOST_COPIES / mean_weight)
-            position = Position(window_pairs, Window(0, first_pool, plan.narrowing), weight_scale=scale)
+            scale = min(1.0, _MAX_MEAN_COPIES / mean_weight)
+            position = Position(window_pairs, Window(0, first_pool, plan.selection_progress), weight_scale=scale)
         self.position, self._weights = position, corpus.weights * position.weight_scale
 
         self._vocabulary = corpus.vocabularies.source
@@ -107,7 +111,7 @@ class Stream:
         self._halves = [halves for side in sides if (halves := side.halves()) is not None]
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="window")
         self._loading: dict[Window, Future[_LoadedWindow]] = {}
-        self._last_read: tuple[Selection, pa.Table] | None = None
+        self._last_read: tuple[RowGroups, pa.Table] | None = None
 
     @property
     def plan(self) -> WindowPlan:
@@ -123,13 +127,13 @@ class Stream:
 
     def _load(self, window: Window) -> _LoadedWindow:
         plan, train = self._plan_at(window.narrowing), self._config.train
-        selection = plan.select(window)
-        if not selection:
+        row_groups = plan.row_groups(window)
+        if not row_groups:
             return _LoadedWindow(None, [])
-        if self._last_read is None or self._last_read[0] != selection:
-            self._last_read = selection, self._read(self._folder, selection)
-        pairs = to_pairs(self._kept.filter(self._last_read[1], window.narrowing))
-        pairs = dataclasses.replace(pairs, cdf=plan.among_kept(pairs.cdf))
+        if self._last_read is None or self._last_read[0] != row_groups:
+            self._last_read = row_groups, self._read(self._folder, row_groups)
+        pairs = to_pairs(self._selection.filter(self._last_read[1], window.narrowing))
+        pairs = dataclasses.replace(pairs, cdf=plan.cdf_among_selected(pairs.cdf))
         rng = np.random.default_rng([train.seed, window.index, window.pool, 1])
         if train.typos:
             pairs = dataclasses.replace(pairs, source=add_typos(pairs.source, self._vocabulary, train.typos, rng))
@@ -153,25 +157,25 @@ class Stream:
         self._loading = {window: self._request(window)}
         self.position.window, self.position.coming, self.position.offset = window, None, 0
 
-    def _next_window(self, competence: float, narrowing: float) -> Window:
-        """Neither the pool nor the narrowing ever goes back."""
+    def _next_window(self, competence: float, selection_progress: float) -> Window:
+        """Neither the competence nor the selection progress ever decreases."""
         window = self.position.window
-        plan = self._plan_at(max(window.narrowing, narrowing))
+        plan = self._plan_at(max(window.narrowing, selection_progress))
         return plan.after(window, max(window.pool, plan.pool_for(competence)))
 
-    def skip_to(self, competence: float, narrowing: float) -> None:
-        """Leave this window for one that has come at least so far."""
-        self._move_to(self._next_window(competence, narrowing))
+    def skip_to(self, competence: float, selection_progress: float) -> None:
+        """Leave the current window at once, for one with at least this competence and selection progress."""
+        self._move_to(self._next_window(competence, selection_progress))
 
-    def draw(self, competence_in: Schedule, narrowing_in: Schedule = lambda _: 1.0) -> Draw:
+    def draw(self, competence_in: Schedule, selection_in: Schedule = lambda _: 1.0) -> Draw:
         """The next batch. At each window's start, both schedules are asked for their values at its end."""
         position = self.position
         while True:
             loaded = self._request(position.window).result()
             pairs, batches = loaded.pairs, loaded.batches
             if position.coming is None:
-                competence = 1.0 if position.window.pool == self.plan.whole else competence_in(len(batches))
-                position.coming = self._next_window(competence, narrowing_in(len(batches)))
+                competence = 1.0 if position.window.pool == self.plan.full_pool else competence_in(len(batches))
+                position.coming = self._next_window(competence, selection_in(len(batches)))
             self._request(position.coming)
             if pairs is not None and position.offset < len(batches):
                 break

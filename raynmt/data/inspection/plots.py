@@ -12,8 +12,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentForma
 
 from raynmt.data.inspection.statistics import CorpusStatistics
 from raynmt.data.parts import SIDES
-from raynmt.data.verdicts import KEPT, LENGTH_RATIO, USED, has_verdict
 from raynmt.data.quality.records import CAUSES, LOW_SCORE, SHIFTED, WRONG_LANGUAGE, MisalignedBlock
+from raynmt.data.verdicts import KEPT, LENGTH_RATIO, USED, has_verdict
 
 # From the palette of Okabe and Ito, which readers who are colour-blind can tell apart.
 _BLUE, _GREY = "#0072b2", "#9a9a9a"
@@ -74,7 +74,9 @@ def score_histogram(stats: CorpusStatistics, threshold: float | None) -> str:
     return _as_uri(figure)
 
 
-def _draw_scores(axes: Axes, stats: CorpusStatistics, threshold: float | None, blocks: Sequence[MisalignedBlock]) -> None:
+def _draw_scores(
+    axes: Axes, stats: CorpusStatistics, threshold: float | None, blocks: Sequence[MisalignedBlock]
+) -> None:
     groups = _scored_groups(stats.plotted)
     limits = _score_range(groups, threshold)
     size, alpha = (6, 0.7) if stats.pairs < 5000 else (2, 0.35)

@@ -33,12 +33,19 @@ from raynmt.data.parts import Mapper, run_stage
 from raynmt.data.preparation import alignment, reading
 from raynmt.data.preparation.inherited import Inherited
 from raynmt.data.preparation.reading import InputText
-from raynmt.data.preparation.stages import CleanResult, DeduplicateResult, EncodeResult, VocabularyResult, VerdictCounts, Stages
-from raynmt.data.verdicts import UNTRANSLATED
+from raynmt.data.preparation.stages import (
+    CleanResult,
+    DeduplicateResult,
+    EncodeResult,
+    Stages,
+    VerdictCounts,
+    VocabularyResult,
+)
 from raynmt.data.quality.assessment import assess
 from raynmt.data.quality.records import Assessment
 from raynmt.data.quality.scorer import Scorer
 from raynmt.data.synthetic.store import Translations
+from raynmt.data.verdicts import UNTRANSLATED
 from raynmt.errors import DamagedFile, InputError, shell_override
 from raynmt.storage import records
 from raynmt.storage.location import Location
@@ -243,7 +250,9 @@ class Preparation:
 
     def _learn_vocabularies(self, mapper: Mapper, dropped: Counter[str]) -> list[str]:
         """Return the names of their files."""
-        (learnt,) = run_stage(mapper, self._stages.learn_vocabularies, VocabularyResult, 1, self._stages.work / "vocabulary")
+        (learnt,) = run_stage(
+            mapper, self._stages.learn_vocabularies, VocabularyResult, 1, self._stages.work / "vocabulary"
+        )
         if learnt.files is None:
             raise self._no_pairs_error(dropped)
         for warning in learnt.warnings:

@@ -24,7 +24,7 @@ class RuleResults:
 
 def _rewrite(texts: pa.Array, rule: Rule, name: str, skipped: np.ndarray) -> pa.Array:
     """The result is normalised, like all text that is read."""
-    matches = pc.match_substring_regex(texts, rule.pattern).to_numpy(zero_copy_only=False) & ~skipped
+    is_match = pc.match_substring_regex(texts, rule.pattern).to_numpy(zero_copy_only=False) & ~skipped
     try:
         replaced = pc.replace_substring_regex(texts.filter(is_match), rule.pattern, rule.by).to_pylist()
     except UnicodeDecodeError as error:

@@ -1,4 +1,6 @@
-"""Corpora of which a model writes one side: their input, and the store of their translations.
+"""Synthetic corpora, for back-translation and distillation: a model writes one side from monolingual text.
 
-`raynmt.data.synthetic.generation` does the translating, so that nothing here needs torch.
+- `inputs` reads and hashes the text and the models.
+- `generation` translates. Only this module needs torch.
+- `store` keeps the translations, so that an interrupted command resumes.
 """

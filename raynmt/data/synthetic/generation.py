@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import py3langid
+
 from raynmt.config.languages import base_language, language_of
 from raynmt.config.schema import DataConfig
 from raynmt.config.synthetic_keys import SyntheticCorpus
@@ -20,13 +22,13 @@ from raynmt.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 progress_log = logging.getLogger("raynmt.progress")
-_IDENTIFIED_LINES, _IDENTIFIED_CHARACTERS, _FEWEST_IDENTIFIED = 200, 300, 20
-_WRONG_SHARE = 0.8
+_IDENTIFIED_LINES, _IDENTIFIED_CHARACTERS, _MIN_IDENTIFIED_LINES = 200, 300, 20
+_WRONG_LANGUAGE_FRACTION = 0.8
 
 
 @dataclass(frozen=True)
 class ShardDone:
-    """`left_out` counts the translations that are cut or loop, and `doubtful` the others that have a warning."""
+    """`left_out` counts the translations that are truncated or loop, and `doubtful` the others with a warning."""
 
     lines: int
     left_out: int
@@ -42,7 +44,7 @@ def _base(code: str | None) -> str | None:
 
 
 def _model_languages(model: ModelFolder, corpus: SyntheticCorpus) -> tuple[str | None, str | None]:
-    """What the model reads and writes. Another tag than its default may make it write another language."""
+    """The model's source and target language. Under a tag other than its default, the target is unknown."""
     has_other_tag = corpus.model_tag not in (None, model.defaults.tag)
     return _base(model.defaults.source_lang), None if has_other_tag else _base(model.defaults.target_lang)
 
@@ -52,22 +54,20 @@ def _check_direction(name: str, has: tuple[str | None, ...], needs: tuple[str | 
         found, wanted = (" to ".join(code or "an unnamed language" for code in pair) for pair in (has, needs))
         other_side = "target" if given_side == "source" else "source"
         is_reversed = all(own in (None, needed) for own, needed in zip(has, needs[::-1], strict=True))
-        cure = f", or give it {other_side} text as `{other_side}`" if is_reversed else ""
+        advice = f", or give it {other_side} text as `{other_side}`" if is_reversed else ""
         raise InputError(
             f"translate_with: {name} translates from {found}, but `{given_side}` text needs a model from {wanted}. "
-            f"Name such a model{cure}."
+            f"Name such a model{advice}."
         )
 
 
 def _check_text_language(corpus: SyntheticCorpus, data: DataConfig, reads: str | None, writes: str | None) -> None:
-    """Refuse text that is nearly all in the language that the model writes. No finer verdict could be trusted."""
+    """Refuse text that is nearly all in the language that the model writes. py3langid is too weak for more."""
     if not data.check_text or not writes or reads == writes:
         return
-    import py3langid
-
     lines = list(itertools.islice(filter(None, read_text(corpus, data.encoding)), _IDENTIFIED_LINES))
     guesses = [py3langid.classify(line[:_IDENTIFIED_CHARACTERS])[0] for line in lines]
-    if len(guesses) >= _FEWEST_IDENTIFIED and guesses.count(writes) >= _WRONG_SHARE * len(guesses):
+    if len(guesses) >= _MIN_IDENTIFIED_LINES and guesses.count(writes) >= _WRONG_LANGUAGE_FRACTION * len(guesses):
         raise InputError(
             f"{corpus.text} seems to be in {writes}, which is the language that {corpus.models[0]} writes. Check the "
             f"file and the model's direction. If both are right, set {shell_override('data.check_text', False)}"
@@ -75,12 +75,12 @@ def _check_text_language(corpus: SyntheticCorpus, data: DataConfig, reads: str |
 
 
 def check(corpus: SyntheticCorpus, data: DataConfig) -> None:
-    """Refuse models that cannot do this work, before any of it."""
+    """Refuse models that do not suit the corpus, before anything is translated."""
     needs = _base(data.source_lang), _base(data.target_lang)
     if corpus.given_side == "target":
         needs = needs[1], needs[0]
     for name in corpus.models:
-        model_files(name)  # Its refusal says where models come from.
+        model_files(name)  # It raises a more helpful error for a missing model.
         has = _model_languages(ModelFolder.open(name), corpus)
         _check_direction(name, has, needs, corpus.given_side)
         _check_text_language(corpus, data, has[0] or needs[0], has[1] or needs[1])
@@ -103,7 +103,7 @@ class ShardTranslator:
             self._translator.use(Sampling(corpus.temperature or 1.0, corpus.top_k, (corpus.seed or 0, index)))
         beam = 1 if corpus.is_sampled else corpus.beam
         found = self._translator.search(lines, 1, beam, corpus.length_penalty, corpus.model_tag, raw=corpus.raw)
-        # A blank keeps the row, by which a shard is known to be whole, and cleaning then drops the pair.
+        # A broken translation is stored as a blank, so that the shard keeps all its rows. A filter then drops the pair.
         broken = [best.is_cut or bool(check_loop(line, best.text)) for line, (best,) in zip(lines, found, strict=True)]
         kept = [None if is_broken else best for is_broken, (best,) in zip(broken, found, strict=True)]
         self._translations.write_shard(index, lines, [best.text if best else "" for best in kept])
@@ -126,7 +126,7 @@ def complete(translations: Translations, pool: Pool) -> None:
         try:
             if pending:
                 _translate(translations, pending, pool)
-                # The corpus will note its input's sizes and times as they are now, which may be hours later.
+                # The manifest will store the input's stamps as they are now, perhaps hours after it was read.
                 translations.check_models()
                 translations.check_text(read_text(translations.corpus, translations.encoding))
         except KeyboardInterrupt:
@@ -143,6 +143,6 @@ def _translate(translations: Translations, pending: list[int], pool: Pool) -> No
     for shard in pool(translations, pending):
         translated, left_out, doubtful = translated + shard.lines, left_out + shard.left_out, doubtful + shard.doubtful
         _show(TranslationProgress(total - left + translated, total, translated / (time.perf_counter() - began)))
-    note = f"; {left_out:,} were cut short or loop, and are left out as empty" if left_out else ""
-    note += f"; {doubtful:,} are kept with a warning, such as of an added number" if doubtful else ""
+    note = f"; {left_out:,} were truncated or loop, and are dropped as empty" if left_out else ""
+    note += f"; {doubtful:,} are kept with a warning, such as an added number" if doubtful else ""
     log.info("Translated %s lines in %.0f s%s", f"{translated:,}", time.perf_counter() - began, note)

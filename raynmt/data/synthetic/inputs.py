@@ -21,12 +21,12 @@ _CHUNK_BYTES = 2**24
 
 def _read_file(file: Location, encoding: str) -> Iterator[str]:
     if formats.is_bilingual(file):
-        raise InputError(f"{file} is no plain text. Give translate_with one language, with a sentence on each line.")
+        raise InputError(f"{file} is not plain text. Give translate_with one language, with a sentence on each line.")
     return formats.read_sentences(file, encoding)
 
 
 def read_text(corpus: SyntheticCorpus, encoding: str) -> Iterator[str]:
-    """The normalised lines. As in any corpus, a blank keeps its place, except at the end of a file."""
+    """The normalised lines. As in any corpus, blank lines are kept, except at the end of a file."""
     is_empty = True
     for file in paths.expand(corpus.text):
         blanks = 0
@@ -65,7 +65,7 @@ def with_absolute_paths(corpus: Corpus | SyntheticCorpus) -> Corpus | SyntheticC
 
 
 def stamps(corpus: Corpus | SyntheticCorpus) -> list[object]:
-    """`paths.stamps`, for a corpus that may be synthetic. Then the stamps are of its text, settings and models."""
+    """`paths.stamps`, for a corpus that may be synthetic. They then cover its text, settings and models."""
     if not isinstance(corpus, SyntheticCorpus):
         return paths.stamps(corpus)
     files = [file for model in corpus.models for file in model_files(model)]
@@ -93,7 +93,7 @@ def hash_text(lines: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class SyntheticOrigin:
-    """All that the translations depend on, wherever the files lie. `text` and `models` are hashes."""
+    """All that the translations depend on, which excludes the files' paths. `text` and `models` are hashes."""
 
     given_side: str
     decoding: JsonObject

@@ -1,7 +1,7 @@
-"""The translations of one synthetic corpus, in shards that each appear whole. See `docs/formats.md`.
+"""The translations of one synthetic corpus, in shards that are each written atomically. See `docs/formats.md`.
 
-Their folder is named by the hash of their text, models and settings. So other input never meets them, and the same
-input finds them again, in a resumed command or in another trial of a sweep.
+Their folder is named by the hash of their text, models and settings. So they are never used for different input, and
+the same input finds them again, in a resumed command or in another trial of a sweep.
 """
 
 import itertools
@@ -12,7 +12,7 @@ from typing import Self
 import pyarrow as pa
 
 from raynmt.config.synthetic_keys import SyntheticCorpus
-from raynmt.data.parts import count_rows, part_file, read_groups, write_groups
+from raynmt.data.parts import count_rows, part_file, read_groups, sentences_of, split_into_parts, write_groups
 from raynmt.data.synthetic import inputs
 from raynmt.errors import DamagedFile, InputError
 from raynmt.storage import records
@@ -20,14 +20,14 @@ from raynmt.storage.location import Location
 from raynmt.storage.ownership import delete_matching
 from raynmt.storage.records import JsonObject
 
-SHARD_LINES = 1000  # What a kill may cost each actor.
+SHARD_LINES = 1000  # An interruption loses at most this much of each actor's work.
 _SHARD_CHARACTERS = 2**22
 _NAME_DIGITS = 16
 
 
 @dataclass(frozen=True)
-class Contents:
-    """`contents.json`: the lines in each of the `shards`, and for a reader's information the `corpus` of the config."""
+class ShardIndex:
+    """`contents.json`: the number of lines in each of the `shards`. `corpus`, from the config, is informative."""
 
     shards: list[int]
     corpus: JsonObject
@@ -35,7 +35,7 @@ class Contents:
 
 @dataclass(frozen=True)
 class TranslationProgress:
-    """`translated` and `total` count lines, with those of earlier tries."""
+    """`translated` and `total` count lines, including those of earlier attempts."""
 
     translated: int
     total: int
@@ -50,22 +50,9 @@ class TranslationProgress:
         return (self.total - self.translated) / self.lines_per_second
 
 
-def _in_shards(lines: Iterator[str]) -> Iterator[list[str]]:
-    shard: list[str] = []
-    characters = 0
-    for line in lines:
-        shard.append(line)
-        characters += len(line)
-        if len(shard) == SHARD_LINES or characters > _SHARD_CHARACTERS:
-            yield shard
-            shard, characters = [], 0
-    if shard:
-        yield shard
-
-
 @dataclass(frozen=True)
 class Translations:
-    """It is plain data, so that an actor on any node can read a shard's text and write its pairs."""
+    """This record can be sent to an actor on any node, which then reads a shard's text and writes its pairs."""
 
     corpus: SyntheticCorpus
     encoding: str
@@ -90,31 +77,34 @@ class Translations:
         return self.folder / "waiting"
 
     def shard_sizes(self) -> list[int]:
-        return self.contents_file.read_record(Contents).shards
+        return self.contents_file.read_record(ShardIndex).shards
 
-    def _is_whole(self, index: int, lines: int) -> bool:
+    def _is_shard_complete(self, index: int, lines: int) -> bool:
         try:
             return count_rows(part_file(self.folder, index)) == lines
         except DamagedFile:
             return False
 
     def is_complete(self) -> bool:
-        return self.contents_file.exists() and all(itertools.starmap(self._is_whole, enumerate(self.shard_sizes())))
+        return self.contents_file.exists() and all(
+            itertools.starmap(self._is_shard_complete, enumerate(self.shard_sizes()))
+        )
 
     def stage(self) -> list[int]:
-        """Copy the text of the shards that are missing or damaged to where actors find it. Returns their indices."""
+        """Copy the text of the shards that are missing or damaged to where actors can read it. Return their indices."""
         sizes, pending = [], []
 
         def staged_lines() -> Iterator[str]:
-            for index, lines in enumerate(_in_shards(inputs.read_text(self.corpus, self.encoding))):
+            text = inputs.read_text(self.corpus, self.encoding)
+            for index, lines in enumerate(split_into_parts(text, len, SHARD_LINES, _SHARD_CHARACTERS)):
                 sizes.append(len(lines))
-                if not self._is_whole(index, len(lines)):
+                if not self._is_shard_complete(index, len(lines)):
                     write_groups(part_file(self._waiting, index), pa.table({"line": lines}))
                     pending.append(index)
                 yield from lines
 
         self.check_text(staged_lines())
-        self.contents_file.write_json(records.to_json(Contents(sizes, self.corpus.model_dump(exclude_defaults=True))))
+        self.contents_file.write_json(records.to_json(ShardIndex(sizes, self.corpus.model_dump(exclude_defaults=True))))
         return pending
 
     def check_text(self, lines: Iterator[str]) -> None:
@@ -122,7 +112,7 @@ class Translations:
             raise InputError(f"{self.corpus.text} changed while this command ran. Run it again.")
 
     def check_models(self) -> None:
-        """A run that is still training replaces its model now and then."""
+        """A run that is still training replaces its model whenever validation improves."""
         if inputs.hash_models(self.corpus) != self.origin.models:
             raise InputError(
                 f"translate_with: {' or '.join(self.corpus.models)} changed while this command ran. "
@@ -146,4 +136,4 @@ class Translations:
                 table = read_groups(part_file(self.folder, index))
             except DamagedFile as error:
                 raise DamagedFile(f"{error} Or delete it, and its lines are translated again.") from error
-            yield from zip(table["source"].to_pylist(), table["target"].to_pylist(), strict=True)
+            yield from zip(*sentences_of(table), strict=True)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raynmt.data.curriculum.batching import bucket, split_subwords
+from raynmt.data.curriculum.batching import bucket
 from raynmt.engine.batching import Batch, micro_batches
 from tests.engine.test_batching import lengths, make_pairs
 
@@ -21,14 +21,6 @@ def test_a_corpus_is_seen_as_often_as_its_weight_says():
     pairs = make_pairs([(3, 3)] * 3000, np.arange(3000) % 3)
     rows = np.concatenate(bucket(pairs, np.array([1, 2.5, 0.25]), 100, None, np.random.default_rng(0)))
     assert np.bincount(pairs.corpus[rows]) == pytest.approx([1000, 2500, 250], abs=45)
-
-
-def test_subword_sampling_changes_the_pieces_but_not_the_text(corpus):
-    vocabulary, sentences = corpus.vocabularies.target, corpus.text("valid")[1]
-    whole = vocabulary.encode(sentences)
-    split = split_subwords(whole, vocabulary.halves(), 0.2, np.random.default_rng(0))
-    assert 1.15 < len(split.values) / len(whole.values) < 1.35
-    assert [vocabulary.decode(ids) for ids in split.tolist()] == sentences
 
 
 def test_mixed_batches_hold_every_pair_once_and_split_into_equal_work():

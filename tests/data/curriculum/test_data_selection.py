@@ -1,4 +1,4 @@
-"""Narrowing in the stream and in the loop, on a corpus of which over half is bad, and all of its easiest pairs."""
+"""Data selection in the stream and in the loop. Over half of the corpus is bad, including all its easiest pairs."""
 
 import itertools
 from collections import Counter
@@ -8,7 +8,7 @@ import pytest
 
 from raynmt.config.schema import QualityConfig
 from raynmt.data.corpus import read_window
-from raynmt.data.curriculum.data_selection import grade_pairs, last_grades, scheduled_narrowing
+from raynmt.data.curriculum.data_selection import percentile_cutoffs, quality_percentiles, scheduled_narrowing
 from raynmt.data.curriculum.stream import Stream
 from tests.support import dirty
 from tests.support.runs import configure, metrics, prepare, train, write_pairs
@@ -33,18 +33,18 @@ def has_bad_pair(corpus, draw):
     return bool((draw.batch.target.values[draw.batch.target.starts] == marker).any())
 
 
-def test_grades_and_the_schedule_by_hand():
+def test_percentiles_and_the_schedule_by_hand():
     scores, is_bad = np.array([5.0, 9, 7, 7, 1, 2, 3]), np.array([0, 0, 0, 0, 1, 1, 0], bool)
-    assert grade_pairs(scores, is_bad, np.array([0, 0, 0, 0, 0, 0, 1])).tolist() == [76, 1, 26, 26, 151, 101, 1]
+    assert quality_percentiles(scores, is_bad, np.array([0, 0, 0, 0, 0, 0, 1])).tolist() == [76, 1, 26, 26, 151, 101, 1]
     config = QualityConfig(narrow_from=0.25, narrow_until=0.75)
     assert [scheduled_narrowing(config, done) for done in (0, 0.25, 0.5, 0.75, 2)] == [0, 0, 0.5, 1, 1]
-    by_narrowing = [last_grades(config, [0.4, 1, 0], narrowing).tolist() for narrowing in (0, 0.5, 1)]
-    assert by_narrowing == [[200, 200, 200], [150, 200, 150], [100, 200, 100]]
-    assert last_grades(QualityConfig(keep=0.2), [0.4, 1, 0]).tolist() == [50, 20, 120]
+    cutoffs = [percentile_cutoffs(config, [0.4, 1, 0], progress).tolist() for progress in (0, 0.5, 1)]
+    assert cutoffs == [[200, 200, 200], [150, 200, 150], [100, 200, 100]]
+    assert percentile_cutoffs(QualityConfig(keep=0.2), [0.4, 1, 0]).tolist() == [50, 20, 120]
 
 
-def test_competence_is_a_share_of_the_pairs_that_are_kept(dirty_corpus):
-    assert not dirty_corpus.grade_counts("rarity")[:10, :, :101].any()
+def test_competence_is_a_fraction_of_the_pairs_that_are_kept(dirty_corpus):
+    assert not dirty_corpus.percentile_counts("rarity")[:10, :, :101].any()
     stream, seen = open_stream(dirty_corpus), set()
     for _ in range(40):
         draw = stream.draw(lambda _: 0.3)
@@ -54,7 +54,7 @@ def test_competence_is_a_share_of_the_pairs_that_are_kept(dirty_corpus):
     assert len(seen) == round(draw.competence * stream.epoch_pairs) > 0.27 * stream.epoch_pairs
 
 
-def test_after_narrowing_an_epoch_sees_each_good_pair_once(dirty_corpus):
+def test_after_selection_an_epoch_sees_each_good_pair_once(dirty_corpus):
     stream, early = open_stream(dirty_corpus, **{"quality.narrow_until": 0.5}), []
     while (draw := stream.draw(lambda _: 1, lambda _: min(1, len(early) / 10))).narrowing < 1:
         early.append(draw)
@@ -79,7 +79,7 @@ def test_a_weighted_corpus_without_scores_keeps_its_pairs_and_its_weight(tmp_pat
     assert sum(source.startswith("Item") for source in drawn) == 150
 
 
-def test_a_share_that_equal_scores_cannot_give_is_warned_of(tmp_path, caplog):
+def test_a_fraction_that_equal_scores_cannot_give_is_warned_of(tmp_path, caplog):
     (tmp_path / "scores").write_text("1\n" * 20)
     keys = {"data.train": write_pairs(tmp_path, dirty.PAIRS[:20]), "vocab.type": "word", "quality.scorer": "column"}
     open_stream(prepare(tmp_path / "out", keys | {"quality.column": tmp_path / "scores"}), **{"quality.keep": 0.5})
@@ -96,12 +96,12 @@ def test_scores_that_find_nothing_leave_the_stream_as_it_is_without_them(tmp_pat
     assert drawn[0] == drawn[1]
 
 
-def test_narrowing_resumes_bit_for_bit_and_is_the_same_on_another_layout(tmp_path, dirty_corpus):
+def test_selection_resumes_bit_for_bit_and_is_the_same_on_another_layout(tmp_path, dirty_corpus):
     keys = SMALLEST | SCHEDULE | {"data.prepared": str(dirty_corpus.folder), "train.max_steps": 20}
     whole, _ = train(tmp_path / "whole", keys)
-    shares = [row["kept_share"] for row in metrics(whole)]
-    assert shares == sorted(shares, reverse=True) and shares[0] == 1 and len(set(shares)) > 3
-    assert shares[15:] == pytest.approx(dirty_corpus.manifest.good_fractions * 5)
+    fractions = [row["kept_share"] for row in metrics(whole)]
+    assert fractions == sorted(fractions, reverse=True) and fractions[0] == 1 and len(set(fractions)) > 3
+    assert fractions[15:] == pytest.approx(dirty_corpus.manifest.good_fractions * 5)
 
     def stream_of(run):
         return [[row[key] for key in ("narrowing", "kept_share", "competence", "tokens")] for row in metrics(run)]
@@ -116,12 +116,12 @@ def test_narrowing_resumes_bit_for_bit_and_is_the_same_on_another_layout(tmp_pat
 
 
 @pytest.mark.parametrize("limit", [{"train.max_epochs": 0.25}, {"train.max_minutes": 0.01}, {}], ids=str)
-def test_narrowing_ends_under_any_limit_or_none(tmp_path, dirty_corpus, limit):
+def test_selection_ends_under_any_limit_or_none(tmp_path, dirty_corpus, limit):
     keys = SMALLEST | {"data.prepared": str(dirty_corpus.folder), "train.max_steps": None} | limit
-    good_share = dirty_corpus.manifest.good_fractions[0]
+    good_fraction = dirty_corpus.manifest.good_fractions[0]
     keys |= {"quality.narrow_until": 0.5 if limit else 0.02}
     run, summary = train(
-        tmp_path, keys, pause_at=lambda progress: not limit and progress.kept_share < good_share + 1e-9
+        tmp_path, keys, pause_at=lambda progress: not limit and progress.kept_share < good_fraction + 1e-9
     )
     rows = metrics(run)
     assert rows[0]["narrowing"] == 0
@@ -129,4 +129,4 @@ def test_narrowing_ends_under_any_limit_or_none(tmp_path, dirty_corpus, limit):
         done = before["seconds"] / 0.6 if "train.max_minutes" in limit else before["epochs"] / (0.25 if limit else 10)
         assert row["narrowing"] == 1 or done < keys["quality.narrow_until"]
     if "train.max_epochs" in limit:  # Of the good pairs.
-        assert summary["steps"] < 0.25 * good_share * dirty_corpus.manifest.target_tokens / 100 * 1.6
+        assert summary["steps"] < 0.25 * good_fraction * dirty_corpus.manifest.target_tokens / 100 * 1.6

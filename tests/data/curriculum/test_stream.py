@@ -54,9 +54,9 @@ def test_no_pair_above_the_competence_is_trained_on(corpus, cdf_of, seed, pace):
 @few
 @given(seeds, paces)
 def test_batches_depend_on_the_seed_and_never_on_timing(corpus, seed, pace):
-    def slowly(folder, selection):
+    def slowly(folder, row_groups):
         time.sleep(0.02)
-        return read_window(folder, selection)
+        return read_window(folder, row_groups)
 
     usual = sources(draws(open_stream(corpus, seed), 15, pace))
     assert sources(draws(open_stream(corpus, seed, slowly), 15, pace)) == usual
@@ -107,7 +107,7 @@ def test_only_two_windows_are_ever_read_ahead_of_training(corpus):
     trained = 0
     for _ in range(60):
         trained += len(draws(stream, 1, 1)[0].batch)
-        assert sum(map(len, tables)) - trained < 2.5 * 8 * stream.position.window_pairs < corpus.epoch_pairs / 3
+        assert sum(map(len, tables)) - trained < 2.5 * 8 * stream.position.window_pairs < stream.epoch_pairs / 3
 
 
 def test_a_weight_of_a_thousand_sets_the_mix_and_not_the_length_of_a_window(tmp_path):

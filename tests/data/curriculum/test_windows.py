@@ -16,7 +16,7 @@ plans = st.builds(
 
 
 def groups_of(plan, window):
-    return [(shard, group) for shard, groups in plan.select(window) for group in groups]
+    return [(shard, group) for shard, groups in plan.row_groups(window) for group in groups]
 
 
 @given(plans, st.floats(0, 1), st.integers(0, 5))
@@ -30,15 +30,15 @@ def test_a_cycle_holds_each_eligible_group_once_and_no_other(plan, competence, c
 
 @given(plans, st.integers(0, 50))
 def test_a_window_draws_on_each_shard_in_proportion(plan, index):
-    drawn = Counter(shard for shard, _ in groups_of(plan, Window(index, plan.whole)))
-    assert all(abs(drawn[shard] - n / plan.cycle(plan.whole)) <= 1 for shard, n in enumerate(plan.shards.groups))
+    drawn = Counter(shard for shard, _ in groups_of(plan, Window(index, plan.full_pool)))
+    assert all(abs(drawn[shard] - n / plan.cycle(plan.full_pool)) <= 1 for shard, n in enumerate(plan.shards.groups))
 
 
 @given(plans, st.integers(0, 50))
 def test_full_competence_begins_with_a_whole_epoch(plan, index):
-    first = plan.after(Window(index, 0), plan.whole)
+    first = plan.after(Window(index, 0), plan.full_pool)
     assert first.index > index
-    assert first.index % plan.cycle(plan.whole) == 0
+    assert first.index % plan.cycle(plan.full_pool) == 0
 
 
 def test_in_any_one_window_all_eligible_groups_are_equally_likely():

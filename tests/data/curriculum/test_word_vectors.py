@@ -57,6 +57,6 @@ def test_the_vectors_of_a_few_frequent_tokens_neither_diverge_nor_stay_as_they_b
 
 
 @pytest.mark.parametrize("rows", [[[4]], [[4], [5]], [[4, 5] * 50] * 300])
-def test_a_tiny_vocabulary_has_sound_norms_and_an_absent_token_is_the_hardest(rows):
+def test_a_tiny_vocabulary_has_finite_norms_and_an_absent_token_is_the_hardest(rows):
     norms = learn_norms(Ragged.of(rows), 8)
     assert 0 < norms.min() <= norms.max() == norms[7] < 20

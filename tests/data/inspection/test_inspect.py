@@ -36,9 +36,9 @@ def text_of(folder):
 
 
 @pytest.fixture(scope="module")
-def dirty(tmp_path_factory):
+def noisy(tmp_path_factory):
     """Two files, of which the second is shifted from its line 201 to 260, and an extra corpus."""
-    folder = tmp_path_factory.mktemp("dirty")
+    folder = tmp_path_factory.mktemp("noisy")
     pairs = DEMO[:900]
     pairs[600:660] = [(DEMO[n][0], DEMO[n - 2][1]) for n in range(600, 660)]
     pairs += [
@@ -59,8 +59,8 @@ def dirty(tmp_path_factory):
     return folder / "out", keys, pairs, inspect(folder / "out", keys)
 
 
-def test_every_pair_is_listed_in_order_with_the_verdict_that_training_acts_on(dirty, tmp_path):
-    out, keys, pairs, summary = dirty
+def test_every_pair_is_listed_in_order_with_the_verdict_that_training_acts_on(noisy, tmp_path):
+    out, keys, pairs, summary = noisy
     rows = rows_of(out / "pairs.tsv")
     assert [row[0] for row in rows] == [str(number) for number in range(1, len(pairs) + 1)]
     assert [tuple(row[3:]) for row in rows[:905]] == pairs[:905]
@@ -74,8 +74,8 @@ def test_every_pair_is_listed_in_order_with_the_verdict_that_training_acts_on(di
     assert {int(row[0]) for row in rows if row[2] == "kept"} == trained_on
 
 
-def test_the_page_places_a_block_in_its_file_and_shows_it_mended(dirty):
-    out, _, pairs, summary = dirty
+def test_the_page_places_a_block_in_its_file_and_shows_it_realigned(noisy):
+    out, _, pairs, summary = noisy
     (block,) = summary.blocks
     assert (block.first, block.last, block.offset) == (pytest.approx(601, abs=3), pytest.approx(660, abs=3), 2)
     text = text_of(out)
@@ -83,8 +83,8 @@ def test_the_page_places_a_block_in_its_file_and_shows_it_mended(dirty):
     assert f"631 {pairs[630][0]} {pairs[630][1]} {DEMO[630][1]}" in text
 
 
-def test_the_page_shows_rules_repeats_and_overlap(dirty):
-    text = text_of(dirty[0])
+def test_the_page_shows_rules_repeats_and_overlap(noisy):
+    text = text_of(noisy[0])
     assert "907 data.train ## A zebra. A zebra." in text
     assert "907 data.train A zebra. One zebra." in text
     assert "rule:spam dropped 1 pair" in text
@@ -113,8 +113,8 @@ def test_text_stays_text_and_the_page_needs_no_other_file(tmp_path):
     assert "too small to learn from" in text
 
 
-def test_the_command_cuts_a_prepared_corpus_where_the_config_says(command, dirty, tmp_path):
-    keys = f"data.prepared={dirty[0]}/inspected-corpus", "quality.keep=0.5"
+def test_the_command_cuts_a_prepared_corpus_where_the_config_says(command, noisy, tmp_path):
+    keys = f"data.prepared={noisy[0]}/inspected-corpus", "quality.keep=0.5"
     code, output, errors = command("inspect", "demo", *keys, "--out", tmp_path)
     assert code == 0, errors
     assert re.search(r"\n  rule:spam +1\n", output)
@@ -130,7 +130,7 @@ def test_the_command_cuts_a_prepared_corpus_where_the_config_says(command, dirty
     assert "Give --out a folder" in command("inspect", "demo", "--out", tmp_path / "pairs.tsv")[2]
 
 
-def test_a_second_look_replaces_its_own_files_and_none_of_the_users(tmp_path):
+def test_a_second_inspection_replaces_its_own_files_and_none_of_the_users(tmp_path):
     out = tmp_path / "out"
     out.mkdir()
     keys = UNSCORED | {

@@ -17,8 +17,9 @@ from raynmt.config.loading import parse_overrides
 from raynmt.data import demo, reuse
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.manifest import named_set
-from raynmt.data.preparation import alignment, findings, reading
-from raynmt.data.quality.records import NO_TRANSLATIONS, CorpusAssessment
+from raynmt.data.preparation import alignment, reading
+from raynmt.data.preparation.findings import report
+from raynmt.data.quality.records import NOT_PARALLEL, CorpusAssessment
 from raynmt.model_io.model_folder import DecodingDefaults
 from tests.support import runs
 from tests.support.corpus_files import PITFALLS, saved, tsv
@@ -134,7 +135,7 @@ def test_many_small_corpora_print_few_lines(tmp_path, caplog):
     rows = [("en", "fr", "fuzzy"), ("One {}.", "Un {}.", "no"), ("Two.", "Un.", "yes")]
     extra = [{"corpus": str(saved(tmp_path, f"{n}.tsv", tsv(rows).format(n, n)))} for n in range(12)]
     keys = SMALL | {"data.extra": extra, "quality.scorer": "lexical"}
-    findings.report(runs.prepare(tmp_path / "corpus", keys).manifest, runs.configure(keys).quality, None)
+    report(runs.prepare(tmp_path / "corpus", keys).manifest, runs.configure(keys).quality, None)
     assert len(caplog.records) < 20
     assert "9 more files: passed over 9 fuzzy" in caplog.text and "and 10 more corpora" in caplog.text
 
@@ -186,7 +187,7 @@ def test_a_corpus_that_is_shifted_by_a_line_is_refused(tmp_path, key):
 def test_only_a_corpus_without_any_aligned_part_is_refused():
     sources, targets = map(list, zip(*sentences(2000), strict=True))
     shuffled = random.Random(1).sample(targets, len(targets))
-    nothing_found = CorpusAssessment(2000, None, 0, NO_TRANSLATIONS)
+    nothing_found = CorpusAssessment(2000, None, 0, NOT_PARALLEL)
     for assessed in (None, nothing_found):
         with pytest.raises(InputError, match="not aligned"):
             alignment.check_aligned(pa.table({"source": sources, "target": shuffled}), "data.train", assessed)

@@ -15,7 +15,7 @@ from raynmt.commands.config import load_resolved
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.config.loading import parse_overrides
 from raynmt.data import demo, parts
-from raynmt.data.preparation import findings
+from raynmt.data.preparation.findings import report
 from raynmt.data.preparation.rules import apply_rules
 from raynmt.storage.location import Location
 from tests.support import dirty
@@ -63,7 +63,7 @@ def test_every_pair_has_its_verdict_in_the_order_of_the_files(tmp_path, monkeypa
     assert training_numbers(corpus) == {(index, number) for index, number, verdict in rows if verdict == "kept"}
 
 
-def test_bad_pairs_stay_in_the_corpus_and_shape_nothing(dirty_corpus):
+def test_bad_pairs_stay_in_the_corpus_and_do_not_affect_the_vocabulary(dirty_corpus):
     manifest, found = dirty_corpus.manifest, verdicts(dirty_corpus)
     held_out = set(dirty_corpus.text("valid")[0])
     is_bad = [source in dirty.BAD_SOURCES - held_out for source, _ in dirty.PAIRS]
@@ -77,7 +77,7 @@ def test_bad_pairs_stay_in_the_corpus_and_shape_nothing(dirty_corpus):
     assert dirty_corpus.token_values("counts").sum() == len(vocabulary.encode(good).values)
 
 
-def test_the_scorer_has_no_say_in_the_held_out_set(dirty_corpus, tmp_path):
+def test_the_scorer_does_not_affect_the_held_out_set(dirty_corpus, tmp_path):
     unscored = prepare(
         tmp_path / "out", WORDS | {"data.train": write_pairs(tmp_path, dirty.PAIRS), "quality.scorer": "none"}
     )
@@ -86,7 +86,7 @@ def test_the_scorer_has_no_say_in_the_held_out_set(dirty_corpus, tmp_path):
 
 
 @pytest.mark.parametrize("keep", [0.2, 0.8, 1])
-def test_the_verdicts_follow_the_share_that_a_run_keeps(dirty_corpus, keep):
+def test_the_verdicts_follow_the_fraction_that_a_run_keeps(dirty_corpus, keep):
     found = verdicts(dirty_corpus, keep=keep)
     scores, verdict = np.array(found["score"]), np.array(found["verdict"])
     assert (verdict == "kept").sum() == pytest.approx(keep * dirty_corpus.manifest.train_pairs, abs=10)
@@ -134,7 +134,7 @@ def test_much_that_is_bad_is_warned_of_with_a_command_that_can_be_pasted(command
 def test_a_corpus_too_small_to_learn_from_keeps_its_pairs_and_says_so(tmp_path, caplog):
     corpus = prepare(tmp_path / "out", WORDS | {"data.train": write_pairs(tmp_path, dirty.PAIRS[:30])})
     with caplog.at_level(logging.INFO, "raynmt"):
-        findings.report(corpus.manifest, configure({}).quality, None)
+        report(corpus.manifest, configure({}).quality, None)
     assert set(verdicts(corpus)["verdict"]) == {"kept", "held_out"}
     assert "No pair of data.train is judged by its score, since it is too small" in caplog.text
 
@@ -170,7 +170,7 @@ def test_a_corpus_is_not_reused_for_other_scores_or_rules(tmp_path):
         prepare(tmp_path / "short", keys)
 
 
-def test_rules_apply_in_order_and_say_which_rows_they_touched():
+def test_rules_apply_in_order_and_say_which_rows_they_matched():
     rules = [
         {"name": "dash", "replace": "^-"},
         {"drop": "^Ad:", "side": "source"},
@@ -181,11 +181,11 @@ def test_rules_apply_in_order_and_say_which_rows_they_touched():
     applied = apply_rules(pa.table({"source": sources, "target": targets}), configure({"data.rules": rules}).data)
     assert applied.table["source"].to_pylist()[:3] == ["Hi", "Ad: 5 km", "5 km"]
     assert applied.table["target"].to_pylist()[:3] == ["Ad: salut", "5 km", "5km"]
-    touched = {name: np.flatnonzero(rows).tolist() for name, rows in applied.touched.items()}
+    touched = {name: np.flatnonzero(rows).tolist() for name, rows in applied.matches.items()}
     assert touched == {"rule:dash": [0, 1], "rule:2": [1], "rule:3": [2], "rule:4": []}
 
 
-def test_mended_text_is_trained_on_and_never_leaks_a_validation_source(tmp_path, caplog):
+def test_rewritten_text_is_trained_on_and_never_leaks_a_validation_source(tmp_path, caplog):
     pairs = [(f"- {source}", target) for source, target in PAIRS[:40]] + PAIRS[:1]
     valid = [pairs[1], PAIRS[2]]
     keys = WORDS | {"data.train": write_pairs(tmp_path, pairs), "data.valid": write_pairs(tmp_path, valid, "valid")}

@@ -10,8 +10,8 @@ from raynmt.config.directions import Direction
 from raynmt.data.manifest import TextPart
 from raynmt.data.parts import in_turn
 from raynmt.data.quality.assessment import assess, read_scores
-from raynmt.data.quality.scorer import LexicalScorer
-from raynmt.data.quality.text import Text
+from raynmt.data.quality.scorer import ScoringInput
+from raynmt.data.quality.scorers.lexical.scorer import LexicalScorer
 from raynmt.storage.location import Location
 
 WORDS = 200
@@ -55,10 +55,10 @@ def sentences(script, count=1200):
 
 def misalign(targets, rows):
     """Each of these rows gets the target of another of them."""
-    spoilt = list(targets)
+    misaligned = list(targets)
     for row, other in zip(rows, np.roll(rows, len(rows) // 2), strict=True):
-        spoilt[row] = targets[other]
-    return spoilt
+        misaligned[row] = targets[other]
+    return misaligned
 
 
 def table_of(sources, targets, scores=np.nan, eligible=True):
@@ -72,7 +72,7 @@ def text_of(*corpora, part_pairs=10**6, languages=(None, None)):
         for first in range(0, len(table), part_pairs):
             tables.append(table.slice(first, part_pairs))
             parts.append(TextPart(corpus, first + 1, len(tables[-1])))
-    return Text(parts, tables.__getitem__, [Direction(*languages)] * len(corpora))
+    return ScoringInput(parts, tables.__getitem__, [Direction(*languages)] * len(corpora))
 
 
 def assessed(folder, text, scorer=None, mapper=in_turn):

@@ -12,8 +12,8 @@ from raynmt.config.languages import is_language
 from raynmt.config.schema import Config
 from raynmt.data import paths
 from raynmt.data.parts import Mapper
-from raynmt.data.quality.scorers.chunks import score_in_chunks
 from raynmt.data.quality.scorer import ScoringInput
+from raynmt.data.quality.scorers.chunks import score_in_chunks
 from raynmt.errors import InputError, shell_override
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage import records

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from raynmt.data.hashing import text_hashes
 from raynmt.data.parts import SIDES, read_groups, write_groups
-from raynmt.data.quality.scorers.chunks import score_in_chunks
 from raynmt.data.quality.scorers.character_lm import CharacterModel, CharacterNGrams
+from raynmt.data.quality.scorers.chunks import score_in_chunks
 from raynmt.storage.location import Location
 
 MAX_CHARACTERS = 1000  # The start of a longer line shows its domain well enough.

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from raynmt.config.schema import Config
 from raynmt.data import paths
 from raynmt.data.parts import Mapper
-from raynmt.data.quality.scorers.chunks import score_in_chunks
-from raynmt.config.schema import Config
 from raynmt.data.quality.scorer import ScoringInput
+from raynmt.data.quality.scorers.chunks import score_in_chunks
 from raynmt.errors import InputError
 from raynmt.model_io import repository
 from raynmt.storage.location import Location
@@ -84,7 +84,9 @@ class EmbeddingScorer:
         model = config.quality.embedding_model
         location = Location.of(model)
         if not location.is_local or (location.exists() and not location.is_folder()):
-            raise InputError(f"quality.models: {location} is not a local folder. Name the model's folder, or its Hub name.")
+            raise InputError(
+                f"quality.models: {location} is not a local folder. Name the model's folder, or its Hub name."
+            )
         if model and location.is_folder():
             _check_files(location.path, Path(location.path))
             return cls(location.path, is_on_hub=False, version=str(paths.stamps(location.path)))

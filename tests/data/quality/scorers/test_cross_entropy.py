@@ -94,7 +94,7 @@ def test_a_corpus_in_other_languages_than_the_models_is_not_scored(transformer, 
     keys = {"data.train": runs.write_pairs(tmp_path, PAIRS), "data.extra": [extra], "data.valid": "demo:test"}
     config = runs.configure(_keys(transformer, backward) | keys | {"data.test": None, "vocab.type": "word"})
     plan = CorpusPlan.make(config, Location.of(tmp_path / "corpus")).corpus
-    text, work = plan._stages.screening.text_to_score(), Location.of(tmp_path / "work")
+    text, work = plan._stages.filters.scoring_input(), Location.of(tmp_path / "work")
     plan.scorer.fit(text, in_turn, work)
     assert [np.isnan(plan.scorer.score(text.read(part), part, work)).all() for part in (0, 1)] == [False, True]
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from raynmt.data import demo
-from raynmt.data.quality.scorers import chunks, domain, ngrams
+from raynmt.data.quality.scorers import character_lm, chunks, domain
 from raynmt.errors import InputError
 from raynmt.storage.location import Location
 from tests.support import runs
@@ -21,16 +21,16 @@ OTHER = [pair for pair in DEMO if not re.search("dog|cat|horse|rabbit|wolf|fox",
 
 def _plain_cross_entropy(training, sentence):
     def positions(text):
-        padded = "\n" * (ngrams.ORDER - 1) + text.lower() + "\n"
-        for end in range(ngrams.ORDER - 1, len(padded)):
-            yield [(padded[end - length : end], padded[end]) for length in range(ngrams.ORDER)]
+        padded = "\n" * (character_lm.ORDER - 1) + text.lower() + "\n"
+        for end in range(character_lm.ORDER - 1, len(padded)):
+            yield [(padded[end - length : end], padded[end]) for length in range(character_lm.ORDER)]
 
     seen = [gram for text in training for grams in positions(text) for gram in grams]
     counts, context_counts, losses = Counter(seen), Counter(context for context, _ in seen), []
     for grams in positions(sentence):
-        probability = ngrams.UNSEEN_CHARACTER
+        probability = character_lm.UNSEEN_CHARACTER
         for context, character in grams:
-            count, prior = counts[context, character], ngrams.PRIOR_COUNT
+            count, prior = counts[context, character], character_lm.PRIOR_COUNT
             probability = (count + prior * probability) / (context_counts[context] + prior)
         losses.append(-math.log(probability))
     return sum(losses) / len(losses)
@@ -43,23 +43,23 @@ def _table(pairs):
 def test_the_character_model_agrees_with_plain_counting():
     training = [source for source, _ in DEMO[:20]] + ["我们去公园。", "İstanbul 😀"]
     sentences = [DEMO[0][0], DEMO[50][0], "我们去学校。", "", "İ😀x"]
-    found = ngrams.CharacterModel.learn(training).cross_entropies(ngrams.NGrams.of(sentences))
+    found = character_lm.CharacterModel.learn(training).cross_entropies(character_lm.CharacterNGrams.of(sentences))
     assert found == pytest.approx([_plain_cross_entropy(training, each) for each in sentences], abs=1e-4)
 
 
-def test_nearness_is_the_bilingual_difference_by_the_half_that_a_pair_is_not_in(tmp_path):
+def test_relevance_is_the_bilingual_cross_entropy_difference_under_the_other_fold(tmp_path):
     trusted, general, file = WANTED[:5], WANTED[5:10] + OTHER[:5], Location.of(tmp_path / "samples")
     domain.write_samples(file, _table(trusted), _table(general))
-    half_of = dict(zip(general, domain._halves([source for source, _ in general]), strict=True))
+    fold_of = dict(zip(general, domain._folds([source for source, _ in general]), strict=True))
     expected = []
     for pair in general:
-        other_half = [each for each in general if half_of[each] != half_of[pair]]
+        other_fold = [each for each in general if fold_of[each] != fold_of[pair]]
         losses = [
             sum(_plain_cross_entropy([each[side] for each in training], pair[side]) for side in (0, 1))
-            for training in (other_half, trusted)
+            for training in (other_fold, trusted)
         ]
         expected.append(losses[0] - losses[1])
-    assert domain.nearness(_table(general), file) == pytest.approx(expected, abs=1e-3)
+    assert domain.relevance(_table(general), file) == pytest.approx(expected, abs=1e-3)
 
 
 def test_aligned_pairs_of_the_domain_are_good_and_misaligned_ones_do_not_win(score, tmp_path):

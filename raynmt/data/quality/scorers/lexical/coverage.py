@@ -7,7 +7,6 @@ as far as a translation of it is found in other pairs.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -34,10 +33,10 @@ class CoverageModel:
     matched: np.ndarray
 
     @classmethod
-    def learn(cls, pairs: WordPairs, pmi: WordPmi, vocabulary_size: int) -> Self:
+    def learn(cls, pairs: WordPairs, pmi: WordPmi, vocabulary_size: int) -> "CoverageModel":
         """Misaligned pairs would make every word look unreliable, so each round leaves out those found so far."""
 
-        def count(rows: np.ndarray) -> Self:
+        def count(rows: np.ndarray) -> "CoverageModel":
             seen, matched = [], []
             for side, side_pmi in zip(pairs.sides, pmi, strict=True):
                 ids, lengths = side.words.values, side.words.lengths

@@ -124,7 +124,7 @@ class LexicalModel:
     note: str | None
 
     @classmethod
-    def learn(cls, sentences: Sentences, declared_languages: tuple[str | None, str | None]) -> Self | None:
+    def learn(cls, sentences: Sentences, declared_languages: tuple[str | None, str | None]) -> "LexicalModel | None":
         """`sentences` are in the file's order. The result is None if there is no pair to learn from."""
         sample = TrainingSample.of(sentences)
         vocabulary_size = len(sample.vocabulary) + 1
@@ -138,7 +138,7 @@ class LexicalModel:
         note = _reason_not_to_judge(sample, rows, informative)
         classifier_rows = (rows if len(informative) < _MIN_INFORMATIVE_PAIRS else informative)[:_CLASSIFIER_PAIRS]
 
-        def learn_from(chosen: np.ndarray) -> Self:
+        def learn_from(chosen: np.ndarray) -> "LexicalModel":
             features = FeatureExtractor.learn(sample.pairs.take(chosen), vocabulary_size)
             cascade = NoiseCascade.learn(features, sample, classifier_rows)
             return cls(sample.vocabulary, languages, features, cascade, note)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raynmt.data.hashing import mix
 from raynmt.data.quality.scorers.lexical.key_index import KeyIndex
 from raynmt.data.quality.scorers.lexical.words import CharacterClass, split_words
-from raynmt.data.hashing import mix
 from raynmt.models.ragged import Ragged
 
 FOLDS = 10
@@ -72,7 +72,9 @@ class SideWords:
         lengths = self.words.lengths[rows] if lengths is None else lengths
         indices = np.repeat(self.words.starts[rows] - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
         words = Ragged(self.words.values[indices], lengths)
-        return SideWords(words, self.cognates[indices], self.classes[indices], self.characters[rows], self.spaced_words[rows])
+        return SideWords(
+            words, self.cognates[indices], self.classes[indices], self.characters[rows], self.spaced_words[rows]
+        )
 
     def with_ids(self, vocabulary: KeyIndex) -> "SideWords":
         ids = vocabulary.find(self.words.values).astype(np.int64)

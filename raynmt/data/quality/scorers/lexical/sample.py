@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raynmt.data.hashing import mix
 from raynmt.data.quality.scorers.lexical.key_index import KeyIndex
 from raynmt.data.quality.scorers.lexical.pairs import WordPairs
-from raynmt.data.hashing import mix
 
 _MAX_LINKS = 25_000_000  # It bounds the memory that learning takes.
 
@@ -100,7 +100,13 @@ class TrainingSample:
         positions = _distinct_rows(pairs)
         pairs = pairs.take(positions)
         vocabulary = KeyIndex.of(np.unique(np.append(pairs.source.words.values, pairs.target.words.values)))
-        return cls(_take(sentences, positions), pairs.with_ids(vocabulary), positions, _neighbours(pairs, positions), vocabulary)
+        return cls(
+            _take(sentences, positions),
+            pairs.with_ids(vocabulary),
+            positions,
+            _neighbours(pairs, positions),
+            vocabulary,
+        )
 
     def _in_folds_of(self, rows: np.ndarray, corrupted: Sentences) -> WordPairs:
         return dataclasses.replace(WordPairs.of(*corrupted).with_ids(self.vocabulary), folds=self.pairs.folds[rows])

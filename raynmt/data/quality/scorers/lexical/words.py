@@ -62,7 +62,11 @@ def _describe(code: int) -> tuple[int, int, int]:
     if character_class == CharacterClass.DIGIT:
         character = str(unicodedata.digit(character))
     lower = unicodedata.normalize("NFKC", character).casefold()[0]
-    return character_class, ord(lower), ord(unicodedata.normalize("NFD", lower)[0] if character_class == CharacterClass.LETTER else lower)
+    return (
+        character_class,
+        ord(lower),
+        ord(unicodedata.normalize("NFD", lower)[0] if character_class == CharacterClass.LETTER else lower),
+    )
 
 
 def _hash_prefixes(codes: np.ndarray, starts: np.ndarray, lengths: np.ndarray, letters: int) -> np.ndarray:
@@ -81,12 +85,16 @@ def split_words(sentences: list[str]) -> HashedWords:
 
     positions = np.flatnonzero(classes != CharacterClass.MARK.value)
     classes = classes[positions]
-    joins = (classes[1:] == classes[:-1]) & ((classes[1:] == CharacterClass.LETTER.value) | (classes[1:] == CharacterClass.DIGIT.value))
+    joins = (classes[1:] == classes[:-1]) & (
+        (classes[1:] == CharacterClass.LETTER.value) | (classes[1:] == CharacterClass.DIGIT.value)
+    )
     breaks = np.flatnonzero(np.append(True, ~joins))
     positions, classes = positions[breaks], classes[breaks]
     ends = np.append(positions[1:], len(codes))
     for _ in range(_UNSPACED_LETTERS - 1):
-        continued = np.flatnonzero((classes[:-1] == CharacterClass.UNSPACED.value) & (classes[1:] == CharacterClass.UNSPACED.value))
+        continued = np.flatnonzero(
+            (classes[:-1] == CharacterClass.UNSPACED.value) & (classes[1:] == CharacterClass.UNSPACED.value)
+        )
         ends[continued] = ends[continued + 1]
     words = np.flatnonzero(classes != CharacterClass.SPACE.value)
     starts, lengths = positions[words], (ends - positions)[words]

@@ -1,7 +1,6 @@
 import csv
 import io
 import re
-from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raynmt.data.inspection import pairs_file
-from raynmt.data.inspection.repeats import Repeats
-from raynmt.data.inspection.scripts import main_scripts
 
 AWKWARD = st.text(st.sampled_from("=+-@＝\"' \t\r\n\x00\x1b\x85\u2028\u202e\\a,ש"), max_size=6)
 
@@ -29,7 +26,7 @@ def test_every_reader_gets_the_same_five_cells_and_none_is_a_formula(pairs):
     for row, pair in zip(rows, pairs, strict=True):
         for cell, original in zip(row[3:], pair, strict=True):
             assert not cell.lstrip().startswith(tuple('=+-@＝"'))
-            # This is how docs/quality.md says to undo the escaping.
+            # This is how docs/formats.md says to undo the escaping.
             undone = re.sub(r"""^'(?=['\s]*[-=+@"－＝＋＠])""", "", cell)
             assert re.sub(r"<U\+(\w{4})>", lambda found: chr(int(found[1], 16)), undone) == original
 
@@ -43,28 +40,3 @@ def test_ordinary_text_is_unchanged(text):
 
 def test_a_cell_that_a_spreadsheet_cannot_hold_says_how_much_is_missing():
     assert pairs_file.cell("a" * 200_000) == "a" * 32_000 + "<168000 more characters>"
-
-
-def test_a_sentence_has_the_script_of_most_of_its_letters():
-    expected = {
-        "Café 123456789": "Latin",
-        "Tom是好人。": "Han or kana",
-        "これはペン": "Han or kana",
-        "OK, привет": "Cyrillic",
-    }
-    expected |= {"مرحبا": "Arabic", "नमस्ते": "Devanagari", "12:30 😀": "No letters", "": "No letters"}
-    assert main_scripts(list(expected)).tolist() == list(expected.values())
-    assert main_scripts([]).tolist() == []
-
-
-@pytest.mark.parametrize("capacity", [10_000, 50])
-def test_repeats_are_counted_across_parts_in_bounded_memory(capacity):
-    sources = np.random.default_rng(0).zipf(1.3, 3000).astype(str).tolist()
-    table = pa.table({"number": range(1, 3001), "source": sources, "target": ["x"] * 3000})
-    repeats = Repeats(capacity)
-    for start in range(0, 3000, 500):
-        repeats.add(table.slice(start, 500))
-        assert len(repeats.hashes) <= capacity
-    expected = [(sources.index(source) + 1, copies) for source, copies in Counter(sources).most_common(5)]
-    assert list(repeats.most_repeated(5).items()) == expected
-    assert repeats.is_exact == (capacity == 10_000)

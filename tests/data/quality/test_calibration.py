@@ -1,11 +1,11 @@
-"""Verdicts from scorers that know nothing of their own scale."""
+"""Assessing a corpus with raw scorers, whose scales must be calibrated."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from raynmt.data.quality.records import MAX_BLOCKS, NO_BAD_GROUP, ShiftedBlock
+from raynmt.data.quality.records import MAX_BLOCKS, NO_BAD_GROUP, MisalignedBlock
 from tests.data.quality.corpora import assessed, misalign, table_of, text_of
 
 PAIRS = 4000
@@ -41,9 +41,9 @@ def by_column(folder, scores):
 
 
 @pytest.mark.parametrize("rescale", [np.positive, np.exp, lambda scores: scores * 1e-6 - 5])
-@pytest.mark.parametrize("share", [0, 0.05, 0.6])
-def test_the_bad_share_is_estimated_on_any_scale(tmp_path, rescale, share):
-    bad = np.random.default_rng(1).random(PAIRS) < share
+@pytest.mark.parametrize("noise_rate", [0, 0.05, 0.6])
+def test_the_noise_rate_is_estimated_on_any_scale(tmp_path, rescale, noise_rate):
+    bad = np.random.default_rng(1).random(PAIRS) < noise_rate
     text = text_of(table_of(NUMBERS, misalign(NUMBERS, np.flatnonzero(bad))), part_pairs=1500)
     assessment, _, causes = assessed(tmp_path, text, Matching(rescale=rescale))
     assert assessment.corpora[0].bad_share == pytest.approx(bad.mean(), abs=0.04)
@@ -92,4 +92,4 @@ def test_only_the_longest_blocks_are_listed(tmp_path):
     column[-40:] = 0
     assessment, _, _ = by_column(tmp_path, column)
     assert (len(assessment.blocks), assessment.block_count) == (MAX_BLOCKS, 150)
-    assert assessment.blocks[-1] == ShiftedBlock(0, 11961, 12000, None)
+    assert assessment.blocks[-1] == MisalignedBlock(0, 11961, 12000, None)

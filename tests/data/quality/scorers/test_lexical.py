@@ -4,11 +4,11 @@ import re
 import numpy as np
 import pytest
 
-from benchmarks.data.noise import SOUND, spoil
+from benchmarks.data.noise import CLEAN, add_noise
 from raynmt.config.directions import Direction
-from raynmt.data.quality.assessment import WORK_FILES
-from raynmt.data.quality.records import NO_TRANSLATIONS, TOO_SMALL, ShiftedBlock
-from raynmt.data.quality.scorer import LexicalScorer
+from raynmt.data.folder import WORK_FILES
+from raynmt.data.quality.records import NOT_PARALLEL, TOO_SMALL, MisalignedBlock
+from raynmt.data.quality.scorers.lexical.scorer import LexicalScorer
 from raynmt.errors import DamagedFile
 from raynmt.storage.location import Location
 from raynmt.storage.text import read_aligned
@@ -25,16 +25,18 @@ def test_a_clean_corpus_is_kept(tmp_path):
     assert assessment.corpora[0].note is None and assessment.corpora[0].bad_share < 0.01
 
 
-@pytest.mark.parametrize("script, share", [("cyrillic", 0.6), ("devanagari", 0.1), ("chinese", 0.1), ("thai", 0.1)])
-def test_misaligned_pairs_are_found_and_counted_in_any_script(tmp_path, script, share):
-    bad, good = np.split(ROWS, [int(share * len(ROWS))])
+@pytest.mark.parametrize(
+    "script, noise_rate", [("cyrillic", 0.6), ("devanagari", 0.1), ("chinese", 0.1), ("thai", 0.1)]
+)
+def test_misaligned_pairs_are_found_and_counted_in_any_script(tmp_path, script, noise_rate):
+    bad, good = np.split(ROWS, [int(noise_rate * len(ROWS))])
     assessment, _, causes = assessed(tmp_path, text_of(table_of(SOURCES, misalign(sentences(script), bad))))
     assert (causes[bad] == "low_score").mean() > 0.8 and (causes[good] == "").mean() > 0.97
-    assert assessment.corpora[0].bad_share == pytest.approx(share, abs=0.04)
+    assert assessment.corpora[0].bad_share == pytest.approx(noise_rate, abs=0.04)
     assert not assessment.blocks
 
 
-def test_each_kind_of_fault_gets_its_cause(tmp_path):
+def test_each_kind_of_noise_gets_its_cause(tmp_path):
     targets, third_language = list(TARGETS), sentences("greek")
     foreign, copied, shuffled, halved, good = np.split(ROWS, [200, 260, 360, 460])
     for row in foreign:
@@ -67,7 +69,7 @@ def test_each_corpus_is_judged_in_its_own_languages(tmp_path):
     assert (first == ~is_greek).all() and (second == is_greek).all()
 
 
-def test_copies_of_a_bad_pair_do_not_vouch_for_each_other(tmp_path):
+def test_copies_of_a_bad_pair_do_not_support_each_other(tmp_path):
     sources, targets = list(SOURCES), misalign(TARGETS, ROWS[:100])
     for copy, row in enumerate(ROWS[100:160]):
         sources[row], targets[row] = SOURCES[0].title() + "!" * copy, TARGETS[1]
@@ -87,21 +89,21 @@ def test_shifted_blocks_have_their_places_and_offsets_across_parts(tmp_path):
     targets[560:660] = TARGETS[567:667]
     assessment, _, causes = assessed(tmp_path, text_of(table_of(SOURCES, targets), part_pairs=600))
     assert assessment.blocks == [
-        ShiftedBlock(0, 101, 160, 2),
-        ShiftedBlock(0, 561, 660, -7),
-        ShiftedBlock(0, 901, 1040, None),
+        MisalignedBlock(0, 101, 160, 2),
+        MisalignedBlock(0, 561, 660, -7),
+        MisalignedBlock(0, 901, 1040, None),
     ]
     assert set(causes[100:160]) == {"shifted"} and set(causes[900:1040]) == {"low_score"}
 
 
-def test_a_file_that_slipped_by_a_line_is_one_block(tmp_path):
+def test_a_file_that_is_off_by_one_line_is_one_block(tmp_path):
     assessment, _, _ = assessed(tmp_path, text_of(table_of(SOURCES, [*TARGETS[:500], *TARGETS[501:], TARGETS[0]])))
-    assert assessment.blocks == [ShiftedBlock(0, 501, 1200, -1)]
+    assert assessment.blocks == [MisalignedBlock(0, 501, 1200, -1)]
 
 
 def test_a_corpus_without_translations_is_kept_and_says_so(tmp_path):
     assessment, _, causes = assessed(tmp_path, text_of(table_of(SOURCES, np.roll(TARGETS, 1).tolist())))
-    assert assessment.corpora[0].note == NO_TRANSLATIONS and set(causes) == {""}
+    assert assessment.corpora[0].note == NOT_PARALLEL and set(causes) == {""}
 
 
 def test_small_and_odd_corpora_are_kept_and_say_so(tmp_path):
@@ -134,17 +136,18 @@ def test_it_resumes_to_the_same_scores_in_any_order_of_tasks(tmp_path):
     assert tasks_run == [0, 2, 1, 1, 0]
     assert resumed[0] == whole[0] and (resumed[1] == whole[1]).all()
     files = [str(file.relative_to(tmp_path / "a")) for file in (tmp_path / "a").glob("*/*")]
-    assert files and all(re.fullmatch(WORK_FILES, file) for file in files)
+    assert files and all(re.fullmatch(WORK_FILES, f"quality/{file}") for file in files)
 
-    work = Location.of(tmp_path / "a")
-    assert np.corrcoef(LexicalScorer().score(text.read(1), 1, work), whole[1][400:800])[0, 1] > 0.99
+    scorer, work = LexicalScorer(), Location.of(tmp_path / "a")
+    log_odds = scorer.calibrated_scores(text.read(1), 0, work).log_odds(scorer.prior(0, work).log_odds)
+    assert np.corrcoef(log_odds, whole[1][400:800])[0, 1] > 0.99
     (tmp_path / "a/fit/00000.msgpack").write_bytes(b"cut")
     with pytest.raises(DamagedFile, match="made again"):
-        LexicalScorer().score(text.read(1), 1, work)
+        scorer.calibrated_scores(text.read(1), 0, work)
 
 
 @needs_corpora
-def test_it_finds_the_block_that_slipped_in_newstest2017(tmp_path):
+def test_it_finds_the_misaligned_block_in_newstest2017(tmp_path):
     sides = read_aligned([DATA / f"wmt/newstest2017.zh-en.{language}" for language in ("zh", "en")])
     assessment, _, causes = assessed(tmp_path, text_of(table_of(*sides), languages=("zh", "en")))
     (block,) = assessment.blocks
@@ -156,7 +159,7 @@ def test_it_finds_the_block_that_slipped_in_newstest2017(tmp_path):
 @pytest.mark.parametrize("kind", ["truncated", "merged", "half_replaced"])
 def test_partly_wrong_pairs_are_found_where_they_are_common(tmp_path, kind):
     sides = [lines[:6000] for lines in read_aligned([DATA / f"multi30k/train.{lang}" for lang in ("en", "fr", "de")])]
-    sources, targets, labels = spoil(*sides, 0.3, [kind], seed=0)
+    sources, targets, labels = add_noise(*sides, 0.3, [kind], seed=0)
     _, _, causes = assessed(tmp_path, text_of(table_of(sources, targets)))
-    is_sound = np.array(labels) == SOUND
-    assert (causes[~is_sound] != "").mean() > 0.8 and (causes[is_sound] == "").mean() > 0.95
+    is_clean = np.array(labels) == CLEAN
+    assert (causes[~is_clean] != "").mean() > 0.8 and (causes[is_clean] == "").mean() > 0.95

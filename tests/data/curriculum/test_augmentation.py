@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from raynmt.config.schema import VocabConfig
-from raynmt.data.curriculum.typos import add_typos
+from raynmt.data.curriculum.augmentation import add_typos, split_subwords
 from raynmt.vocab.learning import learn
 
 SENTENCE = "Anna walks her dog to 221B."
 
 
-def test_a_share_of_the_sources_get_one_typo_and_keep_their_tag_names_and_codes():
+def test_a_fraction_of_the_sources_get_one_typo_and_keep_their_tag_names_and_codes():
     vocabulary = learn([SENTENCE] * 5, [], VocabConfig(size=300), ["fr"])[0].source
     sources = vocabulary.encode([SENTENCE] * 1000, "fr")
     varied = add_typos(sources, vocabulary, 0.3, np.random.default_rng(0)).tolist()
@@ -19,3 +19,11 @@ def test_a_share_of_the_sources_get_one_typo_and_keep_their_tag_names_and_codes(
         (word,) = set(SENTENCE.split()) - set(text.split())
         assert word in ("walks", "her", "dog")
     assert add_typos(sources, vocabulary, 1e-9, np.random.default_rng(0)).tolist() == sources.tolist()
+
+
+def test_subword_sampling_changes_the_pieces_but_not_the_text(corpus):
+    vocabulary, sentences = corpus.vocabularies.target, corpus.text("valid")[1]
+    whole = vocabulary.encode(sentences)
+    split = split_subwords(whole, vocabulary.halves(), 0.2, np.random.default_rng(0))
+    assert 1.15 < len(split.values) / len(whole.values) < 1.35
+    assert [vocabulary.decode(ids) for ids in split.tolist()] == sentences

@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raynmt.data.preparation import shuffle
+from raynmt.data import shuffle
 from raynmt.storage.location import Location
 
 RECEIVERS = 4

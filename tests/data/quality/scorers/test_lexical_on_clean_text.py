@@ -1,4 +1,4 @@
-"""A pair is left out only on evidence, so sound text that the scorer knows little about stays."""
+"""Clean text is kept even if the scorer knows little about it, since being unusual does not make a pair bad."""
 
 import random
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from raynmt.data.quality.records import NO_EVIDENCE, NO_TRANSLATIONS
+from raynmt.data.quality.records import NOT_PARALLEL, TOO_FEW_KNOWN_WORDS
 from raynmt.storage.text import read_aligned
 from tests.data.quality.corpora import SCRIPTS, assessed, misalign, sentences, table_of, text_of
 from tests.support.runs import DATA, needs_corpora, prepare, write_pairs
@@ -40,7 +40,7 @@ def test_korean_labels_are_not_taken_for_shuffled_sentences(tmp_path):
 
 def test_a_list_of_terms_is_kept_and_is_not_called_unaligned(tmp_path):
     assessment, _, causes = assessed(tmp_path, text_of(table_of(*TERMS)))
-    assert assessment.corpora[0].note == NO_EVIDENCE and set(causes) == {""}
+    assert assessment.corpora[0].note == TOO_FEW_KNOWN_WORDS and set(causes) == {""}
 
 
 @pytest.mark.parametrize("is_scattered", [False, True])
@@ -53,7 +53,7 @@ def test_terms_stay_even_where_most_sentences_are_misaligned(tmp_path, is_scatte
     assert is_left_out[bad].mean() > 0.8 and is_left_out[len(SOURCES) :].mean() <= 0.02
 
 
-def test_one_word_that_is_translated_freely_is_no_evidence(tmp_path):
+def test_one_word_that_is_translated_freely_does_not_make_a_pair_bad(tmp_path):
     words, other_words = SCRIPTS["latin"][0][:40], SCRIPTS["cyrillic"][0][40:80]
     sources, targets = list(SOURCES), misalign(TARGETS, np.arange(0, len(SOURCES), 3))
     sources[1::30], targets[1::30] = words, other_words
@@ -79,24 +79,24 @@ def test_two_varieties_of_one_language_keep_their_identical_pairs(tmp_path):
     assert manifest.quality.corpora[0].note is None and set(manifest.corpora[0].verdicts) == {"kept", "held_out"}
 
 
-def test_a_sound_list_whose_neighbours_differ_in_one_rare_word_is_not_called_unaligned(tmp_path):
+def test_a_correct_list_whose_neighbours_differ_in_one_rare_word_is_not_called_unaligned(tmp_path):
     sources, targets = (
         [f"{heads[row // 20]} {term}" for row, term in enumerate(side)]
         for heads, side in zip((SOURCES, TARGETS), TERMS, strict=True)
     )
     assessment, _, causes = assessed(tmp_path, text_of(table_of(sources, targets)))
-    assert assessment.corpora[0].note != NO_TRANSLATIONS and set(causes) == {""}
+    assert assessment.corpora[0].note != NOT_PARALLEL and set(causes) == {""}
 
 
 @needs_corpora
 def test_a_real_list_of_terms_is_kept(tmp_path):
     assessment, _, causes = assessed(tmp_path, text_of(table_of(*columns(DATA / "terms/en-de.tsv"))))
-    assert assessment.corpora[0].note == NO_EVIDENCE and set(causes) == {""}
+    assert assessment.corpora[0].note == TOO_FEW_KNOWN_WORDS and set(causes) == {""}
 
 
 @needs_corpora
-@pytest.mark.parametrize("slip", [0, 1, 400])
-def test_news_is_called_unaligned_exactly_if_its_lines_have_slipped(tmp_path, slip):
+@pytest.mark.parametrize("offset", [0, 1, 400])
+def test_news_is_called_unaligned_exactly_if_its_lines_are_shifted(tmp_path, offset):
     sides = read_aligned([DATA / f"wmt/newstest2013.en-de.{language}" for language in ("en", "de")])
-    assessment, _, _ = assessed(tmp_path, text_of(table_of(sides[0][:800], sides[1][slip : 800 + slip])))
-    assert assessment.corpora[0].note == (NO_TRANSLATIONS if slip else None)
+    assessment, _, _ = assessed(tmp_path, text_of(table_of(sides[0][:800], sides[1][offset : 800 + offset])))
+    assert assessment.corpora[0].note == (NOT_PARALLEL if offset else None)
