@@ -68,6 +68,7 @@ def declared_gpus(monkeypatch):
         yield
 
 
+@pytest.mark.cluster
 @pytest.mark.skipif(torch.cuda.device_count() > 5, reason="the declared GPUs exist")
 def test_gpus_are_left_alone_if_torch_cannot_use_them_and_else_are_held(
     declared_gpus, transformer, prepared, tmp_path, caplog, monkeypatch

@@ -12,13 +12,18 @@ from tests.support.commands import await_exit, finish, kill_family, start, wait_
     [
         ({"CPU": 8, "GPU": 2, "memory": 2**36}, True, 2),
         ({"CPU": 8, "memory": 2**36}, False, 8),
-        ({"CPU": 8, "memory": 2**33}, False, 3),
         ({"CPU": 8, "memory": 2**20}, False, 1),
         ({"CPU": 8, "memory": 2**36}, True, 0),
     ],
 )
 def test_actors_fill_the_gpus_or_the_cpus_that_have_memory(resources, on_gpus, actors):
     assert count_actors(resources, on_gpus, model_bytes=2**30) == actors
+
+
+def test_where_memory_is_the_limit_each_actor_has_room_for_its_model_in_float32():
+    memory, bytes_in_float16 = 2**33, 2**30
+    actors = count_actors({"CPU": 8, "memory": memory}, False, bytes_in_float16)
+    assert 1 < actors < memory / (2 * bytes_in_float16)
 
 
 @pytest.mark.cluster

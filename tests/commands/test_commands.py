@@ -1,4 +1,4 @@
-"""The real commands, each starting a Ray of its own, with a real MLflow store."""
+"""The real commands on real Ray, with a real MLflow store."""
 
 import ipaddress
 import json
@@ -13,12 +13,46 @@ import raynmt
 from raynmt.storage.location import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
-from tests.support.commands import assert_equal_runs, await_exit, await_step, finish, is_alive, start
+from tests.support.commands import assert_equal_runs, await_exit, await_step, finish, flags, is_alive, start
 from tests.support.runs import metrics
 
 pytestmark = pytest.mark.ray
+MARKED_UP_LINES = ["A DOG. 😀", "ο σκύλος βλέπει μια γάτα", "  - A <b>dog</b> sees ≥42 cats.\n"]
+GLOSSARY = {"dog": "toutou"}
 
 
+def assert_mirrored_in_mlflow(folder):
+    """The store beside the run has its parameters, its test score, and the loss of each step once."""
+    from mlflow import MlflowClient
+
+    summary = json.loads((folder / "summary.json").read_text())
+    assert summary["mlflow_tracking_uri"] == f"sqlite:///{folder.parent}/mlflow.db"
+    client = MlflowClient(summary["mlflow_tracking_uri"])
+    history = sorted((m.step, m.value) for m in client.get_metric_history(summary["mlflow_run_id"], "loss"))
+    assert history == [(r["step"], r["loss"]) for r in metrics(RunFolder(Location.of(folder)))]
+    logged = client.get_run(summary["mlflow_run_id"])
+    assert (logged.info.status, logged.data.params["model.width"]) == ("FINISHED", "16")
+    assert logged.data.metrics["test_bleu"] == summary["test_bleu"]
+
+
+@pytest.mark.shared_ray
+def test_a_corpus_from_ray_data_and_a_pipeline_on_ray_train_equal_those_of_one_process(tmp_path, corpus, capsys):
+    manifest = raynmt.prepare("demo", runs.SMALL, out=tmp_path / "corpus")
+    assert manifest["fingerprint"] == corpus.manifest.fingerprint
+    keys = runs.SMALL | {"data.prepared": tmp_path / "corpus", "parallel.stages": 2}
+    summary = raynmt.train("demo", keys, out=tmp_path / "run")
+    assert capsys.readouterr() == ("", "")
+    assert [actor["role"] for actor in summary["actors"]] == ["stage 0", "stage 1"]
+    assert_equal_runs(tmp_path / "run", runs.train(tmp_path / "plain", {"data.prepared": str(corpus.folder)})[0])
+    assert_mirrored_in_mlflow(tmp_path / "run")
+
+    in_process = raynmt.translate(tmp_path / "run", MARKED_UP_LINES, glossary=GLOSSARY)
+    options = {"glossary": GLOSSARY, "warnings": tmp_path / "warnings", "work_folder": tmp_path}
+    assert raynmt.translate(tmp_path / "run", MARKED_UP_LINES, actors=1, **options) == in_process
+    assert '{"line": 2, "kind": "untranslated"' in (tmp_path / "warnings").read_text()
+
+
+@pytest.mark.cluster
 def test_a_pipeline_survives_a_lost_actor_and_listens_on_loopback_only(tmp_path):
     keys = {"train.max_steps": 80, "curriculum.difficulty": "norm"}
     linux_default = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}  # Ray prefers the network's address.
@@ -47,8 +81,6 @@ def test_a_pipeline_survives_a_lost_actor_and_listens_on_loopback_only(tmp_path)
 
 @pytest.mark.cluster
 def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow(tmp_path, prepared):
-    from mlflow import MlflowClient
-
     keys, folder = prepared | {"train.max_steps": 150, "train.checkpoint_every": 40}, tmp_path / "run"
     (home := tmp_path / "home").mkdir()  # Ray has no token here yet, so it makes one and prints a notice.
     await_step(process := start(folder, keys, env=os.environ | {"HOME": str(home)}), folder, 5)
@@ -73,21 +105,14 @@ def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow
 
     summary = json.loads((folder / "summary.json").read_text())
     assert summary["resumed_from"][0] == saved
-    assert summary["mlflow_tracking_uri"] == f"sqlite:///{tmp_path}/mlflow.db"
-    client = MlflowClient(summary["mlflow_tracking_uri"])
-    history = sorted((m.step, m.value) for m in client.get_metric_history(summary["mlflow_run_id"], "loss"))
-    assert history == [(r["step"], r["loss"]) for r in metrics(RunFolder(Location.of(folder)))]
-    logged = client.get_run(summary["mlflow_run_id"])
-    assert (logged.info.status, logged.data.params["model.width"]) == ("FINISHED", "16")
-    assert logged.data.metrics["test_bleu"] == summary["test_bleu"]
+    assert_mirrored_in_mlflow(folder)
 
 
-def test_the_python_api_prepares_trains_and_logs_a_model_that_mlflow_loads(tmp_path, capsys):
+def test_the_python_api_trains_on_a_private_ray_and_logs_a_model_that_mlflow_loads(tmp_path, corpus, capsys):
     import mlflow
 
-    manifest = raynmt.prepare("demo", runs.SMALL, out=tmp_path / "corpus")
-    summary = raynmt.train("demo", runs.SMALL | {"data.prepared": tmp_path / "corpus"}, out=tmp_path / "run")
-    assert manifest["fingerprint"] == runs.prepare(tmp_path / "plain", {}).manifest.fingerprint
+    summary = raynmt.train("demo", runs.SMALL, out=tmp_path / "run")
+    assert RunFolder(Location.of(tmp_path / "run")).open_corpus().identity == corpus.identity
     assert (summary["steps"], summary["resumed_from"]) == (12, [])
     assert capsys.readouterr() == ("", "")
     assert raynmt.train(tmp_path / "run/config.yaml", out=tmp_path / "run") == summary
@@ -100,22 +125,20 @@ def test_the_python_api_prepares_trains_and_logs_a_model_that_mlflow_loads(tmp_p
     assert model.predict(sentences) == raynmt.translate(tmp_path / "run", sentences)
     assert model.predict(sentences, {"beam": 4}) == raynmt.translate(tmp_path / "run", sentences, beam=4)
 
-    lines = ["A DOG. 😀", "ο σκύλος βλέπει μια γάτα", "  - A <b>dog</b> sees ≥42 cats.\n"]
-    terms = {"dog": "toutou"}
-    served = model.predict(lines, {"glossary": json.dumps(terms)})
+    lines = MARKED_UP_LINES
+    served = model.predict(lines, {"glossary": json.dumps(GLOSSARY)})
+    assert served == raynmt.translate(tmp_path / "run", lines, glossary=GLOSSARY)
     assert served[0].endswith("😀") and "TOUTOU" in served[0]
     assert (served[2][:4], "≥42" in served[2], served[2][-1]) == ("  - ", True, "\n")
     assert model.predict(lines, {"raw": True}) == raynmt.translate(tmp_path / "run", lines, raw=True)
     with pytest.raises(mlflow.MlflowException, match="JSON object"):
         model.predict(lines, {"glossary": str(tmp_path / "terms.tsv")})
-    options = {"glossary": terms, "warnings": tmp_path / "warnings", "work_folder": tmp_path}
-    assert raynmt.translate(tmp_path / "run", lines, actors=1, **options) == served
-    assert '{"line": 2, "kind": "untranslated"' in (tmp_path / "warnings").read_text()
 
 
-def test_more_gpus_than_exist_are_refused(tmp_path, prepared):
+@pytest.mark.shared_ray
+def test_more_gpus_than_exist_are_refused(command, tmp_path, prepared):
     keys = {"parallel.device": "cuda", "parallel.replicas": 64}
-    code, _, errors = finish(start(tmp_path / "run", prepared | keys))
+    code, _, errors = command("train", "demo", *flags(prepared | keys), "--out", tmp_path / "run")
     assert code == 2
     assert "needs 64 GPUs" in errors
     assert "parallel.device=cpu" in errors

@@ -12,9 +12,8 @@ from raynmt.commands.config import load_resolved
 from raynmt.config.loading import load_config
 from tests.training.planning.test_auto import DEMO
 
-pytestmark = pytest.mark.ray
 
-
+@pytest.mark.cluster
 def test_the_command_prints_its_choices_stores_them_and_keeps_them(tmp_path):
     keys = [f"{key}={value}" for key, value in DEMO.items()] + ["decode.beam=1", "parallel.cpus_per_actor=1"]
 
