@@ -23,6 +23,8 @@ pytest_plugins = ["tests.support.scheduling"]
 
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", RAY_ADDRESS="local")
+# For xdist's workers and the commands. A thread that spins while it waits takes the core from another test.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("RAYNMT_SPOT_METADATA_URL", None)
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.

@@ -201,7 +201,7 @@ def test_an_mlflow_database_is_judged_without_being_made(tmp_path):
     assert os.listdir(tmp_path) == ["notes.db"]
 
 
-@pytest.mark.ray
+@pytest.mark.cluster
 @clusters.ONE_AT_A_TIME
 def test_two_nodes_are_checked_and_a_refusing_mlflow_fails(tmp_path):
     (shared := tmp_path / "shared").mkdir()

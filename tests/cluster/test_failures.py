@@ -51,7 +51,7 @@ def test_a_pipeline_goes_on_after_ctrl_c_a_hung_rank_and_a_second_ctrl_c(tmp_pat
     assert "Traceback" not in errors
     await_exit(actors)
 
-    process, actors = start_training(folder, keys | TWO_STAGES)
+    process, actors = start_training(folder, keys | TWO_STAGES | {"parallel.timeout_minutes": 10})
     actors[0].suspend()  # So the checkpoint that the first Ctrl-C asks for never comes.
     os.killpg(process.pid, signal.SIGINT)
     await_line(process, "A second Ctrl-C stops at once")

@@ -18,7 +18,7 @@ import pytest
 from tests.support.clusters import ROOT
 from tests.support.commands import flags, free_port, serving
 
-pytestmark = pytest.mark.ray
+pytestmark = pytest.mark.cluster
 
 
 @pytest.fixture(scope="module")
