@@ -50,6 +50,9 @@ class NodeWithoutDashboard(Node):
     def start_api_server(self, **options: object) -> None:
         pass
 
+    def check_version_info(self) -> None:
+        """A job's nodes all run one Python. Ray's check looks for a route to the internet, and warns without one."""
+
 
 def ensure_token() -> None:
     """Make the user's token if there is none, as `ray.init` would for a head of its own. Ray then prints a notice."""

@@ -85,9 +85,9 @@ def prepare(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> 
     resolved = _resolved(config, overrides, out, also_used=("data.scores",))  # A later run may rank by them.
     if resolved.data.prepared:
         raise InputError("data.prepared names a corpus that is prepared already. Set data.train in its place.")
-    from raynmt.commands import train as running
+    from raynmt.commands import prepare as preparing
 
-    corpus, index = running.prepare(
+    corpus, index = preparing.prepare(
         resolved, Location.of(out), inspect_command=_inspect_command(config, overrides, out)
     )
     difficulty = {key: value for key, value in records.to_json(index).items() if key not in ("rows", "groups")}

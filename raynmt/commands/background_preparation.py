@@ -1,4 +1,4 @@
-"""Preparing a small corpus in a thread of the command, while its private Ray starts.
+"""Preparing a small corpus in a thread of the driver, while its private Ray starts.
 
 Each stage of such a corpus is one task. Starting Ray Data's workers for them would take longer than the tasks.
 """
@@ -12,12 +12,12 @@ from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.manifest import RankingIndex
 from raynmt.data.preparation.pipeline import Preparation
 
-MOST_PAIRS = 50_000  # No task then takes more than seconds, which is how long Ctrl-C has to wait.
+MAX_PAIRS = 50_000  # No task then takes more than seconds, which is how long Ctrl-C has to wait.
 _QUICK_SCORERS = ("lexical", "none")
 
 
-class HeadStart:
-    """`outcome` is None unless `begin` found the corpus small. `close` must follow."""
+class BackgroundPreparation:
+    """`outcome` is None unless `begin` found the corpus small enough. The caller must call `close`."""
 
     def __init__(self, plan: CorpusPlan, measure: str) -> None:
         self._plan, self._measure = plan, measure
@@ -28,10 +28,10 @@ class HeadStart:
         corpus = self._plan.corpus
         if not isinstance(corpus, Preparation):
             return
-        if corpus.input.text.pairs <= MOST_PAIRS and corpus.config.quality.scorer in _QUICK_SCORERS:
-            self.outcome = self._thread.submit(self._plan.complete, self._measure, self._in_turn)
+        if corpus.input.text.pairs <= MAX_PAIRS and corpus.config.quality.scorer in _QUICK_SCORERS:
+            self.outcome = self._thread.submit(self._plan.complete, self._measure, self._map_until_cancelled)
 
-    def _in_turn(self, task: Callable[[int], None], indices: Sequence[int]) -> None:
+    def _map_until_cancelled(self, task: Callable[[int], None], indices: Sequence[int]) -> None:
         for index in indices:
             if self._is_cancelled.is_set():
                 raise CancelledError

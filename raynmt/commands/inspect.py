@@ -1,10 +1,9 @@
-"""`inspect` from start to end: prepare the corpus as a run would, but for its ranking, and describe it."""
+"""`raynmt inspect`: prepare the corpus as a run would, except for its ranking, and describe it."""
 
 import logging
-from collections.abc import Callable, Sequence
 
 from raynmt.cluster import runtime
-from raynmt.cluster.paths import check_lasting, check_shared
+from raynmt.cluster.paths import check_lasting
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.config.schema import Config
 from raynmt.data import folder as corpus_folder
@@ -18,15 +17,9 @@ log = logging.getLogger(__name__)
 
 
 def _finish_on_ray(plan: CorpusPlan) -> PreparedCorpus:
-    from raynmt.cluster.data import map_tasks
-
-    def mapper(task: Callable[[int], None], indices: Sequence[int]) -> None:
-        check_shared(plan.corpus.folder.children()[-1:])
-        map_tasks(task, indices)
-
     log_file = corpus_folder.owned(plan.corpus.folder).reserve(LOG_FILE)
     with runtime.redirect_library_output(log_file) as output, runtime.connected(output):
-        return plan.finish(mapper, plan.pool_on_ray())
+        return plan.finish_on_ray()
 
 
 def inspect(

@@ -12,6 +12,7 @@ from raynmt.cluster import placement, runtime, tuning
 from raynmt.cluster.paths import check_lasting
 from raynmt.cluster.trial_resources import TrialResources, divide_cluster
 from raynmt.commands import train
+from raynmt.commands.backend import WithinSweep
 from raynmt.commands.prepare import CorpusPlan, plan_translations_of_arms, ray_pool, translate
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config
@@ -97,7 +98,7 @@ class _TrialRunner:
         pruner = functools.partial(falls_behind, self.sweep, trial, self.metric) if may_prune else None
         models = tuple(self.sweep.run(each).model for each in self.sweep.trials() if each.has_result)
         uri = tracking_uri(self.sweep.folder)
-        within = train.WithinSweep(self.sweep.folder, uri, self.in_process, pruner, models)
+        within = WithinSweep(self.sweep.folder, uri, self.in_process, pruner, models)
         summary = train.train(load_config(config, keys), self.sweep.run(trial).folder, within)
         return dataclasses.replace(trial, status="pruned" if summary.pruned else "finished", summary=summary.to_json())
 
@@ -159,11 +160,11 @@ def _run_trials(sweep: SweepFolder, config: Config, corpus: Location, on_private
 
 def _complete_corpus(sweep: SweepFolder, config: Config, plan: CorpusPlan) -> PreparedCorpus:
     """Finish the shared corpus, with the rankings that the fixed trials read."""
-    corpus, _ = train.complete(plan, "random")
+    corpus, _ = plan.complete_on_ray("random")
     check_shared_corpus(sweep, corpus)
     sharing = [trial for trial in fixed_trials(config) if trial.shares_corpus]
     for measure in dict.fromkeys(trial.config(config).curriculum.measure for trial in sharing):
-        train.complete(CorpusPlan(corpus), measure)
+        CorpusPlan(corpus).complete_on_ray(measure)
     return corpus
 
 

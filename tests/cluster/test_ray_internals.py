@@ -80,6 +80,10 @@ def test_a_head_starts_its_dashboard_through_the_method_that_is_overridden():
     assert "services.start_api_server(" in inspect.getsource(Node.start_api_server)
 
 
+def test_a_joining_node_checks_versions_through_the_method_that_is_overridden():
+    assert "self.check_version_info()" in inspect.getsource(Node.__init__)
+
+
 def test_ray_does_not_rewrite_the_loopback_alias():
     address = f"{ray_internals.LOOPBACK_ALIAS}:1234"
     assert services.canonicalize_bootstrap_address(address) == address

@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError
 import pytest
 
 from raynmt.commands import background_preparation
-from raynmt.commands.background_preparation import HeadStart
+from raynmt.commands.background_preparation import BackgroundPreparation
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.data.preparation.stages import Stages
 from raynmt.storage.location import Location
@@ -15,7 +15,7 @@ from tests.support import runs
 
 def begun(folder):
     config = runs.configure({})
-    work = HeadStart(CorpusPlan.make(config, Location.of(folder)), config.curriculum.measure)
+    work = BackgroundPreparation(CorpusPlan.make(config, Location.of(folder)), config.curriculum.measure)
     work.begin()
     return work
 
@@ -39,5 +39,5 @@ def test_closing_waits_for_one_task_and_the_corpus_can_then_be_finished(tmp_path
 
 
 def test_a_larger_corpus_is_left_to_ray_data(tmp_path, monkeypatch):
-    monkeypatch.setattr(background_preparation, "MOST_PAIRS", 100)
+    monkeypatch.setattr(background_preparation, "MAX_PAIRS", 100)
     assert begun(tmp_path).outcome is None
