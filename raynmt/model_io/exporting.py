@@ -39,9 +39,8 @@ def _obstacle(folder: ModelFolder, library: str) -> str | None:
     # The writers of raynmt's own models assume the default of every other field, so none is silently dropped.
     for field in dataclasses.fields(spec):
         if field.name not in (*BASIC_SPEC_KEYS, "frozen"):
-            obstacles[f"it differs from raynmt's own models in {field.name}"] = (
-                getattr(spec, field.name) != field.default
-            )
+            is_changed = getattr(spec, field.name) != field.default
+            obstacles[f"it differs from raynmt's own models in {field.name}"] = is_changed
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 

@@ -1,4 +1,4 @@
-"""The model folder: weights, vocabularies and `model.json`, in any layout the same. See `docs/formats.md`."""
+"""The model folder: weights, vocabularies and `model.json`, whatever layout trained it. See `docs/formats.md`."""
 
 from __future__ import annotations
 
@@ -179,7 +179,8 @@ class ModelFolder:
         """
         with (self.folder / _WEIGHTS).writing() as path:
             yield path
-        files = self.vocabularies.save(self.folder)
+        source_file, target_file = self.vocabularies.save(self.folder)
+        files = source_file, target_file
         description = _ModelJson(FORMAT_VERSION, self.spec, files, self.defaults, dict(self.trained), self.origin)
         (self.folder / _DESCRIPTION).write_json(records.to_json(description))
 

@@ -73,9 +73,9 @@ class Attempter:
             for attempt, beam in self._generate(chosen, settings):
                 attempts[attempt.original] = attempt = self.rerank(attempt, beam, settings)
                 candidates = untried.pop(attempt.original)
-                failed = (
-                    miscopied_placeholders(attempt.hypotheses[0].text, attempt.placeholders) if candidates else set()
-                )
+                if not candidates:
+                    continue
+                failed = miscopied_placeholders(attempt.hypotheses[0].text, attempt.placeholders)
                 advanced = [listed[1:] if listed[0] in failed and len(listed) > 1 else listed for listed in candidates]
                 if advanced != candidates:
                     untried[attempt.original] = advanced
@@ -84,25 +84,22 @@ class Attempter:
     def _candidates(self, sentence: Sentence) -> list[list[str]]:
         if not LETTER.search(sentence.text):  # Every word is masked, so the sentence is its own output.
             return [[WORD_MASK] for _ in sentence.masked_spans]
-        return (
-            self._placeholders.candidates(sentence.text, sentence.masked_spans, self.copies_names)
-            if sentence.masked_spans
-            else []
-        )
+        if not sentence.masked_spans:
+            return []
+        return self._placeholders.candidates(sentence.text, sentence.masked_spans, self.copies_names)
 
     def _generate(
         self, attempts: list[Attempt], settings: SearchSettings
     ) -> Iterator[tuple[Attempt, Iterator[Hypothesis]]]:
         """Each attempt with its whole beam, since a later hypothesis may pass the checks where the first fails."""
+        to_search = []
         for attempt in attempts:
-            if not LETTER.search(attempt.sentence.text):
+            if LETTER.search(attempt.sentence.text):
+                to_search.append(attempt)
+            else:
                 yield attempt, itertools.repeat(Hypothesis(attempt.sentence.text, 0.0, 0.0), settings.nbest)
         for has_raised_limit in (False, True):
-            group = [
-                each
-                for each in attempts
-                if each.variant.has_raised_limit == has_raised_limit and LETTER.search(each.sentence.text)
-            ]
+            group = [each for each in to_search if each.variant.has_raised_limit == has_raised_limit]
             sources = [fill_masks(each.sentence.text, each.placeholders) for each in group]
             beams = generate_whole_words(self.generator, sources, replace(settings, has_raised_limit=has_raised_limit))
             for attempt, source in zip(group, sources, strict=True):
@@ -131,12 +128,12 @@ class Attempter:
             for violation in self.violations(attempt, hypothesis, draft.prose)
             if violation.span not in variant.emphasis and violation.term not in variant.terms
         ]
-        return violations, not any(attempt.placeholders[masked] for masked in draft.missing_masks)
+        return violations, not any(attempt.placeholders[index] for index in draft.missing_masks)
 
     def rerank(self, attempt: Attempt, beam: Iterable[Hypothesis], settings: SearchSettings) -> Attempt:
         """The attempt with the beam's first `nbest` hypotheses. If the best fails, the first that passes is promoted.
 
-        The rest of the beam is consumed, and so detokenized, only in that case.
+        The rest of the beam is consumed, and so decoded to text, only in that case.
         """
         remaining = iter(beam)
         hypotheses = list(itertools.islice(remaining, settings.nbest))

@@ -18,16 +18,15 @@ Attempts = dict[Sentence, Attempt]
 def _with_a_higher_limit(attempt: Attempt) -> InputVariant:
     """Raise the length limit for a truncated translation, unless it loops, and so would only loop for longer."""
     kinds = {violation.kind for violation in attempt.violations}
-    return (
-        replace(attempt.variant, has_raised_limit=True) if "cut" in kinds and "loop" not in kinds else attempt.variant
-    )
+    if "cut" in kinds and "loop" not in kinds:
+        return replace(attempt.variant, has_raised_limit=True)
+    return attempt.variant
 
 
 def _in_another_case(attempt: Attempt) -> InputVariant:
+    """Lower the words in capitals that were lost, or else switch between the truecased and the original sentence."""
     variant = attempt.variant
-    if emphasis := tuple(
-        violation.span for violation in attempt.violations if violation.span and violation.certainty == "emphasis"
-    ):
+    if emphasis := tuple(each.span for each in attempt.violations if each.span and each.certainty == "emphasis"):
         return replace(variant, emphasis=emphasis)
     if attempt.original.case == "plain" or all(violation.span or violation.term for violation in attempt.violations):
         return variant
@@ -35,11 +34,13 @@ def _in_another_case(attempt: Attempt) -> InputVariant:
 
 
 def _with_words_masked(attempt: Attempt) -> InputVariant:
+    """Mask the names, numbers and signs that the model lost, so that postprocessing restores them."""
     lost = (violation.span for violation in attempt.violations if violation.span and violation.certainty != "emphasis")
     return replace(attempt.variant, masked_words=tuple(dict.fromkeys([*attempt.variant.masked_words, *lost])))
 
 
 def _with_constraints(attempt: Attempt) -> InputVariant:
+    """Require, as a glossary term would be, the name of each unit that the model changed."""
     return replace(attempt.variant, terms=tuple(violation.term for violation in attempt.violations if violation.term))
 
 

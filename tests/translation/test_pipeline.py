@@ -1,4 +1,4 @@
-"""Text as people write it, through the demo's models, which have never seen a capital word, a tag or a digit."""
+"""Pre- and post-processing, with the demo's models, which have never seen a capital word, a tag or a digit."""
 
 import json
 

@@ -103,8 +103,13 @@ def merges_by_rank(pieces: list[str]) -> list[tuple[str, str]]:
     return merges
 
 
-def read_tokenizer_json(repository: Repository, algorithm: Literal["unigram", "bpe"]) -> TokenizerBuilder:
-    """Like transformers, this takes only the pieces and the normalization rules. The family fixes the other steps."""
+def read_tokenizer_json(
+    repository: Repository, algorithm: Literal["unigram", "bpe"], sentencepiece_file: str
+) -> TokenizerBuilder:
+    """Like transformers, this takes only the pieces and the normalization rules. The family fixes the other steps.
+
+    The SentencePiece model, if the repository has one too, is kept only to be exported.
+    """
     content = repository.read("tokenizer.json", _TokenizerJson)
     vocab = content.model.vocab
     if isinstance(vocab, dict) != (algorithm == "bpe"):
@@ -123,6 +128,8 @@ def read_tokenizer_json(repository: Repository, algorithm: Literal["unigram", "b
                 builder.charsmap = base64.b64decode(step.precompiled_charsmap)
             except ValueError as error:
                 raise repository.damaged("tokenizer.json", error) from error
+    if repository.has(sentencepiece_file):
+        builder.sentencepiece = read_sentencepiece(repository, sentencepiece_file)
     return builder
 
 
@@ -232,7 +239,7 @@ def write_config(record: TokenizerRecord, original: JsonObject, changes: JsonObj
 
 def write_tokenizer_json(record: TokenizerRecord, template: list[str]) -> Files:
     """`template` is what the tokenizer makes of a sentence `$A`, such as `["eng_Latn", "$A", "</s>"]`."""
-    from tokenizers import processors
+    from tokenizers import processors  # Every training rank imports this module, and only an export needs it.
 
     tokenizer = build_tokenizer(record, token_pieces(record))
     tokenizer.add_special_tokens(record.special)

@@ -23,9 +23,7 @@ class Nllb(M2M100):
 
     def tokenizer_from_hf(self, repository: Repository, spec: ModelSpec) -> Vocabularies:
         if repository.has("tokenizer.json"):
-            builder = hf_tokenizers.read_tokenizer_json(repository, "bpe")
-            if repository.has(SENTENCEPIECE_FILE):
-                builder.sentencepiece = hf_tokenizers.read_sentencepiece(repository, SENTENCEPIECE_FILE)
+            builder = hf_tokenizers.read_tokenizer_json(repository, "bpe", SENTENCEPIECE_FILE)
         else:
             stored = hf_tokenizers.read_sentencepiece(repository, SENTENCEPIECE_FILE)
             model = parse_sentencepiece(stored)

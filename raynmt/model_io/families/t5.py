@@ -113,9 +113,7 @@ class T5(EncoderDecoderFamily):
 
     def tokenizer_from_hf(self, repository: Repository, spec: ModelSpec) -> Vocabularies:
         if repository.has("tokenizer.json"):
-            builder = hf_tokenizers.read_tokenizer_json(repository, "unigram")
-            if repository.has(_SENTENCEPIECE_FILE):
-                builder.sentencepiece = hf_tokenizers.read_sentencepiece(repository, _SENTENCEPIECE_FILE)
+            builder = hf_tokenizers.read_tokenizer_json(repository, "unigram", _SENTENCEPIECE_FILE)
         else:
             stored = hf_tokenizers.read_sentencepiece(repository, _SENTENCEPIECE_FILE)
             model = parse_sentencepiece(stored)

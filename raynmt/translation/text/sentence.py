@@ -75,8 +75,8 @@ class Sentence:
 def _with_terms(sentence: Sentence, spans: Iterable[Span]) -> list[Span]:
     """A span inside a glossary term is widened to the whole term, and is restored as the term's translation."""
     terms = [
-        Span("term", *offset, term.targets[0])
-        for offset, term in zip(sentence.term_offsets(), sentence.terms, strict=True)
+        Span("term", start, end, term.targets[0])
+        for (start, end), term in zip(sentence.term_offsets(), sentence.terms, strict=True)
     ]
     kept: list[Span] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
@@ -116,7 +116,7 @@ def mask_words(sentence: Sentence, spans: Iterable[Span]) -> Sentence:
         text,
         tuple(span for _, span in masked_spans),
         tuple(replace(inline, position=word_at(offset)) for inline, offset in inlines),
-        tuple(replace(term, words=range(*map(word_at, offset))) for term, offset in terms if is_free(*offset)),
+        tuple(replace(term, words=range(*map(word_at, bounds))) for term, bounds in terms if is_free(*bounds)),
         sentence.case,
         tuple(word_at(offsets[word][0]) for word in sentence.emphasized if is_free(*offsets[word])),
     )

@@ -96,7 +96,7 @@ class InputBuilder:
 
     def _joined(self, sentence: Sentence, original: str, spans: list[Span]) -> list[Span]:
         """Adjacent spans share one mask, so that the model can neither split `Antonín Dvořák` nor move a sign."""
-        borders = {*sentence.inline_offsets(), *(edge for offset in sentence.term_offsets() for edge in offset)}
+        borders = {*sentence.inline_offsets(), *(edge for bounds in sentence.term_offsets() for edge in bounds)}
         joined: list[Span] = []
         for span in sorted(spans, key=lambda span: (span.start, -span.end)):
             last = joined[-1] if joined else None
