@@ -88,7 +88,7 @@ def captions(tmp_path_factory):
     return raynmt.load(runs.train(tmp_path_factory.mktemp("captions"), keys)[0].folder.path, device="cpu")
 
 
-@pytest.fixture(scope="module", params=["t5", pytest.param("captions", inlines=runs.needs_corpora)])
+@pytest.fixture(scope="module", params=["t5", pytest.param("captions", marks=runs.needs_corpora)])
 def model(request):
     return request.getfixturevalue(request.param)
 

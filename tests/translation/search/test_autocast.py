@@ -15,7 +15,7 @@ from raynmt.translation.search.ensemble import Ensemble
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", inlines=needs_gpu)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])
 @pytest.mark.parametrize("use", ["translating", "validating a frozen model"])
 def test_a_search_casts_a_weight_once_and_plans_no_attention(transformer, use, device):
     device = torch.device(device)
