@@ -16,8 +16,7 @@ from hypothesis import HealthCheck, settings
 
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.storage.location import Location
-from tests.support import runs
-from tests.support.dirty import dirty_keys
+from tests.support import noisy_pairs, runs
 
 pytest_plugins = ["tests.support.scheduling"]
 
@@ -93,9 +92,9 @@ def prepared(corpus):
 
 
 @pytest.fixture(scope="session")
-def dirty_corpus(built_once):
-    """The pairs of `tests/support/dirty.py`, prepared."""
-    folder = built_once("noisy", lambda folder: runs.prepare(folder / "corpus", dirty_keys(folder)))
+def noisy_corpus(built_once):
+    """The pairs of `tests/support/noisy_pairs.py`, prepared."""
+    folder = built_once("noisy", lambda folder: runs.prepare(folder / "corpus", noisy_pairs.corpus_keys(folder)))
     return PreparedCorpus.open(Location.of(folder / "corpus"))
 
 

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from benchmarks.common import arguments, saved
-from tests.support import clusters, hosts, runs
-from tests.support.commands import await_line, await_step, kill_family, start
+from tests.support import clusters, network_namespaces, runs
+from tests.support.commands import await_line, await_step, kill_process_tree, start
 
 KEYS = {"parallel.replicas": "auto", "parallel.max_replicas": 2, "train.max_steps": 10**6}
 KEYS |= {"train.checkpoint_every": 10, "train.validate_every": None, "train.precision": "float32"}
@@ -19,12 +19,12 @@ def measure(work: Path, settings: dict[str, str]) -> dict[str, object]:
     shutil.rmtree(work, ignore_errors=True)
     environment, run = clusters.private_environment(work / "home") | settings, work / "run"
     keys = KEYS | {"data.prepared": str(runs.prepare(work / "corpus", {}).folder)}
-    with hosts.two_hosts(environment, work) as (head, worker, joining):
+    with network_namespaces.two_hosts(environment, work) as (head, worker, joining):
         process = start(run, keys, env=joining, wrapper=head.wrapper)
         try:
             await_step(process, run, 15)
             before = clusters.actors_of(run)
-            hosts.cut_link(worker)
+            network_namespaces.cut_link(worker)
             cut_at = time.monotonic()
             await_line(process, "An actor was lost")
             noticed_at = time.monotonic()
@@ -37,15 +37,15 @@ def measure(work: Path, settings: dict[str, str]) -> dict[str, object]:
                 "load_average": round(os.getloadavg()[0], 1),
             }
         finally:
-            kill_family(process)
+            kill_process_tree(process)
 
 
 def main() -> None:
-    cases = {"cluster.yaml": hosts.health_check_settings(), "ray-defaults": {}}
+    cases = {"cluster.yaml": network_namespaces.health_check_settings(), "ray-defaults": {}}
     parser = arguments(__doc__, data=False)
     parser.add_argument("--settings", nargs="+", choices=cases, default=list(cases), help="of the head's health check")
     options = parser.parse_args()
-    if reason := hosts.why_not():
+    if reason := network_namespaces.missing_requirement():
         parser.error(reason)
     for name in options.settings:
         result = saved(options.out / f"cut-link-{name}.json", lambda n=name: measure(options.out / "work", cases[n]))

@@ -27,7 +27,7 @@ from raynmt.storage.location import Location
 from raynmt.training.tracking import reaching
 from tests.support import clusters
 from tests.support.ranks import on_ranks
-from tests.support.tracking import refusing_server
+from tests.support.refusing_mlflow import refusing_server
 
 KERNELS = [f"{name} on cpu" for name in ("attention", "softmax", "LSTM", "beam search", "training", "repetition")]
 
@@ -207,10 +207,10 @@ def test_two_nodes_are_checked_and_a_refusing_mlflow_fails(tmp_path):
     (shared := tmp_path / "shared").mkdir()
     with (
         refusing_server() as (port, logins),
-        clusters.head(clusters.private_environment(tmp_path), tmp_path / "head.log", cpus=0) as joining,
-        clusters.worker(joining, tmp_path / "worker.log", cpus=1),
+        clusters.head(clusters.private_environment(tmp_path), tmp_path / "head.log", cpus=0) as cluster_env,
+        clusters.worker(cluster_env, tmp_path / "worker.log", cpus=1),
     ):
-        environment = joining | {"MLFLOW_TRACKING_URI": f"http://ada:hunter2@127.0.0.1:{port}"}
+        environment = cluster_env | {"MLFLOW_TRACKING_URI": f"http://ada:hunter2@127.0.0.1:{port}"}
         command = [sys.executable, "-m", "raynmt", "check", "--device=cpu", "--json", f"--run-folder={shared}/new/run"]
         result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 1, result.stdout + result.stderr

@@ -14,7 +14,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from raynmt.cluster import spot
 from raynmt.config.loading import load_config, parse_overrides
 from tests.support.clusters import ROOT
-from tests.support.hosts import health_check_settings
+from tests.support.network_namespaces import health_check_settings
 from tests.support.rayjob_schema import RayJob
 
 

@@ -27,7 +27,7 @@ def start_training(folder, keys):
     return process, [psutil.Process(actor["pid"]) for actor in actors_of(folder)]
 
 
-def test_a_pipeline_goes_on_after_ctrl_c_a_hung_rank_and_a_second_ctrl_c(tmp_path, prepared):
+def test_a_pipeline_resumes_after_ctrl_c_a_hung_rank_and_a_second_ctrl_c(tmp_path, prepared):
     folder = tmp_path / "run"
     run = RunFolder(Location.of(folder))
     # With no checkpoint or validation due, only a signal saves, and a rank can only hang within a step.
@@ -63,7 +63,7 @@ def test_a_pipeline_goes_on_after_ctrl_c_a_hung_rank_and_a_second_ctrl_c(tmp_pat
 
     runs.train(folder, keys)
     assert run.summary.read_json()["resumed_from"] == [saved]
-    assert_equal_runs(folder, runs.train(tmp_path / "plain", keys)[0])
+    assert_equal_runs(folder, runs.train(tmp_path / "without-ray", keys)[0])
 
 
 def assert_out_of_memory(process, subject):

@@ -18,7 +18,7 @@ from raynmt.storage.location import Location
 from raynmt.training.run_folder import RunFolder
 from raynmt.training.tracking.record import read_record
 from raynmt.training.tracking.uris import sqlite_file
-from tests.support import clusters, hosts, runs
+from tests.support import clusters, network_namespaces, runs
 from tests.support.clusters import actors_of, await_restart
 from tests.support.commands import (
     assert_equal_runs,
@@ -30,7 +30,7 @@ from tests.support.commands import (
     start,
     wait_until,
 )
-from tests.support.metadata import metadata_service
+from tests.support.ec2_metadata import metadata_service
 from tests.support.runs import metrics
 from tests.support.s3 import s3_server
 
@@ -53,7 +53,7 @@ def out(tmp_path, monkeypatch):
 
 
 def stop_a_job_that_is_slow_to_save(environment, port, run):
-    """`ray job stop`, with the actor held for longer than the 3 s after which Ray by default kills a job."""
+    """`ray job stop`, with the actor suspended for longer than the 3 s after which Ray by default kills a job."""
     wait_until(run.metric_rows)
     actor = psutil.Process(run.read_actors()[0].pid)
     actor.suspend()
@@ -95,7 +95,7 @@ def test_jobs_train_stop_and_translate_on_a_real_head_and_outlast_it(tmp_path, o
         files = ["--input", tmp_path / "in", "--output", tmp_path / "out", "--beam", 1]
         translated = submit("jobs/translate.py", transformer, *files)
         assert translated.returncode == 0, translated.stdout
-    assert_equal_runs(out, runs.train(tmp_path / "plain", keys)[0])
+    assert_equal_runs(out, runs.train(tmp_path / "without-ray", keys)[0])
     sqlite_file(on_head.tracking_uri).unlink()  # As `ray down` leaves it.
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{tmp_path}/laptop/mlflow.db"
     place, losses = raynmt.track(out), [(row.step, row.loss) for row in run.metric_rows()]
@@ -104,13 +104,13 @@ def test_jobs_train_stop_and_translate_on_a_real_head_and_outlast_it(tmp_path, o
     assert (tmp_path / "out").read_text().splitlines() == raynmt.translate(transformer, ["", *sources], beam=1)
 
 
-def test_a_run_follows_nodes_that_join_get_a_spot_notice_and_die(tmp_path, environment, prepared):
+def test_a_run_resizes_as_nodes_join_get_a_spot_notice_and_die(tmp_path, environment, prepared):
     folder, keys = tmp_path / "run", prepared | {"train.max_steps": 500, "train.checkpoint_every": 50}
     run = RunFolder(Location.of(folder))
     elastic = {"parallel.replicas": "auto", "parallel.max_replicas": 2}
 
     @contextlib.contextmanager
-    def held_still():
+    def head_actor_suspended():
         """Keep the run from ending while a node starts, however slowly, and then wait for it to restart."""
         actors = actors_of(folder)
         (on_head,) = [actor["pid"] for actor in actors if actor["node"] == head]
@@ -122,21 +122,21 @@ def test_a_run_follows_nodes_that_join_get_a_spot_notice_and_die(tmp_path, envir
     def nodes_in_use():
         return {actor["node"] for actor in actors_of(folder)}
 
-    with clusters.head(environment, tmp_path / "head.log", cpus=1) as joining, contextlib.ExitStack() as workers:
-        process = start(folder, keys | elastic, env=joining)
+    with clusters.head(environment, tmp_path / "head.log", cpus=1) as cluster_env, contextlib.ExitStack() as workers:
+        process = start(folder, keys | elastic, env=cluster_env)
         await_step(process, folder, 3)
         (head,) = nodes_in_use()
 
-        with held_still():
+        with head_actor_suspended():
             ec2 = workers.enter_context(metadata_service())
-            spot_node = joining | {spot.ADDRESS_VARIABLE: ec2.url}
+            spot_node = cluster_env | {spot.ADDRESS_VARIABLE: ec2.url}
             workers.enter_context(clusters.worker(spot_node, tmp_path / "first.log", cpus=1))
             errors = await_line(process, "room for another replica")
         (drained,) = nodes_in_use() - {head}
         await_step(process, folder, len(metrics(run)) + 3)
 
-        with held_still():
-            workers.enter_context(clusters.worker(joining, tmp_path / "second.log", cpus=1, host="127.0.0.4"))
+        with head_actor_suspended():
+            workers.enter_context(clusters.worker(cluster_env, tmp_path / "second.log", cpus=1, host="127.0.0.4"))
             ec2.has_notice = True
             errors += await_line(process, "A node is being drained")
             step_at_notice = len(metrics(run))
@@ -153,21 +153,22 @@ def test_a_run_follows_nodes_that_join_get_a_spot_notice_and_die(tmp_path, envir
     assert errors.count("The spot node 127.0.0.3 has its notice") == 1
     assert errors.count("An actor was lost") == 1  # Only the nodes' death is a failure.
     assert run.summary.read_json()["resumed_from"][1] >= step_at_notice  # The drain cost no step.
-    assert_equal_runs(folder, runs.train(tmp_path / "plain", keys)[0])
+    assert_equal_runs(folder, runs.train(tmp_path / "without-ray", keys)[0])
 
 
-def test_a_run_on_two_hosts_goes_on_when_the_link_to_one_is_cut(tmp_path, environment, prepared):
-    if reason := hosts.why_not():
+def test_a_run_on_two_hosts_recovers_when_the_link_to_one_is_cut(tmp_path, environment, prepared):
+    if reason := network_namespaces.missing_requirement():
         pytest.skip(reason)
     folder, keys = tmp_path / "run", prepared | {"train.max_steps": 60, "train.checkpoint_every": 5}
     elastic = {"parallel.replicas": "auto", "parallel.max_replicas": 2}
-    with hosts.two_hosts(environment | hosts.health_check_settings(), tmp_path) as (head, worker, joining):
-        process = start(folder, keys | elastic, env=joining, wrapper=head.wrapper)
+    environment |= network_namespaces.health_check_settings()
+    with network_namespaces.two_hosts(environment, tmp_path) as (head, worker, cluster_env):
+        process = start(folder, keys | elastic, env=cluster_env, wrapper=head.wrapper)
         await_step(process, folder, 7)
-        hosts.cut_link(worker)
+        network_namespaces.cut_link(worker)
         nodes = {actor["node"] for actor in actors_of(folder)}
         code, _, errors = finish(process)
     assert code == 0, errors
     assert (len(nodes), len(actors_of(folder)), errors.count("An actor was lost")) == (2, 1, 1)
     assert "An actor was lost" in raynmt.status(folder)["last_error"]["message"]
-    assert_equal_runs(folder, runs.train(tmp_path / "plain", keys)[0])
+    assert_equal_runs(folder, runs.train(tmp_path / "without-ray", keys)[0])

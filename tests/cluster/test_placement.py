@@ -39,15 +39,15 @@ def test_a_run_says_what_it_waits_for_and_gives_up(caplog):
 @pytest.mark.cluster
 @clusters.ONE_AT_A_TIME
 def test_actors_share_the_cores_of_a_node_that_joins_while_they_wait(tmp_path):
-    with clusters.head(clusters.private_environment(tmp_path), tmp_path / "head.log", cpus=0) as joining:
+    with clusters.head(clusters.private_environment(tmp_path), tmp_path / "head.log", cpus=0) as cluster_env:
         command = [sys.executable, "-c", WAIT_FOR_THREE_ACTORS]
-        with subprocess.Popen(command, env=joining, stdout=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen(command, env=cluster_env, stdout=subprocess.PIPE, text=True) as process:
             assert "waiting\n" in process.stdout
-            with clusters.worker(joining, tmp_path / "worker.log", cpus=2):
+            with clusters.worker(cluster_env, tmp_path / "worker.log", cpus=2):
                 assert process.stdout.read().splitlines()[-1] == "{'CPU': 0.66}"
 
 
-def test_a_cluster_that_a_launcher_manages_may_bring_what_it_lacks(monkeypatch):
+def test_a_layout_is_feasible_if_an_autoscaler_may_add_the_nodes(monkeypatch):
     from raynmt.cluster import placement, runtime
 
     monkeypatch.setenv("RAY_CLOUD_INSTANCE_ID", "i-0123")
@@ -70,7 +70,7 @@ def declared_gpus(monkeypatch):
 
 @pytest.mark.cluster
 @pytest.mark.skipif(torch.cuda.device_count() > 5, reason="the declared GPUs exist")
-def test_gpus_are_left_alone_if_torch_cannot_use_them_and_else_are_held(
+def test_gpus_are_skipped_if_torch_cannot_use_them_and_are_otherwise_reserved(
     declared_gpus, transformer, prepared, tmp_path, caplog, monkeypatch
 ):
     from ray.util.placement_group import placement_group
@@ -95,17 +95,17 @@ def test_gpus_are_left_alone_if_torch_cannot_use_them_and_else_are_held(
     assert raynmt.translate(transformer, text, actors=1) == raynmt.translate(transformer, text, device="cpu")
     assert caplog.text.count("Using CPUs, since torch cannot use the GPUs that Ray shows. Node 127.0.0.1: ") == 1
 
-    # Now torch can use them. A run holds its GPUs until it ends, and its ranks get those.
+    # Now torch can use them. A run reserves its GPUs until it ends, and its ranks get those.
     monkeypatch.setattr(gpus, "_problems", {})
     monkeypatch.setattr(gpus, "_ask_torch", lambda count: None)
     first, second = Reservations(ParallelConfig(stages=2, actors_per_gpu=2)), Reservations(ParallelConfig())
     shared, whole = first.wait(lambda: False), second.wait(lambda: False)
     assert shared.gpu_ids + whole.gpu_ids in (["5", "5", "7"], ["7", "7", "5"])
 
-    rival = placement_group([{"GPU": 1}])
-    assert not rival.wait(1)
+    competing_job = placement_group([{"GPU": 1}])
+    assert not competing_job.wait(1)
     first.release()
-    assert rival.wait(30)
+    assert competing_job.wait(30)
 
 
 @pytest.mark.cluster
@@ -125,9 +125,9 @@ print([node["Resources"]["GPU"] for node in ray.nodes() if node["NodeID"] in pla
     environment = clusters.private_environment(tmp_path)
     environment.pop("CUDA_VISIBLE_DEVICES", None)
     with (
-        clusters.head(environment | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 2}'}, tmp_path / "head.log", 2) as joining,
-        clusters.worker(joining | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}, tmp_path / "worker.log", cpus=1),
+        clusters.head(environment | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 2}'}, tmp_path / "head.log", 2) as cluster_env,
+        clusters.worker(cluster_env | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}, tmp_path / "worker.log", cpus=1),
     ):
-        result = subprocess.run([sys.executable, "-c", script], env=joining, capture_output=True, text=True)
+        result = subprocess.run([sys.executable, "-c", script], env=cluster_env, capture_output=True, text=True)
     assert result.stdout.splitlines()[-1:] == ["[1.0] 1"], result.stderr
     assert "A node's GPUs are left out. Node 127.0.0.2: An old driver." in result.stderr

@@ -38,8 +38,8 @@ def test_a_run_on_s3_outlasts_an_mlflow_outage(tmp_path, bucket, monkeypatch):
     assert code == 0, errors
     assert errors.index("is failing. The run goes on") < errors.index("MLflow does not have all of this run")
     assert "hunter2" not in output + errors
-    assert_equal_runs(run, runs.train(tmp_path / "plain", keys)[0])
-    assert raynmt.translate(run, ["A dog."]) == raynmt.translate(tmp_path / "plain", ["A dog."])
+    assert_equal_runs(run, runs.train(tmp_path / "without-ray", keys)[0])
+    assert raynmt.translate(run, ["A dog."]) == raynmt.translate(tmp_path / "without-ray", ["A dog."])
 
     server = [sys.executable, "-m", "mlflow", "server", f"--port={port}", "--host=127.0.0.1", "--workers=1"]
     monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
@@ -53,7 +53,7 @@ def test_a_run_on_s3_outlasts_an_mlflow_outage(tmp_path, bucket, monkeypatch):
     assert not [file for file in [*folder.folder.files_below(), *stored] if b"hunter2" in file.read_bytes()]
 
 
-def test_a_live_holder_of_a_remote_folder_is_respected_and_a_dead_one_is_not(bucket):
+def test_a_remote_folders_lock_excludes_other_commands_unless_it_is_stale(bucket):
     folder = Location.of(bucket("run"))
     with locked(folder), pytest.raises(raynmt.InputError, match="Another command"), locked(folder):
         pass

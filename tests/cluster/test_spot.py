@@ -8,7 +8,7 @@ import pytest
 import raynmt
 from raynmt.cluster import spot
 from tests.support.commands import wait_until
-from tests.support.metadata import metadata_service
+from tests.support.ec2_metadata import metadata_service
 
 
 @pytest.fixture

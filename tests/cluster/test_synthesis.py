@@ -4,7 +4,7 @@ from raynmt.cluster.pool import count_actors
 from raynmt.data import demo, parts
 from raynmt.storage.location import Location
 from tests.support import runs
-from tests.support.commands import await_exit, finish, kill_family, start, wait_until
+from tests.support.commands import await_exit, finish, kill_process_tree, start, wait_until
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_where_memory_is_the_limit_each_actor_has_room_for_its_model_in_float32(
 
 
 @pytest.mark.cluster
-def test_a_killed_sweep_goes_on_translating_and_its_arms_share_what_one_process_would_write(tmp_path, transformer):
+def test_a_killed_sweep_resumes_translating_and_its_arms_share_what_one_process_would_write(tmp_path, transformer):
     english, _ = runs.write_pairs(tmp_path, (list(demo.generate("demo:train")) * 6)[:6000])
     corpus = {"source": str(english), "translate_with": transformer, "top_k": 5}
     arms = {"shared": {}, "own": {"data.max_length": 100}}
@@ -36,9 +36,9 @@ def test_a_killed_sweep_goes_on_translating_and_its_arms_share_what_one_process_
     process = start(folder, keys, "sweep")
     wait_until(lambda: process.poll() is not None or list(folder.glob("synthetic/*/0*.parquet")))
     assert process.poll() is None, process.stderr.read()
-    family = process.children(recursive=True)
-    kill_family(process)
-    await_exit(family)
+    process_tree = process.children(recursive=True)
+    kill_process_tree(process)
+    await_exit(process_tree)
     saved = {file: file.stat().st_mtime_ns for file in folder.glob("synthetic/*/0*.parquet")}
 
     code, output, errors = finish(start(folder, keys | {"data.train": corpus}, "sweep"))
@@ -50,10 +50,10 @@ def test_a_killed_sweep_goes_on_translating_and_its_arms_share_what_one_process_
     assert {file: file.stat().st_mtime_ns for file in saved} == saved
     assert len(list(folder.glob("**/contents.json"))) == 1
 
-    runs.prepare(tmp_path / "plain", {"data.train": corpus, "quality.scorer": "none"})
+    runs.prepare(tmp_path / "without-ray", {"data.train": corpus, "quality.scorer": "none"})
     on_actors, in_process = (
         [parts.read_groups(Location.of(file)) for file in sorted(each.glob("synthetic/*/0*.parquet"))]
-        for each in (folder, tmp_path / "plain")
+        for each in (folder, tmp_path / "without-ray")
     )
     assert on_actors == in_process
     assert len(on_actors) == 6

@@ -43,7 +43,7 @@ def test_a_corpus_from_ray_data_and_a_pipeline_on_ray_train_equal_those_of_one_p
     summary = raynmt.train("demo", keys, out=tmp_path / "run")
     assert capsys.readouterr() == ("", "")
     assert [actor["role"] for actor in summary["actors"]] == ["stage 0", "stage 1"]
-    assert_equal_runs(tmp_path / "run", runs.train(tmp_path / "plain", {"data.prepared": str(corpus.folder)})[0])
+    assert_equal_runs(tmp_path / "run", runs.train(tmp_path / "without-ray", {"data.prepared": str(corpus.folder)})[0])
     assert_mirrored_in_mlflow(tmp_path / "run")
 
     in_process = raynmt.translate(tmp_path / "run", MARKED_UP_LINES, glossary=GLOSSARY)
@@ -60,9 +60,9 @@ def test_a_pipeline_survives_a_lost_actor_and_listens_on_loopback_only(tmp_path)
     await_step(process, tmp_path / "run", 10)
     shard = json.loads((tmp_path / "run/actors.json").read_text())[2]["pid"]
     os.kill(shard, signal.SIGSTOP)  # The run must not end while its sockets are looked at.
-    family = [process, *process.children(recursive=True)]
-    listening = {c.laddr.ip for each in family for c in each.net_connections() if c.status == psutil.CONN_LISTEN}
-    commands = " ".join(word for each in family for word in each.cmdline())
+    process_tree = [process, *process.children(recursive=True)]
+    listening = {c.laddr.ip for each in process_tree for c in each.net_connections() if c.status == psutil.CONN_LISTEN}
+    commands = " ".join(word for each in process_tree for word in each.cmdline())
     os.kill(shard, signal.SIGKILL)
     code, output, errors = finish(process)
 
@@ -76,7 +76,7 @@ def test_a_pipeline_survives_a_lost_actor_and_listens_on_loopback_only(tmp_path)
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert [actor["role"] for actor in summary["actors"]] == ["stage 0", "stage 1", "softmax shard 0"]
     assert len(summary["resumed_from"]) == 1
-    assert_equal_runs(tmp_path / "run", runs.train(tmp_path / "plain", keys)[0])
+    assert_equal_runs(tmp_path / "run", runs.train(tmp_path / "without-ray", keys)[0])
 
 
 @pytest.mark.cluster
@@ -101,7 +101,7 @@ def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow
     assert raynmt.status(folder)["state"] == "stopped"
     await_exit(rays_processes)
     assert finish(start(folder, keys))[0] == 0
-    assert_equal_runs(folder, runs.train(tmp_path / "plain", keys)[0])
+    assert_equal_runs(folder, runs.train(tmp_path / "without-ray", keys)[0])
 
     summary = json.loads((folder / "summary.json").read_text())
     assert summary["resumed_from"][0] == saved
@@ -151,4 +151,4 @@ def test_actors_on_a_shared_gpu_equal_one_on_a_cpu(tmp_path, prepared):
     keys = {"parallel.device": "cuda", "parallel.actors_per_gpu": 3, "parallel.stages": 2, "parallel.softmax_shards": 1}
     code, _, errors = finish(start(tmp_path / "run", prepared | keys))
     assert code == 0, errors
-    assert_equal_runs(tmp_path / "run", runs.train(tmp_path / "plain", prepared)[0])
+    assert_equal_runs(tmp_path / "run", runs.train(tmp_path / "without-ray", prepared)[0])

@@ -72,8 +72,8 @@ def test_inactive_keys_of_a_recipe_a_file_or_a_sweep_are_allowed(tmp_path):
     assert [config.curriculum.lambda_m for config in configs] == [2, 2, 2]
 
 
-def test_a_prepared_corpus_brings_its_scores_and_leaves_the_schedule_free(dirty_corpus, caplog):
-    keys = {"data.prepared": str(dirty_corpus.folder)}
+def test_a_prepared_corpus_brings_its_scores_and_leaves_the_schedule_free(noisy_corpus, caplog):
+    keys = {"data.prepared": str(noisy_corpus.folder)}
     assert load_resolved("demo", keys | {"quality.keep": 0.5}).quality.scorer == "column"
     assert caplog.text == ""
     with pytest.raises(InputError, match=r'has "column".* set quality\.keep=1'):

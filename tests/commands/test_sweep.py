@@ -1,3 +1,5 @@
+"""Real sweeps on Ray Tune that are killed or interrupted, and resumed."""
+
 import csv
 import json
 import os
@@ -12,8 +14,8 @@ from raynmt.config.loading import load_config
 from raynmt.storage.location import Location
 from raynmt.training.sweeps.folder import SweepFolder
 from raynmt.training.sweeps.trials import Trial
-from tests.support.commands import finish, kill_family, start, wait_until
-from tests.support.tracking import refusing_server
+from tests.support.commands import finish, kill_process_tree, start, wait_until
+from tests.support.refusing_mlflow import refusing_server
 
 pytestmark = pytest.mark.cluster
 
@@ -44,7 +46,7 @@ def test_a_killed_search_resumes_records_failures_and_nests_in_mlflow(tmp_path, 
     sweep, process = SweepFolder(Location.of(folder)), start(folder, keys, "sweep")
     done = wait_until(lambda: process.poll() is not None or [t for t in sweep.trials() if t.status == "finished"])
     assert process.poll() is None, process.stderr.read()
-    kill_family(process)
+    kill_process_tree(process)
     code, output, errors = finish(start(folder, keys, "sweep"))
     assert code == 0, errors
 
@@ -66,7 +68,7 @@ def test_a_killed_search_resumes_records_failures_and_nests_in_mlflow(tmp_path, 
     assert "Left out, as unfinished or failed: trial-" in (tmp_path / "report.html").read_text()
 
 
-def test_ctrl_c_stops_a_search_that_goes_on_when_moved_and_prunes_a_trial(tmp_path, prepared, server, ray_files):
+def test_ctrl_c_stops_a_search_that_resumes_when_moved_and_prunes_a_trial(tmp_path, prepared, server, ray_files):
     """The tracking server refuses every run, which spares the time of logging models."""
     port, logins = server
     os.environ["MLFLOW_TRACKING_URI"] = f"http://ada:hunter2@127.0.0.1:{port}"
@@ -83,12 +85,12 @@ def test_ctrl_c_stops_a_search_that_goes_on_when_moved_and_prunes_a_trial(tmp_pa
     assert "Traceback" not in first_errors
     assert "failed" not in [trial.status for trial in sweep.trials()]
 
-    # The points are put in order, so that the hopeless one has three rivals.
+    # Fix the order of the trials, so that the one that cannot learn is pruned against three that have finished.
     folder = folder.rename(tmp_path / "moved")
     sweep = SweepFolder(Location.of(folder))
-    for index, rate in enumerate([0.01, 0.02, 1e-7]):
+    for index, learning_rate in enumerate([0.01, 0.02, 1e-7]):
         name = f"trial-{index + 1:03}"
-        sweep.record(Trial(name, name, {"train.learning_rate": rate}, {"train.learning_rate": index}))
+        sweep.record(Trial(name, name, {"train.learning_rate": learning_rate}, {"train.learning_rate": index}))
     code, output, errors = finish(start(folder, keys, "sweep"))
     assert code == 0, errors
     outcomes = [(row["status"], int(row["steps"])) for row in read_table(folder)]

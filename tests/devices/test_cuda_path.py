@@ -29,8 +29,8 @@ from raynmt.translation.search.sampling import Sampler
 from tests.support import runs
 from tests.support.commands import assert_equal_runs
 from tests.support.fake_cuda import CPU, GPU, fake_gpu
+from tests.support.model_shapes import MARIAN, T5, TRANSFORMER, random_model
 from tests.support.ranks import on_ranks
-from tests.support.shapes import MARIAN, T5, TRANSFORMER, random_model
 
 LSTM = ModelSpec("lstm", 37, 37, 1, 1, 6, 0, 0, "all", init_range=0.5)
 SHALLOW = dataclasses.replace(TRANSFORMER, encoder_layers=1, decoder_layers=1)

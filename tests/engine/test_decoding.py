@@ -14,8 +14,8 @@ from raynmt.models.ragged import Ragged
 from raynmt.translation.search.beam import beam_search
 from raynmt.translation.search.ensemble import Ensemble
 from tests.engine.test_equality import FROZEN, LSTM
+from tests.support.model_shapes import MADLAD, MARIAN, NLLB, random_model
 from tests.support.ranks import on_ranks
-from tests.support.shapes import MADLAD, MARIAN, NLLB, random_model
 
 SPECS = [dataclasses.replace(spec, dropout=0.3) for spec in (MARIAN, NLLB, FROZEN, MADLAD, LSTM)]
 SOURCES, TARGETS = Ragged.of([[4, 5], [7], [8, 9]]), Ragged.of([[10], [11, 12, 13], [14, 15]])

@@ -11,8 +11,8 @@ from raynmt.engine.step import Engine, EngineSettings
 from raynmt.models.deferred_gradients import DeferredGradients
 from raynmt.models.layers import Linear
 from tests.engine.test_equality import make_batches
+from tests.support.model_shapes import TRANSFORMER
 from tests.support.ranks import on_ranks
-from tests.support.shapes import TRANSFORMER
 
 
 @pytest.mark.parametrize("is_mixed", [False, True])

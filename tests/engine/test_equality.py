@@ -17,9 +17,9 @@ from raynmt.engine.step import Engine, EngineSettings
 from raynmt.models.initialization import build, initialize, whole_shapes
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-from tests.support import reference
+from tests.support import reference_model
+from tests.support.model_shapes import MADLAD, MARIAN, NLLB, T5, TRANSFORMER, random_model
 from tests.support.ranks import on_ranks
-from tests.support.shapes import MADLAD, MARIAN, NLLB, T5, TRANSFORMER, random_model
 
 PAPER = dataclasses.replace(TRANSFORMER, source_vocab=29, tie="target", norm="post", activation="swish")
 # More rows than one block of the initialisation, cut inside the blocks.
@@ -115,7 +115,9 @@ def test_a_layout_equals_the_plain_reference(case, device):
     else:
         model = build(spec)
         initialize(model, settings.seed)
-    expected = list(reference.train(spec, settings, dict(model.double().named_parameters()), make_batches(spec), RATE))
+    expected = list(
+        reference_model.train(spec, settings, dict(model.double().named_parameters()), make_batches(spec), RATE)
+    )
     assert max(norm for _, norm, _, _ in expected) > settings.clip_norm
 
     results = on_ranks(layout, take_steps, spec, settings, device=device)

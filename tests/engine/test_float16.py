@@ -12,8 +12,8 @@ from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
 from tests.engine.test_equality import LSTM, make_batches
 from tests.engine.test_step import ALONE, BATCH
+from tests.support.model_shapes import T5, TRANSFORMER
 from tests.support.ranks import on_ranks
-from tests.support.shapes import T5, TRANSFORMER
 
 
 def make_engine(spec, precision, mesh=ALONE, optimizer="muon"):

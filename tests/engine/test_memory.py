@@ -13,9 +13,9 @@ from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
 from tests.engine.test_equality import FROZEN, LSTM, make_batches
 from tests.engine.test_step import ALONE
-from tests.support.memory import saved_for_backward
+from tests.support.model_shapes import TRANSFORMER
 from tests.support.ranks import on_ranks
-from tests.support.shapes import TRANSFORMER
+from tests.support.tensor_memory import saved_for_backward
 
 
 @pytest.mark.parametrize(

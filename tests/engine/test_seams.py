@@ -19,8 +19,8 @@ from raynmt.models.precision import Precision
 from raynmt.models.ragged import BOS, PAD, Ragged
 from raynmt.models.transformer_layers import Layer
 from tests.engine.test_equality import make_batches
+from tests.support.model_shapes import TRANSFORMER
 from tests.support.ranks import on_ranks
-from tests.support.shapes import TRANSFORMER
 
 CPU = torch.device("cpu")
 EXACT = EngineSettings(OptimizerSettings("adam"), precision="float64", micro_batch_tokens=24, label_smoothing=0)

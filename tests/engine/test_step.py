@@ -14,8 +14,8 @@ from raynmt.errors import InputError
 from raynmt.models import precision
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
+from tests.support.model_shapes import MARIAN, T5, TRANSFORMER
 from tests.support.ranks import on_ranks
-from tests.support.shapes import MARIAN, T5, TRANSFORMER
 
 BATCH = Batch(Ragged.of([[4, 5, 6], [7], [8, 9]]), Ragged.of([[10], [11, 12, 13], [14, 15]]), np.ones(3))
 ALONE = Mesh(Layout(), 0, torch.device("cpu"))

@@ -9,10 +9,10 @@ from raynmt.model_io.export import own_to_transformers
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.tensor_files import open_tensors, write_tensors
 from raynmt.storage.location import Location
-from tests.support import reference
+from tests.support import reference_model
 from tests.support.exports import with_ctranslate2, with_transformers
+from tests.support.model_shapes import NLLB, random_model
 from tests.support.runs import train
-from tests.support.shapes import NLLB, random_model
 
 ODD = ["Un café  à 5 €, s'il vous plaît !", "猫 sees\ta dog\u00a0."]
 
@@ -76,7 +76,7 @@ def test_the_m2m100_adapter_carries_every_weight_and_bias(tmp_path):
         input_ids=torch.tensor([[*tokens.source_prefix, *source, *tokens.source_suffix]]),
         decoder_input_ids=torch.tensor([[*tokens.decoder_prefix, *target]]),
     )
-    ours = reference.logits(NLLB, weights, source, target)
+    ours = reference_model.logits(NLLB, weights, source, target)
     torch.testing.assert_close(theirs.logits[0, len(tokens.forced_prefix) :], ours.float())
 
 

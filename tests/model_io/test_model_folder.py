@@ -13,8 +13,8 @@ from raynmt.storage import records
 from raynmt.storage.location import Location
 from raynmt.vocab import vocabulary
 from raynmt.vocab.tokenizer import SpecialIds, Vocabulary
-from tests.support import reference
-from tests.support.shapes import PUBLISHED, TRANSFORMER, random_model
+from tests.support import reference_model
+from tests.support.model_shapes import PUBLISHED, TRANSFORMER, random_model
 
 WORDS = [*vocabulary.SPECIAL_PIECES, *(f" w{n}" for n in range(33))]
 
@@ -76,9 +76,8 @@ def test_another_family_with_its_own_tokenizer_is_stored_translates_and_scores(f
     translator = raynmt.load(tmp_path, precision="float64")
     ((best,),) = translator.search(["11 12"], raw=True)
     ids = [int(word) for word in best.text.split()]
-    log_probabilities = reference.logits(spec, dict(random_model(spec).named_parameters()), [11, 12], ids).log_softmax(
-        1
-    )
+    weights = dict(random_model(spec).named_parameters())
+    log_probabilities = reference_model.logits(spec, weights, [11, 12], ids).log_softmax(1)
     expected = log_probabilities[range(len(ids) + 1), [*ids, spec.tokens.eos]].sum().item()
     assert [best.log_probability, *translator.score(["11 12"], [best.text])] == pytest.approx([expected] * 2)
 

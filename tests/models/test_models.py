@@ -13,8 +13,8 @@ from raynmt.models.packing import Packed
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from raynmt.translation.search.ensemble import Ensemble
-from tests.support import reference
-from tests.support.shapes import MARIAN, NLLB, PUBLISHED, T5, TRANSFORMER, random_model
+from tests.support import reference_model
+from tests.support.model_shapes import MARIAN, NLLB, PUBLISHED, T5, TRANSFORMER, random_model
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,9 @@ def test_a_published_shape_decodes_and_scores_as_the_plain_reference(family, dty
     spec, tolerance = PUBLISHED[family], 1e-4 if dtype == torch.float32 else 1e-10
     sources, targets = [[4, 5, 6, 7, 8, 9, 10], [11]], [list(range(12, 21)), list(range(30, 21, -1))]
     weights = dict(random_model(spec).named_parameters())
-    expected = [reference.logits(spec, weights, *pair).log_softmax(1) for pair in zip(sources, targets, strict=True)]
+    expected = [
+        reference_model.logits(spec, weights, *pair).log_softmax(1) for pair in zip(sources, targets, strict=True)
+    ]
 
     ensemble = Ensemble([random_model(spec).to(dtype).eval()])
     states = ensemble.encode([Ragged.of(sources)])

@@ -22,9 +22,13 @@ LAYOUTS = {
     "transformer": {"parallel.softmax_shards": 2},
     "lstm": {"model.arch": "lstm", "model.reverse_source": True, "vocab.type": "word"},
 }
-# A run that is saved half-way through narrowing, from version 2 on.
-NARROWING = {"data.train": "demo:train", "data.rules": [{"drop": "^(My|This) "}], "curriculum.difficulty": "rarity"}
-NARROWING |= {"quality.keep": 0.3, "quality.narrow_until": 1, "curriculum.window": 2, "vocab.type": "word"}
+# A run that is saved half-way through data selection, from version 2 on.
+DATA_SELECTION = {
+    "data.train": "demo:train",
+    "data.rules": [{"drop": "^(My|This) "}],
+    "curriculum.difficulty": "rarity",
+}
+DATA_SELECTION |= {"quality.keep": 0.3, "quality.narrow_until": 1, "curriculum.window": 2, "vocab.type": "word"}
 PUBLISHED = ("marian", "m2m100", "nllb", "t5")  # Imported models, from version 2 on.
 SOURCES = ["The black cat sees a goat.", "My wolf hears this hen on the hill."]
 TARGETS = ["Le chat noir voit une chèvre.", "Mon loup entend cette poule sur la colline."]
@@ -36,7 +40,7 @@ def main(archive):
     if Path(f"{archive}.tar.xz").exists():
         sys.exit(f"{archive}.tar.xz exists.")
     with tempfile.TemporaryDirectory() as kept, tempfile.TemporaryDirectory() as scratch:
-        for name, keys in (LAYOUTS | {"narrowing": NARROWING}).items():
+        for name, keys in (LAYOUTS | {"narrowing": DATA_SELECTION}).items():
             runs.train(folder := Path(kept, name), KEYS | keys, pause_at=SAVED_STEP)
             continued, _ = runs.train(shutil.copytree(folder, Path(scratch, name)), KEYS | keys)
             model = raynmt.load(folder / "model", precision="float64")

@@ -69,7 +69,7 @@ def test_a_model_translates_and_scores_as_it_did(stored, name, monkeypatch):
     indirect=["stored"],
     ids=lambda value: getattr(value, "name", value),
 )
-def test_a_run_goes_on_as_it_would_have(stored, name):
+def test_a_run_resumes_to_the_same_losses(stored, name):
     config = load_resolved(stored / name / "config.yaml", {"parallel.softmax_shards": 0}, stored / name)
     run, summary = runs.train_with(config, stored / name)
     assert summary["resumed_from"] == [SAVED_STEP]

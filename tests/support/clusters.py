@@ -21,7 +21,7 @@ SEVERAL_NODES |= {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_pe
 
 
 def private_environment(home):
-    """A home in which Ray asks no cloud's metadata address, reports to nobody, and has a token of its own."""
+    """Variables under which Ray queries no cloud's metadata service, sends no statistics, and has its own token."""
     home.mkdir(parents=True, exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     variables = os.environ | {"HOME": str(home), "RAY_AUTH_MODE": "token", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -52,11 +52,11 @@ def head(environment, log, cpus):
         yield environment | {"RAY_ADDRESS": f"{HEAD}:{port}"}
 
 
-def worker(joining, log, cpus, host="127.0.0.3", wrapper=()):
-    """A further node. `joining` is the environment that `head` yields."""
+def worker(cluster_env, log, cpus, host="127.0.0.3", wrapper=()):
+    """A worker node. `cluster_env` is the environment that `head` yields."""
     port = free_port()
-    options = [f"--address={joining['RAY_ADDRESS']}", f"--num-cpus={cpus}", f"--node-manager-port={port}"]
-    return node(joining, log, port, *options, host=host, wrapper=wrapper)
+    options = [f"--address={cluster_env['RAY_ADDRESS']}", f"--num-cpus={cpus}", f"--node-manager-port={port}"]
+    return node(cluster_env, log, port, *options, host=host, wrapper=wrapper)
 
 
 def job_command(environment, port, verb, *arguments):
@@ -71,10 +71,10 @@ def submit(environment, port, *arguments, wrapper=(), options=()):
     return job_command(environment, port, "submit", "--runtime-env=jobs/runtime-env.yaml", *options, *script)
 
 
-def drain(joining, node_id):
+def drain(cluster_env, node_id):
     """Give a node the notice that a cloud gives a spot instance before taking it away."""
     notice = ["--reason=DRAIN_NODE_REASON_PREEMPTION", "--reason-message=spot", "--deadline-remaining-seconds=600"]
-    subprocess.run([RAY, "drain-node", f"--node-id={node_id}", *notice], env=joining, check=True)
+    subprocess.run([RAY, "drain-node", f"--node-id={node_id}", *notice], env=cluster_env, check=True)
 
 
 def actors_of(run):
@@ -84,5 +84,5 @@ def actors_of(run):
 
 
 def await_restart(process, run, earlier_actors):
-    """Wait until other actors than `earlier_actors` have started, or the command has ended."""
+    """Wait until new actors have replaced `earlier_actors`, or the command has ended."""
     wait_until(lambda: process.poll() is not None or actors_of(run) != earlier_actors)

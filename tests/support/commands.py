@@ -1,4 +1,4 @@
-"""The real commands and servers, in processes of their own."""
+"""Starts the real commands and servers in processes of their own, waits for them, and ends them."""
 
 import contextlib
 import json
@@ -44,6 +44,7 @@ def finish(process):
 
 
 def await_step(process, folder, step):
+    """Wait until the run has logged `step`. Fails if the command ends first."""
     while len(metrics(RunFolder(Location.of(folder)))) < step:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.02)
@@ -75,6 +76,7 @@ def await_exit(processes):
 
 
 def assert_equal_runs(folder, expected):
+    """The run in `folder` has the losses and the final weights of the `RunFolder` that is `expected`."""
     run = RunFolder(Location.of(folder))
     assert [r["loss"] for r in metrics(run)] == pytest.approx([r["loss"] for r in metrics(expected)], rel=1e-9)
     ours, theirs = (safetensors.torch.load((e.model / "model.safetensors").read_bytes()) for e in (run, expected))
@@ -99,7 +101,7 @@ def is_open(host, port):
         return probe.connect_ex((host, port)) == 0
 
 
-def kill_family(process):
+def kill_process_tree(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         for each in [process, *process.children(recursive=True)]:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -117,4 +119,4 @@ def serving(arguments, port, log, host="127.0.0.1", **options):
         assert process.poll() is None, log.read_text()
         yield process
     finally:
-        kill_family(process)
+        kill_process_tree(process)

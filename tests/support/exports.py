@@ -1,4 +1,4 @@
-"""Greedy translation with an export, by its own library alone."""
+"""Greedy translation with an exported model, by CTranslate2 or transformers and without raynmt."""
 
 import json
 

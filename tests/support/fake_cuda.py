@@ -1,8 +1,9 @@
-"""A stand-in for a GPU, on which raynmt's CUDA branches run with real values under a CPU build of torch.
+"""A fake GPU, on which raynmt's CUDA branches run with real values under a CPU build of torch.
 
 A tensor "on the GPU" is a CPU tensor whose storage is marked. One mode answers Python's questions about devices, and
 another follows every operator, also those of a backward pass. What a GPU would refuse raises an error. What it would do
-slowly or in no fixed order is noted in the `Gpu`. No CUDA kernel runs, so this says nothing of their results or speed.
+slowly or nondeterministically is recorded in the `Gpu`. No CUDA kernel runs, so this says nothing of their results or
+speed.
 """
 
 import contextlib
@@ -28,7 +29,7 @@ _ATTRIBUTES = {Tensor.device.__get__: GPU, Tensor.is_cuda.__get__: True, Tensor.
 @dataclass
 class Gpu:
     waits: list[str] = field(default_factory=list)
-    """The calls in which the host waited for the GPU."""
+    """The calls in which the host synchronized with the GPU."""
     unordered_sums: set[str] = field(default_factory=set)
     planned_shapes: set[tuple] = field(default_factory=set)
     """The shapes for which a library would choose or build a kernel: matrix products, and cuDNN's attention."""

@@ -1,6 +1,6 @@
-"""Records what real ranks ask of `torch.distributed`, and plays it again under NCCL's rules.
+"""Records what real ranks ask of `torch.distributed`, and replays it under NCCL's rules.
 
-gloo forgives much that NCCL does not. NCCL has no tags and buffers nothing, so transfers between two ranks pair up in
+gloo allows much that NCCL does not. NCCL has no tags and buffers nothing, so transfers between two ranks pair up in
 order, and a send waits for its receive. A collective waits for all of its group, and calls on different groups must
 come in one order on all ranks. A group connects at its first call, which must therefore be one of all its ranks.
 """
@@ -102,4 +102,4 @@ def play(calls_by_rank):
                     advance(other)
                 moved = True
     stuck = {rank: call for rank, call in enumerate(current) if call}
-    assert not stuck, f"Under NCCL these ranks would wait for ever: {stuck}"
+    assert not stuck, f"Under NCCL these ranks would deadlock: {stuck}"

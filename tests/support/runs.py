@@ -23,6 +23,7 @@ from tests.support.ranks import on_ranks
 DATA = Path(__file__).parents[3] / "shared" / "data"
 needs_corpora = pytest.mark.skipif(not DATA.is_dir(), reason="the public corpora are not beside the checkout")
 
+# Overrides that make the demo recipe train in under a second, in float64 so that layouts can be compared.
 SMALL = {
     "parallel.stages": 1,
     "parallel.softmax_shards": 0,
@@ -78,7 +79,7 @@ def _train(mesh, job, pause_at):
 
 
 class _NoTracker:
-    """Stands for the MLflow mirror, whose process takes seconds to start."""
+    """Replaces the MLflow mirror, whose process takes seconds to start."""
 
     uri = None
 

@@ -9,8 +9,8 @@ from raynmt.data import demo
 from raynmt.engine import loss_scale
 from raynmt.training.worker import Worker
 from tests.support import runs
-from tests.support.memory import LiveBytes
 from tests.support.runs import train, write_pairs
+from tests.support.tensor_memory import LiveBytes
 from tests.training.test_loop import assert_same_weights, steady
 
 _train_on_rank = runs._train

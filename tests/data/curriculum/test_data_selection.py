@@ -10,7 +10,7 @@ from raynmt.config.schema import QualityConfig
 from raynmt.data.corpus import read_window
 from raynmt.data.curriculum.data_selection import percentile_cutoffs, quality_percentiles, scheduled_narrowing
 from raynmt.data.curriculum.stream import Stream
-from tests.support import dirty
+from tests.support import noisy_pairs
 from tests.support.runs import configure, metrics, prepare, train, write_pairs
 from tests.training.test_loop import assert_same_weights
 
@@ -43,34 +43,34 @@ def test_percentiles_and_the_schedule_by_hand():
     assert percentile_cutoffs(QualityConfig(keep=0.2), [0.4, 1, 0]).tolist() == [50, 20, 120]
 
 
-def test_competence_is_a_fraction_of_the_pairs_that_are_kept(dirty_corpus):
-    assert not dirty_corpus.percentile_counts("rarity")[:10, :, :101].any()
-    stream, seen = open_stream(dirty_corpus), set()
+def test_competence_is_a_fraction_of_the_pairs_that_are_kept(noisy_corpus):
+    assert not noisy_corpus.percentile_counts("rarity")[:10, :, :101].any()
+    stream, seen = open_stream(noisy_corpus), set()
     for _ in range(40):
         draw = stream.draw(lambda _: 0.3)
-        assert not has_bad_pair(dirty_corpus, draw)
+        assert not has_bad_pair(noisy_corpus, draw)
         assert draw.max_difficulty <= draw.competence <= 0.3
         seen.update(sources(draw))
     assert len(seen) == round(draw.competence * stream.epoch_pairs) > 0.27 * stream.epoch_pairs
 
 
-def test_after_selection_an_epoch_sees_each_good_pair_once(dirty_corpus):
-    stream, early = open_stream(dirty_corpus, **{"quality.narrow_until": 0.5}), []
+def test_after_selection_an_epoch_sees_each_good_pair_once(noisy_corpus):
+    stream, early = open_stream(noisy_corpus, **{"quality.narrow_until": 0.5}), []
     while (draw := stream.draw(lambda _: 1, lambda _: min(1, len(early) / 10))).narrowing < 1:
         early.append(draw)
-    assert early[0].kept_share == 1 and has_bad_pair(dirty_corpus, early[0])
-    assert draw.kept_share == pytest.approx(dirty_corpus.manifest.good_fractions[0])
+    assert early[0].kept_share == 1 and has_bad_pair(noisy_corpus, early[0])
+    assert draw.kept_share == pytest.approx(noisy_corpus.manifest.good_fractions[0])
     seen = Counter()
     while seen.total() < stream.epoch_pairs:
-        assert not has_bad_pair(dirty_corpus, draw)
+        assert not has_bad_pair(noisy_corpus, draw)
         seen.update(sources(draw))
         draw = stream.draw(lambda _: 1)
-    assert len(seen) == seen.total() == dirty_corpus.manifest.train_pairs - dirty_corpus.manifest.bad_pairs
+    assert len(seen) == seen.total() == noisy_corpus.manifest.train_pairs - noisy_corpus.manifest.bad_pairs
 
 
 def test_a_weighted_corpus_without_scores_keeps_its_pairs_and_its_weight(tmp_path):
     extra = [{"corpus": write_pairs(tmp_path, [(f"Item {n}", f"Objet {n}") for n in range(50)], "more"), "weight": 3}]
-    corpus = prepare(tmp_path / "out", dirty.dirty_keys(tmp_path) | {"data.extra": extra})
+    corpus = prepare(tmp_path / "out", noisy_pairs.corpus_keys(tmp_path) | {"data.extra": extra})
     stream, drawn = open_stream(corpus, **{"quality.keep": 0.1, "curriculum.c0": 1}), []
     assert stream.epoch_pairs == pytest.approx(0.1 * corpus.manifest.corpora[0].pairs + 3 * 50, abs=5)
     while len(drawn) < stream.epoch_pairs:
@@ -81,13 +81,17 @@ def test_a_weighted_corpus_without_scores_keeps_its_pairs_and_its_weight(tmp_pat
 
 def test_a_fraction_that_equal_scores_cannot_give_is_warned_of(tmp_path, caplog):
     (tmp_path / "scores").write_text("1\n" * 20)
-    keys = {"data.train": write_pairs(tmp_path, dirty.PAIRS[:20]), "vocab.type": "word", "quality.scorer": "column"}
+    keys = {
+        "data.train": write_pairs(tmp_path, noisy_pairs.PAIRS[:20]),
+        "vocab.type": "word",
+        "quality.scorer": "column",
+    }
     open_stream(prepare(tmp_path / "out", keys | {"quality.column": tmp_path / "scores"}), **{"quality.keep": 0.5})
     assert "quality.keep is 0.5, but 100% is kept" in caplog.text
 
 
 def test_scores_that_find_nothing_leave_the_stream_as_it_is_without_them(tmp_path):
-    keys = {"data.train": write_pairs(tmp_path, dirty.PAIRS[:40]), "data.valid": None, "vocab.type": "word"}
+    keys = {"data.train": write_pairs(tmp_path, noisy_pairs.PAIRS[:40]), "data.valid": None, "vocab.type": "word"}
     drawn = []
     for scorer in ("lexical", "none"):
         corpus = prepare(tmp_path / scorer, keys | {"quality.scorer": scorer})
@@ -96,12 +100,12 @@ def test_scores_that_find_nothing_leave_the_stream_as_it_is_without_them(tmp_pat
     assert drawn[0] == drawn[1]
 
 
-def test_selection_resumes_bit_for_bit_and_is_the_same_on_another_layout(tmp_path, dirty_corpus):
-    keys = SMALLEST | SCHEDULE | {"data.prepared": str(dirty_corpus.folder), "train.max_steps": 20}
+def test_selection_resumes_bit_for_bit_and_is_the_same_on_another_layout(tmp_path, noisy_corpus):
+    keys = SMALLEST | SCHEDULE | {"data.prepared": str(noisy_corpus.folder), "train.max_steps": 20}
     whole, _ = train(tmp_path / "whole", keys)
     fractions = [row["kept_share"] for row in metrics(whole)]
     assert fractions == sorted(fractions, reverse=True) and fractions[0] == 1 and len(set(fractions)) > 3
-    assert fractions[15:] == pytest.approx(dirty_corpus.manifest.good_fractions * 5)
+    assert fractions[15:] == pytest.approx(noisy_corpus.manifest.good_fractions * 5)
 
     def stream_of(run):
         return [[row[key] for key in ("narrowing", "kept_share", "competence", "tokens")] for row in metrics(run)]
@@ -116,9 +120,9 @@ def test_selection_resumes_bit_for_bit_and_is_the_same_on_another_layout(tmp_pat
 
 
 @pytest.mark.parametrize("limit", [{"train.max_epochs": 0.25}, {"train.max_minutes": 0.01}, {}], ids=str)
-def test_selection_ends_under_any_limit_or_none(tmp_path, dirty_corpus, limit):
-    keys = SMALLEST | {"data.prepared": str(dirty_corpus.folder), "train.max_steps": None} | limit
-    good_fraction = dirty_corpus.manifest.good_fractions[0]
+def test_selection_ends_under_any_limit_or_none(tmp_path, noisy_corpus, limit):
+    keys = SMALLEST | {"data.prepared": str(noisy_corpus.folder), "train.max_steps": None} | limit
+    good_fraction = noisy_corpus.manifest.good_fractions[0]
     keys |= {"quality.narrow_until": 0.5 if limit else 0.02}
     run, summary = train(
         tmp_path, keys, pause_at=lambda progress: not limit and progress.kept_share < good_fraction + 1e-9
@@ -129,4 +133,4 @@ def test_selection_ends_under_any_limit_or_none(tmp_path, dirty_corpus, limit):
         done = before["seconds"] / 0.6 if "train.max_minutes" in limit else before["epochs"] / (0.25 if limit else 10)
         assert row["narrowing"] == 1 or done < keys["quality.narrow_until"]
     if "train.max_epochs" in limit:  # Of the good pairs.
-        assert summary["steps"] < 0.25 * good_fraction * dirty_corpus.manifest.target_tokens / 100 * 1.6
+        assert summary["steps"] < 0.25 * good_fraction * noisy_corpus.manifest.target_tokens / 100 * 1.6

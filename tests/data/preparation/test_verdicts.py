@@ -18,7 +18,7 @@ from raynmt.data import demo, parts
 from raynmt.data.preparation.findings import report
 from raynmt.data.preparation.rules import apply_rules
 from raynmt.storage.location import Location
-from tests.support import dirty
+from tests.support import noisy_pairs
 from tests.support.runs import configure, prepare, write_pairs
 
 PAIRS = list(dict.fromkeys(demo.generate("demo:train")))[:1500]
@@ -63,33 +63,33 @@ def test_every_pair_has_its_verdict_in_the_order_of_the_files(tmp_path, monkeypa
     assert training_numbers(corpus) == {(index, number) for index, number, verdict in rows if verdict == "kept"}
 
 
-def test_bad_pairs_stay_in_the_corpus_and_do_not_affect_the_vocabulary(dirty_corpus):
-    manifest, found = dirty_corpus.manifest, verdicts(dirty_corpus)
-    held_out = set(dirty_corpus.text("valid")[0])
-    is_bad = [source in dirty.BAD_SOURCES - held_out for source, _ in dirty.PAIRS]
+def test_bad_pairs_stay_in_the_corpus_and_do_not_affect_the_vocabulary(noisy_corpus):
+    manifest, found = noisy_corpus.manifest, verdicts(noisy_corpus)
+    held_out = set(noisy_corpus.text("valid")[0])
+    is_bad = [source in noisy_pairs.BAD_SOURCES - held_out for source, _ in noisy_pairs.PAIRS]
     assert [verdict not in ("kept", "held_out") for verdict in found["verdict"]] == is_bad
     assert manifest.bad_pairs == sum(manifest.judged_bad.values()) == sum(is_bad)
     assert manifest.pairs_read == manifest.pairs_kept == manifest.train_pairs + manifest.valid_pairs
-    assert len(training_numbers(dirty_corpus)) == manifest.train_pairs
-    vocabulary = dirty_corpus.vocabularies.source
+    assert len(training_numbers(noisy_corpus)) == manifest.train_pairs
+    vocabulary = noisy_corpus.vocabularies.source
     assert "Zzz" not in vocabulary.decode(list(range(len(vocabulary))))
     good = [source for source, verdict in zip(found["source"], found["verdict"], strict=True) if verdict == "kept"]
-    assert dirty_corpus.token_values("counts").sum() == len(vocabulary.encode(good).values)
+    assert noisy_corpus.token_values("counts").sum() == len(vocabulary.encode(good).values)
 
 
-def test_the_scorer_does_not_affect_the_held_out_set(dirty_corpus, tmp_path):
+def test_the_scorer_does_not_affect_the_held_out_set(noisy_corpus, tmp_path):
     unscored = prepare(
-        tmp_path / "out", WORDS | {"data.train": write_pairs(tmp_path, dirty.PAIRS), "quality.scorer": "none"}
+        tmp_path / "out", WORDS | {"data.train": write_pairs(tmp_path, noisy_pairs.PAIRS), "quality.scorer": "none"}
     )
-    assert dirty_corpus.text("valid") == unscored.text("valid")
-    assert set(dirty_corpus.text("valid")[0]) & dirty.BAD_SOURCES
+    assert noisy_corpus.text("valid") == unscored.text("valid")
+    assert set(noisy_corpus.text("valid")[0]) & noisy_pairs.BAD_SOURCES
 
 
 @pytest.mark.parametrize("keep", [0.2, 0.8, 1])
-def test_the_verdicts_follow_the_fraction_that_a_run_keeps(dirty_corpus, keep):
-    found = verdicts(dirty_corpus, keep=keep)
+def test_the_verdicts_follow_the_fraction_that_a_run_keeps(noisy_corpus, keep):
+    found = verdicts(noisy_corpus, keep=keep)
     scores, verdict = np.array(found["score"]), np.array(found["verdict"])
-    assert (verdict == "kept").sum() == pytest.approx(keep * dirty_corpus.manifest.train_pairs, abs=10)
+    assert (verdict == "kept").sum() == pytest.approx(keep * noisy_corpus.manifest.train_pairs, abs=10)
     assert scores[verdict == "kept"].min() > scores[~np.isin(verdict, ["kept", "held_out"])].max(initial=-np.inf)
 
 
@@ -117,7 +117,7 @@ def test_the_default_scorer_finds_wrong_translations_and_resumes_at_any_task(tmp
 
 
 def test_much_that_is_bad_is_warned_of_with_a_command_that_can_be_pasted(command, tmp_path):
-    keys = dirty.dirty_keys(tmp_path) | {"data.rules": [{"replace": "^My", "by": "My own"}]}
+    keys = noisy_pairs.corpus_keys(tmp_path) | {"data.rules": [{"replace": "^My", "by": "My own"}]}
     corpus = prepare(tmp_path / "my corpus", keys)
     arguments = [f"{key}={json.dumps(value, default=str)}" for key, value in keys.items()]
     code, output, errors = command(
@@ -132,7 +132,7 @@ def test_much_that_is_bad_is_warned_of_with_a_command_that_can_be_pasted(command
 
 
 def test_a_corpus_too_small_to_learn_from_keeps_its_pairs_and_says_so(tmp_path, caplog):
-    corpus = prepare(tmp_path / "out", WORDS | {"data.train": write_pairs(tmp_path, dirty.PAIRS[:30])})
+    corpus = prepare(tmp_path / "out", WORDS | {"data.train": write_pairs(tmp_path, noisy_pairs.PAIRS[:30])})
     with caplog.at_level(logging.INFO, "raynmt"):
         report(corpus.manifest, configure({}).quality, None)
     assert set(verdicts(corpus)["verdict"]) == {"kept", "held_out"}

@@ -26,9 +26,9 @@ from raynmt.storage.location import Location
 from raynmt.training.planning import speed
 from raynmt.training.planning.memory import Workload, activation_bytes, footprint
 from tests.engine.test_step import ALONE
-from tests.support.memory import saved_for_backward
+from tests.support.model_shapes import MARIAN, NLLB, T5
 from tests.support.ranks import on_ranks
-from tests.support.shapes import MARIAN, NLLB, T5
+from tests.support.tensor_memory import saved_for_backward
 
 CPU = torch.device("cpu")
 PLAIN = ModelSpec("transformer", 50, 50, 2, 2, width=32, inner=128, heads=2, tie="all", dropout=0.1)

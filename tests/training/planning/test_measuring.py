@@ -23,12 +23,12 @@ def test_the_command_prints_its_choices_stores_them_and_keeps_them(tmp_path):
         assert ended.returncode == 0, ended.stderr
         return ended.stderr, load_config(tmp_path / "run/config.yaml")
 
-    said, stored = train(2)
-    assert f"model.width={stored.model.width} " in said
-    assert f"train.learning_rate={stored.train.learning_rate} " in said
-    said, resumed = train(3)
-    assert "Keeping the settings" in said
-    assert "Resuming after step 2" in said
+    errors, stored = train(2)
+    assert f"model.width={stored.model.width} " in errors
+    assert f"train.learning_rate={stored.train.learning_rate} " in errors
+    errors, resumed = train(3)
+    assert "Keeping the settings" in errors
+    assert "Resuming after step 2" in errors
     assert resumed == load_config(stored, {"train.max_steps": 3})
 
 

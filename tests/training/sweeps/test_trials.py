@@ -97,10 +97,10 @@ def test_a_search_repeats_no_run_and_ends_with_its_space():
     assert tried == [("none",), ("norm", 1), ("norm", 2), ("sqrt",)]
 
 
-def test_a_dirty_corpus_adds_the_narrowing_to_the_search_and_a_fixed_cut_to_its_controls(corpus, dirty_corpus):
-    config = runs.configure({"data.prepared": str(dirty_corpus.folder), "quality.narrow_until": 0.3})
+def test_a_dirty_corpus_adds_the_narrowing_to_the_search_and_a_fixed_cut_to_its_controls(corpus, noisy_corpus):
+    config = runs.configure({"data.prepared": str(noisy_corpus.folder), "quality.narrow_until": 0.3})
     assert with_space_for(config, corpus.manifest) == config
-    searched = with_space_for(config, dirty_corpus.manifest)
+    searched = with_space_for(config, noisy_corpus.manifest)
     check_effects(searched)
     baseline, fixed_cut = trials = fixed_trials(searched)
     assert baseline.effective_overrides(config) == {"curriculum.competence": "none", "quality.keep": 1}

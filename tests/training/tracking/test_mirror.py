@@ -17,7 +17,7 @@ from raynmt.training.tracking.store import Refusal, Store, default_experiment_na
 from raynmt.training.tracking.tracker import Tracker
 from raynmt.training.tracking.uris import check_database, tracking_uri
 from tests.support.commands import wait_until
-from tests.support.tracking import refusing_server
+from tests.support.refusing_mlflow import refusing_server
 
 
 @pytest.fixture(scope="module")

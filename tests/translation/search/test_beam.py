@@ -12,9 +12,9 @@ from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec, SpecialTokens, longest_translation
 from raynmt.translation.search.beam import beam_search
 from raynmt.translation.search.ensemble import Ensemble
-from tests.support import reference
+from tests.support import reference_model
+from tests.support.model_shapes import MARIAN, NLLB, PUBLISHED, TRANSFORMER, random_model
 from tests.support.runs import train
-from tests.support.shapes import MARIAN, NLLB, PUBLISHED, TRANSFORMER, random_model
 
 
 @pytest.fixture(params=[["transformer"], ["lstm"], ["transformer", "lstm"]], ids="+".join)
@@ -31,7 +31,9 @@ def plain_search(models, source, beam, penalty, banned):
     """One sentence, no cache, and every model run afresh on each prefix."""
 
     def next_token(prefix):
-        rows = [reference.logits(model.spec, dict(model.named_parameters()), source, prefix)[-1] for model in models]
+        rows = [
+            reference_model.logits(model.spec, dict(model.named_parameters()), source, prefix)[-1] for model in models
+        ]
         return torch.stack([row.softmax(0) for row in rows]).mean(0).log().tolist()
 
     eos, banned = models[0].spec.tokens.eos, [*banned, *models[0].spec.tokens.forbidden]
@@ -170,7 +172,7 @@ def test_the_cache_follows_beams_that_are_reordered_and_sentences_that_leave(spe
         histories = [[*histories[parent], int(token)] for parent, token in zip(parents, tokens, strict=True)]
         sources, old_width = [sources[index] for index in kept], width
     for row in range(0, len(histories), 1 + len(histories) // 8):
-        logits = reference.logits(spec, dict(model.named_parameters()), sources[row // old_width], histories[row])
+        logits = reference_model.logits(spec, dict(model.named_parameters()), sources[row // old_width], histories[row])
         torch.testing.assert_close(log_probabilities[row], logits[-1].log_softmax(0))
 
 

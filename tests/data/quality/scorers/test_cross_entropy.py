@@ -15,7 +15,7 @@ from raynmt.data.quality.scorers import cross_entropy
 from raynmt.errors import InputError
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.location import Location
-from tests.support import reference, runs
+from tests.support import reference_model, runs
 
 PAIRS = list(demo.generate("demo:valid"))[:30]
 UNNAMED = {"data.source_lang": None, "data.target_lang": None}
@@ -53,7 +53,7 @@ def _cross_entropy(run, source, target):
     weights = {name: x.double() for name, x in safetensors.torch.load_file(f"{run}/model/model.safetensors").items()}
     source_ids = model.vocabularies.source.encode([source]).values.tolist()
     target_ids = model.vocabularies.target.encode([target]).values.tolist()
-    logits = reference.logits(dataclasses.replace(model.spec, dropout=0), weights, source_ids, target_ids)
+    logits = reference_model.logits(dataclasses.replace(model.spec, dropout=0), weights, source_ids, target_ids)
     return torch.nn.functional.cross_entropy(logits, torch.tensor([*target_ids, model.spec.tokens.eos])).item()
 
 

@@ -1,4 +1,7 @@
-"""Both models and a training step in plain torch: one sentence at a time, with no packing, chunks or ranks."""
+"""The reference that numerical code is compared with: the Transformer, the LSTM and a training step in plain torch.
+
+It takes one sentence at a time, with no packing, chunks or ranks.
+"""
 
 import fnmatch
 import math
@@ -141,17 +144,17 @@ def logits(spec, weights, source, target):
     return hidden @ output.T + (weights["output_bias"] if spec.output_bias else 0)
 
 
-def _muon(matrix, momentum, rate, settings):
+def _muon(matrix, momentum, learning_rate, settings):
     decay = settings.muon_momentum
     momentum.mul_(decay).add_(matrix.grad, alpha=1 - decay)
     x = (1 - decay) * matrix.grad + decay * momentum
     x = x / (x.norm() if settings.muon_iterations >= 5 else torch.linalg.svdvals(x).norm(8))
     for _ in range(settings.muon_iterations):
         x = 3.4445 * x - 4.7750 * (x @ x.T) @ x + 2.0315 * (x @ x.T) @ (x @ x.T) @ x
-    matrix.data -= rate * 0.2 * math.sqrt(max(matrix.shape)) * x
+    matrix.data -= learning_rate * 0.2 * math.sqrt(max(matrix.shape)) * x
 
 
-def train(spec, settings, weights, batches, rate):
+def train(spec, settings, weights, batches, learning_rate):
     """Yield the loss, the gradient's norm, the clipped gradients and the new weights of each step.
 
     A frozen weight's gradient is zero.
@@ -163,7 +166,11 @@ def train(spec, settings, weights, batches, rate):
     hidden = {name: x for name, x in trained.items() if x.dim() == 2 and "." in name}
     momenta = {name: torch.zeros_like(x) for name, x in hidden.items() if kind == "muon"}
     rest = [x for name, x in trained.items() if name not in momenta]
-    optimizer = torch.optim.SGD(rest, rate) if kind == "sgd" else torch.optim.Adam(rest, rate, (0.9, 0.98), 1e-9)
+    optimizer = (
+        torch.optim.SGD(rest, learning_rate)
+        if kind == "sgd"
+        else torch.optim.Adam(rest, learning_rate, (0.9, 0.98), 1e-9)
+    )
     for batch in batches:
         total = 0
         for source, target, weight in zip(batch.source.tolist(), batch.target.tolist(), batch.weights, strict=True):
@@ -175,10 +182,10 @@ def train(spec, settings, weights, batches, rate):
             x.grad *= min(1, settings.clip_norm / norm)
         gradients = {name: torch.zeros_like(x) if name in frozen else x.grad.clone() for name, x in weights.items()}
         for x in hidden.values():
-            x.data *= 1 - rate * settings.optimizer.weight_decay
+            x.data *= 1 - learning_rate * settings.optimizer.weight_decay
         optimizer.step()
         for name, momentum in momenta.items():
-            _muon(weights[name], momentum, rate, settings.optimizer)
+            _muon(weights[name], momentum, learning_rate, settings.optimizer)
         for x in trained.values():
             x.grad = None
         yield total.item() / batch.tokens, norm, gradients, {name: x.detach().clone() for name, x in weights.items()}

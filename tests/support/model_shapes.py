@@ -1,4 +1,4 @@
-"""Tiny models in the shapes of the published families."""
+"""Tiny models with the architectures of the pretrained families."""
 
 import dataclasses
 

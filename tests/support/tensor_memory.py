@@ -1,4 +1,4 @@
-"""Counting the bytes of tensors, which unlike a process's memory is exact, and the same on every machine."""
+"""Counts the bytes that tensors hold. Unlike a process's memory, that is exact and the same on every machine."""
 
 import contextlib
 

@@ -1,4 +1,4 @@
-"""A tracking server on loopback that lets nobody in."""
+"""A fake MLflow tracking server on loopback, which answers every request with 401 Unauthorized."""
 
 import base64
 import contextlib
@@ -8,7 +8,7 @@ import threading
 
 @contextlib.contextmanager
 def refusing_server():
-    """Yields its port, and the logins that it is sent. Its answer quotes them, as a careless proxy might."""
+    """Yields its port, and the credentials that it is sent. Its answer quotes them, as a careless proxy might."""
     logins = []
 
     class Handler(http.server.BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""Two hosts on one machine: network namespaces that are joined by a cable, and reach nothing else."""
+"""Two hosts on one machine: network namespaces that are joined by a veth pair, the "cable", and reach nothing else."""
 
 import contextlib
 import re
@@ -9,13 +9,13 @@ import psutil
 import yaml
 
 from tests.support.clusters import RAY, ROOT
-from tests.support.commands import kill_family, wait_until
+from tests.support.commands import kill_process_tree, wait_until
 
 HEAD_ADDRESS, WORKER_ADDRESS, PORT = "10.77.0.1", "10.77.0.2", 6379
 
 
-def why_not():
-    """What this machine lacks to make hosts, or None."""
+def missing_requirement():
+    """What this machine lacks to create the namespaces, or None."""
     if missing := [name for name in ("ip", "nsenter", "unshare") if not shutil.which(name)]:
         return f"there is no {missing[0]}"
     probe = subprocess.run(["unshare", "--net", "ip", "link", "add", "type", "veth"], capture_output=True, text=True)
@@ -47,7 +47,7 @@ class Host:
         with log.open("w") as output:
             command = [*self.wrapper, RAY, "start", *common, "--disable-usage-stats", *options]
             process = psutil.Popen(command, stdout=output, stderr=output, env=environment | {"PYTHONUNBUFFERED": "1"})
-        self._stack.callback(kill_family, process)
+        self._stack.callback(kill_process_tree, process)
         wait_until(lambda: process.poll() is not None or "Ray runtime started" in log.read_text())
         assert process.poll() is None, log.read_text()
 
@@ -71,5 +71,5 @@ def two_hosts(environment, logs):
 
 
 def cut_link(host):
-    """No packet passes any more, and no connection is closed, as when a node loses its network or its power."""
+    """Drop all packets without closing any connection, as when a node loses its network or its power."""
     host.ip("link set cable down")

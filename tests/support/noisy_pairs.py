@@ -1,4 +1,4 @@
-"""The demo's pairs with most of them spoilt, and scores of the user's that say which."""
+"""A noisy corpus: the demo's pairs, of which most are corrupted, and a column of quality scores that says which."""
 
 import random
 
@@ -14,7 +14,8 @@ SCORES = [round(_RANDOM.gauss(-20 if bad else 20, 1), 4) for bad in IS_BAD]
 BAD_SOURCES = {source for (source, _), bad in zip(PAIRS, IS_BAD, strict=True) if bad}
 
 
-def dirty_keys(folder):
+def corpus_keys(folder):
+    """Write the pairs and their scores into `folder`, and return the overrides that name them."""
     (folder / "scores").write_text("".join(f"{score}\n" for score in SCORES))
     keys = {"data.train": write_pairs(folder, PAIRS), "data.valid": None, "data.test": None, "vocab.type": "word"}
     return keys | {"quality.scorer": "column", "quality.column": folder / "scores"}

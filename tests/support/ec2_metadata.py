@@ -1,4 +1,4 @@
-"""A stand-in on loopback for EC2's instance metadata service, which insists on IMDSv2."""
+"""A fake of EC2's instance metadata service, on loopback. It requires IMDSv2's token, and serves spot notices."""
 
 import contextlib
 import http.server
