@@ -123,7 +123,7 @@ def report(
     beam: Beam = None,
     device: Device = "auto",
 ) -> None:
-    """Compare runs or models on one page, and say whether a curriculum, or any other change, helped."""
+    """Compare runs or models in an HTML report. It tests whether a curriculum, or any other change, helped."""
     with displaying():
         verdict = api.report(
             folders,

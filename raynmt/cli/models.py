@@ -19,7 +19,7 @@ def import_model(
     target_lang: Annotated[str | None, typer.Option(help="Such as fr. Default: the model's, if it has one.")] = None,
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit on the Hub.")] = None,
 ) -> None:
-    """Make a model folder from OPUS-MT, M2M100, NLLB, T5, Flan-T5 or MADLAD."""
+    """Import a pretrained model. It may be OPUS-MT, M2M100, NLLB, T5, Flan-T5 or MADLAD."""
     with displaying():
         imported = api.import_model(
             name_or_folder, out=out, source_lang=source_lang, target_lang=target_lang, revision=revision
@@ -36,7 +36,7 @@ def export(
     out: Annotated[str, typer.Option(help="A new folder.")],
     quantization: Annotated[str, typer.Option(help="float32, or int8 for ctranslate2.")] = "float32",
 ) -> None:
-    """Write a Transformer for another library."""
+    """Export a Transformer to CTranslate2 or transformers."""
     with displaying():
         api.export(model, format=library, out=out, quantization=quantization)
     print(f"Exported {model} into {out}, for {library}, in {quantization}.")

@@ -72,7 +72,7 @@ def status(folder: Folder, as_json: Annotated[bool, typer.Option("--json", help=
 
 
 def track(folder: Folder) -> None:
-    """Send a run or a sweep to MLflow, for example after its cluster has been shut down."""
+    """Send a run or a sweep to MLflow. Its folder is enough, so the cluster may be gone."""
     with displaying():
         logged = api.track(folder)
     print(f"MLflow: run {logged['mlflow_run_id']} in {logged['mlflow_tracking_uri']}")

@@ -29,7 +29,7 @@ def check(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
-    """Check the devices, the collectives and MLflow, on this machine or on every node of a cluster."""
+    """Check the devices, the collectives and MLflow. On a cluster, it checks every node."""
     from raynmt.cluster import checking  # This imports Ray.
 
     with displaying():
@@ -43,7 +43,7 @@ def inspect(
     out: Annotated[str, typer.Option(help="The folder for report.html and pairs.tsv.")],
     overrides: Overrides = None,
 ) -> None:
-    """Show which pairs cleaning and quality filtering would drop, and why.
+    """Show which pairs would be filtered out, and why.
 
     \b
     Example:
@@ -151,7 +151,7 @@ def sweep(
     out: Annotated[str, typer.Option(help="The sweep folder. The same command again resumes.")],
     overrides: Overrides = None,
 ) -> None:
-    """Run a hyperparameter search, by default of the curriculum, or an ablation."""
+    """Run a hyperparameter search or an ablation. By default it searches the curriculum."""
     with displaying():
         summary = api.sweep(config, _parsed(overrides), out=out)
     counts = Counter(summary["trials"].values())

@@ -101,7 +101,7 @@ def rescore(
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Rerank n-best lists with a model, and print each best hypothesis."""
+    """Rerank n-best lists with a model. It prints each list's best hypothesis."""
     with displaying():
         for winner in api.rescore(models, source, nbest, weight=weight, tag=tag, device=device, precision=precision):
             sys.stdout.buffer.write(f"{winner}\n".encode())

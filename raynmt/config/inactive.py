@@ -6,6 +6,8 @@ from raynmt.config.corpus_keys import SCORING_KEYS, SELECTION_KEYS
 from raynmt.config.loading import settings_of
 from raynmt.config.schema import Config, CurriculumConfig, DataConfig, ModelConfig, VocabConfig
 
+TRANSFORMER_KEYS = ("model.inner", "model.heads", "model.norm", "model.activation")
+
 
 def _keys(section: str, names: Iterable[str], except_for: Iterable[str] = ()) -> list[str]:
     return [f"{section}.{name}" for name in names if name not in except_for]
@@ -35,7 +37,7 @@ def inactive_keys(config: Config) -> dict[str, str]:
     else:
         ignore(["vocab.add_characters"], "train.init_from is not set")
     if model.arch == "lstm":
-        ignore(_keys("model", ["inner", "heads", "norm", "activation"]), "model.arch is lstm")
+        ignore(TRANSFORMER_KEYS, "model.arch is lstm")
 
     quality, scorer = config.quality, f"quality.scorer is {config.quality.scorer}"
     if quality.scorer == "none":
@@ -101,10 +103,7 @@ def effective_settings(config: Config) -> dict[str, object]:
     if "quality.narrow_from" in settings and config.quality.narrow_from == config.quality.narrow_until:
         del settings["quality.narrow_from"]  # The pairs are dropped all at once, as they are with any later value.
 
-    warmup_steps = max(1, train.warmup_steps)
-    if train.schedule == "fitted" and train.max_steps:
-        warmup_steps = min(warmup_steps, max(1, train.max_steps // 10))
-    settings["train.warmup_steps"] = warmup_steps
-    if train.schedule == "fitted" and not (train.max_steps or train.max_minutes or train.max_epochs):
+    settings["train.warmup_steps"] = train.effective_warmup_steps
+    if train.schedule == "fitted" and not train.has_limit:
         settings["train.schedule"] = "inverse_sqrt"
     return settings

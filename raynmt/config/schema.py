@@ -153,6 +153,6 @@ class Config(Section):
         if train.subword_sampling and self.vocab.type == "word":
             raise ValueError("train.subword_sampling needs subwords. Set it to 0, or vocab.type to bpe")
         by_step = self.curriculum.competence in ("sqrt", "linear", "root")
-        if by_step and not (self.curriculum.steps or train.max_steps or train.max_minutes or train.max_epochs):
+        if by_step and not (self.curriculum.steps or train.has_limit):
             raise ValueError("this curriculum.competence needs curriculum.steps, or a limit such as train.max_steps")
         return self

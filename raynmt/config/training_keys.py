@@ -147,3 +147,13 @@ class TrainConfig(Section):
     """The longest time between checkpoints."""
     keep_checkpoints: Annotated[int, Field(ge=2)] = 2
     """Checkpoints to keep. At least two, in case one is damaged."""
+
+    @property
+    def has_limit(self) -> bool:
+        return bool(self.max_steps or self.max_minutes or self.max_epochs)
+
+    @property
+    def effective_warmup_steps(self) -> int:
+        if self.schedule == "fitted" and self.max_steps:
+            return max(1, min(self.warmup_steps, self.max_steps // 10))
+        return max(1, self.warmup_steps)

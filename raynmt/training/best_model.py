@@ -74,11 +74,9 @@ class ModelSelection:
 
     def uses_up_patience(self, outcome: ValidationOutcome) -> bool:
         """Whether the outcome counts towards early stopping. An inconclusive one does only in a run without limits."""
-        config = self._config
-        has_limit = config.max_steps or config.max_minutes or config.max_epochs
-        return outcome in (ValidationOutcome.NOT_IMPROVED, ValidationOutcome.WORSE) or (
-            outcome is ValidationOutcome.INCONCLUSIVE and not has_limit
-        )
+        if outcome is ValidationOutcome.INCONCLUSIVE:
+            return not self._config.has_limit
+        return outcome is not ValidationOutcome.IMPROVED
 
 
 def read_best_step(folder: Location) -> ValidatedStep | None:
@@ -106,7 +104,7 @@ class BestModel:
                 "%s is missing or damaged, so it is restored from the best checkpoint left.", self._job.run.model
             )
             self._restore_from_checkpoints()
-            self._worker.on_all_ranks(LoadCheckpoint(state.step))
+            self._worker.on_all_ranks(LoadCheckpoint(self._job.run.newest_checkpoint()))
         self._rescore(state)
 
     def _restore_from_checkpoints(self) -> None:

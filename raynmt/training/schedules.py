@@ -19,15 +19,13 @@ _EPOCHS_WITHOUT_LIMIT = 10  # The assumed length of a run that has no limit, so 
 def learning_rate_at(config: TrainConfig, step: int, done: float | None, epochs: float) -> float:
     """The learning rate after `step` steps, when the fraction `done` of the run is over."""
     assert config.learning_rate != "auto", "resolving the config turns that into a number"
-    warmup = max(1, config.warmup_steps)
+    warmup = config.effective_warmup_steps
     if config.schedule == "halving":  # Sutskever et al. 2014, section 3.4.
         epochs_past = epochs - config.halve_after_epochs
         factor = 0.5 ** (1 + epochs_past // config.halve_every_epochs) if epochs_past >= 0 else 1.0
     elif config.schedule == "inverse_sqrt" or done is None:  # Vaswani et al. 2017, equation 3.
         factor = math.sqrt(warmup / (step + 1))
     else:
-        if config.max_steps:
-            warmup = min(warmup, max(1, config.max_steps // 10))
         factor = (1 - done) / _DECAY_FRACTION
     return config.learning_rate * min(1.0, (step + 1) / warmup, factor)
 

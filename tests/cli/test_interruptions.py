@@ -58,7 +58,7 @@ def test_a_signal_ends_translate_as_ctrl_c_does_and_leaves_no_draft(command, tra
     assert (code, errors.strip(), os.listdir(tmp_path)) == (130, "", ["in"])
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="no device stands in for a full disk")
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full to simulate a full disk")
 def test_a_full_output_is_named_and_not_another_file(command, transformer, tmp_path, monkeypatch):
     (tmp_path / "in").write_text("A dog.\n" * 100)
     given = [transformer, "--input", tmp_path / "in"]

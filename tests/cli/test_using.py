@@ -109,7 +109,7 @@ def test_a_damaged_model_is_named(command, transformer, tmp_path, file, content,
     assert message in errors
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="no device stands in for a full disk")
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full to simulate a full disk")
 def test_a_full_disk_is_named_with_its_cure(command, transformer, tmp_path):
     (tmp_path / "in").write_text("A dog.\n")
     code, _, errors = command("translate", transformer, "--input", tmp_path / "in", "--output", "/dev/full")

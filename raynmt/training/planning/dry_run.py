@@ -8,7 +8,6 @@ import torch
 from raynmt.config.schema import Config, ParallelConfig, TrainConfig
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.engine.layout import Layout
-from raynmt.engine.schedule import fewest_micro_batches
 from raynmt.models.precision import Precision
 from raynmt.storage.location import Location
 from raynmt.storage.records import JsonObject
@@ -45,8 +44,7 @@ def estimate_duration(
     if devices.kind == "cuda" and not fits(work, Layout(), devices):
         return None
     step_seconds = speed.measure(work, threads).step_seconds(work.spec, work.batch_tokens)
-    needed = work.batch_tokens / layout.replicas / work.settings.micro_batch_tokens
-    micro_batches = max(fewest_micro_batches(layout), math.ceil(needed))
+    micro_batches = work.micro_batches(layout)
     step_seconds *= (micro_batches + layout.depth - 1) / micro_batches  # The pipeline bubble.
     step_seconds /= min(devices.count, layout.actors)
     return Duration(steps, round(steps * step_seconds, 1), round(work.batch_tokens / step_seconds), config.max_minutes)

@@ -41,6 +41,11 @@ class Workload:
     valid_sentences: int
     beam: int
 
+    def micro_batches(self, layout: Layout) -> int:
+        """The number of micro-batches in each replica's step."""
+        needed = math.ceil(self.batch_tokens / layout.replicas / self.settings.micro_batch_tokens)
+        return max(fewest_micro_batches(layout), needed)
+
 
 @dataclass(frozen=True)
 class ParameterCounts:
@@ -104,8 +109,7 @@ def activation_bytes(work: Workload, layer: int) -> int:
 
 def _step_memory(work: Workload, layout: Layout, rank_in_replica: int, counts: ParameterCounts) -> int:
     spec, weight_bytes, compute_bytes = work.spec, work.precision.weights.itemsize, work.precision.compute.itemsize
-    replica_tokens = work.batch_tokens / layout.replicas
-    micro_batches = max(fewest_micro_batches(layout), math.ceil(replica_tokens / work.settings.micro_batch_tokens))
+    replica_tokens, micro_batches = work.batch_tokens / layout.replicas, work.micro_batches(layout)
     in_flight = layout.depth - layout.stage_of(rank_in_replica)
     if spec.arch == "transformer" and not work.settings.activation_checkpointing:
         in_flight += max(0, deferred_micro_batches(layout, rank_in_replica, micro_batches) - 1)
@@ -114,9 +118,8 @@ def _step_memory(work: Workload, layout: Layout, rank_in_replica: int, counts: P
     saved = [activation_bytes(work, layer) for layer in layout.layers(rank_in_replica, spec)]
     casts = counts.layer_matrices * compute_bytes if compute_bytes < weight_bytes else 0
     if work.settings.activation_checkpointing:  # Each layer's input, and all activations of the recomputed layer.
-        activations = (
-            in_flight * (tokens * len(saved) * spec.width * weight_bytes) + casts + tokens * max(saved, default=0)
-        )
+        layer_inputs = tokens * len(saved) * spec.width * weight_bytes
+        activations = in_flight * layer_inputs + casts + tokens * max(saved, default=0)
     else:
         activations = in_flight * (tokens * sum(saved) + casts)
     backward = tokens * (max(saved, default=0) + 4 * spec.width * weight_bytes)
@@ -125,10 +128,9 @@ def _step_memory(work: Workload, layout: Layout, rank_in_replica: int, counts: P
 
     rows = len(layout.output_rows(rank_in_replica, spec.target_vocab))
     chunk = min(tokens, ShardedSoftmax.chunk_for(work.device, spec.target_vocab, len(layout.output_ranks)))
-    # In mixed precision: a copy of the output layer, and a chunk's gradient in both formats.
-    softmax = rows * (
-        chunk * compute_bytes + (spec.width * (2 * compute_bytes + weight_bytes) if compute_bytes < weight_bytes else 0)
-    )
+    softmax = rows * chunk * compute_bytes
+    if compute_bytes < weight_bytes:  # A cast of the output layer, and a chunk's gradient in both dtypes.
+        softmax += rows * spec.width * (2 * compute_bytes + weight_bytes)
     muon = counts.muon_group * (2 * weight_bytes + 3 * compute_bytes)
     return round(max(activations + max(backward, softmax), muon))
 

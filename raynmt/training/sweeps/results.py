@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raynmt.config.inactive import effective_settings
+from raynmt.config.inactive import TRANSFORMER_KEYS, effective_settings
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, ModelConfig
 from raynmt.data import parts
@@ -281,9 +281,9 @@ def _model_arm(name: str, folder: Location, translations: list[str]) -> Arm:
     from raynmt.model_io.model_folder import ModelFolder
 
     model = ModelFolder.open(folder)
-    shape = ModelConfig.keys_of(model.spec)
-    unused = ("dropout", "init_range", *(("inner", "heads", "norm", "activation") if shape["arch"] == "lstm" else ()))
-    settings = {f"model.{key}": value for key, value in shape.items() if key not in unused}
+    shape = {f"model.{key}": value for key, value in ModelConfig.keys_of(model.spec).items()}
+    unused = ("model.dropout", "model.init_range", *(TRANSFORMER_KEYS if model.spec.arch == "lstm" else ()))
+    settings = {key: value for key, value in shape.items() if key not in unused}
     settings |= {"decode.beam": model.defaults.beam, "decode.length_penalty": model.defaults.length_penalty}
     parameters = count_parameters(model.folder)
     return Arm(name, settings, [ArmRun(0, {}, translations, None)], parameters, validation_set=None)

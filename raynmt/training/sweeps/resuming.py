@@ -1,4 +1,4 @@
-"""Whether a sweep may go on in a folder: it must be whole, and be the sweep that the config asks for."""
+"""Whether a sweep may resume in a folder: it must be intact, and be the sweep that the config asks for."""
 
 from raynmt.config.schema import Config
 from raynmt.data import reuse

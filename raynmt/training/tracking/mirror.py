@@ -13,8 +13,7 @@ from raynmt.storage.location import Location
 from raynmt.storage.ownership import MODEL_FILES
 from raynmt.training.records import MetricRow
 from raynmt.training.run_folder import RunFolder
-from raynmt.training.tracking import copies
-from raynmt.training.tracking.record import read_record, run_id_in, write_record
+from raynmt.training.tracking.record import folder_tags, has_moved, is_original, read_record, run_id_in, write_record
 from raynmt.training.tracking.store import Store, recognizing_refusals
 
 _LIBRARIES = ("raynmt", "torch", "ray", "sentencepiece", "sacrebleu")
@@ -81,23 +80,23 @@ class Mirror:
         run, folder = self._recorded_run(), self._run.folder
         if run is None:
             return self._create_run({})
-        if copies.is_original(folder, run.data.tags):
+        if is_original(folder, run.data.tags):
             return run
-        if copies.has_moved(folder, run.data.tags, run.info.run_id) and self._has_all_losses_of(run):
-            self._client.log_batch(run.info.run_id, tags=[RunTag(*tag) for tag in copies.folder_tags(folder).items()])
+        if has_moved(folder, run.data.tags, run.info.run_id) and self._has_all_losses_of(run):
+            self._client.log_batch(run.info.run_id, tags=[RunTag(*tag) for tag in folder_tags(folder).items()])
             return run
         return self._create_run({"raynmt.copied_from": run.info.run_id})
 
     def _parent_id(self, parent: Location) -> str:
         """A sweep that was copied refers to the original's run, until its own mirror has given it one."""
         parent_id = run_id_in(parent, self._store.uri)
-        if parent_id is None or not copies.is_original(parent, self._client.get_run(parent_id).data.tags):
+        if parent_id is None or not is_original(parent, self._client.get_run(parent_id).data.tags):
             raise ParentNotReady(f"MLflow has no run for {parent.path} yet")
         return parent_id
 
     def _create_run(self, tags: dict[str, str]) -> Run:
         folder, experiment_id = self._run.folder, self._store.open_experiment()
-        tags = tags | copies.folder_tags(folder) | {f"version.{name}": _version(name) for name in _LIBRARIES}
+        tags = tags | folder_tags(folder) | {f"version.{name}": _version(name) for name in _LIBRARIES}
         if self._parent:
             tags["mlflow.parentRunId"] = self._parent_id(self._parent)
         if self._run.exists():
