@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import rich.progress
 
     from raynmt.data.synthetic.store import TranslationProgress
-    from raynmt.training.events import Progress
+    from raynmt.training.monitor import Progress
 
 _LINE_SECONDS = 30  # Between progress lines where there is no terminal to draw a bar on.
 

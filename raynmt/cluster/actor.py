@@ -27,7 +27,7 @@ from raynmt.errors import OUT_OF_MEMORY, RaynmtError, TrainingError
 from raynmt.storage.full_disk import failed_path, is_full_disk
 from raynmt.storage.location import Location
 from raynmt.training import loop
-from raynmt.training.events import Channel
+from raynmt.training.monitor import Channel
 from raynmt.training.run_folder import Job
 from raynmt.training.worker import TrainStep
 

@@ -18,7 +18,7 @@ from raynmt.cluster.paths import check_lasting
 from raynmt.devices.selection import check_device_name
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import LOG_FILE
-from raynmt.training.tracking import reaching
+from raynmt.training.tracking import reachability
 from raynmt.training.tracking.tracker import tracking_environment
 
 T = TypeVar("T")
@@ -90,8 +90,8 @@ def _checking_folder(folder: Location, nodes: Sequence[Node]) -> Iterator[list[F
 def _check_mlflow(folder: Location, nodes: Sequence[Node]) -> list[Future[Finding]]:
     """A store on disk is checked only on the driver's node, which is the one that writes to MLflow."""
     environment = tracking_environment(folder)
-    clients = nodes if reaching.is_server(environment["MLFLOW_TRACKING_URI"]) else nodes[:1]
-    return [node.start(functools.partial(reaching.reach, environment)) for node in clients]
+    clients = nodes if reachability.is_server(environment["MLFLOW_TRACKING_URI"]) else nodes[:1]
+    return [node.start(functools.partial(reachability.reach, environment)) for node in clients]
 
 
 def check(device: str, folder: Location | None) -> Report:
@@ -112,7 +112,7 @@ def check(device: str, folder: Location | None) -> Report:
         for node, answer in zip(report.nodes, folder_answers, strict=False):
             node.checks.append(await_answer(answer, deadline, "run folder", _FOLDER_REMEDY))
         for node, answer in zip(report.nodes, mlflow_answers, strict=False):
-            finding = await_answer(answer, deadline, "MLflow", reaching.REMEDY)
+            finding = await_answer(answer, deadline, "MLflow", reachability.REMEDY)
             if not finding.ok and node is not report.nodes[0]:
                 finding = Finding("MLflow", True, f"not needed here, and out of reach: {finding.detail}")
             node.checks.append(finding)

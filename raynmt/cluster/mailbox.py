@@ -11,7 +11,7 @@ from ray.actor import ActorHandle
 
 from raynmt.cluster.gpus import on_node
 from raynmt.errors import RaynmtError
-from raynmt.training.events import Event, Progress, Stop
+from raynmt.training.monitor import Event, Progress, Stop
 
 _PROGRESS_SECONDS = 0.25
 

@@ -25,8 +25,7 @@ from raynmt.cluster.placement import Placement
 from raynmt.cluster.reservations import Reservations
 from raynmt.errors import OUT_OF_MEMORY, TrainingError
 from raynmt.training import last_error
-from raynmt.training.events import Stop
-from raynmt.training.monitor import Monitor
+from raynmt.training.monitor import Monitor, Stop
 from raynmt.training.run_folder import Job
 
 log = logging.getLogger(__name__)

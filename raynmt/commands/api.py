@@ -184,7 +184,7 @@ def status(folder: PathLike) -> Result:
 def track(folder: PathLike) -> Result:
     """Send the run or the sweep in `folder` to MLflow, or what the store lacks of it. Returns the URI and run id."""
     from raynmt.training.sweeps.folder import SweepFolder
-    from raynmt.training.tracking.sending import send
+    from raynmt.training.tracking.tracker import send
     from raynmt.training.tracking.uris import redact, tracking_uri
 
     opened = _open_run_or_sweep(folder)

@@ -14,8 +14,8 @@ from raynmt.data.corpus import PreparedCorpus
 from raynmt.storage.location import Location
 from raynmt.training.monitor import Monitor, Pruner
 from raynmt.training.run_folder import Job
-from raynmt.training.tracking.sending import remark_on_a_store_that_will_go
-from raynmt.training.tracking.tracker import Tracker, tracking_uri
+from raynmt.training.tracking.tracker import Tracker, remark_on_a_store_that_will_go
+from raynmt.training.tracking.uris import tracking_uri
 
 
 @dataclass(frozen=True)

@@ -25,13 +25,13 @@ from raynmt.storage.records import JsonObject
 from raynmt.training import last_error
 from raynmt.training.records import Metric
 from raynmt.training.resolution import resolve
-from raynmt.training.sweeps.conclusion import conclude
+from raynmt.training.sweeps.checks import check_shared_corpus, check_sweep
 from raynmt.training.sweeps.folder import SweepFolder
-from raynmt.training.sweeps.pruning import falls_behind
-from raynmt.training.sweeps.resuming import check_shared_corpus, check_sweep
+from raynmt.training.sweeps.ranking import conclude, falls_behind
 from raynmt.training.sweeps.search import next_trial
 from raynmt.training.sweeps.trials import Trial, fixed_trials, with_space_for
-from raynmt.training.tracking.tracker import Tracker, tracking_environment, tracking_uri
+from raynmt.training.tracking.tracker import Tracker, tracking_environment
+from raynmt.training.tracking.uris import tracking_uri
 
 log = logging.getLogger(__name__)
 _STOPPED = "Stopped. The same command goes on with the sweep."

@@ -17,8 +17,7 @@ from raynmt.errors import Interrupted
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import LOG_FILE
 from raynmt.training import last_error
-from raynmt.training.events import Stop
-from raynmt.training.monitor import Monitor
+from raynmt.training.monitor import Monitor, Stop
 from raynmt.training.records import RunSummary
 from raynmt.training.run_folder import Job, RunFolder
 from raynmt.training.sweeps.folder import SweepFolder

@@ -4,7 +4,7 @@
 - `checkpoints` saves and resumes, `validation` scores, and `best_model` selects the model to keep.
 - `schedules` has the learning rate and the curriculum, and `progress` the run's state and clock.
 - `run_folder` has the run's files, and `records` their contents. `status` and `last_error` serve `raynmt status`.
-- `events` are what the leader sends to the driver, whose `monitor` writes them down.
+- `monitor` is the channel from the leader to the driver, which writes the metrics.
 - `resolution` and `finetuning` complete a config, and `settings` derives the model's spec and the engine's settings.
 - `planning` estimates memory and time, `sweeps` holds many runs, and `tracking` mirrors them into MLflow.
 """

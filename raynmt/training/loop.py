@@ -9,7 +9,7 @@ from raynmt.engine.mesh import Mesh
 from raynmt.errors import TrainingError
 from raynmt.training import checkpoints
 from raynmt.training.best_model import BestModel, ValidationOutcome
-from raynmt.training.events import Channel, Ended, Logged, Progress, Started, Stop
+from raynmt.training.monitor import Channel, Ended, Logged, Progress, Started, Stop
 from raynmt.training.progress import RunProgress, TrainingState
 from raynmt.training.records import MIN_VALID_PAIRS, MetricRow, RunSummary
 from raynmt.training.run_folder import Job

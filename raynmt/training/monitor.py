@@ -1,14 +1,20 @@
-"""The driver's end of the channel from the leader. It shows the progress, and is the only writer of `metrics.jsonl`."""
+"""The channel from the leader to the driver, which is the command's own process.
+
+The leader sends events, and polls for a request to stop. The driver's `Monitor` shows the progress, and is the only
+writer of `metrics.jsonl`.
+"""
 
 import json
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Protocol
 
 from raynmt.errors import TrainingError
-from raynmt.training.events import BestScore, Ended, Event, Logged, Progress, Started, Stop
-from raynmt.training.records import Metric, MetricRow, metric_value, validation_score
+from raynmt.training.progress import Forecast
+from raynmt.training.records import ActorInfo, Metric, MetricRow, RunSummary, metric_value, validation_score
 from raynmt.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -17,6 +23,70 @@ _UPLOAD_SECONDS = 3.0  # Between rewrites of a remote file, which cannot be appe
 
 Pruner = Callable[[MetricRow], bool]
 """Decides from a validated step's row whether to stop the run early."""
+
+
+@dataclass(frozen=True)
+class Started:
+    """Training continues after `step`. Any later steps that an earlier attempt logged are discarded."""
+
+    step: int
+    actors: list[ActorInfo]
+
+
+@dataclass(frozen=True)
+class BestScore:
+    """The best validation so far. It `is_new` if it is the latest one."""
+
+    metric: Metric
+    value: float
+    is_new: bool
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`done` is the fraction of the run that is over, and is None in a run without limits. The monitor adds `best`."""
+
+    step: int
+    done: float | None
+    forecast: Forecast
+    epochs: float
+    loss: float
+    competence: float
+    tokens_per_second: float
+    kept_share: float | None = None
+    best: BestScore | None = None
+
+
+@dataclass(frozen=True)
+class Logged:
+    """A line for `metrics.jsonl`."""
+
+    row: MetricRow
+
+
+@dataclass(frozen=True)
+class Ended:
+    """`summary` is None if the run only paused."""
+
+    step: int
+    summary: RunSummary | None
+
+
+Event = Started | Progress | Logged | Ended
+
+
+class Stop(Enum):
+    PAUSE = "save a checkpoint, and exit"
+    FINISH = "end the run here"
+
+
+class Channel(Protocol):
+    def send(self, event: Event) -> None: ...
+
+    def flush(self) -> None:
+        """Return once the driver has written all the events that were sent."""
+
+    def stop_request(self) -> Stop | None: ...
 
 
 class Monitor:

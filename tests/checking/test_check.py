@@ -24,7 +24,7 @@ from raynmt.models.attention import Attention
 from raynmt.models.kernels import attention as attention_kernel
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.storage.location import Location
-from raynmt.training.tracking import reaching
+from raynmt.training.tracking import reachability
 from tests.support import clusters
 from tests.support.ranks import on_ranks
 from tests.support.refusing_mlflow import refusing_server
@@ -194,7 +194,7 @@ def test_a_clusters_faults_are_named(device, cluster, code, text, monkeypatch):
 def test_an_mlflow_database_is_judged_without_being_made(tmp_path):
     (tmp_path / "notes.db").write_text("Not a database, but long enough to be read as one.")
     passed = {
-        name: reaching.reach({"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/{name}"}).ok
+        name: reachability.reach({"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/{name}"}).ok
         for name in ("new/mlflow.db", "notes.db", "notes.db/mlflow.db")
     }
     assert passed == {"new/mlflow.db": True, "notes.db": False, "notes.db/mlflow.db": False}

@@ -19,8 +19,7 @@ from raynmt.engine.mesh import Mesh
 from raynmt.errors import Interrupted
 from raynmt.storage.location import Location
 from raynmt.training import loop
-from raynmt.training.events import Progress
-from raynmt.training.monitor import Monitor
+from raynmt.training.monitor import Monitor, Progress
 from tests.support import runs
 
 

@@ -14,8 +14,7 @@ from raynmt.data.parts import in_turn
 from raynmt.errors import InputError, Interrupted
 from raynmt.storage.location import Location
 from raynmt.training import loop
-from raynmt.training.events import Progress, Stop
-from raynmt.training.monitor import Monitor
+from raynmt.training.monitor import Monitor, Progress, Stop
 from raynmt.training.resolution import resolve
 from raynmt.training.run_folder import RunFolder
 from tests.support.ranks import on_ranks

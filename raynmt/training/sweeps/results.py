@@ -29,7 +29,7 @@ from raynmt.storage.location import Location
 from raynmt.storage.records import JsonObject
 from raynmt.training.run_folder import RunFolder
 from raynmt.training.sweeps.folder import SweepFolder
-from raynmt.training.sweeps.scores import Validation
+from raynmt.training.sweeps.ranking import ValidationSetup
 from raynmt.training.sweeps.trials import config_key, named_arms
 
 log = logging.getLogger(__name__)
@@ -206,7 +206,7 @@ def _read_run(finished: FinishedRun, translations: list[str]) -> ArmRun:
 
 def _arm_key(finished: FinishedRun) -> str:
     """Runs with the same key are seeds of one arm."""
-    return json.dumps([finished.label, finished.settings, Validation.of(finished.corpus).text], sort_keys=True)
+    return json.dumps([finished.label, finished.settings, ValidationSetup.of(finished.corpus).text], sort_keys=True)
 
 
 def _read_arm(name: str, members: Sequence[FinishedRun], translate: Callable[[RunFolder], list[str]]) -> Arm:
@@ -219,7 +219,7 @@ def _read_arm(name: str, members: Sequence[FinishedRun], translate: Callable[[Ru
         else:
             by_seed[member.config.train.seed] = _read_run(member, translate(member.run))
     first = members[0]
-    parameters, validation = count_parameters(first.run.model), Validation.of(first.corpus)
+    parameters, validation = count_parameters(first.run.model), ValidationSetup.of(first.corpus)
     return Arm(name, first.settings, list(by_seed.values()), parameters, validation.text, repeats)
 
 

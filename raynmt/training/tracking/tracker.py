@@ -1,9 +1,11 @@
-"""The driver's handle on the process that mirrors a run into MLflow.
+"""The driver's handle on the process that mirrors a run into MLflow, during training or afterwards.
 
 The mirror is a process of its own, so that MLflow's slow import, its log output and its outages never delay training.
+A run's folder holds everything that raynmt logs, so it can be sent again to any store.
 """
 
 import contextlib
+import io
 import logging
 import os
 import subprocess
@@ -12,14 +14,17 @@ import threading
 from collections.abc import Mapping
 from typing import IO
 
+from raynmt.errors import RaynmtError, shell_command
 from raynmt.storage.location import Location
+from raynmt.storage.locking import locked
+from raynmt.storage.records import JsonObject
+from raynmt.training import last_error
 from raynmt.training.tracking.messages import NOTICE_PREFIX, Notice, Start, Status
 from raynmt.training.tracking.record import run_id_in
-from raynmt.training.tracking.uris import check_database, mask_secrets, redact, tracking_uri
-
-__all__ = ["Tracker", "tracking_environment", "tracking_uri"]
+from raynmt.training.tracking.uris import check_database, mask_secrets, redact, sqlite_file, tracking_uri
 
 log = logging.getLogger(__name__)
+
 _FINAL_UPLOAD_SECONDS = 900  # Uploading a large model may take minutes.
 _FINAL_OUTPUT_SECONDS = 5
 
@@ -123,3 +128,29 @@ class Tracker:
         with contextlib.suppress(OSError):
             self._mirror.stdin.close()
         self._relay.join(_FINAL_OUTPUT_SECONDS)
+
+
+def send(folder: Location, uri: str, summary: JsonObject | None, parent: Location | None = None) -> str | None:
+    """Send what the store lacks of the folder, and return its run id. A run without a `summary` is unfinished."""
+    status = "FINISHED" if summary else "FAILED" if last_error.read(folder) else "KILLED"
+    log.info("Sending %s", folder.path)
+    with locked(folder):
+        tracker = Tracker(folder, uri, output := io.StringIO(), parent, is_training=False)
+        try:
+            has_all = tracker.finish(status, summary)
+        finally:
+            tracker.abandon()
+    if not has_all:
+        cause = tracker.failure.text if tracker.failure else output.getvalue().strip().rpartition("\n")[2]
+        raise RaynmtError(f"MLflow at {tracker.uri} did not take all of {folder.path}. {cause}")
+    return run_id_in(folder, uri)
+
+
+def remark_on_a_store_that_will_go(folder: Location) -> None:
+    """On a cluster, the store of a remote folder is by default a file on the node that runs the command."""
+    if not folder.is_local and not os.environ.get("MLFLOW_TRACKING_URI"):
+        log.info(
+            "MLflow's store is %s on this node, and goes with the cluster. To get this run into another store, run: %s",
+            sqlite_file(tracking_uri(folder)),
+            shell_command("track", folder),
+        )

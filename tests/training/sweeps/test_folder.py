@@ -13,10 +13,9 @@ from raynmt.config.loading import load_config
 from raynmt.data import demo
 from raynmt.storage.location import Location
 from raynmt.training.records import MetricRow
-from raynmt.training.sweeps.conclusion import conclude
+from raynmt.training.sweeps.checks import check_sweep
 from raynmt.training.sweeps.folder import SweepFolder
-from raynmt.training.sweeps.pruning import falls_behind
-from raynmt.training.sweeps.resuming import check_sweep
+from raynmt.training.sweeps.ranking import conclude, falls_behind
 from raynmt.training.sweeps.search import next_trial
 from raynmt.training.sweeps.trials import Trial, fixed_trials
 from tests.support import runs

@@ -6,7 +6,7 @@ import pytest
 
 from raynmt import InputError
 from raynmt.config.loading import load_config
-from raynmt.training.sweeps.effects import check_effects
+from raynmt.training.sweeps.checks import check_effects
 from raynmt.training.sweeps.search import next_trial
 from raynmt.training.sweeps.trials import Trial, fixed_trials, search_space, with_space_for
 from tests.support import runs

@@ -1,27 +1,89 @@
-"""A finished sweep's winner, among the trials whose scores can be compared."""
+"""Comparing a sweep's trials: pruning while it runs, and the winner at its end.
+
+Only trials that were validated alike are compared.
+"""
 
 import functools
+import hashlib
 import itertools
+import json
 import logging
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from raynmt.config.schema import Config
-from raynmt.errors import TrainingError
+from raynmt.data.corpus import PreparedCorpus
+from raynmt.errors import InputError, TrainingError
 from raynmt.evaluation.bootstrap import Resampled
 from raynmt.evaluation.comparison import LOWEST_USEFUL_BLEU
+from raynmt.evaluation.metrics import Metrics
 from raynmt.storage.records import JsonObject
-from raynmt.training.records import MIN_VALID_PAIRS, Metric, validation_score
+from raynmt.training.records import MIN_VALID_PAIRS, Metric, MetricRow, validation_score
 from raynmt.training.resolution import resolve
 from raynmt.training.sweeps.folder import SweepFolder
-from raynmt.training.sweeps.scores import Validation, validation_metrics
 from raynmt.training.sweeps.trials import Trial
 
 log = logging.getLogger(__name__)
+_MIN_OTHER_TRIALS = 3
+_MIN_PAIRS_TO_PRUNE = 100  # On a smaller validation set, chance may put even the best trial below the median.
+
+
+def validation_metrics(corpus: PreparedCorpus) -> Metrics:
+    _, references = corpus.text("valid") or ([], [])
+    return Metrics([references], corpus.manifest.direction_of("valid").target_lang)
+
+
+@dataclass(frozen=True)
+class ValidationSetup:
+    """How a run was validated. `text` is a hash of the set and of BLEU's tokenizer, and `vocabulary` of the model's."""
+
+    text: str
+    vocabulary: str
+
+    @classmethod
+    def of(cls, corpus: PreparedCorpus) -> Self:
+        sources, references = corpus.text("valid") or ([], [])
+        scored = json.dumps([sorted(zip(sources, references, strict=True)), validation_metrics(corpus).signature()])
+        return cls(hashlib.sha256(scored.encode()).hexdigest(), corpus.vocabularies.digest)
+
+    def is_comparable(self, other: Self, metric: Metric) -> bool:
+        """Perplexity is per token, so it also needs the same vocabulary."""
+        return self.text == other.text and (metric != "perplexity" or self.vocabulary == other.vocabulary)
+
+
+def _is_validated_alike(sweep: SweepFolder, trial: Trial, other: Trial, metric: Metric) -> bool:
+    if trial.shares_corpus and other.shares_corpus:
+        return True
+    return ValidationSetup.of(sweep.corpus_of(trial)).is_comparable(ValidationSetup.of(sweep.corpus_of(other)), metric)
+
+
+def _scores_of_other_trials(sweep: SweepFolder, trial: Trial, metric: Metric, step: int) -> Iterator[float]:
+    for other in sweep.trials():
+        if other.name == trial.name:
+            continue
+        try:
+            for row in sweep.run(other).metric_rows():
+                is_comparable = row.step == step and row.valid_bleu is not None and row.is_past_curriculum
+                if is_comparable and _is_validated_alike(sweep, trial, other, metric):
+                    yield validation_score(row, metric)
+        except InputError:
+            continue  # Another trial's damaged file must not end this one.
+
+
+def falls_behind(sweep: SweepFolder, trial: Trial, metric: Metric, row: MetricRow) -> bool:
+    """The median stopping rule: whether to prune the trial at this validated step.
+
+    Only trials whose curriculum has ended are compared, since a curriculum can lead early and end level.
+    """
+    if not row.is_past_curriculum or sweep.corpus_of(trial).manifest.valid_pairs < _MIN_PAIRS_TO_PRUNE:
+        return False
+    scores = list(_scores_of_other_trials(sweep, trial, metric, row.step))
+    return len(scores) >= _MIN_OTHER_TRIALS and validation_score(row, metric) < statistics.median(scores)
 
 
 @dataclass(frozen=True)
@@ -55,7 +117,7 @@ class _TrialRanking:
         self._sweep, self.metric = sweep, metric
         self.notes: list[str] = []
         self._trials = [trial for trial in trials if trial.status == "finished"]
-        self._validations = {trial.name: Validation.of(sweep.corpus_of(trial)) for trial in self._trials}
+        self._validations = {trial.name: ValidationSetup.of(sweep.corpus_of(trial)) for trial in self._trials}
 
     def _exclude(self, kept: list[Trial], reason: str) -> None:
         if excluded := [trial for trial in self._trials if trial not in kept]:
