@@ -47,6 +47,13 @@ class Ragged:
         shifts = np.repeat(self.starts[rows] - (np.cumsum(lengths) - lengths), lengths)
         return Ragged(self.values[np.arange(len(shifts)) + shifts], lengths)
 
+    def replace(self, rows: np.ndarray, others: Ragged) -> Ragged:
+        """These sentences, with each of `rows` [replaced] exchanged for the matching sentence of `others`."""
+        order = np.arange(len(self))
+        order[rows] = len(self) + np.arange(len(rows))
+        values = np.concatenate([self.values, others.values.astype(self.values.dtype)])
+        return Ragged(values, np.concatenate([self.lengths, others.lengths])).take(order)
+
     def reversed(self) -> Ragged:
         """Each sentence backwards."""
         last = np.repeat(self.starts + self.lengths - 1, self.lengths)

@@ -156,13 +156,7 @@ class TokenizersSegmenter:
         filled = np.flatnonzero(by_word.lengths)
         last_tokens = by_word.values[by_word.starts[filled] + by_word.lengths[filled] - 1]
         rows = np.unique(text.rows()[filled[last_tokens == self._space_id]])
-        if not len(rows):
-            return ids
-        whole = self._encode_whole([sentences[row] for row in rows])
-        order = np.arange(len(ids))
-        order[rows] = len(ids) + np.arange(len(rows))
-        both = Ragged(np.concatenate([ids.values, whole.values]), np.concatenate([ids.lengths, whole.lengths]))
-        return both.take(order)
+        return ids.replace(rows, self._encode_whole([sentences[row] for row in rows])) if len(rows) else ids
 
     def missing(self, sentence: str) -> list[str]:
         if self._tokenizer.normalizer:

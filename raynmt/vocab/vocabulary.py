@@ -12,12 +12,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import sentencepiece
 
 from raynmt.errors import InputError
 from raynmt.models.ragged import BOS, EOS, PAD, UNK, Ragged
 from raynmt.storage.location import Location
 from raynmt.vocab.published import PublishedVocabulary
+from raynmt.vocab.segmenters import load_sentencepiece
 from raynmt.vocab.tokenizer import SpecialIds, Vocabulary
 from raynmt.vocab.tokenizer_record import SPACE_MARK
 
@@ -52,12 +52,7 @@ class Subwords(_LearntVocabulary):
     suffix = ".model"
 
     def __init__(self, stored: bytes) -> None:
-        if not stored:  # SentencePiece would take this for no model at all, and log errors on every call.
-            raise ValueError("it is empty")
-        try:
-            self._model = sentencepiece.SentencePieceProcessor(model_proto=stored)
-        except RuntimeError as error:
-            raise ValueError("it is not a SentencePiece model") from error
+        self._model = load_sentencepiece(stored)
         super().__init__(stored, self._model.id_to_piece(list(range(len(self._model)))))
         if not all(piece in self.ids for piece in BYTE_PIECES):
             raise ValueError("it lacks the pieces for bytes")

@@ -32,10 +32,7 @@ def add_typos(sources: Ragged, vocabulary: Vocabulary, probability: float, rng: 
     # An unknown token does not survive decoding, so its sentence stays as it was.
     unknown = vocabulary.special_ids.unk
     noised = Ragged.of([old if unknown in old else [t for t in old if t in tags] + new for old, new in encoded])
-    order = np.arange(len(sources))
-    order[rows] = len(sources) + np.arange(len(rows))
-    values = np.concatenate([sources.values, noised.values.astype(sources.values.dtype)])
-    return Ragged(values, np.concatenate([sources.lengths, noised.lengths])).take(order)
+    return sources.replace(rows, noised)
 
 
 def split_subwords(ids: Ragged, halves: np.ndarray, probability: float, rng: np.random.Generator) -> Ragged:

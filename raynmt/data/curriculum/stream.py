@@ -25,9 +25,9 @@ Reader = Callable[[Location, RowGroups], pa.Table]
 Schedule = Callable[[int], float]
 """Given a number of steps from now, returns the schedule's value at that step."""
 
-_MIN_BATCHES = 4  # In the first pool, and in a window.
-_MIN_WINDOWS = 25  # In a run, so that competence can move in a short one.
-_MAX_MEAN_COPIES = 4  # Of a pair in one pass over a window, on average.
+_MIN_BATCHES = 4  # The first pool, and every window, holds at least this many.
+_MIN_WINDOWS = 25  # A run has at least this many, so that competence can rise even in a short run.
+_MAX_MEAN_COPIES = 4  # How often a pair may appear in one pass over a window, on average.
 
 
 @dataclass

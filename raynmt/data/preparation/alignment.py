@@ -17,9 +17,8 @@ from raynmt.errors import InputError, shell_override
 _MIN_PAIRS = 40
 _OFFSETS = [offset for distance in range(1, 11) for offset in (distance, -distance)]
 _WINDOW_PAIRS = 100
-_MAX_ALIGNED_WINDOWS = (
-    0.02  # This fraction may look aligned in a shifted corpus, where the shift undoes an earlier one.
-)
+# This fraction of a shifted corpus's windows may look aligned, where the shift undoes an earlier misalignment.
+_MAX_ALIGNED_WINDOWS = 0.02
 _WEAK, _STRONG = 0.25, 0.55  # Correlations. That of aligned sentences is about 0.9.
 _SENTENCE_BYTES = 25  # Terms and labels are shorter, and their lengths correlate less.
 _MIN_DEVIATION = 0.2  # Lengths whose logs have a smaller standard deviation are uninformative.

@@ -26,7 +26,7 @@ _NAME_DIGITS = 16
 
 
 @dataclass(frozen=True)
-class ShardIndex:
+class TranslationShards:
     """`contents.json`: the number of lines in each of the `shards`. `corpus`, from the config, is informative."""
 
     shards: list[int]
@@ -77,7 +77,7 @@ class Translations:
         return self.folder / "waiting"
 
     def shard_sizes(self) -> list[int]:
-        return self.contents_file.read_record(ShardIndex).shards
+        return self.contents_file.read_record(TranslationShards).shards
 
     def _is_shard_complete(self, index: int, lines: int) -> bool:
         try:
@@ -104,7 +104,9 @@ class Translations:
                 yield from lines
 
         self.check_text(staged_lines())
-        self.contents_file.write_json(records.to_json(ShardIndex(sizes, self.corpus.model_dump(exclude_defaults=True))))
+        self.contents_file.write_json(
+            records.to_json(TranslationShards(sizes, self.corpus.model_dump(exclude_defaults=True)))
+        )
         return pending
 
     def check_text(self, lines: Iterator[str]) -> None:

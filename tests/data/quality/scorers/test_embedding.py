@@ -92,7 +92,7 @@ def test_code_pickles_and_damage_are_refused(score, model, tmp_path):
 @needs_extra
 def test_what_is_no_model_is_refused(score, tmp_path):
     (tmp_path / "file").touch()
-    causes = {tmp_path: "has no modules.json", tmp_path / "file": "no local folder"}
+    causes = {tmp_path: "has no modules.json", tmp_path / "file": "is not a local folder"}
     causes |= {tmp_path / "missing": "neither a folder nor a name on the Hub", "nobody/nothing": "HF_HUB_OFFLINE"}
     for name, cause in causes.items():
         with pytest.raises(InputError, match=f"quality.models: .*{cause}"):

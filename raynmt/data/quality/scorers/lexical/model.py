@@ -23,7 +23,7 @@ from raynmt.data.quality.scorers.lexical.sample import Sentences, TrainingSample
 
 _CLASSIFIER_PAIRS = 4000
 _INITIAL_CLEAN_FRACTION, _PARTIAL_ROUNDS = 0.4, 3
-_PARTIAL_QUANTILES = (0.5, 0.75)  # Partial noise varies in degree, and a corpus's may be milder than the worst we make.
+_PARTIAL_QUANTILES = (0.5, 0.75)  # Partial noise varies in degree, and a corpus's may be milder than most negatives.
 _MIN_INFORMATIVE_PAIRS = 150
 _FREQUENT_WORD_COUNT, _MIN_FREQUENT_WORDS = 5, 2
 _RELEARN_ABOVE_NOISE_RATE = 0.15  # In a noisier corpus, the model is learnt again from the pairs that it accepts.

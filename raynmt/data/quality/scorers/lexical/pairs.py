@@ -83,6 +83,8 @@ class SideWords:
 
 @dataclass(frozen=True)
 class WordPairs:
+    """`folds` is [pairs]."""
+
     source: SideWords
     target: SideWords
     folds: np.ndarray

@@ -100,13 +100,8 @@ class TrainingSample:
         positions = _distinct_rows(pairs)
         pairs = pairs.take(positions)
         vocabulary = KeyIndex.of(np.unique(np.append(pairs.source.words.values, pairs.target.words.values)))
-        return cls(
-            _take(sentences, positions),
-            pairs.with_ids(vocabulary),
-            positions,
-            _neighbours(pairs, positions),
-            vocabulary,
-        )
+        neighbours = _neighbours(pairs, positions)
+        return cls(_take(sentences, positions), pairs.with_ids(vocabulary), positions, neighbours, vocabulary)
 
     def _in_folds_of(self, rows: np.ndarray, corrupted: Sentences) -> WordPairs:
         return dataclasses.replace(WordPairs.of(*corrupted).with_ids(self.vocabulary), folds=self.pairs.folds[rows])

@@ -62,11 +62,8 @@ def _describe(code: int) -> tuple[int, int, int]:
     if character_class == CharacterClass.DIGIT:
         character = str(unicodedata.digit(character))
     lower = unicodedata.normalize("NFKC", character).casefold()[0]
-    return (
-        character_class,
-        ord(lower),
-        ord(unicodedata.normalize("NFD", lower)[0] if character_class == CharacterClass.LETTER else lower),
-    )
+    unaccented = unicodedata.normalize("NFD", lower)[0] if character_class == CharacterClass.LETTER else lower
+    return character_class, ord(lower), ord(unaccented)
 
 
 def _hash_prefixes(codes: np.ndarray, starts: np.ndarray, lengths: np.ndarray, letters: int) -> np.ndarray:
@@ -77,24 +74,23 @@ def _hash_prefixes(codes: np.ndarray, starts: np.ndarray, lengths: np.ndarray, l
 
 
 def split_words(sentences: list[str]) -> HashedWords:
+    """All sentences are processed as one array of code points, with line feeds between them."""
     codes = np.frombuffer("\n".join(["", *sentences, ""]).encode("utf-32-le"), "<u4").astype(np.intp)
     present = np.flatnonzero(np.bincount(codes))
-    tables = np.zeros((3, present[-1] + 1), np.uint32)
+    tables = np.zeros((3, present[-1] + 1), np.uint32)  # `_describe`, by code point.
     tables[:, present] = np.array([_describe(code) for code in present.tolist()]).T
     classes = tables[0].astype(np.uint8)[codes]
 
     positions = np.flatnonzero(classes != CharacterClass.MARK.value)
     classes = classes[positions]
-    joins = (classes[1:] == classes[:-1]) & (
-        (classes[1:] == CharacterClass.LETTER.value) | (classes[1:] == CharacterClass.DIGIT.value)
-    )
-    breaks = np.flatnonzero(np.append(True, ~joins))
+    forms_runs = (classes == CharacterClass.LETTER.value) | (classes == CharacterClass.DIGIT.value)
+    joins_previous = (classes[1:] == classes[:-1]) & forms_runs[1:]
+    breaks = np.flatnonzero(np.append(True, ~joins_previous))
     positions, classes = positions[breaks], classes[breaks]
     ends = np.append(positions[1:], len(codes))
+    is_unspaced = classes == CharacterClass.UNSPACED.value
+    continued = np.flatnonzero(is_unspaced[:-1] & is_unspaced[1:])
     for _ in range(_UNSPACED_LETTERS - 1):
-        continued = np.flatnonzero(
-            (classes[:-1] == CharacterClass.UNSPACED.value) & (classes[1:] == CharacterClass.UNSPACED.value)
-        )
         ends[continued] = ends[continued + 1]
     words = np.flatnonzero(classes != CharacterClass.SPACE.value)
     starts, lengths = positions[words], (ends - positions)[words]
