@@ -1,6 +1,6 @@
 """The CPU time of reading two plain files, in this checkout and in another, such as main before a change.
 
-The checkouts take turns, each reading in a fresh process, so that the machine's drift falls on both.
+The checkouts take turns, each reading in a fresh process, so that changes in the machine's load affect both.
 """
 
 import gzip
@@ -38,9 +38,9 @@ def main() -> None:
 
     options.out.mkdir(parents=True, exist_ok=True)
     files = []
-    for packed in map(Path, europarl(options.data)["data.train"]):
-        files.append(options.out / packed.stem)
-        files[-1].write_bytes(gzip.decompress(packed.read_bytes()))
+    for compressed in map(Path, europarl(options.data)["data.train"]):
+        files.append(options.out / compressed.stem)
+        files[-1].write_bytes(gzip.decompress(compressed.read_bytes()))
 
     checkouts = {"baseline": options.baseline, "this": Path(__file__).parents[2]}
     seconds: dict[str, list[float]] = {name: [] for name in checkouts}

@@ -9,6 +9,7 @@ from pathlib import PurePath
 
 from raynmt.config.schema import Config, DataConfig, QualityConfig, ValidationSet
 from raynmt.data import inputs, paths
+from raynmt.data.formats import UnusedKeyError
 from raynmt.data.manifest import IMPLIED_SETTINGS, READER_VERSION, Manifest
 from raynmt.data.preparation import reading
 from raynmt.data.preparation.inherited import Inherited
@@ -120,8 +121,9 @@ def _has_same_text(manifest: Manifest, config: Config) -> bool:
             return True
         if not may_be_copies or _readers_are_unchanged(manifest, config):
             return False
-    except InputError:
-        if not may_be_copies or manifest.reader_version == READER_VERSION:
+    except InputError as error:
+        was_accepted_earlier = manifest.reader_version != READER_VERSION or isinstance(error, UnusedKeyError)
+        if not may_be_copies or not was_accepted_earlier:
             raise
     log.warning(
         "An earlier release prepared this corpus, and it read the files differently. They have the same names and "

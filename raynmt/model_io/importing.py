@@ -135,8 +135,8 @@ def _new_folder(out: Location) -> Iterator[OwnedFolder]:
         try:
             files.delete_all()
             if folder.is_local:
-                for draft in filter(lambda file: file.is_draft, folder.files_below()):
-                    draft.delete()
+                for partial in filter(lambda file: file.is_partial, folder.files_below()):
+                    partial.delete()
             yield files
             if is_renamed:
                 os.rename(folder.path, out.path)

@@ -18,7 +18,7 @@ from raynmt.storage.full_disk import naming
 from raynmt.storage.limits import MAX_EXPANSION
 from raynmt.storage.location import Location, PathLike
 
-_FREE_BYTES = 2**26  # An archive may always expand to this much.
+_ALWAYS_ALLOWED_BYTES = 2**26  # An archive may expand to this size whatever its compression ratio.
 _BUFFER_BYTES = 2**16
 # zipfile raises RuntimeError for a password or an unknown method, and ValueError for a damaged name or offset.
 ARCHIVE_ERRORS = (OSError, EOFError, RuntimeError, ValueError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
@@ -29,16 +29,16 @@ _NOT_DATA = re.compile(r"(^|/)([._]|readme|licen[cs]e)", re.IGNORECASE)
 
 
 def check_expansion(file: object, size: int, expanded_size: int) -> None:
-    """Refuse an archive of `size` bytes that expands out of all proportion."""
-    if expanded_size > max(_FREE_BYTES, MAX_EXPANSION * size):
+    """Refuse an archive of `size` bytes whose compression ratio is over `MAX_EXPANSION`."""
+    if expanded_size > max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * size):
         raise InputError(f"{file} expands over {MAX_EXPANSION} times. If it is a corpus, unpack it first.")
 
 
 class _CheckedStream(io.RawIOBase):
-    """An unpacked or remote stream whose failures, and unbounded expansion, raise `InputError`."""
+    """A decompressed or remote stream that raises `InputError` if a read fails or if it expands too far."""
 
-    def __init__(self, stream: IO[bytes], file: Location, is_packed: bool) -> None:
-        self._stream, self._file, self._is_packed = stream, file, is_packed
+    def __init__(self, stream: IO[bytes], file: Location, is_compressed: bool) -> None:
+        self._stream, self._file, self._is_compressed = stream, file, is_compressed
         self._size = file.info().size or 0
         self._bytes_read = 0
 
@@ -46,7 +46,7 @@ class _CheckedStream(io.RawIOBase):
         return True
 
     def seekable(self) -> bool:
-        return not self._is_packed
+        return not self._is_compressed
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         return self._stream.seek(offset, whence)
@@ -55,9 +55,9 @@ class _CheckedStream(io.RawIOBase):
         try:
             data = self._stream.read(len(buffer))
         except ARCHIVE_ERRORS as error:
-            raise InputError(f"{self._file} is damaged, or is not what its ending says: {error}.") from error
+            raise InputError(f"{self._file} is damaged, or is not what its extension says: {error}.") from error
         self._bytes_read += len(data)
-        if self._is_packed:
+        if self._is_compressed:
             check_expansion(self._file, self._size, self._bytes_read)
         buffer[: len(data)] = data
         return len(data)
@@ -68,6 +68,7 @@ def _data_members(archive: zipfile.ZipFile) -> list[str]:
 
 
 def _choose_member(archive: zipfile.ZipFile, file: Location, member: str | None) -> str:
+    """The full name of `member`, or if that is None, of the zip's only data file."""
     names = [name for name in archive.namelist() if not name.endswith("/")]
     if member is None:
         candidates = _data_members(archive)
@@ -95,8 +96,8 @@ def split_archive(where: PathLike | Location) -> tuple[Location, str | None]:
 
 def split_ending(name: str) -> tuple[str, str]:
     """`train.TSV` -> `train` and `.tsv`."""
-    stem, dot, ending = name.rpartition(".")
-    return (stem, dot + ending.lower()) if dot else (name, "")
+    stem, dot, extension = name.rpartition(".")
+    return (stem, dot + extension.lower()) if dot else (name, "")
 
 
 def _open_file(file: Location) -> IO[bytes]:
@@ -118,7 +119,7 @@ def zip_members(file: Location) -> list[str]:
 
 @contextlib.contextmanager
 def open_bytes(where: PathLike | Location) -> Iterator[tuple[io.BufferedReader, str]]:
-    """Yield a file's content, unpacked as its ending says, and the name of that content."""
+    """Yield a stream of the file's content, decompressed as its extension says, and the name of that content."""
     file, member = split_archive(where)
     name = file.name
     with contextlib.ExitStack() as stack:
@@ -128,23 +129,23 @@ def open_bytes(where: PathLike | Location) -> Iterator[tuple[io.BufferedReader, 
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 name = _choose_member(archive, file, member)
                 stream = archive.open(name)
-            stem, ending = split_ending(name)
-            if ending == ".xz":
+            stem, extension = split_ending(name)
+            if extension == ".xz":
                 stream, name = stack.enter_context(lzma.open(stream)), stem
-            elif ending in _CODECS:
-                stream, name = pa.CompressedInputStream(stream, _CODECS[ending]), stem
+            elif extension in _CODECS:
+                stream, name = pa.CompressedInputStream(stream, _CODECS[extension]), stem
         except ARCHIVE_ERRORS as error:
             raise InputError(f"Cannot read {file}: {error}.") from error
         if isinstance(stream, io.BufferedReader):
             yield stream, name
         else:
-            is_packed = split_ending(file.name)[1] in COMPRESSIONS
-            yield io.BufferedReader(_CheckedStream(stream, file, is_packed), _BUFFER_BYTES), name
+            is_compressed = split_ending(file.name)[1] in COMPRESSIONS
+            yield io.BufferedReader(_CheckedStream(stream, file, is_compressed), _BUFFER_BYTES), name
 
 
 @contextlib.contextmanager
 def seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
-    """The stream itself, or a temporary copy of one that can only be read forwards."""
+    """Yield the stream itself if it is seekable, and otherwise a temporary copy of it."""
     if stream.seekable():
         yield stream
         return

@@ -1,4 +1,4 @@
-"""Naming the path when a disk is full. The error of a failed `write` names none."""
+"""Adds the path to the error for a full disk, since the `OSError` of a failed `write` has none."""
 
 import contextlib
 import errno
@@ -15,14 +15,14 @@ def is_full_disk(error: BaseException) -> bool:
 
 
 def failed_path(error: OSError) -> str | None:
-    """Where the error says that it arose. A failed copy names its source first, and then its destination."""
+    """The path in an error. A failed copy names both its source and its destination, and this is the destination."""
     path = error.filename2 or error.filename
     return None if path is None else str(path)
 
 
 @contextlib.contextmanager
 def naming(place: object) -> Iterator[None]:
-    """Blame a full disk on `place`, unless the error has a path already."""
+    """Give a full-disk error the path `place`, unless it has a path already."""
     try:
         yield
     except OSError as error:
@@ -33,15 +33,15 @@ def naming(place: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A temporary folder that no other user can enter."""
+    """A temporary folder that is private to this user, and that is named in a full-disk error."""
     with tempfile.TemporaryDirectory(prefix="raynmt-", ignore_cleanup_errors=True) as folder, naming(folder):
         yield Path(folder)
 
 
 class NamedWriter(io.BufferedIOBase):
-    """Names its place at once, so that an error is not blamed on another file that is being written meanwhile.
+    """A stream that puts its own path in a full-disk error, so that another open file is not blamed for it.
 
-    It shows no descriptor, with which numpy would write by itself and lose the error's cause.
+    It has no file descriptor. With one, numpy would write to it directly and lose the error's cause.
     """
 
     def __init__(self, stream: IO[bytes], place: object) -> None:

@@ -1,4 +1,4 @@
-"""The limits that hold wherever raynmt reads text. `docs/corpora.md` states them for users."""
+"""The limits that apply wherever raynmt reads text. `docs/corpora.md` states them for users."""
 
 from collections.abc import Iterable
 
@@ -6,8 +6,8 @@ from raynmt.errors import InputError
 
 MAX_LINE = 2**22  # Characters in a line, a cell or a segment. A book on one line is a quarter of this.
 MAX_NESTING = 100  # Levels of XML elements, or of JSON and YAML lists and objects.
-MAX_EXPANSION = 500  # Of an archive. Text shrinks 3 to 10 times, and a very repetitive corpus some 100 times.
-MAX_SENTENCE_TOKENS = 2048  # In a text that a model reads whole. Attention costs the square of the length.
+MAX_EXPANSION = 500  # The compression ratio of an archive. Text has 3 to 10, and very repetitive text about 100.
+MAX_SENTENCE_TOKENS = 2048  # Tokens in a text that a model reads whole. Attention is quadratic in the length.
 
 
 def nested_too_deep(place: str) -> InputError:
@@ -15,7 +15,7 @@ def nested_too_deep(place: str) -> InputError:
 
 
 def check_sentence_lengths(tokens: Iterable[int], max_length: int, origin: object, first_number: int = 1) -> None:
-    """Refuse a sentence that is too long to read whole. A model trained with a larger `max_length` may read that."""
+    """Refuse a sentence with too many tokens to be read whole. A larger `max_length` raises the limit to it."""
     limit = max(MAX_SENTENCE_TOKENS, max_length)
     for number, count in enumerate(tokens, first_number):
         if count > limit:

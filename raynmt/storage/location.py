@@ -1,6 +1,6 @@
 """Paths on a local disk or in an object store, through pyarrow.fs.
 
-A file appears whole or not at all, and a remote store is never asked to rename or append.
+Every write is atomic, and an object store is never asked to rename or to append.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from pyarrow import fs
 
 from raynmt.errors import DamagedFile, InputError
 from raynmt.storage import records
-from raynmt.storage.drafts import DRAFT_NAME, draft_in, once_closed, replacing
+from raynmt.storage.atomic import PARTIAL_NAME, partial_file_in, replacing, retry_while_open
 from raynmt.storage.full_disk import failed_path, naming, scratch_folder
 from raynmt.storage.records import Record
 
@@ -41,9 +41,9 @@ def _filesystem(root: str, query: str) -> tuple[fs.FileSystem, str]:
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder. It is plain data, so it can be sent to another node.
+    """A file or a folder. It is plain data, so it can be sent to another node.
 
-    `path` has forward slashes on every system. Windows takes them too, as in `C:/runs/first`.
+    `path` has forward slashes on every system. Windows accepts them too, as in `C:/runs/first`.
     """
 
     path: str
@@ -65,7 +65,7 @@ class Location:
         if "://" not in text:
             return cls(os.path.abspath(os.path.expanduser(text)))
         if _CREDENTIALS.search(text):
-            # Addresses are printed, logged and stored in config.yaml.
+            # URIs are printed, logged and stored in config.yaml.
             raise InputError(
                 f"{_CREDENTIALS.sub('***', text)} holds a secret, which would end up in files and logs. "
                 "Take it out, and give it in the environment, as in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
@@ -93,8 +93,9 @@ class Location:
         return "://" not in self.path
 
     @property
-    def is_draft(self) -> bool:
-        return bool(DRAFT_NAME.fullmatch(self.name))
+    def is_partial(self) -> bool:
+        """Whether this is the temporary file of an atomic write."""
+        return bool(PARTIAL_NAME.fullmatch(self.name))
 
     def _resolve(self) -> tuple[fs.FileSystem, str]:
         if self.is_local:
@@ -118,7 +119,9 @@ class Location:
         """The folder's entries by name, without files that are still being written."""
         filesystem, path = self._resolve()
         entries = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True))
-        return [self / name for name in sorted(entry.base_name for entry in entries) if not DRAFT_NAME.fullmatch(name)]
+        return [
+            self / name for name in sorted(entry.base_name for entry in entries) if not PARTIAL_NAME.fullmatch(name)
+        ]
 
     def files_below(self) -> list[Location]:
         """Every file in the folder and its subfolders. A link to another folder is not followed."""
@@ -133,23 +136,23 @@ class Location:
         filesystem, path = self._resolve()
         if self.exists():
             with contextlib.suppress(FileNotFoundError):
-                once_closed(lambda: filesystem.delete_file(path))
+                retry_while_open(lambda: filesystem.delete_file(path))
 
     def delete_empty_folders(self) -> None:
-        """Delete this folder and those below it, as far as they hold no files."""
+        """Delete this folder and its subfolders, except those that hold files."""
         if self.is_local:
             for folder, _, _ in os.walk(self.path, topdown=False):
                 with contextlib.suppress(OSError):
                     os.rmdir(folder)
         elif self.is_folder() and not self.files_below():
             filesystem, path = self._resolve()
-            # On Google's store, a folder that has no marker object is gone with its last file.
+            # On Google Cloud Storage, a folder that has no marker object is gone with its last file.
             with contextlib.suppress(FileNotFoundError):
                 filesystem.delete_dir(path)
 
     @property
     def parallel_reads(self) -> int:
-        """How many small reads to have under way at once. A remote store is slow to answer each."""
+        """How many small reads to run at once. An object store has a high latency for each."""
         return 1 if self.is_local else 16
 
     def open(self) -> pa.NativeFile:
@@ -184,7 +187,7 @@ class Location:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Path]:
-        """Yield the file as a local path, downloaded if need be."""
+        """Yield the file as a local path. A remote file is downloaded first."""
         if self.is_local:
             yield Path(self.path)
             return
@@ -200,27 +203,27 @@ class Location:
     def writing(self) -> Iterator[Path]:
         """Yield a local path to fill. It replaces this file only if the block succeeds."""
         if not self.is_local:
-            with scratch_folder() as scratch, draft_in(scratch) as draft:
-                yield draft
+            with scratch_folder() as scratch, partial_file_in(scratch) as partial:
+                yield partial
                 filesystem, path = self._resolve()
                 with self._named_in_errors():
-                    fs.copy_files(str(draft), path, destination_filesystem=filesystem)
+                    fs.copy_files(str(partial), path, destination_filesystem=filesystem)
             return
         with self._named_in_errors():
             if os.path.exists(self.path) and not os.path.isfile(self.path):
                 yield Path(self.path)  # A device or a pipe, such as /dev/null, is written to and never replaced.
             else:
-                with replacing(Path(os.path.realpath(self.path))) as draft:
-                    yield draft
+                with replacing(Path(os.path.realpath(self.path))) as partial:
+                    yield partial
 
     @contextlib.contextmanager
     def _named_in_errors(self) -> Iterator[None]:
-        """A failed write names no file, or only the draft."""
+        """Put this path in the error of a failed write, which names no file or only the partial one."""
         try:
             yield
         except OSError as error:
             path = failed_path(error)
-            if error.errno and (path is None or Location(path).is_draft):
+            if error.errno and (path is None or Location(path).is_partial):
                 raise OSError(error.errno, os.strerror(error.errno), str(self)) from error
             raise
 
@@ -234,7 +237,7 @@ def as_list(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
 
 
 def read_versioned(manifest: Location, newest: int) -> records.JsonObject:
-    """Read the JSON that heads a stored format, and refuse a version from the future."""
+    """Read the JSON manifest of a stored format, and refuse a `format_version` above `newest`."""
     content = manifest.read_json()
     version = content.get("format_version")
     if not isinstance(version, int):

@@ -1,4 +1,4 @@
-"""One command at a time in a folder. A killed command leaves nothing in the way.
+"""Folder locks, so that only one command writes to a folder at a time. A killed command leaves no stale lock.
 
 A local folder is locked with `flock` on an empty file. Object stores have no locks, and nor have some cluster file
 systems, such as Lustre without its `flock` option. There the holder keeps rewriting the file, as a heartbeat.
@@ -27,13 +27,13 @@ log = logging.getLogger(__name__)
 LOCK_FILE = ".lock"
 HEARTBEAT_SECONDS = 2.0
 _MISSED_HEARTBEATS = 4
-_LOOK_SECONDS = 0.5  # `is_locked` holds a free lock for an instant, which must not turn a command away.
+_ACQUIRE_SECONDS = 0.5  # `is_locked` holds a free lock for an instant, which must not make a command fail.
 _HEARTBEAT = re.compile(rb"[0-9a-f]{32}")
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 
 
 def is_lock_file(file: Location) -> bool:
-    """The lock itself, or the ticket of a command that is asking for it."""
+    """Whether this is the lock itself, or the ticket of a command that is waiting to acquire it."""
     return bool(re.fullmatch(r"\.lock(\.[0-9a-f]{32})?", file.name))
 
 
@@ -74,7 +74,7 @@ def _acquire_local(folder: Location, stack: contextlib.ExitStack) -> bool:
         # A heartbeat may come from a node that mounts this folder without `flock`, even if this one has it.
         if _holds_heartbeat(folder / LOCK_FILE) or not _supports_flock(path):
             return _acquire_by_heartbeat(folder, stack)
-        stack.enter_context(filelock.FileLock(path / LOCK_FILE, timeout=_LOOK_SECONDS))
+        stack.enter_context(filelock.FileLock(path / LOCK_FILE, timeout=_ACQUIRE_SECONDS))
     except filelock.Timeout:
         return False
     except OSError as error:
@@ -97,15 +97,15 @@ def _read_other_locks(ticket: Location) -> dict[Location, bytes]:
             try:
                 contents[file] = file.read_bytes()
             except FileNotFoundError:
-                contents[file] = b""  # It has just gone, perhaps to become the lock. The next listing will tell.
+                contents[file] = b""  # Its owner may be taking the lock, which the next listing will show.
     return contents
 
 
-def _outlast_other_locks(ticket: Location) -> bool:
-    """Wait until no other lock or ticket is left. False if another command holds the lock, or goes first.
+def _wait_for_other_locks(ticket: Location) -> bool:
+    """Wait until no other lock or ticket is left. Return False if another command holds the lock or has priority.
 
-    Each command writes its ticket before it lists the others', so of any two at least one sees the other.
-    If both do, the ticket that sorts first goes first. The lock's own name sorts before every ticket.
+    Each command writes its ticket before it lists the others, so of any two commands at least one sees the other.
+    If both do, the ticket whose name sorts first has priority. The lock's own name sorts before every ticket.
     """
     missed: Counter[Location] = Counter()
     _refresh(ticket)
@@ -130,7 +130,7 @@ def _acquire_by_heartbeat(folder: Location, stack: contextlib.ExitStack) -> bool
     """The holder keeps refreshing the lock file. One that is not refreshed belongs to a dead process."""
     lock, ticket = folder / LOCK_FILE, folder / f"{LOCK_FILE}.{uuid.uuid4().hex}"
     try:
-        if not _outlast_other_locks(ticket):
+        if not _wait_for_other_locks(ticket):
             return False
         _refresh(lock)
     finally:
@@ -169,7 +169,7 @@ def _is_flocked(lock: Location) -> bool:
         import fcntl
 
         try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # Shared, so two who look do not see each other.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # A shared lock, so that two probes do not collide.
         except BlockingIOError:
             return True
         except OSError as error:
@@ -179,7 +179,7 @@ def _is_flocked(lock: Location) -> bool:
 
 
 def _is_refreshed(lock: Location) -> bool:
-    """The content is watched rather than the file's time, since this machine's clock need not be the store's."""
+    """Watch for a heartbeat in the file's content. Its time is no use, since the store's clock may differ from ours."""
     first, deadline = lock.read_bytes(), time.monotonic() + _MISSED_HEARTBEATS * HEARTBEAT_SECONDS
     while time.monotonic() < deadline:
         time.sleep(HEARTBEAT_SECONDS / 8)
@@ -199,7 +199,7 @@ def is_locked(folder: Location) -> bool:
 
 @contextlib.contextmanager
 def locked(folder: Location, wait: bool = False) -> Iterator[None]:
-    """Hold the folder. If another command does, refuse, or `wait` for it."""
+    """Lock the folder. If another command holds it, raise `InputError`, or with `wait`, wait for it."""
     acquire = _acquire_local if folder.is_local else _acquire_remote
     with contextlib.ExitStack() as stack:
         if not acquire(folder, stack):

@@ -1,9 +1,9 @@
-"""What a command may replace or delete: only what raynmt wrote, and can show to be its own.
+"""What a command may replace or delete: only the files that raynmt can show that it wrote itself.
 
-Before raynmt first writes an entry of an output folder, it leaves a receipt for it in that folder's `.raynmt-files`.
-An entry without a receipt is the user's, and a command that needs its name refuses to start. The receipt of a
-result also has its hash, so that a result which the user has since edited is the user's too. Inside a subfolder that
-is its own, raynmt deletes only files with the names that it gives, and leaves whatever else has been put there.
+Before raynmt first writes an entry of an output folder, it stores a receipt for it in that folder's `.raynmt-files`.
+An entry without a receipt belongs to the user, and a command that needs its name refuses to start. The receipt of a
+result also has its hash, so a result that the user has since edited belongs to the user too. Inside one of its own
+subfolders, raynmt deletes only the files that match its own naming patterns.
 """
 
 import contextlib
@@ -26,7 +26,10 @@ MODEL_FILES = re.compile(r"model\.(json|safetensors)|(vocabulary|source|target)\
 
 @dataclass(frozen=True)
 class Receipt:
-    """`hashes` are those of the last two contents written. Without any, the entry is raynmt's whatever it holds."""
+    """The record that `owner` wrote an entry.
+
+    `hashes` are those of the last two contents written. Without any, raynmt owns the entry whatever its content is.
+    """
 
     owner: str
     hashes: tuple[str, ...] = ()
@@ -48,7 +51,7 @@ def _is_occupied(entry: Location) -> bool:
 def delete_matching(folder: Location, pattern: str) -> None:
     """Delete the files whose paths below `folder` match the regular expression, and the folders left empty."""
     for file in folder.files_below():
-        if file.is_draft or re.fullmatch(pattern, file.path.removeprefix(f"{folder.path}/")):
+        if file.is_partial or re.fullmatch(pattern, file.path.removeprefix(f"{folder.path}/")):
             file.delete()
     folder.delete_empty_folders()
 
@@ -79,7 +82,7 @@ class OwnedFolder:
         receipt = file.read_record(Receipt)
         return receipt if receipt.owner == self.owner or name == LOG_FILE else None
 
-    def _leave_receipt(self, name: str, hashes: tuple[str, ...] = ()) -> None:
+    def _write_receipt(self, name: str, hashes: tuple[str, ...] = ()) -> None:
         self._receipt_file(name).write_json(records.to_json(Receipt(self.owner, hashes)))
 
     def owns(self, name: str) -> bool:
@@ -91,21 +94,21 @@ class OwnedFolder:
         return not entry.is_folder() and _hash_of_file(entry) in receipt.hashes
 
     def adopt(self, names: Iterable[str]) -> None:
-        """Take over the entries of a folder that has no receipts, which the caller has shown raynmt to have written.
+        """Write receipts for a folder that has none. The caller must have verified that raynmt wrote these entries.
 
-        The first release left no receipts, and a copy of a folder may have left out its hidden files.
+        The first release wrote no receipts, and a copy of a folder may lack its hidden files.
         """
         if self.is_claimed:
             return
         for name in names:
             if (self.folder / name).exists() and not self._receipt_file(name).exists():
-                self._leave_receipt(name)
+                self._write_receipt(name)
         self._readme.write_text(
             f"raynmt notes here which files of this {self.owner} it wrote, and replaces no others.\n"
         )
 
     def check(self, names: Iterable[str]) -> None:
-        """Refuse if any of these names is taken by something that is not raynmt's."""
+        """Refuse if any of these names is taken by something that raynmt does not own."""
         for name in names:
             if not _is_occupied(self.folder / name) or self.owns(name):
                 continue
@@ -118,7 +121,7 @@ class OwnedFolder:
             raise InputError(f"{cause}, and it would be replaced. Move it, or choose another --out.")
 
     def check_unused(self) -> None:
-        """Refuse a folder that holds anything of the user's."""
+        """Refuse a folder that holds any of the user's files."""
         for entry in self.folder.children():
             if entry.name != RECEIPTS and not is_lock_file(entry) and not self.owns(entry.name):
                 raise InputError(
@@ -127,18 +130,18 @@ class OwnedFolder:
                 )
 
     def reserve(self, name: str) -> Location:
-        """Claim a subfolder, or a file that is large or grows. Returns where it is."""
+        """Claim a subfolder, or a file that is too large or changes too often to be hashed, and return its location."""
         self.check([name])
         if self._receipt(name) is None:
-            self._leave_receipt(name)
+            self._write_receipt(name)
         return self.folder / name
 
     def write_text(self, name: str, text: str) -> None:
         self.check([name])
         file, content = self.folder / name, text.encode()
-        # The receipt is written first and fits both contents, so a kill between the two writes disowns nothing.
+        # The receipt is written first and matches both contents, so a crash between the two writes does no harm.
         before = (_hash(file.read_bytes()),) if file.exists() else ()
-        self._leave_receipt(name, (*before, _hash(content)))
+        self._write_receipt(name, (*before, _hash(content)))
         file.write_bytes(content)
 
     @contextlib.contextmanager
@@ -149,13 +152,13 @@ class OwnedFolder:
             yield path
             self.check([name])
             before = (_hash_of_file(file),) if file.exists() else ()
-            self._leave_receipt(name, (*before, _hash_of_file(Location(str(path)))))
+            self._write_receipt(name, (*before, _hash_of_file(Location(str(path)))))
 
     def write_json(self, name: str, value: object) -> None:
         self.write_text(name, json_text(value))
 
     def delete(self, name: str, pattern: str = "") -> None:
-        """Delete a file if it is raynmt's. Of a subfolder, delete the files that match `pattern`."""
+        """Delete a file if raynmt owns it. In a subfolder, delete only the files that match `pattern`."""
         entry = self.folder / name
         if not self.owns(name):
             return
@@ -167,41 +170,41 @@ class OwnedFolder:
             self._receipt_file(name).delete()
 
     def delete_all(self) -> None:
-        """Delete every file of this owner's, and half-written ones. Subfolders need `delete`, with their pattern."""
+        """Delete every file of this owner, and any partial files. A subfolder needs `delete`, with its pattern."""
         for name in self.names():
             self.delete(name)
         for file in self.folder.files_below():
-            if file.is_draft and file.parent == self.folder:
+            if file.is_partial and file.parent == self.folder:
                 file.delete()
 
     def names(self) -> list[str]:
-        """The names that have a receipt of this owner's."""
+        """The names of the entries for which this owner has a receipt."""
         files = (self.folder / RECEIPTS).children()
         names = [file.name.removesuffix(".receipt") for file in files if file.name.endswith(".receipt")]
         return [name for name in names if self._receipt(name)]
 
     def hand_over(self) -> None:
-        """Give up all claims, so that what is left in the folder is the user's."""
+        """Delete this owner's receipts, so that whatever is left in the folder belongs to the user."""
         for name in self.names():
             self._receipt_file(name).delete()
         self._readme.delete()
         (self.folder / RECEIPTS).delete_empty_folders()
 
-    def _delete_drafts(self) -> None:
-        """Ray's workers write in the subfolders, and are ended in the middle of a file."""
+    def _delete_partial_files(self) -> None:
+        """Clean up after Ray's workers, which may be killed while they write a file in a subfolder."""
         for name in self.names() if self.folder.is_local else []:
             for file in (self.folder / name).files_below():
-                if file.is_draft:
+                if file.is_partial:
                     file.delete()
 
     @contextlib.contextmanager
     def tidied(self) -> Iterator[None]:
-        """After a command that wrote nothing, leave no receipts either. After a signal, leave no drafts."""
+        """On exit, delete the receipts if the command wrote nothing, and the partial files if a signal stopped it."""
         try:
             yield
         except (KeyboardInterrupt, SystemExit, Interrupted):
             with contextlib.suppress(OSError, InputError):
-                self._delete_drafts()
+                self._delete_partial_files()
             raise
         finally:
             with contextlib.suppress(OSError, InputError):
@@ -210,7 +213,10 @@ class OwnedFolder:
 
 
 def check_named_output(output: Location, inputs: Iterable[PathLike | Location]) -> None:
-    """A file that the user names as the output is replaced, unless it is an input or belongs to a stored folder."""
+    """Refuse an output path that is a folder, an input, or a file of a stored corpus, run or model.
+
+    Any other file that the user names as the output may be replaced.
+    """
     if output.is_folder():
         raise InputError(f"The output {output} is a folder. Name a file.")
     if not output.exists():
@@ -225,7 +231,7 @@ def check_named_output(output: Location, inputs: Iterable[PathLike | Location]) 
 
 
 def check_report_output(output: Location) -> None:
-    """A report can be told by its title, so nothing but an earlier report, or an empty file, is replaced."""
+    """Refuse to replace anything but an empty file or an earlier report, which is recognised by its title."""
     check_named_output(output, [])
     if output.info().is_file and output.info().size:
         with output.open() as file:

@@ -21,12 +21,12 @@ from tests.support import runs, stores
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664])
-def test_a_replaced_file_keeps_its_permissions_and_its_draft_is_private(tmp_path, mode):
+def test_a_replaced_file_keeps_its_permissions_and_its_partial_file_is_private(tmp_path, mode):
     (file := tmp_path / "out").write_text("old")
     file.chmod(mode)
-    with Location.of(file).writing() as draft:
-        draft.write_text("new")
-        assert stat.S_IMODE(draft.stat().st_mode) == 0o600
+    with Location.of(file).writing() as partial:
+        partial.write_text("new")
+        assert stat.S_IMODE(partial.stat().st_mode) == 0o600
     assert (file.read_text(), stat.S_IMODE(file.stat().st_mode)) == ("new", mode)
 
 
@@ -45,10 +45,10 @@ def test_every_file_of_a_run_follows_the_umask(tmp_path):
 
 
 def test_what_is_bound_for_a_remote_store_passes_through_a_private_folder(remote):
-    with Location.of("gs://bucket/secret").writing() as draft:
-        draft.write_text("secret")
-        assert stat.S_IMODE(draft.parent.stat().st_mode) == 0o700
-    assert (remote.objects["bucket/secret"], draft.parent.exists()) == (b"secret", False)
+    with Location.of("gs://bucket/secret").writing() as partial:
+        partial.write_text("secret")
+        assert stat.S_IMODE(partial.parent.stat().st_mode) == 0o700
+    assert (remote.objects["bucket/secret"], partial.parent.exists()) == (b"secret", False)
 
 
 needs_a_full_device = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="no device stands in for a full disk")
@@ -76,31 +76,31 @@ def test_a_full_log_does_not_hide_which_file_could_not_be_written(tmp_path):
 
 
 def test_a_copy_onto_a_full_disk_names_its_destination(tmp_path):
-    with pytest.raises(OSError) as caught, Location.of(tmp_path / "weights").writing() as draft:
-        raise OSError(errno.ENOSPC, "as from shutil.copyfile", "source", None, str(draft))
+    with pytest.raises(OSError) as caught, Location.of(tmp_path / "weights").writing() as partial:
+        raise OSError(errno.ENOSPC, "as from shutil.copyfile", "source", None, str(partial))
     assert caught.value.filename == str(tmp_path / "weights")
 
 
-def test_sigterm_leaves_no_draft_in_a_program_without_a_handler(tmp_path):
+def test_sigterm_leaves_no_partial_file_in_a_program_without_a_handler(tmp_path):
     program = """
 import pathlib, signal, sys
-from raynmt.storage.drafts import replacing
-with replacing(pathlib.Path(sys.argv[1])) as draft:
-    draft.write_text("half")
+from raynmt.storage.atomic import replacing
+with replacing(pathlib.Path(sys.argv[1])) as partial:
+    partial.write_text("half")
     signal.raise_signal(signal.SIGTERM)
 """
     assert subprocess.run([sys.executable, "-c", program, tmp_path / "out"]).returncode == -signal.SIGTERM
     assert list(tmp_path.iterdir()) == []
 
 
-def test_an_interrupted_command_deletes_the_drafts_of_its_workers_and_no_others(tmp_path):
-    files, draft = OwnedFolder(Location.of(tmp_path), "run"), f".{'0' * 32}.partial"
+def test_an_interrupted_command_deletes_the_partial_files_of_its_workers_and_no_others(tmp_path):
+    files, partial = OwnedFolder(Location.of(tmp_path), "run"), f".{'0' * 32}.partial"
     with pytest.raises(KeyboardInterrupt), files.tidied():
         (files.reserve("corpus") / "pairs/00000.parquet").write_text("whole")
-        (tmp_path / "corpus/pairs" / draft).touch()
-        (tmp_path / draft).touch()  # Another command's, such as `translate --output`.
+        (tmp_path / "corpus/pairs" / partial).touch()
+        (tmp_path / partial).touch()  # Another command's, such as `translate --output`.
         raise KeyboardInterrupt
-    assert list(tmp_path.rglob("*.partial")) == [tmp_path / draft]
+    assert list(tmp_path.rglob("*.partial")) == [tmp_path / partial]
     assert (tmp_path / "corpus/pairs/00000.parquet").exists()
 
 
@@ -142,7 +142,7 @@ def test_of_commands_that_start_at_once_one_gets_a_remote_folder(remote):
     assert remote.objects == {}
 
 
-def test_a_dead_commands_lock_and_ticket_are_passed_over(remote):
+def test_a_dead_commands_lock_and_ticket_are_ignored(remote):
     remote.objects |= {"bucket/run/.lock": b"old", f"bucket/run/.lock.{'0' * 32}": b"old"}
     with locking.locked(Location.of("gs://bucket/run")):
         assert list(remote.objects) == ["bucket/run/.lock"]

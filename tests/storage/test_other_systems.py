@@ -19,7 +19,7 @@ from raynmt.cluster.paths import check_lasting
 from raynmt.config.loading import parse_overrides
 from raynmt.errors import InputError, shell_override, shell_quote
 from raynmt.models.kernels import compiler
-from raynmt.storage import drafts, location
+from raynmt.storage import atomic, location
 from raynmt.storage.archives import split_archive
 from raynmt.storage.location import Location
 from tests.support.as_windows import POSIX_MODULES
@@ -76,15 +76,15 @@ def test_what_is_matched_against_windows_paths_is_found(windows_paths, monkeypat
 def test_on_windows_a_file_is_replaced_once_its_reader_has_closed_it(tmp_path, monkeypatch):
     refusals, replace = [], Path.replace
 
-    def replace_unless_open(draft, file):
+    def replace_unless_open(partial, file):
         if refusals:
             raise refusals.pop()
-        replace(draft, file)
+        replace(partial, file)
 
     monkeypatch.setattr(Path, "replace", replace_unless_open)
     file = Location.of(tmp_path / "metrics.jsonl")
     for platform in ("linux", "win32"):
-        monkeypatch.setattr(drafts, "sys", SimpleNamespace(platform=platform))
+        monkeypatch.setattr(atomic, "sys", SimpleNamespace(platform=platform))
         refusals[:] = [PermissionError(errno.EACCES, "Access is denied")] * 2
         try:
             file.write_text(platform)

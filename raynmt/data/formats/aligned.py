@@ -3,12 +3,12 @@
 import io
 from collections.abc import Iterator
 
-from raynmt.data.formats import documents
+from raynmt.data.formats import sgml
 from raynmt.data.formats.corpus_file import CorpusFile
-from raynmt.data.formats.direction import agree, describe
-from raynmt.data.formats.documents import Document, MarkedFile
-from raynmt.data.formats.endings import check_endings
+from raynmt.data.formats.file_names import check_language_extensions
+from raynmt.data.formats.language_labels import agree, describe
 from raynmt.data.formats.notes import log
+from raynmt.data.formats.sgml import Document, SgmlFile
 from raynmt.data.formats.xml_stream import root_tag
 from raynmt.errors import InputError
 from raynmt.storage.archives import open_bytes
@@ -19,20 +19,21 @@ from raynmt.storage.text import Encoding, decode_lines, zip_lines
 def read_sentences(file: Location, encoding: str) -> Iterator[str]:
     """One language's sentences: the lines of a plain file, or the segments of one with markup."""
     with open_bytes(file) as (stream, _):
-        if marked := documents.open_marked(stream, str(file), Encoding.from_config(encoding)):
-            yield from (text for document in marked.documents for text in document.texts)
+        if sgml_file := sgml.open_sgml(stream, str(file), Encoding.from_config(encoding)):
+            yield from (text for document in sgml_file.documents for text in document.texts)
         else:
             yield from decode_lines(stream, file, Encoding.from_config(encoding))
 
 
 def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterator[tuple[str, ...]]:
+    """Yield the pairs, source first. Files that declare the opposite direction are swapped."""
     with open_bytes(source) as (source_stream, _), open_bytes(target) as (target_stream, _):
         if root_tag(target_stream) in ("dataset", "tmx", "xliff"):
             raise InputError(
                 f"{target} holds both sides of its pairs. Give it alone: {file.origin.set_corpus(str(target))}"
             )
-        source_markup = documents.open_marked(source_stream, str(source), file.encoding)
-        target_markup = documents.open_marked(target_stream, str(target), file.encoding)
+        source_markup = sgml.open_sgml(source_stream, str(source), file.encoding)
+        target_markup = sgml.open_sgml(target_stream, str(target), file.encoding)
         if source_markup and target_markup:
             pairs: Iterator[tuple[str, ...]] = _pair_by_ids(source_markup, target_markup)
         else:
@@ -43,13 +44,13 @@ def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterat
         found = (source_markup.language if source_markup else None, target_markup.language if target_markup else None)
         wanted = file.languages
         if not any(found):
-            check_endings(source, target, file)
+            check_language_extensions(source, target, file)
         if agree(found, wanted):
             file.check_scripts(found)
             yield from pairs
         elif agree(found, (wanted[1], wanted[0])):
             log.warning(
-                "%s: turned the pairs round, since its files say that they are from %s",
+                "%s: swapped source and target, since its files declare the direction %s",
                 file.origin.name,
                 describe(found),
             )
@@ -57,49 +58,50 @@ def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterat
             yield from (pair[::-1] for pair in pairs)
         else:
             raise InputError(
-                f"{source} and {target} say that they are from {describe(found)}, not from {describe(wanted)}. "
+                f"{source} and {target} declare the direction {describe(found)}, not {describe(wanted)}. "
                 f"Give other files{file.or_set_languages(found[0] or wanted[0], found[1] or wanted[1])}"
             )
 
 
-def _lines(stream: io.BufferedReader, markup: MarkedFile | None, name: Location, file: CorpusFile) -> Iterator[str]:
+def _lines(stream: io.BufferedReader, markup: SgmlFile | None, name: Location, file: CorpusFile) -> Iterator[str]:
+    """The lines of a plain file, or the segments of an SGML file whose counterpart is plain."""
     if markup is None:
         return decode_lines(stream, name, file.encoding)
     log.warning("%s: paired its segments with the other file's lines by order, as that file has no ids to check", name)
     return (text for document in markup.documents for text in document.texts)
 
 
-def _pair_by_ids(source: MarkedFile, target: MarkedFile) -> Iterator[tuple[str, str]]:
-    """Pair documents and their segments by id, in the source's order."""
+def _pair_by_ids(source: SgmlFile, target: SgmlFile) -> Iterator[tuple[str, str]]:
+    """Pair the documents, and the segments in each, by their ids. The pairs are in the source's order."""
     log.info("%s and %s: paired the segments of their documents, and left out the markup", source.name, target.name)
-    waiting: list[Document] = []  # Target documents that came before their source.
+    waiting: list[Document] = []  # Target documents that were read before their source document.
     for document in source.documents:
-        partner = next((each for each in waiting if each.id == document.id), None)
-        if partner is not None:
-            waiting.remove(partner)
-        while partner is None:
+        counterpart = next((each for each in waiting if each.id == document.id), None)
+        if counterpart is not None:
+            waiting.remove(counterpart)
+        while counterpart is None:
             candidate = next(target.documents, None)
             if candidate is None:
-                raise _lacks_document(target, document, source)
+                raise _missing_document_error(target, document, source)
             if candidate.id == document.id:
-                partner = candidate
+                counterpart = candidate
             else:
                 waiting.append(candidate)
 
-        if partner.segment_ids == document.segment_ids:
-            yield from zip(document.texts, partner.texts, strict=True)
+        if counterpart.segment_ids == document.segment_ids:
+            yield from zip(document.texts, counterpart.texts, strict=True)
             continue
-        translations = dict(zip(partner.segment_ids, partner.texts, strict=True))
-        if sorted(translations) != sorted(document.segment_ids) or len(translations) != len(partner.texts):
+        translations = dict(zip(counterpart.segment_ids, counterpart.texts, strict=True))
+        if sorted(translations) != sorted(document.segment_ids) or len(translations) != len(counterpart.texts):
             raise InputError(
                 f"The segments of document {document.id} differ in number or ids: {source.name} has "
-                f"{len(document.texts)} and {target.name} has {len(partner.texts)}. Realign the files."
+                f"{len(document.texts)} and {target.name} has {len(counterpart.texts)}. Realign the files."
             )
         for segment_id, text in zip(document.segment_ids, document.texts, strict=True):
             yield text, translations[segment_id]
     if unpaired := waiting or list(target.documents):
-        raise _lacks_document(source, unpaired[0], target)
+        raise _missing_document_error(source, unpaired[0], target)
 
 
-def _lacks_document(file: MarkedFile, document: Document, other: MarkedFile) -> InputError:
+def _missing_document_error(file: SgmlFile, document: Document, other: SgmlFile) -> InputError:
     return InputError(f"{file.name} lacks document {document.id} of {other.name}. Give two files of the same set.")

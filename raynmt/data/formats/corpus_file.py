@@ -1,33 +1,33 @@
-"""What every reader is given beside the bytes: the file's settings, and the means to report on it."""
+"""What every reader is given besides the bytes: the file's settings, and the means to count and report problems."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
 from raynmt.config.languages import parse_language
 from raynmt.config.schema import TableCorpus
-from raynmt.data.formats.marks import MARKS
 from raynmt.data.formats.notes import list_counts, log
 from raynmt.data.formats.options import Origin, ReadOptions
+from raynmt.data.formats.segment_states import STATUSES
 from raynmt.errors import InputError
 from raynmt.storage.text import ONLY_UTF8, Encoding
 
 Pair = tuple[str, str]
-Languages = tuple[str | None, str | None]  # Of a pair's two sides. None is a language that is not given.
+Languages = tuple[str | None, str | None]  # The source's and the target's language. None is unknown.
 
 
 @dataclass(frozen=True)
 class CorpusFile:
     name: str
-    """The file, for messages."""
+    """The file's name in messages."""
     spec: TableCorpus
-    """The corpus as the config gives it. `spec.file` may be a glob."""
+    """The corpus as the user gave it. `spec.file` may be a glob."""
     options: ReadOptions
-    takes_settings: bool = True
+    accepts_settings: bool = True
     """False for a corpus that cannot be written as `{file, columns, ...}`."""
-    passed_over: Counter[str] = field(default_factory=Counter)
-    """Readers count here, by reason, whatever gives no pair."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """The number of entries that gave no pair, by reason. Readers add to it."""
     first_labels: dict[int, str] = field(default_factory=dict)
-    """The first label with a script that was taken for side 0 and for side 1. All files of a corpus share it."""
+    """For side 0 and side 1, the first language label that implied a script. All files of a corpus share this."""
 
     @property
     def origin(self) -> Origin:
@@ -43,12 +43,12 @@ class CorpusFile:
         return Encoding.from_config(self.options.encoding) if self.origin.option_name("encoding") else ONLY_UTF8
 
     def override(self, **settings: object) -> str:
-        """How to name this corpus with these settings changed. None removes one."""
+        """The text with which the user would name this corpus with these settings changed. None removes a setting."""
         spec = self.spec.model_dump() | settings
         return self.origin.set_corpus({name: value for name, value in spec.items() if value is not None})
 
     def set_languages(self, source_lang: str | None, target_lang: str | None) -> str | None:
-        """How to give this corpus these languages, or None where the user cannot choose them."""
+        """The text with which the user would set these languages, or None if the user cannot choose them."""
         languages = {"source_lang": source_lang, "target_lang": target_lang}
         return self.origin.set_languages({name: code for name, code in languages.items() if code})
 
@@ -58,11 +58,14 @@ class CorpusFile:
         return f", or set {setting}" if setting else "."
 
     def ambiguous(self, cause: str, **settings: object) -> InputError:
-        """An error that advises the likeliest settings."""
+        """An error for a file that can be read in several ways, which suggests the likeliest settings."""
         return InputError(f"{self.name}: {cause}, as in {self.override(**settings)}")
 
     def check_scripts(self, labels: Languages) -> None:
-        """Call this with the labels of the sides that are taken. A bare `zh` may be in either script, but not both."""
+        """Refuse a corpus that mixes scripts on one side. Readers call this with the labels of the sides that they use.
+
+        A bare `zh` matches both `zh-CN` and `zh-TW`, but one corpus must not have both.
+        """
         for side, label in enumerate(labels):
             if not label or not (script := parse_language(label).written_in):
                 continue
@@ -76,24 +79,25 @@ class CorpusFile:
                     f"{self.name}: the corpus has both {first} and {label}, which are in different scripts. {cure}"
                 )
 
-    def takes(self, mark: str | None) -> bool:
-        """Whether a segment with one of `marks.MARKS`, or with none, gives a pair. If it does not, it is counted."""
+    def keeps(self, status: str | None) -> bool:
+        """Whether to keep a segment whose status is one of `STATUSES`, or None. One that is not kept is counted."""
         own = self.spec.keep_unconfirmed
-        if mark is None or (self.options.keep_unconfirmed if own is None else own):
+        if status is None or (self.options.keep_unconfirmed if own is None else own):
             return True
-        self.passed_over[mark] += 1
+        self.skipped[status] += 1
         return False
 
-    def report_passed_over(self, found_pairs: bool) -> None:
-        counts, advice = list_counts(self.passed_over), ""
-        if marks := [mark for mark in MARKS if self.passed_over[mark]]:
+    def report_skipped(self, found_pairs: bool) -> None:
+        """Log what was skipped, or refuse a corpus in which everything was."""
+        counts, advice = list_counts(self.skipped), ""
+        if statuses := [status for status in STATUSES if self.skipped[status]]:
             setting = self.origin.set_option("keep_unconfirmed", True)
-            if setting is None and self.takes_settings:
+            if setting is None and self.accepts_settings:
                 setting = self.override(keep_unconfirmed=True)
-            advice = f". To take in the {' and '.join(marks)} ones, set {setting}" if setting else ""
+            advice = f". To keep the {' and '.join(statuses)} ones, set {setting}" if setting else ""
         is_whole_corpus = not any(character in self.spec.file for character in "*?[")
         if counts and not found_pairs and is_whole_corpus:
             cure = f"Give a file with finished translations{advice or '.'}"
             raise InputError(f"{self.name} has no pairs, only {counts}. {cure}")
         if counts:
-            log.warning("%s: passed over %s%s", self.name, counts, advice, extra={"passed_over": self.passed_over})
+            log.warning("%s: skipped %s%s", self.name, counts, advice, extra={"skipped": self.skipped})

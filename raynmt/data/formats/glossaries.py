@@ -1,4 +1,4 @@
-"""A user's glossary, which may have any form that a corpus may have."""
+"""Reads a user's glossary, which may be in any format that a corpus may be in."""
 
 import os
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ _ARGUMENT = Argument("glossary")
 
 
 def _named_corpus(given: PathLike | Sequence[PathLike]) -> Corpus:
+    """A string that starts with `[` or `{` is YAML, as on the command line, unless a file has that name."""
     named: object = [str(file) for file in given] if isinstance(given, list | tuple) else str(given)
     if isinstance(named, str) and named.startswith(("[", "{")) and not os.path.exists(named):
         named = parse_yaml(named, "The glossary")
@@ -43,11 +44,12 @@ def read_terms(
             f"The glossary {given} has a blank side in every row. Fill in the terms and their translations."
         )
     if blanks := len(pairs) - len(terms):
-        notes.log.warning("The glossary has a blank side in %d of its rows, which are passed over.", blanks)
+        notes.log.warning("The glossary has a blank side in %d of its rows, which are skipped.", blanks)
     return terms
 
 
 def files_of(given: PathLike | Sequence[PathLike]) -> list[str]:
+    """The paths that the glossary is read from. A dataset on the Hub has none."""
     corpus = _named_corpus(given)
     if isinstance(corpus, TableCorpus):
         return [corpus.file]

@@ -1,4 +1,4 @@
-"""Corpora that other libraries fetch: Hugging Face datasets, and sacreBLEU's test sets."""
+"""Corpora that other libraries download: Hugging Face datasets, and sacreBLEU's test sets."""
 
 import contextlib
 import sys
@@ -49,7 +49,7 @@ def _is_pair(pair: str, options: ReadOptions) -> bool:
 
 
 def test_set_files(name: str, options: ReadOptions) -> tuple[str, str]:
-    """The source and the first reference, which sacreBLEU downloads once."""
+    """The paths of a test set's source and first reference, which sacreBLEU downloads and caches."""
     pair = f"{options.source_lang}-{options.target_lang}"
     pairs = sacrebleu.get_langpairs_for_testset(name)
     matching = [each for each in pairs if _is_pair(each, options)]

@@ -1,4 +1,8 @@
-"""Pairs from JSON Lines, from indented objects, or from one JSON array, which is streamed."""
+"""Pairs from JSON Lines, from a sequence of indented objects, or from one JSON array, which is streamed.
+
+The json module decodes each record. ijson is not used, since its errors have no line number, it refuses the `NaN` that
+Python writes, and it silently turns half a surrogate pair into another character.
+"""
 
 import io
 import json
@@ -6,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
-from raynmt.data.formats.records import read_records
+from raynmt.data.formats.tables.records import read_records
 from raynmt.errors import InputError
 from raynmt.storage.archives import peek_syntax
 from raynmt.storage.limits import MAX_LINE, MAX_NESTING, nested_too_deep
@@ -17,20 +21,24 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, 
 _ARRAY_START = re.compile(r"\s*\[\s*[\[{\]]")
 _INDENTED_OBJECT = re.compile(r"\s*\{([^\n]*[\[{,])?\s*\n")  # Its first line cannot be a whole record.
 _SPACE = re.compile(r"\s*")
-_CURE = "Put one object on each line, or all of them in one array."
+_ADVICE = "Put one object on each line, or all of them in one array."
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
     head = peek_syntax(stream)
     if _ARRAY_START.match(head):
-        return read_records(_ArrayReader(decode_chunks(stream, file.name, file.encoding), file.name).records(), file)
+        return read_records(
+            _RecordStream(decode_chunks(stream, file.name, file.encoding), file.name).array_items(), file
+        )
     if _INDENTED_OBJECT.match(head):
-        return read_records(_ArrayReader(decode_chunks(stream, file.name, file.encoding), file.name).objects(), file)
+        return read_records(
+            _RecordStream(decode_chunks(stream, file.name, file.encoding), file.name).concatenated(), file
+        )
     return read_records(_line_records(decode_lines(stream, file.name, file.encoding), file.name), file)
 
 
 def _check_record(record: object, text: str, place: str, depth: int) -> None:
-    """Refuse deep nesting, and half a surrogate pair. `depth` is the number of levels around the record."""
+    """Refuse a record that is nested too deeply or has a lone surrogate. `depth` is the number of levels around it."""
     if text.count("[") + text.count("{") + depth > MAX_NESTING:
         level = [record]
         while containers := [each for each in level if isinstance(each, list | dict)]:
@@ -42,7 +50,7 @@ def _check_record(record: object, text: str, place: str, depth: int) -> None:
         try:
             json.dumps(record, ensure_ascii=False).encode()
         except UnicodeError as error:
-            raise InputError(f"{place}: not JSON text, since it has half a surrogate pair. Mend it there.") from error
+            raise InputError(f"{place}: not JSON text, since it has half a surrogate pair. Fix it there.") from error
 
 
 def _line_records(lines: Iterator[str], name: str) -> Iterator[tuple[int, object]]:
@@ -53,13 +61,13 @@ def _line_records(lines: Iterator[str], name: str) -> Iterator[tuple[int, object
         except RecursionError:
             raise nested_too_deep(place) from None
         except json.JSONDecodeError as error:
-            raise InputError(f"{place}: not JSON text ({error.msg}, column {error.colno}). {_CURE}") from error
+            raise InputError(f"{place}: not JSON text ({error.msg}, column {error.colno}). {_ADVICE}") from error
         _check_record(record, line, place, depth=0)
         yield number, record
 
 
-class _ArrayReader:
-    """Decodes an array one record at a time. A record may be as long as a line of JSON Lines."""
+class _RecordStream:
+    """Decodes one record at a time from chunks of text. A record may be as long as a line of JSON Lines."""
 
     def __init__(self, chunks: Iterator[str], name: str) -> None:
         self._chunks, self._name = chunks, name
@@ -67,7 +75,8 @@ class _ArrayReader:
         self._position = 0
         self._lines_before_buffer = 0
 
-    def records(self) -> Iterator[tuple[int, object]]:
+    def array_items(self) -> Iterator[tuple[int, object]]:
+        """The items of a top-level array."""
         self._expect("[")
         number = 0
         while self._next_character() != "]":
@@ -79,7 +88,7 @@ class _ArrayReader:
         if self._next_character():
             raise self._not_json("there is more after the array", self._position)
 
-    def objects(self) -> Iterator[tuple[int, object]]:
+    def concatenated(self) -> Iterator[tuple[int, object]]:
         """Records that follow each other without an array around them, each on any number of lines."""
         number = 0
         while self._next_character():
@@ -87,7 +96,7 @@ class _ArrayReader:
             yield number, self._record(f"{self._name}, record {number}")
 
     def _read_more(self, at_least: int = 1) -> bool:
-        """Drop what is decoded, and add to the rest. False at the end of the file, where nothing changes."""
+        """Drop the decoded part of the buffer, and append more text. At the end of the file, return False."""
         more = ""
         while len(more) < at_least and (chunk := next(self._chunks, "")):
             more += chunk
@@ -97,7 +106,7 @@ class _ArrayReader:
         return bool(more)
 
     def _next_character(self) -> str:
-        """Skip space, and return the character after it, or nothing at the end of the file."""
+        """Skip white space, and return the next character, or an empty string at the end of the file."""
         while True:
             space = _SPACE.match(self._buffer, self._position)
             self._position = space.end() if space else self._position
@@ -107,7 +116,7 @@ class _ArrayReader:
     def _expect(self, character: str) -> None:
         found = self._next_character()
         if found != character:
-            raise self._not_json(f"expected {character!r}" if found else "the array is cut short", self._position)
+            raise self._not_json(f"expected {character!r}" if found else "the array is truncated", self._position)
         self._position += 1
 
     def _record(self, place: str) -> object:
@@ -118,7 +127,7 @@ class _ArrayReader:
                 break
             except RecursionError:
                 raise nested_too_deep(place) from None
-            except json.JSONDecodeError as error:  # The record may go on beyond the buffer.
+            except json.JSONDecodeError as error:  # The record may continue beyond the buffer.
                 length = len(self._buffer) - self._position
                 if length > MAX_LINE:
                     raise self._not_json(
@@ -134,4 +143,4 @@ class _ArrayReader:
 
     def _not_json(self, cause: str, position: int) -> InputError:
         line = self._lines_before_buffer + self._buffer.count("\n", 0, position) + 1
-        return InputError(f"{self._name}, line {line}: not JSON text ({cause}). {_CURE}")
+        return InputError(f"{self._name}, line {line}: not JSON text ({cause}). {_ADVICE}")

@@ -1,4 +1,4 @@
-"""The readers' log, which says how each file was understood, and stays short however many files there are."""
+"""The readers' log, which says how each file was interpreted. Repeated messages are summarised, to keep it short."""
 
 import contextlib
 import logging
@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 log = logging.getLogger("raynmt.data.formats")
-_SHOWN = 3  # Of the notes of one kind.
+_SHOWN = 3  # How many messages of one kind are shown in full.
 
 
 def list_counts(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)
 
 
-class _Limit(logging.Filter):
-    """Holds back all but the first notes of each kind. Notes are of one kind if they have the same template."""
+class _RepeatFilter(logging.Filter):
+    """Holds back all but the first few messages that have the same format string."""
 
     def __init__(self, shown: int) -> None:
         super().__init__()
@@ -29,8 +29,8 @@ class _Limit(logging.Filter):
 
 
 @contextlib.contextmanager
-def _limited(shown: int) -> Iterator[_Limit]:
-    log.filters.insert(0, limit := _Limit(shown))
+def _limited(shown: int) -> Iterator[_RepeatFilter]:
+    log.filters.insert(0, limit := _RepeatFilter(shown))
     try:
         yield limit
     finally:
@@ -39,22 +39,23 @@ def _limited(shown: int) -> Iterator[_Limit]:
 
 @contextlib.contextmanager
 def summarized() -> Iterator[None]:
-    """Show the first few notes of each kind, and then one line for all the rest of that kind."""
+    """Show the first few messages of each kind, and then one line that sums up the rest of that kind."""
     with _limited(_SHOWN) as limit:
         yield
     for first, *rest in limit.held_back.values():
-        passed_over = Counter[str]()
+        skipped = Counter[str]()
         for record in (first, *rest):
-            passed_over.update(getattr(record, "passed_over", None))
+            skipped.update(getattr(record, "skipped", None))
         if not rest:
             log.handle(first)
-        elif passed_over.total():
-            log.warning("%d more files: passed over %s", len(rest) + 1, list_counts(passed_over))
+        elif skipped.total():
+            log.warning("%d more files: skipped %s", len(rest) + 1, list_counts(skipped))
         else:
             log.log(first.levelno, "%s (and %d more like it)", first.getMessage(), len(rest))
 
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
+    """Show none of the readers' messages, for a trial read of a file that will be read again."""
     with _limited(0):
         yield

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
-from raynmt.data.formats.records import read_records
+from raynmt.data.formats.tables.records import read_records
 from raynmt.errors import InputError
 from raynmt.storage.archives import seekable
 

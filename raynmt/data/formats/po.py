@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import polib
 
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
-from raynmt.data.formats.direction import LanguageFilter, agree, describe
-from raynmt.data.formats.identification import other_language_of_msgids
-from raynmt.data.formats.marks import FUZZY
+from raynmt.data.formats.language_id import other_language_of_msgids
+from raynmt.data.formats.language_labels import LanguageFilter, agree, describe
 from raynmt.data.formats.notes import log
+from raynmt.data.formats.segment_states import FUZZY
 from raynmt.errors import InputError
 from raynmt.storage.text import Encoding, decode_lines
 
@@ -24,11 +24,11 @@ _STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
     encoding = _encoding(stream.peek(), file)
     lines = decode_lines(stream, file.name, encoding)
-    text = "".join(_tidy(line, number, encoding.name, file) + "\n" for number, line in enumerate(lines, 1))
+    text = "".join(_clean_line(line, number, encoding.name, file) + "\n" for number, line in enumerate(lines, 1))
     try:
         catalogue = polib.pofile(text, encoding="utf-8")
     except OSError as error:
-        raise InputError(f"{file.name} is not a valid PO file: {error}. Mend it there.") from error
+        raise InputError(f"{file.name} is not a valid PO file: {error}. Fix it there.") from error
 
     target_lang = catalogue.metadata.get("Language") or None
     source_lang = catalogue.metadata.get("X-Source-Language") or _language_of_msgids(catalogue, target_lang, file)
@@ -38,11 +38,11 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
     language_filter = LanguageFilter(file)
     for entry in catalogue:
         if entry.obsolete:
-            file.passed_over["obsolete"] += 1
-        elif entry.msgid and file.takes(FUZZY if "fuzzy" in entry.flags else None):  # A header has a blank msgid.
+            file.skipped["obsolete"] += 1
+        elif entry.msgid and file.keeps(FUZZY if "fuzzy" in entry.flags else None):  # A header has a blank msgid.
             for source, target in _entry_pairs(entry, singular_form):
                 if not target.strip():
-                    file.passed_over["untranslated"] += 1
+                    file.skipped["untranslated"] += 1
                 elif pair := language_filter.select((_unindented(source), _unindented(target)), languages):
                     yield pair
     language_filter.check_any_accepted()
@@ -56,12 +56,12 @@ def _encoding(head: bytes, file: CorpusFile) -> Encoding:
 
 
 def _unindented(text: str) -> str:
-    """Text from a template has the template's indentation after each line break."""
+    """Join the lines of a message. One that was extracted from a template has its indentation after each line break."""
     return _LINE_BREAK.sub(" ", text) if "\n" in text else text
 
 
 def _language_of_msgids(catalogue: polib.POFile, target_lang: str | None, file: CorpusFile) -> str | None:
-    """gettext takes msgids to be English, and few headers say otherwise. So only their text can overrule that."""
+    """The source language. By gettext's convention it is English, unless language identification shows otherwise."""
     first, second = file.languages
     is_reversed = bool(target_lang and first) and not agree((None, target_lang), file.languages)
     wanted = second if is_reversed else first
@@ -79,8 +79,8 @@ def _language_of_msgids(catalogue: polib.POFile, target_lang: str | None, file: 
     )
 
 
-def _tidy(line: str, number: int, encoding: str, file: CorpusFile) -> str:
-    """The line as polib needs it. polib takes a string that is cut short for whole, and splits lines at U+2028."""
+def _clean_line(line: str, number: int, encoding: str, file: CorpusFile) -> str:
+    """Validate and rewrite a line for polib, which would accept a truncated string and would split lines at U+2028."""
     line = " ".join(line.splitlines()).strip()
     if line.startswith("#,"):
         return f"#, {line[2:].strip()}"
@@ -90,11 +90,11 @@ def _tidy(line: str, number: int, encoding: str, file: CorpusFile) -> str:
         return ""
     statement = _STATEMENT.fullmatch(line)
     if statement is None:
-        raise InputError(f"{file.name}, line {number}: expected a PO keyword and a whole quoted string. Mend it there.")
+        raise InputError(f"{file.name}, line {number}: expected a PO keyword and a whole quoted string. Fix it there.")
     try:
         string = _ESCAPES.sub(lambda match: _decode_escapes(match, encoding), statement[2])
     except ValueError as error:
-        raise InputError(f"{file.name}, line {number}: its escapes are not valid {encoding}. Mend it there.") from error
+        raise InputError(f"{file.name}, line {number}: its escapes are not valid {encoding}. Fix it there.") from error
     return f"{statement[1] or ''} {string}"
 
 
@@ -107,7 +107,7 @@ def _decode_escapes(match: re.Match[str], encoding: str) -> str:
 
 
 def _singular_form(plural_forms: str) -> int:
-    """The form that the language uses for one thing. It is not always the first: Arabic starts with zero."""
+    """The index of the plural form for a count of one. It is not always 0: Arabic's first form is for zero."""
     formula = plural_forms.partition("plural=")[2].partition(";")[0]
     try:
         return int(gettext.c2py(formula)(1))
@@ -116,7 +116,7 @@ def _singular_form(plural_forms: str) -> int:
 
 
 def _entry_pairs(entry: polib.POEntry, singular_form: int) -> list[Pair]:
-    """The singular goes with the form for one thing, and the plural with each other form. A lone form serves both."""
+    """Pair `msgid` with the singular form, and `msgid_plural` with each other form. A single form serves for both."""
     if not entry.msgid_plural:
         return [(entry.msgid, entry.msgstr)]
     forms = dict(sorted(entry.msgstr_plural.items()))

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
-from raynmt.data.formats.inline import single_spaced
-from raynmt.data.formats.marks import REJECTED, UNCONFIRMED, as_flag
-from raynmt.data.formats.units import UnitChooser
+from raynmt.data.formats.inline_tags import collapse_whitespace
+from raynmt.data.formats.language_labels import VariantSelector
+from raynmt.data.formats.segment_states import REJECTED, UNCONFIRMED, parse_boolean
 from raynmt.data.formats.xml_stream import find_elements, language_of_element
 
 _REJECTED_STATUS = re.compile(r"deprecated|superseded|not.?recommended|obsolete|forbidden|rejected", re.IGNORECASE)
@@ -16,11 +16,11 @@ _UNCONFIRMED_STATUS = re.compile(r"unprocessed|provisional|proposed", re.IGNOREC
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
-    """Each source term of a concept goes with each of its target terms, the preferred ones first.
+    """Pair each source term of a concept with each of its target terms, the preferred ones first.
 
-    A deprecated source term still needs its translation, so only the target's status counts.
+    A deprecated source term still needs a translation, so only the target term's status counts.
     """
-    chooser = UnitChooser(file)
+    selector = VariantSelector(file)
     for found in find_elements(stream, file.name, {"termEntry", "conceptEntry"}):
         unit = [
             (language_of_element(section), group)
@@ -29,29 +29,29 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
             for group in section
             if group.tag in ("tig", "ntig", "termSec")
         ]
-        sources, targets = chooser.choose(unit) or ([], [])
-        targets = [group for group in targets if file.takes(_mark(group))]
-        targets.sort(key=lambda group: "preferred" not in _status(group).casefold())
+        sources, targets = selector.choose(unit) or ([], [])
+        targets = [group for group in targets if file.keeps(_status(group))]
+        targets.sort(key=lambda group: "preferred" not in _status_notes(group).casefold())
         yield from ((_term(source), _term(target)) for source in sources for target in targets)
-    chooser.check_any_found()
+    selector.check_any_found()
 
 
 def _term(group: Element) -> str:
     term = group.find(".//term")
-    return "" if term is None else single_spaced("".join(term.itertext()))
+    return "" if term is None else collapse_whitespace("".join(term.itertext()))
 
 
-def _status(group: Element) -> str:
-    """The values of its `administrativeStatus`, `processStatus` and the like, which are types or else tags."""
+def _status_notes(group: Element) -> str:
+    """The values of a term's `administrativeStatus`, `processStatus` and similar notes, as types or as tags."""
     notes = ((each.get("type", each.tag).casefold(), each.text or "") for each in group.iter())
     return " ".join(
         "forbidden" if kind == "forbidden" else text
         for kind, text in notes
-        if kind.endswith(("status", "authorization")) or (kind == "forbidden" and as_flag(text))
+        if kind.endswith(("status", "authorization")) or (kind == "forbidden" and parse_boolean(text))
     )
 
 
-def _mark(group: Element) -> str | None:
-    if _REJECTED_STATUS.search(status := _status(group)):
+def _status(group: Element) -> str | None:
+    if _REJECTED_STATUS.search(status := _status_notes(group)):
         return REJECTED
     return UNCONFIRMED if _UNCONFIRMED_STATUS.search(status) else None

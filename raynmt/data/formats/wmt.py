@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
-from raynmt.data.formats.direction import LanguageFilter
-from raynmt.data.formats.inline import single_spaced
+from raynmt.data.formats.inline_tags import collapse_whitespace
+from raynmt.data.formats.language_labels import LanguageFilter
 from raynmt.data.formats.xml_stream import find_elements
 from raynmt.errors import InputError
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
-    """Pair each source segment, by its id, with the first reference in the wanted language that has it."""
+    """Pair each source segment with the segment of the same id in the first reference in the target language."""
     language_filter = LanguageFilter(file)
     for found in find_elements(stream, file.name, {"doc"}):
         document = found.element
-        file.passed_over["of systems' output"] += len(document.findall("hyp//seg"))
+        file.skipped["of system outputs"] += len(document.findall("hyp//seg"))
         for source in document.iterfind("src"):
             references = [(each.get("lang"), _segments(each, file)) for each in document.iterfind("ref")]
             for segment_id, text in _segments(source, file).items():
@@ -28,16 +28,17 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
                 wanted = [pair for pair in pairs if pair]
                 if wanted:
                     yield wanted[0]
-                    file.passed_over["of further references"] += len(wanted) - 1
+                    file.skipped["of extra references"] += len(wanted) - 1
                 elif not pairs:
-                    file.passed_over["without a reference"] += 1
+                    file.skipped["without a reference"] += 1
     language_filter.check_any_accepted()
 
 
 def _segments(side: Element, file: CorpusFile) -> dict[str, str]:
     elements = side.findall(".//seg")
     segments = {
-        each.get("id", str(number)): single_spaced("".join(each.itertext())) for number, each in enumerate(elements, 1)
+        each.get("id", str(number)): collapse_whitespace("".join(each.itertext()))
+        for number, each in enumerate(elements, 1)
     }
     if len(segments) < len(elements):
         start = "".join(elements[0].itertext())[:60]

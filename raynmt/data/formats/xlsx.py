@@ -12,9 +12,15 @@ import zipfile
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, cast
 
-from raynmt.data.formats import tables
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
 from raynmt.data.formats.notes import log
+from raynmt.data.formats.tables.rows import (
+    HEAD_ROWS,
+    Row,
+    count_filled,
+    find_header,
+    read_rows,
+)
 from raynmt.data.formats.xml_stream import find_elements
 from raynmt.errors import InputError
 from raynmt.storage.archives import ARCHIVE_ERRORS, check_expansion, seekable
@@ -24,23 +30,23 @@ if TYPE_CHECKING:
 
 
 # openpyxl has no exception of its own for a damaged part. SyntaxError is the base of the XML parsers' errors.
-_DAMAGE = (*ARCHIVE_ERRORS, LookupError, TypeError, AttributeError, SyntaxError, ArithmeticError)
+_READ_ERRORS = (*ARCHIVE_ERRORS, LookupError, TypeError, AttributeError, SyntaxError, ArithmeticError)
 _ESCAPED_CHARACTER = re.compile(r"_x(00[0-9A-Fa-f]{2})_")  # As in `_x000D_`, for a carriage return.
 _MAX_ROWS = 2**20  # Excel's limit.
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
-    import openpyxl
+    import openpyxl  # It is slow to import, and most corpora are not workbooks.
 
     with seekable(stream) as content:
         try:
             _check_parts(content, file)
-            with warnings.catch_warnings(action="ignore"):  # They are about styles and other things that are not text.
+            with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles, which do not matter here.
                 workbook = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
-        except _DAMAGE as error:
+        except _READ_ERRORS as error:
             raise _damaged(file, error) from error
         for sheet in _choose_sheets(workbook.worksheets, file):
-            yield from tables.read_rows(_rows(sheet, file), _sheet_file(sheet, file))
+            yield from read_rows(_rows(sheet, file), _sheet_file(sheet, file))
 
 
 def _damaged(file: CorpusFile, error: Exception) -> InputError:
@@ -52,7 +58,7 @@ def _sheet_file(sheet: ReadOnlyWorksheet, file: CorpusFile) -> CorpusFile:
 
 
 def _check_parts(content: IO[bytes], file: CorpusFile) -> None:
-    """Apply the limits, which openpyxl does not, and warn of formulas that it would read as blank."""
+    """Apply raynmt's limits, as openpyxl has none, and warn of formulas that it would read as blank."""
     size = content.seek(0, io.SEEK_END)
     uncomputed = 0
     with zipfile.ZipFile(content) as archive:
@@ -70,7 +76,7 @@ def _check_parts(content: IO[bytes], file: CorpusFile) -> None:
 
 
 def _choose_sheets(sheets: list[ReadOnlyWorksheet], file: CorpusFile) -> list[ReadOnlyWorksheet]:
-    """The named sheet; or else each visible one whose header names both sides; or else the only table."""
+    """The sheet that the user named, or else each visible sheet whose header names both sides, or else the only one."""
     titles = ", ".join(sheet.title for sheet in sheets)
     if file.spec.sheet is not None:
         named = [sheet for sheet in sheets if sheet.title.casefold() == file.spec.sheet.casefold()]
@@ -80,24 +86,24 @@ def _choose_sheets(sheets: list[ReadOnlyWorksheet], file: CorpusFile) -> list[Re
 
     with_text, with_table, with_header = [], [], []
     for sheet in sheets:
-        rows = (cells for _, cells in _rows(sheet, file, count_errors=False) if tables.count_filled(cells))
-        head = list(itertools.islice(rows, tables.HEAD_ROWS))
+        rows = (cells for _, cells in _rows(sheet, file, count_errors=False) if count_filled(cells))
+        head = list(itertools.islice(rows, HEAD_ROWS))
         if head:
             with_text.append(sheet)
-        if sheet.sheet_state == "visible" and any(tables.count_filled(cells) > 1 for cells in head):
+        if sheet.sheet_state == "visible" and any(count_filled(cells) > 1 for cells in head):
             with_table.append(sheet)
-            if tables.find_header(head, _sheet_file(sheet, file)) is not None:
+            if find_header(head, _sheet_file(sheet, file)) is not None:
                 with_header.append(sheet)
     chosen = with_header or with_table or with_text
     if len(chosen) > 1 and not with_header:
         cause = f"no header names the languages in any of the sheets {titles}. Name the one to read"
         raise file.ambiguous(cause, sheet=chosen[0].title)
-    if left_out := [sheet.title for sheet in with_text if sheet not in chosen]:
-        log.warning("%s: passed over the sheets %s, which are hidden or name no sides", file.name, ", ".join(left_out))
+    if skipped := [sheet.title for sheet in with_text if sheet not in chosen]:
+        log.warning("%s: skipped the sheets %s, which are hidden or have no header", file.name, ", ".join(skipped))
     return chosen
 
 
-def _rows(sheet: ReadOnlyWorksheet, file: CorpusFile, count_errors: bool = True) -> Iterator[tables.Row]:
+def _rows(sheet: ReadOnlyWorksheet, file: CorpusFile, count_errors: bool = True) -> Iterator[Row]:
     """The rows as text. A cell with an error such as `#N/A` is blank."""
     sheet.reset_dimensions()  # Some programs store a wrong size, and openpyxl would stop there.
     try:
@@ -106,9 +112,9 @@ def _rows(sheet: ReadOnlyWorksheet, file: CorpusFile, count_errors: bool = True)
                 raise ValueError(f"it has over {_MAX_ROWS:,} rows")
             cells = ["" if cell.data_type == "e" else _cell_text(cell.value) for cell in row]
             if count_errors:
-                file.passed_over["cells with an error such as #N/A"] += sum(cell.data_type == "e" for cell in row)
+                file.skipped["cells with an error such as #N/A"] += sum(cell.data_type == "e" for cell in row)
             yield number, cells
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise _damaged(file, error) from error
 
 

@@ -138,6 +138,8 @@ def _parse_error(name: str, error: etree._LogEntry, has_root: bool) -> InputErro
 
 def find_elements(stream: io.BufferedReader, name: str, tags: Collection[str]) -> Iterator[FoundElement]:
     """Yield each outermost element that has one of these tags."""
+    if not stream.peek():
+        raise InputError(f"{name} is empty. Export it again.")
     collector = _ElementCollector(tags, name)
     # `huge_tree` lifts libxml2's limits on length and depth, since the collector applies raynmt's own.
     parser = etree.XMLParser(target=collector, resolve_entities="internal", load_dtd=False, huge_tree=True)
@@ -155,7 +157,7 @@ def find_elements(stream: io.BufferedReader, name: str, tags: Collection[str]) -
         parser.close()
     except (etree.XMLSyntaxError, UnicodeDecodeError) as error:
         if not parser.feed_error_log.filter_from_errors():
-            raise InputError(f"{name} is empty or truncated. Export it again.") from error
+            raise InputError(f"{name} is truncated. Export it again.") from error
     if errors := parser.feed_error_log.filter_from_errors():
         raise _parse_error(name, errors[0], collector.has_root)
     yield from collector.found

@@ -74,7 +74,7 @@ def test_the_hubs_columns_of_languages_choose_the_rows(tmp_path, caplog, names, 
     assert read(saved(tmp_path, "a.csv", as_csv([header, *rows])), target_lang="tl") == PAIRS
     records = [dict(zip(header, row, strict=True)) for row in rows]
     assert read(saved(tmp_path, "a.parquet", parquet(records)), target_lang="tl") == PAIRS
-    assert caplog.text.count("passed over 1 from") == 2
+    assert caplog.text.count("skipped 1 from") == 2
 
 
 NESTED = {

@@ -58,6 +58,13 @@ def test_xml_that_declares_the_wrong_encoding_is_refused(tmp_path, content, mess
         read(saved(tmp_path, "a.tmx", content))
 
 
+@pytest.mark.parametrize("padding", ["", " "])
+def test_a_surrogate_pair_may_lie_across_two_chunks_of_utf16(tmp_path, padding):
+    text = "Tea" + "🍵" * 20_000
+    content = declaring("UTF-16", [{"en": padding + text, "fr": "Thé."}]).encode("utf-16")
+    assert read(saved(tmp_path, "a.tmx", content)) == [(text, "Thé.")]
+
+
 def test_a_po_file_is_in_its_own_charset_or_else_in_that_of_the_config(tmp_path):
     for header in ("Content-Type: text/plain; charset=cp1252", "Content-Type: text/plain;charset=cp1252"):
         assert read(saved(tmp_path, "a.po", po(header).encode("cp1252")), encoding="koi8-r") == PAIRS

@@ -13,7 +13,7 @@ from pyarrow import fs
 from raynmt import InputError
 from raynmt.config.schema import TableCorpus
 from raynmt.data import paths
-from raynmt.data.formats import quoting
+from raynmt.data.formats import tsv_quoting
 from raynmt.storage.limits import MAX_LINE
 from tests.support.corpus_files import (
     CASES,
@@ -120,12 +120,12 @@ XLIFF_2 = """<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" xmlns:mtc="m" 
 def test_xliff_1(tmp_path, caplog, name):
     expected = [("One.", "Un."), ("Two words.", "Deux mots."), ("A big cat", "Un gros chat"), ("Wolf", "Loup")]
     assert read(saved(tmp_path, name, XLIFF_1)) == expected
-    assert 'passed over 3 untranslated, 1 marked translate="no", 1 from en to de' in caplog.text
+    assert 'skipped 3 untranslated, 1 marked translate="no", 1 from en to de' in caplog.text
 
 
 def test_xliff_2(tmp_path, caplog):
     assert read(saved(tmp_path, "a.xlf", XLIFF_2)) == [("One.", "Un."), ("Two words.", "Deux mots.")]
-    assert 'passed over 2 untranslated, 1 marked translate="no"' in caplog.text
+    assert 'skipped 2 untranslated, 1 marked translate="no"' in caplog.text
 
 
 def po(language, plural_forms, forms, charset="UTF-8"):
@@ -155,12 +155,12 @@ def test_po_plurals_and_charsets(tmp_path, language, plural_forms, forms, charse
     assert read(file, target_lang=language[:2]) == [("a file", singular), *(("files", form) for form in plurals)]
 
 
-def test_po_contexts_continuations_and_what_is_passed_over(tmp_path, caplog):
+def test_po_contexts_continuations_and_what_is_skipped(tmp_path, caplog):
     more = '\n#note\nmsgctxt "menu"\nmsgid ""\n"Open\\n"\n"it"\nmsgstr "Ouvrez\u2028le"\n\n'
     more += '#~ msgid "Old"\n#~ msgstr "Vieux"\n'
     file = saved(tmp_path, "a.po", (CASES / "home.po").read_text() + more)
     assert read(file) == [*EXPECTED, ("Open it", "Ouvrez le")]
-    assert "passed over 1 fuzzy, 1 untranslated, 1 obsolete" in caplog.text
+    assert "skipped 1 fuzzy, 1 untranslated, 1 obsolete" in caplog.text
     escaped = saved(tmp_path, "escaped.po", r'msgid "C:\\101"' + "\n" + r'msgstr "th\303\251 \x22"')
     assert read(escaped) == [("C:\\101", 'thé "')]
     with pytest.raises(InputError, match="has no pairs, only 1 untranslated"):
@@ -180,8 +180,8 @@ def test_a_workbooks_sheets_titles_and_values(tmp_path, caplog):
     workbook = xlsx(sheets, hidden=["Old"])
     file = saved(tmp_path, "a.xlsx", with_part_changed(workbook, "<f>1+1</f><v></v>", "<f>1+1</f><v>2</v>"))
     assert read(file) == [*EXPECTED, ("7", "0.3"), ("2024-01-02", "TRUE"), ("a b", "2"), ("Lost.", "")]
-    assert "passed over the sheets Notes, Old" in caplog.text
-    assert "passed over 1 cells with an error" in caplog.text
+    assert "skipped the sheets Notes, Old" in caplog.text
+    assert "skipped 1 cells with an error" in caplog.text
     assert "no stored value" not in caplog.text
     assert read({"file": saved(tmp_path, "b.xlsx", workbook), "sheet": "old"}) == [("Old.", "Vieux.")]
     assert "1 formulas have no stored value" in caplog.text
@@ -223,7 +223,7 @@ def test_sgml_is_paired_by_ids_whatever_the_order_and_the_further_references(tmp
     source = saved(tmp_path, "src.sgm", sgml("srcset", SOURCE_DOCUMENTS, "en"))
     references = [("b", "A", {1: "Trois."}), ("b", "B", {1: "3."}), ("a", "A", {2: "Deux.", 1: "La R&D."})]
     assert read([source, saved(tmp_path, "ref.sgm", sgml("refset", references, "fr"))]) == SEGMENT_PAIRS
-    assert "passed over 1 segments of others" in caplog.text
+    assert "skipped 1 segments of others" in caplog.text
     assert read([source, saved(tmp_path, "ref.fr", "La R&D.\nDeux.\nTrois.\n")]) == SEGMENT_PAIRS
     for documents, message in [
         (references[:2], "ref.sgm lacks document a"),
@@ -259,7 +259,7 @@ WMT = """<dataset id="test"><collection id="general"><doc id="1" origlang="en">
 def test_wmts_xml(tmp_path, caplog):
     file = saved(tmp_path, "wmttest.xml", WMT)
     assert read(file) == [("One.", "Un."), ("Two.", "Deux.")]
-    assert "1 of systems' output, 1 from en to de, 1 of further references, 1 without a reference" in caplog.text
+    assert "1 of system outputs, 1 from en to de, 1 of extra references, 1 without a reference" in caplog.text
     assert read(file, source_lang="de", target_lang="en") == [("Eins.", "One.")]
 
 
@@ -273,7 +273,7 @@ PLAIN_ROWS = [(f"Line {n}", f"Ligne {n}") for n in range(250)]
 
 @pytest.mark.parametrize("cell", ['Say "yes"', "Two\nlines", "A\ttab", '"Whole"'])
 def test_a_quoted_cell_may_first_appear_far_into_a_tsv(tmp_path, monkeypatch, cell):
-    monkeypatch.setattr(quoting, "_BLOCK_LINES", 251)
+    monkeypatch.setattr(tsv_quoting, "_BLOCK_LINES", 251)
     file = saved(tmp_path, "a.tsv", quoted_tsv([*PLAIN_ROWS, (cell, "Oui"), *PLAIN_ROWS]))
     assert read(file) == [*PLAIN_ROWS, (cell.replace("\n", " "), "Oui"), *PLAIN_ROWS]
 
@@ -309,7 +309,7 @@ def test_columns_of_language_codes_choose_and_turn_the_rows(tmp_path, caplog):
         "named.jsonl": jsonl(dict(zip(names, row, strict=True)) for row in rows),
     }.items():
         assert read(saved(tmp_path, name, content)) == [("One.", "Un."), ("Two.", "Deux.")]
-        assert f"{name}: passed over 1 from eng to deu" in caplog.text
+        assert f"{name}: skipped 1 from eng to deu" in caplog.text
     late = [*(("fr", *row) for row in PLAIN_ROWS), ("de", "Three.", "Drei.")]
     assert read(saved(tmp_path, "late.tsv", tsv(late))) == PLAIN_ROWS
 

@@ -89,7 +89,7 @@ def test_a_code_for_another_script_is_not_imported_but_may_be_tuned():
 @pytest.mark.parametrize("code", ["zh-CN", "zho_Hans"])
 def test_a_memory_of_two_scripts_gives_the_one_asked_for(caplog, code):
     assert read(PITFALLS / "zh-cn-tw.tmx", target_lang=code) == [("Open the door.", "开门。")]
-    assert "passed over 1 without both languages" in caplog.text
+    assert "skipped 1 without both languages" in caplog.text
 
 
 def test_two_scripts_are_never_mixed(tmp_path):
@@ -118,7 +118,7 @@ def test_the_cases_of_codes():
 
 def test_a_second_text_in_one_language_is_counted(tmp_path, caplog):
     assert read(saved(tmp_path, "a.tmx", tmx([{"en": "Yes", "fr": "Oui", "FR": "Si"}]))) == [("Yes", "Oui")]
-    assert "passed over 1 further texts" in caplog.text
+    assert "skipped 1 extra texts" in caplog.text
 
 
 @pytest.mark.parametrize(

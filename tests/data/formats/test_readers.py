@@ -129,6 +129,7 @@ def test_tmx_markup_is_not_text_and_entities_are_never_fetched(tmp_path):
         ("other.tmx", tmx([{"en": "a", "de": "b"}]), "no pairs from en to fr. Its languages are en, de"),
         ("cut.tsv.gz", gzip.compress(tsv(PAIRS).encode())[:-12], "is damaged"),
         ("cut.parquet", parquet(FLAT)[:-5], "not a readable Parquet"),
+        ("empty.tmx", "", r"empty\.tmx is empty"),
         ("blank.tsv", "\n \n", "data.train is empty"),
         ("long.tsv", "a\tb\n" + "x" * (text.MAX_LINE + 9), "line 2: over 4,194,304 characters"),
     ],

@@ -158,7 +158,7 @@ def test_workbooks_and_seg_files_have_the_limits_too(tmp_path, monkeypatch):
         read(saved(tmp_path, "a.xlsx", workbook(nested(2000))))
     with pytest.raises(InputError, match="nested over 100 levels"):
         read([saved(tmp_path, "a.sgm", f"<doc><seg>{nested(2000)}</seg></doc>")] * 2)
-    monkeypatch.setattr("raynmt.storage.archives._FREE_BYTES", 0)
+    monkeypatch.setattr("raynmt.storage.archives._ALWAYS_ALLOWED_BYTES", 0)
     with pytest.raises(InputError, match="expands over 500 times"):
         read(saved(tmp_path, "b.xlsx", workbook(" " * 3_000_000)))
 
@@ -173,7 +173,7 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, name):
 
 def test_a_seg_file_that_is_cut_short_is_refused(tmp_path):
     content = (CASES / "talks.en.xml").read_text().partition("</doc>")[0]
-    with pytest.raises(InputError, match="cut short"):
+    with pytest.raises(InputError, match="truncated"):
         read([saved(tmp_path, "a.xml", content), CASES / "talks.fr.xml"])
 
 
@@ -210,6 +210,7 @@ ADVISED = {
     "misnamed.xlsx": (lambda: xlsx({"Pairs": EXPECTED}), {"sheet": "Piars"}),
     "sheet.csv": (lambda: as_csv(EXPECTED), {"sheet": "Pairs"}),
     "quoted.xlsx": (lambda: xlsx({"Pairs": EXPECTED}), {"quoted": True}),
+    "header.tmx": ((CASES / "line-break-tag.tmx").read_text, {"header": True}),
     "columns.po": ((CASES / "home.po").read_text, {"columns": [1, 2]}),
 }
 
@@ -223,11 +224,6 @@ def test_the_advice_works_when_pasted(tmp_path, name):
     with pytest.raises(InputError) as error:
         read(corpus)
     assert read_as_advised(corpus, error.value) == EXPECTED
-
-
-def test_a_key_without_effect_that_stored_configs_may_have_gets_a_warning(caplog):
-    assert read({"file": CASES / "line-break-tag.tmx", "header": True}) == EXPECTED
-    assert "header can have no effect" in caplog.text
 
 
 def test_an_entity_is_never_dropped_loaded_or_expanded_without_bound(tmp_path):

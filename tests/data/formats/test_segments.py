@@ -41,8 +41,8 @@ def table(column, value):
 
 MARKED = [
     ("fuzzy", xliff_1(target='state="translated" state-qualifier="fuzzy-match"')),
-    ("machine-made", xliff_1(target='state-qualifier="mt-suggestion"')),
-    ("machine-made", xliff_1(target='state="needs-review-translation" state-qualifier="leveraged-mt"')),
+    ("machine-translated", xliff_1(target='state-qualifier="mt-suggestion"')),
+    ("machine-translated", xliff_1(target='state="needs-review-translation" state-qualifier="leveraged-mt"')),
     ("rejected", xliff_1(target='state="final" state-qualifier="rejected-grammar"')),
     *(
         ("unconfirmed", xliff_1(target=f'state="{state}"'))
@@ -55,8 +55,8 @@ MARKED = [
     ("unconfirmed", trados('origin="mt"')),
     ("rejected", trados('conf="RejectedSignOff"')),
     ("unconfirmed", xliff_2('state="initial"')),
-    ("machine-made", xliff_2('state="translated" subState="tool:mt"')),
-    ("machine-made", memory('<tu creationid="MT!">')),
+    ("machine-translated", xliff_2('state="translated" subState="tool:mt"')),
+    ("machine-translated", memory('<tu creationid="MT!">')),
     ("unconfirmed", memory('<tu><prop type="x-ConfirmationLevel">Draft</prop>')),
     ("rejected", termbase("deprecatedTerm-admn-sts")),
     ("rejected", table("Status", "Rejected")),
@@ -85,7 +85,7 @@ CONFIRMED = [
 @pytest.mark.parametrize(("mark", "file"), MARKED, ids=range(len(MARKED)))
 def test_a_marked_segment_is_counted_and_one_key_takes_it_in(tmp_path, caplog, mark, file):
     assert read(path := saved(tmp_path, *file)) == [GOOD]
-    assert f"passed over 1 {mark}. " in caplog.text and "data.keep_unconfirmed=true" in caplog.text
+    assert f"skipped 1 {mark}. " in caplog.text and "data.keep_unconfirmed=true" in caplog.text
     assert read_as_advised(path, caplog.text) == read({"file": path, "keep_unconfirmed": True}) == [GOOD, DOUBTED]
 
 
@@ -96,7 +96,7 @@ def test_a_confirmed_segment_is_taken_wherever_it_came_from(tmp_path, file):
 
 def test_the_cases_of_marks(tmp_path, caplog):
     assert read(PITFALLS / "rejected.sdlxliff") == [GOOD, ("The ferry is late.", "Le ferry est en retard.")]
-    assert "passed over 1 unconfirmed, 1 rejected" in caplog.text
+    assert "skipped 1 unconfirmed, 1 rejected" in caplog.text
     assert read(PITFALLS / "fuzzy-column.csv") == [GOOD, ("The soup is cold.", "La soupe est froide.")]
     drafts = saved(tmp_path, "a.csv", as_csv([("en", "fr", "status"), (*DOUBTED, "draft")]))
     with pytest.raises(InputError, match="has no pairs, only 1 unconfirmed") as error:

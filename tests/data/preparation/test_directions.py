@@ -130,6 +130,17 @@ def test_a_corpus_of_earlier_readers_is_kept_when_its_files_are_copied(tmp_path,
     assert reuse.mismatch(earlier, runs.configure(keys), None) == "the text of the data has changed"
 
 
+def test_a_stored_corpus_with_a_key_that_its_format_cannot_use_is_kept_when_its_files_are_copied(tmp_path, caplog):
+    file = saved(tmp_path, "a.tmx", (PITFALLS / "mixed-case.tmx").read_text())
+    manifest = runs.prepare(tmp_path / "corpus", SMALL | {"data.extra": [{"file": str(file)}]}).manifest
+    config = runs.configure(SMALL | {"data.extra": [{"file": str(file), "header": True}]})
+    stored = dataclasses.replace(manifest, stamps=reuse.stamps_of(config))
+    os.utime(file, (0, 0))
+    assert reuse.mismatch(stored, config, None) is None and "stored pairs are used" in caplog.text
+    with pytest.raises(InputError, match="header can have no effect"):
+        reuse.mismatch(manifest, config, None)
+
+
 def test_many_small_corpora_print_few_lines(tmp_path, caplog):
     caplog.set_level(logging.INFO, "raynmt")
     rows = [("en", "fr", "fuzzy"), ("One {}.", "Un {}.", "no"), ("Two.", "Un.", "yes")]
@@ -137,7 +148,7 @@ def test_many_small_corpora_print_few_lines(tmp_path, caplog):
     keys = SMALL | {"data.extra": extra, "quality.scorer": "lexical"}
     report(runs.prepare(tmp_path / "corpus", keys).manifest, runs.configure(keys).quality, None)
     assert len(caplog.records) < 20
-    assert "9 more files: passed over 9 fuzzy" in caplog.text and "and 10 more corpora" in caplog.text
+    assert "9 more files: skipped 9 fuzzy" in caplog.text and "and 10 more corpora" in caplog.text
 
 
 @pytest.mark.parametrize(

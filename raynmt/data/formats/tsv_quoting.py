@@ -1,4 +1,4 @@
-"""Telling a TSV whose cells are quoted as in CSV, which pandas and Excel write, from one whose `"` are text."""
+"""Detects whether a TSV has CSV-style quoting, as pandas and Excel write it, or whether each `"` is literal text."""
 
 import re
 from collections.abc import Iterator
@@ -12,18 +12,18 @@ _QUOTED_CELL = r'"(?:[^"]++|"")*+"'
 
 @dataclass
 class QuoteEvidence:
-    """The numbers of the lines that have quotation marks, by what they show."""
+    """The numbers of the lines that have quotation marks, grouped by the reading that they support."""
 
     quoted: list[int] = field(default_factory=list)
     """A quoted cell holds a doubled quotation mark, a delimiter or a line break."""
-    bare: list[int] = field(default_factory=list)
-    """A quotation mark stands where no writer of quoted cells would put it."""
-    doubtful: list[int] = field(default_factory=list)
+    literal: list[int] = field(default_factory=list)
+    """A quotation mark is in a place where no CSV writer would put it."""
+    ambiguous: list[int] = field(default_factory=list)
     """A whole cell is in quotation marks that it does not need, as direct speech is."""
 
 
 def next_block(lines: Iterator[str]) -> list[str]:
-    """The next lines to examine. If it can, the block ends outside a quoted cell."""
+    """The next lines to examine. Where possible, the block ends outside a quoted cell."""
     block, characters, marks, extra_lines = [], 0, 0, 0
     for line in lines:
         block.append(line)
@@ -37,6 +37,7 @@ def next_block(lines: Iterator[str]) -> list[str]:
 
 
 def examine(block: list[str], delimiter: str, first_line: int) -> QuoteEvidence:
+    """Classify the lines of a block that have quotation marks. `first_line` is the number of its first line."""
     evidence = QuoteEvidence()
     text = "\n".join(block) + "\n"
     if '"' not in text:
@@ -54,17 +55,17 @@ def examine(block: list[str], delimiter: str, first_line: int) -> QuoteEvidence:
         outside = re.sub(_QUOTED_CELL, "", row[0]) if row else ""
         has_unquoted_text = has_unquoted_text or any(character.isalpha() for character in outside)
         if row is None or _joins_whole_rows(lines, contents, outside.count(delimiter), delimiter):
-            evidence.bare.append(first_line + index)
+            evidence.literal.append(first_line + index)
             lines = lines[:1]
         elif any(special in content for content in contents for special in ('"', "\n", delimiter)):
             evidence.quoted.append(first_line + index)
         elif contents:
-            evidence.doubtful.append(first_line + index)
+            evidence.ambiguous.append(first_line + index)
         index += len(lines)
         position += sum(len(line) + 1 for line in lines)
 
-    if len(evidence.doubtful) > 2 and not has_unquoted_text and not evidence.bare:  # The writer quoted all text.
-        evidence.quoted = sorted(evidence.quoted + evidence.doubtful)
+    if len(evidence.ambiguous) > 2 and not has_unquoted_text and not evidence.literal:  # The writer quoted all text.
+        evidence.quoted = sorted(evidence.quoted + evidence.ambiguous)
     return evidence
 
 

@@ -1,7 +1,7 @@
-"""One language's documents, from the `<seg>` files of WMT and IWSLT or from IWSLT's `train.tags` files.
+"""One language's documents, from the SGML `<seg>` files of WMT and IWSLT or from IWSLT's `train.tags` files.
 
-Many of these files are not well-formed: they have a bare `&` or `<` in their text, or attributes without quotes. So
-only the few tags that give the structure are parsed, and the rest of a segment is text.
+Many of these files are not well-formed XML: they have a bare `&` or `<` in their text, or attributes without quotes.
+So no XML parser can read them. Only the few structural tags are parsed here, and the rest of a segment is text.
 """
 
 import html
@@ -37,7 +37,7 @@ class Document:
     texts: list[str] = field(default_factory=list)
     set_id: str = ""
     version: str = ""
-    """Tells several references of one document apart."""
+    """Distinguishes several reference translations of one document."""
 
     def add(self, text: str, segment_id: str | None = None) -> None:
         self.texts.append(text)
@@ -45,14 +45,14 @@ class Document:
 
 
 @dataclass(frozen=True)
-class MarkedFile:
+class SgmlFile:
     name: str
     language: str | None
     documents: Iterator[Document]
 
 
-def open_marked(stream: io.BufferedReader, name: str, encoding: Encoding) -> MarkedFile | None:
-    """None for plain text, which is then still unread."""
+def open_sgml(stream: io.BufferedReader, name: str, encoding: Encoding) -> SgmlFile | None:
+    """Start to read an SGML file. For plain text this returns None, and leaves the stream unread."""
     root = root_tag(stream)
     if root not in ("mteval", *_SETS, "doc", "seg", "url", "talkid"):
         return None
@@ -60,9 +60,9 @@ def open_marked(stream: io.BufferedReader, name: str, encoding: Encoding) -> Mar
     declared = _XML_DECLARATION.match(head)
     lines = decode_lines(stream, name, Encoding.declared(declared[1]) if declared else encoding)
     if re.search(r"<seg[\s>]", head, re.IGNORECASE) or root in ("mteval", *_SETS):
-        return MarkedFile(name, _language(head), _first_versions(_read_segments(lines, name), name))
+        return SgmlFile(name, _language(head), _first_versions(_read_segments(lines, name), name))
     if "<talkid>" in head or "<keywords>" in head or "<title>" in head:
-        return MarkedFile(name, None, _read_talks(lines, name))
+        return SgmlFile(name, None, _read_talks(lines, name))
     return None
 
 
@@ -71,6 +71,7 @@ def _attributes(tag: str) -> dict[str, str]:
 
 
 def _language(head: str) -> str | None:
+    """The language that the set's opening tag declares, if any."""
     tag = _SET_TAG.search(head)
     if tag is None:
         return None
@@ -97,7 +98,7 @@ def _segment_text(pieces: list[str], place: str) -> str:
 
 
 def _tokens(lines: Iterator[str]) -> Iterator[tuple[int, str, str]]:
-    """Yield the line's number, a tag such as `seg` or `/doc` (empty for text), and the characters. Drop comments."""
+    """Yield the line number, the tag's name such as `seg` or `/doc` (empty for text), and the text. Skip comments."""
     in_comment = in_segment = False
     for number, line in enumerate(lines, 1):
         for index, piece in enumerate(_STRUCTURE.split(line + "\n")):
@@ -128,7 +129,7 @@ def _read_segments(lines: Iterator[str], name: str) -> Iterator[Document]:
             if length > MAX_LINE:
                 raise InputError(f"{name}, line {number}: a segment of over {MAX_LINE:,} characters. Split it.")
         elif (segment is not None) != (tag == "/seg"):
-            raise InputError(f"{name}, line {number}: <seg> and </seg> do not match. Mend the file there.")
+            raise InputError(f"{name}, line {number}: <seg> and </seg> do not match. Fix the file there.")
         elif segment is not None:
             document.add(_segment_text(segment, f"{name}, line {number}"), segment_id)
             segment = None
@@ -144,26 +145,26 @@ def _read_segments(lines: Iterator[str], name: str) -> Iterator[Document]:
         elif tag:
             set_id, set_count, in_set = _attributes(piece).get("setid", ""), set_count + 1, tag in _SETS
     if segment is not None or in_document or in_set:
-        raise InputError(f"{name} ends before its last closing tag, so it is cut short. Download it again.")
+        raise InputError(f"{name} ends before its last closing tag, so it is truncated. Download it again.")
     if document.texts:
         yield document
 
 
 def _first_versions(documents: Iterator[Document], name: str) -> Iterator[Document]:
-    """Of several references for one document, keep the first."""
+    """Where a document has several reference translations, keep only the first."""
     versions: dict[tuple[str, str], str] = {}
-    further = 0
+    skipped = 0
     for document in documents:
         if versions.setdefault((document.set_id, document.id), document.version) == document.version:
             yield document
         else:
-            further += len(document.texts)
-    if further:
-        log.warning("%s: took each document's first reference, and passed over %d segments of others", name, further)
+            skipped += len(document.texts)
+    if skipped:
+        log.warning("%s: kept each document's first reference, and skipped %d segments of others", name, skipped)
 
 
 def _read_talks(lines: Iterator[str], name: str) -> Iterator[Document]:
-    """Each talk has some lines of metadata in tags, and then one sentence on each line."""
+    """Read a `train.tags` file, in which each talk has some lines of metadata and then one sentence on each line."""
     talk, metadata_lines = Document(""), 0
     for line in lines:
         metadata = _TALK_METADATA.match(line)
@@ -178,7 +179,7 @@ def _read_talks(lines: Iterator[str], name: str) -> Iterator[Document]:
             talk = Document(line[metadata.end() :].partition("<")[0].strip())
     if any(text.strip() for text in talk.texts):
         yield _without_blank_end(talk)
-    log.info("%s: passed over %d lines of markup", name, metadata_lines)
+    log.info("%s: skipped %d lines of markup", name, metadata_lines)
 
 
 def _without_blank_end(talk: Document) -> Document:

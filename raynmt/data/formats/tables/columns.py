@@ -1,4 +1,4 @@
-"""Finding the two sides among a table's columns or a record's fields, by their names or by what they hold."""
+"""Finds the source and the target among a table's columns or a record's fields, by their names and contents."""
 
 import itertools
 import math
@@ -8,15 +8,15 @@ from collections.abc import Sequence
 
 from raynmt.config.languages import is_language_code, language_of, words_of
 from raynmt.data.formats.corpus_file import CorpusFile
-from raynmt.data.formats.headings import find_sides, names_role, names_text
+from raynmt.data.formats.tables.column_names import find_sides, is_role_name, is_text_name
 from raynmt.errors import InputError
 
 Rows = Sequence[Sequence[str]]
 
 _IDENTIFIER = re.compile(r"(?=\D*\d)[\w.:#/-]+")
-# Headings of row numbers and of languages, which are also the codes of Indonesian, Norwegian, Serbian and others.
+# Names for columns of row numbers or languages, which are also the codes of Indonesian, Norwegian, Serbian and others.
 _BOOKKEEPING_WORDS = {"id", "no", "nb", "nr", "sr", "sl", "sn", "tl"}
-_CREDIT = re.compile(r"https?://|CC[- ]?(BY|0)|©|Attribution", re.IGNORECASE)
+_ATTRIBUTION = re.compile(r"https?://|CC[- ]?(BY|0)|©|Attribution", re.IGNORECASE)
 
 
 def filled_columns(rows: Rows) -> list[list[str]]:
@@ -30,58 +30,61 @@ def _holds_ids(cells: Sequence[str]) -> bool:
 
 
 def holds_sentences(cells: Sequence[str]) -> bool:
-    """False for a column of ids, credits or one repeated label."""
+    """Whether a column may hold text, and not ids, attributions or one repeated label."""
     is_ids = all(_IDENTIFIER.fullmatch(cell) for cell in cells)
-    is_credits = all(_CREDIT.search(cell) for cell in cells)
+    is_attributions = all(_ATTRIBUTION.search(cell) for cell in cells)
     is_repeated = len(cells) > 2 and len({cell[:20] for cell in cells}) == 1
-    return not (is_ids or is_credits or is_repeated)
+    return not (is_ids or is_attributions or is_repeated)
 
 
 def holds_languages(cells: Sequence[str]) -> bool:
-    """True for a column of language codes or names. A few may be too rare to be known."""
+    """Whether most cells are language codes or names. A few may be too rare to be recognised."""
     return sum(language_of(cell) is not None for cell in cells) > 0.7 * len(cells)
 
 
-def likeliest_sides(rows: Rows, width: int) -> list[int]:
-    """The two columns with the most text, in their order, for the example in a message."""
+def guess_sides(rows: Rows, width: int) -> list[int]:
+    """The two columns with the most text, in order. This is used only for the example in a message."""
     columns = filled_columns([*rows, [""] * max(width, 2)])[: max(width, 2)]
     amounts = [(holds_sentences(cells), sum(map(len, cells))) for cells in columns]
     return sorted(sorted(range(len(columns)), key=lambda index: amounts[index], reverse=True)[:2])
 
 
 def amount_of_text(rows: Rows) -> int:
-    """The characters in the second fullest column, since a pair needs two."""
+    """The number of characters in the column with the second most text, since a pair needs two columns."""
     return sorted([0, 0, *(sum(map(len, cells)) for cells in filled_columns(rows) if holds_sentences(cells))])[-2]
 
 
-def told_apart(sources: list[int], targets: list[int]) -> tuple[list[int], list[int]]:
-    """From en to en-GB, the column en-GB fits both sides. It is the target, since no other can be."""
+def disambiguate(sources: list[int], targets: list[int]) -> tuple[list[int], list[int]]:
+    """Resolve a column that matches both sides, by giving it to the side that has no other candidate.
+
+    From `en` to `en-GB`, for example, the column `en-GB` matches both, and must be the target.
+    """
     if len(targets) == 1:
         return [index for index in sources if index not in targets], targets
     return sources, [index for index in targets if [index] != sources]
 
 
 def _find_text_sides(names: Sequence[str], cells: list[list[str]], file: CorpusFile) -> tuple[list[int], list[int]]:
-    """`find_sides`, without the columns whose names only look like a language's code, such as `ID`, `No` and `tl`."""
+    """`find_sides`, ignoring columns whose names only look like a language code, such as `ID`, `No` and `tl`."""
 
-    def find_without(dismissed: set[int]) -> tuple[list[int], list[int]]:
-        kept = ["" if index in dismissed else name for index, name in enumerate(names)]
-        return told_apart(*find_sides(kept, *file.languages))
+    def find_without(ignored: set[int]) -> tuple[list[int], list[int]]:
+        kept = ["" if index in ignored else name for index, name in enumerate(names)]
+        return disambiguate(*find_sides(kept, *file.languages))
 
-    suspects = {index for index, name in enumerate(names) if _BOOKKEEPING_WORDS.intersection(words_of(name))}
-    filled = {index for index in suspects if cells[index]}
+    lookalikes = {index for index, name in enumerate(names) if _BOOKKEEPING_WORDS.intersection(words_of(name))}
+    filled = {index for index in lookalikes if cells[index]}
     without_text = {index for index in filled if _holds_ids(cells[index])}
     if len(names) > 2:  # Short words in a glossary can look like codes.
         without_text |= {index for index in filled if holds_languages(cells[index])}
-    single_words = {index for index in suspects if 2 * sum(" " in cell for cell in cells[index]) <= len(cells[index])}
+    single_words = {index for index in lookalikes if 2 * sum(" " in cell for cell in cells[index]) <= len(cells[index])}
     sides = find_without(without_text | single_words)
     return sides if all(sides) else find_without(without_text)
 
 
 def _check_source(names: Sequence[str], cells: list[list[str]], sides: tuple[int, int], file: CorpusFile) -> None:
-    """A column `source` may say where each pair came from. Then another column fits the target better."""
+    """Refuse a column named `source` that seems to hold each pair's provenance, and not its source text."""
     source, target = sides
-    if not names_role(names[source]) or not cells[source] or not cells[target]:
+    if not is_role_name(names[source]) or not cells[source] or not cells[target]:
         return
 
     def length_gap(index: int) -> float:
@@ -94,14 +97,14 @@ def _check_source(names: Sequence[str], cells: list[list[str]], sides: tuple[int
         if is_few_labels:
             is_better = len(set(cells[index])) > 2 * len(set(cells[source])) and holds_sentences(cells[index])
         else:
-            is_better = names_text(names[index]) and length_gap(index) < length_gap(source)
+            is_better = is_text_name(names[index]) and length_gap(index) < length_gap(source)
         if is_better:
             cause = f"the column {names[source]} may name where the pairs came from. Name the source and the target"
-            raise _choose(cause, names, [index, target], file)
+            raise _ambiguous_columns_error(cause, names, [index, target], file)
 
 
-def named_sides(names: Sequence[str], rows: Rows, file: CorpusFile) -> tuple[int, int] | None:
-    """The two sides' columns, if `names` is a header that gives both. `rows` are the first rows below it."""
+def find_named_sides(names: Sequence[str], rows: Rows, file: CorpusFile) -> tuple[int, int] | None:
+    """The source's and the target's column, or None if `names` lacks either. `rows` are the first rows of data."""
     cells = filled_columns([[""] * len(names), *rows])
     if file.spec.columns:
         sources, targets = (_matching(names, column) for column in file.spec.columns)
@@ -118,17 +121,20 @@ def named_sides(names: Sequence[str], rows: Rows, file: CorpusFile) -> tuple[int
         return sides
     guesses = [[source, target] for source in sources for target in targets if source != target]
     guesses.sort(key=lambda guess: -sum(len(cell) for index in guess for cell in cells[index]))
-    guess = guesses[0] if guesses else likeliest_sides(rows, len(names))
-    raise _choose(f"more than one of the columns {', '.join(names)} could be meant. Name the two", names, guess, file)
+    guess = guesses[0] if guesses else guess_sides(rows, len(names))
+    raise _ambiguous_columns_error(
+        f"more than one of the columns {', '.join(names)} could be meant. Name the two", names, guess, file
+    )
 
 
 def _matching(names: Sequence[str], column: int | str) -> list[int]:
+    """The indices of the columns that an item of `columns` names, by its name or by its number from 1."""
     if isinstance(column, int):
         return [column - 1] if column <= len(names) else []
     return [index for index, name in enumerate(names) if name.strip().casefold() == column.strip().casefold()]
 
 
-def not_found(names: Sequence[str], rows: Rows, file: CorpusFile) -> InputError:
+def missing_columns_error(names: Sequence[str], rows: Rows, file: CorpusFile) -> InputError:
     source, target = file.spec.columns or (
         file.options.source_lang or "a source",
         file.options.target_lang or "a target",
@@ -138,13 +144,13 @@ def not_found(names: Sequence[str], rows: Rows, file: CorpusFile) -> InputError:
         return InputError(f"{file.name}: {cause}. Give a corpus that has both sides of each pair.")
     options = file.origin.language_options
     cure = f"Check {options}, or name the source and the target" if options else "Name the source and the target"
-    return _choose(f"{cause}. {cure}", names, likeliest_sides(rows, len(names)), file)
+    return _ambiguous_columns_error(f"{cause}. {cure}", names, guess_sides(rows, len(names)), file)
 
 
-def _choose(cause: str, names: Sequence[str], guess: list[int], file: CorpusFile) -> InputError:
-    """An error that advises the columns in `guess`: by name, or by number where their names are blank or repeated."""
+def _ambiguous_columns_error(cause: str, names: Sequence[str], guess: list[int], file: CorpusFile) -> InputError:
+    """An error that suggests the columns in `guess`: by name, or by number if their names are blank or repeated."""
     chosen = [names[index].strip() if index < len(names) else "" for index in guess]
-    if not file.takes_settings:
+    if not file.accepts_settings:
         setting = file.set_languages(*chosen)
         return InputError(f"{file.name}: {cause}, as in {setting}" if setting else f"{file.name}: {cause}.")
     if all(name and len(_matching(names, name)) == 1 for name in chosen):

@@ -1,30 +1,32 @@
-"""Telling the language from the text, where a file does not state it and only a convention is left to go by."""
+"""Language identification with py3langid, for files whose languages follow only from a convention."""
 
 from collections.abc import Sequence
 
+import py3langid
+
 from raynmt.config.languages import parse_language
 
-_MOST_CHARACTERS = 20_000
-_CLEAR_MARGIN = 1.15  # Related languages, and English labels, score closer to the best language than this.
-_FEWEST_DISTINCT = 12  # Characters.
-_LETTERS_FOR_ANY, _LETTERS_FOR_TWO = 200, 25  # To tell one language from all others, and from one other.
+_MAX_CHARACTERS = 20_000
+# The ratio of two log-likelihoods that counts as a clear difference. Related languages are closer than this.
+_CLEAR_MARGIN = 1.15
+_MIN_DISTINCT_CHARACTERS = 12
+_LETTERS_FOR_ANY = 200  # The letters needed to tell one language from all others.
+_LETTERS_FOR_TWO = 25  # The letters needed to choose between two given languages.
 
 
-def _has_letters(text: str, fewest: int) -> bool:
-    return sum(map(str.isalpha, text)) >= fewest and len(set(text)) >= _FEWEST_DISTINCT
+def _has_letters(text: str, minimum: int) -> bool:
+    return sum(map(str.isalpha, text)) >= minimum and len(set(text)) >= _MIN_DISTINCT_CHARACTERS
 
 
 def _scores(text: str) -> dict[str, float]:
-    """Log-likelihoods, the best first. `zxx` is text in no language, such as codes."""
-    import py3langid
-
+    """Each language's log-likelihood, the best first. The class `zxx`, for text in no language, is left out."""
     scores = {language: score for language, score in py3langid.rank(text) if language != "zxx"}
     return scores | {"nb": scores["no"]}
 
 
 def other_language_of_msgids(msgids: Sequence[str], code: str) -> str | None:
-    """The language that a catalogue's msgids are in, or None if that may be `code`. In doubt they are English."""
-    text, wanted = " ".join(msgids)[:_MOST_CHARACTERS], parse_language(code).language
+    """The language of a PO file's msgids, or None if it may be `code`. When in doubt, they count as English."""
+    text, wanted = " ".join(msgids)[:_MAX_CHARACTERS], parse_language(code).language
     is_long = _has_letters(text, _LETTERS_FOR_ANY)
     if wanted == "en" and not is_long:
         return None
@@ -38,9 +40,9 @@ def other_language_of_msgids(msgids: Sequence[str], code: str) -> str | None:
 
 
 def are_swapped(sources: Sequence[str], targets: Sequence[str], source_lang: str, target_lang: str) -> bool:
-    """Whether the sources are clearly in the target's language, and the targets in the source's."""
+    """Whether the sources are clearly in the target language, and the targets clearly in the source language."""
     codes = parse_language(source_lang).language, parse_language(target_lang).language
-    texts = [" ".join(side)[:_MOST_CHARACTERS] for side in (sources, targets)]
+    texts = [" ".join(side)[:_MAX_CHARACTERS] for side in (sources, targets)]
     if not all(_has_letters(text, _LETTERS_FOR_TWO) for text in texts):
         return False
     for text, (own, other) in zip(texts, (codes, codes[::-1]), strict=True):

@@ -1,4 +1,4 @@
-"""The text of a TMX or XLIFF segment. Formatting is dropped, and a variable stays as a placeholder."""
+"""The text of a TMX or XLIFF segment with inline tags. Formatting is dropped, and variables become placeholders."""
 
 import contextlib
 import html
@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-# These stand for the original document's markup. What they hold is code, not text.
+# These tags represent the original document's markup. Their content is native code, and not text.
 _PAIRED_TAGS = {"bpt", "ept", "it", "bx", "ex", "sc", "ec"}
-_LONE_TAGS = {"ph", "ut", "x"}
+_STANDALONE_TAGS = {"ph", "ut", "x"}
 _BREAK_TYPE = re.compile(r"(.*[-:])?(lb|pb|cb|br|tab|(line|soft)?_?break|softreturn|newline)", re.IGNORECASE)
 # Breaks and tabs in HTML, Word, RTF and C, and memoQ's tag for a special space.
 _BREAK_CODE = re.compile(r"(<|&lt;)/?(\w+:)?(br|cr|tab|p|li|ch)\b|\\(line|par|tab|n|r|t)\b|\A\s+\Z", re.IGNORECASE)
@@ -29,22 +29,22 @@ _MEMOQ_VALUE = re.compile(r'<mq:rxt(?:-req)?\s[^<>]*?\bval="([^"]*)"')
 _ENTITY = re.compile(r"&#?\w+;")
 _BEFORE_A_WORD = re.compile(r"(\A|\s)[^\w\s]*\Z")
 _AFTER_A_WORD = re.compile(r"[^\w\s]*(\s|\Z)|['’]s\b|-\w")
-_CONTEXT = 8  # The characters on each side of a tag that show whether it stands for a word.
+_CONTEXT = 8  # The characters on each side of a tag that show whether it takes the place of a word.
 _SPACES = re.compile(r"[ \t\r\n]{2,}")
 
 
 @dataclass(eq=False)
-class _Code:
-    """A lone tag that may be a variable. `text` is what takes its place in the segment."""
+class _InlineCode:
+    """A standalone inline tag, which may be a variable. `text` is what replaces it in the segment."""
 
     id: str | None
-    spelling: str
+    native_code: str
     is_variable: bool
     text: str = ""
 
 
-def single_spaced(text: str) -> str:
-    """Without the line breaks and the indentation by which XML is laid out."""
+def collapse_whitespace(text: str) -> str:
+    """Collapse the line breaks and indentation with which XML is laid out to single spaces."""
     return _SPACES.sub(" ", text)
 
 
@@ -64,42 +64,47 @@ def _code_point(element: Element) -> str:
     return " "
 
 
-def _read_code(element: Element, codes: Mapping[str, str]) -> str | _Code:
-    """A space for a break, nothing for formatting, and the character for an entity."""
+def _read_code(element: Element, codes: Mapping[str, str]) -> str | _InlineCode:
+    """What replaces an inline tag: a space for a break, nothing for formatting, and the character for an entity.
+
+    Any other tag may be a variable, and is returned as an `_InlineCode`.
+    """
     reference = element.get("dataRef") or element.get("id", "")
     given = [element.text, codes.get(reference), *map(element.get, ("equiv-text", "disp", "equiv"))]
-    spellings = [each for each in given if each]
+    native_codes = [each for each in given if each]
     types = [each for each in map(element.get, ("type", "ctype", "subType", "equiv", "id")) if each]
-    if any(map(_BREAK_TYPE.fullmatch, types)) or any(map(_BREAK_CODE.search, spellings)):
+    if any(map(_BREAK_TYPE.fullmatch, types)) or any(map(_BREAK_CODE.search, native_codes)):
         return " "
     if element.tag in _PAIRED_TAGS:
         return ""
-    spellings = [html.unescape(value[1]) if (value := _MEMOQ_VALUE.match(each)) else each.strip() for each in spellings]
+    native_codes = [
+        html.unescape(value[1]) if (value := _MEMOQ_VALUE.match(each)) else each.strip() for each in native_codes
+    ]
     name = element.get("x") or element.get("id")
-    if placeholder := next(filter(_PLACEHOLDER.fullmatch, spellings), None):
-        return _Code(name, placeholder, is_variable=True, text=placeholder)
-    spelling = spellings[0] if spellings else ""
-    if _ENTITY.fullmatch(spelling) and html.unescape(spelling) != spelling:
-        return html.unescape(spelling)
-    if any(map(_FORMAT_TYPE.fullmatch, types)) or _FORMAT_CODE.match(spelling):
+    if placeholder := next(filter(_PLACEHOLDER.fullmatch, native_codes), None):
+        return _InlineCode(name, placeholder, is_variable=True, text=placeholder)
+    native_code = native_codes[0] if native_codes else ""
+    if _ENTITY.fullmatch(native_code) and html.unescape(native_code) != native_code:
+        return html.unescape(native_code)
+    if any(map(_FORMAT_TYPE.fullmatch, types)) or _FORMAT_CODE.match(native_code):
         return ""
-    return _Code(name, spelling, is_variable=any(map(_VARIABLE_TYPE.fullmatch, types)))
+    return _InlineCode(name, native_code, is_variable=any(map(_VARIABLE_TYPE.fullmatch, types)))
 
 
-def _pieces(element: Element, codes: Mapping[str, str]) -> Iterator[str | _Code]:
+def _pieces(element: Element, codes: Mapping[str, str]) -> Iterator[str | _InlineCode]:
     yield element.text or ""
     for child in element:
         if child.tag == "cp":
             yield _code_point(child)
-        elif child.tag in _PAIRED_TAGS or child.tag in _LONE_TAGS:
+        elif child.tag in _PAIRED_TAGS or child.tag in _STANDALONE_TAGS:
             yield _read_code(child, codes)
         elif not is_deleted(child):
             yield from _pieces(child, codes)
         yield child.tail or ""
 
 
-def _find_codes(pieces: list[str | _Code]) -> tuple[str, list[_Code]]:
-    """The bare text, and its tags. A tag that stands where a word would is marked as a variable."""
+def _find_codes(pieces: list[str | _InlineCode]) -> tuple[str, list[_InlineCode]]:
+    """The text without tags, and its tags. A tag in the position of a word is marked as a variable."""
     text = "".join(piece for piece in pieces if isinstance(piece, str))
     found, position = [], 0
     for piece in pieces:
@@ -112,32 +117,32 @@ def _find_codes(pieces: list[str | _Code]) -> tuple[str, list[_Code]]:
     return text, found
 
 
-def _partners(sources: list[_Code], targets: list[_Code]) -> dict[_Code, _Code]:
-    """Each source tag's counterpart in the target: by spelling and id, by either, or else by order."""
-    keys: list[Callable[[_Code], object]] = [
-        lambda code: code.spelling and (code.spelling, code.id),
-        lambda code: code.spelling,
+def _match_codes(sources: list[_InlineCode], targets: list[_InlineCode]) -> dict[_InlineCode, _InlineCode]:
+    """Each source tag's counterpart in the target, matched by native code and id, by either one, or else by order."""
+    keys: list[Callable[[_InlineCode], object]] = [
+        lambda code: code.native_code and (code.native_code, code.id),
+        lambda code: code.native_code,
         lambda code: code.id,
         lambda code: True,
     ]
-    partners: dict[_Code, _Code] = {}
+    counterparts: dict[_InlineCode, _InlineCode] = {}
     for key in keys:
-        waiting: dict[object, list[_Code]] = {}
-        taken = set(partners.values())
+        waiting: dict[object, list[_InlineCode]] = {}
+        taken = set(counterparts.values())
         for target in reversed(targets):
             if target not in taken and key(target):
                 waiting.setdefault(key(target), []).append(target)
         for source in sources:
-            if source not in partners and waiting.get(key(source)):
-                partners[source] = waiting[key(source)].pop()
-    return partners
+            if source not in counterparts and waiting.get(key(source)):
+                counterparts[source] = waiting[key(source)].pop()
+    return counterparts
 
 
-def _name_variables(sources: list[_Code], targets: list[_Code], text: str) -> None:
-    """A variable without a placeholder's spelling gets a number, as in `{1}`, which is the same on both sides."""
-    partners = _partners(sources, targets)
-    groups = [[source, partners[source]] if source in partners else [source] for source in sources]
-    paired = set(partners.values())
+def _name_variables(sources: list[_InlineCode], targets: list[_InlineCode], text: str) -> None:
+    """Number each variable that has no placeholder of its own, as in `{1}`, with the same number on both sides."""
+    counterparts = _match_codes(sources, targets)
+    groups = [[source, counterparts[source]] if source in counterparts else [source] for source in sources]
+    paired = set(counterparts.values())
     groups += [[target] for target in targets if target not in paired]
     in_use = {*re.findall(r"\{\d+\}", text), *(code.text for code in sources + targets)}
     numbers = (name for number in itertools.count(1) if (name := f"{{{number}}}") not in in_use)
@@ -149,7 +154,10 @@ def _name_variables(sources: list[_Code], targets: list[_Code], text: str) -> No
 
 
 def segment_texts(source: Element | None, target: Element | None, codes: Mapping[str, str]) -> tuple[str, str]:
-    """A segment and its translation. `codes` has the markup that tags refer to by id. Tags alone are no text."""
+    """The texts of a source segment and its translation. A side that has only tags is blank.
+
+    `codes` has the native codes that tags refer to by id.
+    """
     sides = [[] if element is None else list(_pieces(element, codes)) for element in (source, target)]
     (source_text, sources), (target_text, targets) = map(_find_codes, sides)
     if sources or targets:
@@ -158,4 +166,4 @@ def segment_texts(source: Element | None, target: Element | None, codes: Mapping
             "".join(piece if isinstance(piece, str) else piece.text for piece in pieces) if text.strip() else ""
             for pieces, text in zip(sides, (source_text, target_text), strict=True)
         )
-    return single_spaced(source_text), single_spaced(target_text)
+    return collapse_whitespace(source_text), collapse_whitespace(target_text)

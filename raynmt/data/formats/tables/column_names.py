@@ -1,4 +1,4 @@
-"""Recognising a language, or the role of source or target, in the name of a column or a field."""
+"""Recognises a language, or the role of source or target, in the name of a column or a field."""
 
 import contextlib
 import enum
@@ -13,15 +13,15 @@ from raynmt.config.languages import Language, base_language, codes_by_name, is_l
 _SOURCE_WORDS = {"source", "src", "original", "input", "msgid"}
 _TARGET_WORDS = {"target", "tgt", "trg", "translation", "translations", "translated", "reference", "output", "msgstr"}
 _TEXT_WORDS = {"text", "sentence", "sentences", "segment", "phrase", "string", "term", "terms", "word", "words"}
-# Glossaries are often headed in their users' language.
+# A glossary's header is often in its users' own language.
 _SOURCE_WORDS |= {"quelle", "ausgangstext", "origen", "原文"}
 _TARGET_WORDS |= {"cible", "traduction", "ziel", "zieltext", "übersetzung", "traducción", "traduzione", "译文", "訳文"}
 _TEXT_WORDS |= {"terme", "texte", "begriff", "término", "termine", "术语", "用語"}
-_FILLER_WORDS = _TEXT_WORDS | {"simplified", "traditional"}
+_GENERIC_WORDS = _TEXT_WORDS | {"simplified", "traditional"}
 _LANGUAGE_WORDS = {"lang", "language", "locale"}
 _METADATA_WORDS = {"id", "url", "file", "length", "count", "code"} | _LANGUAGE_WORDS
 _DIRECTION_NAMES = {"lp", "langpair", "lang pair", "language pair", "direction"}
-_MAX_HEADING_WORDS = 10
+_MAX_NAME_WORDS = 10
 # Among other words, `en` or `it` is a code only where it is set apart.
 _CODE_SET_APART = re.compile(
     r"""
@@ -34,8 +34,8 @@ _CODE_SET_APART = re.compile(
 )
 
 
-class _Kind(enum.IntEnum):
-    """How surely a column's name labels one side of the pairs. The examples are for a source in `en`."""
+class _Match(enum.IntEnum):
+    """How strongly a column's name matches one side of the pairs. The examples are for a source in `en`."""
 
     NONE = 0
     WEAK = 1  # Term, or for the target `ref`. It counts only where no other column names that side.
@@ -45,9 +45,9 @@ class _Kind(enum.IntEnum):
     LANGUAGE = 5  # en, en-GB, English
 
 
-_Fit = tuple[int, ...]
-"""A `_Kind`, and then whatever makes one language's name closer than another. The greater fit is the better."""
-_NO_FIT: _Fit = (_Kind.NONE,)
+_Score = tuple[int, ...]
+"""A `_Match`, followed by tie-breakers for how closely a language matches. A greater score is better."""
+_NO_MATCH: _Score = (_Match.NONE,)
 
 
 @functools.cache
@@ -62,7 +62,7 @@ def _names(language: str, other_language: str) -> set[str]:
 
 @functools.cache
 def _own_names_of_varieties(language: str) -> dict[str, str]:
-    """`繁體中文` -> `zh_Hant`."""
+    """The codes of a language's varieties by their native names, as in `繁體中文` -> `zh_Hant`."""
     names: dict[str, str] = {}
     for locale in (language, f"{language}_Hant"):
         with contextlib.suppress(UnknownLocaleError, ValueError):
@@ -73,7 +73,7 @@ def _own_names_of_varieties(language: str) -> dict[str, str]:
 
 @functools.cache
 def _codes_by_own_name() -> dict[str, str]:
-    """`deutsch` -> `de`. This loads the data of every locale, so few files should need it."""
+    """Language codes by native name, as in `deutsch` -> `de`. This loads every locale, so it is a last resort."""
     codes = [code for code in localedata.locale_identifiers() if len(code) == 2]
     return {" ".join(words_of(Locale(code).language_name or code)): code for code in codes}
 
@@ -82,33 +82,33 @@ def language_of_own_name(name: str) -> str | None:
     return _codes_by_own_name().get(" ".join(words_of(name)))
 
 
-def _heading_words(name: str) -> list[str]:
-    """The words of what may be a column's heading. A sentence has none, nor has the heading of ids or URLs."""
+def _name_words(name: str) -> list[str]:
+    """The words of a column's name. A sentence gives none, nor does a column of metadata such as ids or URLs."""
     words = words_of(name)
-    is_sentence = len(words) > _MAX_HEADING_WORDS or name.rstrip().endswith((".", "!", "?"))
+    is_sentence = len(words) > _MAX_NAME_WORDS or name.rstrip().endswith((".", "!", "?"))
     return [] if is_sentence or _METADATA_WORDS.intersection(words) else words
 
 
-def names_text(name: str) -> bool:
-    """True for `text` or `Term`, which say that a column holds text, but not of which side."""
-    words = _heading_words(name)
+def is_text_name(name: str) -> bool:
+    """Whether a name, such as `text` or `Term`, says that a column holds text, but not which side it is."""
+    words = _name_words(name)
     return bool(words) and _TEXT_WORDS.issuperset(words)
 
 
-def names_role(name: str) -> bool:
-    """True for `Source` or `Target text`, which name a side but no language."""
-    words = set(_heading_words(name)) - _TEXT_WORDS
+def is_role_name(name: str) -> bool:
+    """Whether a name, such as `Source` or `Target text`, gives a side but no language."""
+    words = set(_name_words(name)) - _TEXT_WORDS
     return bool(words) and (words <= _SOURCE_WORDS or words <= _TARGET_WORDS)
 
 
-def names_no_language(source: str, target: str) -> bool:
-    """Whether two headings name their sides by role alone."""
+def are_role_names(source: str, target: str) -> bool:
+    """Whether two column names give their sides by role alone, with no language."""
     return find_sides([source, target], None, None) == ([0], [1])
 
 
-def languages_in_heading(name: str, source_lang: str | None, target_lang: str | None) -> set[str]:
-    """The languages that a heading of several words mentions, as in `English lines` or `Caption (en)`."""
-    words = _heading_words(name)
+def languages_in_name(name: str, source_lang: str | None, target_lang: str | None) -> set[str]:
+    """The languages that a column name of several words mentions, as in `English lines` or `Caption (en)`."""
+    words = _name_words(name)
     if not words:
         return set()
     # Only languages with two-letter codes count, since many rarer ones have names and codes that are everyday words.
@@ -126,7 +126,7 @@ def languages_in_heading(name: str, source_lang: str | None, target_lang: str | 
 
 
 def _variety(words: list[str], language: str, names: set[str]) -> Language:
-    """The script and the region that a heading gives `language`, as in `Caption (zh-TW)` or `Brazilian Portuguese`."""
+    """The script and region that a column name gives `language`, as in `Caption (zh-TW)` or `Brazilian Portuguese`."""
     for index, word in enumerate(words):
         is_name = word in names and word != language
         if is_name or base_language(word) == language:
@@ -139,8 +139,11 @@ def _variety(words: list[str], language: str, names: set[str]) -> Language:
     return Language(language, is_name=True)
 
 
-def _language_fit(name: str, rest: list[str], code: str, other_code: str | None) -> _Fit | None:
-    """None if the name does not speak of this language. `rest` has its words, without those for text and for roles."""
+def _language_score(name: str, rest: list[str], code: str, other_code: str | None) -> _Score | None:
+    """How well a column name matches the language `code`, or None if it does not mention that language.
+
+    `rest` has the name's words, without generic ones such as `text` and without those for the role.
+    """
     wanted = parse_language(code)
     names = _names(wanted.language, parse_language(other_code or "en").language)
     words = [word for word in words_of(name) if word in rest or word in ("simplified", "traditional")]
@@ -148,54 +151,55 @@ def _language_fit(name: str, rest: list[str], code: str, other_code: str | None)
     is_only_label = len(rest) <= 3 and all(len(word) <= 4 for word in rest[1:])
     is_only_label |= label.is_name or is_language_code(name.strip()) or rest == words_of(code)
     if own_name := _own_names_of_varieties(wanted.language).get(" ".join(rest)):
-        kind, label = _Kind.LANGUAGE, Language.qualified(own_name, [], is_name=True)
+        kind, label = _Match.LANGUAGE, Language.qualified(own_name, [], is_name=True)
     elif is_only_label and label.closeness(Language(wanted.language)):
-        kind = _Kind.LANGUAGE
+        kind = _Match.LANGUAGE
     elif " ".join(rest) in names or (is_only_label and rest[0] in names):
-        kind, label = _Kind.LANGUAGE, _variety(words, wanted.language, names)
-    elif languages_in_heading(name, code, other_code) == {wanted.language}:
-        kind, label = _Kind.LANGUAGE_AMONG_WORDS, _variety(words_of(name), wanted.language, names)
+        kind, label = _Match.LANGUAGE, _variety(words, wanted.language, names)
+    elif languages_in_name(name, code, other_code) == {wanted.language}:
+        kind, label = _Match.LANGUAGE_AMONG_WORDS, _variety(words_of(name), wanted.language, names)
     else:
         return None
     closeness = label.closeness(wanted)
     if closeness is None:
-        return _NO_FIT
+        return _NO_MATCH
     is_exact = rest == words_of(code)
-    return (kind, is_exact, *closeness, len(rest) == 1) if kind == _Kind.LANGUAGE else (kind, *closeness)
+    return (kind, is_exact, *closeness, len(rest) == 1) if kind == _Match.LANGUAGE else (kind, *closeness)
 
 
-def _fit(name: str, code: str | None, other_code: str | None, role_words: set[str]) -> _Fit:
-    words = [word for word in words_of(name) if word not in _FILLER_WORDS]
+def _score(name: str, code: str | None, other_code: str | None, role_words: set[str]) -> _Score:
+    """How well a column name matches the side whose language is `code` and whose role has `role_words`."""
+    words = [word for word in words_of(name) if word not in _GENERIC_WORDS]
     rest = [word for word in words if word not in role_words]
     if not rest:
         if words:
-            return (_Kind.ROLE,)
-        return (_Kind.WEAK,) if role_words is _SOURCE_WORDS and names_text(name) else _NO_FIT
+            return (_Match.ROLE,)
+        return (_Match.WEAK,) if role_words is _SOURCE_WORDS and is_text_name(name) else _NO_MATCH
     if rest == ["ref"] and role_words is _TARGET_WORDS:
-        return (_Kind.WEAK,)
-    if code and (fit := _language_fit(name, rest, code, other_code)):
-        return fit
-    roles = (_SOURCE_WORDS | _TARGET_WORDS).intersection(_heading_words(name))
-    mentions_language = bool(code and languages_in_heading(name, code, other_code))
+        return (_Match.WEAK,)
+    if code and (score := _language_score(name, rest, code, other_code)):
+        return score
+    roles = (_SOURCE_WORDS | _TARGET_WORDS).intersection(_name_words(name))
+    mentions_language = bool(code and languages_in_name(name, code, other_code))
     if roles and roles <= role_words and len(words) <= 3 and not mentions_language:
-        return (_Kind.ROLE_AMONG_WORDS,)
-    return _NO_FIT
+        return (_Match.ROLE_AMONG_WORDS,)
+    return _NO_MATCH
 
 
-def _best(fits: list[_Fit]) -> list[int]:
-    best = max(fits, default=_NO_FIT)
-    return [] if best == _NO_FIT else [index for index, fit in enumerate(fits) if fit == best]
+def _best(scores: list[_Score]) -> list[int]:
+    best = max(scores, default=_NO_MATCH)
+    return [] if best == _NO_MATCH else [index for index, score in enumerate(scores) if score == best]
 
 
 def find_sides(names: Sequence[str], source_lang: str | None, target_lang: str | None) -> tuple[list[int], list[int]]:
-    """For the source and for the target, the indices of the names that fit it best. More than one is a tie."""
-    source_fits = [_fit(name, source_lang, target_lang, _SOURCE_WORDS) for name in names]
-    target_fits = [_fit(name, target_lang, source_lang, _TARGET_WORDS) for name in names]
-    if (_Kind.ROLE,) in source_fits and (_Kind.ROLE,) in target_fits:
+    """The indices of the names that best match the source, and the target. Several indices for a side are a tie."""
+    source_scores = [_score(name, source_lang, target_lang, _SOURCE_WORDS) for name in names]
+    target_scores = [_score(name, target_lang, source_lang, _TARGET_WORDS) for name in names]
+    if (_Match.ROLE,) in source_scores and (_Match.ROLE,) in target_scores:
         # Beside `source` and `target`, a column such as `French reviewer` is not the text.
-        source_fits = [_NO_FIT if fit[0] == _Kind.LANGUAGE_AMONG_WORDS else fit for fit in source_fits]
-        target_fits = [_NO_FIT if fit[0] == _Kind.LANGUAGE_AMONG_WORDS else fit for fit in target_fits]
-    return _best(source_fits), _best(target_fits)
+        source_scores = [_NO_MATCH if score[0] == _Match.LANGUAGE_AMONG_WORDS else score for score in source_scores]
+        target_scores = [_NO_MATCH if score[0] == _Match.LANGUAGE_AMONG_WORDS else score for score in target_scores]
+    return _best(source_scores), _best(target_scores)
 
 
 def find_language_columns(names: Sequence[str]) -> tuple[int | None, int | None]:
@@ -216,6 +220,6 @@ def find_direction_column(names: Sequence[str]) -> int | None:
     return next((index for index, name in enumerate(names) if " ".join(words_of(name)) in _DIRECTION_NAMES), None)
 
 
-def find_lone_language_column(names: Sequence[str]) -> int | None:
-    """The column, such as `lang`, that gives a language for each row, but does not say of which side."""
+def find_single_language_column(names: Sequence[str]) -> int | None:
+    """The column, such as `lang`, that gives a language for each row without saying for which side."""
     return next((index for index, name in enumerate(names) if " ".join(words_of(name)) in _LANGUAGE_WORDS), None)

@@ -1,36 +1,40 @@
-"""Pairs from records, as JSON, Parquet and Hugging Face datasets have them."""
+"""Pairs from records with named fields, as in JSON, Parquet and Hugging Face datasets."""
 
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from raynmt.data.formats import columns, tables
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
-from raynmt.data.formats.row_labels import RowSelector, names_marks
-from raynmt.data.formats.units import UnitChooser
+from raynmt.data.formats.language_labels import VariantSelector
+from raynmt.data.formats.tables import columns
+from raynmt.data.formats.tables.row_filter import TableRowFilter, is_status_column
+from raynmt.data.formats.tables.rows import (
+    HEAD_ROWS,
+    MAX_COLUMNS,
+    Row,
+    read_rows,
+)
 from raynmt.errors import InputError
 
-Record = tuple[int, object]  # Its number, and its value. None stands for a blank line.
+Record = tuple[int, object]  # A record's number and its value. None stands for a blank line.
 _Object = Mapping[str, object]
 _Path = tuple[str, ...]  # The keys that lead to a value.
 _Route = tuple[str | None, ...]  # The keys of nested lists. None stands for all values of an object keyed by ids.
 
-_DEEPEST_LEVEL = 4
+_MAX_DEPTH = 4
 _LANGUAGE_KEYS = ("language", "lang", "locale")
 _TEXT_KEYS = ("translation", "text", "sentence")
 
 
 def read_records(records: Iterator[Record], file: CorpusFile) -> Iterator[Pair]:
-    """Records are objects, which hold a pair or a list of pairs, or else lists that are the rows of a table."""
+    """Read records that are objects, each with one pair or a list of pairs, or lists that are the rows of a table."""
     for number, record in records:
         if record is None:
             yield "", ""
             continue
         from_here = itertools.chain([(number, record)], records)
-        yield from (
-            tables.read_rows(_rows(from_here, file), file) if isinstance(record, list) else _read(from_here, file)
-        )
+        yield from (read_rows(_rows(from_here, file), file) if isinstance(record, list) else _read(from_here, file))
 
 
 def _text(value: object, number: int, file: CorpusFile, field: str = "each side") -> str:
@@ -39,7 +43,7 @@ def _text(value: object, number: int, file: CorpusFile, field: str = "each side"
     return "" if value is None else str(value)
 
 
-def _rows(records: Iterator[Record], file: CorpusFile) -> Iterator[tables.Row]:
+def _rows(records: Iterator[Record], file: CorpusFile) -> Iterator[Row]:
     for number, record in records:
         if not isinstance(record, list | None):
             raise InputError(f"{file.name}, record {number}: expected a list, like the first record.")
@@ -53,7 +57,7 @@ def _value(record: object, path: _Path) -> object:
 
 
 def _objects(value: object, route: _Route) -> Iterator[_Object]:
-    """The objects at the end of the route, through any lists on the way."""
+    """Yield the objects at the end of the route, descending into any lists on the way."""
     if isinstance(value, list):
         for item in value:
             yield from _objects(item, route)
@@ -64,7 +68,10 @@ def _objects(value: object, route: _Route) -> Iterator[_Object]:
 
 
 def _variants(value: object) -> list[tuple[str, object]] | None:
-    """Languages with their texts, from two lists as the Hub's `TranslationVariableLanguages` has, or from one list."""
+    """The (language, text) variants in a value, or None if it has none.
+
+    They are either two parallel lists, as in the Hub's `TranslationVariableLanguages`, or one list of objects.
+    """
     if isinstance(value, list):
         labels, texts = ([_first_of(item, keys) for item in value] for keys in (_LANGUAGE_KEYS, _TEXT_KEYS))
         return _zipped(labels, texts)
@@ -84,27 +91,27 @@ def _zipped(labels: object, texts: object) -> list[tuple[str, object]] | None:
 
 
 @dataclass(frozen=True)
-class _Fields:
-    """Objects seen as a table. Each of the `names` has a path, and `rows` has the first objects' values."""
+class _FieldTable:
+    """Objects viewed as a table: each column name has a path, and `rows` has the values of the first objects."""
 
     paths: dict[str, _Path]
     rows: list[list[str]]
 
     @classmethod
-    def of(cls, objects: Sequence[_Object], is_flattened: bool) -> "_Fields":
-        """`is_flattened` gives the fields of inner objects names such as `title_en`."""
+    def of(cls, objects: Sequence[_Object], is_flattened: bool) -> "_FieldTable":
+        """With `is_flattened`, the fields of nested objects become columns too, with names such as `title_en`."""
         paths: dict[str, _Path] = {}
         for each in objects:
             if isinstance(translation := each.get("translation"), dict) and not is_flattened:
                 paths |= {key: ("translation", key) for key in translation}
-                paths |= {key: (key,) for key in each if names_marks(key)}
+                paths |= {key: (key,) for key in each if is_status_column(key)}
                 continue
             for key, value in each.items():
                 if isinstance(value, dict) and is_flattened:
-                    paths |= {f"{key}_{inner}": (key, inner) for inner in itertools.islice(value, tables.HEAD_ROWS)}
+                    paths |= {f"{key}_{inner}": (key, inner) for inner in itertools.islice(value, HEAD_ROWS)}
                 else:
                     paths.setdefault(key, (key,))
-            if len(paths) > tables.MAX_COLUMNS:
+            if len(paths) > MAX_COLUMNS:
                 break
         values = [[_value(each, path) for path in paths.values()] for each in objects]
         return cls(
@@ -121,10 +128,13 @@ class _Fields:
 
 @dataclass(frozen=True)
 class _RecordLayout:
-    """The objects at the end of `route` have the `sides` among their `fields`, or a list of languages at `variants`."""
+    """Where a record has its pairs.
+
+    The objects at the end of `route` have either two `sides` among their `fields`, or variants at the path `variants`.
+    """
 
     route: _Route
-    fields: _Fields
+    fields: _FieldTable
     sides: tuple[int, int] | None = None
     variants: _Path | None = None
 
@@ -135,9 +145,9 @@ def _is_keyed_by_ids(record: _Object) -> bool:
 
 
 def _layouts(objects: list[_Object], route: _Route, file: CorpusFile) -> list[_RecordLayout]:
-    """The outermost places in which the objects name both sides. If there are none, each place that was tried."""
-    fields = _Fields.of(objects, is_flattened=False)
-    sides = columns.named_sides(fields.names, fields.rows, file)
+    """The outermost layouts in which the objects have both sides. If there are none, every layout that was tried."""
+    fields = _FieldTable.of(objects, is_flattened=False)
+    sides = columns.find_named_sides(fields.names, fields.rows, file)
     if sides and fields.has_text(sides):
         return [_RecordLayout(route, fields, sides)]
     for path in [(), *((key,) for key in objects[0])]:
@@ -146,14 +156,14 @@ def _layouts(objects: list[_Object], route: _Route, file: CorpusFile) -> list[_R
 
     steps: list[str | None] = [None]
     if sides or not _is_keyed_by_ids(objects[0]):
-        flattened = _Fields.of(objects, is_flattened=True)
-        flat_sides = columns.named_sides(flattened.names, flattened.rows, file)
+        flattened = _FieldTable.of(objects, is_flattened=True)
+        flat_sides = columns.find_named_sides(flattened.names, flattened.rows, file)
         if flat_sides and flattened.has_text(flat_sides):
             return [_RecordLayout(route, flattened, flat_sides)]
         steps = list(dict.fromkeys(key for each in objects for key in each if isinstance(each[key], list | dict)))
     tried = [_RecordLayout(route, fields, sides)]
-    for step in steps if len(route) < _DEEPEST_LEVEL else []:
-        if inner := list(itertools.islice(_objects(objects, (step,)), tables.HEAD_ROWS)):
+    for step in steps if len(route) < _MAX_DEPTH else []:
+        if inner := list(itertools.islice(_objects(objects, (step,)), HEAD_ROWS)):
             tried += _layouts(inner, (*route, step), file)
     return [each for each in tried[1:] if each.sides or each.variants is not None] or tried
 
@@ -163,10 +173,12 @@ def _find_layout(objects: list[_Object], file: CorpusFile) -> _RecordLayout:
     found = [each for each in layouts if each.sides or each.variants is not None]
     if len(found) > 1:
         places = " and ".join(".".join(filter(None, each.route)) for each in found[:2])
-        raise InputError(f"{file.name} has pairs under both {places}. Save those to read in a file of their own.")
+        raise InputError(
+            f"{file.name} has pairs under both {places}. Save the ones that you want in a file of their own."
+        )
     if not found:
         fields = max((each.fields for each in layouts), key=lambda fields: columns.amount_of_text(fields.rows))
-        raise columns.not_found(fields.names, fields.rows, file)
+        raise columns.missing_columns_error(fields.names, fields.rows, file)
     return found[0]
 
 
@@ -180,13 +192,13 @@ def _at_route(records: Iterator[Record], route: _Route, file: CorpusFile) -> Ite
     for number, record in records:
         objects = list(_objects(record, route))
         if record is not None and not objects:
-            file.passed_over[f"without {'.'.join(filter(None, route))}"] += 1
+            file.skipped[f"without {'.'.join(filter(None, route))}"] += 1
         yield from ((number, each) for each in objects)
 
 
 def _read(records: Iterator[Record], file: CorpusFile) -> Iterator[Pair]:
     records = (_checked(record, file) for record in records)
-    head = list(itertools.islice(records, tables.HEAD_ROWS))
+    head = list(itertools.islice(records, HEAD_ROWS))
     layout = _find_layout([record for _, record in head if isinstance(record, dict)], file)
     records = itertools.chain(head, records)
     if layout.route:
@@ -197,19 +209,19 @@ def _read(records: Iterator[Record], file: CorpusFile) -> Iterator[Pair]:
 
 
 def _read_variants(records: Iterator[Record], path: _Path, file: CorpusFile) -> Iterator[Pair]:
-    chooser = UnitChooser(file)
+    selector = VariantSelector(file)
     for number, record in records:
-        if record is not None and (sides := chooser.first_of_each(_variants(_value(record, path)) or [])):
+        if record is not None and (sides := selector.first_of_each(_variants(_value(record, path)) or [])):
             yield _text(sides[0], number, file), _text(sides[1], number, file)
-    chooser.check_any_found()
+    selector.check_any_found()
 
 
 def _read_fields(
-    records: Iterator[Record], fields: _Fields, sides: tuple[int, int], file: CorpusFile
+    records: Iterator[Record], fields: _FieldTable, sides: tuple[int, int], file: CorpusFile
 ) -> Iterator[Pair]:
     names, paths = fields.names, list(fields.paths.values())
-    selector = RowSelector(names, fields.rows, sides, file)
-    takes_every_row = selector.takes_every_row
+    row_filter = TableRowFilter(names, fields.rows, sides, file)
+    keeps_every_row = row_filter.keeps_every_row
 
     def cell(number: int, record: object, index: int) -> str:
         return _text(_value(record, paths[index]), number, file, names[index])
@@ -218,10 +230,10 @@ def _read_fields(
         source, target = _value(record, paths[sides[0]]), _value(record, paths[sides[1]])
         if type(source) is not str or type(target) is not str:
             if record is not None and (source is None or target is None):
-                file.passed_over[f"without both {names[sides[0]]} and {names[sides[1]]}"] += 1
+                file.skipped[f"without both {names[sides[0]]} and {names[sides[1]]}"] += 1
             source, target = cell(number, record, sides[0]), cell(number, record, sides[1])
-        if takes_every_row or record is None:
+        if keeps_every_row or record is None:
             yield source, target
-        elif pair := selector.select((source, target), functools.partial(cell, number, record)):
+        elif pair := row_filter.select((source, target), functools.partial(cell, number, record)):
             yield pair
-    selector.check_any_accepted()
+    row_filter.check_any_accepted()
