@@ -1,7 +1,7 @@
 """A pytest plugin that orders the tests, groups them for xdist's `--dist loadgroup`, and runs the shared Ray.
 
-Tests that start Ray are the slowest, so they come first and no worker is left with one at the end. All other tests
-stay together by file, so that a file's fixtures are built in one worker only.
+A file's tests stay together, so that its fixtures are built in one worker only. Tests on Ray come first, and large
+groups before small ones, so that neither worker is left with a long task at the end.
 """
 
 import collections
@@ -13,27 +13,28 @@ import pytest
 _shared_ray = contextlib.ExitStack()
 
 
-def _group(item):
-    """None for a test that any worker may run by itself."""
-    marker = item.get_closest_marker("xdist_group")
-    return marker and marker.args[0]
-
-
 def _uses_shared_ray(item):
     return item is not None and item.get_closest_marker("shared_ray") is not None
 
 
-@pytest.hookimpl(tryfirst=True)  # `-m` and xdist read the markers in this same hook.
+def _group(item):
+    """The name of the tests that one worker runs in a row."""
+    if marker := item.get_closest_marker("xdist_group"):
+        return marker.args[0]
+    if _uses_shared_ray(item):
+        return "shared_ray"
+    file = item.nodeid.partition("::")[0]
+    return f"{file}-on-ray" if item.get_closest_marker("ray") else file
+
+
+@pytest.hookimpl(tryfirst=True)  # `-m` reads the markers in this same hook.
 def pytest_collection_modifyitems(items):
     for item in items:
         if _uses_shared_ray(item) or item.get_closest_marker("cluster"):
             item.add_marker(pytest.mark.ray)
-        if _uses_shared_ray(item):
-            item.add_marker(pytest.mark.xdist_group("shared_ray"))
-        elif not item.get_closest_marker("ray"):
-            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
-    sizes = collections.Counter(filter(None, map(_group, items)))
-    items.sort(key=lambda item: (not item.get_closest_marker("ray"), -sizes[_group(item)], _group(item) or ""))
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+    sizes = collections.Counter(map(_group, items))
+    items.sort(key=lambda item: (not item.get_closest_marker("ray"), -sizes[_group(item)], _group(item)))
 
 
 @pytest.hookimpl(wrapper=True)
