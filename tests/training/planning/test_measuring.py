@@ -27,7 +27,7 @@ def test_the_command_prints_its_choices_stores_them_and_keeps_them(tmp_path):
     assert f"model.width={stored.model.width} " in errors
     assert f"train.learning_rate={stored.train.learning_rate} " in errors
     errors, resumed = train(3)
-    assert "Keeping the settings" in errors
+    assert f"keeps its stored vocab.size={stored.vocab.size} " in errors
     assert "Resuming after step 2" in errors
     assert resumed == load_config(stored, {"train.max_steps": 3})
 
