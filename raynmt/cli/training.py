@@ -76,7 +76,7 @@ def prepare(
         print(f"  dropped as {reason}: {count:,}")
     for name, count in manifest["rule_matches"].items():
         if count and name not in manifest["dropped"]:
-            print(f"  mended by {name}: {count:,}")
+            print(f"  rewritten by {name}: {count:,}")
     print("Training pairs: {train_pairs:,}; validation: {valid_pairs:,}; test: {test_pairs:,}.".format(**manifest))
     for cause, count in manifest["judged_bad"].items():
         print(f"  of the training pairs, judged bad as {cause}: {count:,}")

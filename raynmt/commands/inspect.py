@@ -8,7 +8,7 @@ from raynmt.commands.prepare import CorpusPlan
 from raynmt.config.schema import Config
 from raynmt.data import folder as corpus_folder
 from raynmt.data.corpus import PreparedCorpus
-from raynmt.data.inspection.folder import InspectionFolder, Summary
+from raynmt.data.inspection.folder import InspectionFolder, InspectionSummary
 from raynmt.data.parts import Mapper
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import LOG_FILE
@@ -24,7 +24,7 @@ def _finish_on_ray(plan: CorpusPlan) -> PreparedCorpus:
 
 def inspect(
     config: Config, folder: Location, train_command: str | None = None, mapper: Mapper | None = None
-) -> Summary:
+) -> InspectionSummary:
     """`config` is resolved. The corpus's tasks run on Ray Data, unless there is another `mapper`."""
     check_lasting(folder)
     out = InspectionFolder(folder)

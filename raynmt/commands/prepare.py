@@ -21,11 +21,12 @@ from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.curriculum import ranking
 from raynmt.data.manifest import RankingIndex
 from raynmt.data.parts import Mapper
-from raynmt.data.preparation import findings, pipeline, reading
-from raynmt.data.preparation.inherited import Inherited
+from raynmt.data.preparation import pipeline, reading
+from raynmt.data.preparation.inherited import InheritedVocabularies
 from raynmt.data.preparation.pipeline import Preparation
 from raynmt.data.quality.scorer import Scorer
 from raynmt.data.quality.scorers import make_scorer
+from raynmt.data.quality.summary import log_quality
 from raynmt.data.synthetic.store import Translations
 from raynmt.errors import InputError
 from raynmt.storage.location import Location
@@ -55,7 +56,7 @@ def prepare(
             output = stack.enter_context(runtime.redirect_library_output(files.reserve(LOG_FILE)))
             stack.enter_context(runtime.connected(output))
         corpus, index = plan.complete_on_ray(measure)
-        findings.report(corpus.manifest, config.quality, inspect_command)
+        log_quality(corpus.manifest, config.quality, inspect_command)
         return corpus, index
 
 
@@ -105,7 +106,7 @@ class Untranslated:
 
     config: Config
     folder: Location
-    inherited: Inherited | None
+    inherited: InheritedVocabularies | None
     scorer: Scorer | None
     translations: dict[int, Translations]
     owner: OwnedFolder

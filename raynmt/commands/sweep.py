@@ -17,7 +17,7 @@ from raynmt.commands.prepare import CorpusPlan, plan_translations_of_arms, ray_p
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus
-from raynmt.data.preparation import findings
+from raynmt.data.quality.summary import log_quality
 from raynmt.errors import InputError, Interrupted, RaynmtError
 from raynmt.storage import records
 from raynmt.storage.location import Location
@@ -188,7 +188,7 @@ def sweep(
         session = stack.enter_context(runtime.connected(output))
         placement.check_feasible(config.parallel)
         corpus = _complete_corpus(sweep, config, plan)
-        findings.report(corpus.manifest, config.quality, inspect_command)
+        log_quality(corpus.manifest, config.quality, inspect_command)
         for translations in translations_of_arms:
             translate(translations, sweep.files, ray_pool(config.parallel))
         sweep.begin(config, recipe)

@@ -10,9 +10,9 @@ from raynmt.commands.backend import Backend, WithinSweep
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus
-from raynmt.data.preparation import findings
 from raynmt.data.preparation.pipeline import Preparation
 from raynmt.data.preparation.preview import describe_first_pairs, first_pairs
+from raynmt.data.quality.summary import log_quality
 from raynmt.errors import Interrupted
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import LOG_FILE
@@ -58,7 +58,7 @@ def train(
         if not was_prepared and is_finished(run, config):
             return _conclude(run, tracker, run.read_summary())  # Only its corpus was missing.
         if trial is None:
-            findings.report(corpus.manifest, config.quality, inspect_command)
+            log_quality(corpus.manifest, config.quality, inspect_command)
 
         run.begin(config, corpus, recipe)
         tracker.begin()

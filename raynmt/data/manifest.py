@@ -76,8 +76,10 @@ class Manifest:
     target_tokens: int
     corpora: list[CorpusSize]
     parts: int
+    """The number of files in `pairs/`."""
     vocabularies: list[str]
     has_scores: bool
+    """Whether every pair has a difficulty from `data.scores`. Quality scores are described by `quality`."""
     settings: JsonObject
     content: str
     stamps: list[object]

@@ -12,7 +12,7 @@ from raynmt.data import inputs, paths
 from raynmt.data.formats import UnusedKeyError
 from raynmt.data.manifest import IMPLIED_SETTINGS, READER_VERSION, Manifest
 from raynmt.data.preparation import reading
-from raynmt.data.preparation.inherited import Inherited
+from raynmt.data.preparation.inherited import InheritedVocabularies
 from raynmt.data.synthetic.inputs import stamps as corpus_stamps
 from raynmt.errors import InputError
 from raynmt.storage.records import JsonObject
@@ -37,7 +37,7 @@ def _valid_set_settings(data: DataConfig) -> JsonObject:
     }
 
 
-def settings_of(config: Config, inherited: Inherited | None) -> JsonObject:
+def settings_of(config: Config, inherited: InheritedVocabularies | None) -> JsonObject:
     """The config keys on which a prepared corpus depends, besides those that name its files."""
     keys = {"source_lang", "target_lang", "tag", "max_length", "max_ratio", "deduplicate"}
     settings: JsonObject = {f"data.{key}": value for key, value in config.data.model_dump(include=keys).items()}
@@ -132,7 +132,7 @@ def _has_same_text(manifest: Manifest, config: Config) -> bool:
     return True
 
 
-def mismatch(manifest: Manifest, config: Config, inherited: Inherited | None) -> str | None:
+def mismatch(manifest: Manifest, config: Config, inherited: InheritedVocabularies | None) -> str | None:
     """How the stored corpus differs from the one that `config` would prepare, or None if it does not."""
     stored = IMPLIED_SETTINGS | manifest.settings
     for key, value in (IMPLIED_SETTINGS | settings_of(config, inherited)).items():

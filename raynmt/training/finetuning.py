@@ -23,7 +23,7 @@ _PRUNING_FRACTION = 0.4  # Of the parameters. A vocabulary that holds more is wo
 
 @dataclass(frozen=True)
 class ParentVocabularies:
-    """The vocabularies that a fine-tuning run's corpus inherits. It implements the protocol `Inherited`."""
+    """The vocabularies that a fine-tuning run's corpus inherits. It implements the protocol `InheritedVocabularies`."""
 
     parent: ModelFolder
     config: Config

@@ -164,7 +164,7 @@ class Leader:
         scores = evaluation.at_step(state.step)
         if outcome is ValidationOutcome.IMPROVED:
             selection.record_improvement(state, evaluation)
-        elif selection.uses_up_patience(outcome) and self.stream.competence == 1 and self.stream.narrowing == 1:
+        elif selection.uses_up_patience(outcome) and self.stream.is_past_curriculum:
             state.validations_without_gain += 1
         state.validated_step = state.step
         if state.step == 0:

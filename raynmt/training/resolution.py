@@ -10,14 +10,14 @@ from raynmt.config.schema import Config, DataConfig, ModelConfig, QualityConfig
 from raynmt.data import paths
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.manifest import IMPLIED_SETTINGS, TEXT_KEYS, Manifest
-from raynmt.data.preparation.inherited import Inherited
+from raynmt.data.preparation.inherited import InheritedVocabularies
 from raynmt.data.synthetic.inputs import with_absolute_paths
 from raynmt.errors import InputError, shell_override
 from raynmt.storage.location import Location
 from raynmt.storage.records import JsonObject
 
 
-def inherited_vocabularies(config: Config) -> Inherited | None:
+def inherited_vocabularies(config: Config) -> InheritedVocabularies | None:
     if not config.train.init_from:
         return None
     from raynmt.model_io.model_folder import ModelFolder

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from raynmt.config.schema import Config, TrainConfig
 from raynmt.data.curriculum.competence import deadline_floor, scheduled_competence
-from raynmt.data.curriculum.data_selection import scheduled_narrowing
+from raynmt.data.curriculum.data_selection import scheduled_selection
 from raynmt.data.curriculum.stream import Draw, Stream
 from raynmt.training.progress import RunProgress, TrainingState
 
@@ -49,12 +49,12 @@ class CurriculumSchedule:
         if stream.competence < 1 and deadline_floor(self._config, self._fraction_done(steps_ahead=1)) == 1:
             self._competence(steps_ahead=1)  # This warns if the schedule has missed the deadline.
             stream.skip_to(1.0, self._selection_progress(steps_ahead=0))
-        if stream.narrowing < 1 and self._selection_progress(steps_ahead=0) == 1:
+        if stream.selection_progress < 1 and self._selection_progress(steps_ahead=0) == 1:
             stream.skip_to(self._competence(steps_ahead=0), 1.0)
         return stream.draw(self._competence, self._selection_progress)
 
     def _selection_progress(self, steps_ahead: int) -> float:
-        return scheduled_narrowing(self._quality_config, self._fraction_done(steps_ahead))
+        return scheduled_selection(self._quality_config, self._fraction_done(steps_ahead))
 
     def _fraction_done(self, steps_ahead: int) -> float:
         done = self._progress.fraction_done(steps_ahead)

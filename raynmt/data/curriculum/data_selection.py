@@ -40,7 +40,7 @@ def quality_percentiles(scores: np.ndarray, is_bad: np.ndarray, corpus: np.ndarr
     return percentiles
 
 
-def scheduled_narrowing(config: QualityConfig, run_fraction: float) -> float:
+def scheduled_selection(config: QualityConfig, run_fraction: float) -> float:
     """The selection progress at this fraction of the run. It rises linearly from `narrow_from` to `narrow_until`."""
     if run_fraction >= config.narrow_until:
         return 1.0

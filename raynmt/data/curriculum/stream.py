@@ -15,7 +15,7 @@ from raynmt.data.corpus import PreparedCorpus, to_pairs
 from raynmt.data.curriculum.augmentation import add_typos, split_subwords
 from raynmt.data.curriculum.batching import Pairs, bucket
 from raynmt.data.curriculum.competence import sentence_weights
-from raynmt.data.curriculum.data_selection import DataSelection, scheduled_narrowing
+from raynmt.data.curriculum.data_selection import DataSelection, scheduled_selection
 from raynmt.data.curriculum.windows import RowGroups, Window, WindowPlan
 from raynmt.engine.batching import Batch
 from raynmt.storage.location import Location
@@ -99,7 +99,7 @@ class Stream:
         if position is None:
             self._selection.warn_of_ties()
             keeps_all = kept_pairs.sum() == corpus.manifest.train_pairs
-            plan = self._plan_at(1.0 if keeps_all else scheduled_narrowing(config.quality, 0.0))
+            plan = self._plan_at(1.0 if keeps_all else scheduled_selection(config.quality, 0.0))
             first_pool = plan.pool_for(1.0 if curriculum.competence == "none" else curriculum.c0)
             mean_weight = self.epoch_pairs / int(kept_pairs.sum())
             scale = min(1.0, _MAX_MEAN_COPIES / mean_weight)
@@ -115,15 +115,20 @@ class Stream:
 
     @property
     def plan(self) -> WindowPlan:
-        return self._plan_at(self.narrowing)
+        return self._plan_at(self.selection_progress)
 
     @property
     def competence(self) -> float:
         return self.plan.competence(self.position.window)
 
     @property
-    def narrowing(self) -> float:
+    def selection_progress(self) -> float:
         return self.position.window.narrowing
+
+    @property
+    def is_past_curriculum(self) -> bool:
+        """Whether the competence is full and data selection has ended, so that the training data no longer changes."""
+        return self.competence == 1 and self.selection_progress == 1
 
     def _load(self, window: Window) -> _LoadedWindow:
         plan, train = self._plan_at(window.narrowing), self._config.train
@@ -188,7 +193,7 @@ class Stream:
         if self._manifest.quality is None:
             return draw
         kept_share = sum(self.plan.shards.rows) / self._manifest.train_pairs
-        return dataclasses.replace(draw, narrowing=self.narrowing, kept_share=kept_share)
+        return dataclasses.replace(draw, narrowing=self.selection_progress, kept_share=kept_share)
 
     def close(self) -> None:
         self._loader.shutdown(cancel_futures=True)

@@ -31,7 +31,7 @@ class CorpusSummary:
 
 
 @dataclass(frozen=True)
-class Summary:
+class InspectionSummary:
     """What `raynmt.inspect` returns. `verdicts` counts the pairs of all corpora, most frequent verdict first."""
 
     report: str
@@ -83,7 +83,7 @@ class InspectionFolder:
             if f'"{self.folder / name}"' in named:
                 raise InputError(f"{self.folder / name} is an input, and would be replaced. Choose another --out.")
 
-    def write(self, prepared: PreparedCorpus, config: Config, train_command: str | None = None) -> Summary:
+    def write(self, prepared: PreparedCorpus, config: Config, train_command: str | None = None) -> InspectionSummary:
         """Write the report and the tables of pairs. The report suggests `train_command` as the next step."""
         manifest = prepared.manifest
         if not manifest.has_verdicts:
@@ -99,7 +99,7 @@ class InspectionFolder:
                 self.files.delete(name)
 
         statistics = [corpus.stats for corpus in inspection.corpora]
-        return Summary(
+        return InspectionSummary(
             report=str(self.folder / REPORT),
             headline=findings.headline(inspection),
             findings=[finding.fact for finding in findings.findings(inspection)],

@@ -7,7 +7,7 @@ from raynmt.storage.records import JsonObject
 from raynmt.vocab.vocabulary import Vocabularies
 
 
-class Inherited(Protocol):
+class InheritedVocabularies(Protocol):
     @property
     def vocabularies(self) -> Vocabularies:
         """The vocabularies before they are adapted to the corpus."""

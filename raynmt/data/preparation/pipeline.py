@@ -31,7 +31,7 @@ from raynmt.data.manifest import (
 )
 from raynmt.data.parts import Mapper, run_stage
 from raynmt.data.preparation import alignment, reading
-from raynmt.data.preparation.inherited import Inherited
+from raynmt.data.preparation.inherited import InheritedVocabularies
 from raynmt.data.preparation.reading import InputText
 from raynmt.data.preparation.stages import (
     CleanResult,
@@ -64,7 +64,7 @@ class ReadRecord:
     text: InputText
 
 
-def claim(config: Config, folder: Location, inherited: Inherited | None) -> None:
+def claim(config: Config, folder: Location, inherited: InheritedVocabularies | None) -> None:
     """Check the tags and claim the folder, so that neither can make preparing fail at a later stage."""
     trained = {each.tag for each in inputs.training_corpora(config.data) if each.tag}
     if inherited:
@@ -106,7 +106,7 @@ class Preparation:
 
     config: Config
     folder: Location
-    inherited: Inherited | None
+    inherited: InheritedVocabularies | None
     scorer: Scorer | None
     input: ReadRecord
 
@@ -115,7 +115,7 @@ class Preparation:
         cls,
         config: Config,
         folder: Location,
-        inherited: Inherited | None,
+        inherited: InheritedVocabularies | None,
         scorer: Scorer | None,
         translated: Mapping[int, Translations],
     ) -> "Preparation":
@@ -161,7 +161,7 @@ class Preparation:
         if kept < read / 2:
             is_mostly_copies = dropped[UNTRANSLATED] > read / 2
             advice = " To keep pairs whose sides are the same, set data.drop_untranslated=false." * is_mostly_copies
-            log.warning("Most pairs were dropped: %d of %d, as %s.%s", read - kept, read, dict(dropped), advice)
+            log.warning("Most pairs were dropped: %d of %d (%s).%s", read - kept, read, _describe(dropped), advice)
         *kept_hashes, bad_hash = encoded.hash_sums
         manifest = Manifest(
             format_version=FORMAT_VERSION,
@@ -250,9 +250,8 @@ class Preparation:
 
     def _learn_vocabularies(self, mapper: Mapper, dropped: Counter[str]) -> list[str]:
         """Return the names of their files."""
-        (learnt,) = run_stage(
-            mapper, self._stages.learn_vocabularies, VocabularyResult, 1, self._stages.work / "vocabulary"
-        )
+        stages = self._stages
+        (learnt,) = run_stage(mapper, stages.learn_vocabularies, VocabularyResult, 1, stages.work / "vocabulary")
         if learnt.files is None:
             raise self._no_pairs_error(dropped)
         for warning in learnt.warnings:
@@ -293,7 +292,7 @@ class Preparation:
             advice = f"Check data.rules. {advice}"
         if self.scorer is not None and dropped.total() < read:
             advice += " To keep pairs that are judged bad, set quality.scorer=none."
-        return InputError(f"No training pair is left of the {read} read; dropped: {dict(dropped) or 'none'}. {advice}")
+        return InputError(f"No training pair is left of the {read} read; dropped: {_describe(dropped)}. {advice}")
 
     def _commit(self, manifest: Manifest, tables: dict[str, pa.Table]) -> PreparedCorpus:
         files = corpus_folder.owned(self.folder)
@@ -302,6 +301,10 @@ class Preparation:
         files.reserve(MANIFEST).write_json(records.to_json(manifest))
         corpus_folder.delete_work(self.folder)
         return PreparedCorpus(self.folder, manifest)
+
+
+def _describe(dropped: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in dropped.most_common()) or "none"
 
 
 def _read_earlier_input(folder: Location) -> ReadRecord | None:

@@ -24,7 +24,7 @@ from raynmt.data.hashing import pair_hashes, text_hashes
 from raynmt.data.parts import part_file, read_groups
 from raynmt.data.preparation import holdout
 from raynmt.data.preparation.filters import PairFilters
-from raynmt.data.preparation.inherited import Inherited
+from raynmt.data.preparation.inherited import InheritedVocabularies
 from raynmt.data.preparation.reading import InputText
 from raynmt.data.quality.assessment import read_scores
 from raynmt.data.verdicts import RowFilter
@@ -105,7 +105,7 @@ class Stages:
 
     config: Config
     folder: Location
-    inherited: Inherited | None
+    inherited: InheritedVocabularies | None
     text: InputText
 
     @property

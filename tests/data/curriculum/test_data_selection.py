@@ -8,7 +8,7 @@ import pytest
 
 from raynmt.config.schema import QualityConfig
 from raynmt.data.corpus import read_window
-from raynmt.data.curriculum.data_selection import percentile_cutoffs, quality_percentiles, scheduled_narrowing
+from raynmt.data.curriculum.data_selection import percentile_cutoffs, quality_percentiles, scheduled_selection
 from raynmt.data.curriculum.stream import Stream
 from tests.support import noisy_pairs
 from tests.support.runs import configure, metrics, prepare, train, write_pairs
@@ -37,7 +37,7 @@ def test_percentiles_and_the_schedule_by_hand():
     scores, is_bad = np.array([5.0, 9, 7, 7, 1, 2, 3]), np.array([0, 0, 0, 0, 1, 1, 0], bool)
     assert quality_percentiles(scores, is_bad, np.array([0, 0, 0, 0, 0, 0, 1])).tolist() == [76, 1, 26, 26, 151, 101, 1]
     config = QualityConfig(narrow_from=0.25, narrow_until=0.75)
-    assert [scheduled_narrowing(config, done) for done in (0, 0.25, 0.5, 0.75, 2)] == [0, 0, 0.5, 1, 1]
+    assert [scheduled_selection(config, done) for done in (0, 0.25, 0.5, 0.75, 2)] == [0, 0, 0.5, 1, 1]
     cutoffs = [percentile_cutoffs(config, [0.4, 1, 0], progress).tolist() for progress in (0, 0.5, 1)]
     assert cutoffs == [[200, 200, 200], [150, 200, 150], [100, 200, 100]]
     assert percentile_cutoffs(QualityConfig(keep=0.2), [0.4, 1, 0]).tolist() == [50, 20, 120]

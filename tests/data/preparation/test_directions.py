@@ -18,8 +18,8 @@ from raynmt.data import demo, reuse
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.manifest import named_set
 from raynmt.data.preparation import alignment, reading
-from raynmt.data.preparation.findings import report
 from raynmt.data.quality.records import NOT_PARALLEL, CorpusAssessment
+from raynmt.data.quality.summary import log_quality
 from raynmt.model_io.model_folder import DecodingDefaults
 from tests.support import runs
 from tests.support.corpus_files import PITFALLS, saved, tsv
@@ -146,7 +146,7 @@ def test_many_small_corpora_print_few_lines(tmp_path, caplog):
     rows = [("en", "fr", "fuzzy"), ("One {}.", "Un {}.", "no"), ("Two.", "Un.", "yes")]
     extra = [{"corpus": str(saved(tmp_path, f"{n}.tsv", tsv(rows).format(n, n)))} for n in range(12)]
     keys = SMALL | {"data.extra": extra, "quality.scorer": "lexical"}
-    report(runs.prepare(tmp_path / "corpus", keys).manifest, runs.configure(keys).quality, None)
+    log_quality(runs.prepare(tmp_path / "corpus", keys).manifest, runs.configure(keys).quality, None)
     assert len(caplog.records) < 20
     assert "9 more files: skipped 9 fuzzy" in caplog.text and "and 10 more corpora" in caplog.text
 

@@ -15,8 +15,8 @@ from raynmt.commands.config import load_resolved
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.config.loading import parse_overrides
 from raynmt.data import demo, parts
-from raynmt.data.preparation.findings import report
 from raynmt.data.preparation.rules import apply_rules
+from raynmt.data.quality.summary import log_quality
 from raynmt.storage.location import Location
 from tests.support import noisy_pairs
 from tests.support.runs import configure, prepare, write_pairs
@@ -125,7 +125,7 @@ def test_much_that_is_bad_is_warned_of_with_a_command_that_can_be_pasted(command
     )
     (warning,) = [line for line in errors.splitlines() if line.startswith("Warning: Judged bad")]
     assert code == 0 and f"{corpus.manifest.bad_pairs:,} of the" in warning
-    assert "judged bad as low_score" in output and "mended by rule:1" in output
+    assert "judged bad as low_score" in output and "rewritten by rule:1" in output
     _, verb, recipe, *overrides, _, out = shlex.split(warning.partition("run: ")[2])
     assert (verb, out) == ("inspect", f"{corpus.folder}-inspection")
     assert load_resolved(recipe, parse_overrides(overrides)).data == configure(keys).data
@@ -134,7 +134,7 @@ def test_much_that_is_bad_is_warned_of_with_a_command_that_can_be_pasted(command
 def test_a_corpus_too_small_to_learn_from_keeps_its_pairs_and_says_so(tmp_path, caplog):
     corpus = prepare(tmp_path / "out", WORDS | {"data.train": write_pairs(tmp_path, noisy_pairs.PAIRS[:30])})
     with caplog.at_level(logging.INFO, "raynmt"):
-        report(corpus.manifest, configure({}).quality, None)
+        log_quality(corpus.manifest, configure({}).quality, None)
     assert set(verdicts(corpus)["verdict"]) == {"kept", "held_out"}
     assert "No pair of data.train is judged by its score, since it is too small" in caplog.text
 

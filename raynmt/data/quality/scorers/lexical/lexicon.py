@@ -40,7 +40,10 @@ def _relative_positions(words: Ragged) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Links:
-    """Every link of `pairs`, grouped by target word. `sources` [links] is the index of its source word."""
+    """Every link of `pairs`, grouped by target word. `sources` [links] is the index of its source word.
+
+    `per_target` [target words] counts each word's links. `of_source` and `of_target` turn [words] into [links].
+    """
 
     pairs: WordPairs
     sources: np.ndarray
@@ -112,16 +115,19 @@ class Lexicon:
         for _ in range(_EM_ROUNDS):
             counts, by_distance = np.zeros(len(keys), np.float32), np.full(_DISTANCE_BINS, 1e-3)
             posteriors = []
+            # E-step: the expected counts of the entries and of the distances.
             for each, own_entries, own_distances in zip(links, entries, distances, strict=True):
                 posteriors.append(each.posteriors(lifts.take(own_entries) * distance_lifts.take(own_distances)))
                 np.add.at(counts, own_entries, posteriors[-1])
                 by_distance += np.bincount(own_distances, posteriors[-1], _DISTANCE_BINS)
+            # M-step: the lifts that those counts give.
             links_per_count = np.sum(links_by_distance) / by_distance.sum()
             distance_lifts = (by_distance / links_by_distance * links_per_count).astype("f4")
             lifts = (counts + prior_counts) * counts.sum()
             for ids in (source_ids, target_ids):
                 lifts /= (np.bincount(ids, counts) + _SMOOTHING).astype("f4")[ids]
 
+        # Prune the table, and split the last E-step's counts by fold.
         stored = (counts > _MIN_COUNT) & (lifts > _MIN_LIFT)
         new_entries = np.where(stored, np.cumsum(stored) - 1, -1)
         found = []

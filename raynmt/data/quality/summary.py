@@ -36,7 +36,7 @@ def _describe_selection(quality: QualityConfig) -> str:
     return "Training phases them out." if quality.narrow_until else "Training leaves them out."
 
 
-def report(manifest: Manifest, quality: QualityConfig, inspect_command: str | None) -> None:
+def log_quality(manifest: Manifest, quality: QualityConfig, inspect_command: str | None) -> None:
     """Log what was judged bad, as a warning if any corpus is noisy. `inspect_command` shows the pairs, if known."""
     if manifest.quality is None:
         return
