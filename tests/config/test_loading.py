@@ -7,7 +7,7 @@ import pytest
 import raynmt
 from raynmt.config import reference
 from raynmt.config.loading import dump_config, load_config, parse_overrides, recipe_names
-from raynmt.config.schema import TableCorpus
+from raynmt.config.schema import TableCorpus, ValidationSet
 
 
 def load(*arguments, recipe="tiny"):
@@ -73,6 +73,13 @@ def test_a_mistake_names_the_key(argument, message):
 def test_an_override_reaches_into_a_list():
     config = load("data.extra=[{corpus: a, tag: t}]", "data.extra.0.corpus={file: b}", "data.extra.1.corpus=[c, d]")
     assert [(each.corpus, each.tag) for each in config.data.extra] == [(TableCorpus(file="b"), "t"), (("c", "d"), None)]
+
+
+def test_an_entrys_corpus_keys_may_stand_beside_its_own_and_a_bare_corpus_stays_bare():
+    data = load("data.valid_sets={bare: {file: a}, own: {file: a, tag: t}}", "data.extra=[{file: a, weight: 2}]").data
+    table = TableCorpus(file="a")
+    assert data.valid_sets == {"bare": table, "own": ValidationSet(corpus=table, tag="t")}
+    assert [(each.corpus, each.weight) for each in data.extra] == [(table, 2)]
 
 
 def test_the_help_of_train_lists_every_recipe_and_its_example_parses(command):
