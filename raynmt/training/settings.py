@@ -57,7 +57,7 @@ def check_freeze(config: Config) -> None:
     is_embedding_frozen = any(fnmatch.fnmatchcase("source_embedding", pattern) for pattern in spec.frozen)
     if is_embedding_frozen and config.curriculum.competence == "norm":
         raise InputError(
-            "curriculum.competence=norm follows the source embedding, which train.freeze keeps still. "
+            "curriculum.competence=norm follows the source embedding, which train.freeze freezes. "
             "Set curriculum.competence=sqrt or curriculum.competence=none."
         )
 

@@ -166,7 +166,7 @@ def test_the_rate_follows_the_size_of_the_parents_weights_up_to_a_limit(transfor
     [
         ({"train.init_from": None}, "needs a model to start from"),
         ({"train.freeze": ["encodr"]}, "encodr matches no parameter"),
-        ({"train.freeze": ["embeddings"], "curriculum.competence": "norm"}, "which train.freeze keeps still"),
+        ({"train.freeze": ["embeddings"], "curriculum.competence": "norm"}, "which train.freeze freezes"),
         ({"vocab.prune": True}, "need an imported model"),
         ({"parallel.stages": 5}, "only 4 layers"),
     ],
