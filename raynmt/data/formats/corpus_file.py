@@ -74,9 +74,9 @@ class CorpusFile:
                 advised = list(self.languages)
                 advised[side] = f"{language.language}-{language.written_in}"
                 setting = self.set_languages(*advised)
-                cure = f"Name one, as in {setting}" if setting else "Give a file with one of them."
+                advice = f"Name one, as in {setting}" if setting else "Give a file with one of them."
                 raise InputError(
-                    f"{self.name}: the corpus has both {first} and {label}, which are in different scripts. {cure}"
+                    f"{self.name}: the corpus has both {first} and {label}, which are in different scripts. {advice}"
                 )
 
     def keeps(self, status: str | None) -> bool:
@@ -97,7 +97,7 @@ class CorpusFile:
             advice = f". To keep the {' and '.join(statuses)} ones, set {setting}" if setting else ""
         is_whole_corpus = not any(character in self.spec.file for character in "*?[")
         if counts and not found_pairs and is_whole_corpus:
-            cure = f"Give a file with finished translations{advice or '.'}"
-            raise InputError(f"{self.name} has no pairs, only {counts}. {cure}")
+            suggestion = f"Give a file with finished translations{advice or '.'}"
+            raise InputError(f"{self.name} has no pairs, only {counts}. {suggestion}")
         if counts:
             log.warning("%s: skipped %s%s", self.name, counts, advice, extra={"skipped": self.skipped})

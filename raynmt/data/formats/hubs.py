@@ -30,8 +30,8 @@ def dataset_records(corpus: HubCorpus, options: ReadOptions) -> Iterator[dict[st
                 f"{origin.name}: the dataset {corpus.dataset} is loaded by a script, which the datasets library "
                 f"no longer runs. Give its data files, or if the Hub has converted it to Parquet, set {converted}"
             ) from error
-        cure = "Check its name, its config and its split."
-        raise InputError(f"{origin.name}: cannot load the dataset {corpus.dataset}: {error}. {cure}") from error
+        advice = "Check its name, its config and its split."
+        raise InputError(f"{origin.name}: cannot load the dataset {corpus.dataset}: {error}. {advice}") from error
     if isinstance(dataset, datasets.DatasetDict):
         if split not in dataset:
             example = origin.set_corpus(corpus.model_dump(exclude_none=True) | {"split": next(iter(dataset), "train")})
@@ -57,8 +57,8 @@ def test_set_files(name: str, options: ReadOptions) -> tuple[str, str]:
         (pair,) = matching
     if pair not in pairs:
         names = options.origin.language_options
-        cure = f"Set {names} to one of {pairs}." if names else f"It has {pairs}."
-        raise InputError(f"{name} has no {pair}. {cure}")
+        advice = f"Set {names} to one of {pairs}." if names else f"It has {pairs}."
+        raise InputError(f"{name} has no {pair}. {advice}")
     try:
         with contextlib.redirect_stdout(sys.stderr):
             return sacrebleu.get_source_file(name, pair), sacrebleu.get_reference_files(name, pair)[0]

@@ -108,7 +108,7 @@ class ReadOptions:
     encoding: str = "utf-8"
     """For the formats that do not state their own."""
     keep_unconfirmed: bool = False
-    """Whether to keep the segments that a file marks as fuzzy, rejected, machine-made or unconfirmed."""
+    """Whether to keep the segments that a file marks as fuzzy, rejected, machine-translated or unconfirmed."""
     check_text: bool = False
     """Whether to refuse a corpus that is mostly not text, or whose file names contradict its languages."""
     default_split: str = "train"

@@ -21,6 +21,7 @@ XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
 _CHUNK_BYTES = 2**16
 _MAX_BUFFERED_BYTES = 2**27  # libxml2 holds a tag, a comment or a CDATA section in memory until it ends.
+_LOG_CAPACITY = 100  # libxml2 reports no more recoverable errors than this.
 _ENCODING_ERRORS = (etree.ErrorTypes.ERR_INVALID_ENCODING, etree.ErrorTypes.ERR_UNSUPPORTED_ENCODING)
 _ROOT = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>\[]*(?:\[.*?\])?\s*>)*+<(?:\w+:)?(\w+)[\s>]", re.DOTALL)
 _FORBIDDEN_CHARACTER = re.compile(
@@ -126,6 +127,16 @@ def _chunks_without_controls(stream: io.BufferedReader) -> Iterator[bytes]:
     yield held_back.encode(units)
 
 
+def _logged_errors(parser: etree.XMLParser) -> list[etree._LogEntry]:
+    """libxml2 only logs some errors, and goes on. It drops an undefined entity from a file that names a DTD.
+
+    A namespace whose name is not a URI does no harm, unless such errors fill the log and so could hide others.
+    """
+    errors = list(parser.feed_error_log.filter_from_errors())
+    harmful = [error for error in errors if error.type != etree.ErrorTypes.WAR_NS_URI]
+    return harmful or (errors if len(errors) >= _LOG_CAPACITY else [])
+
+
 def _parse_error(name: str, error: etree._LogEntry, has_root: bool) -> InputError:
     cause, advice = error.message.strip().rstrip("."), DECLARE_ENCODING
     if error.type in _ENCODING_ERRORS:  # For any encoding but UTF-8, libxml2 converts the text ahead of its parser.
@@ -146,8 +157,7 @@ def find_elements(stream: io.BufferedReader, name: str, tags: Collection[str]) -
     try:
         for chunk in _chunks_without_controls(stream):
             parser.feed(chunk)
-            # libxml2 only logs some errors. It would drop an undefined entity from a file that names a DTD.
-            if parser.feed_error_log.filter_from_errors():
+            if _logged_errors(parser):
                 break
             collector.buffered_bytes += len(chunk)
             if collector.buffered_bytes > _MAX_BUFFERED_BYTES:
@@ -156,8 +166,8 @@ def find_elements(stream: io.BufferedReader, name: str, tags: Collection[str]) -
             collector.found.clear()
         parser.close()
     except (etree.XMLSyntaxError, UnicodeDecodeError) as error:
-        if not parser.feed_error_log.filter_from_errors():
+        if not _logged_errors(parser):
             raise InputError(f"{name} is truncated. Export it again.") from error
-    if errors := parser.feed_error_log.filter_from_errors():
+    if errors := _logged_errors(parser):
         raise _parse_error(name, errors[0], collector.has_root)
     yield from collector.found

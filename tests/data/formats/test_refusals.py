@@ -244,3 +244,11 @@ def test_an_entity_is_never_dropped_loaded_or_expanded_without_bound(tmp_path):
 def test_a_document_embedded_in_xliff_may_be_longer_than_a_segment(tmp_path, embedded):
     header = f"<file><internal-file>{embedded.format('x' * 3 * MAX_LINE)}</internal-file>"
     assert read(saved(tmp_path, "a.sdlxliff", xliff("Yes").replace("<file>", header))) == [("Yes", "Oui")]
+
+
+def test_a_namespace_need_not_be_a_uri_but_cannot_hide_an_undefined_entity(tmp_path):
+    tag = '<hi xmlns:tool="My Tool"/>'
+    assert read(saved(tmp_path, "a.xlf", xliff(f"{tag}Yes"))) == [("Yes", "Oui")]
+    for count in (1, 200):
+        with pytest.raises(InputError, match="not well-formed XML"):
+            read(saved(tmp_path, "b.xlf", '<!DOCTYPE xliff SYSTEM "a.dtd">' + xliff(f"{tag * count}Say &word;")))

@@ -143,8 +143,8 @@ def missing_columns_error(names: Sequence[str], rows: Rows, file: CorpusFile) ->
     if len(names) < 2:
         return InputError(f"{file.name}: {cause}. Give a corpus that has both sides of each pair.")
     options = file.origin.language_options
-    cure = f"Check {options}, or name the source and the target" if options else "Name the source and the target"
-    return _ambiguous_columns_error(f"{cause}. {cure}", names, guess_sides(rows, len(names)), file)
+    advice = f"Check {options}, or name the source and the target" if options else "Name the source and the target"
+    return _ambiguous_columns_error(f"{cause}. {advice}", names, guess_sides(rows, len(names)), file)
 
 
 def _ambiguous_columns_error(cause: str, names: Sequence[str], guess: list[int], file: CorpusFile) -> InputError:
