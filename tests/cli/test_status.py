@@ -22,7 +22,7 @@ from raynmt.training import last_error
 from raynmt.training.progress import Forecast
 from raynmt.training.run_folder import RunFolder
 from raynmt.training.sweeps.folder import SweepFolder
-from tests.support import runs, stores
+from tests.support import object_store, runs
 
 ROOT = Path(__file__).parents[2]
 HOLD_THE_LOCK = """
@@ -86,7 +86,7 @@ def test_looking_turns_no_command_away(released):
 
 def test_a_remote_run_is_running_only_while_its_lock_is_refreshed(released, monkeypatch):
     monkeypatch.setattr(locking, "HEARTBEAT_SECONDS", 0.1)
-    store, local = stores.mount(monkeypatch), raynmt.status(released / "run")
+    store, local = object_store.mount(monkeypatch), raynmt.status(released / "run")
     for file in (released / "run").rglob("*"):
         if file.is_file() and file.name != ".lock":
             store.objects[f"bucket/{file.relative_to(released)}"] = file.read_bytes()

@@ -17,7 +17,7 @@ from raynmt.data import demo
 from raynmt.storage import locking
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import OwnedFolder
-from tests.support import runs, stores
+from tests.support import object_store, runs
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664])
@@ -120,7 +120,7 @@ def test_a_user_name_or_a_port_is_no_secret():
 @pytest.fixture
 def remote(monkeypatch):
     monkeypatch.setattr(locking, "HEARTBEAT_SECONDS", 0.1)
-    return stores.mount(monkeypatch, latency=0.02)
+    return object_store.mount(monkeypatch, latency=0.02)
 
 
 def test_of_commands_that_start_at_once_one_gets_a_remote_folder(remote):

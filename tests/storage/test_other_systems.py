@@ -22,14 +22,14 @@ from raynmt.models.kernels import compiler
 from raynmt.storage import atomic, location
 from raynmt.storage.archives import split_archive
 from raynmt.storage.location import Location
-from tests.support.as_windows import POSIX_MODULES
+from tests.support.windows_emulation import POSIX_MODULES
 
 WINDOWS = SimpleNamespace(platform="win32")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it imitates Windows on Linux")
 def test_a_run_trains_resumes_and_translates_under_the_rules_of_windows(tmp_path, corpus):
-    script = [sys.executable, "-X", "warn_default_encoding", "-m", "tests.support.as_windows"]
+    script = [sys.executable, "-X", "warn_default_encoding", "-m", "tests.support.windows_emulation"]
     ended = subprocess.run([*script, str(corpus.folder), tmp_path], cwd=Path(__file__).parents[2], capture_output=True)
     assert ended.stdout == b"8 [3] True 1\n", ended.stderr.decode()
 

@@ -10,7 +10,7 @@ from raynmt import InputError
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.data import demo, parts
 from raynmt.storage.location import Location
-from tests.support import runs, stores
+from tests.support import object_store, runs
 from tests.support.commands import flags
 
 SMALL_CORPUS = {"data.train": "demo:valid", "data.valid": "demo:test", "data.test": "demo:test"}
@@ -35,7 +35,7 @@ def are_kept(folder, *names):
 def out(request, tmp_path, monkeypatch):
     if request.param == "local":
         return str(tmp_path / "out")
-    stores.mount(monkeypatch)
+    object_store.mount(monkeypatch)
     return "gs://bucket/out"
 
 
@@ -94,7 +94,7 @@ def test_prepare_goes_on_or_starts_again_around_what_the_user_has_put_there_sinc
 
 
 def test_prepare_deletes_its_work_on_a_store_whose_folders_vanish_with_their_files(monkeypatch):
-    store = stores.mount(monkeypatch)
+    store = object_store.mount(monkeypatch)
     corpus = runs.prepare("gs://bucket/out", SMALL_CORPUS)
     assert parts.count_rows(corpus.folder / "valid.parquet") == 100
     assert [name for name in store.objects if "/work/" in name] == []
