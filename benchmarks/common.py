@@ -16,7 +16,7 @@ import psutil
 from raynmt.storage.text import read_aligned
 
 RAYNMT = [sys.executable, "-m", "raynmt"]
-# For the comparisons that docs/measurements.md names under "Plain settings".
+# The defaults of these keys, which `tiny` changes. See "Method" in docs/measurements.md.
 PLAIN_TINY = {"train.batch_by_length": True, "train.muon_momentum": 0.95, "train.muon_iterations": 5}
 NORM_CURRICULUM = {"curriculum.competence": "norm", "curriculum.difficulty": "norm", "curriculum.lambda_w": 0.5}
 NORM_CURRICULUM |= {"curriculum.window": 32}
