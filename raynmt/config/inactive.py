@@ -37,7 +37,7 @@ def inactive_keys(config: Config) -> dict[str, str]:
     else:
         ignore(["vocab.add_characters"], "train.init_from is not set")
     if model.arch == "lstm":
-        ignore(TRANSFORMER_KEYS, "model.arch is lstm")
+        ignore([*TRANSFORMER_KEYS, "train.compile"], "model.arch is lstm")
 
     quality, scorer = config.quality, f"quality.scorer is {config.quality.scorer}"
     if quality.scorer == "none":

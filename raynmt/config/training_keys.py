@@ -89,6 +89,8 @@ class TrainConfig(Section):
     """The most tokens of either side, with padding, in a micro-batch. It bounds memory."""
     activation_checkpointing: bool = False
     """Whether the backward pass recomputes each layer's activations, to save memory."""
+    compile: bool | Literal["auto"] = "auto"
+    """Whether to [compile the step](training.md#the-compiled-step). `auto` does on a GPU, unless the run is short."""
     max_steps: PositiveInt | None = None
     """Optimizer steps. The first of the three limits that is reached ends the run."""
     max_minutes: PositiveFloat | None = None

@@ -50,3 +50,16 @@ def micro_batches(batch: Batch, replica: int, replicas: int, limit: int, min_cou
         return [batch.take(own_rows[first::min_count]) for first in range(min(min_count, len(own_rows)))]
     count = max(min_count, len(group_by_length(lengths, limit)))
     return [batch.take(own_rows[rows]) for rows in group_by_length(lengths, limit, math.ceil(len(own_rows) / count))]
+
+
+def even_micro_batches(batch: Batch, replica: int, replicas: int, limit: int, min_count: int) -> list[Batch]:
+    """The same for the compiled step, in which padding between sentences costs nothing, and is not counted.
+
+    Sentences are dealt out in turn, so the micro-batches have nearly equal sizes, and a run meets only a few shapes.
+    """
+    own_rows = np.arange(replica, len(batch), replicas)
+    lengths = np.stack([batch.source.lengths, batch.target.lengths])[:, own_rows] + 1
+    count = max(min_count, math.ceil(lengths.sum(1).max() / limit))
+    while count < len(own_rows) and max(lengths[:, first::count].sum(1).max() for first in range(count)) > limit:
+        count += 1
+    return [batch.take(own_rows[first::count]) for first in range(min(count, len(own_rows)))]

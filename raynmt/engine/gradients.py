@@ -51,9 +51,11 @@ class Gradients:
         self.flat = torch.zeros(sum(sizes.values()), dtype=precision.gradients, device=mesh.device)
         for name, gradient in zip(sizes, self.flat.split(list(sizes.values())), strict=True):
             trainable[name].grad = gradient.view_as(trainable[name])
+        self._buffers = [self.flat]
         for copy in map(model.get_parameter, model.tied_copies):
             if copy.requires_grad:
                 copy.grad = torch.zeros_like(copy, dtype=precision.gradients)
+                self._buffers.append(copy.grad)
 
         has_replicas = mesh.layout.replicas > 1
         bucketed = {name: size for name, size in sizes.items() if has_replicas and backward_position(name) < len(order)}
@@ -64,7 +66,8 @@ class Gradients:
             trainable[name].register_post_accumulate_grad_hook(functools.partial(self._on_gradient, name))
 
     def zero(self) -> None:
-        self.flat.zero_()
+        for buffer in self._buffers:
+            buffer.zero_()
 
     def begin_last_backward(self) -> None:
         """From now on, a gradient is complete once it is added to. The loss has already written the output layer's."""

@@ -1,6 +1,7 @@
 """One rank's process groups. All communication goes through here. The NCCL path has never run on a GPU."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Literal, TypeVar, cast
 
@@ -136,6 +137,15 @@ class Mesh:
         stacked[self.rank_in_replica - ranks.start] = row
         self._all_reduce(stacked, self._softmax_group)
         return stacked
+
+    @contextlib.contextmanager
+    def without_peers(self) -> Iterator[None]:
+        """For this block, `all_gather_shards` communicates nothing, and gives zeros for the other shards."""
+        group, self._softmax_group = self._softmax_group, None
+        try:
+            yield
+        finally:
+            self._softmax_group = group
 
     def broadcast_object(self, value: T | None, timeout: Literal["step", "long"] = "step") -> T:
         """The leader's value, on every rank. The long timeout allows for a validation or a checkpoint."""

@@ -86,27 +86,34 @@ class Optimizer:
         return parameter.grad.to(parameter.dtype)
 
     @torch.no_grad()
-    def step(self, learning_rate: float, updates: int) -> None:
-        """Apply the gradients. `updates` is how many came before."""
+    def step(self, learning_rate: float, updates: int, gate: Tensor | None = None) -> None:
+        """Apply the gradients. `updates` is how many came before.
+
+        `gate` lets the device skip a step without telling the host: it is 1, or else 0 and the gradients are all zero.
+        The moving average then still moves, towards the unchanged weights.
+        """
         if not self.parameters:
             return
         if self.settings.weight_decay and self._hidden:
-            torch._foreach_mul_(
-                [self.parameters[name] for name in self._hidden], 1 - learning_rate * self.settings.weight_decay
-            )
+            matrices: list[Tensor] = [self.parameters[name] for name in self._hidden]
+            if gate is None:
+                torch._foreach_mul_(matrices, 1 - learning_rate * self.settings.weight_decay)
+            else:
+                torch._foreach_mul_(matrices, 1 - learning_rate * self.settings.weight_decay * gate)
         if self.settings.kind == "sgd":
-            for name, parameter in self.parameters.items():
-                parameter.sub_(self._gradient(name), alpha=learning_rate)
+            gradients = [self._gradient(name) for name in self.parameters]
+            torch._foreach_sub_(list(self.parameters.values()), gradients, alpha=learning_rate)
         if self._adam:
-            self._step_adam(learning_rate, updates)
+            self._step_adam(learning_rate, updates, gate)
         for names in self.muon_groups:
-            self._step_muon(names, learning_rate * _ADAM_UPDATE_RMS * math.sqrt(max(self.parameters[names[0]].shape)))
+            scale = math.sqrt(max(self.parameters[names[0]].shape))
+            self._step_muon(names, learning_rate * _ADAM_UPDATE_RMS * scale, gate)
         if self.settings.average_decay:
             # The average forgets faster at first, so the initial weights do not linger in a short run.
             decay = min(self.settings.average_decay, (1 + updates) / (10 + updates))
             torch._foreach_lerp_(list(self.slots["average"].values()), list(self.parameters.values()), 1 - decay)
 
-    def _step_adam(self, learning_rate: float, updates: int) -> None:
+    def _step_adam(self, learning_rate: float, updates: int, gate: Tensor | None) -> None:
         parameters: list[Tensor] = [self.parameters[name] for name in self._adam]
         step_counts = torch.full((len(parameters),), float(updates), device=parameters[0].device)
         adamw(
@@ -124,13 +131,21 @@ class Optimizer:
             weight_decay=0.0,
             eps=_ADAM_EPSILON,
             maximize=False,
+            found_inf=None if gate is None else (1 - gate).float(),
         )
 
-    def _step_muon(self, names: list[str], learning_rate: float) -> None:
+    def _step_muon(self, names: list[str], learning_rate: float, gate: Tensor | None) -> None:
         """Nesterov momentum, orthogonalised. Matrices of one shape go through the iteration together."""
+        parameters: list[Tensor] = [self.parameters[name] for name in names]
         gradients, momenta = [self._gradient(name) for name in names], [self.slots["momentum"][name] for name in names]
-        torch._foreach_lerp_(momenta, gradients, 1 - self.settings.muon_momentum)
-        nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, self.settings.muon_momentum))
+        momentum = self.settings.muon_momentum
+        if gate is None:
+            torch._foreach_lerp_(momenta, gradients, 1 - momentum)
+        else:
+            torch._foreach_mul_(momenta, 1 - (1 - momentum) * gate)
+            torch._foreach_add_(momenta, gradients, alpha=1 - momentum)
+        nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, momentum))
         updates = orthogonalize(nesterov, self._compute, self.settings.muon_iterations)
-        for name, update in zip(names, updates, strict=True):
-            self.parameters[name].sub_(update, alpha=learning_rate)
+        if gate is not None:  # With the parameters' dtype and strides, a GPU updates them all in one kernel.
+            updates = torch.mul(updates, gate, out=nesterov)
+        torch._foreach_sub_(parameters, updates.unbind(), alpha=learning_rate)

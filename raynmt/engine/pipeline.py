@@ -12,7 +12,7 @@ from raynmt.engine.gradients import Gradients
 from raynmt.engine.loss import Loss
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.schedule import Exchange, Forward, Transfer, deferred_micro_batches, schedule
-from raynmt.models.base import Model
+from raynmt.models.base import Compiler, Model
 from raynmt.models.deferred_gradients import DeferredGradients
 from raynmt.models.layers import Linear
 from raynmt.models.packing import decoder_labels, packed_size
@@ -50,9 +50,21 @@ class Pipeline:
     def __init__(self, model: Model, loss: Loss, mesh: Mesh, precision: Precision) -> None:
         self.model, self.loss, self.mesh, self.precision = model, loss, mesh, precision
         self._linears = [module for module in model.modules() if isinstance(module, Linear)]
-        # Weight gradients are not deferred under activation checkpointing, since that needs more memory.
-        # A rank must agree on this with its counterparts in the other replicas, whatever its micro-batches.
-        self._may_defer = bool(self._linears) and not model.is_first_stage and not model.checkpoints_activations
+        self._uses_cuda_graphs = False
+
+    @property
+    def _may_defer(self) -> bool:
+        """Weight gradients are not deferred in compiled layers, or under activation checkpointing, which saves memory.
+
+        A rank must agree on this with its counterparts in the other replicas, whatever its micro-batches.
+        """
+        model = self.model
+        return bool(self._linears) and not (model.is_first_stage or model.checkpoints_activations or model.is_compiled)
+
+    def use_compiler(self, for_layers: Compiler | None, for_loss: Compiler | None, cuda_graphs: bool) -> None:
+        self.model.use_compiler(for_layers)
+        self.loss.use_compiler(for_loss)
+        self._uses_cuda_graphs = cuda_graphs
 
     def prepare(self, batch: Batch, dropout_seed: int) -> MicroBatch:
         """Do a micro-batch's work on the host. `batch.weights` multiplies each sentence's loss."""
@@ -93,6 +105,29 @@ class Pipeline:
         deferred.accumulate()
         return total_loss
 
+    def run_alone(self, micro_batch: MicroBatch) -> dict[str, Tensor]:
+        """One forward and backward pass, with fixed random numbers for all that other stages would send.
+
+        This adds to the parameters' gradients, and returns its other results by name.
+        """
+
+        def random(shape: Sequence[int]) -> Tensor:
+            numbers = torch.randn(*shape, generator=torch.Generator().manual_seed(len(shape) + shape[0]))
+            return numbers.to(self.mesh.device, self.precision.weights)
+
+        held = _Activations(None if self.model.is_first_stage else random(micro_batch.received_shape).requires_grad_())
+        held.output = self._forward(micro_batch, held.input)
+        results = {"the output": held.output.detach().clone()}
+        if self.model.output_rows:
+            results["the loss"], output_gradient = self.loss.compute(held.output.detach(), micro_batch.targets)
+        else:
+            output_gradient = random(held.output.shape) / len(held.output)
+        held.output_gradients.append(output_gradient)
+        self._backward(held)
+        if held.input is not None and held.input.grad is not None:
+            results["the gradient of the input"] = held.input.grad
+        return results
+
     @contextlib.contextmanager
     def _deferring_gradients(self, deferred: DeferredGradients | None) -> Iterator[None]:
         linears = self._linears if deferred else []
@@ -109,6 +144,8 @@ class Pipeline:
         if not self.model.layers:
             assert received is not None
             return received.to(self.precision.weights)
+        if self._uses_cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
         device = self.mesh.device
         generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
         generator.manual_seed(micro_batch.dropout_seed)

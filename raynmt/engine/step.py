@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from raynmt.engine.batching import Batch, micro_batches
+from raynmt.engine.batching import Batch, even_micro_batches, micro_batches
+from raynmt.engine.compilation import compile_step
 from raynmt.engine.gradients import Gradients
 from raynmt.engine.loss import CrossEntropy, LossFactory
 from raynmt.engine.loss_scale import LossScale
@@ -26,6 +27,7 @@ from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
 
 _NORM_BLOCK = 2**22  # One float32 sum over a whole large model would lose digits.
+_CHECKED_LOSS_SCALE = 2.0**10  # At which the compiled step is checked in float16. The first scale may overflow.
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class EngineSettings:
     normalize_by: str = "tokens"
     activation_checkpointing: bool = False
     shard_optimizer: bool = True
+    compile: bool = False
+    """Whether to compile the step, if the architecture allows it. See `compilation`."""
 
 
 @dataclass(frozen=True)
@@ -100,16 +104,63 @@ class Engine:
         self.loss_scale = LossScale() if self.precision.compute == torch.float16 else None
         make_loss = make_loss or functools.partial(CrossEntropy, smoothing=settings.label_smoothing)
         self.pipeline = Pipeline(self.model, make_loss(self.model, mesh, self.precision), mesh, self.precision)
+        self._compiles_next = settings.compile
+
+    @property
+    def runs_ahead(self) -> bool:
+        """Whether `start_step` only queues the work. It cannot in float16, whose loss scale needs each result."""
+        return self.mesh.device.type == "cuda" and not self.loss_scale
 
     @property
     def _loss_factor(self) -> float:
         return self.loss_scale.factor if self.loss_scale else 1.0
 
-    def step(self, batch: Batch, step: int, learning_rate: float) -> StepResult:
-        """Train on the global `batch`, after `step` earlier steps.
+    @property
+    def _micro_batch_limits(self) -> tuple[int, int]:
+        """The most tokens in a micro-batch, and the fewest micro-batches in a step."""
+        return self.settings.micro_batch_tokens, fewest_micro_batches(self.mesh.layout)
 
-        If the gradients overflow in float16, the batch is computed again with half the loss scale, so none is lost.
-        """
+    def step(self, batch: Batch, step: int, learning_rate: float) -> StepResult:
+        """Train on the global `batch`, after `step` earlier steps."""
+        return self.start_step(batch, step, learning_rate)()
+
+    def start_step(self, batch: Batch, step: int, learning_rate: float) -> Callable[[], StepResult]:
+        """Begin `step`, and return the function that waits for its result. See `runs_ahead`."""
+        if self._compiles_next:
+            self._compiles_next = False
+            first = micro_batches(batch, 0, self.mesh.layout.replicas, *self._micro_batch_limits)[0]
+            scaled = replace(first, weights=first.weights / batch.tokens * min(self._loss_factor, _CHECKED_LOSS_SCALE))
+            compile_step(self.pipeline, self.gradients, scaled)
+        if self.runs_ahead:
+            return self._queue_step(batch, step, learning_rate)
+        result = self._step_and_wait(batch, step, learning_rate)
+        return lambda: result
+
+    def _queue_step(self, batch: Batch, step: int, learning_rate: float) -> Callable[[], StepResult]:
+        """Here the GPU itself clips the gradient, and skips a step that is not finite."""
+        prepared = self.prepare(batch, step)
+        loss = self.forward_backward(prepared)
+        self.reduce_gradients()
+        totals = self._all_reduce_totals(loss)
+        totals_on_host, copied = totals.to("cpu", non_blocking=True), torch.cuda.Event()
+        copied.record()
+
+        is_finite, clip_norm = totals.isfinite().all(), self.settings.clip_norm
+        factor = (clip_norm * totals[1].rsqrt()).clamp(max=1) if clip_norm else torch.ones_like(loss)
+        self.gradients.flat.nan_to_num_(0, 0, 0).mul_(factor.masked_fill(~is_finite, 0))
+        self.optimizer.step(learning_rate, step, is_finite.to(self.precision.weights))
+        self._broadcast_trained_weights()
+        loss_factor = prepared.loss_divisor / prepared.target_tokens
+
+        def wait() -> StepResult:
+            copied.synchronize()
+            total_loss, squared_norm = totals_on_host.tolist()
+            return StepResult(total_loss * loss_factor, math.sqrt(squared_norm))
+
+        return wait
+
+    def _step_and_wait(self, batch: Batch, step: int, learning_rate: float) -> StepResult:
+        """If the gradients overflow in float16, the batch is computed again with half the loss scale."""
         first_scale = self.loss_scale
         result = self.compute_gradients(batch, step)
         while self.loss_scale and math.isfinite(result.loss) and not result.applied:
@@ -133,8 +184,8 @@ class Engine:
         """All of a step's work on the host: take this replica's sentences, split and pack them, and copy them over."""
         mesh, settings, layout = self.mesh, self.settings, self.mesh.layout
         divisor = batch.tokens if settings.normalize_by == "tokens" else len(batch)
-        fewest = fewest_micro_batches(layout)
-        own_batches = micro_batches(batch, mesh.replica, layout.replicas, settings.micro_batch_tokens, fewest)
+        split = even_micro_batches if self.model.is_compiled else micro_batches
+        own_batches = split(batch, mesh.replica, layout.replicas, *self._micro_batch_limits)
         prepared = []
         for index, micro_batch in enumerate(own_batches):
             dropout_seed = derive_seed(settings.seed, step, index, mesh.rank)
@@ -154,8 +205,8 @@ class Engine:
         """Add the gradients of tied copies to their owners', and finish the all-reduce over the replicas."""
         self.gradients.reduce()
 
-    def reduce_loss_and_norm(self, loss: Tensor, batch: PreparedBatch) -> StepResult:
-        """All-reduce the loss and the gradient norm over all ranks. Only here does a step wait for the device."""
+    def _all_reduce_totals(self, loss: Tensor) -> Tensor:
+        """[2]: the loss and the squared gradient norm of the whole model."""
         if self.mesh.replica == 0:
             blocks = (block.to(loss.dtype) for block in self.gradients.flat.split(_NORM_BLOCK))
             squared_norm = torch.stack([torch.dot(block, block) for block in blocks]).sum()
@@ -163,7 +214,11 @@ class Engine:
             squared_norm = torch.zeros_like(loss)
         totals = torch.stack([loss, squared_norm])
         self.mesh.all_reduce_world(totals)
-        total_loss, total_squared_norm = totals.tolist()
+        return totals
+
+    def reduce_loss_and_norm(self, loss: Tensor, batch: PreparedBatch) -> StepResult:
+        """All-reduce the loss and the gradient norm over all ranks, and wait for the device."""
+        total_loss, total_squared_norm = self._all_reduce_totals(loss).tolist()
         loss_per_token = total_loss * batch.loss_divisor / batch.target_tokens
         return StepResult(loss_per_token / self._loss_factor, math.sqrt(total_squared_norm) / self._loss_factor)
 

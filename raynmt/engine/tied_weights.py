@@ -39,7 +39,7 @@ def _ties(spec: ModelSpec, layout: Layout) -> list[_Tie]:
 
 @torch.no_grad()
 def reduce_tied_gradients(model: Model, mesh: Mesh, traffic: torch.dtype) -> None:
-    """Move each tied copy's gradient to its owner, which adds it to the original's. Frozen weights have none.
+    """Send each tied copy's gradient to its owner, which adds it to the original's. Frozen weights have none.
 
     They go in blocks of the dtype `traffic`, since the shards' copies together are as large as the embedding.
     """
@@ -48,7 +48,6 @@ def reduce_tied_gradients(model: Model, mesh: Mesh, traffic: torch.dtype) -> Non
             if (gradient := model.get_parameter(tie.copy.name).grad) is not None:
                 for rows in row_blocks(gradient.shape, TRANSFER_ELEMENTS):
                     mesh.exchange([(gradient[rows].to(traffic), tie.owner)], [])
-                gradient.zero_()
         elif tie.owner == mesh.rank_in_replica:  # noqa: SIM102
             if (gradient := model.get_parameter(tie.copy.original).grad) is not None:
                 destination = gradient[tie.copy.rows.start : tie.copy.rows.stop]

@@ -209,10 +209,10 @@ class ModelFolder:
         with self.open_weights() as weights:
             _copy_weights(weights, model)
 
-    def load(self, device: torch.device, dtype: torch.dtype) -> Model:
-        """The whole model, ready to decode with."""
+    def load(self, device: torch.device, dtype: torch.dtype, matrix_dtype: torch.dtype | None = None) -> Model:
+        """The whole model, ready to decode with. `build_for_decoding` explains the dtypes."""
         with self.open_weights() as weights:
-            model = build_for_decoding(self.spec, device, dtype)
+            model = build_for_decoding(self.spec, device, dtype, matrix_dtype)
             _copy_weights(weights, model)
         return model
 

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from raynmt.models.kernels import attention as attention_kernel
-from raynmt.models.kernels import beam_attention
+from raynmt.models.kernels import beam_attention, varlen_attention
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Linear
-from raynmt.models.packing import Packed
+from raynmt.models.packing import AnyPacked, Packed, VarlenPacked
 from raynmt.models.spec import ModelSpec
 
 # From the H100 on, torch would choose cuDNN, which plans each new shape at length. Most batches have a new one.
@@ -21,6 +21,12 @@ class Attention(nn.Module):
         super().__init__()
         self.heads, self.attention_width = spec.heads, spec.attention_width
         self.scale = None if spec.scale_attention else 1.0  # None is torch's 1 / sqrt(head width).
+
+    def _attend_varlen(
+        self, projections: list[Tensor], query_ranges: Tensor, key_ranges: Tensor, causal: bool
+    ) -> Tensor:
+        scale = self.scale or (self.attention_width // self.heads) ** -0.5
+        return varlen_attention.attend(projections, query_ranges, key_ranges, self.heads, causal, scale)
 
     def _uses_kernel(self, query: Tensor) -> bool:
         return self.scale is None and attention_kernel.supports(query, self.heads)
@@ -61,9 +67,12 @@ class SelfAttention(Attention):
         self.query_key_value = Linear(spec.width, 3 * spec.attention_width, spec.linear_bias)
         self.out = Linear(spec.attention_width, spec.width, spec.linear_bias)
 
-    def forward(self, x: Tensor, packed: Packed, bias: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, packed: AnyPacked, bias: Tensor | None) -> Tensor:
         """[tokens, width] -> the same. A `bias` is added to the scores, and must itself hide what may not be seen."""
         projected = self.query_key_value(x)
+        if isinstance(packed, VarlenPacked):
+            assert bias is None
+            return self.out(self._attend_varlen([projected], packed.own_ranges, packed.own_ranges, self.causal))
         if bias is None and self._uses_kernel(projected[:, : self.attention_width]):
             return self.out(attention_kernel.attend_to_self(projected, packed.spans, self.heads, self.causal))
         query, key, value = packed.pad(projected).unflatten(2, (3, self.heads, -1)).unbind(2)
@@ -93,9 +102,13 @@ class CrossAttention(Attention):
         """[source tokens, width] -> keys and values [sentences, longest, 2, heads, head width]."""
         return source.pad(self.key_value(encoded)).unflatten(2, (2, self.heads, -1))
 
-    def forward(self, x: Tensor, target: Packed, encoded: Tensor, source: Packed) -> Tensor:
+    def forward(self, x: Tensor, target: AnyPacked, encoded: Tensor, source: AnyPacked) -> Tensor:
         """[target tokens, width] -> the same, in training, where the keys and values of `encoded` are used once."""
         query = self.query(x)
+        if isinstance(target, VarlenPacked) or isinstance(source, VarlenPacked):
+            assert isinstance(target, VarlenPacked) and isinstance(source, VarlenPacked)
+            projections = [query, self.key_value(encoded)]
+            return self.out(self._attend_varlen(projections, target.other_ranges, source.other_ranges, causal=False))
         if self._uses_kernel(query):
             key_value = self.key_value(encoded)
             return self.out(attention_kernel.attend(query, target.spans, key_value, source.spans, self.heads))

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from raynmt.models.layers import Dropout, linear, look_up
+from raynmt.models.packing import with_any_rows
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 
 T = TypeVar("T")
+Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""`torch.compile`, with its options."""
 
 EMBEDDINGS = ("source_embedding", "target_embedding")
 OUTPUT_PARAMETERS = ("output", "output_bias")  # These are split by rows among softmax shards.
@@ -54,6 +58,10 @@ def tied_copies(spec: ModelSpec, layers: range, output_rows: range) -> list[Tied
         if owner_layer not in layers:
             copies.append(TiedCopy(name, name, range(spec.relative_buckets), owner_layer))
     return copies
+
+
+def _call(layer: Callable[..., T], *arguments: object) -> T:
+    return layer(*arguments)
 
 
 class DecoderState(Protocol):
@@ -116,6 +124,8 @@ class Model(nn.Module, ABC):
         self.tied_copies = {copy.name: copy for copy in tied_copies(spec, layers, output_rows)}
         self.dropout = Dropout(spec.dropout)
         self.checkpoints_activations = False
+        self.state_dtype: torch.dtype | None = None  # Set where the matrices are held in a narrower dtype.
+        self._compiled_call: Callable[..., Any] | None = None
         if self.is_first_stage:
             self.source_embedding = nn.Parameter(torch.empty(spec.source_vocab, spec.width))
             if spec.target_embedding_name == "target_embedding":
@@ -130,7 +140,8 @@ class Model(nn.Module, ABC):
 
     @property
     def dtype(self) -> torch.dtype:
-        return next(self.parameters()).dtype
+        """That of the hidden states."""
+        return self.state_dtype or next(self.parameters()).dtype
 
     @property
     def is_first_stage(self) -> bool:
@@ -160,19 +171,50 @@ class Model(nn.Module, ABC):
         return self.output_rows.start if name in OUTPUT_PARAMETERS else 0
 
     def look_up_source(self, tokens: Tensor) -> Tensor:
-        return look_up(tokens, self.source_embedding)
+        return look_up(tokens, self.source_embedding).to(self.dtype)
 
     def look_up_target(self, tokens: Tensor) -> Tensor:
-        return look_up(tokens, getattr(self, self.spec.target_embedding_name))
+        return look_up(tokens, getattr(self, self.spec.target_embedding_name)).to(self.dtype)
 
     def run_layer(self, layer: Callable[..., T], *arguments: object) -> T:
         """With `checkpoints_activations`, keep only the arguments, and run the layer again in the backward pass.
 
         That second run draws the same dropout (Chen et al. 2016, "Training deep nets with sublinear memory cost").
         """
+        if self._compiled_call and self.training:
+            marked = (with_any_rows(each) if isinstance(each, Tensor) else each for each in arguments)
+            layer, arguments = self._compiled_call, (layer, *marked)
         if self.checkpoints_activations and torch.is_grad_enabled():
             return checkpoint(layer, *arguments, use_reentrant=False)
         return layer(*arguments)
+
+    @staticmethod
+    def can_compile(spec: ModelSpec) -> bool:
+        """Whether `pack` and the layers of this architecture have a form for `use_compiler`."""
+        return False
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._compiled_call is not None
+
+    def use_compiler(self, compiler: Compiler | None) -> None:
+        """From now on, train with compiled layers, or with None without them. Decoding is never compiled."""
+        self._compiled_call = compiler(_call) if compiler else None
+        for module in self.modules():
+            if isinstance(module, Dropout):
+                module.rate_tensor = torch.full((), module.rate, device=self.device) if compiler else None
+
+    @contextlib.contextmanager
+    def without_dropout(self) -> Iterator[None]:
+        """For this block, training drops nothing. Compiled layers need not be compiled again for that."""
+        dropouts = [module for module in self.modules() if isinstance(module, Dropout)]
+        for dropout in dropouts:
+            dropout.suspend(True)
+        try:
+            yield
+        finally:
+            for dropout in dropouts:
+                dropout.suspend(False)
 
     # Training. The engine passes the inputs and the state between stages on without looking into them.
 

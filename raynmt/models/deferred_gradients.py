@@ -31,11 +31,11 @@ class DeferredGradients:
 
 
 def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    """`total += left @ right`. If all have one dtype, this needs no second matrix of the size of `total`."""
+    """Add as many rows of `left @ right` as `total` has. In one dtype, this needs no second matrix of that size."""
     if total.dtype == left.dtype:
-        total.addmm_(left, right)
+        total.addmm_(left[: len(total)], right)
     else:
-        total.add_(left @ right)
+        total.add_((left @ right)[: len(total)])
 
 
 class _LinearContext(FunctionCtx):

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from raynmt.models.base import Model
-from raynmt.models.packing import Packed, decoder_input, encoder_input, packed_size
+from raynmt.models.packing import AnyPacked, Packed, VarlenPacked, decoder_input, encoder_input, packed_size
 from raynmt.models.ragged import Ragged
 
 
 @dataclass(frozen=True)
 class PackedPairs:
-    source: Packed
-    target: Packed
+    source: AnyPacked
+    target: AnyPacked
 
 
 class EncoderDecoder(Model):
@@ -31,10 +31,12 @@ class EncoderDecoder(Model):
         return Packed.of(ids, self.spec.tokens.pad, device)
 
     def pack(self, source: Ragged, target: Ragged, device: torch.device) -> PackedPairs:
-        return PackedPairs(
-            self.pack_source(encoder_input(source, self.spec), device),
-            self.pack_target(decoder_input(target, self.spec), device),
-        )
+        source, target, pad = encoder_input(source, self.spec), decoder_input(target, self.spec), self.spec.tokens.pad
+        if self.is_compiled:
+            return PackedPairs(
+                VarlenPacked.of(source, target, pad, device), VarlenPacked.of(target, source, pad, device)
+            )
+        return PackedPairs(self.pack_source(source, device), self.pack_target(target, device))
 
     def state_shape(self, source: Ragged, target: Ragged) -> tuple[int, ...]:
         rows = packed_size(encoder_input(source, self.spec)) + packed_size(decoder_input(target, self.spec))
@@ -48,5 +50,7 @@ class EncoderDecoder(Model):
         return target_states if self.is_last_stage else torch.cat([source_states, target_states])
 
     @abstractmethod
-    def run_layers(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
+    def run_layers(
+        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None
+    ) -> tuple[Tensor, Tensor]:
         """Run this part's layers on the states [packed tokens, width] of both sides. The first stage is given None."""

@@ -7,7 +7,8 @@ import math
 import torch
 
 from raynmt.errors import InputError
-from raynmt.models.base import OUTPUT_PARAMETERS, Model
+from raynmt.models.base import EMBEDDINGS, OUTPUT_PARAMETERS, Model
+from raynmt.models.layers import Linear
 from raynmt.models.lstm import Lstm
 from raynmt.models.spec import ModelSpec
 from raynmt.models.transformer import Transformer
@@ -33,13 +34,23 @@ def build(spec: ModelSpec, layers: range | None = None, output_rows: range | Non
     return model
 
 
-def build_for_decoding(spec: ModelSpec, device: torch.device, dtype: torch.dtype) -> Model:
+def build_for_decoding(
+    spec: ModelSpec, device: torch.device, dtype: torch.dtype, matrix_dtype: torch.dtype | None = None
+) -> Model:
     """The whole model, with its weights not yet set, to be run under `torch.no_grad`.
 
-    Every weight requires a gradient all the same: autocast would cast a frozen one again at every step of a search.
+    With a `matrix_dtype`, which must be autocast's, the embeddings and the linear layers' matrices are held in that
+    alone. Every weight requires a gradient all the same: autocast would cast a frozen one again at each search step.
     """
-    with device:
-        return build(spec).to(device, dtype).eval().requires_grad_()
+    model = build(spec)  # On the host, where memory that is never written costs nothing.
+    model.state_dtype = dtype if matrix_dtype else None
+    linears = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, Linear)}
+    for name, parameter in model.named_parameters():
+        is_matrix = name in linears or name in (*EMBEDDINGS, "output")
+        parameter.data = torch.empty(
+            parameter.shape, dtype=matrix_dtype if matrix_dtype and is_matrix else dtype, device=device
+        )
+    return model.to(device).eval().requires_grad_()  # `to` has an LSTM gather its new weights for cuDNN.
 
 
 def whole_shapes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:

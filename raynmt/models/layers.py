@@ -73,10 +73,23 @@ class Dropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.rate = rate
+        self.rate, self._is_suspended = rate, False
+        self.rate_tensor: Tensor | None = None  # A compiled layer reads this, whose value may change.
+
+    @property
+    def active_rate(self) -> float:
+        return self.rate if self.training and not self._is_suspended else 0
+
+    def suspend(self, is_suspended: bool) -> None:
+        self._is_suspended = is_suspended
+        if self.rate_tensor is not None:
+            self.rate_tensor.fill_(0 if is_suspended else self.rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or not self.rate:
+        if torch.compiler.is_compiling() and self.rate_tensor is not None:
+            rate = self.rate_tensor
+            return x * ((torch.rand(x.shape, device=x.device) >= rate) / (1 - rate)) if self.rate else x
+        if not self.active_rate:
             return x
         if x.is_cuda:
             return F.dropout(x, self.rate)

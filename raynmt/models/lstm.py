@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 from raynmt.models.base import DecoderState
 from raynmt.models.encoder_decoder import EncoderDecoder
 from raynmt.models.kernels import recurrence
-from raynmt.models.packing import LengthSorted, Packed, Rearrangement, to_device
+from raynmt.models.packing import AnyPacked, LengthSorted, Packed, Rearrangement, to_device
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 
@@ -131,7 +131,10 @@ class Lstm(EncoderDecoder):
                 y, _ = self.run_layer(run, lstm, self.dropout(y), target, final)
         return self.dropout(y) if self.is_last_stage else y
 
-    def run_layers(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
+    def run_layers(
+        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None
+    ) -> tuple[Tensor, Tensor]:
+        assert isinstance(source, Packed) and isinstance(target, Packed)
         x, y = states or (self.look_up_source(source.tokens), self.look_up_target(target.tokens))
         x, finals = self._run_encoder(x, source)
         return x, self._run_decoder(y, target, finals)

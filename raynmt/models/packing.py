@@ -41,7 +41,7 @@ def decoder_labels(target: Ragged, spec: ModelSpec) -> tuple[Ragged, np.ndarray]
 def packed_size(ids: Ragged) -> int:
     """The number of tokens with tail padding, which adds 3% on average.
 
-    A CPU compiles and keeps a bfloat16 kernel for each shape, which costs time and memory unless the shapes are few.
+    The sizes must be few, since a GPU records a CUDA graph for each, and a CPU compiles a bfloat16 kernel for each.
     """
     tokens = len(ids.values)
     multiple = max(4, 2 ** (tokens.bit_length() - 1) // _SIZES_PER_DOUBLING)
@@ -172,3 +172,40 @@ class LengthSorted(Packed):
         packed = Packed.of(ids, pad_id, device, left_pad)
         order = np.argsort(-ids.lengths, kind="stable")
         return LengthSorted(**vars(packed), order=order, batch_sizes=np.bincount(ids.positions()))
+
+
+@dataclass(frozen=True)
+class VarlenPacked:
+    """One side of a batch for the compiled step. Every shape follows from the number of packed tokens alone."""
+
+    tokens: Tensor
+    positions: Tensor
+    own_ranges: Tensor
+    """[tokens, 2]: the first row of each token's sentence, and the row after its last. Tail padding has none."""
+    other_ranges: Tensor
+    """[tokens, 2]: the same for its sentence's counterpart on the other side."""
+    longest: int
+
+    @staticmethod
+    def of(ids: Ragged, other_side: Ragged, pad_id: int, device: torch.device) -> VarlenPacked:
+        size = packed_size(ids)
+
+        def ranges(side: Ragged) -> Tensor:
+            found = np.full((size, 2), len(side.values), np.int32)
+            found[: len(ids.values)] = np.stack([side.starts, side.starts + side.lengths], 1).repeat(ids.lengths, 0)
+            return with_any_rows(to_device(found, device))
+
+        tokens, positions = pad_tail(ids.values, size, pad_id), pad_tail(ids.positions(), size)
+        longest = int(ids.lengths.max())
+        return VarlenPacked(
+            to_device(tokens, device), to_device(positions, device), ranges(ids), ranges(other_side), longest
+        )
+
+
+AnyPacked = Packed | VarlenPacked
+
+
+def with_any_rows(tensor: Tensor) -> Tensor:
+    """Tell `torch.compile` that the number of rows varies, so that one compilation serves all micro-batches."""
+    torch._dynamo.maybe_mark_dynamic(tensor, 0)
+    return tensor

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from raynmt.models.base import DecoderState, position_bias_layers
 from raynmt.models.encoder_decoder import EncoderDecoder
 from raynmt.models.key_value_cache import KeyValueCache
-from raynmt.models.packing import Packed
+from raynmt.models.packing import AnyPacked, Packed
 from raynmt.models.positions import relative_bias, sinusoid_table
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
@@ -49,6 +49,10 @@ class Transformer(EncoderDecoder):
         for name in position_bias_layers(spec, layers):
             self.register_parameter(name, nn.Parameter(torch.empty(spec.relative_buckets, spec.heads)))
 
+    @staticmethod
+    def can_compile(spec: ModelSpec) -> bool:
+        return spec.positions != "relative"  # `varlen_attention` takes no bias.
+
     def _decoder_layers(self) -> list[DecoderLayer]:
         return cast(list[DecoderLayer], list(self.decoder.values()))
 
@@ -61,10 +65,10 @@ class Transformer(EncoderDecoder):
         table = sinusoid_table(spec.positions, length, spec.width, embeddings.dtype, embeddings.device)
         return self.dropout(torch.add(table[positions], embeddings, alpha=scale))
 
-    def _embed_source(self, source: Packed) -> Tensor:
+    def _embed_source(self, source: AnyPacked) -> Tensor:
         return self._embed(self.look_up_source(source.tokens), source.positions, source.longest)
 
-    def _embed_target(self, target: Packed) -> Tensor:
+    def _embed_target(self, target: AnyPacked) -> Tensor:
         return self._embed(self.look_up_target(target.tokens), target.positions, target.longest)
 
     def _position_bias(self, name: str, queries: range, causal: bool) -> Tensor | None:
@@ -74,15 +78,16 @@ class Transformer(EncoderDecoder):
             return None
         return relative_bias(table, queries, queries.stop, self.spec.relative_max_distance, causal)
 
-    def _run_encoder(self, x: Tensor, source: Packed) -> Tensor:
+    def _run_encoder(self, x: Tensor, source: AnyPacked) -> Tensor:
         bias = self._position_bias("encoder_position_bias", range(source.longest), causal=False)
         if bias is not None:
+            assert isinstance(source, Packed)
             bias = torch.where(source.mask, bias, -math.inf)
         for layer in self.encoder.values():
             x = self.run_layer(layer, x, source, bias)
         return self.encoder_norm(x)
 
-    def _decoder_bias(self, target: Packed) -> Tensor | None:
+    def _decoder_bias(self, target: AnyPacked) -> Tensor | None:
         return self._position_bias("decoder_position_bias", range(target.longest), causal=True)
 
     def _finish_decoder(self, y: Tensor) -> Tensor:
@@ -91,7 +96,9 @@ class Transformer(EncoderDecoder):
         y = self.decoder_norm(y)
         return y * self.spec.width**-0.5 if self.spec.scale_output else y
 
-    def run_layers(self, source: Packed, target: Packed, states: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor]:
+    def run_layers(
+        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None
+    ) -> tuple[Tensor, Tensor]:
         x, y = states or (self._embed_source(source), self._embed_target(target))
         x, bias = self._run_encoder(x, source), self._decoder_bias(target)
         for layer in self._decoder_layers():

@@ -10,7 +10,7 @@ from raynmt.models.attention import CrossAttention, SelfAttention
 from raynmt.models.kernels import residual as residual_kernel
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Dropout, Linear
-from raynmt.models.packing import Packed
+from raynmt.models.packing import AnyPacked, Packed
 from raynmt.models.spec import ModelSpec
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -38,8 +38,7 @@ class Residual(nn.Module):
     def forward(self, x: Tensor, sublayer: Callable[..., Tensor], *arguments: object) -> Tensor:
         if self.normalize_before and isinstance(self.norm, nn.LayerNorm) and residual_kernel.supports(x):
             x, normed = residual_kernel.normalize(x, self.norm)
-            rate = self.dropout.rate if self.training else 0
-            return residual_kernel.add_dropped(x, sublayer(normed, *arguments), rate)
+            return residual_kernel.add_dropped(x, sublayer(normed, *arguments), self.dropout.active_rate)
         if self.normalize_before:
             return x + self.dropout(sublayer(self.norm(x), *arguments))
         return self.norm(x + self.dropout(sublayer(x, *arguments)))
@@ -68,7 +67,7 @@ class EncoderLayer(Layer):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec, causal=False)
 
-    def forward(self, x: Tensor, source: Packed, bias: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, source: AnyPacked, bias: Tensor | None) -> Tensor:
         x = self.around_attention(x, self.attention, source, bias)
         return self.around_feed_forward(x, self.feed_forward)
 
@@ -79,7 +78,7 @@ class DecoderLayer(Layer):
         self.source_attention = CrossAttention(spec)
         self.around_source = Residual(spec)
 
-    def forward(self, y: Tensor, target: Packed, bias: Tensor | None, encoded: Tensor, source: Packed) -> Tensor:
+    def forward(self, y: Tensor, target: AnyPacked, bias: Tensor | None, encoded: Tensor, source: AnyPacked) -> Tensor:
         y = self.around_attention(y, self.attention, target, bias)
         y = self.around_source(y, self.source_attention, target, encoded, source)
         return self.around_feed_forward(y, self.feed_forward)

@@ -3,9 +3,11 @@
 import dataclasses
 import logging
 import time
+from collections.abc import Callable
 
-from raynmt.data.curriculum.stream import Reader, Stream
+from raynmt.data.curriculum.stream import Draw, Reader, Stream
 from raynmt.engine.mesh import Mesh
+from raynmt.engine.step import StepResult
 from raynmt.errors import TrainingError
 from raynmt.training import checkpoints
 from raynmt.training.best_model import BestModel, ValidationOutcome
@@ -43,6 +45,13 @@ def train(job: Job, mesh: Mesh, node: str, channel: Channel, read: Reader) -> No
         leader.stream.close()
 
 
+@dataclasses.dataclass(frozen=True)
+class _StartedStep:
+    draw: Draw
+    learning_rate: float
+    wait: Callable[[], StepResult]
+
+
 class Leader:
     def __init__(self, worker: Worker, channel: Channel, read: Reader) -> None:
         self.worker, self.channel, self.job, self.config = worker, channel, worker.job, worker.job.config.train
@@ -58,15 +67,20 @@ class Leader:
         self.validations = ValidationSchedule(self.job.config, self.job.corpus.manifest)
         self._tokens_since_log, self._seconds_since_log = 0, 0.0
         self._skipped_in_a_row = 0
+        self._started: _StartedStep | None = None
 
     def run(self) -> None:
         state, progress = self.state, self.progress
         self._start()
         while not progress.is_over and not self.channel.stop_request():
-            row = self._step()
-            if row is None:
+            self._step()
+            validates = progress.is_over or self.validations.is_due(state.step, state.seconds, progress.epochs)
+            is_due = validates or state.step % self.config.log_every == 0 or self.checkpointer.is_due
+            if self.worker.engine.runs_ahead and not is_due:
+                continue  # The next step is packed and queued while the GPU computes this one.
+            if (row := self._collect_result()) is None:
                 continue
-            if progress.is_over or self.validations.is_due(state.step, state.seconds, progress.epochs):
+            if validates:
                 row = row.updated(self._validate())
             if state.validated_step == state.step or state.step % self.config.log_every == 0:
                 self._log(row)
@@ -94,6 +108,7 @@ class Leader:
 
     def _finish(self) -> None:
         """Save, and unless the run is only pausing, validate the last step and score the test set."""
+        self._collect_result()
         state = self.state
         is_pausing = self.channel.stop_request() is Stop.PAUSE and not self.progress.is_over
         if not is_pausing and (state.validated_step != state.step or self.best_model.kept is None):
@@ -106,21 +121,32 @@ class Leader:
         self.channel.flush()
         self.worker.on_all_ranks(Shutdown())
 
-    def _step(self) -> MetricRow | None:
-        """Train on one global batch. Returns None if the update was skipped, for a loss that is not finite."""
+    def _step(self) -> None:
+        """Start training on one global batch. Only then wait for the step before, so that a GPU is never idle."""
         state, progress, began = self.state, self.progress, time.perf_counter()
         draw = self.curriculum.draw(self.stream)
         if not progress.clock_is_running:
             progress.start_clock()
             began = time.perf_counter()
         learning_rate = learning_rate_at(self.config, state.step, progress.fraction_done(), progress.epochs)
-        result = self.worker.on_all_ranks(TrainStep(draw.batch, state.step, learning_rate))
+        wait = self.worker.on_all_ranks(TrainStep(draw.batch, state.step, learning_rate))
+        self._seconds_since_log += time.perf_counter() - began
+        self._collect_result()
 
+        self._started = _StartedStep(draw, learning_rate, wait)
         state.step += 1
         state.pairs += len(draw.batch)
         state.tokens += draw.batch.tokens
         progress.update_seconds()
         self._tokens_since_log += draw.batch.tokens
+
+    def _collect_result(self) -> MetricRow | None:
+        """Wait for the step that has started. Returns None if there is none, or if it was not finite and so skipped."""
+        started, self._started = self._started, None
+        if started is None:
+            return None
+        state, progress, began = self.state, self.progress, time.perf_counter()
+        draw, learning_rate, result = started.draw, started.learning_rate, started.wait()
         self._seconds_since_log += time.perf_counter() - began
         speed = self._tokens_since_log / self._seconds_since_log
         done, forecast, epochs = progress.fraction_done(), progress.forecast, progress.epochs

@@ -37,6 +37,7 @@ CHANGEABLE = (
     *("parallel", "sweep", "data", "vocab", "quality.column", "quality.trusted"),
     *("train.max_steps", "train.max_minutes", "train.max_epochs", "train.patience"),
     *("train.micro_batch_tokens", "train.activation_checkpointing", "train.precision", "train.learning_rate"),
+    "train.compile",
     *("train.log_every", "train.validate_every"),
     *("train.checkpoint_every", "train.checkpoint_minutes", "train.keep_checkpoints"),
 )

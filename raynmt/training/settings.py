@@ -3,18 +3,23 @@
 import contextlib
 import dataclasses
 import fnmatch
+import math
 
-from raynmt.config.schema import Config
+import torch
+
+from raynmt.config.schema import Config, TrainConfig
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import EngineSettings
 from raynmt.errors import InputError
 from raynmt.model_io.inheritance import inherited_spec
 from raynmt.model_io.model_folder import ModelFolder
-from raynmt.models.initialization import check_frozen
+from raynmt.models.initialization import ARCHITECTURES, check_frozen
 from raynmt.models.spec import ModelSpec
 from raynmt.training.run_folder import Job
 from raynmt.vocab.vocabulary import Vocabularies
 
+# Compiling is taken to cost about a minute, which a run below either of these would not win back.
+_MIN_COMPILED_MINUTES, _MIN_COMPILED_STEPS = 5, 2000
 _PARTS = {"embeddings": "*_embedding", "encoder": "encoder*", "decoder": "decoder*"}
 
 
@@ -60,6 +65,26 @@ def check_freeze(config: Config) -> None:
             "curriculum.competence=norm follows the source embedding, which train.freeze freezes. "
             "Set curriculum.competence=sqrt or curriculum.competence=none."
         )
+
+
+def planned_steps(config: TrainConfig, batch_tokens: int, corpus_tokens: int | None) -> int | None:
+    """None if only the clock, or the epochs of a corpus of unknown size, would end the run."""
+    limits = [config.max_steps] if config.max_steps else []
+    if config.max_epochs and corpus_tokens:
+        limits.append(math.ceil(config.max_epochs * corpus_tokens / batch_tokens))
+    return min(limits, default=None)
+
+
+def should_compile(job: Job, spec: ModelSpec, device: torch.device) -> bool:
+    """`train.compile=auto` compiles on a GPU, unless the run is short. A CPU's own kernels are quicker."""
+    train, manifest = job.config.train, job.corpus.manifest
+    if train.compile != "auto":
+        return train.compile
+    sentence_tokens = manifest.target_tokens // manifest.train_pairs
+    batch_tokens = train.batch_sentences * sentence_tokens if train.batch_sentences else train.batch_tokens
+    steps = planned_steps(train, batch_tokens, manifest.target_tokens) or math.inf
+    is_long = steps >= _MIN_COMPILED_STEPS and (train.max_minutes or math.inf) >= _MIN_COMPILED_MINUTES
+    return device.type == "cuda" and is_long and ARCHITECTURES[spec.arch].can_compile(spec)
 
 
 def engine_settings(config: Config) -> EngineSettings:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import overload
 
@@ -18,7 +19,7 @@ from raynmt.training import checkpoints, validation
 from raynmt.training.progress import TrainingState
 from raynmt.training.records import ActorInfo, ValidatedStep
 from raynmt.training.run_folder import Job
-from raynmt.training.settings import engine_settings, spec_of_run
+from raynmt.training.settings import engine_settings, should_compile, spec_of_run
 from raynmt.training.validation import Evaluation
 
 
@@ -81,7 +82,8 @@ class Worker:
         self._last_was_a_step = False
         config, vocabularies = job.config, job.corpus.vocabularies
         self.spec = spec_of_run(job)
-        self.engine = Engine(self.spec, engine_settings(config), mesh)
+        settings = dataclasses.replace(engine_settings(config), compile=should_compile(job, self.spec, mesh.device))
+        self.engine = Engine(self.spec, settings, mesh)
         self._origin, self._tag_directions = None, job.corpus.manifest.tag_directions
         if config.train.init_from:
             parent = ModelFolder.open(config.train.init_from)
@@ -91,7 +93,7 @@ class Worker:
             self.engine.sync_after_loading()
 
     @overload
-    def on_all_ranks(self, command: TrainStep) -> StepResult: ...
+    def on_all_ranks(self, command: TrainStep) -> Callable[[], StepResult]: ...
     @overload
     def on_all_ranks(self, command: Validate | ScoreBestModel) -> Evaluation: ...
     @overload
@@ -121,7 +123,7 @@ class Worker:
         job, mesh, engine = self.job, self.mesh, self.engine
         match command:
             case TrainStep(batch, step, learning_rate):
-                return engine.step(batch, step, learning_rate)
+                return engine.start_step(batch, step, learning_rate)
             case Validate():
                 with engine.averaged_weights():
                     return validation.validate(job, engine)

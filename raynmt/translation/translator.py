@@ -92,7 +92,8 @@ class Translator:
             raise InputError(f"There is no precision {precision}. Use auto, bfloat16, float32 or float64.")
         where = choose_device(device)
         chosen = Precision.for_decoding(precision, where)
-        loaded = [folder.load(where, chosen.weights) for folder in folders]
+        matrix_dtype = chosen.compute if where.type == "cuda" else None  # Two bytes for each, and no copy in autocast.
+        loaded = [folder.load(where, chosen.weights, matrix_dtype) for folder in folders]
         return cls(loaded, [folder.vocabularies for folder in folders], folders[0].defaults, chosen)
 
     def _languages(self, tag: str | None) -> tuple[str | None, str | None]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -48,7 +49,9 @@ def take_step(spec, precision="float64", **settings):
     with fake_gpu() as gpu:
         engine = make_engine(spec, precision=precision, **settings)
         gpu.waits.clear()
-        assert engine.step(BATCH, 0, 0.01).applied
+        wait = engine.start_step(BATCH, 0, 0.01)
+        gpu.waits.append("queued")
+        assert wait().applied
     return gpu
 
 
@@ -66,10 +69,72 @@ def test_steps_on_a_gpu_equal_those_on_a_cpu(spec):
 
 
 @pytest.mark.parametrize("spec", [MARIAN, T5, LSTM], ids=["marian", "t5", "lstm"])
-def test_a_step_in_bfloat16_waits_only_for_its_loss_and_sums_in_order(spec):
+def test_a_step_in_bfloat16_is_queued_without_a_wait_and_sums_in_order(spec):
     gpu = take_step(dataclasses.replace(spec, dropout=0.1), "bfloat16")
-    assert gpu.waits == ["tolist"]
+    assert gpu.waits == ["queued", "event"]
     assert not gpu.unordered_sums
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adam", "sgd"])
+def test_a_gpu_clips_and_skips_steps_by_itself_as_the_host_does(optimizer):
+    def train(device):
+        settings = EngineSettings(OptimizerSettings(optimizer, weight_decay=0.1), precision="float64", clip_norm=0.1)
+        engine = Engine(SHALLOW, settings, Mesh(Layout(), 0, device))
+        batches = [BATCH, dataclasses.replace(BATCH, weights=np.array([1, math.nan, 1])), BATCH]
+        results = [engine.step(batch, step, 0.01) for step, batch in enumerate(batches)]
+        assert [result.applied for result in results] == [True, False, True]
+        assert results[0].gradient_norm > settings.clip_norm
+        return {slot: {name: x.cpu() for name, x in tensors.items()} for slot, tensors in engine.state().items()}
+
+    with fake_gpu():
+        on_gpu = train(GPU)
+    torch.testing.assert_close(on_gpu, train(CPU), rtol=0, atol=1e-9)
+
+
+def test_a_gpu_pads_an_odd_vocabulary_in_its_products_and_gets_the_same_gradients():
+    def gradients(device):
+        engine = make_engine(MARIAN, Mesh(Layout(), 0, device), "bfloat16")
+        return engine.compute_gradients(BATCH, 0).loss, engine.model.output_bias.grad.cpu(), engine.gradients.flat.cpu()
+
+    with fake_gpu() as gpu:
+        on_gpu = gradients(GPU)
+    sizes = {size for _, *shapes in gpu.planned_shapes for shape in shapes for size in shape}
+    assert 64 in sizes and MARIAN.target_vocab not in sizes
+    torch.testing.assert_close(on_gpu, gradients(CPU), rtol=0.01, atol=0.005)
+
+
+def test_a_gpu_translates_with_two_bytes_for_each_parameter(transformer, monkeypatch):
+    lines = ["The cat sees a dog.", "My tired horse follows this fox."]
+    monkeypatch.setattr(translator, "choose_device", torch.device)
+    with fake_gpu():
+        loaded = raynmt.load(transformer, device="cuda:0")
+        translations, vectors = loaded.translate(lines), loaded.embed(lines)
+    parameters = list(loaded._generator.ensemble.models[0].parameters())
+    assert sum(x.nbytes for x in parameters) < 2.05 * sum(x.numel() for x in parameters)
+    on_cpu = raynmt.load(transformer, device="cpu")
+    assert translations == on_cpu.translate(lines)
+    np.testing.assert_allclose(vectors, on_cpu.embed(lines), atol=0.05)
+
+
+def test_a_run_on_a_gpu_queues_each_step_before_it_waits_for_the_last(tmp_path, monkeypatch):
+    events, start_step = [], Engine.start_step
+
+    def recorded(engine, batch, step, learning_rate):
+        events.append(f"start {step + 1}")
+        wait = start_step(engine, batch, step, learning_rate)
+        return lambda: events.append(f"wait {step + 1}") or wait()
+
+    monkeypatch.setattr(Engine, "start_step", recorded)
+    keys = {"train.max_steps": 4, "train.log_every": 3, "data.test": None}
+    expected, _ = runs.train(tmp_path / "cpu", keys)
+    assert events == [f"{event} {step}" for step in range(1, 5) for event in ("start", "wait")]
+
+    events.clear()
+    monkeypatch.setattr(Engine, "runs_ahead", True)
+    monkeypatch.setattr(torch.cuda, "Event", mock.Mock())
+    runs.train(tmp_path / "ahead", keys)
+    assert events == ["start 1", "start 2", "wait 1", "start 3", "wait 2", "wait 3", "start 4", "wait 4"]
+    assert_equal_runs(tmp_path / "ahead", expected)
 
 
 def test_a_tensor_on_the_wrong_device_is_caught(monkeypatch):
@@ -85,7 +150,7 @@ def test_waits_are_caught(monkeypatch):
 
     monkeypatch.setattr(loss, "to_device", lambda array, device: torch.from_numpy(array).to(device))
     monkeypatch.setattr(packing.Packed, "pad", pad)
-    assert set(take_step(SHALLOW).waits) == {"to", "_local_scalar_dense", "tolist"}
+    assert set(take_step(SHALLOW).waits) == {"to", "_local_scalar_dense", "queued", "event"}
 
 
 def test_sums_in_no_fixed_order_are_caught(monkeypatch):

@@ -8,6 +8,7 @@ speed.
 
 import contextlib
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -148,7 +149,7 @@ class _Functions(TorchFunctionMode):
         to_gpu = is_on_gpu(tensor) if device is None else device.type == "cuda"
         if to_gpu == is_on_gpu(tensor):
             return tensor.to(CPU if to_gpu else device, dtype, copy=copy)
-        if not (to_gpu and non_blocking and _has_mark(tensor, "is_pinned")):
+        if not (non_blocking and (not to_gpu or _has_mark(tensor, "is_pinned"))):  # torch pins a copy to the host.
             self._gpu.waits.append("to")
         return _marked(tensor.to(CPU, dtype, copy=True), "is_on_gpu", to_gpu)
 
@@ -192,6 +193,7 @@ def fake_gpu():
         "get_rng_state": lambda device="cuda": torch.get_rng_state(),
         "set_rng_state": lambda state, device="cuda": torch.set_rng_state(state),
         "device": lambda device: contextlib.nullcontext(),
+        "Event": lambda: SimpleNamespace(record=lambda: None, synchronize=lambda: gpu.waits.append("event")),
     }
     with (
         mock.patch.multiple(torch.cuda, **cuda),

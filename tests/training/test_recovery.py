@@ -36,12 +36,14 @@ def truncate(file):
 
 
 def skip_steps(monkeypatch, steps):
-    step = Engine.step
+    start_step = Engine.start_step
 
     def faulty(engine, batch, before, rate):
-        return StepResult(math.nan, math.nan) if before + 1 in steps else step(engine, batch, before, rate)
+        return (
+            (lambda: StepResult(math.nan, math.nan)) if before + 1 in steps else start_step(engine, batch, before, rate)
+        )
 
-    monkeypatch.setattr(Engine, "step", faulty)
+    monkeypatch.setattr(Engine, "start_step", faulty)
 
 
 def test_a_last_step_that_is_not_finite_is_skipped_like_any_other(tmp_path, monkeypatch, caplog):

@@ -74,12 +74,13 @@ def _compile(compiler: str, source: Path, macros: list[str], folder: Path) -> Li
     key = hashlib.sha256(repr((inputs, compiler, _FLAGS, macros)).encode()).hexdigest()[:32]
     for built in folder.glob(f"{source.stem}-{key}-*.so"):
         if built.stem.endswith(_checksum(built)):  # Loading a truncated library would crash the process.
-            return Library(ctypes.CDLL(built))
+            return Library(ctypes.CDLL(str(built)))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft = Path(scratch) / "library.so"
         _run_compiler(compiler, *macros, source, "-o", draft, "-lm")
-        return Library(ctypes.CDLL(draft.replace(folder / f"{source.stem}-{key}-{_checksum(draft)}.so")))
+        built = draft.replace(folder / f"{source.stem}-{key}-{_checksum(draft)}.so")
+    return Library(ctypes.CDLL(str(built)))
 
 
 def _checksum(file: Path) -> str:

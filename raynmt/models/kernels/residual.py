@@ -20,7 +20,9 @@ def _library(x: Tensor, dtype: torch.dtype) -> compiler.Library | None:
 
 
 def supports(x: Tensor) -> bool:
-    """These kernels are for training. A search would gain less than compiling them costs."""
+    """These kernels are for training. A search would gain less than compiling them costs, and Inductor has its own."""
+    if torch.compiler.is_compiling():
+        return False
     dtype = _compute_dtype(x)
     is_suited = torch.is_grad_enabled() and x.dtype == torch.float32 and compiler.can_take(x, dtype)
     return is_suited and _library(x, dtype) is not None

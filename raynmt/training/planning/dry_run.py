@@ -1,6 +1,5 @@
 """`--dry-run`: the memory of each actor of a layout, estimated without data or a GPU, and the run's duration."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +13,7 @@ from raynmt.storage.records import JsonObject
 from raynmt.training.planning import speed
 from raynmt.training.planning.fitting import Devices, LayoutFit, fits, quickest_fit
 from raynmt.training.planning.memory import Workload, footprint
-from raynmt.training.settings import engine_settings, model_spec
+from raynmt.training.settings import engine_settings, model_spec, planned_steps
 
 _SENTENCE_TOKENS, _VALID_SENTENCES = 25, 1000  # Assumed unless the corpus is prepared.
 
@@ -27,14 +26,6 @@ class Duration:
     seconds: float
     tokens_per_second: float
     max_minutes: float | None
-
-
-def planned_steps(config: TrainConfig, batch_tokens: int, corpus_tokens: int | None) -> int | None:
-    """None if only the clock, or the epochs of a corpus of unknown size, would end the run."""
-    limits = [config.max_steps] if config.max_steps else []
-    if config.max_epochs and corpus_tokens:
-        limits.append(math.ceil(config.max_epochs * corpus_tokens / batch_tokens))
-    return min(limits, default=None)
 
 
 def estimate_duration(
