@@ -30,8 +30,8 @@ def pair_by_tags(mesh):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        (sum_on_two_groups_in_either_order, "would wait for ever"),
-        (send_before_receiving, "would wait for ever"),
+        (sum_on_two_groups_in_either_order, "would deadlock"),
+        (send_before_receiving, "would deadlock"),
         (pair_by_tags, r"Rank 0 sends \(1, "),
     ],
 )
