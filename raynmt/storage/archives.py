@@ -153,11 +153,3 @@ def seekable(stream: IO[bytes]) -> Iterator[IO[bytes]]:
         shutil.copyfileobj(stream, copy)
         copy.seek(0)
         yield copy
-
-
-def peek_syntax(stream: io.BufferedReader) -> str:
-    """The start of the stream, in which to look for ASCII syntax such as `<tmx` or `[{`. Nothing is consumed.
-
-    A byte-order mark and zero bytes are left out, so the syntax looks the same in any encoding. Other text is garbled.
-    """
-    return stream.peek().replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff").decode("latin-1")

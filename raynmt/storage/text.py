@@ -18,8 +18,6 @@ from raynmt.storage.archives import open_bytes
 from raynmt.storage.limits import MAX_LINE
 from raynmt.storage.location import Location, PathLike
 
-DECLARE_ENCODING = "Save it in the encoding that it declares, or declare its real encoding at its top."
-
 _CHUNK_CHARACTERS = 2**16
 LINE_BREAKS = "\0\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
 _BREAKS = re.compile(f"[{LINE_BREAKS}]+")
@@ -41,7 +39,7 @@ class Encoding:
     @classmethod
     def declared(cls, name: str) -> "Encoding":
         """The encoding that a file states in its own header."""
-        return cls(name, DECLARE_ENCODING)
+        return cls(name, "Save it in the encoding that it declares, or declare its real encoding at its top.")
 
 
 ONLY_UTF8 = Encoding("utf-8", "Save it as UTF-8.")
@@ -66,22 +64,32 @@ def _check_start(start: str, name: object, codec: str, advice: str) -> None:
         raise InputError(f"{name}, line 1: every other byte is zero, as in utf-16-le or utf-16-be. {advice}")
 
 
-def _decode(stream: IO[bytes], name: object, encoding: Encoding, by_line: bool) -> Iterator[str]:
+def _codec(encoding: Encoding, name: object) -> str:
     try:
-        codec = codecs.lookup(encoding.name).name
-        # With these handlers an invalid byte becomes a lone surrogate, so that the error can name its exact line.
-        errors = "surrogatepass" if codec.startswith(("utf-16", "utf-32")) else "surrogateescape"
-        text = io.TextIOWrapper(stream, "utf-8-sig" if codec == "utf-8" else codec, errors, newline="\n")
+        "".encode(encoding.name)  # This also refuses a codec that is not for text, such as hex.
     except (LookupError, ValueError):
         raise InputError(f"{name}: Python knows no text encoding {encoding.name}. {encoding.advice}") from None
+    return codecs.lookup(encoding.name).name
+
+
+def peek_text(stream: io.BufferedReader, name: object, encoding: Encoding) -> str:
+    """The start of the text, which stays unread. Bytes that do not decode are left out."""
+    return stream.peek().decode(_codec(encoding, name), "ignore").removeprefix("\ufeff")
+
+
+def _decode(stream: IO[bytes], name: object, encoding: Encoding, by_line: bool) -> Iterator[str]:
+    codec = _codec(encoding, name)
+    # With these handlers an invalid byte becomes a lone surrogate, so that the error can name its exact line.
+    errors = "surrogatepass" if codec.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    text = io.TextIOWrapper(stream, "utf-8-sig" if codec == "utf-8" else codec, errors, newline="\n")
     read = (
         functools.partial(text.readline, MAX_LINE + 2) if by_line else functools.partial(text.read, _CHUNK_CHARACTERS)
     )
     line_number = 1
     try:
-        while piece := read():
+        for index, piece in enumerate(iter(read, "")):
             piece.encode()  # This is the fastest search for a lone surrogate.
-            if line_number == 1:
+            if index == 0:
                 _check_start(piece, name, codec, encoding.advice)
             yield piece
             line_number += 1 if by_line else piece.count("\n")

@@ -12,9 +12,8 @@ from collections.abc import Iterator
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
 from raynmt.data.formats.tables.records import read_records
 from raynmt.errors import InputError
-from raynmt.storage.archives import peek_syntax
 from raynmt.storage.limits import MAX_LINE, MAX_NESTING, nested_too_deep
-from raynmt.storage.text import decode_chunks, decode_lines
+from raynmt.storage.text import decode_chunks, decode_lines, peek_text
 
 # Numbers stay as they were written, so that 1.50 does not become 1.5.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
@@ -25,15 +24,11 @@ _ADVICE = "Put one object on each line, or all of them in one array."
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
-    head = peek_syntax(stream)
+    head = peek_text(stream, file.name, file.encoding)
     if _ARRAY_START.match(head):
-        return read_records(
-            _RecordStream(decode_chunks(stream, file.name, file.encoding), file.name).array_items(), file
-        )
+        return read_records(_RecordStream(stream, file).array_items(), file)
     if _INDENTED_OBJECT.match(head):
-        return read_records(
-            _RecordStream(decode_chunks(stream, file.name, file.encoding), file.name).concatenated(), file
-        )
+        return read_records(_RecordStream(stream, file).concatenated(), file)
     return read_records(_line_records(decode_lines(stream, file.name, file.encoding), file.name), file)
 
 
@@ -69,8 +64,8 @@ def _line_records(lines: Iterator[str], name: str) -> Iterator[tuple[int, object
 class _RecordStream:
     """Decodes one record at a time from chunks of text. A record may be as long as a line of JSON Lines."""
 
-    def __init__(self, chunks: Iterator[str], name: str) -> None:
-        self._chunks, self._name = chunks, name
+    def __init__(self, stream: io.BufferedReader, file: CorpusFile) -> None:
+        self._chunks, self._name = decode_chunks(stream, file.name, file.encoding), file.name
         self._buffer = ""
         self._position = 0
         self._lines_before_buffer = 0

@@ -15,6 +15,7 @@ from raynmt.data.formats.segment_states import FUZZY
 from raynmt.errors import InputError
 from raynmt.storage.text import Encoding, decode_lines
 
+_CHARSET = re.compile(rb'"Content-Type:[^"]*charset=(?!CHARSET)([\w.:-]+)')  # A template has the word CHARSET.
 _ESCAPES = re.compile(r"((?:\\[0-7]{1,3}|\\x[0-9a-fA-F]{2})+)|\\.")
 _LINE_BREAK = re.compile(r"(?<![ \t])[ \t]*+\n[ \t\n]*+")
 _IDENTIFIED_ENTRIES = 1000
@@ -22,7 +23,8 @@ _STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
-    encoding = _encoding(stream.peek(), file)
+    charset = _CHARSET.search(stream.peek())
+    encoding = Encoding.declared(charset[1].decode()) if charset else file.encoding
     lines = decode_lines(stream, file.name, encoding)
     text = "".join(_clean_line(line, number, encoding.name, file) + "\n" for number, line in enumerate(lines, 1))
     try:
@@ -46,13 +48,6 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
                 elif pair := language_filter.select((_unindented(source), _unindented(target)), languages):
                     yield pair
     language_filter.check_any_accepted()
-
-
-def _encoding(head: bytes, file: CorpusFile) -> Encoding:
-    """The charset in the header, if it has one. A template has the word CHARSET in its place."""
-    if b"charset=" not in head or b"charset=CHARSET" in head:
-        return file.encoding
-    return Encoding.declared(polib.detect_encoding(head.replace(b";charset=", b"; charset=")))  # polib needs the space.
 
 
 def _unindented(text: str) -> str:

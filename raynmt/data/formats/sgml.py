@@ -13,14 +13,12 @@ from dataclasses import dataclass, field
 
 from raynmt.config.languages import language_of
 from raynmt.data.formats.notes import log
-from raynmt.data.formats.xml_stream import root_tag
+from raynmt.data.formats.xml_stream import root_tag, xml_encoding
 from raynmt.errors import InputError
-from raynmt.storage.archives import peek_syntax
 from raynmt.storage.limits import MAX_LINE, MAX_NESTING, nested_too_deep
-from raynmt.storage.text import Encoding, decode_lines
+from raynmt.storage.text import Encoding, decode_lines, peek_text
 
 _SETS = ("srcset", "refset", "tstset")
-_XML_DECLARATION = re.compile(r"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.:-]+)""")
 _STRUCTURE = re.compile(r"(<!--|-->|</?(?:seg|doc|srcset|refset|tstset)(?:\s[^<>]*|/)?>)", re.IGNORECASE)
 _SET_TAG = re.compile(r"<(srcset|refset|tstset)\s[^<>]*>", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""")
@@ -56,9 +54,8 @@ def open_sgml(stream: io.BufferedReader, name: str, encoding: Encoding) -> SgmlF
     root = root_tag(stream)
     if root not in ("mteval", *_SETS, "doc", "seg", "url", "talkid"):
         return None
-    head = peek_syntax(stream)
-    declared = _XML_DECLARATION.match(head)
-    lines = decode_lines(stream, name, Encoding.declared(declared[1]) if declared else encoding)
+    encoding = xml_encoding(stream, name, default=encoding)
+    head, lines = peek_text(stream, name, encoding), decode_lines(stream, name, encoding)
     if re.search(r"<seg[\s>]", head, re.IGNORECASE) or root in ("mteval", *_SETS):
         return SgmlFile(name, _language(head), _first_versions(_read_segments(lines, name), name))
     if "<talkid>" in head or "<keywords>" in head or "<title>" in head:

@@ -1,9 +1,10 @@
 """Streams chosen elements out of an XML file of any size, with lxml and within raynmt's limits.
 
-lxml decodes the file as its byte-order mark or its declaration says. No DTD or external entity is ever loaded, and
-libxml2 bounds the expansion of internal entities.
+Python decodes the file, as it does every other format. libxml2's own tables differ: they would read the `\\` and `~` of
+Shift_JIS as `¥` and `‾`. No DTD or external entity is ever loaded, and libxml2 bounds the expansion of internal ones.
 """
 
+import codecs
 import io
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -13,27 +14,33 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from lxml import etree
 
 from raynmt.errors import InputError
-from raynmt.storage.archives import peek_syntax
 from raynmt.storage.limits import MAX_LINE, MAX_NESTING, nested_too_deep
-from raynmt.storage.text import DECLARE_ENCODING
+from raynmt.storage.text import Encoding, decode_chunks, peek_text
 
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
-_CHUNK_BYTES = 2**16
 _MAX_BUFFERED_BYTES = 2**27  # libxml2 holds a tag, a comment or a CDATA section in memory until it ends.
 _LOG_CAPACITY = 100  # libxml2 reports no more recoverable errors than this.
-_ENCODING_ERRORS = (etree.ErrorTypes.ERR_INVALID_ENCODING, etree.ErrorTypes.ERR_UNSUPPORTED_ENCODING)
+# XML 1.0, appendix F: a byte-order mark, or else the bytes of the opening `<`, comes before the declaration.
+_SIGNATURES = {
+    "utf-8": codecs.BOM_UTF8,
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-16-le": b"<\0",
+    "utf-16-be": b"\0<",
+}
+_DEFAULT_ENCODING = Encoding.declared("utf-8")
+_DECLARATION = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.:-]+)""")
 _ROOT = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>\[]*(?:\[.*?\])?\s*>)*+<(?:\w+:)?(\w+)[\s>]", re.DOTALL)
 _FORBIDDEN_CHARACTER = re.compile(
     r"""
-    [\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\ufffe\uffff]
-    | \x1b (?![$(])                                # ISO-2022-JP switches character sets with ESC $ and ESC (.
+    [\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]
     | &\#x0* (?: [0-8bcefBCEF] | 1[0-9a-fA-F] ) ;  # References, other than those to a tab, LF and CR.
     | &\#0* (?: [0-8] | 1[124-9] | 2\d | 3[01] ) ;
     """,
     re.VERBOSE,
 )
-_UNFINISHED = re.compile(r"(&#?\w{0,10}|\x1b)\Z")
+_UNFINISHED = re.compile(r"&#?\w{0,10}\Z")
 
 
 @dataclass(frozen=True)
@@ -44,9 +51,27 @@ class FoundElement:
     """The attributes of its ancestors. Where several have the same attribute, the nearest one's value counts."""
 
 
+def _signature(head: bytes) -> str | None:
+    return next((encoding for encoding, start in _SIGNATURES.items() if head.startswith(start)), None)
+
+
+def xml_encoding(stream: io.BufferedReader, name: str, default: Encoding = _DEFAULT_ENCODING) -> Encoding:
+    """The encoding that an XML file states, or else `default`. Nothing is consumed."""
+    if signature := _signature(stream.peek()):
+        return Encoding.declared(signature)
+    declaration = _DECLARATION.match(stream.peek())
+    if declaration is None:
+        return default
+    encoding = Encoding.declared(declaration[1].decode())
+    if "<?xml" not in peek_text(stream, name, encoding):  # As in a file that declares UTF-16, but was saved as UTF-8.
+        raise InputError(f"{name}, line 1: it declares {encoding.name}, but is in another encoding. {encoding.advice}")
+    return encoding
+
+
 def root_tag(stream: io.BufferedReader) -> str | None:
     """The root element's name in lower case, or None if the stream does not start as XML. Nothing is consumed."""
-    root = _ROOT.match(peek_syntax(stream))
+    head = stream.peek()
+    root = _ROOT.match(head.decode(_signature(head) or "latin-1", "ignore").removeprefix("\ufeff"))
     return root[1].lower() if root else None
 
 
@@ -67,7 +92,6 @@ class _ElementCollector:
 
     def __init__(self, tags: Collection[str], name: str) -> None:
         self.found: list[FoundElement] = []
-        self.has_root = False
         self.buffered_bytes = 0  # What the parser has been fed since it last called this target.
         self._tags, self._name = tags, name
         self._inherited: list[dict[str, str]] = [{}]  # One entry for each open element outside a wanted one.
@@ -80,7 +104,7 @@ class _ElementCollector:
             raise _too_long(self._name)
         if len(self._inherited) + self._depth_inside > MAX_NESTING:
             raise nested_too_deep(self._name)
-        self.has_root, self.buffered_bytes, self._text_length = True, 0, 0
+        self.buffered_bytes = self._text_length = 0
         tag = tag.rpartition("}")[2]
         if self._depth_inside or tag in self._tags:
             self._depth_inside += 1
@@ -111,20 +135,15 @@ class _ElementCollector:
         """lxml calls this at the end of the file."""
 
 
-def _chunks_without_controls(stream: io.BufferedReader) -> Iterator[bytes]:
-    """The file's bytes, with a space for each control character. XML forbids these, yet CAT tools write them.
-
-    The search runs over the file's code units, which have two bytes in UTF-16 and one in every other encoding.
-    """
-    start = stream.peek()[:4]
-    units = "latin-1" if b"\0" not in start else "utf-16-le" if start[0] in b"<\xff" else "utf-16-be"
+def _without_controls(chunks: Iterator[str]) -> Iterator[bytes]:
+    """The text in UTF-8, with a space for each control character. XML forbids these, yet CAT tools write them."""
     held_back = ""
-    while chunk := stream.read(_CHUNK_BYTES):
-        text = held_back + chunk.decode(units, "surrogatepass")
+    for chunk in chunks:
+        text = held_back + chunk
         unfinished = _UNFINISHED.search(text[-12:])
         held_back = unfinished[0] if unfinished else ""
-        yield _FORBIDDEN_CHARACTER.sub(" ", text.removesuffix(held_back)).encode(units, "surrogatepass")
-    yield held_back.encode(units)
+        yield _FORBIDDEN_CHARACTER.sub(" ", text.removesuffix(held_back)).encode()
+    yield held_back.encode()
 
 
 def _logged_errors(parser: etree.XMLParser) -> list[etree._LogEntry]:
@@ -137,25 +156,17 @@ def _logged_errors(parser: etree.XMLParser) -> list[etree._LogEntry]:
     return harmful or (errors if len(errors) >= _LOG_CAPACITY else [])
 
 
-def _parse_error(name: str, error: etree._LogEntry, has_root: bool) -> InputError:
-    cause, advice = error.message.strip().rstrip("."), DECLARE_ENCODING
-    if error.type in _ENCODING_ERRORS:  # For any encoding but UTF-8, libxml2 converts the text ahead of its parser.
-        return InputError(f"{name}, line {error.line} or later: {cause}. {advice}")
-    if not has_root and error.line == 1:  # As in a file that declares UTF-16, but was saved as UTF-8.
-        return InputError(f"{name}, line 1: not XML, or not in the encoding that it declares ({cause}). {advice}")
-    place = f"line {error.line}, column {error.column}"
-    return InputError(f"{name} is not well-formed XML: {cause}: {place}. Fix it there, or export it again.")
-
-
 def find_elements(stream: io.BufferedReader, name: str, tags: Collection[str]) -> Iterator[FoundElement]:
     """Yield each outermost element that has one of these tags."""
     if not stream.peek():
         raise InputError(f"{name} is empty. Export it again.")
     collector = _ElementCollector(tags, name)
     # `huge_tree` lifts libxml2's limits on length and depth, since the collector applies raynmt's own.
-    parser = etree.XMLParser(target=collector, resolve_entities="internal", load_dtd=False, huge_tree=True)
+    parser = etree.XMLParser(
+        target=collector, encoding="utf-8", resolve_entities="internal", load_dtd=False, huge_tree=True
+    )
     try:
-        for chunk in _chunks_without_controls(stream):
+        for chunk in _without_controls(decode_chunks(stream, name, xml_encoding(stream, name))):
             parser.feed(chunk)
             if _logged_errors(parser):
                 break
@@ -165,9 +176,10 @@ def find_elements(stream: io.BufferedReader, name: str, tags: Collection[str]) -
             yield from collector.found
             collector.found.clear()
         parser.close()
-    except (etree.XMLSyntaxError, UnicodeDecodeError) as error:
+    except etree.XMLSyntaxError as error:
         if not _logged_errors(parser):
             raise InputError(f"{name} is truncated. Export it again.") from error
     if errors := _logged_errors(parser):
-        raise _parse_error(name, errors[0], collector.has_root)
+        cause, place = errors[0].message.strip().rstrip("."), f"line {errors[0].line}, column {errors[0].column}"
+        raise InputError(f"{name} is not well-formed XML: {cause}: {place}. Fix it there, or export it again.")
     yield from collector.found

@@ -16,8 +16,8 @@ def declaring(encoding, units=UNITS):
     return tmx(units, f'<?xml version="1.0" encoding="{encoding}"?>\n')
 
 
-def po(header=""):
-    return f'msgid ""\nmsgstr "{header}\\n"\n' + "".join(f'msgid "{en}"\nmsgstr "{fr}"\n' for en, fr in PAIRS)
+def po(header="", pairs=PAIRS):
+    return f'msgid ""\nmsgstr "{header}\\n"\n' + "".join(f'msgid "{en}"\nmsgstr "{fr}"\n' for en, fr in pairs)
 
 
 @pytest.mark.parametrize(
@@ -30,11 +30,22 @@ def po(header=""):
         ("UTF-8", codecs.BOM_UTF16_LE, "utf-16-le"),  # An editor changes the encoding, but not the declaration.
         ("UTF-16", codecs.BOM_UTF8, "utf-8"),
         ("windows-1252", b"", "cp1252"),
+        ("latin-1", b"", "latin-1"),
+        ("UTF-32", codecs.BOM_UTF32_LE, "utf-32-le"),
     ],
 )
 def test_xml_states_its_own_encoding_whatever_the_config_says(tmp_path, declared, mark, encoding):
     file = saved(tmp_path, "a.xml", mark + declaring(declared).encode(encoding))
     assert read(file) == read(file, encoding="koi8-r") == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("Shift_JIS", "C:\\表 ~"), ("GB18030", "\u1e3f\ue78d"), ("Big5", "茶ぁ"), ("EUC-KR", "차")]
+)
+def test_xml_and_po_are_decoded_as_plain_text_is(tmp_path, encoding, text):
+    catalogue = po(f"Content-Type: text/plain; charset={encoding}", [("Tea.", text.replace("\\", "\\\\"))])
+    for name, content in [("a.tmx", declaring(encoding, [{"en": "Tea.", "fr": text}])), ("a.po", catalogue)]:
+        assert read(saved(tmp_path, name, content.encode(encoding)), check_text=False) == [("Tea.", text)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "gbk", "iso-2022-jp"])
@@ -47,9 +58,9 @@ def test_control_characters_become_spaces_but_the_same_bytes_inside_a_character_
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (declaring("UTF-8").encode("cp1252"), "line 2 or later: Invalid bytes"),
-        (declaring("UTF-16").encode(), "line 1: not XML, or not in the encoding that it declares"),
-        (declaring("Klingon").encode(), "Unsupported encoding: Klingon"),
+        (declaring("UTF-8").encode("cp1252"), "line 2: not valid utf-8"),
+        (declaring("UTF-16").encode(), "line 1: it declares UTF-16, but is in another encoding"),
+        (declaring("Klingon").encode(), "no text encoding Klingon"),
     ],
     ids=["cp1252", "utf-8", "unknown"],
 )
@@ -73,6 +84,21 @@ def test_a_po_file_is_in_its_own_charset_or_else_in_that_of_the_config(tmp_path)
         with pytest.raises(InputError, match=r"not valid utf-8\. Set data\.encoding"):
             read(file)
         assert read(file, encoding=encoding) == PAIRS
+
+
+def test_only_the_header_of_a_po_file_names_its_charset(tmp_path):
+    pairs = [("Tea.", "Thé, charset=CHARSET"), ("Summer.", "L'été, charset=x")]
+    assert (
+        read(saved(tmp_path, "a.po", po("Content-Type: text/plain; charset=cp1252", pairs).encode("cp1252"))) == pairs
+    )
+    assert read(saved(tmp_path, "b.po", po("", pairs[1:]).encode("cp1252")), encoding="cp1252") == pairs[1:]
+    with pytest.raises(InputError, match="no text encoding Klingon"):
+        read(saved(tmp_path, "c.po", po("Content-Type: text/plain; charset=Klingon")))
+
+
+def test_a_byte_inside_a_utf16_character_is_not_taken_for_a_line_break(tmp_path):
+    file = saved(tmp_path, "a.json", '{"en": "Up",\n"fr": "Haut"}'.replace("Up", "上").encode("utf-16"))
+    assert read(file, encoding="utf-16") == [("上", "Haut")]
 
 
 def test_a_seg_file_may_declare_its_encoding(tmp_path):
