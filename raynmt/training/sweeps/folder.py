@@ -135,7 +135,7 @@ class SweepFolder:
 
     def begin(self, config: Config, recipe: str | None = None) -> None:
         if self.exists() and self.trials():
-            recipe = recipe or self.origin().recipe
+            recipe = self.origin().recipe  # Whichever recipe resumes it, the config still builds on the first.
         for name in _RESERVED:
             self.files.reserve(name)
         (self.folder / _CONFIG).write_text(dump_config(config))
@@ -178,6 +178,9 @@ class SweepFolder:
 
     def write_table(self, config: Config) -> None:
         self.files.write_text(_TABLE, _trials_csv(self.trials(), config))
+
+    def has_winner(self) -> bool:
+        return (self.folder / _BEST).exists()
 
     def write_best(self, config: Config | None) -> None:
         """None deletes an earlier `best.yaml`."""

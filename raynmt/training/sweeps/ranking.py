@@ -146,14 +146,17 @@ class _TrialRanking:
         return True
 
     def may_choose_winner(self) -> bool:
+        """A sweep that has stored a winner goes on naming one, so that its `best.yaml` is never lost."""
         pairs = self._sweep.corpus_of(self._trials[0]).manifest.valid_pairs
         if pairs >= MIN_VALID_PAIRS:
             return True
+        has_winner = self._sweep.has_winner()
+        conclusion = "The winner may be chance" if has_winner else "There is no winner"
         self.notes.append(
-            f"There is no winner, since the validation set has too few pairs to choose one ({pairs}). "
+            f"{conclusion}, since the validation set has too few pairs to choose one ({pairs}). "
             "Give a data.valid of several hundred."
         )
-        return False
+        return has_winner
 
     def keep_complete_arms(self) -> None:
         """Exclude arms with missing seeds, whose mean would be biased upwards by the absence of a diverged run."""

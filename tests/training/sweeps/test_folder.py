@@ -173,6 +173,17 @@ def test_four_validation_pairs_prune_no_trial_and_choose_no_winner(sweep, other_
     assert (summary.best_trial, "too few pairs to choose one (4)" in summary.notes[-1]) == (None, True)
 
 
+def test_a_stored_winner_is_kept_however_small_the_validation_set(sweep, folder, other_corpus):
+    add_trial(sweep, "good-seed1", {"valid_bleu": 30}, {"model.dropout": 0.2})
+    assert conclude(sweep, sweep.config()).best_trial == "good-seed1"
+    stored = (folder / "best.yaml").read_bytes()
+    shutil.rmtree(sweep.corpus.path)
+    shutil.copytree(other_corpus.folder.path, sweep.corpus.path)
+    summary = conclude(sweep, sweep.config())
+    assert (summary.best_trial, (folder / "best.yaml").read_bytes()) == ("good-seed1", stored)
+    assert any(note.startswith("The winner may be chance, since the validation set") for note in summary.notes)
+
+
 def test_the_best_arm_is_the_best_on_average_and_text_stays_text(sweep, folder):
     arms = {"lucky": (0.1, [30, 10]), "steady": (0.2, [24, 25]), "fragile": (0.3, [40])}
     for arm, (dropout, bleus) in arms.items():
