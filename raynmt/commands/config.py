@@ -4,13 +4,15 @@ Each key comes from the first of these that has it: an override, the user's file
 resumed, the recipe, and the schema. A key that the user sets either takes effect or is refused.
 """
 
+import itertools
 import json
 import logging
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 from raynmt.config.corpus_keys import SCORING_KEYS
 from raynmt.config.inactive import inactive_keys
-from raynmt.config.loading import keys_in, load_config, recipe_of, settings_of
+from raynmt.config.loading import keys_in, load_config, read_config_file, recipe_of, settings_of
 from raynmt.config.schema import Config
 from raynmt.data import reuse
 from raynmt.data.corpus import PreparedCorpus
@@ -24,10 +26,19 @@ from raynmt.training.run_folder import RunFolder
 from raynmt.training.sweeps.folder import SweepFolder
 
 log = logging.getLogger(__name__)
+_AUTOMATIC = [("train.auto", True), ("train.learning_rate", "auto")]  # A run stores what was chosen in their place.
 
 
-def stored_settings(folder: Location, recipe: str | None) -> JsonObject:
-    """The settings, by dotted key, of the run, the sweep or the corpus that a command on `folder` would resume.
+@dataclass(frozen=True)
+class _Stored:
+    """A folder's `settings` by dotted key, and the `recipe` that they build on, if the folder records one."""
+
+    settings: JsonObject = field(default_factory=dict)
+    recipe: str | None = None
+
+
+def _read_stored(folder: Location, recipe: str | None) -> _Stored:
+    """The settings of the run, the sweep or the corpus that a command on `folder` would resume.
 
     There are none for a run that has saved nothing or a sweep without trials, since those start afresh. Nor are there
     any for a run of another recipe, so that the command's own config is compared with the run's, and is refused.
@@ -36,15 +47,15 @@ def stored_settings(folder: Location, recipe: str | None) -> JsonObject:
     try:
         resumed = run if run.exists() and run.has_results() else sweep if sweep.exists() and sweep.trials() else None
         if resumed:
-            stored_recipe = resumed.origin().recipe
-            return {} if recipe and stored_recipe and recipe != stored_recipe else settings_of(resumed.config())
+            stored = _Stored(settings_of(resumed.config()), resumed.origin().recipe)
+            return _Stored() if recipe and stored.recipe and recipe != stored.recipe else stored
         is_replaceable = run.may_replace_corpus() or sweep.may_replace_corpus()
         for corpus in [folder] if is_replaceable else [folder, run.corpus]:
             if (corpus / MANIFEST).exists():
-                return corpus_settings(PreparedCorpus.open(corpus).manifest)
+                return _Stored(corpus_settings(PreparedCorpus.open(corpus).manifest))
     except InputError:
         pass  # The command runs into the same damage later, and has a better message for it.
-    return {}
+    return _Stored()
 
 
 def _kept_settings(stored: JsonObject, users_keys: Collection[str]) -> JsonObject:
@@ -106,11 +117,25 @@ def _check_effects(config: Config, keys: Collection[str], unchanged: Collection[
         raise InputError("\n".join(problems))
 
 
-def _log_kept(folder: PathLike, config: Config, kept: JsonObject, defaults: JsonObject) -> None:
+def _log_kept(folder: PathLike, config: Config, kept: JsonObject, defaults: JsonObject, unverified: str | None) -> None:
+    """Name the stored settings that differ from `defaults`.
+
+    `unverified` is the command's recipe, if the folder records none to compare it with. Refusing it would be wrong,
+    since it may be the right recipe, whose values a release has changed.
+    """
     inactive = inactive_keys(config)
-    differing = [key for key, value in kept.items() if value != defaults[key] and key not in inactive]
+    differing = {key: value for key, value in kept.items() if value != defaults[key] and key not in inactive}
     if differing:
-        log.info("%s keeps its stored %s", folder, " ".join(shell_override(key, kept[key]) for key in differing))
+        log.info("%s keeps its stored %s", folder, " ".join(itertools.starmap(shell_override, differing.items())))
+    recipe_keys = keys_in(read_config_file(unverified)) if unverified else set()
+    if overruled := [key for key in differing if key in recipe_keys and (key, defaults[key]) not in _AUTOMATIC]:
+        log.warning(
+            "%s does not record its recipe, and goes on with its stored settings. These differ from those of %s: %s. "
+            "To use that recipe's, choose a new --out.",
+            folder,
+            unverified,
+            ", ".join(f"{key} stays {json.dumps(kept[key])} (not {json.dumps(defaults[key])})" for key in overruled),
+        )
 
 
 def load_resolved(
@@ -127,8 +152,8 @@ def load_resolved(
     overrides, recipe = dict(overrides or {}), recipe_of(source)
     override_keys = keys_in(overrides)
     users_keys = override_keys | keys_in(source)
-    stored = {} if out is None else stored_settings(Location.of(out), recipe)
-    kept = _kept_settings(stored, users_keys)
+    stored = _Stored() if out is None else _read_stored(Location.of(out), recipe)
+    kept = _kept_settings(stored.settings, users_keys)
 
     asked = load_config(source, kept | overrides)
     config = with_decoding_of_parent(resolve(asked), users_keys | kept.keys())
@@ -141,7 +166,7 @@ def load_resolved(
     defaults = settings_of(load_config(recipe) if recipe else Config())
     _check_conflicts(asked, config, users_keys, override_keys)
     checked_keys = [key for key in override_keys if not key.startswith(also_used)]
-    _check_effects(config, checked_keys, [stored, defaults, settings_of(Config())])
+    _check_effects(config, checked_keys, [stored.settings, defaults, settings_of(Config())])
     if out is not None:
-        _log_kept(out, config, kept, defaults)
+        _log_kept(out, config, kept, defaults, None if stored.recipe else recipe)
     return config

@@ -258,7 +258,7 @@ class RunFolder:
     def begin(self, config: Config, corpus: PreparedCorpus, recipe: str | None = None) -> None:
         """Store the config that the actors are about to start with."""
         if self.has_results():
-            recipe = recipe or self.origin().recipe
+            recipe = self.origin().recipe  # Whichever recipe resumes it, the config still builds on the first.
         else:
             self.files.delete(TRACKING_RECORD)  # An attempt that saved nothing is not continued in MLflow either.
         self.metric_rows()  # A damaged line is found before the actors start.

@@ -1,5 +1,6 @@
 """A key that the user sets takes effect or is refused, and a stored run or sweep supplies the others."""
 
+import json
 import logging
 import shutil
 
@@ -129,6 +130,52 @@ def test_another_recipe_does_not_resume_a_run(paused, prepared):
     run, _ = paused
     with pytest.raises(InputError, match=r'model\.arch was "transformer" and is now "lstm"'):
         train_with(load_resolved("tiny-lstm", prepared, run.folder), run.folder)
+
+
+def test_a_run_that_records_no_recipe_names_what_it_keeps_against_one(paused, prepared, tmp_path, caplog):
+    (run, keys), copy = paused, shutil.copytree(paused[0].folder.path, tmp_path / "run")
+    (copy / "run.json").write_text(json.dumps(json.loads((copy / "run.json").read_text()) | {"recipe": None}))
+    load_resolved("tiny", keys, copy)
+    load_resolved("tiny", prepared, run.folder)
+    assert "does not record its recipe" not in caplog.text
+
+    config = load_resolved("base", prepared, copy)
+    assert config == run.config()
+    (warning,) = [record.getMessage() for record in caplog.records if record.levelno == logging.WARNING]
+    assert "does not record its recipe, and goes on with its stored settings" in warning
+    assert "those of base: model.encoder_layers stays 2 (not 6), " in warning
+
+    resumed = RunFolder(Location.of(copy))
+    resumed.begin(config, resumed.open_corpus(), "base")
+    assert resumed.origin().recipe is None
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "tiny curriculum.difficulty=norm curriculum.competence=norm curriculum.lambda_w=0.5 curriculum.reverse=true",
+        "tiny curriculum.difficulty=norm quality.scorer=none",
+        "tiny quality.narrow_until=0.5 quality.keep=0.3",
+        "tiny quality.narrow_from=0.8 quality.narrow_until=0.8",
+        "tiny quality.keep=1",
+        "tiny quality.scorer=trusted quality.trusted=medical.tmx quality.keep=0.1 quality.narrow_until=0.8",
+        "tiny quality.scorer=column quality.column=bicleaner",
+        "tiny quality.scorer=embedding quality.models=[sentence-transformers/LaBSE]",
+        "tiny train.batch_by_length=true train.muon_momentum=0.95 train.muon_iterations=5",
+        "tiny train.average_decay=0.999 train.best_by=chrf train.subword_sampling=0.1 train.typos=0.3",
+        "tiny train.max_steps=2000 train.max_minutes=null train.schedule=inverse_sqrt sweep.concurrency=2",
+        "base parallel.device=cuda parallel.shard_optimizer=false train.batch_tokens=524288",
+        "base parallel.min_replicas=2 parallel.max_replicas=8 parallel.stages=2 parallel.softmax_shards=2",
+        "base model.width=2048 model.inner=8192 data.valid=valid.tsv data.test=null data.check_text=false",
+        "demo parallel.replicas=2",
+    ],
+)
+def test_the_overrides_that_the_manual_has_shown_are_accepted(command):
+    recipe, *arguments = command.split()
+    overrides = loading.parse_overrides(arguments)
+    settings = loading.settings_of(load_resolved(recipe, overrides))
+    paths = ("quality.trusted", "data.valid")
+    assert all(settings[key] == value for key, value in overrides.items() if key not in paths)
 
 
 def test_a_sweep_resumes_from_its_stored_config_once_it_has_a_trial(tmp_path, prepared, change_tiny):
