@@ -1,11 +1,15 @@
 """The failures that a command reports without a traceback, and the shell commands that their messages suggest."""
 
+import contextlib
 import json
 import re
 import shlex
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 OUT_OF_MEMORY = "ran out of memory. Lower train.micro_batch_tokens, or raise parallel.stages or parallel.softmax_shards"
+_IS_COMMAND_LINE = ContextVar("is_command_line", default=False)
 
 
 class RaynmtError(Exception):
@@ -32,6 +36,20 @@ class Interrupted(RaynmtError):
     """A signal ended the run after it had saved."""
 
     exit_code = 130
+
+
+@contextlib.contextmanager
+def on_command_line() -> Iterator[None]:
+    """The `raynmt` command calls the Python API inside this block, so that messages can advise its flags."""
+    token = _IS_COMMAND_LINE.set(True)
+    try:
+        yield
+    finally:
+        _IS_COMMAND_LINE.reset(token)
+
+
+def is_command_line() -> bool:
+    return _IS_COMMAND_LINE.get()
 
 
 def shell_quote(argument: str) -> str:

@@ -14,7 +14,7 @@ import typer
 
 from raynmt.cli import evaluating, models, status, training, translating
 from raynmt.cli.streams import naming_standard_output
-from raynmt.errors import Interrupted, RaynmtError
+from raynmt.errors import Interrupted, RaynmtError, on_command_line
 from raynmt.storage.full_disk import failed_path, is_full_disk
 
 app = typer.Typer(
@@ -113,7 +113,7 @@ def _fail(message: str, exit_code: int) -> NoReturn:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        with naming_standard_output(), _ending_as_on_ctrl_c():
+        with on_command_line(), naming_standard_output(), _ending_as_on_ctrl_c():
             app(_spread_lists(sys.argv[1:] if arguments is None else arguments), prog_name="raynmt")
     except Interrupted as error:
         _fail(str(error), error.exit_code)

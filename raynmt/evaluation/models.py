@@ -47,9 +47,7 @@ def load(models: Sequence[PathLike], decoding: Decoding) -> Translator:
 def translate(translator: Translator, sources: list[str], decoding: Decoding) -> list[str]:
     """The lines' warnings are only counted, since listing them would bury the scores."""
     search = decoding.beam, decoding.length_penalty, decoding.tag
-    given = decoding.glossary
-    glossary = None if given is None else translator.read_glossary(given, decoding.tag, is_flag=True)
-    found = [best for (best,) in translator.search(sources, 1, *search, raw=decoding.raw, glossary=glossary)]
+    found = [best for (best,) in translator.search(sources, 1, *search, raw=decoding.raw, glossary=decoding.glossary)]
     lines_by_kind = Counter(kind for each in found for kind in {warning.kind for warning in each.warnings})
     if lines_by_kind and not decoding.raw:
         counts = ", ".join(f"{kind} {count:,}" for kind, count in sorted(lines_by_kind.items()))

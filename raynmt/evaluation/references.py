@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from raynmt.config.schema import Corpus, HubCorpus, TableCorpus
 from raynmt.data.formats import BILINGUAL_ENDINGS, notes, read_pairs
-from raynmt.data.formats.options import Flag, ReadOptions, parse_corpus
+from raynmt.data.formats.options import Argument, Flag, Origin, ReadOptions, parse_corpus
 from raynmt.data.paths import expand, is_builtin
-from raynmt.errors import InputError
+from raynmt.errors import InputError, is_command_line
 from raynmt.storage.archives import COMPRESSIONS, split_archive, split_ending
 from raynmt.storage.location import Location, PathLike
 from raynmt.storage.text import normalize, read_aligned, read_lines
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 NamedSet = PathLike | Sequence[PathLike] | Mapping[str, object]
 """A test set as `data.test` would name it: one file, two aligned files, or a mapping such as `{file, columns}`."""
 
-_OPTION = "--test-set"
 _MARKUP_ENDINGS = {".sgm", ".sgml", ".xml"}
 
 
@@ -47,6 +46,12 @@ class References:
         return len(self.targets[0])
 
 
+def _test_set_option() -> Origin:
+    if is_command_line():
+        return Flag("--test-set", has_language_flags=True)
+    return Argument("test_set", has_language_arguments=True)
+
+
 def _ending(file: PathLike) -> str:
     """The extension of the file's content, without that of its compression: `test.tmx.gz` -> `.tmx`."""
     stem, ending = split_ending(os.fspath(file).partition("?")[0])
@@ -63,8 +68,8 @@ def _files_of(corpus: Corpus) -> list[Location]:
 def _read_corpus(named: NamedSet, languages: SetLanguages) -> References:
     if isinstance(named, list | tuple) and len(named) == 1:
         (named,) = named
-    corpus = parse_corpus(named, _OPTION)
-    origin = Flag(_OPTION, has_language_flags=True)
+    origin = _test_set_option()
+    corpus = parse_corpus(named, origin.name)
     options = ReadOptions(origin, languages.source, languages.target, default_split="test")
     with notes.summarized():
         sources, targets = map(list, zip(*read_pairs(corpus, options), strict=True))
@@ -91,7 +96,8 @@ def _read_files(source: PathLike | None, references: Sequence[PathLike], languag
     if len({os.fspath(file) for file in files}) == 1 and _ending(files[0]) in BILINGUAL_ENDINGS | _MARKUP_ENDINGS:
         return _read_corpus(files[0], languages)
     if not references:
-        raise InputError(f"Name at least one file of references, or give {_OPTION} a file that holds both sides.")
+        option = _test_set_option().name
+        raise InputError(f"Name at least one file of references, or give {option} a file that holds both sides.")
     if source is not None and any(_ending(file) in _MARKUP_ENDINGS for file in files):
         return _read_sgml(source, references, languages)
     columns = read_aligned(files)
@@ -114,7 +120,8 @@ def read_references(
 ) -> References:
     """Blank lines are kept, so that a system's translations stay aligned with the references."""
     if test_set is not None and (source is not None or references):
-        raise InputError(f"{_OPTION} stands in place of --source and --reference. Leave out one or the other.")
+        others = "--source and --reference" if is_command_line() else "source and references"
+        raise InputError(f"{_test_set_option().name} stands in place of {others}. Leave out one or the other.")
     read = _read_files(source, references, languages) if test_set is None else _read_corpus(test_set, languages)
     for origin, lines in zip(read.target_origins, read.targets, strict=True):
         if not any(lines):

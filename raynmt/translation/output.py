@@ -33,7 +33,7 @@ class TranslationRequest:
 
     def checked(self, translator: Translator) -> "TranslationRequest":
         """The same request with its glossary read. A wrong option raises here, before any input is read."""
-        glossary = None if self.glossary is None else translator.read_glossary(self.glossary, self.tag, is_flag=True)
+        glossary = None if self.glossary is None else translator.read_glossary(self.glossary, self.tag)
         request = replace(self, glossary=glossary)
         request.run(translator, [], 0)
         return request

@@ -110,12 +110,9 @@ class Translator:
     def _encode(self, sentences: Sequence[str], tag: str | None) -> list[Ragged]:
         return self._generator.encode(sentences, tag or self.defaults.tag)
 
-    def read_glossary(self, glossary: GlossaryLike, tag: str | None = None, *, is_flag: bool = False) -> Glossary:
-        """Read a glossary once, to pass it to many calls. A `tag` may name another language than the model's own.
-
-        With `is_flag`, an error advises the command's `--glossary`.
-        """
-        return as_glossary(glossary, *self._languages(tag), is_flag)
+    def read_glossary(self, glossary: GlossaryLike, tag: str | None = None) -> Glossary:
+        """Read a glossary once, to pass it to many calls. A `tag` may name another language than the model's own."""
+        return as_glossary(glossary, *self._languages(tag))
 
     def check_lengths(
         self, sentences: Sequence[str], side: Literal["source", "target"], origin: object, first_number: int = 1

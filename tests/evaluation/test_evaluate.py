@@ -1,5 +1,6 @@
 """`evaluate` on files and on several systems, and `report` on a test set that is named."""
 
+import ast
 import csv
 import dataclasses
 import json
@@ -53,6 +54,24 @@ def test_a_file_is_scored_without_a_model_and_without_torch():
     assert not {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()} & {"torch", "ray", "mlflow"}
     scores = json.loads(done.stdout)
     assert (scores["bleu"], scores["perplexity"]) == (sacrebleu.corpus_bleu(corrupted(0.1), [REFERENCES]).score, None)
+
+
+def test_python_is_advised_arguments_and_the_command_flags(command, folder, transformer):
+    write(folder / "wide.tsv", ["big dog\tgros toutou\ta pet"])
+    write(folder / "one", ["gros toutou"])
+    with pytest.raises(raynmt.InputError) as error:
+        raynmt.evaluate(test_set="wide.tsv", hypotheses="one")
+    advice = ast.literal_eval(str(error.value).partition("Set test_set=")[2].partition(" or the like")[0])
+    assert raynmt.evaluate(test_set=advice, hypotheses="one")["chrf"] == 100
+    assert "--test-set=" in command("evaluate", "--test-set", "wide.tsv", "--hypotheses", "one")[2]
+
+    with pytest.raises(raynmt.InputError, match="source_lang='en', target_lang='fr'"):
+        raynmt.evaluate(test_set="test.tmx", hypotheses="good", source_lang="en", target_lang="de")
+    with pytest.raises(raynmt.InputError, match="Set glossary="):
+        raynmt.evaluate(transformer, "src", "ref", glossary="wide.tsv")
+    with pytest.raises(raynmt.InputError, match="Set glossary="):
+        raynmt.translate(transformer, ["A dog."], glossary="wide.tsv", actors=1)  # This is checked before Ray starts.
+    assert "--glossary=" in command("translate", transformer, "--input", "src", "--glossary", "wide.tsv")[2]
 
 
 def test_several_systems_get_sacrebleus_intervals_and_a_copy_is_no_different(command, folder):

@@ -10,11 +10,11 @@ from raynmt.config.yaml_text import parse_yaml
 from raynmt.data.formats import notes, read_pairs
 from raynmt.data.formats.corpus_file import Pair
 from raynmt.data.formats.options import Argument, Flag, ReadOptions
-from raynmt.errors import InputError
+from raynmt.errors import InputError, is_command_line
 from raynmt.storage.location import PathLike
 
 _FLAG = Flag("--glossary")
-_ARGUMENT = Argument("glossary")
+_ARGUMENT = Argument("glossary", takes_text=True)
 
 
 def _named_corpus(given: PathLike | Sequence[PathLike]) -> Corpus:
@@ -31,11 +31,8 @@ def _named_corpus(given: PathLike | Sequence[PathLike]) -> Corpus:
         ) from error
 
 
-def read_terms(
-    given: PathLike | Sequence[PathLike], source_lang: str | None, target_lang: str | None, is_flag: bool = True
-) -> list[Pair]:
-    """`is_flag` says whether messages advise `--glossary`, or the `glossary` argument of a Python method."""
-    options = ReadOptions(_FLAG if is_flag else _ARGUMENT, source_lang, target_lang, is_glossary=True)
+def read_terms(given: PathLike | Sequence[PathLike], source_lang: str | None, target_lang: str | None) -> list[Pair]:
+    options = ReadOptions(_FLAG if is_command_line() else _ARGUMENT, source_lang, target_lang, is_glossary=True)
     with notes.summarized():
         pairs = [pair for pair in read_pairs(_named_corpus(given), options) if any(pair)]
     terms = [pair for pair in pairs if all(pair)]

@@ -91,11 +91,27 @@ class Flag(Origin):
 
 @dataclass(frozen=True)
 class Argument(Origin):
-    """An argument of a Python method, such as `glossary`, that takes the same text as the flag of that name."""
+    """An argument in Python, such as `test_set`.
+
+    `has_language_arguments` says whether `source_lang` and `target_lang` apply. One that `takes_text` needs a corpus
+    in YAML, as its flag does, since a mapping has another meaning for it.
+    """
+
+    has_language_arguments: bool = False
+    takes_text: bool = False
 
     def set_corpus(self, corpus: object) -> str:
-        text = corpus if isinstance(corpus, str) else json.dumps(corpus, ensure_ascii=False)
-        return f"{self.name}={text!r}"
+        if self.takes_text and not isinstance(corpus, str):
+            corpus = json.dumps(corpus, ensure_ascii=False)
+        return f"{self.name}={corpus!r}"
+
+    def set_languages(self, languages: dict[str, str]) -> str | None:
+        arguments = (f"{option}={code!r}" for option, code in languages.items())
+        return ", ".join(arguments) if self.has_language_arguments else None
+
+    @property
+    def language_options(self) -> str | None:
+        return "source_lang and target_lang" if self.has_language_arguments else None
 
 
 @dataclass(frozen=True)

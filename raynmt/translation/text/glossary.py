@@ -71,13 +71,8 @@ def _has_capitals_of(words: Sequence[str], term: Sequence[str]) -> bool:
 GlossaryLike = Glossary | Mapping[str, str] | PathLike | Sequence[PathLike]
 
 
-def as_glossary(
-    given: GlossaryLike, source_lang: str | None, target_lang: str | None, is_flag: bool = True
-) -> Glossary:
-    """A mapping holds the terms themselves. Anything else names a corpus, whose columns the languages select.
-
-    `is_flag` says whether an error advises the command's `--glossary`, or Python's `glossary=`.
-    """
+def as_glossary(given: GlossaryLike, source_lang: str | None, target_lang: str | None) -> Glossary:
+    """A mapping holds the terms themselves. Anything else names a corpus, whose columns the languages select."""
     if isinstance(given, Glossary):
         return given
     if isinstance(given, Mapping):
@@ -87,7 +82,7 @@ def as_glossary(
     # The readers take a while to import, and most translations need none.
     from raynmt.data.formats.glossaries import read_terms
 
-    return Glossary(read_terms(given, source_lang, target_lang, is_flag))
+    return Glossary(read_terms(given, source_lang, target_lang))
 
 
 def glossary_files(given: GlossaryLike | None) -> list[str]:

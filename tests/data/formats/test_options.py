@@ -7,7 +7,7 @@ import pytest
 from raynmt import InputError
 from raynmt.data.formats import read_pairs
 from raynmt.data.formats.glossaries import read_terms
-from raynmt.data.formats.options import ConfigKey, Flag, ReadOptions, parse_corpus
+from raynmt.data.formats.options import Argument, ConfigKey, Flag, ReadOptions, parse_corpus
 from tests.support.corpus_files import CASES, saved
 
 TEST_SET, GLOSSARY = Flag("--test-set", has_language_flags=True), Flag("--glossary")
@@ -29,6 +29,8 @@ def refusal(file, origin, target_lang="fr"):
         ),
         (TEST_SET, ", or set --source-lang en --target-lang fr"),
         (GLOSSARY, "."),
+        (Argument("test_set", has_language_arguments=True), ", or set source_lang='en', target_lang='fr'"),
+        (Argument("glossary"), "."),
     ],
 )
 def test_other_languages_are_advised_only_where_they_can_be_set(origin, advice):
@@ -44,7 +46,7 @@ def test_a_flag_is_never_advised_a_config_key(tmp_path):
 def test_the_advice_for_an_argument_is_python_that_works(tmp_path):
     file = saved(tmp_path, "Ann's terms.tsv", "big dog\tgros toutou\ta pet\n")
     with pytest.raises(InputError) as error:
-        read_terms(file, "en", "fr", is_flag=False)
+        read_terms(file, "en", "fr")
     literal = str(error.value).partition("Set glossary=")[2].partition(" or the like")[0]
     assert read_terms(ast.literal_eval(literal), "en", "fr") == [("big dog", "gros toutou")]
 

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from raynmt.errors import InputError
+from raynmt.errors import InputError, on_command_line
 from raynmt.translation.text.glossary import Glossary, as_glossary
 from raynmt.translation.text.words import split_words
 
@@ -58,7 +58,7 @@ def test_a_glossary_may_be_two_files(tmp_path):
 
 def test_the_advice_for_an_unclear_table_is_a_flag_that_works(tmp_path):
     (file := tmp_path / "my terms.tsv").write_text("big dog\tgros toutou\ta pet\n")
-    with pytest.raises(InputError) as error:
+    with on_command_line(), pytest.raises(InputError) as error:
         as_glossary(file, "en", "fr")
     (advice,) = [word for word in shlex.split(str(error.value).partition(" or the like")[0]) if "--glossary=" in word]
     assert found(as_glossary(advice.removeprefix("--glossary="), "en", "fr"), "big dog")
