@@ -3,14 +3,13 @@
 import contextlib
 import functools
 import logging
-import time
 from collections.abc import Iterable, Iterator
 
 from raynmt.cluster import runtime
 from raynmt.cluster.paths import check_shared
 from raynmt.cluster.pool import ActorPool
 from raynmt.cluster.translation_parts import Part, PartDone, PartSettings, PartStore, PartTranslator
-from raynmt.data.synthetic.store import TranslationProgress
+from raynmt.data.synthetic.store import ProgressMeter
 from raynmt.devices.selection import check_device_name
 from raynmt.errors import InputError
 from raynmt.model_io.model_folder import ModelFolder
@@ -20,7 +19,6 @@ from raynmt.translation.output import Output, TranslationRequest
 from raynmt.translation.translator import Models, Translator
 
 log = logging.getLogger(__name__)
-progress_log = logging.getLogger("raynmt.progress")
 
 
 @contextlib.contextmanager
@@ -77,8 +75,6 @@ def _translate(store: PartStore, parts: list[Part], actors: int, device: str) ->
 
     total, before = sum(part.lines for part in parts), sum(part.lines for part in parts if part.is_finished)
     log.info("Translating %s lines%s", f"{total:,}", f", of which {before:,} are done" if before else "")
-    began, translated = time.perf_counter(), 0
+    meter = ProgressMeter(before, total)
     for done in pool.translate(functools.partial(PartTranslator, store), PartDone, pending, actors or pool.capacity):
-        translated += done.lines
-        progress = TranslationProgress(before + translated, total, translated / (time.perf_counter() - began))
-        progress_log.debug("%d of %d lines", progress.translated, total, extra={"progress": progress})
+        meter.add(done.lines)

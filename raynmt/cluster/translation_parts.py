@@ -15,7 +15,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from raynmt.data.synthetic.inputs import hash_file, model_files
+from raynmt.data.synthetic.inputs import check_models_unchanged, hash_models
 from raynmt.errors import DamagedFile, InputError
 from raynmt.storage import records
 from raynmt.storage.location import Location
@@ -31,10 +31,6 @@ _WAITING, _FINISHED = r"\d+\.in", r"[0-9a-f]{64}\.out"
 
 def _hash(*values: object) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()
-
-
-def _hash_models(models: list[str]) -> list[list[str]]:
-    return [[hash_file(file) for file in model_files(model)] for model in models]
 
 
 @dataclass(frozen=True)
@@ -53,17 +49,9 @@ class PartSettings:
         pickler = pickle.Pickler(pickled := io.BytesIO())
         pickler.fast = True  # Otherwise the bytes would depend on which equal strings are one object.
         pickler.dump(request)
-        model_hashes = _hash_models(models)
+        model_hashes = hash_models(models)
         digest = _hash(model_hashes, device, precision, hashlib.sha256(pickled.getvalue()).hexdigest())
         return cls(models, model_hashes, precision, request, digest)
-
-    def check_models(self) -> None:
-        """Refuse models that have changed, as that of a run which is still training does at each new best."""
-        if _hash_models(self.models) != self.model_hashes:
-            raise InputError(
-                f"{' or '.join(self.models)} changed while this command ran. "
-                "Let its training end, or name a copy of its model folder."
-            )
 
 
 @dataclass(frozen=True)
@@ -167,7 +155,7 @@ class PartTranslator:
     def __init__(self, store: PartStore, device: str) -> None:
         self._store, settings = store, store.settings
         self._translator = Translator.load(settings.models, device, settings.precision)
-        settings.check_models()
+        check_models_unchanged(settings.models, settings.model_hashes)
 
     def translate(self, index: int) -> PartDone:
         lines = self._store.read_waiting(index)

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from raynmt.config.languages import base_language, language_of
 from raynmt.config.schema import DataConfig
 from raynmt.config.synthetic_keys import SyntheticCorpus
 from raynmt.data.synthetic.inputs import model_files, read_text
-from raynmt.data.synthetic.store import TranslationProgress, Translations
+from raynmt.data.synthetic.store import ProgressMeter, Translations
 from raynmt.errors import InputError, Interrupted, shell_override
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.locking import locked
@@ -21,7 +20,6 @@ from raynmt.translation.text.checks.checker import check_loop
 from raynmt.translation.translator import Translator
 
 log = logging.getLogger(__name__)
-progress_log = logging.getLogger("raynmt.progress")
 _IDENTIFIED_LINES, _IDENTIFIED_CHARACTERS, _MIN_IDENTIFIED_LINES = 200, 300, 20
 _WRONG_LANGUAGE_FRACTION = 0.8
 
@@ -115,10 +113,6 @@ def in_this_process(translations: Translations, shards: Sequence[int]) -> Iterat
     return map(ShardTranslator(translations, "cpu").translate, shards)
 
 
-def _show(progress: TranslationProgress) -> None:
-    progress_log.debug("%d of %d lines", progress.translated, progress.total, extra={"progress": progress})
-
-
 def complete(translations: Translations, pool: Pool) -> None:
     """Translate what is left. Trials of a sweep that need the same translations wait for the first of them."""
     with locked(translations.folder, wait=True):
@@ -139,10 +133,10 @@ def _translate(translations: Translations, pending: list[int], pool: Pool) -> No
     total, left = sum(sizes), sum(sizes[index] for index in pending)
     resumed = f", of which {total - left:,} are done" if left < total else ""
     log.info("Translating the %s lines of %s with %s%s", f"{total:,}", corpus.text, " + ".join(corpus.models), resumed)
-    began, translated, left_out, doubtful = time.perf_counter(), 0, 0, 0
+    meter, left_out, doubtful = ProgressMeter(total - left, total), 0, 0
     for shard in pool(translations, pending):
-        translated, left_out, doubtful = translated + shard.lines, left_out + shard.left_out, doubtful + shard.doubtful
-        _show(TranslationProgress(total - left + translated, total, translated / (time.perf_counter() - began)))
+        left_out, doubtful = left_out + shard.left_out, doubtful + shard.doubtful
+        meter.add(shard.lines)
     note = f"; {left_out:,} were truncated or loop, and are dropped as empty" if left_out else ""
     note += f"; {doubtful:,} are kept with a warning, such as an added number" if doubtful else ""
-    log.info("Translated %s lines in %.0f s%s", f"{translated:,}", time.perf_counter() - began, note)
+    log.info("Translated %s lines in %.0f s%s", f"{meter.translated:,}", meter.seconds, note)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -80,8 +80,17 @@ def hash_file(file: Location) -> str:
     return digest.hexdigest()
 
 
-def hash_models(corpus: SyntheticCorpus) -> list[list[str]]:
-    return [[hash_file(file) for file in model_files(model)] for model in corpus.models]
+def hash_models(models: Sequence[str]) -> list[list[str]]:
+    return [[hash_file(file) for file in model_files(model)] for model in models]
+
+
+def check_models_unchanged(models: Sequence[str], hashes: list[list[str]]) -> None:
+    """A run that is still training replaces its model whenever validation improves."""
+    if hash_models(models) != hashes:
+        raise InputError(
+            f"{' or '.join(models)} changed while this command ran. "
+            "Let its training end, or name a copy of its model folder."
+        )
 
 
 def hash_text(lines: Iterable[str]) -> str:
@@ -103,7 +112,9 @@ class SyntheticOrigin:
     @classmethod
     def of(cls, corpus: SyntheticCorpus, encoding: str) -> Self:
         """This reads all the text and the weights."""
-        return cls(corpus.given_side, corpus.decoding, hash_text(read_text(corpus, encoding)), hash_models(corpus))
+        return cls(
+            corpus.given_side, corpus.decoding, hash_text(read_text(corpus, encoding)), hash_models(corpus.models)
+        )
 
     @property
     def digest(self) -> str:

@@ -5,6 +5,8 @@ the same input finds them again, in a resumed command or in another trial of a s
 """
 
 import itertools
+import logging
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -20,6 +22,7 @@ from raynmt.storage.location import Location
 from raynmt.storage.ownership import delete_matching
 from raynmt.storage.records import JsonObject
 
+progress_log = logging.getLogger("raynmt.progress")
 SHARD_LINES = 1000  # An interruption loses at most this much of each actor's work.
 _SHARD_CHARACTERS = 2**22
 _NAME_DIGITS = 16
@@ -48,6 +51,25 @@ class TranslationProgress:
     @property
     def seconds_left(self) -> float:
         return (self.total - self.translated) / self.lines_per_second
+
+
+class ProgressMeter:
+    """Shows a translation's progress. `translated` counts only the lines since its start."""
+
+    def __init__(self, already_done: int, total: int) -> None:
+        self._already_done, self._total, self._began = already_done, total, time.perf_counter()
+        self.translated = 0
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    def add(self, lines: int) -> None:
+        self.translated += lines
+        progress = TranslationProgress(
+            self._already_done + self.translated, self._total, self.translated / self.seconds
+        )
+        progress_log.debug("%d of %d lines", progress.translated, progress.total, extra={"progress": progress})
 
 
 @dataclass(frozen=True)
@@ -114,12 +136,7 @@ class Translations:
             raise InputError(f"{self.corpus.text} changed while this command ran. Run it again.")
 
     def check_models(self) -> None:
-        """A run that is still training replaces its model whenever validation improves."""
-        if inputs.hash_models(self.corpus) != self.origin.models:
-            raise InputError(
-                f"translate_with: {' or '.join(self.corpus.models)} changed while this command ran. "
-                "Let its training end, or name a copy of its model folder."
-            )
+        inputs.check_models_unchanged(self.corpus.models, self.origin.models)
 
     def read_waiting(self, index: int) -> list[str]:
         return list(read_groups(part_file(self._waiting, index))["line"].to_pylist())
