@@ -142,7 +142,7 @@ class Cases:
         return {"neighbour": neighbour.outcome(), "without_a_token": refusal.splitlines()[-1]}
 
     def unattended(self) -> Findings:
-        """One actor trains for longer than two jobs may last, and nothing is stopped or changed from outside."""
+        """One actor trains for longer than its job may last, and nothing is stopped or changed from outside."""
         keys = {"parallel.replicas": 1, "train.max_steps": None, "train.max_minutes": 2.5, "train.log_every": 100}
         run, job = self._train("unattended", [f"--time={WARNING_MINUTES + 2}"], keys)
         return job.outcome() | {"resumed_from": RunFolder(Location.of(run)).read_summary().resumed_from}
