@@ -9,6 +9,7 @@ from raynmt.cli.console import displaying
 from raynmt.cli.options import Beam, Device, Penalty, Precision, Tag
 from raynmt.commands import api
 from raynmt.commands.api import Result
+from raynmt.config.yaml_text import parse_yaml
 from raynmt.storage import records
 
 TestSet = Annotated[
@@ -24,8 +25,6 @@ TargetLang = Annotated[
 def _parse_test_set(values: list[str] | None) -> list[str] | dict[str, object] | None:
     """Files, or one YAML value such as `{file: pairs.csv, columns: [2, 3]}`."""
     if values and len(values) == 1 and values[0][:1] + values[0][-1:] in ("{}", "[]"):
-        from raynmt.config.yaml_text import parse_yaml
-
         parsed = parse_yaml(values[0], "The value of --test-set")
         assert isinstance(parsed, list | dict)
         return parsed
@@ -33,7 +32,7 @@ def _parse_test_set(values: list[str] | None) -> list[str] | dict[str, object] |
 
 
 def _describe(scores: Result) -> str:
-    from raynmt.evaluation import systems
+    from raynmt.evaluation import systems  # This imports sacreBLEU.
 
     note = f"\n{scores['tokenizer_note']}" if "tokenizer_note" in scores else ""
     if "systems" in scores:
@@ -45,7 +44,8 @@ def _describe(scores: Result) -> str:
 def _describe_robustness(table: Result) -> str:
     from raynmt.evaluation import robustness  # This imports torch.
 
-    return f"{table['name']}\n{robustness.render(records.parse(robustness.Robustness, table, 'The scores'))}"
+    rows = records.parse(list[robustness.RobustnessRow], table["rows"], "The scores")
+    return f"{table['name']}\n{robustness.render(rows)}"
 
 
 def evaluate(
@@ -125,7 +125,7 @@ def report(
 ) -> None:
     """Compare runs or models in an HTML report. It tests whether a curriculum, or any other change, helped."""
     with displaying():
-        verdict = api.report(
+        conclusion = api.report(
             folders,
             out=out,
             test_set=_parse_test_set(test_set),
@@ -134,4 +134,4 @@ def report(
             beam=beam,
             device=device,
         )
-    print(verdict)
+    print(conclusion)

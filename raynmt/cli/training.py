@@ -17,7 +17,7 @@ Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...",
 
 
 def _parsed(overrides: list[str] | None) -> dict[str, object]:
-    from raynmt.config.loading import parse_overrides
+    from raynmt.config.loading import parse_overrides  # This imports pydantic.
 
     return parse_overrides(overrides or [])
 

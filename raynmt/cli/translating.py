@@ -18,6 +18,9 @@ from raynmt.devices.allocator import keep_freed_memory
 from raynmt.errors import InputError
 from raynmt.storage.location import Location
 from raynmt.storage.text import without_breaks
+from raynmt.translation.streaming import batch_stream
+from raynmt.translation.text import documents
+from raynmt.translation.text.glossary import glossary_files
 
 if TYPE_CHECKING:
     from raynmt.translation.output import Output, TranslationRequest
@@ -46,9 +49,7 @@ def translate(
     warnings: Annotated[str | None, typer.Option(help="A file for every warning, as JSON lines.")] = None,
 ) -> None:
     """Translate text: one line out for each line in."""
-    from raynmt.translation.output import TranslationRequest, reporting
-    from raynmt.translation.text import documents
-    from raynmt.translation.text.glossary import glossary_files
+    from raynmt.translation.output import TranslationRequest, reporting  # This imports torch.
 
     if warnings == "-" or (warnings and output and Location.of(warnings) == Location.of(output)):
         raise InputError("--warnings needs a file of its own. Name one, such as warnings.jsonl.")
@@ -84,8 +85,6 @@ def _as_one_line(line: str) -> str:
 def _translate_here(
     translator: Translator, request: TranslationRequest, lines: Iterable[str]
 ) -> Generator[Output, None, None]:
-    from raynmt.translation.streaming import batch_stream
-
     request, done = request.checked(translator), 0
     for batch in batch_stream(lines):
         yield request.run(translator, batch, done)

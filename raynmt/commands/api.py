@@ -377,7 +377,7 @@ def report(
     arms, scored_on, unfinished = gather_arms(places, test_set, languages, decoding)
     comparison = Comparison(arms, scored_on)
     Location.of(out).write_text(render(comparison, unfinished))
-    return " ".join(filter(None, [comparison.verdict(), comparison.tokenizer_note]))
+    return " ".join(filter(None, [comparison.conclusion(), comparison.tokenizer_note]))
 
 
 def import_model(

@@ -14,7 +14,7 @@ from raynmt.data.corpus import PreparedCorpus
 from raynmt.storage.location import Location
 from raynmt.training.monitor import Monitor, Pruner
 from raynmt.training.run_folder import Job
-from raynmt.training.tracking.tracker import Tracker, remark_on_a_store_that_will_go
+from raynmt.training.tracking.tracker import Tracker, log_if_store_is_ephemeral
 from raynmt.training.tracking.uris import tracking_uri
 
 
@@ -51,7 +51,7 @@ class Backend:
             session = stack.enter_context(runtime.connected(output, on_starting=background.begin))
             placement.check_feasible(config.parallel)
             if self._trial is None and not session.private:
-                remark_on_a_store_that_will_go(folder)
+                log_if_store_is_ephemeral(folder)
             may_train_in_process = self._trial.in_process if self._trial else session.private
             self._run_actors = self._choose_runner(config.parallel, may_train_in_process, stack)
             corpus, _ = background.outcome.result() if background.outcome else plan.complete_on_ray(measure)

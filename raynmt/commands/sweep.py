@@ -21,6 +21,7 @@ from raynmt.data.quality.summary import log_quality
 from raynmt.errors import InputError, Interrupted, RaynmtError
 from raynmt.storage import records
 from raynmt.storage.location import Location
+from raynmt.storage.ownership import LOG_FILE
 from raynmt.storage.records import JsonObject
 from raynmt.training import last_error
 from raynmt.training.records import Metric
@@ -180,7 +181,7 @@ def sweep(
         plan = CorpusPlan.make(config, sweep.corpus, sweep.may_replace_corpus(), sweep.files)
         if isinstance(plan.corpus, PreparedCorpus):
             check_shared_corpus(sweep, plan.corpus)
-        output = stack.enter_context(runtime.redirect_library_output(sweep.reserve_log()))
+        output = stack.enter_context(runtime.redirect_library_output(sweep.files.reserve(LOG_FILE)))
         stack.enter_context(last_error.recording(folder))
         tracker = Tracker(folder, tracking_uri(folder), output)
         stack.callback(tracker.abandon)

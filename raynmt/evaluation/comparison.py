@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raynmt.evaluation.arms import Arm, TestSet, differing_keys, is_curriculum_key
-from raynmt.evaluation.bootstrap import Difference, Resampled
+from raynmt.evaluation.bootstrap import Difference
 from raynmt.evaluation.metrics import Metrics
 from raynmt.evaluation.sentence_differences import SentenceDifference, most_different
 
@@ -108,7 +108,7 @@ class Comparison:
         self.signature, self.tokenizer_note = self._metrics.signature(), self._metrics.tokenizer_note
 
         counts = self._count(self.baseline)
-        self._resampled_baseline = Resampled.of(counts, self._bleu_of)
+        self._resampled_baseline = self._metrics.resample("bleu", counts)
         self.results = [self._score(self.baseline, counts)]
         others = [arm for arm in arms if arm is not self.baseline]
         others.sort(key=lambda arm: (arm.is_pruned, -(arm.valid_bleu or 0) if self.shares_validation else 0))
@@ -136,7 +136,7 @@ class Comparison:
         }
         is_compared = arm is not self.baseline and not arm.is_pruned and (has_learnt or self.results[0].has_learnt)
         chrf = float(np.mean([self._metrics.score("chrf", run.translations) for run in arm.runs]))
-        difference = Resampled.of(counts, self._bleu_of).against(self._resampled_baseline) if is_compared else None
+        difference = self._metrics.resample("bleu", counts).against(self._resampled_baseline) if is_compared else None
         return ArmResult(arm, bleus, chrf, has_learnt, thirds, difference)
 
     @property
@@ -151,7 +151,7 @@ class Comparison:
         has_curve = len(steps) > 1 and speed_up(self.baseline, self.baseline) is not None
         return bool(self.challenger) and self.shares_validation and self.results[0].has_learnt and has_curve
 
-    def verdict(self) -> str:
+    def conclusion(self) -> str:
         baseline, challenger = self.results[0], self.challenger
         if not any(result.has_learnt for result in self.results):
             best = max(result.bleu for result in self.results)
@@ -169,14 +169,14 @@ class Comparison:
             )
         least, most = sorted([abs(difference.low), abs(difference.high)])
         better_or_worse = "better" if difference.low > 0 else "worse"
-        verdict = (
+        conclusion = (
             f"{ours} is {better_or_worse} than {theirs} by {abs(difference.value):.2f} BLEU "
             f"(95% interval {least:.2f} to {most:.2f}). {cause}"
         )
         are_runs = not (baseline.arm.is_bare_model or challenger.arm.is_bare_model)
         if are_runs and min(len(baseline.bleus), len(challenger.bleus)) < _MIN_SEEDS:
-            verdict += " With fewer than three seeds, luck in training may explain it."
-        return verdict
+            conclusion += " With fewer than three seeds, luck in training may explain it."
+        return conclusion
 
     def examples(self, arm: Arm) -> list[SentenceDifference]:
         """The sentences on which the arm's first seed differs most from the baseline's."""

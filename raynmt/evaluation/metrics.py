@@ -1,16 +1,22 @@
 """BLEU and chrF by sacreBLEU, and perplexity. Training, sweeps, `evaluate` and `report` all score through `Metrics`."""
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
+import numpy.typing as npt
 from sacrebleu.metrics import BLEU, CHRF
 
 from raynmt.config.languages import base_language
 from raynmt.errors import InputError
+from raynmt.evaluation.bootstrap import Resampled
+
+if TYPE_CHECKING:
+    from raynmt.data.corpus import PreparedCorpus
 
 TextMetric = Literal["bleu", "chrf"]
 
@@ -80,6 +86,12 @@ class Metrics:
         for metric in self._metrics.values():
             metric.num_refs = len(references)  # For the signature. sacreBLEU sets it only once it has scored.
 
+    @classmethod
+    def for_corpus(cls, corpus: "PreparedCorpus", dataset: str = "valid") -> Self:
+        """The metrics on one of a prepared corpus's validation or test sets."""
+        _, references = corpus.text(dataset) or ([], [])
+        return cls([references], corpus.manifest.direction_of(dataset).target_lang)
+
     def statistics(self, metric: TextMetric, translations: Sequence[str]) -> np.ndarray:
         """[sentences, counts]: sacreBLEU's n-gram counts."""
         assert len(translations) == len(self._references[0])
@@ -91,6 +103,10 @@ class Metrics:
 
     def score(self, metric: TextMetric, translations: Sequence[str]) -> float:
         return self.score_of(metric, self.statistics(metric, translations).sum(axis=0))
+
+    def resample(self, metric: TextMetric, statistics: npt.ArrayLike) -> Resampled:
+        """The bootstrap of one system, from its `statistics` [seeds, sentences, counts]."""
+        return Resampled.of(np.asarray(statistics), functools.partial(self.score_of, metric))
 
     def signature(self, metric: TextMetric = "bleu") -> str:
         return str(self._metrics[metric].get_signature())

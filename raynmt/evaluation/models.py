@@ -4,11 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
-from sacrebleu.metrics import BLEU
-
 from raynmt.config.languages import is_language
 from raynmt.errors import InputError
-from raynmt.evaluation import robustness
 from raynmt.evaluation.metrics import perplexity
 from raynmt.evaluation.references import References, SetLanguages
 from raynmt.evaluation.request import Decoding
@@ -65,14 +62,3 @@ def as_system(name: str, translator: Translator, references: References, decodin
     translations = translate(translator, sources, decoding)
     log_probability = sum(translator.score(sources, targets, decoding.tag))
     return System(name, translations, perplexity(log_probability, sum(translator.target_tokens(targets))))
-
-
-def measure_robustness(
-    translator: Translator, references: References, bleu: BLEU, decoding: Decoding
-) -> robustness.Robustness:
-    def show(row: robustness.RobustnessRow) -> None:
-        log.info("%s: BLEU %.1f", row.input, row.default.bleu)
-
-    log.info("Translating perturbed copies of the test set, which takes about 40 times as long as translating it")
-    search = decoding.beam, decoding.length_penalty, decoding.tag
-    return robustness.measure(translator, references.sources or [], references.targets, bleu, *search, on_row=show)

@@ -1,16 +1,20 @@
 """`evaluate --robustness`: BLEU on copies of a test set that are perturbed with capitals, markup, URLs and the like."""
 
+import logging
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sacrebleu.metrics import BLEU
 
+from raynmt.evaluation.request import Decoding
+from raynmt.evaluation.systems import aligned_lines
 from raynmt.translation import long_lines
 from raynmt.translation.text.words import WORD, is_punctuation
 from raynmt.translation.translator import Translator
 
+log = logging.getLogger(__name__)
 _SENTENCES_ON_A_LINE = (2, 3, 5)
 _ODD_SPACES = ("\xa0", "\u202f", "\u2009", "\u3000", "  ")
 # Each form is one span, or the tags that go around some words. The line's number replaces `#`.
@@ -47,11 +51,6 @@ class RobustnessRow:
     lines: int
     raw: RobustnessResult
     default: RobustnessResult
-
-
-@dataclass(frozen=True)
-class Robustness:
-    rows: list[RobustnessRow]
 
 
 @dataclass(frozen=True)
@@ -158,19 +157,11 @@ def score(perturbed: PerturbedSet, translations: Sequence[str], bleu: BLEU) -> R
 
 
 def measure(
-    translator: Translator,
-    sources: Sequence[str],
-    references: Sequence[Sequence[str]],
-    bleu: BLEU,
-    beam: int | None = None,
-    length_penalty: float | None = None,
-    tag: str | None = None,
-    on_row: Callable[[RobustnessRow], None] | None = None,
-) -> Robustness:
-    """Translate each perturbed test set with and without `raw`. `references` has a list for each reference.
-
-    That is about 40 times the work of translating the set, so `on_row` is called with each row as it is done.
-    """
+    translator: Translator, sources: Sequence[str], references: Sequence[Sequence[str]], bleu: BLEU, decoding: Decoding
+) -> list[RobustnessRow]:
+    """Translate each perturbed test set with and without `raw`. `references` has a list for each reference."""
+    log.info("Translating perturbed copies of the test set, which takes about 40 times as long as translating it")
+    search = decoding.beam, decoding.length_penalty, decoding.tag
     rows = []
     plain: dict[bool, list[str]] = {}
     for perturbed in perturbed_sets(sources, references):
@@ -179,17 +170,16 @@ def measure(
             if perturbed.sources is sources and raw in plain:
                 translations = plain[raw]
             else:
-                results = translator.search(perturbed.sources, 1, beam, length_penalty, tag, raw=raw)
+                results = translator.search(perturbed.sources, 1, *search, raw=raw)
                 translations = [best.text for (best,) in results]
                 plain.setdefault(raw, translations)
             by_raw[raw] = score(perturbed, translations, bleu)
         rows.append(RobustnessRow(perturbed.name, len(perturbed.sources), raw=by_raw[True], default=by_raw[False]))
-        if on_row:
-            on_row(rows[-1])
-    return Robustness(rows)
+        log.info("%s: BLEU %.1f", perturbed.name, by_raw[False].bleu)
+    return rows
 
 
-def render(robustness: Robustness) -> str:
+def render(rows: Sequence[RobustnessRow]) -> str:
     """The table as aligned text."""
 
     def kept(result: RobustnessResult, lines: int) -> str:
@@ -197,10 +187,11 @@ def render(robustness: Robustness) -> str:
         return "" if result.kept is None else f"{1000 * result.kept // lines / 10:.1f}%"
 
     table = [("Input", "BLEU, --raw", "BLEU", "Kept, --raw", "Kept")]
-    for row in robustness.rows:
+    for row in rows:
         scores = f"{row.raw.bleu:.1f}", f"{row.default.bleu:.1f}"
         table.append((row.input, *scores, kept(row.raw, row.lines), kept(row.default, row.lines)))
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in table]
-    note = "Kept: lines in capitals, or with all that was put in once, unchanged and well nested. BLEU leaves that out."
-    return "\n".join([*lines, "", note])
+    note = (
+        "Kept: the lines that stay in capitals, or that hold each inserted span once, unchanged and well nested. "
+        "BLEU ignores those spans."
+    )
+    return "\n".join([*aligned_lines(table), "", note])

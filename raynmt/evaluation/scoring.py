@@ -33,7 +33,7 @@ def _translate(
     request: EvaluationRequest, references: References, bleu: BLEU
 ) -> Iterator[tuple[System, JsonObject | None]]:
     """Each system, with its robustness table if asked for. Its translations are saved before the next one starts."""
-    from raynmt.evaluation import models
+    from raynmt.evaluation import models, robustness
 
     for index, ensemble in enumerate(request.ensembles):
         name = " + ".join(os.fspath(model) for model in ensemble)
@@ -48,8 +48,8 @@ def _translate(
         if not request.robustness:
             yield system, None
             continue
-        measured = models.measure_robustness(translator, references, bleu, request.decoding)
-        yield system, {"name": name, **records.to_json(measured)}
+        rows = robustness.measure(translator, references.sources or [], references.targets, bleu, request.decoding)
+        yield system, {"name": name, "rows": [records.to_json(row) for row in rows]}
 
 
 def _scores(metrics: Metrics, systems: list[System]) -> JsonObject:

@@ -1,10 +1,9 @@
 """Scoring several systems on one test set, with a paired bootstrap against the first."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from raynmt.evaluation.bootstrap import SIGNIFICANCE, Resampled
+from raynmt.evaluation.bootstrap import SIGNIFICANCE
 from raynmt.evaluation.metrics import Metrics, TextMetric
 
 
@@ -44,8 +43,7 @@ def _columns(
     metrics: Metrics, metric: TextMetric, systems: Sequence[System]
 ) -> list[tuple[float, float, float | None]]:
     """Each system's score, interval and p-value."""
-    score_of = functools.partial(metrics.score_of, metric)
-    first, *others = (Resampled.of(metrics.statistics(metric, each.translations)[None], score_of) for each in systems)
+    first, *others = (metrics.resample(metric, [metrics.statistics(metric, each.translations)]) for each in systems)
     tested = [(each.score, each.margin, each.against(first).p_value) for each in others]
     return [(first.score, first.margin, None), *tested]
 
@@ -63,6 +61,12 @@ def _metric_cells(score: float, interval: float, first_score: float, p_value: fl
     return [cell, f"{score - first_score:+.2f}", f"{p_value:.3f}" + ("*" if p_value < SIGNIFICANCE else " ")]
 
 
+def aligned_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A plain-text table, with the first column aligned left and the others right."""
+    name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows]
+
+
 def describe(table: SystemTable) -> str:
     """The table as plain text."""
     first, has_models = table.systems[0], any(each.perplexity is not None for each in table.systems)
@@ -71,9 +75,8 @@ def describe(table: SystemTable) -> str:
         bleu = _metric_cells(each.bleu, each.bleu_interval, first.bleu, each.bleu_p_value)
         chrf = _metric_cells(each.chrf, each.chrf_interval, first.chrf, each.chrf_p_value)
         rows.append([each.name, *bleu, *chrf, "" if each.perplexity is None else f"{each.perplexity:.3f}"])
-    name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ["  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows]
-    lines += [
+    lines = [
+        *aligned_lines(rows),
         "",
         f"± spans a 95% interval. p is from a paired bootstrap against the first system; * marks p < {SIGNIFICANCE}.",
         f"BLEU  {table.signature}",

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from raynmt.errors import InputError
-from raynmt.model_io.families.registry import special_tokens
+from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.base import OUTPUT_PARAMETERS, Model
 from raynmt.models.initialization import derive_seed
 from raynmt.models.spec import ModelSpec
 from raynmt.models.tensor_files import StoredTensor
+from raynmt.vocab.language_codes import LanguagePair
 from raynmt.vocab.published import PublishedVocabulary
 from raynmt.vocab.tokenizer import Vocabulary
 from raynmt.vocab.tokenizer_record import SPACE_MARK, is_spare
@@ -33,12 +34,12 @@ def inherited_spec(
         if vocabularies.digest != parent.vocabularies.digest:
             raise InputError(f"The corpus has another vocabulary than {parent.folder}. Prepare it with that model.")
         return parent.spec
-    languages = source_lang or parent.defaults.source_lang, target_lang or parent.defaults.target_lang
+    languages = LanguagePair(source_lang or parent.defaults.source_lang, target_lang or parent.defaults.target_lang)
     return dataclasses.replace(
         parent.spec,
         source_vocab=len(vocabularies.source),
         target_vocab=len(vocabularies.target),
-        tokens=special_tokens(parent.origin, vocabularies, *languages),
+        tokens=family_of(parent.origin).special_tokens(vocabularies, languages),
     )
 
 

@@ -5,7 +5,6 @@ only if a paired bootstrap shows it to be significant.
 """
 
 import dataclasses
-import functools
 import logging
 from enum import Enum
 
@@ -13,14 +12,14 @@ import numpy as np
 
 from raynmt.errors import InputError
 from raynmt.evaluation.bootstrap import Resampled
-from raynmt.evaluation.metrics import perplexity
+from raynmt.evaluation.metrics import Metrics, perplexity
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage import records
 from raynmt.storage.location import Location
 from raynmt.training.progress import TrainingState
 from raynmt.training.records import METRIC_NAMES, MIN_VALID_PAIRS, RELIABLE_VALID_PAIRS, ValidatedStep, validation_score
 from raynmt.training.run_folder import Job
-from raynmt.training.validation import Evaluation, metrics_for
+from raynmt.training.validation import Evaluation
 from raynmt.training.worker import LoadCheckpoint, SaveModel, Validate, Worker
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ class ModelSelection:
 
     def __init__(self, job: Job) -> None:
         self._config, self._pairs = job.config.train, job.corpus.manifest.valid_pairs
-        self.metrics = metrics_for(job, "valid")
+        self.metrics = Metrics.for_corpus(job.corpus)
 
     def _statistics(self, evaluation: Evaluation) -> np.ndarray:
         """[sentences, counts]: the sufficient statistics of `train.best_by`."""
@@ -50,7 +49,7 @@ class ModelSelection:
     def _resampled(self, statistics: np.ndarray) -> Resampled:
         if self._config.best_by == "perplexity":
             return Resampled.of(statistics[None], lambda totals: -perplexity(*totals))
-        return Resampled.of(statistics[None], functools.partial(self.metrics.score_of, self._config.best_by))
+        return self.metrics.resample(self._config.best_by, statistics[None])
 
     def compare(self, state: TrainingState, evaluation: Evaluation) -> ValidationOutcome:
         score = validation_score(evaluation.at_step(state.step), self._config.best_by)

@@ -70,11 +70,6 @@ def _score(
     return _ReplicaResult(translator.translate(sources, beam, tag=tag, raw=True), log_probabilities, tokens)
 
 
-def metrics_for(job: Job, dataset: str) -> Metrics:
-    _, references = job.corpus.text(dataset) or ([], [])
-    return Metrics([references], job.corpus.manifest.direction_of(dataset).target_lang)
-
-
 def evaluate(job: Job, engine: Engine, dataset: str) -> Evaluation | None:
     """Every rank calls this, and computes its part of the model. Only the leader gets the result."""
     mesh, precision, own = engine.mesh, _precision(job, engine), None
@@ -93,7 +88,7 @@ def evaluate(job: Job, engine: Engine, dataset: str) -> Evaluation | None:
     for replica, result in enumerate(results):
         translations[replica::replicas] = result.translations
         likelihoods[replica::replicas] = np.column_stack([result.log_probabilities, result.tokens])
-    metrics, (log_probability, tokens) = metrics_for(job, dataset), likelihoods.sum(axis=0).tolist()
+    metrics, (log_probability, tokens) = Metrics.for_corpus(job.corpus, dataset), likelihoods.sum(axis=0).tolist()
     return Evaluation(
         translations,
         is_finite=math.isfinite(log_probability),

@@ -86,7 +86,7 @@ def test_jobs_train_stop_and_translate_on_a_real_head_and_outlast_it(tmp_path, o
         printed = stop_a_job_that_is_slow_to_save(environment, port, run)
         losses = [(row.step, row.loss) for row in run.metric_rows()]
         assert f"Stopped, with step {len(losses)} saved" in printed
-        assert ("goes with the cluster" in printed) == (not run.folder.is_local)
+        assert ("is lost with the cluster" in printed) == (not run.folder.is_local)
         on_head = read_record(run.folder)
         assert logged_losses(on_head.tracking_uri, on_head.run_id) == ("KILLED", losses)
         trained = submit(*training)

@@ -15,8 +15,9 @@ from raynmt.evaluation import arms as arm_types
 from raynmt.evaluation.arms import Arm, ArmRun
 from raynmt.evaluation.comparison import Comparison, speed_up
 from raynmt.evaluation.report import render
+from raynmt.evaluation.request import Decoding, SetLanguages
 from raynmt.storage.location import Location
-from raynmt.training.sweeps.results import gather
+from raynmt.training.sweeps.results import gather_arms
 from tests.support import runs
 
 SCRIPT = "<script>alert(1)</script>"
@@ -25,6 +26,10 @@ LENGTHS = np.array([len(source.split()) for source in SOURCES])
 TEST_SET = arm_types.TestSet("test", [f"{s} {SCRIPT}" for s in SOURCES], REFERENCES, "fr", {"length": LENGTHS})
 PLAIN = {"curriculum.competence": "none", "model.width": 64}
 CURRICULUM = {"curriculum.competence": "sqrt", "curriculum.c0": 0.1, "model.width": 64}
+
+
+def gather(folders):
+    return gather_arms(list(map(Location.of, folders)), None, SetLanguages(), Decoding())
 
 
 def arm(name, error_rates, curve=(10, 20, 30, 29), settings=None):
@@ -54,12 +59,12 @@ def with_runs(original, **changes):
 )
 def test_the_verdict(rates, verdict):
     comparison = Comparison([arm("ours", rates), arm("base", [0.2] * 3)], TEST_SET)
-    assert re.fullmatch(rf"{verdict}\. They differ in curriculum\.competence\.", comparison.verdict())
+    assert re.fullmatch(rf"{verdict}\. They differ in curriculum\.competence\.", comparison.conclusion())
 
 
 def test_the_curriculum_is_not_credited_with_what_the_size_did():
     large = arm("large", [0.1], settings=CURRICULUM | {"model.width": 512})
-    verdict = Comparison([arm("base", [0.4]), large], TEST_SET).verdict()
+    verdict = Comparison([arm("base", [0.4]), large], TEST_SET).conclusion()
     assert "in the curriculum and also in model.width, so this does not show what either did" in verdict
     assert "luck in training may explain it" in verdict
 
@@ -68,7 +73,7 @@ def test_models_that_ignore_their_source_get_no_verdict():
     fluent = with_runs(arm("ours", [0]), translations=REFERENCES[1:] + REFERENCES[:1])
     comparison = Comparison([arm("base", [1.0]), fluent], TEST_SET)
     assert comparison.results[1].bleu > 1
-    assert comparison.verdict().startswith("No verdict: no model has learnt")
+    assert comparison.conclusion().startswith("No verdict: no model has learnt")
     assert "95% interval" not in render(comparison, [])
 
 
@@ -147,12 +152,12 @@ def test_an_arm_has_each_seed_once_and_one_corpus(transformer, tmp_path):
     corpus = runs.prepare(tmp_path / "corpus", {"data.train": fewer_pairs})
     smaller = copy("smaller", {"data.prepared": str(corpus.folder), "train.seed": 3})
     with pytest.raises(raynmt.InputError, match="no longer the corpus"):
-        gather([Location.of(smaller)])
+        gather([smaller])
     origin = json.loads((smaller / "run.json").read_text())
     (smaller / "run.json").write_text(json.dumps(origin | {"identity": corpus.identity}))
 
     folders = [transformer, copy("seed", {"train.seed": 2}), copy("layout", {"parallel.stages": 2}), smaller]
-    arms, _, _ = gather([Location.of(folder) for folder in folders])
+    arms, _, _ = gather(folders)
     found = [(each.name, [run.seed for run in each.runs], each.repeats) for each in arms]
     assert found == [("transformer0", [1, 2], ["layout"]), ("smaller", [3], [])]
     assert arm_types.differing_keys(arms) == ["data.train"]

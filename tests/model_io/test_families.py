@@ -10,9 +10,10 @@ import safetensors.torch
 import torch
 
 import raynmt
-from raynmt.model_io.families.registry import special_tokens
+from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.text import normalize
+from raynmt.vocab.language_codes import LanguagePair
 from tests.model_io import agreement
 from tests.model_io.families import VARIANTS
 from tests.model_io.peers import CTranslate2, Transformers, load_tokenizer
@@ -140,7 +141,7 @@ def test_text_is_never_read_as_a_special_token(name, imported):
 )
 def test_the_tokens_for_another_language(name, language, prompt, codes, saved, imported):
     folder, tokenizer = ModelFolder.open(imported(name)), load_tokenizer(saved(name), codes)
-    tokens = special_tokens(folder.origin, folder.vocabularies, "en", language)
+    tokens = family_of(folder.origin).special_tokens(folder.vocabularies, LanguagePair("en", language))
     ids = folder.vocabularies.source.encode(["A cat"]).surround(tokens.source_prefix, tokens.source_suffix)
     assert ids.tolist() == [tokenizer(f"{prompt}A cat").input_ids]
     assert [*tokens.forced_prefix, tokens.eos] == tokenizer(text_target="").input_ids

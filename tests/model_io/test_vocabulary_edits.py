@@ -7,13 +7,14 @@ import sentencepiece
 import torch
 
 import raynmt
-from raynmt.model_io.families.registry import special_tokens
+from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.inheritance import inherit_weights, inherited_spec
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.initialization import build
 from raynmt.storage.location import Location
 from raynmt.vocab import edits
 from raynmt.vocab.fit import measure_fit
+from raynmt.vocab.language_codes import LanguagePair
 from tests.model_io import agreement
 from tests.model_io.families import VARIANTS
 from tests.model_io.peers import CTranslate2, Transformers
@@ -42,7 +43,9 @@ def edited(parent, code):
     """With a new language if `code` is not French, with the missing characters, and pruned."""
     vocabularies = parent.vocabularies if code == "fr" else edits.with_language(parent.vocabularies, code, "fr")
     vocabularies = grown(vocabularies)
-    return edits.pruned(vocabularies, SOURCES, TARGETS, special_tokens(parent.origin, vocabularies, "en", code))
+    return edits.pruned(
+        vocabularies, SOURCES, TARGETS, family_of(parent.origin).special_tokens(vocabularies, LanguagePair("en", code))
+    )
 
 
 def inherit(parent, vocabularies, code, *part):

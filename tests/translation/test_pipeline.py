@@ -8,6 +8,7 @@ import raynmt
 from raynmt.data import demo
 from raynmt.evaluation import robustness
 from raynmt.evaluation.metrics import make_bleu
+from raynmt.evaluation.request import Decoding
 from raynmt.translation.search.generator import Generator
 from raynmt.translation.warning_log import LineWarning, WarningLog
 from tests.support import runs
@@ -140,8 +141,8 @@ def test_many_warnings_make_few_messages(caplog):
 
 def test_the_robustness_table_shows_what_raw_loses(translator):
     sources, references = zip(*list(demo.generate("demo:test"))[:10], strict=True)
-    measured = robustness.measure(translator, sources, [references], make_bleu("fr"), beam=1)
-    plain, *others = measured.rows
+    measured = robustness.measure(translator, sources, [references], make_bleu("fr"), Decoding(beam=1))
+    plain, *others = measured
     assert plain.raw == plain.default
     for row in others:
         if row.default.kept is None:

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, processors
 from torch import Tensor
 
 from raynmt.model_io.families import bart
+from raynmt.model_io.families.hf_tokenizers import merges_by_rank
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.spec import ModelSpec, longest_translation
 from raynmt.models.tensor_files import StoredTensor, write_tensors
@@ -59,9 +60,7 @@ def _subword_model(vocabulary: Subwords) -> models.Model:
     is_bpe = all(score.is_integer() for score in scores)  # BPE's scores are ranks, a unigram model's log-probabilities.
     if not is_bpe:
         return models.Unigram(list(zip(pieces, scores, strict=True)), unk, True)
-    splits = ((piece[:at], piece[at:]) for piece in pieces for at in range(1, len(piece)))
-    merges = [(left, right) for left, right in splits if left in ids and right in ids]
-    return models.BPE(ids, merges, unk_token=pieces[unk], byte_fallback=True)
+    return models.BPE(ids, merges_by_rank(pieces), unk_token=pieces[unk], byte_fallback=True)
 
 
 def _tokenizer_to_hf(vocabulary: Subwords) -> transformers.PreTrainedTokenizerFast:

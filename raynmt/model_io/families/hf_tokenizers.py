@@ -95,12 +95,9 @@ def read_sentencepiece(repository: Repository, file: str) -> bytes:
 
 def merges_by_rank(pieces: list[str]) -> list[tuple[str, str]]:
     """A merge list for SentencePiece's BPE, which merges any two neighbours that form a piece, earlier pieces first."""
-    ids = {piece: index for index, piece in enumerate(pieces)}
-    merges = []
-    for piece in pieces:
-        splits = [(piece[:at], piece[at:]) for at in range(1, len(piece)) if piece[:at] in ids and piece[at:] in ids]
-        merges += sorted(splits, key=lambda split: len(split[0]))
-    return merges
+    known = set(pieces)
+    splits = ((piece[:at], piece[at:]) for piece in pieces for at in range(1, len(piece)))
+    return [(left, right) for left, right in splits if left in known and right in known]
 
 
 def read_tokenizer_json(

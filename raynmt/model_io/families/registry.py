@@ -8,10 +8,7 @@ from raynmt.model_io.families.nllb import Nllb
 from raynmt.model_io.families.t5 import T5
 from raynmt.model_io.origin import ModelOrigin
 from raynmt.model_io.repository import Repository
-from raynmt.models.spec import SpecialTokens
 from raynmt.storage.records import JsonObject
-from raynmt.vocab.language_codes import LanguagePair
-from raynmt.vocab.vocabulary import Vocabularies
 
 FAMILIES: tuple[type[Family], ...] = (Marian, M2M100, Nllb, T5)
 """Of the families that share a model type, the first is chosen for a repository that names no tokenizer class."""
@@ -24,13 +21,6 @@ def family_of(origin: ModelOrigin) -> Family:
         if family.name == origin.family:
             return family(origin)
     raise InputError(f"{origin.name} was imported as the family {origin.family}, which is unknown. Upgrade raynmt.")
-
-
-def special_tokens(
-    origin: ModelOrigin, vocabularies: Vocabularies, source_lang: str | None, target_lang: str | None
-) -> SpecialTokens:
-    """An imported model's special tokens for this language pair. Raises an InputError for an unknown language."""
-    return family_of(origin).special_tokens(vocabularies, LanguagePair(source_lang, target_lang))
 
 
 def _find_family(name: str, model_type: str, tokenizer_class: str) -> type[Family]:

@@ -130,9 +130,6 @@ class SweepFolder:
     def may_replace_corpus(self) -> bool:
         return self.files.owns(self.corpus.name) and not self.trials()
 
-    def reserve_log(self) -> Location:
-        return self.files.reserve(LOG_FILE)
-
     def begin(self, config: Config, recipe: str | None = None) -> None:
         if self.exists() and self.trials():
             recipe = self.origin().recipe  # Whichever recipe resumes it, the config still builds on the first.

@@ -3,7 +3,6 @@
 Only trials that were validated alike are compared.
 """
 
-import functools
 import hashlib
 import itertools
 import json
@@ -14,12 +13,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.errors import InputError, TrainingError
-from raynmt.evaluation.bootstrap import Resampled
 from raynmt.evaluation.comparison import LOWEST_USEFUL_BLEU
 from raynmt.evaluation.metrics import Metrics
 from raynmt.storage.records import JsonObject
@@ -33,11 +29,6 @@ _MIN_OTHER_TRIALS = 3
 _MIN_PAIRS_TO_PRUNE = 100  # On a smaller validation set, chance may put even the best trial below the median.
 
 
-def validation_metrics(corpus: PreparedCorpus) -> Metrics:
-    _, references = corpus.text("valid") or ([], [])
-    return Metrics([references], corpus.manifest.direction_of("valid").target_lang)
-
-
 @dataclass(frozen=True)
 class ValidationSetup:
     """How a run was validated. `text` is a hash of the set and of BLEU's tokenizer, and `vocabulary` of the model's."""
@@ -48,7 +39,7 @@ class ValidationSetup:
     @classmethod
     def of(cls, corpus: PreparedCorpus) -> Self:
         sources, references = corpus.text("valid") or ([], [])
-        scored = json.dumps([sorted(zip(sources, references, strict=True)), validation_metrics(corpus).signature()])
+        scored = json.dumps([sorted(zip(sources, references, strict=True)), Metrics.for_corpus(corpus).signature()])
         return cls(hashlib.sha256(scored.encode()).hexdigest(), corpus.vocabularies.digest)
 
     def is_comparable(self, other: Self, metric: Metric) -> bool:
@@ -177,13 +168,11 @@ class _TrialRanking:
         if self.metric == "perplexity" or self._sweep.corpus_of(second[0]).text("valid") != corpus.text("valid"):
             return
         stored = [[run.translations("valid") if run.has_translations("valid") else [] for run in arm] for arm in runs]
-        pairs, metrics, metric = corpus.manifest.valid_pairs, validation_metrics(corpus), self.metric
+        pairs, metrics, metric = corpus.manifest.valid_pairs, Metrics.for_corpus(corpus), self.metric
         if any(len(lines) != pairs for arm in stored for lines in arm):
             return
-        score_of = functools.partial(metrics.score_of, metric)
-        leader, runner_up = (
-            Resampled.of(np.array([metrics.statistics(metric, lines) for lines in arm]), score_of) for arm in stored
-        )
+        statistics_of_arms = ([metrics.statistics(metric, lines) for lines in arm] for arm in stored)
+        leader, runner_up = (metrics.resample(metric, each) for each in statistics_of_arms)
         if not (lead := leader.against(runner_up)).is_significant:
             self.notes.append(
                 f"The lead of {first[0].arm} over {second[0].arm} may be chance "
@@ -205,7 +194,7 @@ class _TrialRanking:
             self.notes.append(f"Tied for the best score: {', '.join(tied)}.")
         elif others := sorted(means.keys() - tied):
             self._note_close_lead(arms[tied[0]], arms[max(others, key=means.__getitem__)])
-        if note := validation_metrics(self._sweep.corpus_of(self._trials[0])).tokenizer_note:
+        if note := Metrics.for_corpus(self._sweep.corpus_of(self._trials[0])).tokenizer_note:
             self.notes.append(note)
         return max(arms[tied[0]], key=score)
 

@@ -245,18 +245,6 @@ def _group_into_arms(
     return arms
 
 
-def gather(folders: Sequence[Location]) -> tuple[list[Arm], TestSet, list[str]]:
-    """`gather_arms`, on the translations that the runs stored."""
-    folders = list(dict.fromkeys(folders))
-    found = [each for folder in folders for each in _find_runs(folder, folders)]
-    runs = [each for each in found if isinstance(each, FinishedRun)]
-    if not runs:
-        raise InputError("None of these runs has finished. Let one end first.")
-    test_set = _test_set(runs)
-    arms = _group_into_arms(runs, folders, lambda run: _read_translations(run, test_set))
-    return arms, test_set, [each for each in found if isinstance(each, str)]
-
-
 def _find_runs_or_model(folder: Location, folders: Sequence[Location]) -> Sequence[FinishedRun | Location | str]:
     """Each finished run, or the folder itself if only its model is usable, and the name of each unfinished run."""
     if _is_model_folder(folder):
@@ -268,13 +256,6 @@ def _find_runs_or_model(folder: Location, folders: Sequence[Location]) -> Sequen
             raise
         log.warning("The report has the model of %s, but not its training. %s", folder, error)
         return [folder]
-
-
-def _translate(model: Location, sources: list[str], decoding: Decoding) -> list[str]:
-    from raynmt.evaluation import models
-
-    log.info("Translating %s lines with %s", f"{len(sources):,}", model)
-    return models.translate(models.load([str(model)], decoding), sources, decoding)
 
 
 def _model_arm(name: str, folder: Location, translations: list[str]) -> Arm:
@@ -300,37 +281,48 @@ def _read_test_set(named: NamedSet, languages: SetLanguages, beam: int | None) -
 
 
 def _retest(
-    folders: Sequence[Location], named: NamedSet, languages: SetLanguages, decoding: Decoding
-) -> tuple[list[Arm], TestSet, list[str]]:
-    from raynmt.evaluation.models import languages_of
+    finished: Sequence[FinishedRun | Location],
+    folders: Sequence[Location],
+    named: NamedSet,
+    languages: SetLanguages,
+    decoding: Decoding,
+) -> tuple[list[Arm], TestSet]:
+    """Translate the `named` set with each run and each model."""
+    from raynmt.evaluation.models import languages_of, load, translate  # This imports torch.
 
-    found = [each for folder in folders for each in _find_runs_or_model(folder, folders)]
-    finished = [each for each in found if not isinstance(each, str)]
-    if not finished:
-        raise InputError("None of these runs has finished. Let one end first.")
     models = [each if isinstance(each, Location) else each.run.folder for each in finished]
     test_set = _read_test_set(named, languages_of(models, languages), decoding.beam)
 
-    def translate(model: Location) -> list[str]:
-        return _translate(model, test_set.sources, decoding)
+    def translate_with(model: Location) -> list[str]:
+        log.info("Translating %s lines with %s", f"{len(test_set.sources):,}", model)
+        return translate(load([str(model)], decoding), test_set.sources, decoding)
 
     entries = [
-        _model_arm(_short_name(each, folders), each, translate(each)) if isinstance(each, Location) else each
+        _model_arm(_short_name(each, folders), each, translate_with(each)) if isinstance(each, Location) else each
         for each in finished
     ]
-    arms = _group_into_arms(entries, folders, lambda run: translate(run.folder))
+    arms = _group_into_arms(entries, folders, lambda run: translate_with(run.folder))
     if decoding.beam:
         arms = [dataclasses.replace(arm, settings={**arm.settings, "decode.beam": decoding.beam}) for arm in arms]
-    return arms, test_set, [each for each in found if isinstance(each, str)]
+    return arms, test_set
 
 
 def gather_arms(
     folders: Sequence[Location], named: NamedSet | None, languages: SetLanguages, decoding: Decoding
 ) -> tuple[list[Arm], TestSet, list[str]]:
     """The arms, the set that they are scored on, and the names of runs that have not finished."""
-    if named is not None:
-        return _retest(list(dict.fromkeys(folders)), named, languages, decoding)
     given = decoding.given + [f"--{side}-lang" for side, code in dataclasses.asdict(languages).items() if code]
-    if given:
+    if given and named is None:
         raise InputError(f"{given[0]} has no effect on the runs' stored translations. Name a set with --test-set.")
-    return gather(folders)
+    folders, find = list(dict.fromkeys(folders)), _find_runs if named is None else _find_runs_or_model
+    found = [each for folder in folders for each in find(folder, folders)]
+    finished = [each for each in found if not isinstance(each, str)]
+    if not finished:
+        raise InputError("None of these runs has finished. Let one end first.")
+    if named is None:
+        runs = [each for each in finished if isinstance(each, FinishedRun)]
+        test_set = _test_set(runs)
+        arms = _group_into_arms(runs, folders, lambda run: _read_translations(run, test_set))
+    else:
+        arms, test_set = _retest(finished, folders, named, languages, decoding)
+    return arms, test_set, [each for each in found if isinstance(each, str)]

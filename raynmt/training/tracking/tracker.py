@@ -146,11 +146,11 @@ def send(folder: Location, uri: str, summary: JsonObject | None, parent: Locatio
     return run_id_in(folder, uri)
 
 
-def remark_on_a_store_that_will_go(folder: Location) -> None:
+def log_if_store_is_ephemeral(folder: Location) -> None:
     """On a cluster, the store of a remote folder is by default a file on the node that runs the command."""
     if not folder.is_local and not os.environ.get("MLFLOW_TRACKING_URI"):
         log.info(
-            "MLflow's store is %s on this node, and goes with the cluster. To get this run into another store, run: %s",
+            "MLflow's store is %s on this node, and is lost with the cluster. To send the run elsewhere, run: %s",
             sqlite_file(tracking_uri(folder)),
             shell_command("track", folder),
         )

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from raynmt.errors import InputError
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import longest_translation
 from raynmt.translation.search.ensemble import Ensemble
@@ -50,8 +49,6 @@ def beam_search(
     No hypothesis contains a `banned` id, an id that a model forbids, or the models' forced prefixes.
     `limits` has each translation's maximum number of tokens, and defaults to `length_limits`.
     """
-    if not math.isfinite(length_penalty):
-        raise InputError(f"The length penalty is {length_penalty}. Give a finite number, such as 1.")
     device = ensemble.device
     suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
     sentences = [_Sentence(limit, beam, length_penalty) for limit in limits or length_limits(ensemble, sources)]

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from raynmt.models.ragged import Ragged
-from raynmt.translation.search.beam import FinishedHypothesis, active_rows, length_limits
+from raynmt.translation.search.beam import FinishedHypothesis, active_rows
 from raynmt.translation.search.ensemble import Ensemble
 from raynmt.translation.search.generator import Generator, SearchSettings
 from raynmt.translation.translator import Translator
@@ -49,19 +49,14 @@ def draw_tokens(log_probabilities: Tensor, uniforms: Tensor, sampling: Sampling)
 
 
 def sample(
-    ensemble: Ensemble,
-    sources: Sequence[Ragged],
-    sampling: Sampling,
-    banned: Sequence[int],
-    lengths: Sequence[int] | None = None,
+    ensemble: Ensemble, sources: Sequence[Ragged], sampling: Sampling, banned: Sequence[int], lengths: Sequence[int]
 ) -> list[FinishedHypothesis]:
-    """One sample for each sentence, with the same banned tokens and length limits as in `beam_search`.
+    """One sample for each sentence, without the `banned` ids, and of at most `lengths` tokens.
 
     Its `log_probability` is the model's own, without temperature, and its `score` the mean over its tokens.
     """
     device, eos_id = ensemble.device, ensemble.eos_id
     suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
-    lengths = lengths or length_limits(ensemble, sources)
     limits = torch.tensor(lengths, device=device)
     uniforms = _uniforms(sources[0], max(lengths) + 1, sampling.seed).to(device)
     generated = torch.full(uniforms.shape, eos_id, device=device)

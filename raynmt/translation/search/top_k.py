@@ -23,9 +23,9 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     depth = columns // groups
     if not scores.is_cpu or 4 * k > groups or depth < 4:
         return scores.topk(k, sorted=False)
-    dealt, left_over = scores[:, : depth * groups].unflatten(1, (depth, groups)), scores[:, depth * groups :]
-    best_groups = dealt.amax(1).topk(k, sorted=False).indices
-    members = dealt.gather(2, best_groups[:, None].expand(rows, depth, k)).flatten(1)
-    best, picks = torch.cat([members, left_over], dim=1).topk(k, sorted=False)
+    grouped, remainder = scores[:, : depth * groups].unflatten(1, (depth, groups)), scores[:, depth * groups :]
+    best_groups = grouped.amax(1).topk(k, sorted=False).indices
+    members = grouped.gather(2, best_groups[:, None].expand(rows, depth, k)).flatten(1)
+    best, picks = torch.cat([members, remainder], dim=1).topk(k, sorted=False)
     of_member = picks // k * groups + best_groups.gather(1, picks % k)
     return best, torch.where(picks < depth * k, of_member, picks + depth * (groups - k))
