@@ -33,6 +33,8 @@ class TableCorpus(Section):
 Corpus = tuple[str, str] | str | HubCorpus | TableCorpus
 
 
+CORPUS_FORMS = "[source file, target file], one file, {file, columns} or {dataset, config, split, revision}"
+CORPUS_KEYS = {*HubCorpus.model_fields, *TableCorpus.model_fields}
 TrainingCorpus = Annotated[
     Annotated[Corpus, pydantic.Tag("parallel")] | Annotated[SyntheticCorpus, pydantic.Tag("synthetic")],
     Discriminator(lambda corpus: "synthetic" if is_synthetic(corpus) else "parallel"),

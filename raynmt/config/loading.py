@@ -9,7 +9,8 @@ from importlib import resources
 import pydantic
 from pydantic_core import ErrorDetails
 
-from raynmt.config.schema import Config, HubCorpus, TableCorpus
+from raynmt.config.corpus_keys import CORPUS_FORMS, CORPUS_KEYS
+from raynmt.config.schema import Config
 from raynmt.config.synthetic_keys import SyntheticCorpus, is_synthetic
 from raynmt.config.yaml_text import dump_yaml, parse_yaml
 from raynmt.errors import InputError
@@ -18,7 +19,6 @@ from raynmt.storage.location import Location, PathLike
 from raynmt.storage.records import JsonObject
 
 _RECIPES = resources.files("raynmt.config") / "recipes"
-_CORPUS_FORMS = "[source file, target file], one file, {file, columns} or {dataset, config, split, revision}"
 
 
 def recipe_names() -> list[str]:
@@ -111,7 +111,7 @@ def parse_overrides(arguments: Iterable[str]) -> JsonObject:
 
 def _is_unknown_key(problem: ErrorDetails) -> bool:
     """A corpus is validated as each of its forms, and a key of one form is not unknown because another lacks it."""
-    is_corpus_key = len(problem["loc"]) > 2 and problem["loc"][-1] in HubCorpus.model_fields | TableCorpus.model_fields
+    is_corpus_key = len(problem["loc"]) > 2 and problem["loc"][-1] in CORPUS_KEYS
     return problem["type"] == "extra_forbidden" and not is_corpus_key
 
 
@@ -151,10 +151,10 @@ def _explain(problem: ErrorDetails) -> tuple[str, str]:
         unknown = f" It has no key {place[-1]}." if _is_unknown_key(problem) else ""
         if _is_unknown_key(problem) and is_synthetic({place[-1]: None}):
             unknown = " Only data.train and data.extra can be synthetic."
-        return key, f"{key} must be {_CORPUS_FORMS}.{unknown}"
+        return key, f"{key} must be {CORPUS_FORMS}.{unknown}"
     if key == "data.valid_sets" and len(place) > 3 and place[-1] != "[key]":
         entry = "{corpus, source_lang, target_lang, tag}"
-        return key, f"data.valid_sets.{place[2]} must be {_CORPUS_FORMS}, or else {entry}."
+        return key, f"data.valid_sets.{place[2]} must be {CORPUS_FORMS}, or else {entry}."
     inside = f" at {place[-1]}" if problem["type"] in ("extra_forbidden", "missing") else ""
     return key, f"{key}: {problem['msg']}{inside}, but got {reprlib.repr(problem['input'])}."
 

@@ -79,8 +79,6 @@ class PreparedCorpus:
         `corpus` and `numbers` are as in the columns `corpus` and `number` of the stored pairs.
         Corpus 0 is `data.train`, and number 1 is a corpus's first pair.
         """
-        if not self.manifest.text_parts:
-            raise InputError(f"{self.folder} is of format version 1, which has no pair numbers. Prepare it again.")
         found: dict[int, tuple[str, str]] = {}
         wanted = np.unique(np.asarray(numbers, np.int64))
         for index, part in enumerate(self.manifest.text_parts):
@@ -97,10 +95,8 @@ class PreparedCorpus:
         """Each pair of one of `manifest.text_parts`: `corpus`, `number`, `score`, `verdict`, `source` and `target`.
 
         The verdict is `kept`, or why a run with this config leaves the pair out in the end. The text is as it was
-        read, and the score is NaN if the corpus has none.
+        read, and the score is NaN if the corpus has none. The manifest must say `has_verdicts`.
         """
-        if not self.manifest.has_verdicts:
-            raise InputError(f"{self.folder} is from an earlier release, which stored no verdicts. Prepare it again.")
         text, stored = (parts.read_groups(parts.part_file(self.folder / name, part)) for name in (TEXT, VERDICTS))
         origin = self.manifest.text_parts[part]
         cutoff = percentile_cutoffs(config.quality, self.manifest.good_fractions)[origin.corpus]

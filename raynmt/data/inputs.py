@@ -79,8 +79,8 @@ def held_out_corpus(data: DataConfig) -> int:
         if corpora[index].tag == data.tag:
             return index
     raise InputError(
-        "data.train is synthetic and the real pairs have other tags, so no validation set can be held out of them. "
-        "Set data.valid, or give the real pairs the tag in data.tag."
+        "data.train is synthetic and the authentic pairs have other tags, so no validation set can be held out. "
+        "Set data.valid, or give the authentic pairs the tag in data.tag."
     )
 
 

@@ -19,6 +19,15 @@ def is_builtin(corpus: str) -> bool:
     return corpus in demo.SIZES or (corpus in DATASETS and not Location.of(corpus).exists())
 
 
+def named_by(corpus: Corpus) -> list[str]:
+    """The one or two paths or globs in a corpus, as the user wrote them, or else the name of its dataset."""
+    if isinstance(corpus, HubCorpus):
+        return [corpus.dataset]
+    if isinstance(corpus, TableCorpus):
+        return [corpus.file]
+    return [corpus] if isinstance(corpus, str) else list(corpus)
+
+
 def is_score_file(column: str | int) -> bool:
     """Whether `quality.column` names a file, and not a column of the table in `data.train`."""
     return isinstance(column, str) and ("/" in column or Location.of(column).exists())

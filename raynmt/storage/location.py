@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import posixpath
@@ -226,6 +227,15 @@ class Location:
             if error.errno and (path is None or Location(path).is_partial):
                 raise OSError(error.errno, os.strerror(error.errno), str(self)) from error
             raise
+
+
+def hash_file(file: Location) -> str:
+    """The SHA-256 of the content. It is read in large chunks, since each is a request to an object store."""
+    digest = hashlib.sha256()
+    with file.open() as stream:
+        while chunk := stream.read(2**24):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def json_text(value: object) -> str:

@@ -7,7 +7,6 @@ subfolders, raynmt deletes only the files that match its own naming patterns.
 """
 
 import contextlib
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from raynmt.errors import InputError, Interrupted
 from raynmt.storage import records
-from raynmt.storage.location import Location, PathLike, json_text
+from raynmt.storage.location import Location, PathLike, hash_file, json_text
 from raynmt.storage.locking import is_lock_file
 
 RECEIPTS = ".raynmt-files"
@@ -33,15 +32,6 @@ class Receipt:
 
     owner: str
     hashes: tuple[str, ...] = ()
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _hash_of_file(file: Location) -> str:
-    with file.open() as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _is_occupied(entry: Location) -> bool:
@@ -91,7 +81,7 @@ class OwnedFolder:
             return False
         if not receipt.hashes or not entry.exists():
             return True
-        return not entry.is_folder() and _hash_of_file(entry) in receipt.hashes
+        return not entry.is_folder() and hash_file(entry) in receipt.hashes
 
     def adopt(self, names: Iterable[str]) -> None:
         """Write receipts for a folder that has none. The caller must have verified that raynmt wrote these entries.
@@ -136,23 +126,21 @@ class OwnedFolder:
             self._write_receipt(name)
         return self.folder / name
 
-    def write_text(self, name: str, text: str) -> None:
-        self.check([name])
-        file, content = self.folder / name, text.encode()
-        # The receipt is written first and matches both contents, so a crash between the two writes does no harm.
-        before = (_hash(file.read_bytes()),) if file.exists() else ()
-        self._write_receipt(name, (*before, _hash(content)))
-        file.write_bytes(content)
-
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[Path]:
-        """Yield a local path to fill. This is `write_text` for a result that does not fit in memory."""
+        """Yield a local path to fill, which then becomes the result of this name."""
         file = self.folder / name
+        self.check([name])
         with file.writing() as path:
             yield path
-            self.check([name])
-            before = (_hash_of_file(file),) if file.exists() else ()
-            self._write_receipt(name, (*before, _hash_of_file(Location(str(path)))))
+            self.check([name])  # The user may have saved a file there meanwhile.
+            # The receipt is written first and matches both contents, so a crash between the two writes does no harm.
+            before = (hash_file(file),) if file.exists() else ()
+            self._write_receipt(name, (*before, hash_file(Location(str(path)))))
+
+    def write_text(self, name: str, text: str) -> None:
+        with self.writing(name) as path:
+            path.write_bytes(text.encode())
 
     def write_json(self, name: str, value: object) -> None:
         self.write_text(name, json_text(value))

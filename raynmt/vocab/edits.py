@@ -158,7 +158,7 @@ def _add_code(record: TokenizerRecord, code: str, related_piece: str) -> Tokeniz
     )
 
 
-def used_ids(vocabulary: PublishedVocabulary, sentences: Iterable[str]) -> set[int]:
+def _used_ids(vocabulary: PublishedVocabulary, sentences: Iterable[str]) -> set[int]:
     ids: set[int] = set()
     remaining = iter(sentences)
     while batch := list(itertools.islice(remaining, _BATCH_SENTENCES)):
@@ -174,14 +174,7 @@ def pruned(
     The language codes in `tokens`, the special tokens and every single character are kept too.
     """
     source, target = _published(vocabularies, "be pruned")
-    return pruned_to_ids(vocabularies, used_ids(source, sources), used_ids(target, targets), tokens)
-
-
-def pruned_to_ids(
-    vocabularies: Vocabularies, source_ids: Iterable[int], target_ids: Iterable[int], tokens: SpecialTokens
-) -> Vocabularies:
-    """`pruned`, for text that is encoded already."""
-    source, target = _published(vocabularies, "be pruned")
+    source_ids, target_ids = _used_ids(source, sources), _used_ids(target, targets)
     in_source = {source.pieces[token] for token in (*source_ids, *tokens.source_prefix, *tokens.source_suffix)}
     in_target = {target.pieces[token] for token in (*target_ids, *tokens.decoder_prefix)}
     in_source, in_target = _needed(source.record, in_source), _needed(target.record, in_target)

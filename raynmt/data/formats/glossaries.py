@@ -3,13 +3,12 @@
 import os
 from collections.abc import Sequence
 
-import pydantic
-
-from raynmt.config.schema import Corpus, TableCorpus
+from raynmt.config.schema import Corpus, HubCorpus
 from raynmt.config.yaml_text import parse_yaml
 from raynmt.data.formats import notes, read_pairs
 from raynmt.data.formats.corpus_file import Pair
-from raynmt.data.formats.options import Argument, Flag, ReadOptions
+from raynmt.data.formats.options import Argument, Flag, ReadOptions, parse_corpus
+from raynmt.data.paths import named_by
 from raynmt.errors import InputError, is_command_line
 from raynmt.storage.location import PathLike
 
@@ -22,13 +21,7 @@ def _named_corpus(given: PathLike | Sequence[PathLike]) -> Corpus:
     named: object = [str(file) for file in given] if isinstance(given, list | tuple) else str(given)
     if isinstance(named, str) and named.startswith(("[", "{")) and not os.path.exists(named):
         named = parse_yaml(named, "The glossary")
-    try:
-        return pydantic.TypeAdapter(Corpus).validate_python(named)
-    except pydantic.ValidationError as error:
-        raise InputError(
-            f"The glossary {given} names no corpus. Give a file, two as in '[terms.en, terms.fr]', "
-            "or a table as in '{file: terms.csv, columns: [1, 2]}'."
-        ) from error
+    return parse_corpus(named, "The glossary")
 
 
 def read_terms(given: PathLike | Sequence[PathLike], source_lang: str | None, target_lang: str | None) -> list[Pair]:
@@ -48,6 +41,4 @@ def read_terms(given: PathLike | Sequence[PathLike], source_lang: str | None, ta
 def files_of(given: PathLike | Sequence[PathLike]) -> list[str]:
     """The paths that the glossary is read from. A dataset on the Hub has none."""
     corpus = _named_corpus(given)
-    if isinstance(corpus, TableCorpus):
-        return [corpus.file]
-    return [corpus] if isinstance(corpus, str) else list(corpus) if isinstance(corpus, tuple) else []
+    return [] if isinstance(corpus, HubCorpus) else named_by(corpus)

@@ -12,7 +12,7 @@ from typing import Self
 
 import pydantic
 
-from raynmt.config.schema import Corpus, DataConfig, HubCorpus, TableCorpus, ValidationSet
+from raynmt.config.corpus_keys import CORPUS_FORMS, CORPUS_KEYS, Corpus, DataConfig, ValidationSet
 from raynmt.errors import InputError, shell_override, shell_quote
 
 
@@ -155,9 +155,6 @@ def parse_corpus(value: object, name: str) -> Corpus:
             pydantic.TypeAdapter(object).dump_python(value, mode="json")
         )
     except ValueError:
-        known = HubCorpus.model_fields | TableCorpus.model_fields
-        unknown = [key for key in value if key not in known] if isinstance(value, Mapping) else []
-        raise InputError(
-            f"{name} must be [source file, target file], one file, {{file, columns}} or "
-            f"{{dataset, config, split, revision}}.{f' It has no key {unknown[0]}.' if unknown else ''}"
-        ) from None
+        unknown = [key for key in value if key not in CORPUS_KEYS] if isinstance(value, Mapping) else []
+        detail = f" It has no key {unknown[0]}." if unknown else ""
+        raise InputError(f"{name} names no corpus. It must be {CORPUS_FORMS}.{detail}") from None

@@ -9,7 +9,7 @@ from raynmt.data.formats import aligned, file_names, hubs, plausibility, registr
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
 from raynmt.data.formats.options import ReadOptions
 from raynmt.data.formats.tables.records import read_records
-from raynmt.data.paths import aligned_files, expand, is_builtin
+from raynmt.data.paths import aligned_files, expand, is_builtin, named_by
 from raynmt.errors import InputError
 from raynmt.storage.archives import open_bytes
 from raynmt.storage.limits import MAX_LINE
@@ -30,12 +30,7 @@ def _read_normalized(corpus: Corpus, options: ReadOptions) -> Iterator[Pair]:
             is_empty = False
             yield normalize(source), normalize(target)
     if is_empty:
-        if isinstance(corpus, tuple):
-            name = " and ".join(corpus)
-        elif isinstance(corpus, str):
-            name = corpus
-        else:
-            name = corpus.dataset if isinstance(corpus, HubCorpus) else corpus.file
+        name = " and ".join(named_by(corpus))
         raise InputError(
             f"{options.origin.name} is empty: there is no text in {name}. Give a corpus with sentences in it."
         )

@@ -51,14 +51,13 @@ def _single_files(corpus: Corpus) -> list[Corpus]:
 def file_names(corpus: Corpus) -> str:
     if isinstance(corpus, HubCorpus):
         return for_display(corpus.dataset)
-    files = corpus if isinstance(corpus, tuple) else [corpus if isinstance(corpus, str) else corpus.file]
-    return " and ".join(for_display(Location(path).name) for path in files)
+    return " and ".join(for_display(Location(path).name) for path in paths.named_by(corpus))
 
 
 def _unit(corpus: Corpus) -> str:
     """What a pair's number counts. Only in aligned plain-text files is it a line number."""
     names = file_names(corpus).lower()
-    if isinstance(corpus, tuple) and not any(ending in names for ending in (".sgm", ".xml")):
+    if isinstance(corpus, tuple) and not any(extension in names for extension in (".sgm", ".xml")):
         return "lines"
     return "units" if ".tmx" in names else "pairs"
 

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from importlib import resources
 
 import jinja2
 from markupsafe import Markup, escape
@@ -46,11 +45,8 @@ def _with_code(text: str) -> Markup:
 
 
 def render(inspection: Inspection, train_command: str | None) -> str:
-    def read_template(name: str) -> str:
-        return (resources.files("raynmt.data.inspection") / "templates" / name).read_text(encoding="utf-8")
-
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(read_template),
+        loader=jinja2.PackageLoader("raynmt.data.inspection"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

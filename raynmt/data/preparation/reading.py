@@ -21,11 +21,11 @@ from raynmt.data.manifest import READER_VERSION, TextPart, key_of_set
 from raynmt.data.parts import SIDES
 from raynmt.data.preparation import filters, user_scores
 from raynmt.data.preparation.rules import apply_rules
-from raynmt.data.synthetic.inputs import SyntheticOrigin, hash_file, read_text
+from raynmt.data.synthetic.inputs import SyntheticOrigin, read_text
 from raynmt.data.synthetic.store import Translations
 from raynmt.errors import InputError, shell_override
 from raynmt.storage.limits import check_sentence_lengths
-from raynmt.storage.location import Location
+from raynmt.storage.location import Location, hash_file
 
 TEXT_GROUP_ROWS = 2000  # In a row group of `text/`. Looking up one pair reads its whole row group.
 _PART_CHARACTERS = 2**26

@@ -35,10 +35,6 @@ class ScoringInput:
     directions: Sequence[Direction]
 
     @property
-    def pairs(self) -> int:
-        return sum(part.pairs for part in self.parts)
-
-    @property
     def corpora(self) -> int:
         return max(part.corpus for part in self.parts) + 1
 

@@ -10,6 +10,8 @@ import py3langid
 from raynmt.config.languages import base_language, language_of
 from raynmt.config.schema import DataConfig
 from raynmt.config.synthetic_keys import SyntheticCorpus
+from raynmt.data.formats.corpus_file import Languages
+from raynmt.data.formats.language_labels import describe
 from raynmt.data.synthetic.inputs import model_files, read_text
 from raynmt.data.synthetic.store import ProgressMeter, Translations
 from raynmt.errors import InputError, Interrupted, shell_override
@@ -41,15 +43,15 @@ def _base(code: str | None) -> str | None:
     return (language_of(code) or base_language(code)) if code else None
 
 
-def _model_languages(model: ModelFolder, corpus: SyntheticCorpus) -> tuple[str | None, str | None]:
+def _model_languages(model: ModelFolder, corpus: SyntheticCorpus) -> Languages:
     """The model's source and target language. Under a tag other than its default, the target is unknown."""
     has_other_tag = corpus.model_tag not in (None, model.defaults.tag)
     return _base(model.defaults.source_lang), None if has_other_tag else _base(model.defaults.target_lang)
 
 
-def _check_direction(name: str, has: tuple[str | None, ...], needs: tuple[str | None, ...], given_side: str) -> None:
+def _check_direction(name: str, has: Languages, needs: Languages, given_side: str) -> None:
     if any(own and needed and own != needed for own, needed in zip(has, needs, strict=True)):
-        found, wanted = (" to ".join(code or "an unnamed language" for code in pair) for pair in (has, needs))
+        found, wanted = describe(has), describe(needs)
         other_side = "target" if given_side == "source" else "source"
         is_reversed = all(own in (None, needed) for own, needed in zip(has, needs[::-1], strict=True))
         advice = f", or give it {other_side} text as `{other_side}`" if is_reversed else ""

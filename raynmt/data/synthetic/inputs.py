@@ -11,12 +11,10 @@ from raynmt.config.synthetic_keys import SyntheticCorpus
 from raynmt.data import formats, paths
 from raynmt.errors import InputError
 from raynmt.storage import records
-from raynmt.storage.location import Location
+from raynmt.storage.location import Location, hash_file
 from raynmt.storage.ownership import MODEL_FILES
 from raynmt.storage.records import JsonObject
 from raynmt.storage.text import normalize
-
-_CHUNK_BYTES = 2**24
 
 
 def _read_file(file: Location, encoding: str) -> Iterator[str]:
@@ -70,14 +68,6 @@ def stamps(corpus: Corpus | SyntheticCorpus) -> list[object]:
         return paths.stamps(corpus)
     files = [file for model in corpus.models for file in model_files(model)]
     return [{corpus.given_side: paths.stamps(corpus.text)}, corpus.decoding, [paths.stamps(str(f)) for f in files]]
-
-
-def hash_file(file: Location) -> str:
-    digest = hashlib.sha256()
-    with file.open() as stream:
-        while chunk := stream.read(_CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def hash_models(models: Sequence[str]) -> list[list[str]]:

@@ -52,5 +52,7 @@ def test_the_advice_for_an_argument_is_python_that_works(tmp_path):
 
 
 def test_a_flag_that_names_no_corpus_is_refused_with_the_unknown_key():
-    with pytest.raises(InputError, match=r"--test-set must be \[source file.* It has no key colums\."):
+    with pytest.raises(
+        InputError, match=r"--test-set names no corpus\. It must be \[source file.* It has no key colums\."
+    ):
         parse_corpus({"file": "a.csv", "colums": [1, 2]}, "--test-set")

@@ -81,6 +81,7 @@ def assessed(folder, text, scorer=None, mapper=in_turn):
     assessment = assess(text, scorer or LexicalScorer(), mapper, work)
     table = pa.concat_tables(read_scores(work, part) for part in range(len(text.parts)))
     scores, causes = table["score"].to_numpy(), table["cause"].fill_null("").to_numpy()
-    assert len(scores) == text.pairs and scores.dtype == np.float32 and np.isfinite(scores).all()
+    assert len(scores) == sum(part.pairs for part in text.parts)
+    assert scores.dtype == np.float32 and np.isfinite(scores).all()
     assert ((scores < 0) == (causes != "")).all()
     return assessment, scores, causes

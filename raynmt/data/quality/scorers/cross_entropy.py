@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from raynmt.config.languages import is_language
 from raynmt.config.schema import Config
 from raynmt.data import paths
+from raynmt.data.formats.corpus_file import Languages
+from raynmt.data.formats.language_labels import agree, describe
 from raynmt.data.parts import Mapper
 from raynmt.data.quality.scorer import ScoringInput
 from raynmt.data.quality.scorers.chunks import score_in_chunks
@@ -22,7 +23,6 @@ from raynmt.storage.location import Location
 from raynmt.translation.translator import Translator
 from raynmt.vocab.vocabulary import Vocabularies
 
-_Languages = tuple[str | None, str | None]  # Source and target.
 _ORDER_CHECK_PAIRS = 100
 _FOREIGN_PARTS = "fit/foreign-parts.json"
 
@@ -39,7 +39,7 @@ class _StoredModel:
     """`stamp` changes with the model's files, so that a worker's cache never serves an outdated model."""
 
     folder: Location
-    direction: _Languages
+    direction: Languages
     stamp: str
 
     @classmethod
@@ -70,17 +70,8 @@ def _load(model: _StoredModel) -> tuple[Translator, Vocabularies]:
     return Translator.load(str(model.folder), device="cpu"), ModelFolder.open(model.folder).vocabularies
 
 
-def _agree(first: _Languages, second: _Languages) -> bool:
-    """An unnamed language agrees with any other."""
-    return all(not one or not other or is_language(one, other) for one, other in zip(first, second, strict=True))
-
-
-def _reversed(direction: _Languages) -> _Languages:
+def _reversed(direction: Languages) -> Languages:
     return direction[1], direction[0]
-
-
-def _describe(direction: _Languages) -> str:
-    return " into ".join(language or "an unnamed language" for language in direction)
 
 
 @dataclass(frozen=True)
@@ -96,9 +87,9 @@ class CrossEntropyScorer:
         scorer._check_languages((config.data.source_lang, config.data.target_lang))
         return scorer
 
-    def _fits(self, corpus: _Languages) -> bool:
+    def _fits(self, corpus: Languages) -> bool:
         forward, reversed_backward = self.forward.direction, _reversed(self.backward.direction)
-        return _agree(forward, corpus) and _agree(reversed_backward, corpus) and _agree(forward, reversed_backward)
+        return agree(forward, corpus) and agree(reversed_backward, corpus) and agree(forward, reversed_backward)
 
     def _swapped(self) -> CrossEntropyScorer:
         return CrossEntropyScorer(self.backward, self.forward)
@@ -107,15 +98,15 @@ class CrossEntropyScorer:
         swap = shell_override("quality.models", [str(self.backward.folder), str(self.forward.folder)])
         return f"The model from source to target comes first, as in {swap}"
 
-    def _check_languages(self, corpus: _Languages) -> None:
+    def _check_languages(self, corpus: Languages) -> None:
         advice = "Name a model from source to target, and then one from target to source."
         if self.forward.folder == self.backward.folder:
             raise InputError(f"quality.models names {self.forward.folder} twice. {advice}")
         if not self._fits(corpus):
             raise InputError(
-                f"quality.models: {self.forward.folder} translates {_describe(self.forward.direction)}, and "
-                f"{self.backward.folder} {_describe(self.backward.direction)}"
-                + (f", but the corpus goes from {_describe(corpus)}. " if any(corpus) else ". ")
+                f"quality.models: {self.forward.folder} translates {describe(self.forward.direction)}, and "
+                f"{self.backward.folder} {describe(self.backward.direction)}"
+                + (f", but the corpus goes from {describe(corpus)}. " if any(corpus) else ". ")
                 + (self._advise_swap() if self._swapped()._fits(corpus) else advice)
             )
 

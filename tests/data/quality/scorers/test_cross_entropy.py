@@ -75,9 +75,9 @@ def test_blank_and_overlong_pairs_get_no_score_and_the_models_are_loaded_once(sc
 
 
 def test_models_of_the_wrong_direction_are_refused(score, transformer, backward, tmp_path):
-    with pytest.raises(InputError, match=r"the corpus goes from en into fr\. The model from source to target comes"):
+    with pytest.raises(InputError, match=r"the corpus goes from en to fr\. The model from source to target comes"):
         score(_keys(backward, transformer), PAIRS)
-    with pytest.raises(InputError, match=r"goes from en into de\. Name a model from source to target"):
+    with pytest.raises(InputError, match=r"goes from en to de\. Name a model from source to target"):
         score(_keys(transformer, backward) | {"data.target_lang": "de"}, PAIRS)
     with pytest.raises(InputError, match="twice"):
         score(_keys(transformer, f"{transformer}/model"), PAIRS)

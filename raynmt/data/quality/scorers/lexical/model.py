@@ -115,7 +115,10 @@ def _reason_not_to_judge(sample: TrainingSample, rows: np.ndarray, informative: 
 
 @dataclass(frozen=True)
 class LexicalModel:
-    """`vocabulary` has the words' hashes. A `note` says why the scores only rank the pairs, and judge none bad."""
+    """`vocabulary` has the words' hashes. A `note` says why the scores only rank the pairs, and judge none bad.
+
+    An interrupted `prepare` reads this back from its work folder, so the fields here and below it keep their names.
+    """
 
     vocabulary: KeyIndex
     languages: LanguageClassifier
