@@ -6,12 +6,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from raynmt.config.schema import Corpus, HubCorpus, TableCorpus
-from raynmt.data.formats import BILINGUAL_ENDINGS, notes, read_pairs
+from raynmt.config.schema import Corpus, HubCorpus
+from raynmt.data.formats import BILINGUAL_EXTENSIONS, notes, read_pairs
 from raynmt.data.formats.options import Argument, Flag, Origin, ReadOptions, parse_corpus
-from raynmt.data.paths import expand, is_builtin
+from raynmt.data.paths import expand, is_builtin, named_by
 from raynmt.errors import InputError, is_command_line
-from raynmt.storage.archives import COMPRESSIONS, split_archive, split_ending
+from raynmt.storage.archives import COMPRESSIONS, split_archive, split_extension
 from raynmt.storage.location import Location, PathLike
 from raynmt.storage.text import normalize, read_aligned, read_lines
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 NamedSet = PathLike | Sequence[PathLike] | Mapping[str, object]
 """A test set as `data.test` would name it: one file, two aligned files, or a mapping such as `{file, columns}`."""
 
-_MARKUP_ENDINGS = {".sgm", ".sgml", ".xml"}
+_MARKUP_EXTENSIONS = {".sgm", ".sgml", ".xml"}
 
 
 @dataclass(frozen=True)
@@ -52,17 +52,16 @@ def _test_set_option() -> Origin:
     return Argument("test_set", has_language_arguments=True)
 
 
-def _ending(file: PathLike) -> str:
+def _extension(file: PathLike) -> str:
     """The extension of the file's content, without that of its compression: `test.tmx.gz` -> `.tmx`."""
-    stem, ending = split_ending(os.fspath(file).partition("?")[0])
-    return split_ending(stem)[1] if ending in COMPRESSIONS else ending
+    stem, extension = split_extension(os.fspath(file).partition("?")[0])
+    return split_extension(stem)[1] if extension in COMPRESSIONS else extension
 
 
 def _files_of(corpus: Corpus) -> list[Location]:
     if isinstance(corpus, HubCorpus) or (isinstance(corpus, str) and is_builtin(corpus)):
         return []
-    patterns = corpus if isinstance(corpus, tuple) else [corpus.file if isinstance(corpus, TableCorpus) else corpus]
-    return [split_archive(file)[0] for pattern in patterns for file in expand(pattern)]
+    return [split_archive(file)[0] for pattern in named_by(corpus) for file in expand(pattern)]
 
 
 def _read_corpus(named: NamedSet, languages: SetLanguages) -> References:
@@ -93,12 +92,13 @@ def _read_sgml(source: PathLike, references: Sequence[PathLike], languages: SetL
 
 def _read_files(source: PathLike | None, references: Sequence[PathLike], languages: SetLanguages) -> References:
     files = [*([] if source is None else [source]), *references]
-    if len({os.fspath(file) for file in files}) == 1 and _ending(files[0]) in BILINGUAL_ENDINGS | _MARKUP_ENDINGS:
+    is_one_file = len({os.fspath(file) for file in files}) == 1
+    if is_one_file and _extension(files[0]) in BILINGUAL_EXTENSIONS | _MARKUP_EXTENSIONS:
         return _read_corpus(files[0], languages)
     if not references:
         option = _test_set_option().name
         raise InputError(f"Name at least one file of references, or give {option} a file that holds both sides.")
-    if source is not None and any(_ending(file) in _MARKUP_ENDINGS for file in files):
+    if source is not None and any(_extension(file) in _MARKUP_EXTENSIONS for file in files):
         return _read_sgml(source, references, languages)
     columns = read_aligned(files)
     sources = None if source is None else columns.pop(0)

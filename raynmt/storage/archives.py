@@ -94,7 +94,7 @@ def split_archive(where: PathLike | Location) -> tuple[Location, str | None]:
     return file, None
 
 
-def split_ending(name: str) -> tuple[str, str]:
+def split_extension(name: str) -> tuple[str, str]:
     """`train.TSV` -> `train` and `.tsv`."""
     stem, dot, extension = name.rpartition(".")
     return (stem, dot + extension.lower()) if dot else (name, "")
@@ -125,11 +125,11 @@ def open_bytes(where: PathLike | Location) -> Iterator[tuple[io.BufferedReader, 
     with contextlib.ExitStack() as stack:
         try:
             stream = stack.enter_context(_open_file(file))
-            if split_ending(name)[1] == ".zip":
+            if split_extension(name)[1] == ".zip":
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 name = _choose_member(archive, file, member)
                 stream = archive.open(name)
-            stem, extension = split_ending(name)
+            stem, extension = split_extension(name)
             if extension == ".xz":
                 stream, name = stack.enter_context(lzma.open(stream)), stem
             elif extension in _CODECS:
@@ -139,7 +139,7 @@ def open_bytes(where: PathLike | Location) -> Iterator[tuple[io.BufferedReader, 
         if isinstance(stream, io.BufferedReader):
             yield stream, name
         else:
-            is_compressed = split_ending(file.name)[1] in COMPRESSIONS
+            is_compressed = split_extension(file.name)[1] in COMPRESSIONS
             yield io.BufferedReader(_CheckedStream(stream, file, is_compressed), _BUFFER_BYTES), name
 
 

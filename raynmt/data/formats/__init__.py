@@ -13,6 +13,14 @@ from raynmt.data.formats.aligned import read_sentences
 from raynmt.data.formats.corpus_file import Pair
 from raynmt.data.formats.options import ReadOptions
 from raynmt.data.formats.reading import read_pairs
-from raynmt.data.formats.registry import BILINGUAL_ENDINGS, UnusedKeyError, is_bilingual
+from raynmt.data.formats.registry import BILINGUAL_EXTENSIONS, UnusedKeyError, is_bilingual
 
-__all__ = ["BILINGUAL_ENDINGS", "Pair", "ReadOptions", "UnusedKeyError", "is_bilingual", "read_pairs", "read_sentences"]
+__all__ = [
+    "BILINGUAL_EXTENSIONS",
+    "Pair",
+    "ReadOptions",
+    "UnusedKeyError",
+    "is_bilingual",
+    "read_pairs",
+    "read_sentences",
+]

@@ -10,7 +10,7 @@ from raynmt.data.formats.language_labels import describe
 from raynmt.data.formats.notes import log
 from raynmt.data.formats.tables.column_names import find_sides
 from raynmt.errors import InputError
-from raynmt.storage.archives import COMPRESSIONS, split_archive, split_ending, zip_members
+from raynmt.storage.archives import COMPRESSIONS, split_archive, split_extension, zip_members
 from raynmt.storage.location import Location
 
 # Language codes that, as extensions, may also mean a side, a processing step, a domain, a part written by `split`,
@@ -23,9 +23,9 @@ _AMBIGUOUS = {
 
 def stem_and_label(member: str) -> tuple[str, str]:
     """`Books.en-fr.fr` and `Books.en-fr.fr.xml` -> `Books.en-fr` and `fr`."""
-    stem, extension = split_ending(member)
+    stem, extension = split_extension(member)
     while extension in (".txt", ".xml", ".sgm", *COMPRESSIONS):
-        stem, extension = split_ending(stem)
+        stem, extension = split_extension(stem)
     if not extension:  # As in `data/en.txt`.
         folder, _, name = stem.rpartition("/")
         return folder, name
@@ -37,7 +37,7 @@ def find_aligned_members(location: Location, file: CorpusFile) -> tuple[Location
 
     This returns None for any other path, and for one that already names a member.
     """
-    if split_ending(location.name)[1] != ".zip" or split_archive(location)[1] is not None:
+    if split_extension(location.name)[1] != ".zip" or split_archive(location)[1] is not None:
         return None
     members = zip_members(location)
     if len(members) < 2:

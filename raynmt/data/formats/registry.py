@@ -14,7 +14,7 @@ from raynmt.data.formats import csv_tsv, json_records, parquet, po, tbx, tmx, wm
 from raynmt.data.formats.corpus_file import CorpusFile, Pair
 from raynmt.data.formats.xml_stream import root_tag
 from raynmt.errors import InputError
-from raynmt.storage.archives import open_bytes, split_ending
+from raynmt.storage.archives import open_bytes, split_extension
 from raynmt.storage.location import Location
 
 
@@ -50,7 +50,7 @@ FORMATS = (
     Format("gettext PO", po.read, (".po", ".pot")),
     Format("WMT's XML", wmt.read, (), xml_roots=("dataset",)),
 )
-BILINGUAL_ENDINGS = {".tsv", *(extension for each in FORMATS for extension in each.extensions)}
+BILINGUAL_EXTENSIONS = {".tsv", *(extension for each in FORMATS for extension in each.extensions)}
 
 _UNSUPPORTED = {
     ".xls": "is a spreadsheet in an old format. Save it as .xlsx, or as CSV in UTF-8.",
@@ -64,7 +64,7 @@ _UNSUPPORTED = {
 
 def find_format(stream: io.BufferedReader, content_name: str, file: CorpusFile) -> Format:
     """Choose the format by the extension of the decompressed content, or for XML by its root element."""
-    extension = split_ending(content_name)[1]
+    extension = split_extension(content_name)[1]
     if extension in _UNSUPPORTED:
         raise InputError(f"{file.name} {_UNSUPPORTED[extension]}")
     root = root_tag(stream) if extension in (".xml", ".sgm", ".sgml") else None
@@ -86,7 +86,7 @@ def is_bilingual(file: Location) -> bool:
     """Whether the file's extension, or its root element, is that of a format with both sides of its pairs."""
     with open_bytes(file) as (stream, content_name):
         root = root_tag(stream)
-    return split_ending(content_name)[1] in BILINGUAL_ENDINGS or any(root in each.xml_roots for each in FORMATS)
+    return split_extension(content_name)[1] in BILINGUAL_EXTENSIONS or any(root in each.xml_roots for each in FORMATS)
 
 
 def _likely_target_file(file: CorpusFile) -> str:
