@@ -22,7 +22,7 @@ XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _MAX_BUFFERED_BYTES = 2**27  # libxml2 holds a tag, a comment or a CDATA section in memory until it ends.
 _LOG_CAPACITY = 100  # libxml2 reports no more recoverable errors than this.
 # XML 1.0, appendix F: a byte-order mark, or else the bytes of the opening `<`, comes before the declaration.
-_SIGNATURES = {
+_SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
     "utf-8": codecs.BOM_UTF8,
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
