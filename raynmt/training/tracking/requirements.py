@@ -10,6 +10,7 @@ PACKAGE = Path(__file__).parents[2]
 TRANSLATOR = "raynmt.translation.translator"
 # The translator imports the readers of corpora only for a glossary file, and a request cannot name one.
 NOT_SERVED = "raynmt.data"
+_OPTIONAL = {"triton"}  # torch installs it for a GPU, and some platforms have no build of it.
 
 
 def _imported_names(node: ast.AST) -> Iterator[str]:
@@ -50,5 +51,5 @@ def translation_imports() -> set[str]:
 def pip_requirements() -> list[str]:
     """Pinned to the installed versions, without a local label such as `+cpu`, which PyPI does not have."""
     distributions = metadata.packages_distributions()
-    names = {name for module in translation_imports() for name in distributions.get(module, [])}
+    names = {name for module in translation_imports() - _OPTIONAL for name in distributions.get(module, [])}
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
