@@ -79,6 +79,8 @@ def inactive_keys(config: Config) -> dict[str, str]:
         ignore(["parallel.min_replicas", "parallel.max_replicas"], "parallel.replicas is not auto")
     if parallel.replicas == 1:
         ignore(["parallel.shard_optimizer"], "parallel.replicas is 1")
+    if parallel.replicas == 1 and parallel.layout(1).actors == 1:
+        ignore(["parallel.bfloat16_traffic"], "the layout has one actor")
     if parallel.device == "cpu":
         ignore(["parallel.actors_per_gpu"], "parallel.device is cpu")
     if config.sweep.arms:

@@ -51,6 +51,8 @@ class ParallelConfig(Section):
     """How many layers each stage holds. `null` balances their work."""
     shard_optimizer: bool = True
     """Whether to shard the optimizer's state across replicas (ZeRO-1). It saves memory."""
+    bfloat16_traffic: bool = False
+    """Whether actors send activations and gradients in bfloat16, for a slow network. It changes the rounding."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is `cuda` if torch can use a GPU of the cluster now. A cluster that scales from zero needs `cuda`."""
     actors_per_gpu: PositiveInt = 1

@@ -1,5 +1,5 @@
 """One training step of a model that is spread over processes. It needs torch and numpy, but neither Ray nor a config.
 
 Read `step` first, and then `pipeline`. `layout` says which rank holds what, and `mesh` does all communication.
-`decoding` translates with a model that stays spread over the ranks.
+`compilation` compiles the step, and `decoding` translates with a model that stays spread over the ranks.
 """

@@ -105,6 +105,7 @@ def compile_step(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> bool
     failures = {rank: failure for rank, failure in enumerate(mesh.all_gather_object(own_failure)) if failure}
     if failures:
         pipeline.use_compiler(None, None, cuda_graphs=False)
+        torch.compiler.reset()  # This frees the memory of any CUDA graphs.
     if mesh.is_leader and failures:
         rank, failure = min(failures.items())
         log.warning(

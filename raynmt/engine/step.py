@@ -42,6 +42,7 @@ class EngineSettings:
     normalize_by: str = "tokens"
     activation_checkpointing: bool = False
     shard_optimizer: bool = True
+    bfloat16_traffic: bool = False
     compile: bool = False
     """Whether to compile the step, if the architecture allows it. See `compilation`."""
 
@@ -91,6 +92,8 @@ class Engine:
         check_frozen(spec)
         self.settings, self.mesh = settings, mesh
         self.precision = agree_on_precision(settings.precision, mesh)
+        if settings.bfloat16_traffic:
+            self.precision = replace(self.precision, traffic=torch.bfloat16)
         self.model = build_part(spec, mesh.layout, mesh.rank_in_replica)
         initialize(self.model, settings.seed)
         self.model.to(mesh.device, self.precision.weights)

@@ -2,5 +2,5 @@
 
 `spec` describes a model, and `initialization` builds one from that. `base` says what the engine and the search ask of
 any architecture, and `encoder_decoder` what `transformer` and `lstm` share. `ragged` and `packing` lay out sentences,
-on the host and on the device. `kernels` has fused operations for CPUs.
+on the host and on the device. `kernels` has the fused operations.
 """

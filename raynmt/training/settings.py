@@ -106,4 +106,5 @@ def engine_settings(config: Config) -> EngineSettings:
         normalize_by=train.normalize_by,
         activation_checkpointing=train.activation_checkpointing,
         shard_optimizer=config.parallel.shard_optimizer,
+        bfloat16_traffic=config.parallel.bfloat16_traffic,
     )

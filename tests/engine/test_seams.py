@@ -9,7 +9,9 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from raynmt.config.loading import load_config
 from raynmt.engine.layout import Layout
+from raynmt.engine.mesh import Mesh
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
 from raynmt.models.base import Model
@@ -18,6 +20,7 @@ from raynmt.models.packing import Packed, decoder_labels, packed_size, pad_tail
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import BOS, PAD, Ragged
 from raynmt.models.transformer_layers import Layer
+from raynmt.training.settings import engine_settings
 from tests.engine.test_equality import make_batches
 from tests.support.model_shapes import TRANSFORMER
 from tests.support.ranks import on_ranks
@@ -122,6 +125,12 @@ def train_with_one_narrow_dtype(mesh):
         dtypes = engine.model.dtype, engine.gradients.flat.dtype, {tensor.dtype for tensor in sent}
         found[narrow] = train(mesh, TRANSFORMER, engine.settings), dtypes
     return found
+
+
+def test_the_key_for_bfloat16_traffic_narrows_nothing_else():
+    settings = engine_settings(load_config("tiny", {"parallel.bfloat16_traffic": True, "train.precision": "float32"}))
+    precision = Engine(TRANSFORMER, settings, Mesh(Layout(), 0, CPU)).precision
+    assert precision == dataclasses.replace(Precision.named("float32", CPU), traffic=torch.bfloat16)
 
 
 def test_the_dtypes_of_weights_gradients_and_traffic_are_chosen_apart():

@@ -1,1 +1,5 @@
-"""Fused kernels for training and searching on a CPU. Each is written in C, and has a fallback in torch."""
+"""Fused kernels, each with a fallback in torch.
+
+`varlen_attention` and `varlen_triton` serve the compiled step. The others are for training and searching on a CPU: they
+are written in C, which `compiler` builds for the machine.
+"""
