@@ -98,6 +98,7 @@ class Cases:
         return run, job
 
     def _compare_with_undisturbed(self, run: Path) -> Findings:
+        shutil.rmtree(self.work / "undisturbed", ignore_errors=True)  # An earlier one may be from other code.
         both = [RunFolder(Location.of(run)), runs.train(self.work / "undisturbed", self.keys)[0]]
         losses = [[row.loss for row in each.metric_rows()] for each in both]
         return {
