@@ -17,7 +17,7 @@ def _cgroup_folders(controller: str) -> Iterator[Path]:
     In a container, the path may be the host's while only the container's own cgroup is mounted, at the root.
     """
     with contextlib.suppress(OSError):  # Only Linux has cgroups.
-        for line in _OWN_CGROUPS.read_text(errors="surrogateescape").splitlines():
+        for line in _OWN_CGROUPS.read_text("utf-8", "surrogateescape").splitlines():
             _, controllers, path = line.split(":", 2)
             is_version_2, cgroup = not controllers, PurePosixPath(path).relative_to("/")
             if is_version_2 or controller in controllers.split(","):
@@ -28,7 +28,7 @@ def _cgroup_folders(controller: str) -> Iterator[Path]:
 def _read_numbers(*files: Path) -> list[int]:
     """The numbers in these files. The list is empty if a file is missing, or says "max" or -1 for no limit."""
     try:
-        numbers = [int(word) for file in files for word in file.read_text().split()]
+        numbers = [int(word) for file in files for word in file.read_text("ascii").split()]
     except (OSError, ValueError):
         return []
     return [] if -1 in numbers else numbers

@@ -76,7 +76,7 @@ def planned_steps(config: TrainConfig, batch_tokens: int, corpus_tokens: int | N
 
 
 def should_compile(job: Job, spec: ModelSpec, device: torch.device) -> bool:
-    """`train.compile=auto` compiles on a GPU, unless the run is short. A CPU's own kernels are quicker."""
+    """`train.compile=auto` compiles on a GPU, unless the run is short. A CPU has the C kernels instead."""
     train, manifest = job.config.train, job.corpus.manifest
     if train.compile != "auto":
         return train.compile

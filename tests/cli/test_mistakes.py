@@ -15,8 +15,8 @@ def snapshot(folder):
 @pytest.mark.parametrize(
     ("argument", "words"),
     [
-        ("data.train=[three,two]", ["three has 3 lines", "two has 2 lines", "realign"]),
-        ("data.valid=[two,three]", ["two has 2 lines", "realign"]),
+        ("data.train=[three,two]", ["three has 3 lines", "two has 2 lines", "Realign the files"]),
+        ("data.valid=[two,three]", ["two has 2 lines", "Realign the files"]),
         ("data.train=[three,absent]", ["absent does not exist", "Check the path"]),
         ("data.train=[empty,empty]", ["data.train is empty", "Give a corpus"]),
         ("data.train=[three,empty]", ["empty is empty"]),

@@ -35,6 +35,7 @@ def assert_mirrored_in_mlflow(folder):
     assert logged.data.metrics["test_bleu"] == summary["test_bleu"]
 
 
+@pytest.mark.cluster
 @pytest.mark.shared_ray
 def test_a_corpus_from_ray_data_and_a_pipeline_on_ray_train_equal_those_of_one_process(tmp_path, corpus, capsys):
     manifest = raynmt.prepare("demo", runs.SMALL, out=tmp_path / "corpus")

@@ -64,6 +64,7 @@ def test_packing_without_padding_gives_the_plain_steps_on_every_layout(layout, s
         assert_as_plain(results, spec)
 
 
+@pytest.mark.cluster  # For its time.
 def test_inductor_compiles_four_graphs_for_all_shapes_and_its_dropout_works():
     from torch._dynamo.utils import counters
 
