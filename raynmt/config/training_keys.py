@@ -152,6 +152,10 @@ class TrainConfig(Section):
     keep_checkpoints: Annotated[int, Field(ge=2)] = 2
     """Checkpoints to keep. At least two, in case one is damaged."""
 
+    def tokens_per_batch(self, sentence_tokens: int) -> int:
+        """The target tokens of a global batch, if a typical sentence has so many."""
+        return self.batch_sentences * sentence_tokens if self.batch_sentences else self.batch_tokens
+
     @property
     def has_limit(self) -> bool:
         return bool(self.max_steps or self.max_minutes or self.max_epochs)

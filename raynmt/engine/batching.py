@@ -41,13 +41,18 @@ def group_by_length(lengths: np.ndarray, limit: int, max_rows: int | None = None
     return groups
 
 
+def _deal(batch: Batch, rows: np.ndarray, count: int) -> list[Batch]:
+    """Deal these rows out in turn, to `count` batches or to as many as there are rows."""
+    return [batch.take(rows[first::count]) for first in range(min(count, len(rows)))]
+
+
 def micro_batches(batch: Batch, replica: int, replicas: int, limit: int, min_count: int) -> list[Batch]:
     """A replica's sentences, in at least `min_count` micro-batches if it has that many. It may have none."""
     own_rows = np.arange(replica, len(batch), replicas)
     lengths = np.maximum(batch.source.lengths, batch.target.lengths)[own_rows] + 1
     if min_count > 1 and math.ceil(len(own_rows) / min_count) * lengths.max(initial=0) <= limit:
         # Dealt out in turn, the micro-batches are equal work however lengths differ, so no stage waits for a long one.
-        return [batch.take(own_rows[first::min_count]) for first in range(min(min_count, len(own_rows)))]
+        return _deal(batch, own_rows, min_count)
     count = max(min_count, len(group_by_length(lengths, limit)))
     return [batch.take(own_rows[rows]) for rows in group_by_length(lengths, limit, math.ceil(len(own_rows) / count))]
 
@@ -62,4 +67,4 @@ def even_micro_batches(batch: Batch, replica: int, replicas: int, limit: int, mi
     count = max(min_count, math.ceil(lengths.sum(1).max() / limit))
     while count < len(own_rows) and max(lengths[:, first::count].sum(1).max() for first in range(count)) > limit:
         count += 1
-    return [batch.take(own_rows[first::count]) for first in range(min(count, len(own_rows)))]
+    return _deal(batch, own_rows, count)

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from raynmt.devices.selection import first_line
 from raynmt.engine.batching import Batch
 from raynmt.engine.gradients import Gradients
 from raynmt.engine.pipeline import Pipeline
@@ -90,11 +91,11 @@ def _compile_on_this_rank(pipeline: Pipeline, gradients: Gradients, batch: Batch
         except Disagreement as error:
             failure = str(error)
         except Exception as error:  # A compiler can fail in any way.
-            failure = f"{type(error).__name__}: {(str(error).strip() or 'no message').splitlines()[0].rstrip('.')}"
+            failure = f"{type(error).__name__}: {first_line(error)}"
     return failure
 
 
-def compile_step(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> bool:
+def compile_step(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> None:
     """Compile the step if it then gives the same results for the micro-batch `batch`. Every rank must call this.
 
     Each rank checks its own part without communicating, so that one that fails leaves no other waiting.
@@ -103,16 +104,16 @@ def compile_step(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> bool
     with mesh.without_peers():
         own_failure = _compile_on_this_rank(pipeline, gradients, batch)
     failures = {rank: failure for rank, failure in enumerate(mesh.all_gather_object(own_failure)) if failure}
-    if failures:
-        pipeline.use_compiler(None, None, cuda_graphs=False)
-        torch.compiler.reset()  # This frees the memory of any CUDA graphs.
-    if mesh.is_leader and failures:
+    if not failures:
+        if mesh.is_leader:
+            log.info("The step is compiled, and agrees with the uncompiled one.")
+        return
+    pipeline.use_compiler(None, None, cuda_graphs=False)
+    torch.compiler.reset()  # This frees the memory of any CUDA graphs.
+    if mesh.is_leader:
         rank, failure = min(failures.items())
         log.warning(
             "The step could not be compiled on %s (%s). Training goes on uncompiled, which is slower.",
             mesh.layout.role(rank),
             failure,
         )
-    elif mesh.is_leader:
-        log.info("The step is compiled, and agrees with the uncompiled one.")
-    return not failures

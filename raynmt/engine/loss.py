@@ -129,7 +129,7 @@ class ShardedSoftmax:
         for chunk in zip(*(x.split(self.chunk_tokens) for x in (hidden, own_labels, scales, gradient)), strict=True):
             states, own_label, scale, states_gradient = chunk
             others, statistics = softmax(states, own_label, compute_weight, compute_bias, rows)
-            all_statistics = self.all_gather_shards(statistics.view(-1)).view(-1, *statistics.shape).transpose(0, 1)
+            all_statistics = self.all_gather_shards(statistics).transpose(0, 1)
             chunk_loss, others_term, scaled_states, others_scale, label_gradient = differentiate(
                 states, own_label, scale, others, statistics, all_statistics, compute_weight, self.smoothing
             )

@@ -130,11 +130,11 @@ class Mesh:
         """Sum in place over all ranks."""
         self._all_reduce(tensor, self._world_group)
 
-    def all_gather_shards(self, row: Tensor) -> Tensor:
-        """All-gather among this replica's ranks of the output layer: [n] on each -> [shards, n] on all of them."""
+    def all_gather_shards(self, tensor: Tensor) -> Tensor:
+        """All-gather among this replica's ranks of the output layer: [...] on each -> [shards, ...] on all."""
         ranks = self.layout.output_ranks
-        stacked = row.new_zeros(len(ranks), len(row))
-        stacked[self.rank_in_replica - ranks.start] = row
+        stacked = tensor.new_zeros(len(ranks), *tensor.shape)
+        stacked[self.rank_in_replica - ranks.start] = tensor
         self._all_reduce(stacked, self._softmax_group)
         return stacked
 

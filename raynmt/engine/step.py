@@ -153,12 +153,10 @@ class Engine:
         self.gradients.flat.nan_to_num_(0, 0, 0).mul_(factor.masked_fill(~is_finite, 0))
         self.optimizer.step(learning_rate, step, is_finite.to(self.precision.weights))
         self._broadcast_trained_weights()
-        loss_factor = prepared.loss_divisor / prepared.target_tokens
 
         def wait() -> StepResult:
             copied.synchronize()
-            total_loss, squared_norm = totals_on_host.tolist()
-            return StepResult(total_loss * loss_factor, math.sqrt(squared_norm))
+            return self._read_result(totals_on_host, prepared)
 
         return wait
 
@@ -221,7 +219,10 @@ class Engine:
 
     def reduce_loss_and_norm(self, loss: Tensor, batch: PreparedBatch) -> StepResult:
         """All-reduce the loss and the gradient norm over all ranks, and wait for the device."""
-        total_loss, total_squared_norm = self._all_reduce_totals(loss).tolist()
+        return self._read_result(self._all_reduce_totals(loss), batch)
+
+    def _read_result(self, totals: Tensor, batch: PreparedBatch) -> StepResult:
+        total_loss, total_squared_norm = totals.tolist()
         loss_per_token = total_loss * batch.loss_divisor / batch.target_tokens
         return StepResult(loss_per_token / self._loss_factor, math.sqrt(total_squared_norm) / self._loss_factor)
 

@@ -80,8 +80,7 @@ def should_compile(job: Job, spec: ModelSpec, device: torch.device) -> bool:
     train, manifest = job.config.train, job.corpus.manifest
     if train.compile != "auto":
         return train.compile
-    sentence_tokens = manifest.target_tokens // manifest.train_pairs
-    batch_tokens = train.batch_sentences * sentence_tokens if train.batch_sentences else train.batch_tokens
+    batch_tokens = train.tokens_per_batch(manifest.target_tokens // manifest.train_pairs)
     steps = planned_steps(train, batch_tokens, manifest.target_tokens) or math.inf
     is_long = steps >= _MIN_COMPILED_STEPS and (train.max_minutes or math.inf) >= _MIN_COMPILED_MINUTES
     return device.type == "cuda" and is_long and ARCHITECTURES[spec.arch].can_compile(spec)

@@ -46,6 +46,21 @@ def _load_ranges(ranges, rows, count):
 
 
 @triton.jit
+def _visible_keys(ranges, rows, queries, CAUSAL: tl.constexpr):
+    """The first key that each of these queries sees, and the key after its last."""
+    first, stop = _load_ranges(ranges, rows, queries)
+    if CAUSAL:
+        stop = tl.minimum(stop, rows + 1)
+    return first, stop
+
+
+@triton.jit
+def _in_ranges(columns, first, stop):
+    """[rows, columns]: whether each column lies in each row's range."""
+    return (columns[None, :] >= first[:, None]) & (columns[None, :] < stop[:, None])
+
+
+@triton.jit
 def _product(left, right):
     return tl.dot(left.to(right.dtype), right, input_precision="ieee")
 
@@ -56,9 +71,7 @@ def _forward(
     CAUSAL: tl.constexpr, HEAD: tl.constexpr, PADDED_HEAD: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     rows, heads = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.num_programs(1)
-    first, stop = _load_ranges(ranges, rows, queries)
-    if CAUSAL:
-        stop = tl.minimum(stop, rows + 1)
+    first, stop = _visible_keys(ranges, rows, queries, CAUSAL)
     q = _load(query, query_stride, rows, queries, HEAD, PADDED_HEAD)
     top = tl.full([BLOCK], -1e30, tl.float32)  # Finite, since a query may see no key of a tile.
     total, mixed = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK, PADDED_HEAD], tl.float32)
@@ -66,7 +79,7 @@ def _forward(
     for start in range(tl.min(first), end, BLOCK):
         columns = start + tl.arange(0, BLOCK)
         k = _load(key, key_stride, columns, end, HEAD, PADDED_HEAD)
-        visible = (columns[None, :] >= first[:, None]) & (columns[None, :] < stop[:, None])
+        visible = _in_ranges(columns, first, stop)
         scores = tl.where(visible, _product(q, tl.trans(k)) * scale, float("-inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
         weights, decay = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
@@ -87,9 +100,7 @@ def _backward_queries(
 ):  # fmt: skip
     """This also fills `deltas`, each query's product of its context and that context's gradient."""
     rows, heads = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.num_programs(1)
-    first, stop = _load_ranges(ranges, rows, queries)
-    if CAUSAL:
-        stop = tl.minimum(stop, rows + 1)
+    first, stop = _visible_keys(ranges, rows, queries, CAUSAL)
     q = _load(query, query_stride, rows, queries, HEAD, PADDED_HEAD)
     g = _load(incoming, heads * HEAD, rows, queries, HEAD, PADDED_HEAD)
     mixed = _load(context, heads * HEAD, rows, queries, HEAD, PADDED_HEAD)
@@ -102,7 +113,7 @@ def _backward_queries(
         columns = start + tl.arange(0, BLOCK)
         k = _load(key, key_stride, columns, end, HEAD, PADDED_HEAD)
         v = _load(value, key_stride, columns, end, HEAD, PADDED_HEAD)
-        visible = (columns[None, :] >= first[:, None]) & (columns[None, :] < stop[:, None])
+        visible = _in_ranges(columns, first, stop)
         probabilities = tl.exp(tl.where(visible, _product(q, tl.trans(k)) * scale - log_sum[:, None], float("-inf")))
         gradient += _product(probabilities * (_product(g, tl.trans(v)) - delta[:, None]), k)
     _store(query_gradient, query_stride, rows, queries, gradient * scale, HEAD, PADDED_HEAD)
@@ -129,7 +140,7 @@ def _backward_keys(
         g = _load(incoming, heads * HEAD, columns, end, HEAD, PADDED_HEAD)
         log_sum = tl.load(log_sums + columns * heads + tl.program_id(1), columns < end, other=0.0)
         delta = tl.load(deltas + columns * heads + tl.program_id(1), columns < end, other=0.0)
-        visible = (columns[None, :] >= first[:, None]) & (columns[None, :] < stop[:, None])
+        visible = _in_ranges(columns, first, stop)
         probabilities = tl.exp(tl.where(visible, _product(k, tl.trans(q)) * scale - log_sum[None, :], float("-inf")))
         v_gradient += _product(probabilities, g)
         k_gradient += _product(probabilities * (_product(v, tl.trans(g)) - delta[None, :]), q)

@@ -82,7 +82,7 @@ def workload(config: Config, corpus: PreparedCorpus | None, device: torch.device
         settings=engine_settings(config),
         device=device,
         precision=_precision(train.precision, device),
-        batch_tokens=train.batch_sentences * length if train.batch_sentences else train.batch_tokens,
+        batch_tokens=train.tokens_per_batch(length),
         sentence_tokens=length,
         valid_sentences=sentences,
         beam=max(decode.valid_beam or decode.beam, decode.beam if has_test else 1),
