@@ -1,4 +1,4 @@
-"""What `train` needs from Ray and MLflow."""
+"""What `train` and `sweep` need from Ray and MLflow."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from raynmt.commands.background_preparation import BackgroundPreparation
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.config.schema import Config, ParallelConfig
 from raynmt.data.corpus import PreparedCorpus
+from raynmt.errors import Interrupted
 from raynmt.storage.location import Location
 from raynmt.training.monitor import Monitor, Pruner
 from raynmt.training.run_folder import Job
@@ -27,6 +28,17 @@ class WithinSweep:
     in_process: bool
     pruner: Pruner | None
     earlier_models: tuple[Location, ...] = ()
+
+
+@contextlib.contextmanager
+def tracking(tracker: Tracker) -> Iterator[None]:
+    """Mirror the run during the block. If that raises, end the run in MLflow as killed or as failed."""
+    tracker.begin()
+    try:
+        yield
+    except BaseException as error:
+        tracker.end("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
+        raise
 
 
 class Backend:

@@ -12,7 +12,7 @@ from raynmt.cluster import placement, runtime, tuning
 from raynmt.cluster.paths import check_lasting
 from raynmt.cluster.trial_resources import TrialResources, divide_cluster
 from raynmt.commands import train
-from raynmt.commands.backend import WithinSweep
+from raynmt.commands.backend import Backend, WithinSweep, tracking
 from raynmt.commands.prepare import CorpusPlan, plan_translations_of_arms, ray_pool, translate
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config
@@ -31,7 +31,7 @@ from raynmt.training.sweeps.folder import SweepFolder
 from raynmt.training.sweeps.ranking import conclude, falls_behind
 from raynmt.training.sweeps.search import next_trial
 from raynmt.training.sweeps.trials import Trial, fixed_trials, with_space_for
-from raynmt.training.tracking.tracker import Tracker, tracking_environment
+from raynmt.training.tracking.tracker import tracking_environment
 from raynmt.training.tracking.uris import tracking_uri
 
 log = logging.getLogger(__name__)
@@ -183,7 +183,7 @@ def sweep(
             check_shared_corpus(sweep, plan.corpus)
         output = stack.enter_context(runtime.redirect_library_output(sweep.files.reserve(LOG_FILE)))
         stack.enter_context(last_error.recording(folder))
-        tracker = Tracker(folder, tracking_uri(folder), output)
+        tracker = Backend().start_tracker(folder, output)
         stack.callback(tracker.abandon)
 
         session = stack.enter_context(runtime.connected(output))
@@ -193,13 +193,9 @@ def sweep(
         for translations in translations_of_arms:
             translate(translations, sweep.files, ray_pool(config.parallel))
         sweep.begin(config, recipe)
-        tracker.begin()
-        try:
+        with tracking(tracker):
             _run_trials(sweep, with_space_for(config, corpus.manifest), corpus.folder, session.private)
             summary = records.to_json(conclude(sweep, config))
-        except BaseException as error:
-            tracker.end("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
-            raise
         summary |= {"mlflow_tracking_uri": tracker.uri, "mlflow_run_id": tracker.end("FINISHED", summary)}
         sweep.write_summary(summary)
         return summary

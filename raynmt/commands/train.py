@@ -6,7 +6,7 @@ import logging
 
 from raynmt.cluster import runtime, signals
 from raynmt.cluster.paths import check_lasting
-from raynmt.commands.backend import Backend, WithinSweep
+from raynmt.commands.backend import Backend, WithinSweep, tracking
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus
@@ -61,14 +61,10 @@ def train(
             log_quality(corpus.manifest, config.quality, inspect_command)
 
         run.begin(config, corpus, recipe)
-        tracker.begin()
         monitor = Monitor(run, trial.pruner if trial else None)
         job = Job(config, corpus, run, trial.earlier_models if trial else ())
-        try:
+        with tracking(tracker):
             summary = _train_to_end(backend, job, monitor)
-        except BaseException as error:
-            tracker.end("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
-            raise
         return _conclude(run, tracker, summary)
 
 

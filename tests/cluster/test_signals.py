@@ -7,11 +7,13 @@ import sys
 from signal import SIGINT, SIGTERM, SIGUSR1
 from unittest import mock
 
+import psutil
 import pytest
 import torch
 
-from raynmt.cluster import signals
+from raynmt.cluster import runtime, signals
 from raynmt.commands.backend import Backend
+from raynmt.commands.sweep import sweep
 from raynmt.commands.train import train
 from raynmt.data.corpus import read_window
 from raynmt.engine.layout import Layout
@@ -85,3 +87,18 @@ for number in (signal.SIGTERM, signal.SIGUSR1):
     with signals.shielding_children():
         assert subprocess.run(command).returncode == 0
     assert subprocess.run(command).returncode == 3
+
+
+def test_a_sweeps_mirror_survives_a_sigterm_while_it_starts(tmp_path, prepared, monkeypatch):
+    earlier = psutil.Process().children()
+
+    def signal_the_mirror(output):
+        (mirror,) = (child for child in psutil.Process().children() if child not in earlier)
+        mirror.terminate()
+        with pytest.raises(psutil.TimeoutExpired):
+            mirror.wait(0.3)
+        raise Interrupted("The mirror is alive.")
+
+    monkeypatch.setattr(runtime, "connected", signal_the_mirror)
+    with pytest.raises(Interrupted, match="alive"):
+        sweep(runs.configure(prepared), Location.of(tmp_path))
