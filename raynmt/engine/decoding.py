@@ -18,7 +18,7 @@ from torch import Tensor
 
 from raynmt.engine.mesh import Mesh
 from raynmt.models.base import DecoderState, InferenceModel, Model
-from raynmt.models.layers import linear
+from raynmt.models.output_layer import OutputLayer
 from raynmt.models.packing import packed_size, to_device
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
@@ -160,12 +160,16 @@ class PipelinedModel:
 
     is_local = False
 
-    def __init__(self, part: Model, mesh: Mesh) -> None:
+    def __init__(self, part: Model, mesh: Mesh, compute: torch.dtype) -> None:
         self.spec, self.device, self.dtype = part.spec, part.device, part.dtype
         self.part, self._rank = part, _DecodingRank(part, mesh)
         self._state_numbers = itertools.count()
         self._selections: list[_Select] = []
         self._released: list[int] = []
+        # Stage 0 has a tied matrix as its embedding, which spares sending the logits, the largest tensor of a step.
+        self._tied_output: OutputLayer | None = None
+        if self.spec.ties_output and not self.spec.output_bias:
+            self._tied_output = OutputLayer.of(part.get_parameter(self.spec.output_name), None, compute)
 
     def announce(self, call: _Call | None) -> None:
         released = [self._released.pop() for _ in range(len(self._released))]
@@ -209,9 +213,8 @@ class PipelinedModel:
         return self._run_decoder(_DecodeStep(state.number, tokens.cpu().numpy()))
 
     def logits(self, hidden: Tensor) -> Tensor:
-        if self.spec.ties_output and not self.spec.output_bias:
-            # Stage 0 has this matrix as its embedding, which spares sending the logits, the largest tensor of a step.
-            return linear(hidden, self.part.get_parameter(self.spec.output_name))
+        if self._tied_output:
+            return self._tied_output.logits(hidden)
         self.announce(_Logits(len(hidden)))
         return self._rank.gather_logits(hidden)
 
@@ -224,16 +227,19 @@ def whole_model(part: Model, mesh: Mesh, precision: Precision) -> Iterator[Infer
     """
     frozen = [parameter for parameter in part.parameters() if not parameter.requires_grad]
     part.eval().requires_grad_()  # Autocast would cast a frozen weight again at every step of a search.
+    if part.output_rows:
+        part.decoding_output = OutputLayer.of(part.output_weight, part.output_bias, precision.compute)
     if mesh.layout.ranks_per_replica == 1:
         yield part
     elif mesh.rank_in_replica == 0:
-        model = PipelinedModel(part, mesh)
+        model = PipelinedModel(part, mesh, precision.compute)
         yield model
         model.announce(None)
     else:
         with torch.no_grad(), precision.autocast(mesh.device):
             _DecodingRank(part, mesh).serve()
         yield None
+    part.decoding_output = None
     part.train()
     for parameter in frozen:
         parameter.requires_grad_(False)

@@ -23,13 +23,13 @@ from raynmt.models.base import Compiler, Model
 from raynmt.models.deferred_gradients import add_product
 from raynmt.models.kernels import softmax as softmax_kernel
 from raynmt.models.layers import add_to_rows
+from raynmt.models.output_layer import padded_copy
 from raynmt.models.packing import decoder_labels, packed_size, pad_tail, to_device, with_any_rows
 from raynmt.models.precision import Precision
 
 # Logits held at once: on a CPU they should stay in the cache, and on a GPU fill the device with work.
 CHUNK_LOGITS = {"cpu": 2**22, "cuda": 2**27}
 _CHUNK_TOKENS_MULTIPLE = 256
-_ROWS_MULTIPLE = 64
 
 
 class Loss(Protocol):
@@ -117,8 +117,8 @@ class ShardedSoftmax:
         The loss is `-log p + smoothing * (z[label] - mean(z))`, for logits z.
         """
         weight_grad, bias_grad, rows = weight.grad, None if bias is None else bias.grad, len(self.rows)
-        compute_weight = _padded_copy(weight, self.compute)
-        compute_bias = None if bias is None else _padded_copy(bias, self.compute)
+        compute_weight = padded_copy(weight, self.compute)
+        compute_bias = None if bias is None else padded_copy(bias, self.compute)
         has_label = (labels >= self.rows.start) & (labels < self.rows.stop)
         label_rows = (labels - self.rows.start).clamp(0, rows - 1)
         own_labels = label_rows.masked_fill(~has_label, -1)
@@ -167,16 +167,6 @@ class ShardedSoftmax:
             if bias.grad is not None:
                 bias.grad.add_(scales.sum(), alpha=factor)
         return loss, torch.outer(scales, row_sum)
-
-
-def _padded_copy(parameter: Tensor, dtype: torch.dtype) -> Tensor:
-    """The output layer in `dtype`. On a GPU it gets rows of zeros, since 16-bit kernels are slow for odd sizes."""
-    missing = -len(parameter) % _ROWS_MULTIPLE if parameter.is_cuda and dtype.itemsize == 2 else 0
-    if not missing:
-        return parameter.detach().to(dtype)
-    padded = parameter.new_zeros(len(parameter) + missing, *parameter.shape[1:], dtype=dtype)
-    padded[: len(parameter)] = parameter
-    return padded
 
 
 def _softmax(states: Tensor, labels: Tensor, weight: Tensor, bias: Tensor | None, rows: int) -> tuple[Tensor, Tensor]:

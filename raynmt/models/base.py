@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from raynmt.models.layers import Dropout, linear, look_up
+from raynmt.models.output_layer import OutputLayer
 from raynmt.models.packing import with_any_rows
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
@@ -125,6 +126,7 @@ class Model(nn.Module, ABC):
         self.dropout = Dropout(spec.dropout)
         self.checkpoints_activations = False
         self.state_dtype: torch.dtype | None = None  # Set where the matrices are held in a narrower dtype.
+        self.decoding_output: OutputLayer | None = None  # Set only while the weights do not change.
         self._compiled_call: Callable[..., Any] | None = None
         if self.is_first_stage:
             self.source_embedding = nn.Parameter(torch.empty(spec.source_vocab, spec.width))
@@ -249,6 +251,14 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor: ...
 
+    def pad_output(self) -> None:
+        """For a model that will only decode: move its output matrix into a padded one, if its device needs that."""
+        weight = self.output_weight
+        self.decoding_output = OutputLayer.of(weight, self.output_bias, weight.dtype)
+        weight.data = self.decoding_output.weight.data[: len(weight)]
+
     def logits(self, hidden: Tensor) -> Tensor:
         """[tokens, width] -> [tokens, output rows]. Training uses `engine.loss`, which never holds all the logits."""
+        if self.decoding_output:
+            return self.decoding_output.logits(hidden)
         return linear(hidden, self.output_weight, self.output_bias)

@@ -89,7 +89,7 @@ class KeyValueCache:
             return replace(self, visible=visible, layers=dict(self.layers))
 
         old_groups = parents[::beams] // old_beams
-        if len(old_groups) > groups:
+        if len(old_groups) > groups or not parents.is_cpu:  # Finding the few that move would wait for a GPU.
             layers = {index: stored[old_groups] for index, stored in self.layers.items()}
         else:
             moved = (old_groups != torch.arange(len(old_groups), device=parents.device)).nonzero()[:, 0]

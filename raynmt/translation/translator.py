@@ -94,6 +94,8 @@ class Translator:
         chosen = Precision.for_decoding(precision, where)
         matrix_dtype = chosen.compute if where.type == "cuda" else None  # Two bytes for each, and no copy in autocast.
         loaded = [folder.load(where, chosen.weights, matrix_dtype) for folder in folders]
+        for model in loaded:
+            model.pad_output()
         return cls(loaded, [folder.vocabularies for folder in folders], folders[0].defaults, chosen)
 
     def _languages(self, tag: str | None) -> tuple[str | None, str | None]:

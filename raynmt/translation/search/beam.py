@@ -1,7 +1,7 @@
 """Batched beam search. Every rule looks at one sentence alone, so the result does not depend on the batch.
 
 In shapes, `sentences` counts those that are still being searched, and `width` their live hypotheses: one at first,
-and then the beam's size.
+and then the beam's size. The device finds each step's best continuations, and the host keeps the hypotheses.
 """
 
 from __future__ import annotations
@@ -11,9 +11,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from raynmt.models.packing import to_device
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import longest_translation
 from raynmt.translation.search.ensemble import Ensemble
@@ -50,68 +52,43 @@ def beam_search(
     `limits` has each translation's maximum number of tokens, and defaults to `length_limits`.
     """
     device = ensemble.device
-    suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
+    suppressed = to_device(np.array([*banned, *ensemble.forbidden_ids], np.int64), device)
     sentences = [_Sentence(limit, beam, length_penalty) for limit in limits or length_limits(ensemble, sources)]
     live = sentences
-    beams = _Beams.empty(len(live), device)
+    histories = np.empty((len(live), 0), np.int64)  # [sentences x width, length]: the live hypotheses' tokens.
+    totals = torch.zeros(len(live), 1, device=device)  # [sentences, width]: their log-probabilities.
     states = ensemble.encode(sources)
     log_probabilities = ensemble.decode_prefix(states)
 
     while True:
         log_probabilities.index_fill_(1, suppressed, -math.inf)
-        ending_totals = _split_off_endings(log_probabilities, beams, ensemble.eos_id)
-        candidates = _best_continuations(log_probabilities, beams, beam)
-        _finish_hypotheses(live, beams, ending_totals, candidates)
+        totals, options = _best_options(log_probabilities, totals, ensemble.eos_id, beam)
+        _finish_hypotheses(live, histories, options)
 
-        unfinished = _unfinished_sentences(live, beams, candidates)
+        unfinished = _unfinished_sentences(live, histories.shape[1], options)
         if not unfinished:
             return [sentence.best_first() for sentence in sentences]
-        kept = None
+        kept, parents, tokens = None, options.parents[unfinished].ravel(), options.tokens[unfinished].ravel()
         if len(unfinished) < len(live):
-            kept = torch.tensor(unfinished, device=device)
-            live, candidates = [live[index] for index in unfinished], candidates.select(kept)
+            kept = to_device(np.array(unfinished), device)
+            live, totals = [live[index] for index in unfinished], totals[kept]
 
-        beams = beams.extend(candidates)
-        states = [state.select(kept, candidates.parents.flatten()) for state in states]
-        log_probabilities = ensemble.decode_step(candidates.tokens.flatten(), states)
+        histories = np.column_stack([histories[parents], tokens])
+        device_parents, device_tokens = to_device(np.stack([parents, tokens]), device)
+        states = [state.select(kept, device_parents) for state in states]
+        log_probabilities = ensemble.decode_step(device_tokens, states)
 
 
 @dataclass(frozen=True)
-class _Candidates:
-    """The next step's live hypotheses, best first. Each tensor is [sentences, next width]."""
+class _Options:
+    """How a step's hypotheses may go on. The continuations are [sentences, next width], best first."""
 
-    totals: Tensor
-    tokens: Tensor
-    parents: Tensor
+    totals: np.ndarray
+    tokens: np.ndarray
+    parents: np.ndarray
     """The hypothesis that each continues, as a row among sentences x width."""
-
-    def select(self, sentences: Tensor) -> _Candidates:
-        return _Candidates(self.totals[sentences], self.tokens[sentences], self.parents[sentences])
-
-
-@dataclass(frozen=True)
-class _Beams:
-    """The live hypotheses: their `tokens` [sentences x width, length] and log-probabilities [sentences, width]."""
-
-    tokens: Tensor
-    totals: Tensor
-
-    @staticmethod
-    def empty(sentences: int, device: torch.device) -> _Beams:
-        tokens = torch.empty(sentences, 0, dtype=torch.long, device=device)
-        return _Beams(tokens, torch.zeros(sentences, 1, device=device))
-
-    @property
-    def width(self) -> int:
-        return self.totals.shape[1]
-
-    @property
-    def length(self) -> int:
-        return self.tokens.shape[1]
-
-    def extend(self, candidates: _Candidates) -> _Beams:
-        earlier = self.tokens[candidates.parents.flatten()]
-        return _Beams(torch.cat([earlier, candidates.tokens.reshape(-1, 1)], dim=1), candidates.totals)
+    ending_totals: np.ndarray
+    """[sentences, width]: each hypothesis's log-probability if it ended now."""
 
 
 class _Sentence:
@@ -155,47 +132,43 @@ class _Sentence:
         )
 
 
-def _split_off_endings(log_probabilities: Tensor, beams: _Beams, eos_id: int) -> Tensor:
-    """[sentences, width]: each hypothesis's log-probability if it ended now.
-
-    EOS is then masked in `log_probabilities` [sentences x width, vocabulary], which leaves the continuations.
-    """
-    ending_totals = log_probabilities[:, eos_id].view_as(beams.totals) + beams.totals
-    log_probabilities[:, eos_id] = -math.inf
-    if beams.length == 0:
-        ending_totals.fill_(-math.inf)  # An empty translation is not allowed.
-    return ending_totals
-
-
-def _best_continuations(log_probabilities: Tensor, beams: _Beams, beam: int) -> _Candidates:
+def _best_options(log_probabilities: Tensor, totals: Tensor, eos_id: int, beam: int) -> tuple[Tensor, _Options]:
     """Each sentence's `beam` best continuations, from `log_probabilities` [sentences x width, vocabulary].
 
-    They are among each hypothesis's own `beam` best, so only those are added to the totals.
+    They are among each hypothesis's own `beam` best, so only those are added to its total in `totals`.
+    Returns the continuations' totals on the device, and the options on the host. One copy fetches them all.
     """
-    sentences, per_hypothesis = len(beams.totals), min(beam, log_probabilities.shape[1])
+    (sentences, width), per_hypothesis = totals.shape, min(beam, log_probabilities.shape[1])
+    ending_totals = log_probabilities[:, eos_id].view_as(totals) + totals
+    log_probabilities[:, eos_id].fill_(-math.inf)
     best, tokens = top_k(log_probabilities, per_hypothesis)
-    totals = best.view(sentences, beams.width, per_hypothesis) + beams.totals[:, :, None]
-    totals, picks = totals.flatten(1).topk(min(beam, beams.width * per_hypothesis))
-    first_rows = beams.width * torch.arange(sentences, device=totals.device)[:, None]
-    return _Candidates(totals, tokens.view(sentences, -1).gather(1, picks), first_rows + picks // per_hypothesis)
+    totals = best.view(sentences, width, per_hypothesis) + totals[:, :, None]
+    totals, picks = totals.flatten(1).topk(min(beam, width * per_hypothesis))
+
+    parts = totals.double(), tokens.view(sentences, -1).gather(1, picks), picks, ending_totals
+    fetched = torch.cat(parts, dim=1).cpu().numpy()  # float64 holds them all exactly.
+    host_totals, host_tokens, host_picks = np.split(fetched[:, :-width], 3, axis=1)
+    parents = width * np.arange(sentences)[:, None] + host_picks.astype(np.int64) // per_hypothesis
+    return totals, _Options(host_totals, host_tokens.astype(np.int64), parents, fetched[:, -width:])
 
 
-def _finish_hypotheses(live: list[_Sentence], beams: _Beams, ending_totals: Tensor, candidates: _Candidates) -> None:
+def _finish_hypotheses(live: list[_Sentence], histories: np.ndarray, options: _Options) -> None:
     """Finish each hypothesis whose EOS is among its sentence's best options, and all at their length limit."""
-    options = torch.cat([candidates.totals, ending_totals], dim=1)
-    threshold = options.topk(candidates.totals.shape[1]).values[:, -1:]
-    at_limit = torch.tensor([beams.length >= sentence.max_length for sentence in live], device=options.device)
-    ends = ((ending_totals >= threshold) | at_limit[:, None]) & ending_totals.isfinite()
-    rows = ends.flatten().nonzero()[:, 0]
-    ended_tokens, ended_totals = beams.tokens[rows].tolist(), ending_totals.flatten()[rows].tolist()
-    for row, tokens, total in zip(rows.tolist(), ended_tokens, ended_totals, strict=True):
-        live[row // beams.width].finish(tokens, total)
+    length, endings = histories.shape[1], options.ending_totals
+    if length == 0:
+        return  # An empty translation is not allowed.
+    threshold = np.sort(np.concatenate([options.totals, endings], axis=1))[:, -options.totals.shape[1]]
+    at_limit = np.array([length >= sentence.max_length for sentence in live])
+    rows = np.flatnonzero(((endings >= threshold[:, None]) | at_limit[:, None]) & np.isfinite(endings))
+    ended = zip(rows.tolist(), histories[rows].tolist(), endings.ravel()[rows].tolist(), strict=True)
+    for row, tokens, total in ended:
+        live[row // endings.shape[1]].finish(tokens, total)
 
 
-def _unfinished_sentences(live: list[_Sentence], beams: _Beams, candidates: _Candidates) -> list[int]:
+def _unfinished_sentences(live: list[_Sentence], length: int, options: _Options) -> list[int]:
     """The indices in `live` of the sentences whose search continues."""
-    best_totals = candidates.totals[:, 0].tolist()
-    return active_rows([not each.is_done(beams.length, total) for each, total in zip(live, best_totals, strict=True)])
+    best_totals = options.totals[:, 0].tolist()
+    return active_rows([not each.is_done(length, total) for each, total in zip(live, best_totals, strict=True)])
 
 
 def active_rows(is_active: Sequence[bool]) -> list[int]:
