@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from raynmt.config.corpus_keys import SCORING_KEYS
-from raynmt.config.inactive import inactive_keys
+from raynmt.config.inactive import LAYER_KEYS, inactive_keys
 from raynmt.config.loading import keys_in, load_config, read_config_file, recipe_of, settings_of
 from raynmt.config.schema import Config
 from raynmt.data import reuse
@@ -70,7 +70,7 @@ def _replacing_key(key: str, config: Config) -> str | None:
     """`data.prepared` or `train.init_from`, if one of them determines the value of `key`."""
     if key.startswith(("data.", "vocab.", *SCORING_KEYS)) and key != "data.prepared" and config.data.prepared:
         return "data.prepared"
-    if key.startswith("model.") and config.train.init_from:
+    if key.startswith("model.") and key not in LAYER_KEYS and config.train.init_from:
         return "train.init_from"
     return None
 

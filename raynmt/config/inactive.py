@@ -6,7 +6,9 @@ from raynmt.config.corpus_keys import SCORING_KEYS, SELECTION_KEYS
 from raynmt.config.loading import settings_of
 from raynmt.config.schema import Config, CurriculumConfig, DataConfig, ModelConfig, VocabConfig
 
-TRANSFORMER_KEYS = ("model.inner", "model.heads", "model.norm", "model.activation")
+LAYER_KEYS = ("model.norm_kind", "model.positions", "model.rotary_base", "model.gated_feed_forward")
+"""A fine-tuning run's config does not copy these from its parent, since stored ones lack them and must still match."""
+TRANSFORMER_KEYS = ("model.inner", "model.heads", "model.norm", "model.activation", *LAYER_KEYS)
 
 
 def _keys(section: str, names: Iterable[str], except_for: Iterable[str] = ()) -> list[str]:
@@ -37,7 +39,9 @@ def inactive_keys(config: Config) -> dict[str, str]:
     else:
         ignore(["vocab.add_characters"], "train.init_from is not set")
     if model.arch == "lstm":
-        ignore([*TRANSFORMER_KEYS, "train.compile"], "model.arch is lstm")
+        ignore([*TRANSFORMER_KEYS, "train.compile", "train.guided_alignment"], "model.arch is lstm")
+    if model.positions != "rotary":
+        ignore(["model.rotary_base"], f"model.positions is {model.positions}")
 
     quality, scorer = config.quality, f"quality.scorer is {config.quality.scorer}"
     if quality.scorer == "none":

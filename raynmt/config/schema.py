@@ -23,7 +23,7 @@ from raynmt.config.corpus_keys import (
 )
 from raynmt.config.section import FractionBelowOne, Section
 from raynmt.config.training_keys import CurriculumConfig, ParallelConfig, TrainConfig
-from raynmt.models.spec import ModelSpec, pipeline_layers
+from raynmt.models.spec import TRANSFORMER_ONLY, ModelSpec, pipeline_layers
 
 __all__ = [
     "Config",
@@ -61,8 +61,16 @@ class ModelConfig(Section):
     """A Transformer's attention heads."""
     tie: Literal["all", "target", "inputs", "none"] = "all"
     """Embeddings tied to the output layer. `inputs` ties just the two. It and `all` need a joint vocabulary."""
-    norm: Literal["pre", "post"] = "pre"
-    """Pre-norm or post-norm, in a Transformer."""
+    norm: Literal["pre", "post", "sandwich"] = "pre"
+    """Pre-norm or post-norm, in a Transformer. `sandwich` is pre-norm that also normalises each sublayer's output."""
+    norm_kind: Literal["layer", "rms"] = "layer"
+    """LayerNorm or RMSNorm, in a Transformer."""
+    positions: Literal["fairseq", "marian", "relative", "rotary"] = "fairseq"
+    """A Transformer's positions: either toolkit's sinusoids, T5's relative position bias, or RoPE."""
+    rotary_base: Annotated[float, Field(gt=1)] = 10_000.0
+    """The base of RoPE's wavelengths."""
+    gated_feed_forward: bool = False
+    """Whether a Transformer's feed-forward block is a gated linear unit."""
     activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
     """A Transformer's activation."""
     dropout: FractionBelowOne = 0.1
@@ -79,7 +87,8 @@ class ModelConfig(Section):
         return self
 
     def spec(self, source_vocab: int, target_vocab: int) -> ModelSpec:
-        return ModelSpec(source_vocab=source_vocab, target_vocab=target_vocab, **self.model_dump())
+        keys = self.model_dump(exclude=set(TRANSFORMER_ONLY) if self.arch == "lstm" else None)
+        return ModelSpec(source_vocab=source_vocab, target_vocab=target_vocab, **keys)
 
     @staticmethod
     def keys_of(spec: ModelSpec) -> dict[str, object]:
@@ -146,6 +155,8 @@ class Config(Section):
         # A pretrained model's width need not be a multiple of its number of heads.
         if model.arch == "transformer" and not train.init_from and (model.width % model.heads or model.width % 2):
             raise ValueError(f"model.width ({model.width}) must be even and a multiple of model.heads ({model.heads})")
+        if model.positions == "rotary" and not train.init_from and model.width // model.heads % 2:
+            raise ValueError("model.positions=rotary needs model.width to be a multiple of twice model.heads")
         if not train.init_from:  # The parent's layers are checked once they are known.
             self.check_stages()
         if parallel.min_replicas > parallel.max_replicas:

@@ -123,6 +123,8 @@ class TrainConfig(Section):
     """The global norm to which the gradient is clipped."""
     label_smoothing: FractionBelowOne = 0.1
     """The probability mass that is spread over the vocabulary."""
+    guided_alignment: NonNegativeFloat = 0.0
+    """The initial weight of [guided alignment](training.md#guided-alignment)'s loss, in a Transformer."""
     normalize_by: Literal["tokens", "sentences"] = "tokens"
     """What the batch's summed loss is divided by for the gradient."""
     average_decay: FractionBelowOne = 0.0

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raynmt.models.guided_alignment import Alignment
 from raynmt.models.ragged import Ragged
 
 
@@ -17,6 +18,7 @@ class Batch:
     source: Ragged
     target: Ragged
     weights: np.ndarray
+    alignment: Alignment | None = None
 
     def __len__(self) -> int:
         return len(self.target)
@@ -27,7 +29,8 @@ class Batch:
         return len(self.target.values) + len(self)
 
     def take(self, rows: np.ndarray) -> Batch:
-        return Batch(self.source.take(rows), self.target.take(rows), self.weights[rows])
+        alignment = self.alignment and self.alignment.take(rows)
+        return Batch(self.source.take(rows), self.target.take(rows), self.weights[rows], alignment)
 
 
 def group_by_length(lengths: np.ndarray, limit: int, max_rows: int | None = None) -> list[np.ndarray]:

@@ -11,6 +11,7 @@ from raynmt.errors import InputError
 from raynmt.model_io.export import imported_to_transformers
 from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.model_folder import BASIC_SPEC_KEYS, ModelFolder
+from raynmt.models.spec import ModelSpec
 from raynmt.models.tensor_files import StoredTensor
 from raynmt.storage import full_disk
 from raynmt.storage.location import Location
@@ -18,9 +19,26 @@ from raynmt.storage.ownership import OwnedFolder
 
 _QUANTIZATIONS = {"ctranslate2": ("float32", "int8"), "transformers": ("float32",)}
 _SCRATCH = ".exporting"
+# What a model needs to become each class of transformers.
+_HF_CLASSES: dict[str, dict[str, object]] = {
+    "M2M100": {"positions": "fairseq", "norm": "pre", "norm_kind": "layer", "gated_feed_forward": False, "tie": "all"},
+    "T5Gemma": {
+        "positions": "rotary",
+        "norm": "sandwich",
+        "norm_kind": "rms",
+        "gated_feed_forward": True,
+        "tie": "all",
+    },
+}
 
 Writer = Callable[[ModelFolder, dict[str, StoredTensor], Path], None]
 """Writes a model, given its weights, into an empty local folder."""
+
+
+def _transformers_obstacles(spec: ModelSpec) -> dict[str, bool]:
+    name = "T5Gemma" if spec.positions == "rotary" else "M2M100"
+    needed = _HF_CLASSES[name].items()
+    return {f"{name} needs model.{key}={str(value).lower()}": getattr(spec, key) != value for key, value in needed}
 
 
 def _obstacle(folder: ModelFolder, library: str) -> str | None:
@@ -33,12 +51,12 @@ def _obstacle(folder: ModelFolder, library: str) -> str | None:
         "it is an LSTM": spec.arch == "lstm",
         "it reads the source reversed": spec.reverse_source,
         "it has a vocabulary of whole words": folder.vocabularies.source.suffix != ".model",
-        "M2M100 has pre-norm only": library == "transformers" and spec.norm != "pre",
-        "M2M100 has one matrix for all embeddings": library == "transformers" and spec.tie != "all",
     }
+    if library == "transformers":
+        obstacles |= _transformers_obstacles(spec)
     # The writers of raynmt's own models assume the default of every other field, so none is silently dropped.
     for field in dataclasses.fields(spec):
-        if field.name not in (*BASIC_SPEC_KEYS, "frozen"):
+        if field.name not in (*BASIC_SPEC_KEYS, *_HF_CLASSES["T5Gemma"], "rotary_base", "frozen"):
             is_changed = getattr(spec, field.name) != field.default
             obstacles[f"it differs from raynmt's own models in {field.name}"] = is_changed
     return next((reason for reason, applies in obstacles.items() if applies), None)

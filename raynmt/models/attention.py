@@ -5,11 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from raynmt.models.guided_alignment import Guide, guided_heads, with_guidance
 from raynmt.models.kernels import attention as attention_kernel
 from raynmt.models.kernels import beam_attention, varlen_attention
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Linear
 from raynmt.models.packing import AnyPacked, Packed, VarlenPacked
+from raynmt.models.positions import rotate
 from raynmt.models.spec import ModelSpec
 
 # From the H100 on, torch would choose cuDNN, which plans each new shape at length. Most batches have a new one.
@@ -20,13 +22,15 @@ class Attention(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.heads, self.attention_width = spec.heads, spec.attention_width
+        self.head_width = spec.attention_width // spec.heads
         self.scale = None if spec.scale_attention else 1.0  # None is torch's 1 / sqrt(head width).
 
     def _attend_varlen(
         self, projections: list[Tensor], query_ranges: Tensor, key_ranges: Tensor, causal: bool
     ) -> Tensor:
-        scale = self.scale or (self.attention_width // self.heads) ** -0.5
-        return varlen_attention.attend(projections, query_ranges, key_ranges, self.heads, causal, scale)
+        heads = projections[0].shape[1] // self.head_width if len(projections) > 1 else self.heads
+        scale = self.scale or self.head_width**-0.5
+        return varlen_attention.attend(projections, query_ranges, key_ranges, heads, causal, scale)
 
     def _uses_kernel(self, query: Tensor) -> bool:
         return self.scale is None and attention_kernel.supports(query, self.heads)
@@ -67,14 +71,26 @@ class SelfAttention(Attention):
         self.query_key_value = Linear(spec.width, 3 * spec.attention_width, spec.linear_bias)
         self.out = Linear(spec.attention_width, spec.width, spec.linear_bias)
 
-    def forward(self, x: Tensor, packed: AnyPacked, bias: Tensor | None) -> Tensor:
-        """[tokens, width] -> the same. A `bias` is added to the scores, and must itself hide what may not be seen."""
+    def _rotate(self, projected: Tensor, rotations: Tensor | None) -> Tensor:
+        """Turn the queries and the keys in `projected` [tokens, 3 x width]."""
+        if rotations is None:
+            return projected
+        queries_keys, values = projected.unflatten(1, (3 * self.heads, -1)).split(2 * self.heads, dim=1)
+        return torch.cat([rotate(queries_keys, rotations), values], dim=1).flatten(1)
+
+    def forward(self, x: Tensor, packed: AnyPacked, bias: Tensor | None, rotations: Tensor | None = None) -> Tensor:
+        """[tokens, width] -> the same. `rotations` are those of the tokens' positions, under RoPE.
+
+        A `bias` is added to the scores, and must itself hide what may not be seen.
+        """
         projected = self.query_key_value(x)
+        if isinstance(packed, Packed) and bias is None and self._uses_kernel(projected[:, : self.attention_width]):
+            context = attention_kernel.attend_to_self(projected, packed.spans, self.heads, self.causal, rotations)
+            return self.out(context)
+        projected = self._rotate(projected, rotations)
         if isinstance(packed, VarlenPacked):
             assert bias is None
             return self.out(self._attend_varlen([projected], packed.own_ranges, packed.own_ranges, self.causal))
-        if bias is None and self._uses_kernel(projected[:, : self.attention_width]):
-            return self.out(attention_kernel.attend_to_self(projected, packed.spans, self.heads, self.causal))
         query, key, value = packed.pad(projected).unflatten(2, (3, self.heads, -1)).unbind(2)
         if bias is not None:
             context = self._attend(query, key, value, bias)
@@ -84,9 +100,11 @@ class SelfAttention(Attention):
             context = self._attend(query, key, value, packed.mask)
         return self.out(packed.unpad(context))
 
-    def decode_step(self, x: Tensor, cache: KeyValueCache, layer: int, mask: Tensor | None) -> Tensor:
+    def decode_step(
+        self, x: Tensor, cache: KeyValueCache, layer: int, mask: Tensor | None, rotations: Tensor | None
+    ) -> Tensor:
         """Attend from `x` [beams, width] to itself and to the earlier steps. `mask` is from `cache.begin_step`."""
-        projected = self.query_key_value(x).view(len(x), 3, self.heads, -1)
+        projected = self._rotate(self.query_key_value(x), rotations).view(len(x), 3, self.heads, -1)
         keys_values = cache.write(layer, projected[:, 1:])
         return self.out(self._attend_from_beams(projected[:, 0].flatten(1), keys_values, mask))
 
@@ -102,26 +120,37 @@ class CrossAttention(Attention):
         """[source tokens, width] -> keys and values [sentences, longest, 2, heads, head width]."""
         return source.pad(self.key_value(encoded)).unflatten(2, (2, self.heads, -1))
 
-    def forward(self, x: Tensor, target: AnyPacked, encoded: Tensor, source: AnyPacked) -> Tensor:
+    def forward(self, x: Tensor, target: AnyPacked, encoded: Tensor, source: AnyPacked, guide: Guide | None) -> Tensor:
         """[target tokens, width] -> the same, in training, where the keys and values of `encoded` are used once."""
-        query = self.query(x)
+        query, key_value = self.query(x), self.key_value(encoded)
+        if isinstance(target, Packed) and isinstance(source, Packed) and self._uses_kernel(query):
+            return self.out(attention_kernel.attend(query, target.spans, key_value, source.spans, self.heads, guide))
+        context = self._attend_packed(query, target, key_value, source)
+        if guide is not None:
+            width = guided_heads(self.heads) * self.head_width
+            query, key = query[:, :width], key_value[:, :width]
+            mean_key = self._attend_packed(
+                query.detach().contiguous(), target, torch.cat([key.detach(), key], 1), source
+            )
+            context = with_guidance(context, query * (self.scale or self.head_width**-0.5), key, mean_key, guide)
+        return self.out(context)
+
+    def _attend_packed(self, query: Tensor, target: AnyPacked, key_value: Tensor, source: AnyPacked) -> Tensor:
+        """`query` and the result are [target tokens, some heads' width], and `key_value` [source tokens, twice it]."""
         if isinstance(target, VarlenPacked) or isinstance(source, VarlenPacked):
             assert isinstance(target, VarlenPacked) and isinstance(source, VarlenPacked)
-            projections = [query, self.key_value(encoded)]
-            return self.out(self._attend_varlen(projections, target.other_ranges, source.other_ranges, causal=False))
-        if self._uses_kernel(query):
-            key_value = self.key_value(encoded)
-            return self.out(attention_kernel.attend(query, target.spans, key_value, source.spans, self.heads))
-        return self._attend_padded(query, target, self.project(encoded, source), source.mask)
+            return self._attend_varlen([query, key_value], target.other_ranges, source.other_ranges, causal=False)
+        keys_values = source.pad(key_value).unflatten(2, (2, -1, self.head_width))
+        return self._attend_padded(query, target, keys_values, source.mask)
 
     def decode(self, x: Tensor, target: Packed, keys_values: Tensor, mask: Tensor) -> Tensor:
         """The same with `keys_values` from `project`. `mask` is the source's."""
-        return self._attend_padded(self.query(x), target, keys_values, mask)
+        return self.out(self._attend_padded(self.query(x), target, keys_values, mask))
 
     def _attend_padded(self, query: Tensor, target: Packed, keys_values: Tensor, mask: Tensor) -> Tensor:
         key, value = keys_values.unbind(2)
-        query = target.pad(query).unflatten(2, (self.heads, -1))
-        return self.out(target.unpad(self._attend(query, key, value, mask)))
+        query = target.pad(query).unflatten(2, (-1, self.head_width))
+        return target.unpad(self._attend(query, key, value, mask))
 
     def decode_step(self, x: Tensor, keys_values: Tensor, mask: Tensor) -> Tensor:
         """[sentences x beams, width] -> the same."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from raynmt.models.guided_alignment import Alignment
 from raynmt.models.layers import Dropout, linear, look_up
 from raynmt.models.output_layer import OutputLayer
 from raynmt.models.packing import with_any_rows
@@ -223,6 +224,10 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def pack(self, source: Ragged, target: Ragged, device: torch.device) -> object:
         """Add the special tokens to these pairs, and lay them out on the device as `forward` reads them."""
+
+    def with_alignment(self, inputs: object, alignment: Alignment, source: Ragged) -> object:
+        """The result of `pack`, with the targets of guided alignment. A model without cross-attention ignores them."""
+        return inputs
 
     @abstractmethod
     def state_shape(self, source: Ragged, target: Ragged) -> tuple[int, ...]:

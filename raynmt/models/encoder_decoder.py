@@ -1,12 +1,13 @@
 """What the Transformer and the LSTM share: the source and the target are packed apart, and each has its own states."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from raynmt.models.base import Model
+from raynmt.models.guided_alignment import Alignment, Guide
 from raynmt.models.packing import AnyPacked, Packed, VarlenPacked, decoder_input, encoder_input, packed_size
 from raynmt.models.ragged import Ragged
 
@@ -15,6 +16,7 @@ from raynmt.models.ragged import Ragged
 class PackedPairs:
     source: AnyPacked
     target: AnyPacked
+    guide: Guide | None = None
 
 
 class EncoderDecoder(Model):
@@ -38,6 +40,11 @@ class EncoderDecoder(Model):
             )
         return PackedPairs(self.pack_source(source, device), self.pack_target(target, device))
 
+    def with_alignment(self, inputs: object, alignment: Alignment, source: Ragged) -> PackedPairs:
+        assert isinstance(inputs, PackedPairs)
+        tokens = inputs.target.tokens
+        return replace(inputs, guide=Guide.of(alignment, source, len(tokens), self.spec, tokens.device, self.dtype))
+
     def state_shape(self, source: Ragged, target: Ragged) -> tuple[int, ...]:
         rows = packed_size(encoder_input(source, self.spec)) + packed_size(decoder_input(target, self.spec))
         return rows, self.spec.width
@@ -46,11 +53,11 @@ class EncoderDecoder(Model):
         assert isinstance(inputs, PackedPairs)
         source, target = inputs.source, inputs.target
         states = None if received is None else received.split([len(source.tokens), len(target.tokens)])
-        source_states, target_states = self.run_layers(source, target, states)
+        source_states, target_states = self.run_layers(source, target, states, inputs.guide)
         return target_states if self.is_last_stage else torch.cat([source_states, target_states])
 
     @abstractmethod
     def run_layers(
-        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None
+        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None, guide: Guide | None
     ) -> tuple[Tensor, Tensor]:
         """Run this part's layers on the states [packed tokens, width] of both sides. The first stage is given None."""

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from raynmt.models.base import DecoderState
 from raynmt.models.encoder_decoder import EncoderDecoder
+from raynmt.models.guided_alignment import Guide
 from raynmt.models.kernels import recurrence
 from raynmt.models.packing import AnyPacked, LengthSorted, Packed, Rearrangement, to_device
 from raynmt.models.ragged import Ragged
@@ -132,7 +133,7 @@ class Lstm(EncoderDecoder):
         return self.dropout(y) if self.is_last_stage else y
 
     def run_layers(
-        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None
+        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None, guide: Guide | None
     ) -> tuple[Tensor, Tensor]:
         assert isinstance(source, Packed) and isinstance(target, Packed)
         x, y = states or (self.look_up_source(source.tokens), self.look_up_target(target.tokens))

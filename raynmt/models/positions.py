@@ -1,4 +1,4 @@
-"""Position encodings: sinusoids that are added to embeddings, or a relative position bias on attention scores."""
+"""Position encodings: sinusoids on embeddings, a rotation of queries and keys, or a bias on attention scores."""
 
 import functools
 import math
@@ -24,12 +24,36 @@ def sinusoids(kind: str, length: int, width: int, dtype: torch.dtype, device: to
 _cached_sinusoids = functools.cache(sinusoids)
 
 
+def _table_rows(length: int) -> int:
+    """Tables double in length, so few are ever computed and kept."""
+    return max(_SHORTEST_TABLE, 2 ** (length - 1).bit_length())
+
+
 def sinusoid_table(kind: str, length: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """`sinusoids` for at least `length` positions. Tables double in length, so few are ever computed and kept."""
-    rows = _SHORTEST_TABLE
-    while rows < length:
-        rows *= 2
-    return _cached_sinusoids(kind, rows, width, dtype, device)
+    """`sinusoids` for at least `length` positions."""
+    return _cached_sinusoids(kind, _table_rows(length), width, dtype, device)
+
+
+@functools.cache
+def _rotations(base: float, length: int, head_width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    frequencies = base ** (torch.arange(0, head_width, 2, dtype=torch.float64, device=device) / -head_width)
+    angles = torch.arange(length, device=device)[:, None] * frequencies
+    return torch.stack([angles.cos(), angles.sin()], dim=1).to(dtype)
+
+
+def rotation_table(base: float, length: int, head_width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """[at least length, 2, head width / 2]: the cosines and the sines of RoPE's angles (Su et al. 2021)."""
+    return _rotations(base, _table_rows(length), head_width, dtype, device)
+
+
+def rotate(x: Tensor, rotations: Tensor) -> Tensor:
+    """Turn `x` [tokens, heads, head width] by `rotations` [tokens or 1, 2, head width / 2], from `rotation_table`.
+
+    As in transformers, a head's first half is paired with its second.
+    """
+    cosines, sines = rotations[:, None].unbind(2)
+    first, second = x.chunk(2, dim=2)
+    return torch.cat([first * cosines - second * sines, second * cosines + first * sines], dim=2).to(x.dtype)
 
 
 def relative_bias(table: Tensor, queries: range, keys: int, max_distance: int, causal: bool) -> Tensor:

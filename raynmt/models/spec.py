@@ -30,13 +30,14 @@ class SpecialTokens:
 
 DEFAULT_TOKENS = SpecialTokens(pad=PAD, eos=EOS, decoder_start=BOS, source_suffix=(EOS,))
 
-_TRANSFORMER_ONLY = (
+TRANSFORMER_ONLY = (
     "head_width",
     "linear_bias",
     "norm_kind",
     "norm_epsilon",
     "gated_feed_forward",
     "positions",
+    "rotary_base",
     "scale_embedding",
     "scale_attention",
     "scale_output",
@@ -47,7 +48,7 @@ _TRANSFORMER_ONLY = (
 class ModelSpec:
     """The sizes of the vocabularies and the `model.*` keys, and after them what other families of models need.
 
-    The defaults describe raynmt's own models.
+    The defaults describe the Transformer of Vaswani et al. 2017, as fairseq has it with pre-norm.
     """
 
     arch: Literal["transformer", "lstm"]
@@ -60,8 +61,8 @@ class ModelSpec:
     heads: int
     tie: Literal["all", "target", "inputs", "none"]
     """`target` ties the output layer to the target embedding, `inputs` ties the two embeddings, and `all` does both."""
-    norm: Literal["pre", "post"] = "pre"
-    """Pre-norm also has a norm at the end of the encoder and of the decoder."""
+    norm: Literal["pre", "post", "sandwich"] = "pre"
+    """Pre-norm also has a norm at the end of each stack. `sandwich` adds one to it on each sublayer's output."""
     activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
     dropout: float = 0.0
     reverse_source: bool = False
@@ -75,8 +76,9 @@ class ModelSpec:
     norm_kind: Literal["layer", "rms"] = "layer"
     norm_epsilon: float = 1e-5
     gated_feed_forward: bool = False
-    positions: Literal["fairseq", "marian", "relative"] = "fairseq"
-    """Sinusoids as either toolkit computes them, or T5's attention bias by relative position. See `positions.py`."""
+    positions: Literal["fairseq", "marian", "relative", "rotary"] = "fairseq"
+    """Sinusoids as either toolkit computes them, T5's attention bias by relative position, or RoPE."""
+    rotary_base: float = 10_000.0
     relative_buckets: int = 32
     relative_max_distance: int = 128
     scale_embedding: bool = True
@@ -98,6 +100,10 @@ class ModelSpec:
     def attention_width(self) -> int:
         """The width of all heads together."""
         return self.width if self.head_width is None else self.heads * self.head_width
+
+    @property
+    def has_sinusoids(self) -> bool:
+        return self.positions in ("fairseq", "marian")
 
     @property
     def layer_work(self) -> list[int]:
@@ -153,7 +159,7 @@ class ModelSpec:
         if self.encoder_layers != self.decoder_layers:
             raise ValueError("an LSTM needs encoder_layers and decoder_layers to be equal")
         for field in fields(self):
-            if field.name in _TRANSFORMER_ONLY and getattr(self, field.name) != field.default:
+            if field.name in TRANSFORMER_ONLY and getattr(self, field.name) != field.default:
                 raise ValueError(f"an LSTM has no {field.name}")
 
     def _check_transformer(self) -> None:
@@ -164,12 +170,15 @@ class ModelSpec:
         if self.positions == "relative":
             if self.relative_buckets < 4 or self.relative_max_distance <= self.relative_buckets // 2:
                 raise ValueError("relative_buckets must be at least 4, and below twice relative_max_distance")
+        elif self.positions == "rotary":
+            if self.attention_width // self.heads % 2 or not self.rotary_base > 1:
+                raise ValueError("rotary positions need heads of an even width, and a rotary_base above 1")
         elif self.width < 4 or self.width % 2:
             raise ValueError("sinusoidal positions need an even width of at least 4")
 
 
 def pipeline_layers(arch: str, encoder_layers: int, decoder_layers: int) -> int:
-    """The most tokens of a translation. A published vocabulary may suit the source far better than the target."""
+    """How many layers there are to split among pipeline stages. An LSTM's encoder and decoder are split alike."""
     return encoder_layers if arch == "lstm" else encoder_layers + decoder_layers
 
 

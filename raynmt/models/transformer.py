@@ -1,4 +1,4 @@
-"""The Transformer (Vaswani et al. 2017). Its spec can also make it Marian's, M2M100 or T5."""
+"""The Transformer (Vaswani et al. 2017). Its spec can also make it Marian's, M2M100, T5 or T5Gemma."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from raynmt.models.base import DecoderState, position_bias_layers
 from raynmt.models.encoder_decoder import EncoderDecoder
+from raynmt.models.guided_alignment import Guide
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.packing import AnyPacked, Packed
-from raynmt.models.positions import relative_bias, sinusoid_table
+from raynmt.models.positions import relative_bias, rotation_table, sinusoid_table
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from raynmt.models.transformer_layers import DecoderLayer, EncoderLayer, make_norm
@@ -41,7 +42,7 @@ class Transformer(EncoderDecoder):
 
     def __init__(self, spec: ModelSpec, layers: range, output_rows: range) -> None:
         super().__init__(spec, layers, output_rows)
-        split, pre_norm = spec.encoder_layers, spec.norm == "pre"
+        split, pre_norm = spec.encoder_layers, spec.norm != "post"
         self.encoder = nn.ModuleDict({str(i): EncoderLayer(spec) for i in layers if i < split})
         self.decoder = nn.ModuleDict({str(i - split): DecoderLayer(spec) for i in layers if i >= split})
         self.encoder_norm = make_norm(spec) if pre_norm and split - 1 in layers else nn.Identity()
@@ -60,7 +61,7 @@ class Transformer(EncoderDecoder):
         """Scale `embeddings` [tokens, width], and add the sinusoids of `positions`, which are below `length`."""
         spec = self.spec
         scale = math.sqrt(spec.width) if spec.scale_embedding else 1.0
-        if spec.positions == "relative":
+        if not spec.has_sinusoids:
             return self.dropout(embeddings * scale)
         table = sinusoid_table(spec.positions, length, spec.width, embeddings.dtype, embeddings.device)
         return self.dropout(torch.add(table[positions], embeddings, alpha=scale))
@@ -78,13 +79,22 @@ class Transformer(EncoderDecoder):
             return None
         return relative_bias(table, queries, queries.stop, self.spec.relative_max_distance, causal)
 
+    def _rotations(self, positions: Tensor | slice, length: int) -> Tensor | None:
+        """RoPE's rotations for these `positions`, which are below `length`. None in a model without it."""
+        spec = self.spec
+        if spec.positions != "rotary":
+            return None
+        head_width = spec.attention_width // spec.heads
+        return rotation_table(spec.rotary_base, length, head_width, self.dtype, self.device)[positions]
+
     def _run_encoder(self, x: Tensor, source: AnyPacked) -> Tensor:
         bias = self._position_bias("encoder_position_bias", range(source.longest), causal=False)
         if bias is not None:
             assert isinstance(source, Packed)
             bias = torch.where(source.mask, bias, -math.inf)
+        rotations = self._rotations(source.positions, source.longest)
         for layer in self.encoder.values():
-            x = self.run_layer(layer, x, source, bias)
+            x = self.run_layer(layer, x, source, bias, rotations)
         return self.encoder_norm(x)
 
     def _decoder_bias(self, target: AnyPacked) -> Tensor | None:
@@ -97,12 +107,13 @@ class Transformer(EncoderDecoder):
         return y * self.spec.width**-0.5 if self.spec.scale_output else y
 
     def run_layers(
-        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None
+        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None, guide: Guide | None
     ) -> tuple[Tensor, Tensor]:
         x, y = states or (self._embed_source(source), self._embed_target(target))
         x, bias = self._run_encoder(x, source), self._decoder_bias(target)
+        rotations = self._rotations(target.positions, target.longest)
         for layer in self._decoder_layers():
-            y = self.run_layer(layer, y, target, bias, x, source)
+            y = self.run_layer(layer, y, target, bias, rotations, x, source, guide)
         return x, self._finish_decoder(y)
 
     def encode_part(self, source: Ragged, received: Tensor | None) -> tuple[Tensor, TransformerState]:
@@ -116,8 +127,9 @@ class Transformer(EncoderDecoder):
         assert isinstance(state, TransformerState)
         packed = self.pack_target(target, self.device)
         y, bias = self._embed_target(packed) if received is None else received, self._decoder_bias(packed)
+        rotations = self._rotations(packed.positions, packed.longest)
         for layer, keys_values in zip(self._decoder_layers(), state.source, strict=True):
-            y = layer.decode(y, packed, bias, keys_values, state.mask)
+            y = layer.decode(y, packed, bias, rotations, keys_values, state.mask)
         return self._finish_decoder(y)
 
     def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor:
@@ -125,7 +137,7 @@ class Transformer(EncoderDecoder):
         step = state.cache.steps
         y = self._embed(self.look_up_target(tokens), step, step + 1) if received is None else received
         bias = self._position_bias("decoder_position_bias", range(step, step + 1), causal=True)
-        own_mask = state.cache.begin_step(bias)
+        own_mask, rotations = state.cache.begin_step(bias), self._rotations(slice(step, step + 1), step + 1)
         for index, layer in enumerate(self._decoder_layers()):
-            y = layer.decode_step(y, state.cache, index, own_mask, state.source[index], state.mask)
+            y = layer.decode_step(y, state.cache, index, own_mask, rotations, state.source[index], state.mask)
         return self._finish_decoder(y)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raynmt.models.attention import CrossAttention, SelfAttention
+from raynmt.models.guided_alignment import Guide
 from raynmt.models.kernels import residual as residual_kernel
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Dropout, Linear
@@ -21,27 +22,34 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def make_norm(spec: ModelSpec) -> nn.Module:
+def make_norm(spec: ModelSpec) -> nn.LayerNorm | nn.RMSNorm:
     kind = nn.RMSNorm if spec.norm_kind == "rms" else nn.LayerNorm
     return kind(spec.width, eps=spec.norm_epsilon)
 
 
 class Residual(nn.Module):
-    """The norm and the dropout around a sublayer: the norm comes before the sublayer, or after the residual sum."""
+    """The norm and the dropout around a sublayer: the norm comes before the sublayer, or after the residual sum.
+
+    A sandwich (Ding et al. 2021) has a second norm, on the sublayer's output.
+    """
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.norm = make_norm(spec)
+        self.output_norm = make_norm(spec) if spec.norm == "sandwich" else None
         self.dropout = Dropout(spec.dropout)
-        self.normalize_before = spec.norm == "pre"
+        self.normalize_before = spec.norm != "post"
 
     def forward(self, x: Tensor, sublayer: Callable[..., Tensor], *arguments: object) -> Tensor:
-        if self.normalize_before and isinstance(self.norm, nn.LayerNorm) and residual_kernel.supports(x):
+        if not self.normalize_before:
+            return self.norm(x + self.dropout(sublayer(x, *arguments)))
+        if residual_kernel.supports(x):
             x, normed = residual_kernel.normalize(x, self.norm)
-            return residual_kernel.add_dropped(x, sublayer(normed, *arguments), self.dropout.active_rate)
-        if self.normalize_before:
-            return x + self.dropout(sublayer(self.norm(x), *arguments))
-        return self.norm(x + self.dropout(sublayer(x, *arguments)))
+            return residual_kernel.add_dropped(
+                x, sublayer(normed, *arguments), self.dropout.active_rate, self.output_norm
+            )
+        branch = sublayer(self.norm(x), *arguments)
+        return x + self.dropout(branch if self.output_norm is None else self.output_norm(branch.to(x.dtype)))
 
 
 class Layer(nn.Module):
@@ -67,8 +75,8 @@ class EncoderLayer(Layer):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec, causal=False)
 
-    def forward(self, x: Tensor, source: AnyPacked, bias: Tensor | None) -> Tensor:
-        x = self.around_attention(x, self.attention, source, bias)
+    def forward(self, x: Tensor, source: AnyPacked, bias: Tensor | None, rotations: Tensor | None) -> Tensor:
+        x = self.around_attention(x, self.attention, source, bias, rotations)
         return self.around_feed_forward(x, self.feed_forward)
 
 
@@ -78,21 +86,45 @@ class DecoderLayer(Layer):
         self.source_attention = CrossAttention(spec)
         self.around_source = Residual(spec)
 
-    def forward(self, y: Tensor, target: AnyPacked, bias: Tensor | None, encoded: Tensor, source: AnyPacked) -> Tensor:
-        y = self.around_attention(y, self.attention, target, bias)
-        y = self.around_source(y, self.source_attention, target, encoded, source)
+    def forward(
+        self,
+        y: Tensor,
+        target: AnyPacked,
+        bias: Tensor | None,
+        rotations: Tensor | None,
+        encoded: Tensor,
+        source: AnyPacked,
+        guide: Guide | None,
+    ) -> Tensor:
+        y = self.around_attention(y, self.attention, target, bias, rotations)
+        y = self.around_source(y, self.source_attention, target, encoded, source, guide)
         return self.around_feed_forward(y, self.feed_forward)
 
-    def decode(self, y: Tensor, target: Packed, bias: Tensor | None, keys_values: Tensor, mask: Tensor) -> Tensor:
+    def decode(
+        self,
+        y: Tensor,
+        target: Packed,
+        bias: Tensor | None,
+        rotations: Tensor | None,
+        keys_values: Tensor,
+        mask: Tensor,
+    ) -> Tensor:
         """The same for a source whose keys and values have been projected."""
-        y = self.around_attention(y, self.attention, target, bias)
+        y = self.around_attention(y, self.attention, target, bias, rotations)
         y = self.around_source(y, self.source_attention.decode, target, keys_values, mask)
         return self.around_feed_forward(y, self.feed_forward)
 
     def decode_step(
-        self, y: Tensor, cache: KeyValueCache, layer: int, own_mask: Tensor | None, keys_values: Tensor, mask: Tensor
+        self,
+        y: Tensor,
+        cache: KeyValueCache,
+        layer: int,
+        own_mask: Tensor | None,
+        rotations: Tensor | None,
+        keys_values: Tensor,
+        mask: Tensor,
     ) -> Tensor:
         """The states of one more token on each beam. Its keys and values are added to this `layer` of the `cache`."""
-        y = self.around_attention(y, self.attention.decode_step, cache, layer, own_mask)
+        y = self.around_attention(y, self.attention.decode_step, cache, layer, own_mask, rotations)
         y = self.around_source(y, self.source_attention.decode_step, keys_values, mask)
         return self.around_feed_forward(y, self.feed_forward)

@@ -5,6 +5,7 @@ Torch is imported only for a config that needs it, since most commands' drivers 
 
 from collections.abc import Collection
 
+from raynmt.config.inactive import LAYER_KEYS
 from raynmt.config.loading import load_config
 from raynmt.config.schema import Config, DataConfig, ModelConfig, QualityConfig
 from raynmt.data import paths
@@ -69,6 +70,7 @@ def _with_parent(config: Config, init_from: str, corpus: PreparedCorpus | None) 
 
     parent = ModelFolder.open(init_from)
     keys = {f"model.{key}": value for key, value in ModelConfig.keys_of(parent.spec).items() if key != "dropout"}
+    keys = {key: value for key, value in keys.items() if key not in LAYER_KEYS}
     keys["train.init_from"] = str(parent.folder)
     if corpus is None:
         for key in ("source_lang", "target_lang", "tag"):

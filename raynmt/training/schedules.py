@@ -1,17 +1,25 @@
-"""What changes over a run: the learning rate, the curriculum's competence, and the data selection."""
+"""What changes over a run: the learning rate, guided alignment, the curriculum's competence, and the data selection."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from raynmt.config.schema import Config, TrainConfig
+from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.curriculum.competence import deadline_floor, scheduled_competence
 from raynmt.data.curriculum.data_selection import scheduled_selection
 from raynmt.data.curriculum.stream import Draw, Stream
+from raynmt.data.curriculum.word_alignment import WordAligner
+from raynmt.engine.batching import Batch
+from raynmt.models.guided_alignment import Alignment
 from raynmt.training.progress import RunProgress, TrainingState
 
 log = logging.getLogger(__name__)
 _DECAY_FRACTION = 0.7  # Of a run, under the `fitted` schedule.
+_GUIDED_FRACTION = 0.7  # Of a run. Guided alignment fades out over it.
 _FLOOR_MARGIN = 0.1  # The deadline's floor may exceed the scheduled competence by this much without a warning.
 _EPOCHS_WITHOUT_LIMIT = 10  # The assumed length of a run that has no limit, so that it has a deadline.
 
@@ -28,6 +36,29 @@ def learning_rate_at(config: TrainConfig, step: int, done: float | None, epochs:
     else:
         factor = (1 - done) / _DECAY_FRACTION
     return config.learning_rate * min(1.0, (step + 1) / warmup, factor)
+
+
+def _fraction_done(progress: RunProgress, steps_ahead: int = 0) -> float:
+    done = progress.fraction_done(steps_ahead)
+    return progress.epochs / _EPOCHS_WITHOUT_LIMIT if done is None else done
+
+
+class AlignmentSchedule:
+    """Gives batches the targets of guided alignment, with a weight that falls linearly to 0."""
+
+    def __init__(self, config: Config, corpus: PreparedCorpus, progress: RunProgress) -> None:
+        self._progress = progress
+        self._first_weight = config.train.guided_alignment if config.model.arch == "transformer" else 0
+        self._aligner = WordAligner.of_corpus(corpus) if self._weight() > 0 else None
+
+    def _weight(self) -> float:
+        return self._first_weight * (1 - _fraction_done(self._progress) / _GUIDED_FRACTION)
+
+    def guide(self, batch: Batch) -> Batch:
+        if self._aligner is None or (weight := self._weight()) <= 0:
+            return batch
+        alignment = Alignment(*self._aligner.align(batch.source, batch.target))
+        return dataclasses.replace(batch, alignment=alignment.scaled(np.full(len(batch), weight)))
 
 
 class CurriculumSchedule:
@@ -57,8 +88,7 @@ class CurriculumSchedule:
         return scheduled_selection(self._quality_config, self._fraction_done(steps_ahead))
 
     def _fraction_done(self, steps_ahead: int) -> float:
-        done = self._progress.fraction_done(steps_ahead)
-        return self._progress.epochs / _EPOCHS_WITHOUT_LIMIT if done is None else done
+        return _fraction_done(self._progress, steps_ahead)
 
     def _competence(self, steps_ahead: int) -> float:
         state, done = self._state, self._fraction_done(steps_ahead)

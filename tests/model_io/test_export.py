@@ -36,8 +36,19 @@ def test_only_ctranslate2_holds_the_papers_variant(tmp_path, sentences):
     raynmt.export(run, format="ctranslate2", out=tmp_path / "out")
     expected = raynmt.translate(run, sentences[:20], beam=1)
     assert with_ctranslate2(tmp_path / "out", sentences[:20], ("source", "target")) == expected
-    with pytest.raises(raynmt.InputError, match="M2M100 has pre-norm only"):
+    with pytest.raises(raynmt.InputError, match=r"M2M100 needs model\.norm=pre"):
         raynmt.export(run, format="transformers", out=tmp_path / "other")
+
+
+def test_both_hold_the_layers_of_t5gemma(tmp_path, sentences):
+    keys = {"model.norm": "sandwich", "model.norm_kind": "rms", "model.positions": "rotary", "model.rotary_base": 100}
+    keys |= {"model.gated_feed_forward": True, "model.activation": "swish", "train.guided_alignment": 1}
+    train(run := tmp_path / "run", keys | {"train.max_steps": 60, "train.learning_rate": 0.02})
+    expected = raynmt.translate(run, sentences[:20], beam=1)
+    assert len(set(expected)) > 10
+    for library, translate in {"ctranslate2": with_ctranslate2, "transformers": with_transformers}.items():
+        raynmt.export(run, format=library, out=tmp_path / library)
+        assert translate(tmp_path / library, sentences[:20]) == expected
 
 
 def test_transformers_translates_as_we_do(transformer, corpus, sentences, tmp_path):
@@ -83,8 +94,8 @@ def test_the_m2m100_adapter_carries_every_weight_and_bias(tmp_path):
 @pytest.mark.parametrize("library", ["transformers", "ctranslate2"])
 def test_a_shape_that_an_export_cannot_write_is_refused(transformer, tmp_path, library):
     folder = ModelFolder.open(transformer)
-    spec = dataclasses.replace(folder.spec, positions="marian")
+    spec = dataclasses.replace(folder.spec, scale_output=True)
     dataclasses.replace(folder, folder=Location.of(tmp_path / "model"), spec=spec).write(random_model(spec))
-    with pytest.raises(raynmt.InputError, match="positions"):
+    with pytest.raises(raynmt.InputError, match="scale_output"):
         raynmt.export(tmp_path / "model", format=library, out=tmp_path / "out")
     assert not list(tmp_path.glob("out/*"))

@@ -44,7 +44,16 @@ MADLAD = dataclasses.replace(
     gated_feed_forward=True,
     scale_output=False,
 )
-PUBLISHED = {"marian": MARIAN, "nllb": NLLB, "t5": T5, "madlad": MADLAD}
+T5GEMMA = dataclasses.replace(
+    TRANSFORMER,
+    norm="sandwich",
+    norm_kind="rms",
+    positions="rotary",
+    rotary_base=100.0,
+    activation="gelu_tanh",
+    gated_feed_forward=True,
+)
+PUBLISHED = {"marian": MARIAN, "nllb": NLLB, "t5": T5, "madlad": MADLAD, "t5gemma": T5GEMMA}
 
 
 def random_model(spec, seed=1):

@@ -42,7 +42,17 @@ def _bucket(spec, query, key, causal):
     return bucket + buckets if key > query and not causal else bucket
 
 
-def _attention(spec, query, key, value, causal=False, bias_table=None):
+def _rotated(spec, x):
+    """RoPE, with a head's two halves as the real and the imaginary part."""
+    real, imaginary = x.unflatten(1, (spec.heads, 2, -1)).unbind(2)
+    half = real.shape[2]
+    angles = [[[position / spec.rotary_base ** (i / half) for i in range(half)]] for position in range(len(x))]
+    turned = torch.complex(real, imaginary) * (1j * torch.tensor(angles, dtype=x.dtype)).exp()
+    return torch.stack([turned.real, turned.imag], 2).flatten(1)
+
+
+def _attention(spec, query, key, value, causal=False, bias_table=None, watch=None):
+    """`watch` is called with each head's number and its log-probabilities."""
     if bias_table is not None:
         buckets = torch.tensor([[_bucket(spec, i, j, causal) for j in range(len(key))] for i in range(len(query))])
     outputs = []
@@ -54,6 +64,8 @@ def _attention(spec, query, key, value, causal=False, bias_table=None):
             scores = scores + bias_table[buckets, head]
         if causal:
             scores = scores + torch.full_like(scores, -math.inf).triu(1)
+        if watch:
+            watch(head, scores.log_softmax(1))
         outputs.append(scores.softmax(1) @ v)
     return torch.cat(outputs, 1)
 
@@ -64,19 +76,22 @@ def _norm(spec, weights, name, x):
     return F.layer_norm(x, (spec.width,), weights[f"{name}.weight"], weights[f"{name}.bias"], spec.norm_epsilon)
 
 
-def _layer(spec, weights, stack, index, x, encoded):
+def _layer(spec, weights, stack, index, x, encoded, watch):
     def linear(name, x):
         y = x @ weights[f"{stack}.{index}.{name}.weight"].T
         return y + weights[f"{stack}.{index}.{name}.bias"] if spec.linear_bias else y
 
     def self_attention(x):
         query, key, value = linear("attention.query_key_value", x).chunk(3, 1)
+        if spec.positions == "rotary":
+            query, key = _rotated(spec, query), _rotated(spec, key)
         table = weights[f"{stack}_position_bias"] if spec.positions == "relative" else None
         return linear("attention.out", _attention(spec, query, key, value, stack == "decoder", table))
 
     def cross_attention(x):
         key, value = linear("source_attention.key_value", encoded).chunk(2, 1)
-        return linear("source_attention.out", _attention(spec, linear("source_attention.query", x), key, value))
+        query = linear("source_attention.query", x)
+        return linear("source_attention.out", _attention(spec, query, key, value, watch=watch))
 
     def feed_forward(x):
         activation = _ACTIVATIONS[spec.activation]
@@ -88,6 +103,9 @@ def _layer(spec, weights, stack, index, x, encoded):
         norm = f"{stack}.{index}.around_{name}.norm"
         if spec.norm == "pre":
             return x + sublayer(_norm(spec, weights, norm, x))
+        if spec.norm == "sandwich":
+            output_norm = f"{stack}.{index}.around_{name}.output_norm"
+            return x + _norm(spec, weights, output_norm, sublayer(_norm(spec, weights, norm, x)))
         return _norm(spec, weights, norm, x + sublayer(x))
 
     x = residual("attention", self_attention, x)
@@ -96,15 +114,15 @@ def _layer(spec, weights, stack, index, x, encoded):
     return residual("feed_forward", feed_forward, x)
 
 
-def _transformer(spec, weights, x, y):
+def _transformer(spec, weights, x, y, watch):
     def run(stack, layers, x, encoded):
         if spec.scale_embedding:
             x = x * math.sqrt(spec.width)
-        if spec.positions != "relative":
+        if spec.positions in ("fairseq", "marian"):
             x = x + _sinusoids(spec, len(x))
         for index in range(layers):
-            x = _layer(spec, weights, stack, index, x, encoded)
-        return _norm(spec, weights, f"{stack}_norm", x) if spec.norm == "pre" else x
+            x = _layer(spec, weights, stack, index, x, encoded, watch)
+        return _norm(spec, weights, f"{stack}_norm", x) if spec.norm != "post" else x
 
     y = run("decoder", spec.decoder_layers, y, run("encoder", spec.encoder_layers, x, None))
     return y / math.sqrt(spec.width) if spec.scale_output else y
@@ -127,8 +145,8 @@ def _lstm(spec, weights, x, y):
     return y
 
 
-def logits(spec, weights, source, target):
-    """[len(target) + 1, vocabulary]: the logits for each token of the target, and for its end."""
+def logits(spec, weights, source, target, watch=None):
+    """[len(target) + 1, vocabulary]: the logits for each target token and for the end. `watch` sees cross-attention."""
     tokens = spec.tokens
     source_ids = [*tokens.source_prefix, *(source[::-1] if spec.reverse_source else source), *tokens.source_suffix]
     target_ids = [tokens.decoder_start, *tokens.forced_prefix, *target]
@@ -136,12 +154,29 @@ def logits(spec, weights, source, target):
     padding_idx = tokens.pad if spec.zero_pad_embedding else None
     x = F.embedding(torch.tensor(source_ids), weights["source_embedding"], padding_idx)
     y = F.embedding(torch.tensor(target_ids), target_embedding, padding_idx)
-    hidden = (_lstm if spec.arch == "lstm" else _transformer)(spec, weights, x, y)[len(tokens.forced_prefix) :]
+    hidden = _lstm(spec, weights, x, y) if spec.arch == "lstm" else _transformer(spec, weights, x, y, watch)
+    hidden = hidden[len(tokens.forced_prefix) :]
 
     output = target_embedding if spec.tie in ("all", "target") else weights["output"]
     if spec.zero_pad_embedding and output is target_embedding:
         output = output.index_fill(0, torch.tensor(tokens.pad), 0)
     return hidden @ output.T + (weights["output_bias"] if spec.output_bias else 0)
+
+
+def _alignment_loss(spec, weights, source, target, alignment):
+    """The mean over the first half of each layer's heads. `alignment` is that of this one pair."""
+    terms = []
+
+    def watch(head, log_attention):
+        if head < max(1, spec.heads // 2):
+            log_attention = log_attention[len(spec.tokens.forced_prefix) :, len(spec.tokens.source_prefix) :]
+            if spec.reverse_source:
+                log_attention = log_attention[:, [*reversed(range(len(source))), len(source)]]
+            aligned = log_attention.gather(1, torch.from_numpy(alignment.places.values))
+            terms.append(-(aligned * torch.from_numpy(alignment.weights.values)).sum())
+
+    logits(spec, weights, source, target, watch)
+    return sum(terms) / len(terms)
 
 
 def _muon(matrix, momentum, learning_rate, settings):
@@ -172,11 +207,14 @@ def train(spec, settings, weights, batches, learning_rate):
         else torch.optim.Adam(rest, learning_rate, (0.9, 0.98), 1e-9)
     )
     for batch in batches:
-        total = 0
-        for source, target, weight in zip(batch.source.tolist(), batch.target.tolist(), batch.weights, strict=True):
+        total = guidance = 0
+        for row, (source, target) in enumerate(zip(batch.source.tolist(), batch.target.tolist(), strict=True)):
+            weight = batch.weights[row]
+            if batch.alignment:
+                guidance += weight * _alignment_loss(spec, weights, source, target, batch.alignment.take([row]))
             scores, labels = logits(spec, weights, source, target), torch.tensor([*target, spec.tokens.eos])
             total += weight * F.cross_entropy(scores, labels, reduction="sum", label_smoothing=settings.label_smoothing)
-        (total / (batch.tokens if settings.normalize_by == "tokens" else len(batch))).backward()
+        ((total + guidance) / (batch.tokens if settings.normalize_by == "tokens" else len(batch))).backward()
         norm = math.sqrt(sum(float(x.grad.square().sum()) for x in trained.values()))
         for x in trained.values():
             x.grad *= min(1, settings.clip_norm / norm)

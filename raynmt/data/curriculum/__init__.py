@@ -4,4 +4,5 @@
 - `competence` has the schedules that admit harder pairs, and `data_selection` the one that phases out noisy pairs.
 - `stream` gives training its batches. It reads the row groups that `windows` chooses, and applies `augmentation` and
   `batching` to them.
+- `word_alignment` finds the targets of guided alignment for a batch.
 """

@@ -2,5 +2,6 @@
 
 imported_to_transformers   an imported model, as its own family
 own_to_transformers        a Transformer that raynmt trained from scratch, as an M2M100
+own_to_t5gemma             the config and the weights of one with RoPE, which becomes a T5Gemma instead
 to_ctranslate2             either kind
 """

@@ -1,4 +1,4 @@
-"""Exporting a Transformer that raynmt trained from scratch, as transformers' M2M100, which has the same layers."""
+"""Exporting a Transformer that raynmt trained from scratch, as transformers' M2M100, or with RoPE as its T5Gemma."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, processors
 from torch import Tensor
 
+from raynmt.model_io.export import own_to_t5gemma
 from raynmt.model_io.families import bart
 from raynmt.model_io.families.hf_tokenizers import merges_by_rank
 from raynmt.model_io.model_folder import ModelFolder
@@ -105,9 +106,13 @@ def _generation_config(folder: ModelFolder) -> transformers.GenerationConfig:
 def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path) -> None:
     vocabulary = folder.vocabularies.source
     assert isinstance(vocabulary, Subwords)
-    write_tensors(out / "model.safetensors", weights_to_hf(folder.spec, weights), torch.float32)
-    config, generation = config_to_hf(folder.spec), _generation_config(folder)
-    config.max_position_embeddings = max(config.max_position_embeddings, generation.max_length)  # They are sinusoids.
+    spec, generation = folder.spec, _generation_config(folder)
+    if spec.positions == "rotary":
+        config, tensors = own_to_t5gemma.config_to_hf(spec), own_to_t5gemma.weights_to_hf(spec, weights)
+    else:
+        config, tensors = config_to_hf(spec), weights_to_hf(spec, weights)
+        config.max_position_embeddings = max(config.max_position_embeddings, generation.max_length)  # Of sinusoids.
+    write_tensors(out / "model.safetensors", tensors, torch.float32)
     config.save_pretrained(out)
     generation.save_pretrained(out)
     _tokenizer_to_hf(vocabulary).save_pretrained(out)

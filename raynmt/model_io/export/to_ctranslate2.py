@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -22,6 +22,14 @@ _ACTIVATIONS = {
     "gelu": Activation.GELU,
     "gelu_tanh": Activation.GELUTanh,
     "swish": Activation.SWISH,
+}
+_SANDWICH_NORMS = {
+    "around_attention.norm": "input_layer_norm",
+    "around_attention.output_norm": "post_attention_layer_norm",
+    "around_source.norm": "external_pre_encoder_attention_layer_norm",
+    "around_source.output_norm": "external_post_encoder_attention_layer_norm",
+    "around_feed_forward.norm": "pre_feedforward_layer_norm",
+    "around_feed_forward.output_norm": "post_feedforward_layer_norm",
 }
 
 Weights: TypeAlias = dict[str, "StoredVariable"]
@@ -71,9 +79,22 @@ def _set_norm(norm: common_spec.LayerNormSpec, weights: Weights, name: str) -> N
         norm.beta = weights[f"{name}.bias"]
 
 
+def _norms(layer: _Layer, spec: ModelSpec) -> dict[str, common_spec.LayerNormSpec]:
+    """The layer's norms, by raynmt's names."""
+    is_decoder = isinstance(layer, transformer_spec.TransformerDecoderLayerSpec)
+    if spec.norm != "sandwich":
+        norms = {
+            "around_attention.norm": layer.self_attention.layer_norm,
+            "around_feed_forward.norm": layer.ffn.layer_norm,
+        }
+        return norms | ({"around_source.norm": layer.attention.layer_norm} if is_decoder else {})
+    return {
+        ours: getattr(layer, theirs) for ours, theirs in _SANDWICH_NORMS.items() if is_decoder or "source" not in ours
+    }
+
+
 def _set_layer(layer: _Layer, spec: ModelSpec, weights: Weights, name: str) -> None:
     attentions = [layer.self_attention]
-    norms = {"around_attention": layer.self_attention.layer_norm, "around_feed_forward": layer.ffn.layer_norm}
     linears = {
         "attention.query_key_value": layer.self_attention.linear[0],
         "attention.out": layer.self_attention.linear[1],
@@ -85,12 +106,11 @@ def _set_layer(layer: _Layer, spec: ModelSpec, weights: Weights, name: str) -> N
         linears["up"] = layer.ffn.linear_0
     if isinstance(layer, transformer_spec.TransformerDecoderLayerSpec):
         attentions.append(layer.attention)
-        norms["around_source"] = layer.attention.layer_norm
         linears["source_attention.query"] = layer.attention.linear[0]
         linears["source_attention.key_value"] = layer.attention.linear[1]
         linears["source_attention.out"] = layer.attention.linear[2]
-    for module, norm in norms.items():
-        _set_norm(norm, weights, f"{name}.{module}.norm")
+    for module, norm in _norms(layer, spec).items():
+        _set_norm(norm, weights, f"{name}.{module}")
     for module, linear in linears.items():
         linear.weight = weights[f"{name}.{module}.weight"]
         if spec.linear_bias:
@@ -101,21 +121,30 @@ def _set_layer(layer: _Layer, spec: ModelSpec, weights: Weights, name: str) -> N
 
 
 def _convert_layers(spec: ModelSpec, weights: Weights, positions: int) -> TransformerSpec:
-    model = TransformerSpec.from_config(
-        (spec.encoder_layers, spec.decoder_layers),
-        spec.heads,
-        pre_norm=spec.norm == "pre",
-        activation=_ACTIVATIONS[spec.activation],
-        ffn_glu=spec.gated_feed_forward,
-        relative_attention_bias=spec.positions == "relative",
-        rms_norm=spec.norm_kind == "rms",
+    is_sandwich = spec.norm == "sandwich"
+    options: dict[str, Any] = {
+        "num_heads": spec.heads,
+        "pre_norm": spec.norm != "post",
+        "pre_post_layer_norm": is_sandwich,
+        "activation": _ACTIVATIONS[spec.activation],
+        "ffn_glu": spec.gated_feed_forward,
+        "relative_attention_bias": spec.positions == "relative",
+        "rms_norm": spec.norm_kind == "rms",
+    }
+    if spec.positions == "rotary":  # A `rotary_dim` of 0 is the whole head.
+        options |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": spec.rotary_base}
+    model = TransformerSpec(
+        transformer_spec.TransformerEncoderSpec(spec.encoder_layers, **options),
+        transformer_spec.TransformerDecoderSpec(
+            spec.decoder_layers, **options, external_pre_post_encoder_layers=is_sandwich
+        ),
     )
     for name, stack in (("encoder", model.encoder), ("decoder", model.decoder)):
         stack.scale_embeddings = spec.scale_embedding
-        if spec.positions != "relative":
+        if spec.has_sinusoids:
             table = sinusoids(spec.positions, positions, spec.width, torch.float32, torch.device("cpu"))
             stack.position_encodings.encodings = table
-        if spec.norm == "pre":
+        if spec.norm != "post":
             _set_norm(stack.layer_norm, weights, f"{name}_norm")
         for index, layer in enumerate(stack.layer):
             _set_layer(layer, spec, weights, f"{name}.{index}")

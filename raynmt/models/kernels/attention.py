@@ -1,10 +1,21 @@
 """Attention over packed sentences. torch's kernels are made for long sequences, and would take a third of a step."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
+from raynmt.models.guided_alignment import Guide, guided_heads
 from raynmt.models.kernels import compiler
+
+
+@dataclass(frozen=True)
+class _Options:
+    heads: int
+    causal: bool = False
+    rotations: Tensor | None = None
+    guide: Guide | None = None
 
 
 def _library(query: Tensor, heads: int) -> compiler.Library | None:
@@ -33,8 +44,7 @@ def _with_zero_tail(like: Tensor, last_span: Tensor) -> Tensor:
 def _call(
     inputs: tuple[Tensor, Tensor],
     spans: Tensor,
-    heads: int,
-    causal: bool,
+    options: _Options,
     output: Tensor,
     gradients: tuple[Tensor, Tensor] | tuple[None, None] = (None, None),
 ) -> None:
@@ -43,51 +53,61 @@ def _call(
     Each gradient has its input's strides.
     """
     query, key_value = inputs
-    library = _library(query, heads)
+    library, guide = _library(query, options.heads), options.guide
     assert library and query.stride(1) == key_value.stride(1) == 1 and query.dtype == key_value.dtype == output.dtype
     longest, threads = int(spans[:, 1::2].max()), torch.get_num_threads()
     scratch = torch.zeros(threads * library.call("scratch_size", longest), dtype=torch.float32)
     strided = query, query.stride(0), key_value, key_value.stride(0)
-    library.call("attend", *strided, output, *gradients, spans, len(spans), causal, scratch, longest, threads)
+    rotations = None if options.rotations is None else options.rotations.float().contiguous()
+    guidance: tuple[Tensor | int | None, ...] = None, None, 0, 0
+    if guide:
+        guidance = guide.rows, guide.weights.float(), guide.rows.shape[1], guided_heads(options.heads)
+    variant = options.causal, rotations, *guidance
+    library.call("attend", *strided, output, *gradients, spans, len(spans), *variant, scratch, longest, threads)
 
 
 class _AttentionContext(FunctionCtx):
     saved_tensors: tuple[Tensor, Tensor | None, Tensor]
-    heads: int
-    causal: bool
+    options: _Options
 
 
 class _Attend(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: _AttentionContext, projected: Tensor, key_value: Tensor | None, spans: Tensor, heads: int, causal: bool
+        context: _AttentionContext, projected: Tensor, key_value: Tensor | None, spans: Tensor, options: _Options
     ) -> Tensor:
         context.save_for_backward(projected, key_value, spans)  # type: ignore[arg-type]
-        context.heads, context.causal = heads, causal
+        context.options = options
         inputs = _split(projected, key_value)
         output = _with_zero_tail(inputs[0], spans[-1, :2])
-        _call(inputs, spans, heads, causal, output)
+        _call(inputs, spans, options, output)
         return output
 
     @staticmethod
-    def backward(context: _AttentionContext, output_gradient: Tensor) -> tuple[Tensor, Tensor | None, None, None, None]:
+    def backward(context: _AttentionContext, output_gradient: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         projected, key_value, spans = context.saved_tensors
         key_value_gradient = None if key_value is None else _with_zero_tail(key_value, spans[-1, 2:])
         gradients = _with_zero_tail(projected, spans[-1, :2]), key_value_gradient
         inputs = _split(projected, key_value)
-        _call(inputs, spans, context.heads, context.causal, output_gradient.contiguous(), _split(*gradients))
-        return *gradients, None, None, None
+        _call(inputs, spans, context.options, output_gradient.contiguous(), _split(*gradients))
+        return *gradients, None, None
 
 
-def attend(query: Tensor, query_spans: Tensor, key_value: Tensor, key_spans: Tensor, heads: int) -> Tensor:
+def attend(
+    query: Tensor, query_spans: Tensor, key_value: Tensor, key_spans: Tensor, heads: int, guide: Guide | None = None
+) -> Tensor:
     """`query` is [tokens, width], like the result, and `key_value` [tokens, 2 x width].
 
     The spans are [sentences, 2]: each sentence's first row, and how many it has. No rows lie between two sentences.
     """
     spans = torch.cat([query_spans, key_spans], dim=1).long()
-    return _Attend.apply(query.contiguous(), key_value.contiguous(), spans, heads, False)
+    return _Attend.apply(query.contiguous(), key_value.contiguous(), spans, _Options(heads, guide=guide))
 
 
-def attend_to_self(query_key_value: Tensor, spans: Tensor, heads: int, causal: bool) -> Tensor:
-    """[tokens, 3 x width] -> [tokens, width]."""
-    return _Attend.apply(query_key_value.contiguous(), None, spans.repeat(1, 2).long(), heads, causal)
+def attend_to_self(
+    query_key_value: Tensor, spans: Tensor, heads: int, causal: bool, rotations: Tensor | None = None
+) -> Tensor:
+    """[tokens, 3 x width] -> [tokens, width]. `rotations` [tokens, 2, head width / 2] turn the queries and the keys."""
+    return _Attend.apply(
+        query_key_value.contiguous(), None, spans.repeat(1, 2).long(), _Options(heads, causal, rotations)
+    )

@@ -1,4 +1,4 @@
-"""A pre-norm layer's LayerNorm, dropout and residual sum, fused into two passes where torch takes seven."""
+"""A pre-norm layer's norms, dropout and residual sum, fused into two passes where torch takes seven."""
 
 import math
 
@@ -28,7 +28,7 @@ def supports(x: Tensor) -> bool:
     return is_suited and _library(x, dtype) is not None
 
 
-def _call(function: str, x: Tensor, dtype: torch.dtype, *arguments: Tensor | float) -> None:
+def _call(function: str, x: Tensor, dtype: torch.dtype, *arguments: Tensor | float | None) -> None:
     library = _library(x, dtype)
     assert library and all(each.is_contiguous() for each in (x, *arguments) if isinstance(each, Tensor))
     library.call(function, x, *arguments, torch.get_num_threads())
@@ -36,26 +36,41 @@ def _call(function: str, x: Tensor, dtype: torch.dtype, *arguments: Tensor | flo
 
 class _NormContext(FunctionCtx):
     saved_tensors: tuple[Tensor, Tensor, Tensor]
+    centres: bool
 
 
 class _Normalize(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: _NormContext, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float, dtype: torch.dtype
+        context: _NormContext, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float, dtype: torch.dtype
     ) -> tuple[Tensor, Tensor]:
         normed, moments = torch.empty_like(x, dtype=dtype), x.new_empty(len(x), 2)
         _call("normalize", x, dtype, weight, bias, normed, moments, len(x), epsilon)
         context.save_for_backward(x, weight, moments)
+        context.centres = bias is not None
         return x, normed
 
     @staticmethod
-    def backward(context: _NormContext, passed: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+    def backward(
+        context: _NormContext, passed: Tensor, gradient: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor | None, None, None]:
         x, weight, moments = context.saved_tensors
         x_gradient, sums = torch.empty_like(x), x.new_zeros(math.ceil(len(x) / _BLOCK_ROWS), 2, x.shape[1])
         incoming = gradient.contiguous(), passed.contiguous()
-        _call("normalize_backward", x, gradient.dtype, weight, moments, *incoming, x_gradient, sums, len(x))
+        _call(
+            "normalize_backward",
+            x,
+            gradient.dtype,
+            weight,
+            moments,
+            *incoming,
+            x_gradient,
+            sums,
+            len(x),
+            context.centres,
+        )
         weight_gradient, bias_gradient = sums.sum(0)
-        return x_gradient, weight_gradient, bias_gradient, None, None
+        return x_gradient, weight_gradient, bias_gradient if context.centres else None, None, None
 
 
 class _DropoutContext(FunctionCtx):
@@ -80,15 +95,52 @@ class _AddDropped(torch.autograd.Function):
         return gradient, branch_gradient, None, None
 
 
-def normalize(x: Tensor, norm: nn.LayerNorm) -> tuple[Tensor, Tensor]:
+class _NormedDropoutContext(_DropoutContext):
+    saved_tensors: tuple[Tensor, Tensor, Tensor]
+
+
+class _AddNormed(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: _NormedDropoutContext,
+        x: Tensor,
+        branch: Tensor,
+        weight: Tensor,
+        epsilon: float,
+        rate: float,
+        seed: int,
+    ) -> Tensor:
+        total, scales = torch.empty_like(x), x.new_empty(len(x))
+        _call("add_normed", x, branch.dtype, branch, weight, total, scales, len(x), epsilon, rate, seed)
+        context.save_for_backward(branch, weight, scales)
+        context.rate, context.seed = rate, seed
+        return total
+
+    @staticmethod
+    def backward(context: _NormedDropoutContext, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None, None]:
+        (branch, weight, scales), gradient, (rows, width) = context.saved_tensors, gradient.contiguous(), gradient.shape
+        results = torch.empty_like(branch), gradient.new_zeros(math.ceil(rows / _BLOCK_ROWS), width)
+        dropout = context.rate, context.seed
+        _call("add_normed_backward", gradient, branch.dtype, branch, weight, scales, *results, rows, *dropout)
+        return gradient, results[0], results[1].sum(0), None, None, None
+
+
+def normalize(x: Tensor, norm: nn.LayerNorm | nn.RMSNorm) -> tuple[Tensor, Tensor]:
     """Returns `x` [tokens, width], and its norm in autocast's dtype.
 
     Go on with the returned `x`. Its gradient is then added to the norm's in the same pass.
     """
-    return _Normalize.apply(x.contiguous(), norm.weight, norm.bias, float(norm.eps), _compute_dtype(x))
+    assert norm.eps is not None
+    bias = norm.bias if isinstance(norm, nn.LayerNorm) else None
+    return _Normalize.apply(x.contiguous(), norm.weight, bias, float(norm.eps), _compute_dtype(x))
 
 
-def add_dropped(x: Tensor, branch: Tensor, rate: float) -> Tensor:
-    """`x + dropout(branch)`. The mask follows from one draw of torch's generator."""
+def add_dropped(x: Tensor, branch: Tensor, rate: float, norm: nn.LayerNorm | nn.RMSNorm | None = None) -> Tensor:
+    """`x + dropout(norm(branch))`. The mask follows from one draw of torch's generator."""
     seed = int(torch.randint(2**32, ())) if rate else 0
+    if isinstance(norm, nn.RMSNorm):
+        assert norm.eps is not None
+        return _AddNormed.apply(x.contiguous(), branch.contiguous(), norm.weight, float(norm.eps), float(rate), seed)
+    if norm is not None:
+        branch = norm(branch.to(x.dtype))
     return _AddDropped.apply(x.contiguous(), branch.contiguous(), float(rate), seed)

@@ -94,9 +94,11 @@ def activation_bytes(work: Workload, layer: int) -> int:
     if spec.arch == "lstm":
         # For both sides: the input, the four gates, the cell, and the output with and without padding.
         return 2 * (dropout + 8 * spec.width * (compute_bytes if work.device.type == "cpu" else weight_bytes))
-    if work.device.type == "cpu" and (spec.norm, spec.norm_kind) == ("pre", "layer"):
-        dropout = 0  # The fused kernel stores no mask.
-    residual = (weight_bytes * (2 if spec.norm_kind == "rms" else 1) + compute_bytes) * spec.width + dropout
+    if work.device.type == "cpu" and spec.norm != "post":  # The fused kernels store no mask, and a norm's input alone.
+        residual = (weight_bytes + compute_bytes * (2 if spec.norm == "sandwich" else 1)) * spec.width
+    else:
+        norms = (2 if spec.norm == "sandwich" else 1) * (2 if spec.norm_kind == "rms" else 1)
+        residual = (weight_bytes * norms + compute_bytes) * spec.width + dropout
     attention = 4 * spec.attention_width * compute_bytes  # Queries, keys, values and context.
     if spec.positions == "relative":  # torch's unfused attention pads them, and keeps its probabilities.
         attention = (5 * spec.attention_width + spec.heads * work.sentence_tokens) * weight_bytes
