@@ -2,147 +2,129 @@
 
 import argparse
 import dataclasses
+import gc
 import itertools
 import json
+import logging
+import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.autograd import DeviceType
 
-from benchmarks.engine.plain_loop import plain_step
+from benchmarks.engine.plain_loop import Step, plain_step
+from benchmarks.engine.workloads import H100_TFLOPS, LENGTHS, WORKLOADS, Workload, make_batches, operations
 from raynmt.engine.batching import Batch
 from raynmt.engine.layout import Layout
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
-from raynmt.models.base import is_hidden_matrix
-from raynmt.models.initialization import build
-from raynmt.models.ragged import Ragged
-from raynmt.models.spec import ModelSpec
 
-H100_TFLOPS = 989  # Dense bfloat16, SXM. An H200 has the same.
 RATE = 1e-4
-LENGTHS = range(12, 45)
-WARM_UP_LENGTHS = (44, 12, 20, 28, 36)  # Enough to compile every kernel, and to reserve the memory.
-
-Step = Callable[[Batch], float]
-
-
-@dataclass(frozen=True)
-class Workload:
-    spec: ModelSpec
-    optimizer: str
-    label_smoothing: float
-    batch_tokens: int
-    micro_batch_tokens: int = 65_536
-
-
-_BASE = ModelSpec("transformer", 32_000, 32_000, 6, 6, 512, 2048, 8, "all", dropout=0.1)
-_SUTSKEVER = ModelSpec("lstm", 160_000, 80_000, 4, 4, 1000, 0, 0, "none", init_range=0.08)
-_SMALL = ModelSpec("transformer", 8000, 8000, 3, 3, 256, 1024, 4, "all", dropout=0.1)
-WORKLOADS = {
-    "base": Workload(_BASE, "muon", 0.1, 32_768),
-    "base-adam": Workload(_BASE, "adam", 0.1, 32_768),
-    "sutskever2014": Workload(_SUTSKEVER, "sgd", 0.0, 3584),
-    "small": Workload(_SMALL, "adam", 0.1, 2048),
-}
+ROUNDS, PROFILED_STEPS = 3, 4
+LOOPS = ("compiled", "uncompiled", "plain-compiled", "plain")
 
 
 @dataclass(frozen=True)
 class Timing:
-    """The speeds are on batches that the loop has not met, as in training. `repeated` is on the same ones again."""
+    """The medians of a few rounds, each on new batches. `warm_up_seconds` includes any compiling."""
 
+    step_milliseconds: float
     tokens_per_second: float
     tflops: float
-    repeated_tokens_per_second: float
+    slowest_over_quickest: float
+    warm_up_seconds: float
+    peak_mib: int | None
     loss: float
 
 
-def make_batches(spec: ModelSpec, tokens: int, longest_lengths: Sequence[int], seed: int = 0) -> list[Batch]:
-    """A batch for each length. As after bucketing, its sentences have 80% to 100% of that length."""
-    rng = np.random.default_rng(seed)
-
-    def side(vocabulary: int, longest: int) -> Ragged:
-        sentences = max(1, round(tokens / (0.9 * longest + 1)))
-        lengths = np.rint(longest * rng.uniform(0.8, 1, sentences)).astype(int)
-        return Ragged(rng.integers(4, vocabulary, lengths.sum()), lengths)
-
-    batches = []
-    for longest in longest_lengths:
-        source, target = side(spec.source_vocab, longest), side(spec.target_vocab, longest)
-        batches.append(Batch(source, target, np.ones(len(target))))
-    return batches
-
-
-def operations(spec: ModelSpec, batch: Batch) -> int:
-    """Six for each weight of a matrix that a real token meets. Attention's own products and Muon's are left out."""
-    with torch.device("meta"):
-        matrices = {name: x.numel() for name, x in build(spec).named_parameters() if is_hidden_matrix(name, x)}
-    source_weights = sum(size for name, size in matrices.items() if name.startswith("encoder") or ".key_value" in name)
-    target_weights = sum(matrices.values()) - source_weights + spec.target_vocab * spec.width
-    return 6 * (source_weights * (len(batch.source.values) + len(batch)) + target_weights * batch.tokens)
-
-
-def engine_step(workload: Workload, device: torch.device) -> Step:
+def engine_step(workload: Workload, device: torch.device, compiled: bool) -> Step:
     settings = EngineSettings(
-        OptimizerSettings(workload.optimizer),
+        OptimizerSettings(workload.optimizer, weight_decay=0.1 if workload.optimizer == "muon" else 0),
         micro_batch_tokens=workload.micro_batch_tokens,
         label_smoothing=workload.label_smoothing,
+        compile=compiled,
     )
     engine, steps = Engine(workload.spec, settings, Mesh(Layout(), 0, device)), itertools.count()
-    return lambda batch: engine.step(batch, next(steps), RATE).loss
+
+    def step(batch: Batch) -> Callable[[], float]:
+        wait = engine.start_step(batch, next(steps), RATE)
+        return lambda: wait().loss
+
+    return step
 
 
-def _run(step: Step, batches: list[Batch], device: torch.device) -> tuple[float, float]:
-    """Return the seconds, and the last loss."""
-    began = time.perf_counter()
-    losses = [step(batch) for batch in batches]
+def make_step(loop: str, workload: Workload, device: torch.device) -> Step:
+    if loop.startswith("plain"):
+        return plain_step(workload.spec, workload.optimizer, workload.label_smoothing, RATE, device, loop != "plain")
+    return engine_step(workload, device, loop == "compiled")
+
+
+def batches_of(workload: Workload, steps: int, seed: int) -> list[Batch]:
+    lengths = np.random.default_rng(seed).permutation(np.linspace(LENGTHS[0], LENGTHS[-1], steps).round().astype(int))
+    return make_batches(workload.spec, workload.batch_tokens, lengths.tolist(), seed)
+
+
+def run(step: Step, batches: list[Batch], device: torch.device) -> tuple[float, float]:
+    """Return the seconds, and the last loss. As in training, a step is queued before the last one's loss is read."""
+    began, wait = time.perf_counter(), step(batches[0])
+    for batch in batches[1:]:
+        wait, previous = step(batch), wait
+        previous()
+    loss = wait()
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-    return time.perf_counter() - began, losses[-1]
+    return time.perf_counter() - began, loss
 
 
-def measure(workload: Workload, device: torch.device, steps: int) -> dict[str, Timing]:
-    spec = workload.spec
-    lengths = np.random.default_rng(0).permutation(np.linspace(LENGTHS[0], LENGTHS[-1], steps).round().astype(int))
-    batches = make_batches(spec, workload.batch_tokens, lengths.tolist())
-    tokens = sum(batch.tokens for batch in batches)
-    teraflop = sum(operations(spec, batch) for batch in batches) / 1e12
+def measure(step: Step, workload: Workload, device: torch.device, steps: int) -> Timing:
+    warm_up_seconds, _ = run(step, batches_of(workload, steps, seed=0), device)
+    rounds = [batches_of(workload, steps, seed) for seed in range(1, ROUNDS + 1)]
+    if is_gpu := device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    times, losses = zip(*(run(step, batches, device) for batches in rounds), strict=True)
+    seconds, all_batches = statistics.median(times), list(itertools.chain(*rounds))
+    return Timing(
+        step_milliseconds=round(1000 * seconds / steps, 2),
+        tokens_per_second=round(sum(batch.tokens for batch in all_batches) / ROUNDS / seconds),
+        tflops=round(operations(workload.spec, all_batches) / ROUNDS / seconds / 1e12, 3),
+        slowest_over_quickest=round(max(times) / min(times), 3),
+        warm_up_seconds=round(warm_up_seconds, 1),
+        peak_mib=torch.cuda.max_memory_reserved(device) >> 20 if is_gpu else None,
+        loss=losses[-1],
+    )
 
-    def timed(step: Step) -> Timing:
-        _run(step, make_batches(spec, workload.batch_tokens, WARM_UP_LENGTHS, seed=1), device)
-        seconds, _ = _run(step, batches, device)
-        repeated_seconds, loss = _run(step, batches, device)
-        return Timing(tokens / seconds, teraflop / seconds, tokens / repeated_seconds, loss)
 
-    return {
-        "raynmt": timed(engine_step(workload, device)),
-        "plain": timed(plain_step(spec, workload.optimizer, workload.label_smoothing, RATE, device)),
-    }
-
-
-def profile(workload: Workload, device: torch.device) -> str:
-    """torch's table of where the engine spends five steps."""
-    step, batches = engine_step(workload, device), make_batches(workload.spec, workload.batch_tokens, WARM_UP_LENGTHS)
-    _run(step, batches, device)
+def profile(step: Step, workload: Workload, device: torch.device) -> str:
+    """The milliseconds and the calls in one step, for each of a GPU's kernels or of a CPU's operators."""
+    batches = batches_of(workload, PROFILED_STEPS, seed=0)
     with torch.profiler.profile() as profiler:
-        _run(step, batches, device)
-    order = "self_device_time_total" if device.type == "cuda" else "self_cpu_time_total"
-    return profiler.key_averages().table(sort_by=order, row_limit=40)
+        run(step, batches, device)
+    if device.type == "cuda":
+        kernels = [each for each in profiler.key_averages() if each.device_type == DeviceType.CUDA]
+        rows = [(each.self_device_time_total, each.count, each.key) for each in kernels if not each.is_user_annotation]
+    else:
+        rows = [(each.self_cpu_time_total, each.count, each.key) for each in profiler.key_averages()]
+    rows.append((sum(row[0] for row in rows), sum(row[1] for row in rows), "All"))
+    return "\n".join(
+        f"{microseconds / 1000 / PROFILED_STEPS:8.3f} {calls / PROFILED_STEPS:7.1f}  {name[:140]}"
+        for microseconds, calls, name in sorted(rows, reverse=True)[:80]
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "workloads", nargs="*", default=["base", "base-adam", "sutskever2014"], help=", ".join(WORKLOADS)
-    )
+    parser.add_argument("workloads", nargs="*", default=["base"], help=", ".join(WORKLOADS))
+    parser.add_argument("--loop", action="append", choices=LOOPS, help="only this one; may be repeated")
     parser.add_argument("--device", type=torch.device, default="cuda:0")
-    parser.add_argument("--steps", type=int, default=len(LENGTHS))
+    parser.add_argument("--steps", type=int, default=len(LENGTHS), help="in each round")
+    parser.add_argument("--batch-tokens", type=int, help="in place of the workload's")
     parser.add_argument("--micro-batch-tokens", type=int, default=Workload.micro_batch_tokens)
     parser.add_argument("--peak-tflops", type=float, default=H100_TFLOPS, help="the device's; the default is an H100's")
-    parser.add_argument("--profile", action="store_true", help="show where the engine's time goes instead")
+    parser.add_argument("--profile", action="store_true", help="also show where each loop's time goes")
     options = parser.parse_args()
     device = options.device
     if unknown := set(options.workloads) - set(WORKLOADS):
@@ -152,18 +134,24 @@ def main() -> None:
             parser.error(f"torch sees {torch.cuda.device_count()} GPUs. Try: small --device cpu")
         device = torch.device("cuda", device.index or 0)
         torch.cuda.set_device(device)
+    logging.basicConfig(format="%(message)s")  # The engine says if it could not compile.
     print(torch.cuda.get_device_name() if device.type == "cuda" else "CPU", "with torch", torch.__version__)
 
-    for name in options.workloads:
-        workload = dataclasses.replace(WORKLOADS[name], micro_batch_tokens=options.micro_batch_tokens)
+    for name, loop in itertools.product(options.workloads, options.loop or LOOPS):
+        workload = dataclasses.replace(
+            WORKLOADS[name],
+            batch_tokens=options.batch_tokens or WORKLOADS[name].batch_tokens,
+            micro_batch_tokens=options.micro_batch_tokens,
+        )
+        step = make_step(loop, workload, device)
+        timing = measure(step, workload, device, options.steps)
+        fraction = round(timing.tflops / options.peak_tflops, 4)
+        print(name, loop, json.dumps(dataclasses.asdict(timing) | {"fraction_of_peak": fraction}), flush=True)
         if options.profile:
-            print(name, profile(workload, device), sep="\n")
-            continue
-        timings = measure(workload, device, options.steps)
-        figures = {loop: dataclasses.asdict(timing) for loop, timing in timings.items()}
-        ratio = timings["raynmt"].tokens_per_second / timings["plain"].tokens_per_second
-        share = timings["raynmt"].tflops / options.peak_tflops
-        print(name, json.dumps(figures | {"ratio": ratio, "share_of_peak": share}), flush=True)
+            print(profile(step, workload, device), flush=True)
+        del step
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 if __name__ == "__main__":

@@ -10,12 +10,16 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from raynmt.engine.batching import Batch
+from raynmt.models.packing import to_device
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import BOS, EOS, PAD, Ragged
 from raynmt.models.spec import ModelSpec
 
 # On an H100 torch would choose cuDNN, and the loop would spend most of its time planning attention for new shapes.
 _ATTENTION_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+Step = Callable[[Batch], Callable[[], float]]
+"""Begins to train on a batch, and returns the function that waits for the loss."""
 
 
 class PlainLstm(nn.Module):
@@ -30,7 +34,7 @@ class PlainLstm(nn.Module):
     def forward(self, source: Tensor, target: Tensor) -> Tensor:
         _, final = self.encoder(self.source(source))
         hidden, _ = self.decoder(self.target(target), final)
-        return self.output(hidden)
+        return hidden
 
 
 class PlainTransformer(nn.Module):
@@ -53,11 +57,9 @@ class PlainTransformer(nn.Module):
         x, y = (F.embedding(ids, self.output.weight) + self.positions[: ids.shape[1]] for ids in (source, target))
         causal = nn.Transformer.generate_square_subsequent_mask(target.shape[1], target.device)
         padding = source == PAD
-        with sdpa_kernel(_ATTENTION_BACKENDS):
-            hidden = self.transformer(
-                x, y, tgt_mask=causal, tgt_is_causal=True, src_key_padding_mask=padding, memory_key_padding_mask=padding
-            )
-        return self.output(hidden)
+        return self.transformer(
+            x, y, tgt_mask=causal, tgt_is_causal=True, src_key_padding_mask=padding, memory_key_padding_mask=padding
+        )
 
 
 def _optimizers(model: nn.Module, kind: str, rate: float) -> list[torch.optim.Optimizer]:
@@ -72,30 +74,38 @@ def _optimizers(model: nn.Module, kind: str, rate: float) -> list[torch.optim.Op
 
 
 def plain_step(
-    spec: ModelSpec, optimizer: str, smoothing: float, rate: float, device: torch.device
-) -> Callable[[Batch], float]:
-    """A function that trains a new model on one batch, and returns the loss."""
+    spec: ModelSpec, optimizer: str, smoothing: float, rate: float, device: torch.device, compiled: bool
+) -> Step:
+    """A new model's training step. If it is `compiled`, so are a Transformer's layers and the loss, for any shape."""
     with device:
         model = PlainLstm(spec) if spec.arch == "lstm" else PlainTransformer(spec)
     model.to(device)  # This lays out an LSTM's weights for cuDNN.
     optimizers, precision = _optimizers(model, optimizer, rate), Precision.named("auto", device)
 
+    def loss_of(hidden: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(model.output(hidden), labels, ignore_index=PAD, label_smoothing=smoothing)
+
+    if compiled:
+        loss_of = torch.compile(loss_of, dynamic=True)
+        for module in model.modules():
+            if isinstance(module, nn.TransformerEncoderLayer | nn.TransformerDecoderLayer):
+                module.compile(dynamic=True)
+
     def padded(ids: Ragged) -> Tensor:
         grid = np.full((len(ids), ids.lengths.max()), PAD)
         grid[ids.rows(), ids.positions()] = ids.values
-        return torch.from_numpy(grid).to(device)
+        return to_device(grid, device)
 
-    def step(batch: Batch) -> float:
+    def step(batch: Batch) -> Callable[[], float]:
         source, target = padded(batch.source.append(EOS)), padded(batch.target.prepend(BOS))
         labels = padded(batch.target.append(EOS)).flatten()
-        with precision.autocast(device):
-            logits = model(source, target).flatten(0, 1)
-            loss = F.cross_entropy(logits, labels, ignore_index=PAD, label_smoothing=smoothing)
+        with precision.autocast(device), sdpa_kernel(_ATTENTION_BACKENDS):
+            loss = loss_of(model(source, target).flatten(0, 1), labels)
         model.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         for each in optimizers:
             each.step()
-        return loss.item()
+        return loss.item
 
     return step

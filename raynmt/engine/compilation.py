@@ -1,17 +1,17 @@
 """Compiling the layers and the loss with `torch.compile`, and checking the result against the uncompiled step.
 
-Each kind of layer is compiled once, for any number of tokens, and so is each half of the loss. The code between them
-stays as it is, so gradients still reach their buckets layer by layer. Inductor caches what it compiles between runs.
+Each kind of layer is compiled once, for any number of tokens, and so is the loss. The code between them stays as it is,
+so gradients still reach their buckets layer by layer. Inductor caches what it compiles between runs.
 
-This has run through Inductor's CPU back end, but never on a GPU, and so never with CUDA graphs. That is why every run
-checks it on its first batch, and goes on without it if it fails.
+What a compiler does depends on the GPU and on the versions of torch and Triton. So every run checks the compiled step
+on its first batch, and goes on without it if it fails.
 """
 
-import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,34 +19,62 @@ from raynmt.devices.selection import first_line
 from raynmt.engine.batching import Batch
 from raynmt.engine.gradients import Gradients
 from raynmt.engine.pipeline import Pipeline
-from raynmt.models.base import Compiler
 
 log = logging.getLogger(__name__)
 
 # By the bytes of the dtype that is computed in. Rounding stays well below these, and a wrong kernel is off by about 1.
 _TOLERANCES = {2: 0.2, 4: 0.01, 8: 1e-7}
 _NEGLIGIBLE = 0.01  # Of the whole gradient's norm. A key's bias, for one, has a gradient of nothing but rounding.
-_GRAPH_RUNS = 3  # Inductor warms a CUDA graph up in its first run, records it in the second, and then replays it.
+_REPLAY_TOLERANCE = 1e-4  # A replay runs the same kernels as a call.
+_MEMORY_MARGIN = 3  # A graph is recorded only while so many times a micro-batch's activations are free.
+_OPTIONS: dict[str, Any] = {"deterministic": True}
 
 
 class Disagreement(Exception):
     """The compiled step's results differ from the uncompiled one's."""
 
 
-def inductor(cuda_graphs: bool) -> Compiler:
-    """A function that compiles a region. `fullgraph` makes a graph break an error."""
-    options: dict[str, Any] = {"deterministic": True, "triton.cudagraphs": cuda_graphs}
-    return functools.partial(torch.compile, fullgraph=True, dynamic=False, options=options)
+def inductor(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`fullgraph` makes a graph break an error."""
+    return torch.compile(function, fullgraph=True, dynamic=False, options=_OPTIONS)
+
+
+class _Compiler:
+    """Once the step `is_checked`, a region that must be compiled anew for some batch, and cannot be, runs as it is."""
+
+    def __init__(self) -> None:
+        self.is_checked = False
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException  # This takes a second.
+
+        chosen = inductor(function)
+
+        def call(*arguments: object) -> Any:
+            nonlocal chosen
+            try:
+                return chosen(*arguments)
+            except (TorchDynamoException, FailOnRecompileLimitHit) as error:
+                if not self.is_checked:
+                    raise
+                log.warning("A part of the step failed to compile (%s), and goes on uncompiled.", first_line(error))
+                chosen = function
+            return function(*arguments)
+
+        return call
+
+
+def _on_host(results: dict[str, Tensor], pipeline: Pipeline) -> dict[str, Tensor]:
+    """The `results` and this rank's gradients, copied to the host to spare a GPU's memory."""
+    named = pipeline.model.named_parameters()
+    gradients = {f"the gradient of {name}": each.grad for name, each in named if each.grad is not None}
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in (results | gradients).items()}
 
 
 def _results(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> dict[str, Tensor]:
-    """This rank's outputs and gradients for one micro-batch, copied to the host to spare a GPU's memory."""
     gradients.zero()
-    results = pipeline.run_alone(pipeline.prepare(batch, dropout_seed=0))
-    for name, parameter in pipeline.model.named_parameters():
-        if parameter.grad is not None:
-            results[f"the gradient of {name}"] = parameter.grad
-    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in results.items()}
+    with pipeline.model.without_dropout():
+        return _on_host(pipeline.run_alone(pipeline.prepare(batch, dropout_seed=0)), pipeline)
 
 
 def _compare(found: dict[str, Tensor], expected: dict[str, Tensor], tolerance: float) -> None:
@@ -59,40 +87,50 @@ def _compare(found: dict[str, Tensor], expected: dict[str, Tensor], tolerance: f
             raise Disagreement(f"{name} is off by {error:.1%}")
 
 
-def _attempts(pipeline: Pipeline) -> Iterator[bool]:
-    """Whether each attempt uses CUDA graphs.
-
-    A replay overwrites the activations of the one before, so graphs need a micro-batch to end before the next begins.
-    """
-    mesh = pipeline.mesh
-    if mesh.device.type == "cuda" and mesh.layout.depth == 1 and not pipeline.model.checkpoints_activations:
-        yield True
-    yield False
+def _failure(attempt: Callable[[], None]) -> str | None:
+    """Why the attempt failed, or None."""
+    try:
+        attempt()
+    except Disagreement as error:
+        return str(error)
+    except Exception as error:  # A compiler can fail in any way.
+        return f"{type(error).__name__}: {first_line(error)}"
+    return None
 
 
 def _compile_on_this_rank(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> str | None:
-    """Returns why no attempt worked, or None."""
-    model, failure = pipeline.model, None
-    if not model.can_compile(model.spec):
+    if not pipeline.model.can_compile(pipeline.model.spec):
         return "LSTMs and relative position biases have no compiled form"
-    with model.without_dropout():
-        expected = _results(pipeline, gradients, batch)
-    for cuda_graphs in _attempts(pipeline):
-        try:
-            torch.compiler.reset()  # Code for earlier engines would count against torch's limit on recompiling.
-            pipeline.use_compiler(inductor(cuda_graphs), inductor(cuda_graphs=False), cuda_graphs)
-            with model.without_dropout():
-                for _ in range(_GRAPH_RUNS if cuda_graphs else 1):
-                    found = _results(pipeline, gradients, batch)
-            _compare(found, expected, _TOLERANCES[pipeline.precision.compute.itemsize])
-            if failure:
-                log.warning("The step is compiled, but runs without CUDA graphs, since with them %s.", failure)
-            return None
-        except Disagreement as error:
-            failure = str(error)
-        except Exception as error:  # A compiler can fail in any way.
-            failure = f"{type(error).__name__}: {first_line(error)}"
-    return failure
+    expected = _results(pipeline, gradients, batch)
+
+    def attempt() -> None:
+        torch.compiler.reset()  # Code for earlier engines would count against torch's limit on recompiling.
+        pipeline.use_compiler(compiler := _Compiler())
+        _compare(_results(pipeline, gradients, batch), expected, _TOLERANCES[pipeline.precision.compute.itemsize])
+        compiler.is_checked = True
+
+    return _failure(attempt)
+
+
+def _start_cuda_graphs(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> None:
+    """Compare a replay with a call, with dropout. The graph is recorded with other tokens and another seed."""
+    device, backwards = pipeline.mesh.device, batch.take(np.arange(len(batch))[::-1])
+    gradients.zero()
+    before = torch.cuda.memory_allocated(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    expected = _on_host({"the loss": pipeline.run_alone(pipeline.prepare(batch, 1))["the loss"]}, pipeline)
+    pipeline.use_cuda_graphs(gradients, _MEMORY_MARGIN * (torch.cuda.max_memory_allocated(device) - before))
+    torch.cuda.empty_cache()  # What the uncompiled step has left there would count as used.
+    for _ in range(2):
+        pipeline.replay(pipeline.prepare(backwards, 0))
+    gradients.zero()
+    _compare(_on_host({"the loss": pipeline.replay(pipeline.prepare(batch, 1))}, pipeline), expected, _REPLAY_TOLERANCE)
+
+
+def _can_replay(pipeline: Pipeline) -> bool:
+    """A graph holds a whole forward and backward pass. It cannot rewind the generator to recompute a layer."""
+    mesh = pipeline.mesh
+    return mesh.device.type == "cuda" and mesh.layout.depth == 1 and not pipeline.model.checkpoints_activations
 
 
 def compile_step(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> None:
@@ -107,9 +145,11 @@ def compile_step(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> None
     if not failures:
         if mesh.is_leader:
             log.info("The step is compiled, and agrees with the uncompiled one.")
+        if _can_replay(pipeline) and (failure := _failure(lambda: _start_cuda_graphs(pipeline, gradients, batch))):
+            pipeline.cuda_graphs = None
+            log.warning("The step is compiled, but runs without CUDA graphs, since with them %s.", failure)
         return
-    pipeline.use_compiler(None, None, cuda_graphs=False)
-    torch.compiler.reset()  # This frees the memory of any CUDA graphs.
+    pipeline.use_compiler(None)
     if mesh.is_leader:
         rank, failure = min(failures.items())
         log.warning(

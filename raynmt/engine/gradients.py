@@ -4,8 +4,9 @@ This is the scheme of DistributedDataParallel (Li et al. 2020, section 3.2), for
 different numbers of micro-batches, or none.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -61,7 +62,7 @@ class Gradients:
         bucketed = {name: size for name, size in sizes.items() if has_replicas and backward_position(name) < len(order)}
         self._buckets, self._remainder = _cut_buckets(bucketed, self.flat)
         self._waits: list[Callable[[], object]] = []  # One for each bucket that has started.
-        self._complete: set[str] | None = None  # The gradients that are complete, during the last backward pass.
+        self._watcher: Callable[[str], None] | None = None
         for name in bucketed:
             trainable[name].register_post_accumulate_grad_hook(functools.partial(self._on_gradient, name))
 
@@ -69,30 +70,42 @@ class Gradients:
         for buffer in self._buffers:
             buffer.zero_()
 
-    def begin_last_backward(self) -> None:
-        """From now on, a gradient is complete once it is added to. The loss has already written the output layer's."""
-        self._complete = set(OUTPUT_PARAMETERS)
-        self._start_complete_buckets()
+    @contextlib.contextmanager
+    def watching_buckets(self, on_complete: Callable[[int], None]) -> Iterator[None]:
+        """For one backward pass, call `on_complete(count)` whenever it has finished with the first `count` buckets.
+
+        The loss has already written the output layer's gradients.
+        """
+        finished, count = set[str](), 0
+
+        def on_gradients(*names: str) -> None:
+            nonlocal count
+            finished.update(names)
+            before = count
+            while count < len(self._buckets) and self._buckets[count].names <= finished:
+                count += 1
+            if count > before:
+                on_complete(count)
+
+        self._watcher = on_gradients
+        try:
+            on_gradients(*OUTPUT_PARAMETERS)
+            yield
+        finally:
+            self._watcher = None
 
     def _on_gradient(self, name: str, parameter: Tensor) -> None:
-        if self._complete is not None:
-            self._complete.add(name)
-            self._start_complete_buckets()
+        if self._watcher:
+            self._watcher(name)
 
-    def _start_complete_buckets(self) -> None:
-        for bucket in self._buckets[len(self._waits) :]:
-            if self._complete is not None and not bucket.names <= self._complete:
-                return
+    def start_buckets(self, count: int | None = None) -> None:
+        """Begin the all-reduce of the first `count` buckets, or of all, unless it has begun."""
+        for bucket in self._buckets[len(self._waits) : count]:
             self._waits.append(self._mesh.start_all_reduce_replicas(bucket.values, self._traffic))
-
-    def end_last_backward(self) -> None:
-        """Start the buckets that are left."""
-        self._complete = None
-        self._start_complete_buckets()
 
     def reduce(self) -> None:
         """Add the tied copies' gradients to their owners', and finish the all-reduce over the replicas."""
-        self.end_last_backward()  # A replica without sentences has had no backward pass.
+        self.start_buckets()  # A replica without sentences has had no backward pass.
         reduce_tied_gradients(self._model, self._mesh, self._traffic)
         for matrix, row in self._model.zero_rows():
             if matrix.grad is not None:

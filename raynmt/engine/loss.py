@@ -7,10 +7,9 @@ float32 or wider from two numbers a token: the label's logit, and the log-sum-ex
 all that shards exchange.
 """
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -18,13 +17,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raynmt.engine.batching import Batch
+from raynmt.engine.compiled_loss import LogitGradient, compile_logit_gradient
 from raynmt.engine.mesh import Mesh
 from raynmt.models.base import Compiler, Model
 from raynmt.models.deferred_gradients import add_product
 from raynmt.models.kernels import softmax as softmax_kernel
 from raynmt.models.layers import add_to_rows
 from raynmt.models.output_layer import padded_copy
-from raynmt.models.packing import decoder_labels, packed_size, pad_tail, to_device, with_any_rows
+from raynmt.models.packing import decoder_labels, packed_size, pad_tail, to_device
 from raynmt.models.precision import Precision
 
 # Logits held at once: on a CPU they should stay in the cache, and on a GPU fill the device with work.
@@ -69,8 +69,10 @@ class CrossEntropy:
         )
 
     def use_compiler(self, compiler: Compiler | None) -> None:
-        halves = compiler and (_for_any_tokens(compiler(_softmax), 2), _for_any_tokens(compiler(_differentiate), 6))
-        self.softmax = replace(self.softmax, compiled=halves or None)
+        softmax = self.softmax
+        shape = len(softmax.rows), softmax.vocabulary, softmax.smoothing
+        compiled = compile_logit_gradient(compiler, *shape, softmax.all_gather_shards) if compiler else None
+        self.softmax = replace(softmax, compiled=compiled)
 
     def prepare(self, batch: Batch) -> _Labels:
         spec = self._model.spec
@@ -88,6 +90,22 @@ class CrossEntropy:
 
 
 @dataclass(frozen=True)
+class _OutputLayer:
+    """A shard's parameters, and their copies for matrix products."""
+
+    weight: Tensor
+    bias: Tensor | None
+    compute_weight: Tensor
+    compute_bias: Tensor | None
+
+    @staticmethod
+    def of(weight: Tensor, bias: Tensor | None, compute: torch.dtype) -> "_OutputLayer":
+        return _OutputLayer(
+            weight, bias, padded_copy(weight, compute), None if bias is None else padded_copy(bias, compute)
+        )
+
+
+@dataclass(frozen=True)
 class ShardedSoftmax:
     """Megatron's vocabulary-parallel cross-entropy, fused with the output layer, of which this shard has `rows`."""
 
@@ -97,8 +115,7 @@ class ShardedSoftmax:
     compute: torch.dtype
     chunk_tokens: int
     all_gather_shards: Callable[[Tensor], Tensor]
-    compiled: tuple[Callable[..., Any], Callable[..., Any]] | None = None
-    """`_softmax` and `_differentiate`, between which the shards communicate."""
+    compiled: LogitGradient | None = None
 
     @staticmethod
     def chunk_for(device: torch.device, vocabulary: int, shards: int) -> int:
@@ -116,42 +133,68 @@ class ShardedSoftmax:
         The gradients of `weight` and `bias` are added to their `.grad`, unless they are frozen and have none.
         The loss is `-log p + smoothing * (z[label] - mean(z))`, for logits z.
         """
-        weight_grad, bias_grad, rows = weight.grad, None if bias is None else bias.grad, len(self.rows)
-        compute_weight = padded_copy(weight, self.compute)
-        compute_bias = None if bias is None else padded_copy(bias, self.compute)
         has_label = (labels >= self.rows.start) & (labels < self.rows.stop)
-        label_rows = (labels - self.rows.start).clamp(0, rows - 1)
-        own_labels = label_rows.masked_fill(~has_label, -1)
-        loss, gradient = self._mean_logit_term(hidden, weight, bias, scales)
+        own_labels = (labels - self.rows.start).masked_fill(~has_label, -1)
+        run = self._through_logit_gradient if self.compiled else self._through_softmax
+        return run(hidden, _OutputLayer.of(weight, bias, self.compute), own_labels, scales)
 
-        softmax, differentiate = self.compiled or (self._softmax_in_place(compute_weight, len(hidden)), _differentiate)
-        label_gradients = []
-        for chunk in zip(*(x.split(self.chunk_tokens) for x in (hidden, own_labels, scales, gradient)), strict=True):
-            states, own_label, scale, states_gradient = chunk
-            others, statistics = softmax(states, own_label, compute_weight, compute_bias, rows)
-            all_statistics = self.all_gather_shards(statistics).transpose(0, 1)
-            chunk_loss, others_term, scaled_states, others_scale, label_gradient = differentiate(
-                states, own_label, scale, others, statistics, all_statistics, compute_weight, self.smoothing
+    def _chunks(self, *per_token: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        return zip(*(each.split(self.chunk_tokens) for each in per_token), strict=True)
+
+    def _through_logit_gradient(
+        self, hidden: Tensor, layer: _OutputLayer, labels: Tensor, scales: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        assert self.compiled
+        losses, gradient = [], torch.empty_like(hidden)
+        for states, label, scale, states_gradient in self._chunks(hidden.to(self.compute), labels, scales, gradient):
+            chunk_losses, logit_gradient = self.compiled(
+                F.linear(states, layer.compute_weight, layer.compute_bias), label, scale
             )
-            loss += chunk_loss
-            states_gradient += others_term
-            label_gradients.append(label_gradient)
-            if weight_grad is not None:
-                add_product(weight_grad, others.T, scaled_states)
-            if bias_grad is not None:
-                bias_grad.add_((others_scale @ others)[:rows])
+            losses.append(chunk_losses)
+            add_product(states_gradient, logit_gradient, layer.compute_weight, keep=0)
+            if layer.weight.grad is not None:
+                add_product(layer.weight.grad, logit_gradient.T, states)
+            if layer.bias is not None and layer.bias.grad is not None:
+                layer.bias.grad.add_(logit_gradient.sum(0, dtype=hidden.dtype)[: len(self.rows)])
+        return torch.cat(losses).sum(), gradient
 
-        label_gradient = torch.cat(label_gradients)
+    def _through_softmax(
+        self, hidden: Tensor, layer: _OutputLayer, labels: Tensor, scales: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The logits' gradient is `others * others_scale`, and `label_gradient` at the label.
+
+        It is never written out: scaling the small side of each product saves a pass over the logits.
+        """
+        weight, bias, rows = layer.weight, layer.bias, len(self.rows)
+        weight_grad, bias_grad = weight.grad, None if bias is None else bias.grad
+        loss, gradient = self._mean_logit_term(hidden, weight, bias, scales)
+        # Fresh memory for each chunk would cost a CPU more in page faults than the softmax does in arithmetic.
+        buffer = layer.compute_weight.new_empty(min(len(hidden), self.chunk_tokens), len(layer.compute_weight))
+        label_gradients = []
+        for states, label, scale, states_gradient in self._chunks(hidden, labels, scales, gradient):
+            others, own_statistics = _softmax_of_others(
+                buffer, states, label, layer.compute_weight, layer.compute_bias, rows
+            )
+            statistics = self.all_gather_shards(own_statistics).transpose(0, 1)
+            label_logit, log_sum = statistics[:, :, 0].sum(1), statistics[:, :, 1].logsumexp(1)
+            log_odds = label_logit - log_sum
+            one_minus_p, label_scale = torch.sigmoid(-log_odds), scale * (label >= 0)
+            loss += (label_scale * (self.smoothing * label_logit - F.logsigmoid(log_odds))).sum()
+            label_gradients.append(label_scale * (self.smoothing - one_minus_p))
+            others_scale = scale * (one_minus_p * (own_statistics[:, 1] - log_sum).exp())
+            states_gradient += (others @ layer.compute_weight) * others_scale[:, None]
+            if weight_grad is not None:
+                add_product(weight_grad, others.T, (states * others_scale[:, None]).to(self.compute))
+            if bias_grad is not None:
+                bias_grad.add_((others_scale.to(self.compute) @ others)[:rows])
+
+        label_rows, label_gradient = labels.clamp(min=0), torch.cat(label_gradients)
         gradient.addcmul_(weight.index_select(0, label_rows), label_gradient[:, None])
         if weight_grad is not None:
             add_to_rows(weight_grad, label_rows, hidden * label_gradient[:, None])
         if bias_grad is not None:
             add_to_rows(bias_grad, label_rows, label_gradient)
         return loss, gradient
-
-    def _softmax_in_place(self, weight: Tensor, tokens: int) -> Callable[..., tuple[Tensor, Tensor]]:
-        """Fresh memory for each chunk would cost a CPU more in page faults than the softmax does in arithmetic."""
-        return functools.partial(_softmax_into, weight.new_empty(min(tokens, self.chunk_tokens), len(weight)))
 
     def _mean_logit_term(
         self, hidden: Tensor, weight: Tensor, bias: Tensor | None, scales: Tensor
@@ -169,25 +212,14 @@ class ShardedSoftmax:
         return loss, torch.outer(scales, row_sum)
 
 
-def _softmax(states: Tensor, labels: Tensor, weight: Tensor, bias: Tensor | None, rows: int) -> tuple[Tensor, Tensor]:
-    """The softmax [tokens, padded rows] of all logits but the label's, which is -1 if another shard has it.
-
-    Also the statistics [tokens, 2]: the label's logit or 0, and the log-sum-exp of the others. This form is for
-    compiling, which fuses its passes over the logits.
-    """
-    logits = F.linear(states.to(weight.dtype), weight, bias).to(states.dtype)
-    columns = torch.arange(len(weight), device=weight.device)
-    label_logit = logits.gather(1, labels.clamp(min=0)[:, None])[:, 0] * (labels >= 0)
-    # Not minus infinity, which would make the softmax of a shard with one row undefined.
-    logits = logits.masked_fill((columns == labels[:, None]) | (columns >= rows), torch.finfo(weight.dtype).min)
-    log_sum = logits.logsumexp(1)
-    return (logits - log_sum[:, None]).exp().to(weight.dtype), torch.stack([label_logit, log_sum], 1)
-
-
-def _softmax_into(
+def _softmax_of_others(
     buffer: Tensor, states: Tensor, labels: Tensor, weight: Tensor, bias: Tensor | None, rows: int
 ) -> tuple[Tensor, Tensor]:
-    """`_softmax` without a compiler. It writes the logits into `buffer`, and then their softmax over them."""
+    """Write into `buffer` the softmax [tokens, padded rows] of all logits but the label's, and return it.
+
+    A label is -1 if another shard has it. The second result has the statistics [tokens, 2]: the label's logit or 0, and
+    the log-sum-exp of the others.
+    """
     logits, lowest = buffer[: len(states)], torch.finfo(buffer.dtype).min
     if bias is None:
         torch.mm(states.to(weight.dtype), weight.T, out=logits)
@@ -205,41 +237,3 @@ def _softmax_into(
     torch.softmax(logits, 1, out=logits)
     label_logit = found[:, 0].masked_fill(~has_label, 0).to(states.dtype)
     return logits, torch.stack([label_logit, top_logit - logits.amax(1).to(states.dtype).log()], 1)
-
-
-def _differentiate(
-    states: Tensor,
-    labels: Tensor,
-    scales: Tensor,
-    others: Tensor,
-    own_statistics: Tensor,
-    statistics: Tensor,
-    weight: Tensor,
-    smoothing: float,
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """A chunk's loss without its mean term, from `_softmax` and from all shards' `statistics` [tokens, shards, 2].
-
-    The logits' gradient is `others * others_scale`, and `label_gradient` at the label. It is never written out: scaling
-    the small side of each product saves a pass over the logits. Returns the loss, the term of the states' gradient
-    that comes through `others`, the states times `others_scale`, `others_scale` and `label_gradient`.
-    """
-    label_logit, log_sum = statistics[:, :, 0].sum(1), statistics[:, :, 1].logsumexp(1)
-    log_odds = label_logit - log_sum
-    one_minus_p = torch.sigmoid(-log_odds)
-    label_scale = scales * (labels >= 0)
-    loss = (label_scale * (smoothing * label_logit - F.logsigmoid(log_odds))).sum()
-    others_scale = scales * (one_minus_p * (own_statistics[:, 1] - log_sum).exp())
-    others_term = (others @ weight) * others_scale[:, None]
-    scaled_states = (states * others_scale[:, None]).to(weight.dtype)
-    return loss, others_term, scaled_states, others_scale.to(weight.dtype), label_scale * (smoothing - one_minus_p)
-
-
-def _for_any_tokens(function: Callable[..., Any], per_token_arguments: int) -> Callable[..., Any]:
-    """A compiled `function`, of which so many first arguments have a row for each token."""
-
-    def call(*arguments: Any) -> Any:
-        # A view would make the compiled code depend on the size of the tensor that it is a view of.
-        per_token = (with_any_rows(each.detach()) for each in arguments[:per_token_arguments])
-        return function(*per_token, *arguments[per_token_arguments:])
-
-    return call

@@ -1,13 +1,15 @@
 """One rank's part in the forward and backward passes over a replica's micro-batches."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from raynmt.engine.batching import Batch
+from raynmt.engine.cuda_graphs import CudaGraphs, Pause
 from raynmt.engine.gradients import Gradients
 from raynmt.engine.loss import Loss
 from raynmt.engine.mesh import Mesh
@@ -50,7 +52,7 @@ class Pipeline:
     def __init__(self, model: Model, loss: Loss, mesh: Mesh, precision: Precision) -> None:
         self.model, self.loss, self.mesh, self.precision = model, loss, mesh, precision
         self._linears = [module for module in model.modules() if isinstance(module, Linear)]
-        self._uses_cuda_graphs = False
+        self.cuda_graphs: CudaGraphs[MicroBatch] | None = None
 
     @property
     def _may_defer(self) -> bool:
@@ -61,10 +63,15 @@ class Pipeline:
         model = self.model
         return bool(self._linears) and not (model.is_first_stage or model.checkpoints_activations or model.is_compiled)
 
-    def use_compiler(self, for_layers: Compiler | None, for_loss: Compiler | None, cuda_graphs: bool) -> None:
-        self.model.use_compiler(for_layers)
-        self.loss.use_compiler(for_loss)
-        self._uses_cuda_graphs = cuda_graphs
+    def use_compiler(self, compiler: Compiler | None) -> None:
+        self.model.use_compiler(compiler)
+        self.loss.use_compiler(compiler)
+        self.cuda_graphs = None
+
+    def use_cuda_graphs(self, gradients: Gradients, needed_bytes: int) -> None:
+        """From now on, replay micro-batches. This is for a compiled model that has all layers and all output rows."""
+        work = functools.partial(self._forward_and_backward, gradients)
+        self.cuda_graphs = CudaGraphs(work, self.mesh.device, needed_bytes)
 
     def prepare(self, batch: Batch, dropout_seed: int) -> MicroBatch:
         """Do a micro-batch's work on the host. `batch.weights` multiplies each sentence's loss."""
@@ -82,6 +89,12 @@ class Pipeline:
         """Add to the parameters' gradients, and return this rank's term of the loss. This never waits for a GPU."""
         layout, rank, count = self.mesh.layout, self.mesh.rank_in_replica, len(micro_batches)
         total_loss = torch.zeros((), dtype=self.precision.loss, device=self.mesh.device)
+        if self.cuda_graphs:
+            for micro_batch in micro_batches:
+                total_loss += self.replay(
+                    micro_batch, gradients.start_buckets if micro_batch is micro_batches[-1] else None
+                )
+            return total_loss
         activations = [_Activations() for _ in micro_batches]
         deferred = DeferredGradients()
         first_deferred = count - deferred_micro_batches(layout, rank, count) if self._may_defer else count
@@ -90,6 +103,7 @@ class Pipeline:
                 self._exchange(action, activations, micro_batches)
             elif isinstance(action, Forward):
                 held, micro_batch = activations[action.micro_batch], micro_batches[action.micro_batch]
+                self._seed_dropout(micro_batch)
                 with self._deferring_gradients(deferred if action.micro_batch >= first_deferred else None):
                     held.output = self._forward(micro_batch, held.input)
                 if self.model.output_rows:
@@ -99,11 +113,26 @@ class Pipeline:
             elif action.micro_batch < count - 1 or self._may_defer:
                 self._backward(activations[action.micro_batch])
             else:
-                gradients.begin_last_backward()
-                self._backward(activations[action.micro_batch])
-                gradients.end_last_backward()
+                with gradients.watching_buckets(gradients.start_buckets):
+                    self._backward(activations[action.micro_batch])
+                gradients.start_buckets()
         deferred.accumulate()
         return total_loss
+
+    def replay(self, micro_batch: MicroBatch, on_complete_buckets: Pause | None = None) -> Tensor:
+        """One forward and backward pass through `cuda_graphs`. Returns the loss."""
+        assert self.cuda_graphs
+        self._seed_dropout(micro_batch)  # A graph reads the generator's state each time that it is replayed.
+        return self.cuda_graphs(replace(micro_batch, dropout_seed=0), on_complete_buckets or (lambda count: None))
+
+    def _forward_and_backward(
+        self, gradients: Gradients, micro_batch: MicroBatch, on_complete_buckets: Pause
+    ) -> Tensor:
+        output = self._forward(micro_batch, None)
+        loss, output_gradient = self.loss.compute(output.detach(), micro_batch.targets)
+        with gradients.watching_buckets(on_complete_buckets):
+            self._backward(_Activations(None, output, [output_gradient]))
+        return loss
 
     def run_alone(self, micro_batch: MicroBatch) -> dict[str, Tensor]:
         """One forward and backward pass, with fixed random numbers for all that other stages would send.
@@ -116,6 +145,7 @@ class Pipeline:
             return numbers.to(self.mesh.device, self.precision.weights)
 
         held = _Activations(None if self.model.is_first_stage else random(micro_batch.received_shape).requires_grad_())
+        self._seed_dropout(micro_batch)
         held.output = self._forward(micro_batch, held.input)
         results = {"the output": held.output.detach().clone()}
         if self.model.output_rows:
@@ -139,17 +169,17 @@ class Pipeline:
             for module in linears:
                 module.deferred_gradients = None
 
+    def _seed_dropout(self, micro_batch: MicroBatch) -> None:
+        device = self.mesh.device
+        generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        generator.manual_seed(micro_batch.dropout_seed)
+
     def _forward(self, micro_batch: MicroBatch, received: Tensor | None) -> Tensor:
         """Run this rank's layers. Returns what the next stage or the loss reads."""
         if not self.model.layers:
             assert received is not None
             return received.to(self.precision.weights)
-        if self._uses_cuda_graphs:
-            torch.compiler.cudagraph_mark_step_begin()
-        device = self.mesh.device
-        generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-        generator.manual_seed(micro_batch.dropout_seed)
-        with self.precision.autocast(device):
+        with self.precision.autocast(self.mesh.device):
             output = self.model(micro_batch.inputs, None if received is None else received.to(self.precision.weights))
         return output.to(self.precision.weights).contiguous()
 
@@ -157,8 +187,11 @@ class Pipeline:
         assert held.output is not None
         if held.output.requires_grad:  # It does not on a first stage that is all frozen.
             first, *others = (term.to(held.output.dtype) for term in held.output_gradients)
-            # This is `output.backward(gradient)`, which would import sympy and so slow every actor's start.
-            held.output.flatten().dot(sum(others, start=first).flatten()).backward()
+            gradient = sum(others, start=first)
+            if held.output.is_cuda:
+                held.output.backward(gradient)
+            else:  # The same, without importing sympy, which would slow every actor's start.
+                held.output.flatten().dot(gradient.flatten()).backward()
         held.output, held.output_gradients = None, []
 
     def _exchange(

@@ -30,12 +30,17 @@ class DeferredGradients:
             add_product(weight_gradient, output_gradient.T, x)
 
 
-def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    """Add as many rows of `left @ right` as `total` has. In one dtype, this needs no second matrix of that size."""
+def add_product(total: Tensor, left: Tensor, right: Tensor, keep: int = 1) -> None:
+    """Add as many rows of `left @ right` as `total` has, or with `keep=0` write them.
+
+    In one dtype, or from 16 bits to float32 on a GPU, this needs no second matrix of that size.
+    """
     if total.dtype == left.dtype:
-        total.addmm_(left[: len(total)], right)
+        total.addmm_(left[: len(total)], right, beta=keep)
+    elif total.is_cuda and total.dtype == torch.float32 and len(total) == len(left):
+        torch.addmm(total, left, right, out_dtype=torch.float32, beta=keep, out=total)
     else:
-        total.add_((left @ right)[: len(total)])
+        (total.add_ if keep else total.copy_)((left @ right)[: len(total)])
 
 
 class _LinearContext(FunctionCtx):

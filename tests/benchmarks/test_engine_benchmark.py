@@ -29,16 +29,18 @@ def shrunk(name):
 
 
 @pytest.mark.parametrize("name", ["base", "base-adam", "sutskever2014"])
-def test_both_loops_run(name):
-    timings = engine.measure(shrunk(name), torch.device("cpu"), steps=2)
-    assert [timings[loop].loss for loop in ("raynmt", "plain")] == pytest.approx([math.log(50)] * 2, rel=0.25)
+@pytest.mark.parametrize("loop", ["uncompiled", "plain"])
+def test_both_loops_run(name, loop):
+    workload, device = shrunk(name), torch.device("cpu")
+    timing = engine.measure(engine.make_step(loop, workload, device), workload, device, steps=2)
+    assert timing.loss == pytest.approx(math.log(50), rel=0.25)
 
 
 def test_operations_are_six_for_each_weight_and_token():
     spec = engine.WORKLOADS["base"].spec
     (batch,) = engine.make_batches(spec, 100, [20])
     reading, writing = 6 * (4 + 8 + 2) * 512**2, 6 * (4 + 8 + 2) * 512**2 + 32_000 * 512
-    assert engine.operations(spec, batch) == 6 * (
+    assert engine.operations(spec, [batch]) == 6 * (
         reading * (len(batch.source.values) + len(batch)) + writing * batch.tokens
     )
 

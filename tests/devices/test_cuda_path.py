@@ -243,7 +243,7 @@ def test_a_run_over_nccl_saves_resumes_and_validates_as_one_on_a_cpu(tmp_path, m
     keys |= {"model.encoder_layers": 1, "model.decoder_layers": 1, "model.dropout": 0, "curriculum.competence": "none"}
     expected, _ = runs.train(tmp_path / "cpu", keys)
 
-    monkeypatch.setattr(runs, "on_ranks", functools.partial(on_ranks, device="fake"))
+    monkeypatch.setattr(runs, "on_ranks", lambda *arguments, device: on_ranks(*arguments, device="fake"))
     runs.train(tmp_path / "gpu", keys | {"parallel.softmax_shards": 2}, pause_at=1)
     _, summary = runs.train(tmp_path / "gpu", keys | {"parallel.replicas": 2, "parallel.stages": 2})
     assert summary["resumed_from"] == [1]

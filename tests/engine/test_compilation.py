@@ -32,8 +32,8 @@ PLAIN = EngineSettings(OptimizerSettings("muon"), precision="float64", micro_bat
 COMPILED = dataclasses.replace(PLAIN, compile=True)
 
 
-def unchanged(cuda_graphs):
-    return lambda function: function
+def unchanged(function):
+    return function
 
 
 def train(mesh, spec, settings, compiler=unchanged):
@@ -95,8 +95,8 @@ def test_compiled_dropout_drops_its_fraction_and_keeps_the_mean():
     assert dropped.mean() == pytest.approx(1, abs=0.01)
 
 
-def failing(cuda_graphs):
-    return lambda function: mock.Mock(side_effect=RuntimeError("No working C++ compiler found.\nMore lines."))
+def failing(function):
+    return mock.Mock(side_effect=RuntimeError("No working C++ compiler found.\nMore lines."))
 
 
 def train_where_one_rank_cannot_compile(mesh):
@@ -128,13 +128,11 @@ def test_a_model_without_a_compiled_form_says_so(caplog):
 
 
 def test_a_gpu_does_without_cuda_graphs_if_only_they_fail(monkeypatch, caplog):
-    def compiler(cuda_graphs):
-        return (failing if cuda_graphs else unchanged)(cuda_graphs)
-
+    monkeypatch.setattr(compilation, "_start_cuda_graphs", failing(None))
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(varlen_attention, "_uses_triton", lambda query: False)
     with fake_gpu():
-        is_compiled, results = train(Mesh(Layout(), 0, GPU), TRANSFORMER, COMPILED, compiler)
+        is_compiled, results = train(Mesh(Layout(), 0, GPU), TRANSFORMER, COMPILED)
     assert is_compiled
     assert "without CUDA graphs, since with them RuntimeError: No working C++ compiler found." in caplog.text
     assert_as_plain(results, TRANSFORMER)

@@ -123,6 +123,8 @@ class _Functions(TorchFunctionMode):
             return _ATTRIBUTES[function]
         if function in (Tensor.to, Tensor.cpu):
             return self._move(*arguments, **keywords) if function is Tensor.to else self._move(arguments[0], CPU)
+        if function is torch.addmm and (wide := keywords.pop("out_dtype", None)):  # Only a GPU has this form.
+            arguments = [tensor.to(wide) for tensor in arguments]
         if function is Tensor.pin_memory:
             return _marked(arguments[0].clone(), "is_pinned")
         on_gpu = any(map(is_on_gpu, _tensors(arguments)))

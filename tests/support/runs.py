@@ -103,7 +103,8 @@ class _BackendWithoutRay(train_command.Backend):
 
     def run_actors(self, job, monitor):
         layout = job.config.parallel.layout(job.config.parallel.fewest_replicas)
-        monitor.ended = on_ranks(layout, _train, job, self._pause_at)[0]
+        device = "cuda:0" if job.config.parallel.device == "cuda" else "cpu"
+        monitor.ended = on_ranks(layout, _train, job, self._pause_at, device=device)[0]
 
 
 def train(folder, overrides, pause_at=None, recipe="demo"):
