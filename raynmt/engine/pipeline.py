@@ -82,6 +82,8 @@ class Pipeline:
         elif not model.is_first_stage:
             received_shape = model.state_shape(batch.source, batch.target)
         inputs = model.pack(batch.source, batch.target, self.mesh.device) if model.layers else None
+        if batch.alignment and model.layers:
+            inputs = model.with_alignment(inputs, batch.alignment.scaled(batch.weights), batch.source)
         targets = self.loss.prepare(batch) if model.output_rows else None
         return MicroBatch(inputs, targets, received_shape, dropout_seed)
 

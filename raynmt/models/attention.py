@@ -120,7 +120,9 @@ class CrossAttention(Attention):
         """[source tokens, width] -> keys and values [sentences, longest, 2, heads, head width]."""
         return source.pad(self.key_value(encoded)).unflatten(2, (2, self.heads, -1))
 
-    def forward(self, x: Tensor, target: AnyPacked, encoded: Tensor, source: AnyPacked, guide: Guide | None) -> Tensor:
+    def forward(
+        self, x: Tensor, target: AnyPacked, encoded: Tensor, source: AnyPacked, guide: Guide | None = None
+    ) -> Tensor:
         """[target tokens, width] -> the same, in training, where the keys and values of `encoded` are used once."""
         query, key_value = self.query(x), self.key_value(encoded)
         if isinstance(target, Packed) and isinstance(source, Packed) and self._uses_kernel(query):

@@ -133,7 +133,7 @@ class Lstm(EncoderDecoder):
         return self.dropout(y) if self.is_last_stage else y
 
     def run_layers(
-        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None, guide: Guide | None
+        self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None, guide: Guide | None = None
     ) -> tuple[Tensor, Tensor]:
         assert isinstance(source, Packed) and isinstance(target, Packed)
         x, y = states or (self.look_up_source(source.tokens), self.look_up_target(target.tokens))

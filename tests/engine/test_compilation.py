@@ -20,7 +20,7 @@ from raynmt.models.kernels import varlen_attention
 from raynmt.models.layers import Dropout
 from raynmt.training.settings import should_compile
 from tests.engine.test_batching import lengths, make_pairs
-from tests.engine.test_equality import PAPER, UNTIED, make_batches
+from tests.engine.test_equality import GUIDED, PAPER, UNTIED, make_batches
 from tests.support import runs
 from tests.support.fake_cuda import GPU, fake_gpu
 from tests.support.model_shapes import MARIAN, NLLB, T5, TRANSFORMER
@@ -55,8 +55,9 @@ def assert_as_plain(results, spec):
         (Layout(), dataclasses.replace(PAPER, frozen=("source_embedding", "encoder.0.*"))),
         (Layout(3, 1, 0), UNTIED),
         (Layout(1, 2, 2), MARIAN),
+        (Layout(), GUIDED),
     ],
-    ids=["forced prefix", "frozen", "replicas", "stages and shards"],
+    ids=["forced prefix", "frozen", "replicas", "stages and shards", "rotary and guided"],
 )
 def test_packing_without_padding_gives_the_plain_steps_on_every_layout(layout, spec):
     for is_compiled, results in on_ranks(layout, train, spec, COMPILED):

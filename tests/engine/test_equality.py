@@ -14,11 +14,12 @@ from raynmt.engine.batching import Batch
 from raynmt.engine.layout import Layout
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
+from raynmt.models.guided_alignment import Alignment
 from raynmt.models.initialization import build, initialize, whole_shapes
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from tests.support import reference_model
-from tests.support.model_shapes import MADLAD, MARIAN, NLLB, T5, TRANSFORMER, random_model
+from tests.support.model_shapes import MADLAD, MARIAN, NLLB, T5, T5GEMMA, TRANSFORMER, random_model
 from tests.support.ranks import on_ranks
 
 PAPER = dataclasses.replace(TRANSFORMER, source_vocab=29, tie="target", norm="post", activation="swish")
@@ -27,6 +28,9 @@ UNTIED = dataclasses.replace(TRANSFORMER, target_vocab=1031, tie="none")
 LSTM = ModelSpec("lstm", 41, 37, 4, 4, 6, 0, 0, "none", reverse_source=True, init_range=0.5)
 # With three stages of 1, 2 and 1 layers, the first has nothing to train, and a tied copy of each kind is frozen.
 FROZEN = dataclasses.replace(T5, output_bias=True, frozen=("source_embedding", "encoder.0.*", "encoder_position_bias"))
+# The batches of these have alignments.
+GUIDED = dataclasses.replace(T5GEMMA, heads=4, head_width=4)
+GUIDED_BACKWARDS = dataclasses.replace(NLLB, reverse_source=True)
 RATE = 0.02
 SHORT_MUON = OptimizerSettings("muon", weight_decay=0.1, muon_momentum=0.9, muon_iterations=3)
 
@@ -43,6 +47,8 @@ CASES = {
     "nllb, with its forced prefix": (Layout(1, 2, 1), NLLB, "muon"),
     "t5, with copies of both position biases": (Layout(1, 3, 0, (1, 2, 1)), T5, "muon"),
     "madlad": (Layout(), MADLAD, "adam"),
+    "t5gemma, guided on two stages": (Layout(1, 2, 0, (3, 1)), GUIDED, "muon"),
+    "guided, with prefixes and a reversed source": (Layout(), GUIDED_BACKWARDS, "adam"),
     "a shorter Muon, on replicas of pipelines": (Layout(2, 2, 0), TRANSFORMER, "short muon"),
     "frozen parameters": (Layout(1, 3, 0, (1, 2, 1)), FROZEN, "muon"),
 }
@@ -54,9 +60,16 @@ def make_batches(spec):
     def side(count, vocabulary):
         return Ragged.of([rng.integers(4, vocabulary, rng.integers(1, 8)).tolist() for _ in range(count)])
 
-    return [
+    def with_alignment(batch):
+        lengths = batch.target.lengths + 1
+        places = rng.integers(np.repeat(batch.source.lengths + 1, lengths)[:, None], size=(lengths.sum(), 2))
+        alignment = Alignment(Ragged(places, lengths), Ragged(rng.random(places.shape), lengths))
+        return dataclasses.replace(batch, alignment=alignment)
+
+    batches = [
         Batch(side(n, spec.source_vocab), side(n, spec.target_vocab), rng.uniform(0.2, 1, n)) for n in (9, 1, 2, 13)
     ]
+    return [*map(with_alignment, batches[:3]), batches[3]] if spec in (GUIDED, GUIDED_BACKWARDS) else batches
 
 
 @torch.no_grad()

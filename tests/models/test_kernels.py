@@ -10,6 +10,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from raynmt.engine.layout import Layout
+from raynmt.engine.mesh import Mesh
+from raynmt.engine.optimizers import OptimizerSettings
+from raynmt.engine.step import Engine, EngineSettings
 from raynmt.models.initialization import build, initialize
 from raynmt.models.kernels import attention, beam_attention, compiler, next_token, recurrence, residual, softmax
 from raynmt.models.packing import LengthSorted, decoder_input, encoder_input
@@ -17,7 +21,10 @@ from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from raynmt.translation.search.beam import beam_search
 from raynmt.translation.search.ensemble import Ensemble
+from tests.engine.test_equality import GUIDED, load, make_batches
+from tests.support.model_shapes import random_model
 
+CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
 
@@ -90,6 +97,29 @@ def test_a_residual_branch_and_its_gradients_equal_torch(width, dtype, tolerance
     assert normed.dtype == dtype
     for result, expected in zip(actual, wanted, strict=True):
         assert (result - expected).norm() < tolerance * expected.norm()
+
+
+def test_rope_guidance_and_sandwich_norms_in_the_kernels_give_torchs_gradients():
+    def gradients(precision):
+        engine = Engine(GUIDED, EngineSettings(OptimizerSettings("sgd"), precision=precision), Mesh(Layout(), 0, CPU))
+        load(engine, random_model(GUIDED))
+        engine.compute_gradients(make_batches(GUIDED)[0], 0)
+        return [parameter.grad.double() for parameter in engine.parameters.values()]
+
+    for ours, exact in zip(gradients("float32"), gradients("float64"), strict=True):
+        assert (ours - exact).norm() < 1e-5 * exact.norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dropout_in_a_sandwich_has_the_same_mask_in_both_passes(dtype):
+    torch.manual_seed(0)
+    branch, gradient = torch.randn(70, 128).to(dtype).requires_grad_(), torch.randn(70, 128)
+    norm = torch.nn.RMSNorm(128, 1e-5)
+    ours = residual.add_dropped(torch.zeros_like(gradient), branch, 0.25, norm)
+    theirs = norm(branch.float()) * (ours != 0) / 0.75
+    assert (ours == 0).double().mean() == pytest.approx(0.25, abs=0.03)
+    actual, wanted = ([x, *torch.autograd.grad(x, [branch, norm.weight], gradient)] for x in (ours, theirs))
+    torch.testing.assert_close(actual, wanted)
 
 
 def test_dropout_has_its_rate_in_every_row_and_column_and_a_new_mask_each_time():

@@ -30,7 +30,8 @@ def assert_same_weights(run, other, tolerance=0):
 
 @pytest.fixture(scope="module")
 def keys(prepared):
-    return prepared | {"train.average_decay": 0.9, "train.subword_sampling": 0.1, "train.typos": 0.2}
+    keys = {"train.average_decay": 0.9, "train.subword_sampling": 0.1, "train.typos": 0.2}
+    return prepared | keys | {"train.guided_alignment": 1}
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,12 @@ def test_a_run_goes_on_in_another_layout(tmp_path, keys, undisturbed):
     assert sum(steady(run), []) == pytest.approx(sum(steady(undisturbed), []), rel=1e-9)  # noqa: RUF017
     assert_same_weights(run, undisturbed, 1e-8)
     assert run.translations("valid") == undisturbed.translations("valid")
+
+
+def test_guided_alignment_changes_the_gradient_but_not_the_logged_loss(tmp_path, keys, undisturbed):
+    plain, guided = metrics(train(tmp_path, keys | {"train.guided_alignment": 0})[0]), metrics(undisturbed)
+    assert plain[0]["loss"] == guided[0]["loss"]
+    assert plain[0]["gradient_norm"] != guided[0]["gradient_norm"]
 
 
 def test_an_untied_output_layer_is_cut_anew_with_its_optimizer_state(tmp_path, prepared):

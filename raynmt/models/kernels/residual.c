@@ -114,12 +114,13 @@ void add_normed_backward(
 #pragma omp parallel for num_threads(threads)
     for (int64_t block = 0; block < (rows + BLOCK_ROWS - 1) / BLOCK_ROWS; block++)
         for (int64_t i = block * BLOCK_ROWS; i < (block + 1) * BLOCK_ROWS && i < rows; i++) {
-            float unit[WIDTH], gradient[WIDTH], along_unit = 0;
+            float incoming[WIDTH], unit[WIDTH], gradient[WIDTH], along_unit = 0;
+#pragma omp simd
+            for (int j = 0; j < WIDTH; j++) incoming[j] = sum_gradient[i][j] * dropout(i * WIDTH + j, seed, rate);
 #pragma omp simd reduction(+ : along_unit)
             for (int j = 0; j < WIDTH; j++) {
-                const float incoming = sum_gradient[i][j] * dropout(i * WIDTH + j, seed, rate);
-                unit[j] = widen(branch[i][j]) * scales[i], gradient[j] = incoming * weight[j];
-                sums[block][j] += incoming * unit[j], along_unit += gradient[j] * unit[j];
+                unit[j] = widen(branch[i][j]) * scales[i], gradient[j] = incoming[j] * weight[j];
+                sums[block][j] += incoming[j] * unit[j], along_unit += gradient[j] * unit[j];
             }
             along_unit /= WIDTH;
 #pragma omp simd
