@@ -14,6 +14,7 @@ import typer
 
 from raynmt.cli import evaluating, models, status, training, translating
 from raynmt.cli.streams import naming_standard_output
+from raynmt.devices.garbage import collect_less_often
 from raynmt.errors import Interrupted, RaynmtError, on_command_line
 from raynmt.storage.full_disk import failed_path, is_full_disk
 
@@ -112,6 +113,8 @@ def _fail(message: str, exit_code: int) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # The process is this command's own.
+        collect_less_often()
     try:
         with on_command_line(), naming_standard_output(), _ending_as_on_ctrl_c():
             app(_spread_lists(sys.argv[1:] if arguments is None else arguments), prog_name="raynmt")

@@ -12,12 +12,12 @@ import torch
 import torch.distributed as dist
 from ray.actor import ActorHandle
 
-from raynmt.cluster.data import WindowReader
 from raynmt.cluster.gpus import Resources
 from raynmt.cluster.hangs import Allow, Watchdog, hang_error, watching_this_thread
 from raynmt.cluster.mailbox import FatalError, MailboxChannel, MailboxLogHandler, MailboxTimer
 from raynmt.cluster.placement import Placement
 from raynmt.config.schema import ParallelConfig
+from raynmt.data.curriculum.stream import Reader
 from raynmt.devices.allocator import keep_freed_memory
 from raynmt.devices.network import confine_collectives, host_store
 from raynmt.devices.selection import choose_device
@@ -79,20 +79,20 @@ def explaining_fatal_errors(role: str, run_folder: Location) -> Iterator[None]:
         raise TrainingError(f"The disk that holds {path} is full. Make room, and run this again.") from error
 
 
-def _train(job: Job, mesh: Mesh, cpus: float, channel: Channel) -> None:
+def _train(job: Job, mesh: Mesh, cpus: float, channel: Channel, read: Reader) -> None:
     keep_freed_memory()
     torch.set_num_threads(max(1, int(cpus)))
     with explaining_fatal_errors(mesh.layout.role(mesh.rank), job.run.folder):
-        loop.train(job, mesh, ray.get_runtime_context().get_node_id(), channel, WindowReader())
+        loop.train(job, mesh, ray.get_runtime_context().get_node_id(), channel, read)
 
 
-def train_here(job: Job, demand: Resources, channel: Channel) -> None:
+def train_here(job: Job, demand: Resources, channel: Channel, read: Reader) -> None:
     """Train a layout of one actor in this process, without Ray Train."""
     device = choose_device("cuda:0" if "GPU" in demand else "cpu")
     parallel, is_ray_worker = job.config.parallel, ray.get_runtime_context().get_actor_id() is not None
     long_timeout = timedelta(minutes=parallel.validation_timeout_minutes)
     with watching_this_thread(long_timeout, job.run.folder, is_ray_worker) as allow:
-        _train(job, WatchedMesh(parallel.layout(1), 0, device, "gloo", parallel, allow), demand["CPU"], channel)
+        _train(job, WatchedMesh(parallel.layout(1), 0, device, "gloo", parallel, allow), demand["CPU"], channel, read)
 
 
 def _init_process_group(rank: int, world_size: int, timeout: timedelta) -> None:
@@ -158,6 +158,8 @@ def _joining(
 
 def train_in_worker(job: Job, placement: Placement, mailbox: ActorHandle) -> None:
     """Train as one rank of several, in a Ray Train worker."""
+    from raynmt.cluster.data import WindowReader  # Ray Data is slow to import, and `train_here` may do without it.
+
     own_logger = logging.getLogger("raynmt")
     own_logger.setLevel(logging.INFO)
     own_logger.addHandler(MailboxLogHandler(mailbox))
@@ -167,7 +169,7 @@ def train_in_worker(job: Job, placement: Placement, mailbox: ActorHandle) -> Non
 
     try:
         with _joining(job, placement, _claim_rank(placement, mailbox), fail, MailboxTimer(mailbox)) as mesh:
-            _train(job, mesh, placement.demand["CPU"], MailboxChannel(mailbox))
+            _train(job, mesh, placement.demand["CPU"], MailboxChannel(mailbox), WindowReader())
     except RaynmtError as error:
         fail(error)
         raise

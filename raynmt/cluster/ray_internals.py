@@ -82,12 +82,17 @@ def _kill_node(node: Node) -> None:
 
 @contextlib.contextmanager
 def running_node(
-    host: str, head_address: str | None = None, num_cpus: int | None = None, temp_dir: str | None = None
+    host: str,
+    head_address: str | None = None,
+    num_cpus: int | None = None,
+    temp_dir: str | None = None,
+    relays_logs: bool = True,
 ) -> Iterator[str]:
     """Run a Ray node on the IP address `host`, and yield its head's address. Without a `head_address` it is the head.
 
     Unlike `ray start`, this takes free ports only, starts no dashboard, and records no address for other commands to
-    find. `spawn_reaper` makes the node's processes die with this one, even on SIGKILL.
+    find. `spawn_reaper` makes the node's processes die with this one, even on SIGKILL. If it `relays_logs`, one more
+    process sends what its workers print to the driver.
     """
     parameters = RayParams(
         node_ip_address=host,
@@ -95,6 +100,7 @@ def running_node(
         num_cpus=num_cpus or usable_cpus(),
         temp_dir=temp_dir,
         include_dashboard=False,
+        include_log_monitor=relays_logs,
         no_monitor=True,
         **_memory_parameters(),
     )
@@ -120,9 +126,9 @@ def running_node(
 
 
 @contextlib.contextmanager
-def private_head(num_cpus: int | None) -> Iterator[str]:
+def private_head(num_cpus: int | None, relays_logs: bool = True) -> Iterator[str]:
     """Run a head node that listens on loopback only, and yield its address for `ray.init`."""
-    with running_node("127.0.0.1", num_cpus=num_cpus) as address:
+    with running_node("127.0.0.1", num_cpus=num_cpus, relays_logs=relays_logs) as address:
         port = address.rpartition(":")[2]
         # On macOS and Windows, Ray keeps to loopback by itself.
         yield f"{LOOPBACK_ALIAS if ray_constants.ENABLE_RAY_CLUSTER else '127.0.0.1'}:{port}"

@@ -37,6 +37,7 @@ NODE_ENVIRONMENT = {
 """The settings of every Ray node that raynmt starts itself."""
 # Without this, Ray's processes rewrite 127.0.0.1 to the machine's network address.
 _PRIVATE_ENVIRONMENT = NODE_ENVIRONMENT | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 _LIBRARY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune", "optuna")
 
 
@@ -162,16 +163,19 @@ def _initialized(address: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def private_ray(num_cpus: int | None = None, on_starting: Callable[[], None] = lambda: None) -> Iterator[None]:
+def private_ray(
+    num_cpus: int | None = None, on_starting: Callable[[], None] = lambda: None, needs_workers: bool = True
+) -> Iterator[None]:
     """Start a Ray for this process alone: on loopback only, with no dashboard and no usage statistics.
 
-    `on_starting` may begin other work for the seconds that this takes.
+    `on_starting` may begin other work for the seconds that this takes. Unless the command `needs_workers`, none is
+    started in advance, and what they print stays in Ray's own folder.
     """
-    with _temporary_environment(_PRIVATE_ENVIRONMENT):
+    with _temporary_environment(_PRIVATE_ENVIRONMENT | ({} if needs_workers else _NO_SPARE_WORKERS)):
         with native_output_to_log():
             ray_internals.ensure_token()
         on_starting()
-        with ray_internals.private_head(num_cpus) as address, _initialized(address):
+        with ray_internals.private_head(num_cpus, relays_logs=needs_workers) as address, _initialized(address):
             yield
 
 
@@ -191,7 +195,9 @@ def _joined_ray(address: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def connected(output: IO[str], on_starting: Callable[[], None] = lambda: None) -> Iterator[Session]:
+def connected(
+    output: IO[str], on_starting: Callable[[], None] = lambda: None, needs_workers: bool = True
+) -> Iterator[Session]:
     """Join a cluster if there is one, or else start a private Ray. The caller's own connection is left open."""
     if ray.is_initialized():
         yield Session(private=False, output=output)
@@ -201,5 +207,5 @@ def connected(output: IO[str], on_starting: Callable[[], None] = lambda: None) -
             yield Session(private=False, output=output)
     else:
         log.info("Starting Ray on this machine")
-        with private_ray(on_starting=on_starting):
+        with private_ray(on_starting=on_starting, needs_workers=needs_workers):
             yield Session(private=True, output=output)

@@ -6,4 +6,5 @@
 - `corpus` opens the result, which `manifest`, `folder` and `verdicts` describe. `reuse` says if it fits a config.
 - `curriculum/` ranks the pairs by difficulty and streams them to training. `inspection/` reports on them.
 - `parts`, `shuffle` and `hashing` are the tools for a corpus that is larger than memory.
+- `threads` lets one task use several cores.
 """

@@ -15,6 +15,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 2**25)
 
 
+def release_freed_memory() -> None:
+    """Give back to the kernel what glibc has kept, also for threads that have ended."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def peak_mib() -> int:
     """This process's peak resident set size."""
     if sys.platform == "win32":

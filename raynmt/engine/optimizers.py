@@ -54,6 +54,11 @@ class OptimizerSettings:
     muon_iterations: int = _USUAL_ITERATIONS
 
 
+def _zeros_like(parameter: Tensor) -> Tensor:
+    """On the meta device, where memory is estimated, `torch.zeros_like` spends half a second importing SymPy."""
+    return parameter.new_zeros(parameter.shape)
+
+
 class Optimizer:
     """Updates those of `parameters` that require a gradient. `slots[slot][name]` is its state for one of them.
 
@@ -74,9 +79,9 @@ class Optimizer:
         ]
         averaged = list(self.parameters) if settings.average_decay else []
         self.slots: dict[str, dict[str, Tensor]] = {
-            "momentum": {name: torch.zeros_like(parameters[name]) for name in muon},
-            "adam_mean": {name: torch.zeros_like(parameters[name]) for name in self._adam},
-            "adam_square": {name: torch.zeros_like(parameters[name]) for name in self._adam},
+            "momentum": {name: _zeros_like(parameters[name]) for name in muon},
+            "adam_mean": {name: _zeros_like(parameters[name]) for name in self._adam},
+            "adam_square": {name: _zeros_like(parameters[name]) for name in self._adam},
             "average": {name: parameters[name].detach().clone() for name in averaged},
         }
 

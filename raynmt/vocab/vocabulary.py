@@ -73,10 +73,10 @@ class Subwords(_LearntVocabulary):
 
     def _encode(self, sentences: Sequence[str]) -> Ragged:
         """No piece spans a space, so each distinct word is encoded once, which is several times faster."""
-        words = [word for sentence in sentences if sentence for word in sentence.split(" ")]
+        words = itertools.chain.from_iterable(sentence.split(" ") for sentence in sentences if sentence)
         word_numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)  # A new word gets the next one.
         text = Ragged(
-            np.fromiter(map(word_numbers.__getitem__, words), np.int64, len(words)),
+            np.fromiter(map(word_numbers.__getitem__, words), np.int64),
             np.array([sentence.count(" ") + 1 if sentence else 0 for sentence in sentences], np.int64),
         )
         tokens_by_word = self._encode_words(list(word_numbers)).take(text.values)

@@ -32,11 +32,10 @@ def test_a_step_that_hangs_ends_the_run_and_the_same_command_resumes(tmp_path, p
     config = runs.configure(prepared | {"parallel.timeout_minutes": 0.002})
     with monkeypatch.context() as patch:
         patch.setattr(actor.ray, "get_runtime_context", mock.Mock())
-        patch.setattr(actor, "WindowReader", lambda: read_window)
         actor.ray.get_runtime_context().get_node_id.return_value = "here"
         patch.setattr(Engine, "start_step", lambda *_: time.sleep(20))
         with pytest.raises(TrainingError, match=r"An actor hangs: the only one.*parallel\.timeout_minutes"):
-            actor.train_here(Job(config, corpus, run), {"CPU": 1}, Monitor(run))
+            actor.train_here(Job(config, corpus, run), {"CPU": 1}, Monitor(run), read_window)
     assert runs.train(tmp_path, prepared)[1]["resumed_from"] == [4]
 
 

@@ -19,6 +19,7 @@ from raynmt.data.folder import PERCENTILE_COUNTS
 from raynmt.data.hashing import FIBONACCI_MULTIPLIER
 from raynmt.data.manifest import RankingIndex
 from raynmt.data.parts import Mapper, part_file, run_stage
+from raynmt.data.threads import map_in_threads
 from raynmt.errors import InputError
 from raynmt.storage import records
 from raynmt.storage.location import Location
@@ -153,27 +154,26 @@ class _SampleSort:
 
     def gather(self, task: int, rows: np.ndarray) -> ShardCounts:
         """Write this task's shards, and count their row groups. `rows` [shards] has each shard's size."""
-        tasks = self.corpus.manifest.parts
-        groups, percentile_counts = [], [np.zeros(0, np.int64)]
-        for shard in np.array_split(np.arange(len(rows)), tasks)[task].tolist():
-            table = shuffle.gather(self.work / "scatter", tasks, shard)
-            table = table.sort_by([("hash", "ascending"), ("corpus", "ascending")])
-            keys = self._keys(table, table["difficulty"].to_numpy())
-            ranks_in_shard = np.argsort(np.lexsort((keys["tie"], keys["difficulty"])))
-            ranks = rows[:shard].sum() + ranks_in_shard + 1
-            table = table.drop_columns(["hash", "difficulty"]).append_column("cdf", pa.array(ranks / rows.sum()))
-            group_rows = np.clip(len(table) // _GROUPS_PER_SHARD, _MIN_GROUP_ROWS, _MAX_GROUP_ROWS)
-            count = math.ceil(len(table) / group_rows)
-            bounds = np.arange(count + 1) * len(table) // count
-            parts.write_groups(part_file(self.folder, shard), table, bounds.tolist())
-            groups.append(count)
-            if self.corpus.manifest.quality:
-                percentile_counts.append(self._count_percentiles(table))
+        shards = np.array_split(np.arange(len(rows)), self.corpus.manifest.parts)[task].tolist()
+        written = map_in_threads(functools.partial(self._write_shard, rows=rows), shards)
         if self.corpus.manifest.quality:
-            parts.write_groups(
-                part_file(self.work / "gather", task), pa.table({"pairs": np.concatenate(percentile_counts)})
-            )
-        return ShardCounts(groups)
+            counts = np.concatenate([np.zeros(0, np.int64), *(percentiles for _, percentiles in written)])
+            parts.write_groups(part_file(self.work / "gather", task), pa.table({"pairs": counts}))
+        return ShardCounts([groups for groups, _ in written])
+
+    def _write_shard(self, shard: int, rows: np.ndarray) -> tuple[int, np.ndarray]:
+        """Return the number of its row groups, and `_count_percentiles` if the corpus has scores."""
+        table = shuffle.gather(self.work / "scatter", self.corpus.manifest.parts, shard)
+        table = table.sort_by([("hash", "ascending"), ("corpus", "ascending")])
+        keys = self._keys(table, table["difficulty"].to_numpy())
+        ranks_in_shard = np.argsort(np.lexsort((keys["tie"], keys["difficulty"])))
+        ranks = rows[:shard].sum() + ranks_in_shard + 1
+        table = table.drop_columns(["hash", "difficulty"]).append_column("cdf", pa.array(ranks / rows.sum()))
+        group_rows = np.clip(len(table) // _GROUPS_PER_SHARD, _MIN_GROUP_ROWS, _MAX_GROUP_ROWS)
+        groups = math.ceil(len(table) / group_rows)
+        bounds = np.arange(groups + 1) * len(table) // groups
+        parts.write_groups(part_file(self.folder, shard), table, bounds.tolist())
+        return groups, self._count_percentiles(table) if self.corpus.manifest.quality else np.zeros(0, np.int64)
 
     def _count_percentiles(self, shard: pa.Table) -> np.ndarray:
         """[corpora * (MAX_PERCENTILE + 1)]. From these, the stream knows how many pairs a cutoff selects."""

@@ -27,6 +27,7 @@ from raynmt.data.preparation.filters import PairFilters
 from raynmt.data.preparation.inherited import InheritedVocabularies
 from raynmt.data.preparation.reading import InputText
 from raynmt.data.quality.assessment import read_scores
+from raynmt.data.threads import map_in_threads
 from raynmt.data.verdicts import RowFilter
 from raynmt.models.ragged import Ragged
 from raynmt.storage.location import Location
@@ -232,8 +233,9 @@ class Stages:
         """Tokenize one bucket, drop the pairs that are too long or held out, and write its file of `pairs/`."""
         table = read_groups(part_file(self.work / "unique", bucket))
         vocabularies = Vocabularies.load(self.folder, vocabulary_files)
-        source = vocabularies.source.encode(table["source"].to_pylist())
-        target = vocabularies.target.encode(table["target"].to_pylist())
+        source, target = map_in_threads(
+            lambda side: getattr(vocabularies, side).encode(table[side].to_pylist()), parts.SIDES
+        )
         corpus_ids, corpora = table["corpus"].to_numpy(), inputs.training_corpora(self.config.data)
         is_bad, held_out = table["is_bad"].to_numpy(), self._is_held_out(table)
 

@@ -11,6 +11,7 @@ import time
 import traceback
 from collections.abc import Callable
 
+from raynmt.devices.garbage import collect_less_often
 from raynmt.storage.location import Location
 from raynmt.training.tracking.messages import NOTICE_PREFIX, Notice, Start, Status
 
@@ -92,6 +93,7 @@ def main() -> int:
     # `ray job stop`, and Ctrl-C on Windows, signal this process too. It must outlive the driver's last checkpoint.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    collect_less_often()
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")

@@ -20,7 +20,7 @@ def _imported_names(node: ast.AST) -> Iterator[str]:
             yield from (each.name for each in names)
         case ast.ImportFrom(module=module, names=names):
             yield from (f"{module}.{each.name}" for each in names)
-        case ast.If(test=ast.Name(id="TYPE_CHECKING")):
+        case ast.If(test=ast.Name(id="TYPE_CHECKING")) | ast.expr():
             pass
         case _:
             for child in ast.iter_child_nodes(node):

@@ -5,6 +5,7 @@ table again at each call, and misses the cache more, which made scoring twice as
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,11 @@ class KeyIndex:
             unplaced, probes = unplaced[collided], (probes[collided] + 1) % len(slots)
         return cls(keys, slots)
 
+    @cached_property
+    def _is_taken(self) -> np.ndarray:
+        """[slots]. All that a miss reads, in a quarter of the cache that `slots` would need."""
+        return self.slots >= 0
+
     def __len__(self) -> int:
         return len(self.keys)
 
@@ -45,7 +51,7 @@ class KeyIndex:
         """[keys]: the index of each, or `len(self)` if it is not there."""
         found = np.full(len(keys), len(self), np.int32)
         probes = _first_slots(keys, len(self.slots))
-        rows = np.flatnonzero(self.slots.take(probes) >= 0)
+        rows = np.flatnonzero(self._is_taken.take(probes))
         probes = probes.take(rows)
         while len(rows):
             indices = self.slots.take(probes)

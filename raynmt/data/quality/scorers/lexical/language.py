@@ -12,7 +12,6 @@ import numpy as np
 import py3langid
 
 from raynmt.config.languages import base_language
-from raynmt.data.hashing import mix
 from raynmt.data.quality.scorer import DECISIVE_LOG_RATIO
 from raynmt.data.quality.scorers.lexical.pairs import SideWords, WordPairs
 from raynmt.data.quality.scorers.lexical.words import CharacterClass
@@ -98,16 +97,20 @@ def _by_rival(side: SideWords, weights: np.ndarray, counted: np.ndarray | bool =
     return np.array([side.words.sums(row[side.words.values] * counted) for row in weights]) + _PRIOR_LOG_ODDS
 
 
+def _are_copied(side: SideWords, other: SideWords) -> np.ndarray:
+    """[words]: whether the pair's `other` side has the word too. `np.isin` would take ten times as long."""
+    own, others = (each.words.rows() << 32 | each.words.values for each in (side, other))
+    others = np.sort(np.append(others, np.iinfo(np.int64).max))
+    return np.asarray(others[np.searchsorted(others, own)] == own)
+
+
 def _side_log_odds(side: SideWords, other: SideWords, weights: np.ndarray) -> np.ndarray:
     """[sentences]: the log odds that the side is in its own language.
 
     A good translation copies markup, placeholders and names from the other side. They count against a sentence only if
     its other words are not clearly in its language, and an identifier or a URL then counts as one word.
     """
-    own, others = (
-        mix(each.words.rows().astype(np.uint64)) + each.words.values.astype(np.uint64) for each in (side, other)
-    )
-    by_all, by_uncopied = (_by_rival(side, weights, counted).min(0) for counted in (True, ~np.isin(own, others)))
+    by_all, by_uncopied = (_by_rival(side, weights, counted).min(0) for counted in (True, ~_are_copied(side, other)))
     written_words = side.spaced_words + side.words.sums(side.classes >= CharacterClass.SYLLABLE.value)
     by_all = np.maximum(by_all, _PRIOR_LOG_ODDS - _MAX_WORD_LOG_RATIO * written_words)
     return np.where(by_uncopied >= _PRIOR_LOG_ODDS + DECISIVE_LOG_RATIO, np.maximum(by_all, by_uncopied), by_all)

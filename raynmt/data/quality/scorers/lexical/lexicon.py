@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from raynmt.data.quality.scorers.lexical.key_index import KeyIndex
 from raynmt.data.quality.scorers.lexical.pairs import WordPairs, chunks, count_outside_folds
+from raynmt.data.threads import stop_if_cancelled
 from raynmt.models.ragged import Ragged
 
 MAX_WORD_PMI = 2.0  # Without this cap, one shared name would outweigh a sentence that differs in all else.
@@ -52,6 +53,7 @@ class _Links:
     @classmethod
     def in_chunks(cls, pairs: WordPairs) -> Iterator["_Links"]:
         for rows in chunks(pairs.link_counts, _CHUNK_LINKS):
+            stop_if_cancelled()
             chunk = pairs.take(np.arange(rows.start, rows.stop))
             source, target = chunk.source.words, chunk.target.words
             per_target = np.repeat(source.lengths, target.lengths)
@@ -113,6 +115,7 @@ class Lexicon:
 
         lifts, distance_lifts = np.ones(len(keys), np.float32), np.ones(_DISTANCE_BINS, np.float32)
         for _ in range(_EM_ROUNDS):
+            stop_if_cancelled()
             counts, by_distance = np.zeros(len(keys), np.float32), np.full(_DISTANCE_BINS, 1e-3)
             posteriors = []
             # E-step: the expected counts of the entries and of the distances.

@@ -14,6 +14,7 @@ from raynmt.data.quality.scorer import CalibratedScores, Prior, ScoringInput, sh
 from raynmt.data.quality.scorers.lexical.model import LexicalModel
 from raynmt.data.quality.scorers.lexical.pairs import chunks
 from raynmt.data.quality.scorers.lexical.sample import Sentences
+from raynmt.data.threads import map_in_threads
 from raynmt.errors import DamagedFile
 from raynmt.storage.location import Location
 
@@ -87,4 +88,5 @@ class LexicalScorer:
         if model is None:
             return CalibratedScores.of(np.full(len(table), np.nan))
         slices = chunks(_pair_bytes(table), _CHUNK_BYTES)
-        return CalibratedScores.concatenate([model.score(*sentences_of(table[rows])) for rows in slices])
+        scores = map_in_threads(lambda rows: model.score(*sentences_of(table[rows])), slices)
+        return CalibratedScores.concatenate(scores)
