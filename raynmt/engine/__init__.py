@@ -1,5 +1,6 @@
 """One training step of a model that is spread over processes. It needs torch and numpy, but neither Ray nor a config.
 
 Read `step` first, and then `pipeline`. `layout` says which rank holds what, and `mesh` does all communication.
+`buckets` lays out what replicas exchange, for `gradients` and `optimizer_sharding`.
 `compilation` compiles the step, and `decoding` translates with a model that stays spread over the ranks.
 """

@@ -1,70 +1,61 @@
-"""One rank's gradients in one buffer, which is all-reduced over the replicas in buckets during the backward pass.
+"""One rank's gradients in one buffer, which is summed over the replicas in buckets during the backward pass.
 
 This is the scheme of DistributedDataParallel (Li et al. 2020, section 3.2), for a pipeline whose replicas may have
-different numbers of micro-batches, or none.
+different numbers of micro-batches, or none. Under a sharded optimizer a bucket is reduce-scattered, and otherwise it is
+all-reduced.
 """
 
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from raynmt.engine.mesh import Mesh
+from raynmt.engine.buckets import Bucket, aligned
+from raynmt.engine.mesh import Mesh, Wait
 from raynmt.engine.tied_weights import reduce_tied_gradients
 from raynmt.models.base import OUTPUT_PARAMETERS, Model
-from raynmt.models.blocks import group_by_size
 from raynmt.models.precision import Precision
 
-BUCKET_ELEMENTS = 2**22
-
-
-@dataclass(frozen=True)
-class _Bucket:
-    """A slice of the buffer, which holds the gradients of these parameters."""
-
-    names: frozenset[str]
-    values: Tensor
+_NORM_BLOCK = 2**22  # One float32 sum over a whole large model would lose digits.
 
 
 class Gradients:
-    """Gives each trainable parameter a `.grad`. The owned ones lie in `flat`, for one call to zero or scale them.
+    """Gives each trainable parameter a `.grad`. The owned ones lie in `flat`, of which `by_bucket` has the slices.
+
+    After `reduce`, only `own_segments` hold sums over the replicas. They are the gradients of this replica's optimizer
+    shard, and nothing may read the rest of `flat`.
 
     NCCL pairs collectives by their order. So buckets start in a fixed order, and between the same two transfers of the
-    pipeline on every replica. Embeddings and position biases are in no bucket: they are all-reduced last, since they
-    are complete only once their tied copies' gradients have been added.
+    pipeline on every replica.
     """
 
-    def __init__(self, model: Model, mesh: Mesh, precision: Precision) -> None:
+    def __init__(self, model: Model, mesh: Mesh, precision: Precision, buckets: list[Bucket]) -> None:
         self._model, self._mesh, self._traffic = model, mesh, precision.traffic
-        order = (*OUTPUT_PARAMETERS, *model.backward_order)
-
-        def backward_position(name: str) -> int:
-            module = name.partition(".")[0]
-            return order.index(module) if module in order else len(order)
-
         for parameter in model.parameters():
             parameter.grad_dtype = precision.gradients
-        trainable = {name: x for name, x in reversed(model.owned_parameters().items()) if x.requires_grad}
-        sizes = {name: trainable[name].numel() for name in sorted(trainable, key=backward_position)}
-        self.flat = torch.zeros(sum(sizes.values()), dtype=precision.gradients, device=mesh.device)
-        for name, gradient in zip(sizes, self.flat.split(list(sizes.values())), strict=True):
-            trainable[name].grad = gradient.view_as(trainable[name])
+        sizes = [aligned(bucket.size) for bucket in buckets]
+        self.flat = torch.zeros(sum(sizes), dtype=precision.gradients, device=mesh.device)
+        self.by_bucket = [values[: each.size] for each, values in zip(buckets, self.flat.split(sizes), strict=True)]
+        for bucket, values in zip(buckets, self.by_bucket, strict=True):
+            for name, offset in bucket.offsets.items():
+                parameter = model.get_parameter(name)
+                parameter.grad = values.narrow(0, offset, parameter.numel()).view_as(parameter)
         self._buffers = [self.flat]
         for copy in map(model.get_parameter, model.tied_copies):
             if copy.requires_grad:
                 copy.grad = torch.zeros_like(copy, dtype=precision.gradients)
                 self._buffers.append(copy.grad)
 
+        self._is_scattered = any(len(bucket.shards) > 1 for bucket in buckets)
+        self.own_segments = [mesh.own_segment(each) for each in self.by_bucket] if self._is_scattered else [self.flat]
         has_replicas = mesh.layout.replicas > 1
-        bucketed = {name: size for name, size in sizes.items() if has_replicas and backward_position(name) < len(order)}
-        self._buckets, self._remainder = _cut_buckets(bucketed, self.flat)
-        self._waits: list[Callable[[], object]] = []  # One for each bucket that has started.
+        self._early = [frozenset(bucket.offsets) for bucket in buckets if has_replicas and not bucket.is_late]
+        self._waits: list[Wait] = []  # One for each bucket that has started.
         self._watcher: Callable[[str], None] | None = None
-        for name in bucketed:
-            trainable[name].register_post_accumulate_grad_hook(functools.partial(self._on_gradient, name))
+        for name in frozenset[str]().union(*self._early):
+            model.get_parameter(name).register_post_accumulate_grad_hook(functools.partial(self._on_gradient, name))
 
     def zero(self) -> None:
         for buffer in self._buffers:
@@ -82,7 +73,7 @@ class Gradients:
             nonlocal count
             finished.update(names)
             before = count
-            while count < len(self._buckets) and self._buckets[count].names <= finished:
+            while count < len(self._early) and self._early[count] <= finished:
                 count += 1
             if count > before:
                 on_complete(count)
@@ -99,29 +90,38 @@ class Gradients:
             self._watcher(name)
 
     def start_buckets(self, count: int | None = None) -> None:
-        """Begin the all-reduce of the first `count` buckets, or of all, unless it has begun."""
-        for bucket in self._buckets[len(self._waits) : count]:
-            self._waits.append(self._mesh.start_all_reduce_replicas(bucket.values, self._traffic))
+        """Begin to sum the first `count` buckets, or all that a backward pass completes, unless that has begun."""
+        mesh = self._mesh
+        start = mesh.start_reduce_scatter_replicas if self._is_scattered else mesh.start_all_reduce_replicas
+        for values in self.by_bucket[len(self._waits) : len(self._early) if count is None else count]:
+            self._waits.append(start(values, self._traffic))
 
     def reduce(self) -> None:
-        """Add the tied copies' gradients to their owners', and finish the all-reduce over the replicas."""
+        """Add the tied copies' gradients to their owners', and finish the sum over the replicas."""
         self.start_buckets()  # A replica without sentences has had no backward pass.
         reduce_tied_gradients(self._model, self._mesh, self._traffic)
         for matrix, row in self._model.zero_rows():
             if matrix.grad is not None:
                 matrix.grad[row].zero_()
+        self.start_buckets(len(self.by_bucket))
         for wait in self._waits:
             wait()
         self._waits = []
-        if len(self._remainder):
-            self._mesh.all_reduce_replicas(self._remainder, self._traffic)
 
+    def squared_norm(self, dtype: torch.dtype) -> Tensor:
+        """This rank's term of the whole model's squared gradient norm."""
+        if self._mesh.replica and not self._is_scattered:  # The first replica has the same gradients, which count once.
+            return self.flat.new_zeros((), dtype=dtype)
+        if self.flat.is_cuda:  # One kernel, which sums in blocks by itself.
+            return torch.stack(torch._foreach_norm(self.own_segments, 2, dtype)).square().sum()
+        blocks = (block.to(dtype) for segment in self.own_segments for block in segment.split(_NORM_BLOCK))
+        return torch.stack([torch.dot(block, block) for block in blocks]).sum()
 
-def _cut_buckets(sizes: dict[str, int], flat: Tensor) -> tuple[list[_Bucket], Tensor]:
-    """Buckets for the gradients of these `sizes`, with which `flat` begins, and the rest of `flat`."""
-    buckets, start = [], 0
-    for names in group_by_size(sizes, BUCKET_ELEMENTS):
-        stop = start + sum(sizes[name] for name in names)
-        buckets.append(_Bucket(frozenset(names), flat[start:stop]))
-        start = stop
-    return buckets, flat[start:]
+    def scale(self, factor: float) -> None:
+        torch._foreach_mul_(self.own_segments, factor)
+
+    def scale_on_device(self, factor: Tensor) -> None:
+        """A `factor` of 0 leaves zeros, also where a gradient was not finite."""
+        for segment in self.own_segments:
+            segment.nan_to_num_(0, 0, 0)
+        torch._foreach_mul_(self.own_segments, factor)

@@ -12,6 +12,20 @@ from torch import Tensor
 from raynmt.engine.layout import Layout
 
 T = TypeVar("T")
+Wait = Callable[[], object]
+"""Finishes a collective. Its tensor must not be written, nor its result read, before this is called."""
+
+
+def _finishing(requests: Sequence[dist.Work], result: Tensor, destination: Tensor | None) -> Wait:
+    """The `requests` write `result`, which is then copied to any `destination`."""
+
+    def finish() -> None:
+        for request in requests:
+            request.wait()
+        if destination is not None:
+            destination.copy_(result)
+
+    return finish
 
 
 class Mesh:
@@ -97,34 +111,39 @@ class Mesh:
         if buffer is not tensor:
             tensor.copy_(buffer)
 
-    def all_reduce_replicas(self, tensor: Tensor, traffic: torch.dtype) -> None:
-        """Sum in place over the ranks that hold the same part of the model, sending the dtype `traffic`."""
-        self._all_reduce(tensor, self._data_parallel_group, traffic)
+    def own_segment(self, tensor: Tensor) -> Tensor:
+        """This replica's slice of a flat tensor that has an equal one for each replica."""
+        return tensor.view(self.layout.replicas, -1)[self.replica]
 
-    def start_all_reduce_replicas(self, tensor: Tensor, traffic: torch.dtype) -> Callable[[], object]:
-        """Begin `all_reduce_replicas`, and return the function to call before `tensor` is used again."""
+    def start_all_reduce_replicas(self, tensor: Tensor, traffic: torch.dtype) -> Wait:
+        """Begin to sum in place over the ranks that hold the same part of the model, sending the dtype `traffic`."""
         if self._data_parallel_group is None or tensor.device != self._communication_device:
             # A copy to the host now would stall the backward pass.
-            return lambda: self.all_reduce_replicas(tensor, traffic)
+            return lambda: self._all_reduce(tensor, self._data_parallel_group, traffic)
         buffer = tensor.to(traffic)
         request = dist.all_reduce(buffer, group=self._data_parallel_group, async_op=True)
+        return _finishing([request], buffer, None if buffer is tensor else tensor)
 
-        def finish() -> None:
-            request.wait()
-            if buffer is not tensor:
-                tensor.copy_(buffer)
+    def start_reduce_scatter_replicas(self, tensor: Tensor, traffic: torch.dtype) -> Wait:
+        """The same, but only `own_segment(tensor)` gets its sum, and the rest is left undefined."""
+        if self._data_parallel_group is None or self._backend != "nccl":  # gloo's all-reduce is the quicker of its two.
+            return self.start_all_reduce_replicas(tensor, traffic)
+        buffer = tensor.to(traffic)
+        sums = self.own_segment(buffer)
+        request = dist.reduce_scatter_single(sums, buffer, group=self._data_parallel_group, async_op=True)
+        return _finishing([request], sums, None if buffer is tensor else self.own_segment(tensor))
 
-        return finish
-
-    def broadcast_to_replicas(self, tensor: Tensor, replica: int) -> None:
-        """Fill `tensor` with the values that it has on this rank's counterpart in `replica`."""
-        if self._data_parallel_group is None:
-            return
+    def start_all_gather_replicas(self, tensor: Tensor) -> Wait:
+        """Begin to fill each other replica's segment of `tensor` with that replica's `own_segment(tensor)`."""
+        if (group := self._data_parallel_group) is None:
+            return lambda: None
         buffer = tensor.to(self._communication_device)
-        source = replica * self.layout.ranks_per_replica + self.rank_in_replica
-        dist.broadcast(buffer, source, group=self._data_parallel_group)
-        if buffer is not tensor:
-            tensor.copy_(buffer)
+        if self._backend == "nccl":
+            requests = [dist.all_gather_single(buffer, self.own_segment(buffer), group=group, async_op=True)]
+        else:  # gloo's all-gather goes through buffers of its own, and its broadcast does not.
+            segments = enumerate(buffer.view(self.layout.replicas, -1))
+            requests = [dist.broadcast(each, group_src=index, group=group, async_op=True) for index, each in segments]
+        return _finishing(requests, buffer, None if buffer is tensor else tensor)
 
     def all_reduce_world(self, tensor: Tensor) -> None:
         """Sum in place over all ranks."""
@@ -165,6 +184,6 @@ class Mesh:
     def all_gather_object(self, value: T) -> list[T]:
         """Every rank's value, on every rank, with the long timeout."""
         values = [value] * self.layout.actors
-        if self.layout.actors > 1:
+        if self._long_control_group is not None:
             dist.all_gather_object(values, value, group=self._long_control_group)
         return values

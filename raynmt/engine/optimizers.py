@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -91,8 +92,14 @@ class Optimizer:
         return parameter.grad.to(parameter.dtype)
 
     @torch.no_grad()
-    def step(self, learning_rate: float, updates: int, gate: Tensor | None = None) -> None:
-        """Apply the gradients. `updates` is how many came before.
+    def step(
+        self,
+        learning_rate: float,
+        updates: int,
+        gate: Tensor | None = None,
+        before_muon: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Apply the gradients. `updates` is how many came before. `before_muon` is called once the tables are updated.
 
         `gate` lets the device skip a step without telling the host: it is 1, or else 0 and the gradients are all zero.
         The moving average then still moves, towards the unchanged weights.
@@ -110,6 +117,7 @@ class Optimizer:
             torch._foreach_sub_(list(self.parameters.values()), gradients, alpha=learning_rate)
         if self._adam:
             self._step_adam(learning_rate, updates, gate)
+        before_muon()
         for names in self.muon_groups:
             scale = math.sqrt(max(self.parameters[names[0]].shape))
             self._step_muon(names, learning_rate * _ADAM_UPDATE_RMS * scale, gate)

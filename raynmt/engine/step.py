@@ -26,7 +26,6 @@ from raynmt.models.initialization import check_frozen, derive_seed, initialize
 from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
 
-_NORM_BLOCK = 2**22  # One float32 sum over a whole large model would lose digits.
 _CHECKED_LOSS_SCALE = 2.0**10  # At which the compiled step is checked in float16. The first scale may overflow.
 
 
@@ -100,8 +99,8 @@ class Engine:
         broadcast_tied_weights(self.model, mesh)
         self.model.checkpoints_activations = settings.activation_checkpointing
         self.parameters = self.model.owned_parameters()
-        self.gradients = Gradients(self.model, mesh, self.precision)
-        self.sharding = OptimizerSharding(self.parameters, mesh, settings.shard_optimizer)
+        self.sharding = OptimizerSharding(self.model, mesh, settings.shard_optimizer)
+        self.gradients = Gradients(self.model, mesh, self.precision, self.sharding.buckets)
         own_parameters = shard_views(self.sharding.shard, self.parameters)
         self.optimizer = Optimizer(own_parameters, settings.optimizer, self.precision.compute)
         self.loss_scale = LossScale() if self.precision.compute == torch.float16 else None
@@ -150,9 +149,11 @@ class Engine:
 
         is_finite, clip_norm = totals.isfinite().all(), self.settings.clip_norm
         factor = (clip_norm * totals[1].rsqrt()).clamp(max=1) if clip_norm else torch.ones_like(loss)
-        self.gradients.flat.nan_to_num_(0, 0, 0).mul_(factor.masked_fill(~is_finite, 0))
-        self.optimizer.step(learning_rate, step, is_finite.to(self.precision.weights))
-        self._broadcast_trained_weights()
+        self.gradients.scale_on_device(factor.masked_fill(~is_finite, 0))
+        self.optimizer.step(
+            learning_rate, step, is_finite.to(self.precision.weights), self.sharding.start_gathering_tables
+        )
+        self._share_trained_weights()
 
         def wait() -> StepResult:
             copied.synchronize()
@@ -197,23 +198,18 @@ class Engine:
     def forward_backward(self, batch: PreparedBatch) -> Tensor:
         """Compute this rank's gradients, and return its term of the loss. This uses no numpy and reads no tensor.
 
-        The all-reduce over the replicas begins here, and `reduce_gradients` must follow.
+        The sum over the replicas begins here, and `reduce_gradients` must follow.
         """
         self.gradients.zero()
         return self.pipeline.run(batch.micro_batches, self.gradients)
 
     def reduce_gradients(self) -> None:
-        """Add the gradients of tied copies to their owners', and finish the all-reduce over the replicas."""
+        """Add the gradients of tied copies to their owners', and finish the sum over the replicas."""
         self.gradients.reduce()
 
     def _all_reduce_totals(self, loss: Tensor) -> Tensor:
         """[2]: the loss and the squared gradient norm of the whole model."""
-        if self.mesh.replica == 0:
-            blocks = (block.to(loss.dtype) for block in self.gradients.flat.split(_NORM_BLOCK))
-            squared_norm = torch.stack([torch.dot(block, block) for block in blocks]).sum()
-        else:  # The other replicas have the same gradients, which count once.
-            squared_norm = torch.zeros_like(loss)
-        totals = torch.stack([loss, squared_norm])
+        totals = torch.stack([loss, self.gradients.squared_norm(loss.dtype)])
         self.mesh.all_reduce_world(totals)
         return totals
 
@@ -227,18 +223,18 @@ class Engine:
         return StepResult(loss_per_token / self._loss_factor, math.sqrt(total_squared_norm) / self._loss_factor)
 
     def update(self, gradient_norm: float, step: int, learning_rate: float) -> None:
-        """Unscale and clip the gradients, update this replica's optimizer shard, and broadcast the new weights."""
+        """Unscale and clip the gradients, update this replica's optimizer shard, and gather the new weights."""
         clip_norm = self.settings.clip_norm
         factor = (clip_norm / gradient_norm if clip_norm and gradient_norm > clip_norm else 1) / self._loss_factor
         if factor != 1:
-            self.gradients.flat.mul_(factor)
-        self.optimizer.step(learning_rate, step)
-        self._broadcast_trained_weights()
+            self.gradients.scale(factor)
+        self.optimizer.step(learning_rate, step, before_muon=self.sharding.start_gathering_tables)
+        self._share_trained_weights()
         if self.loss_scale:
             self.loss_scale = self.loss_scale.after_finite_step()
 
-    def _broadcast_trained_weights(self) -> None:
-        self.sharding.broadcast_weights()
+    def _share_trained_weights(self) -> None:
+        self.sharding.gather_weights()
         broadcast_tied_weights(self.model, self.mesh, include_frozen=False)
 
     def sync_after_loading(self) -> None:
@@ -280,4 +276,4 @@ class Engine:
                 weight[rows] = average[rows]
                 average[rows] = before
         self.mesh.all_gather_object(None)  # The leader may be writing a file, which only this timeout allows for.
-        self._broadcast_trained_weights()
+        self._share_trained_weights()

@@ -105,14 +105,14 @@ def check_a_faulty_group(mesh):
     """Each check gets the fault that concerns it."""
     faults = {
         "all-reduce": (Mesh, "all_reduce_world"),
-        "layout 2 x 1 x 0": (Mesh, "all_reduce_replicas"),
+        "layout 2 x 1 x 0": (Mesh, "start_reduce_scatter_replicas"),
         "layout 1 x 2 x 0": (gradients, "reduce_tied_gradients"),
     }
     findings = []
     for check in rank.group_checks(2, "gloo", lambda layout: Mesh(layout, mesh.rank, mesh.device)):
         if check.name in faults:
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(*faults[check.name], lambda *arguments: None)
+                patch.setattr(*faults[check.name], lambda *arguments: lambda: None)
                 findings.append(check.finding())
     return findings
 

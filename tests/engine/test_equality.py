@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from raynmt.engine import gradients as gradient_buckets
-from raynmt.engine import optimizer_sharding, parts, tied_weights
+from raynmt.engine import buckets, parts, tied_weights
 from raynmt.engine.batching import Batch
 from raynmt.engine.layout import Layout
 from raynmt.engine.optimizers import OptimizerSettings
@@ -52,6 +51,12 @@ CASES = {
     "a shorter Muon, on replicas of pipelines": (Layout(2, 2, 0), TRANSFORMER, "short muon"),
     "frozen parameters": (Layout(1, 3, 0, (1, 2, 1)), FROZEN, "muon"),
 }
+# Over NCCL, replicas reduce-scatter. The fake GPU then puts NaN wherever a rank must not read.
+NCCL_CASES = {
+    "idle replicas and an untied output": (Layout(3, 1, 0), dataclasses.replace(MARIAN, tie="none"), "muon"),
+    "replicas of lstms": (Layout(2, 1, 0), dataclasses.replace(LSTM, encoder_layers=2, decoder_layers=2), "muon"),
+    "replicas with frozen parameters and tied copies": (Layout(2, 2, 0, (1, 3)), FROZEN, "muon"),
+}
 
 
 def make_batches(spec):
@@ -85,8 +90,7 @@ def starts_loaded(spec):
 
 
 # These cut the tiny models into several buckets and blocks, as large ones are.
-@mock.patch.object(gradient_buckets, "BUCKET_ELEMENTS", 250)
-@mock.patch.object(optimizer_sharding, "BROADCAST_ELEMENTS", 150)
+@mock.patch.object(buckets, "BUCKET_ELEMENTS", 250)
 @mock.patch.object(tied_weights, "TRANSFER_ELEMENTS", 100)
 def take_steps(mesh, spec, settings, rate=RATE):
     engine, steps = Engine(spec, settings, mesh), []
@@ -104,6 +108,8 @@ def take_steps(mesh, spec, settings, rate=RATE):
 
     for step, batch in enumerate(make_batches(spec)):
         result = engine.step(batch, step, rate)
+        for values in engine.gradients.by_bucket if engine.sharding.is_sharded else []:
+            mesh.start_all_gather_replicas(values)()  # Each replica has only its own segment's gradients.
         gradients = whole({name: x.grad if x.requires_grad else 0 * x for name, x in engine.parameters.items()})
         steps.append((result.loss, result.gradient_norm, gradients, whole(engine.parameters)))
     return steps
@@ -115,7 +121,15 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])
 @pytest.mark.parametrize("case", CASES)
 def test_a_layout_equals_the_plain_reference(case, device):
-    layout, spec, kind = CASES[case]
+    assert_equal_to_the_reference(*CASES[case], device)
+
+
+@pytest.mark.parametrize("case", NCCL_CASES)
+def test_replicas_that_reduce_scatter_equal_the_plain_reference(case):
+    assert_equal_to_the_reference(*NCCL_CASES[case], "fake")
+
+
+def assert_equal_to_the_reference(layout, spec, kind, device):
     settings = EngineSettings(
         SHORT_MUON if kind == "short muon" else OptimizerSettings(kind, weight_decay=0.1),
         precision="float64",

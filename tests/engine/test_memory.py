@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
-from raynmt.engine import gradients
+from raynmt.engine import buckets
 from raynmt.engine.layout import Layout
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
@@ -38,18 +38,19 @@ def test_activation_checkpointing_keeps_less_and_gives_the_same_gradients_under_
     assert kept_less < kept / 2
 
 
-@mock.patch.object(gradients, "BUCKET_ELEMENTS", 250)
+@mock.patch.object(buckets, "BUCKET_ELEMENTS", 250)
 def watch_replicas(mesh):
     """Returns the events of each step, the numbers in each slot of the optimizer, and the weights after the steps."""
     settings = EngineSettings(OptimizerSettings("muon", average_decay=0.9), precision="float64", micro_batch_tokens=16)
     steps, results = [], []
     start_sum = mesh.start_all_reduce_replicas
-    mesh.start_all_reduce_replicas = lambda bucket, dtype: steps[-1].append(len(bucket)) or start_sum(bucket, dtype)
+    mesh.start_all_reduce_replicas = lambda bucket, dtype: steps[-1][-1].append(len(bucket)) or start_sum(bucket, dtype)
     for shard_optimizer in (True, False):
+        steps.append([])
         engine = Engine(TRANSFORMER, dataclasses.replace(settings, shard_optimizer=shard_optimizer), mesh)
-        engine.parameters["encoder.0.up.weight"].register_hook(lambda _: steps[-1].append("first layer"))
+        engine.parameters["encoder.0.up.weight"].register_hook(lambda _: steps[-1][-1].append("first layer"))
         for step, batch in enumerate(make_batches(TRANSFORMER)):
-            steps.append([])
+            steps[-1].append([])
             engine.step(batch, step, 0.02)
         slots = {slot: sum(x.numel() for x in tensors.values()) for slot, tensors in engine.optimizer.slots.items()}
         with engine.averaged_weights():
@@ -64,8 +65,9 @@ def replicas():
     return on_ranks(Layout(replicas=3), watch_replicas)
 
 
-def test_buckets_start_in_one_order_and_during_the_last_backward_pass(replicas):
-    all_steps = [events for steps, _, _ in replicas for events in steps]
+@pytest.mark.parametrize("engine", [0, 1], ids=["sharded", "whole"])
+def test_buckets_start_in_one_order_and_during_the_last_backward_pass(replicas, engine):
+    all_steps = [events for steps, _, _ in replicas for events in steps[engine]]
     assert {events.count("first layer") for events in all_steps} >= {0, 1, 2}  # The numbers of micro-batches.
     (order,) = {tuple(event for event in events if event != "first layer") for events in all_steps}
     for events in all_steps:

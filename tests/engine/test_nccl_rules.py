@@ -27,12 +27,18 @@ def pair_by_tags(mesh):
         request.wait()
 
 
+def gather_from_another_ranks_segment(mesh):
+    whole = torch.ones(2)
+    dist.all_gather_single(whole, whole.chunk(2)[1 - mesh.rank])
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
         (sum_on_two_groups_in_either_order, "would deadlock"),
         (send_before_receiving, "would deadlock"),
         (pair_by_tags, r"Rank 0 sends \(1, "),
+        (gather_from_another_ranks_segment, "another rank's segment"),
     ],
 )
 def test_what_works_on_gloo_alone_is_caught(fault, message):

@@ -7,6 +7,7 @@ speed.
 """
 
 import contextlib
+import math
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from unittest import mock
@@ -172,6 +173,24 @@ class _Functions(TorchFunctionMode):
             gpu.making_on_gpu, gpu.in_fused_kernel = before
 
 
+def _undefined_until_wait(collective, gpu):
+    """A reduce-scatter or an all-gather that leaves NaN wherever NCCL promises no value, before the wait and after."""
+
+    def start(output, given, group=None, async_op=False):
+        result, sent, waits = torch.empty_like(output), given.clone(), len(gpu.waits)
+        collective(result, sent, group=group)
+        del gpu.waits[waits:]  # gloo copies from buffers of its own.
+        output.fill_(math.nan)
+        if len(given) > len(output):
+            given.fill_(math.nan)
+        else:  # An all-gather in place does not write the rank's own segment.
+            given.copy_(sent)
+        request = SimpleNamespace(wait=lambda: output.copy_(result))
+        return request if async_op else request.wait()
+
+    return start
+
+
 @contextlib.contextmanager
 def fake_gpu():
     """Inside the block, `cuda:0` works, and groups for NCCL can be made. They are gloo's underneath."""
@@ -201,6 +220,8 @@ def fake_gpu():
         mock.patch.multiple(torch.cuda, **cuda),
         mock.patch.object(torch.backends.cudnn, "is_acceptable", lambda tensor: False),
         mock.patch.object(dist, "new_group", new_fake_group),
+        mock.patch.object(dist, "reduce_scatter_single", _undefined_until_wait(dist.reduce_scatter_single, gpu)),
+        mock.patch.object(dist, "all_gather_single", _undefined_until_wait(dist.all_gather_single, gpu)),
         mock.patch.object(torch.autograd, "_engine_run_backward", run_backward_on_gpu),
         functions,
         _Operators(gpu),

@@ -3,6 +3,7 @@
 gloo allows much that NCCL does not. NCCL has no tags and buffers nothing, so transfers between two ranks pair up in
 order, and a send waits for its receive. A collective waits for all of its group, and calls on different groups must
 come in one order on all ranks. A group connects at its first call, which must therefore be one of all its ranks.
+A reduce-scatter or an all-gather may work in place, but only on the rank's own segment of the whole tensor.
 """
 
 import contextlib
@@ -18,8 +19,8 @@ Call = namedtuple("Call", "name group ranks arguments")
 """The `arguments` of a batch of transfers are its `Transfer`s. A collective's must be equal on all its `ranks`."""
 
 _COLLECTIVES = [
-    *("all_reduce", "broadcast", "reduce", "all_gather", "all_gather_into_tensor", "reduce_scatter"),
-    *("reduce_scatter_tensor", "all_to_all", "all_to_all_single", "gather", "scatter", "barrier"),
+    *("all_reduce", "broadcast", "reduce", "all_gather", "all_gather_single", "reduce_scatter"),
+    *("reduce_scatter_single", "all_to_all", "all_to_all_single", "gather", "scatter", "barrier"),
     *("broadcast_object_list", "all_gather_object", "gather_object", "scatter_object_list"),
 ]
 
@@ -27,6 +28,12 @@ _COLLECTIVES = [
 def _size(tensor):
     assert tensor.is_contiguous(), "NCCL takes only contiguous tensors"
     return tensor.numel(), str(tensor.dtype)
+
+
+def _check_in_place(segment, whole, group):
+    offset = segment.data_ptr() - whole.data_ptr()
+    is_apart = not -segment.nbytes < offset < whole.nbytes
+    assert is_apart or offset == dist.get_rank(group) * segment.nbytes, "This is another rank's segment"
 
 
 @contextlib.contextmanager
@@ -50,8 +57,14 @@ def recording():
                 peer = given["dst" if name == "send" else "src"]
                 add("transfers", given.get("group"), [Transfer(name == "send", peer, _size(given["tensor"]))])
             else:
-                sizes = [_size(x) for x in given.values() if isinstance(x, torch.Tensor)]
-                add(name, given.get("group"), [*sizes, given.get("src"), given.get("dst")])
+                tensors = [x for x in given.values() if isinstance(x, torch.Tensor)]
+                if name in ("reduce_scatter_single", "all_gather_single"):
+                    _check_in_place(*sorted(tensors, key=torch.numel), given.get("group"))
+                add(
+                    name,
+                    given.get("group"),
+                    [*map(_size, tensors), given.get("src", given.get("group_src")), given.get("dst")],
+                )
             return function(*arguments, **keywords)
 
         return call

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import torch
 
+from raynmt.engine.buckets import plan_buckets
 from raynmt.engine.layout import Layout
 from raynmt.engine.loss import ShardedSoftmax
-from raynmt.engine.optimizer_sharding import own_shard, shard_views
+from raynmt.engine.optimizer_sharding import immovable_parameters, own_shard, shard_views
 from raynmt.engine.optimizers import Optimizer, OptimizerSettings
 from raynmt.engine.parts import build_meta_part
 from raynmt.engine.schedule import deferred_micro_batches, fewest_micro_batches
@@ -49,7 +50,10 @@ class Workload:
 
 @dataclass(frozen=True)
 class ParameterCounts:
-    """A rank's numbers of elements. Autocast copies `layer_matrices`, and Muon updates `muon_group` at a time."""
+    """A rank's numbers of elements. Autocast copies `layer_matrices`, and Muon updates `muon_group` at a time.
+
+    `bucket_extras` are the padding of the buckets of gradients and of weights, and the copies of an LSTM's weights.
+    """
 
     parameters: int
     owned_parameters: int
@@ -57,6 +61,7 @@ class ParameterCounts:
     optimizer_state: int
     layer_matrices: int
     muon_group: int
+    bucket_extras: int
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,11 @@ def _parameter_counts(
     replica, rank_in_replica = divmod(rank, layout.ranks_per_replica)
     part = build_meta_part(spec, layout, rank_in_replica)
     owned = part.owned_parameters()
-    shard = own_shard(owned, replica, layout.replicas, is_sharded)
-    own = Optimizer(shard_views(shard, owned), optimizer, torch.float32)
+    segments = layout.replicas if is_sharded else 1
+    buckets = plan_buckets(part, segments)
+    own = Optimizer(shard_views(own_shard(buckets, replica), owned), optimizer, torch.float32)
+    padding = sum(bucket.size - sum(owned[name].numel() for name in bucket.offsets) for bucket in buckets)
+    copies = sum(owned[name].numel() for name in immovable_parameters(part))
     return ParameterCounts(
         parameters=sum(each.numel() for each in part.parameters()),
         owned_parameters=sum(each.numel() for each in owned.values()),
@@ -84,6 +92,7 @@ def _parameter_counts(
         optimizer_state=sum(tensor.numel() for slot in own.slots.values() for tensor in slot.values()),
         layer_matrices=sum(each.numel() for name, each in owned.items() if is_hidden_matrix(name, each)),
         muon_group=max((sum(owned[name].numel() for name in names) for names in own.muon_groups), default=0),
+        bucket_extras=2 * padding + copies if segments > 1 else 0,
     )
 
 
@@ -160,7 +169,7 @@ def footprint(work: Workload, layout: Layout, rank: int) -> Footprint:
     transient = max(
         _step_memory(work, layout, rank_in_replica, counts), _validation_memory(work, layout, rank_in_replica)
     )
-    fixed = _PROCESS[work.device.type]
+    fixed = _PROCESS[work.device.type] + counts.bucket_extras * work.precision.weights.itemsize
     if work.device.type == "cpu" and counts.layer_matrices and work.precision.compute != work.precision.weights:
         fixed += _ONEDNN_KERNELS
     return Footprint(counts, state, fixed + state + round(_FRAGMENTATION * transient))
