@@ -41,14 +41,17 @@ class Timing:
     loss: float
 
 
-def engine_step(workload: Workload, device: torch.device, compiled: bool) -> Step:
-    settings = EngineSettings(
+def engine_settings(workload: Workload, compiled: bool) -> EngineSettings:
+    return EngineSettings(
         OptimizerSettings(workload.optimizer, weight_decay=0.1 if workload.optimizer == "muon" else 0),
         micro_batch_tokens=workload.micro_batch_tokens,
         label_smoothing=workload.label_smoothing,
         compile=compiled,
     )
-    engine, steps = Engine(workload.spec, settings, Mesh(Layout(), 0, device)), itertools.count()
+
+
+def engine_step(engine: Engine) -> Step:
+    steps = itertools.count()
 
     def step(batch: Batch) -> Callable[[], float]:
         wait = engine.start_step(batch, next(steps), RATE)
@@ -60,7 +63,7 @@ def engine_step(workload: Workload, device: torch.device, compiled: bool) -> Ste
 def make_step(loop: str, workload: Workload, device: torch.device) -> Step:
     if loop.startswith("plain"):
         return plain_step(workload.spec, workload.optimizer, workload.label_smoothing, RATE, device, loop != "plain")
-    return engine_step(workload, device, loop == "compiled")
+    return engine_step(Engine(workload.spec, engine_settings(workload, loop == "compiled"), Mesh(Layout(), 0, device)))
 
 
 def batches_of(workload: Workload, steps: int, seed: int) -> list[Batch]:
@@ -115,6 +118,18 @@ def profile(step: Step, workload: Workload, device: torch.device) -> str:
     )
 
 
+def set_up(parser: argparse.ArgumentParser, device: torch.device) -> torch.device:
+    """Select the device, and print its name."""
+    if device.type == "cuda":
+        if (device.index or 0) >= torch.cuda.device_count():
+            parser.error(f"torch sees {torch.cuda.device_count()} GPUs. Try: small --device cpu")
+        device = torch.device("cuda", device.index or 0)
+        torch.cuda.set_device(device)
+    logging.basicConfig(format="%(message)s")  # The engine says if it could not compile.
+    print(torch.cuda.get_device_name() if device.type == "cuda" else "CPU", "with torch", torch.__version__)
+    return device
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["base"], help=", ".join(WORKLOADS))
@@ -126,17 +141,9 @@ def main() -> None:
     parser.add_argument("--peak-tflops", type=float, default=H100_TFLOPS, help="the device's; the default is an H100's")
     parser.add_argument("--profile", action="store_true", help="also show where each loop's time goes")
     options = parser.parse_args()
-    device = options.device
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"There is no workload {min(unknown)}. Use {', '.join(WORKLOADS)}.")
-    if device.type == "cuda":
-        if (device.index or 0) >= torch.cuda.device_count():
-            parser.error(f"torch sees {torch.cuda.device_count()} GPUs. Try: small --device cpu")
-        device = torch.device("cuda", device.index or 0)
-        torch.cuda.set_device(device)
-    logging.basicConfig(format="%(message)s")  # The engine says if it could not compile.
-    print(torch.cuda.get_device_name() if device.type == "cuda" else "CPU", "with torch", torch.__version__)
-
+    device = set_up(parser, options.device)
     for name, loop in itertools.product(options.workloads, options.loop or LOOPS):
         workload = dataclasses.replace(
             WORKLOADS[name],

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from benchmarks.engine import __main__ as engine
+from benchmarks.engine import scaling
 from raynmt.config.loading import load_config
 from tests.support.clusters import ROOT
 
@@ -36,6 +37,17 @@ def test_both_loops_run(name, loop):
     assert timing.loss == pytest.approx(math.log(50), rel=0.25)
 
 
+def test_scaling_times_a_lone_replica_with_its_part_of_the_work(monkeypatch, capsys):
+    monkeypatch.setitem(engine.WORKLOADS, "base", shrunk("base"))
+    replica = scaling.lone_replica(engine.WORKLOADS["base"], 2, torch.device("cpu"), compiled=False)
+    (batch,) = engine.make_batches(replica.model.spec, 100, [9])
+    assert len(replica.optimizer.parameters["source_embedding"]) == 25
+    assert replica.step(batch, 0, 0.0).loss == pytest.approx(math.log(50) / 2, rel=0.3)
+    monkeypatch.setattr(sys, "argv", ["scaling", "--device", "cpu", "--replicas", "2", "--steps", "1"])
+    scaling.main()
+    assert "ms: 2 GPUs are " in capsys.readouterr().out
+
+
 def test_operations_are_six_for_each_weight_and_token():
     spec = engine.WORKLOADS["base"].spec
     (batch,) = engine.make_batches(spec, 100, [20])
@@ -48,5 +60,5 @@ def test_operations_are_six_for_each_weight_and_token():
 def test_it_imports_on_a_machine_that_has_only_torch():
     absent = "import sys; sys.modules.update(dict.fromkeys(['ray', 'mlflow', 'pydantic', 'pyarrow', 'psutil', 'yaml']))"
     assert (
-        subprocess.run([sys.executable, "-c", f"{absent}; import benchmarks.engine.__main__"], cwd=ROOT).returncode == 0
+        subprocess.run([sys.executable, "-c", f"{absent}; import benchmarks.engine.scaling"], cwd=ROOT).returncode == 0
     )
