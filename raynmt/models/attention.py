@@ -75,6 +75,8 @@ class SelfAttention(Attention):
         """Turn the queries and the keys in `projected` [tokens, 3 x width]."""
         if rotations is None:
             return projected
+        if not torch.is_grad_enabled() and beam_attention.can_rotate(projected, self.heads):
+            return beam_attention.rotate_(projected, rotations, self.heads)
         queries_keys, values = projected.unflatten(1, (3 * self.heads, -1)).split(2 * self.heads, dim=1)
         return torch.cat([rotate(queries_keys, rotations), values], dim=1).flatten(1)
 

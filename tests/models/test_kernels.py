@@ -181,8 +181,22 @@ def test_the_best_next_tokens_equal_torchs(columns, k):
     assert next_token.log_softmax_(logits).isnan().all(1).tolist() == [True] * 2 + [False] * 62
 
 
-def test_many_sentences_are_searched_with_the_kernels_as_each_is_alone_without(monkeypatch):
-    initialize(model := build(ModelSpec("transformer", 50, 50, 1, 2, 80, 8, 2, "none")).eval(), 1)
+@pytest.mark.parametrize(("columns", "k"), [(5, 5), (4003, 5)])
+def test_the_likeliest_tokens_leave_out_eos_and_the_suppressed_ones(columns, k):
+    torch.manual_seed(0)
+    logits, suppressed, eos = 10 * torch.randn(64, columns), torch.tensor([0, 4]), 2
+    logits[0, 4], logits[1, eos] = 50, 50
+    expected = logits.double().log_softmax(1).float()
+    best, found, endings = next_token.likeliest(logits, suppressed, eos, k)
+    torch.testing.assert_close(endings, expected[:, eos])
+    expected[:, [0, eos, 4]] = -math.inf
+    torch.testing.assert_close(best, expected.topk(k).values)
+    torch.testing.assert_close(best, expected.gather(1, found))
+
+
+@pytest.mark.parametrize("positions", ["fairseq", "rotary"])
+def test_many_sentences_are_searched_with_the_kernels_as_each_is_alone_without(monkeypatch, positions):
+    initialize(model := build(ModelSpec("transformer", 50, 50, 1, 2, 80, 8, 2, "none", positions=positions)).eval(), 1)
     rng, loaded, load = np.random.default_rng(0), set(), compiler.load
     sources = Ragged.of([rng.integers(4, 50, rng.integers(1, 6)).tolist() for _ in range(24)])
     monkeypatch.setattr(compiler, "load", lambda name, *rest, **sizes: loaded.add(name) or load(name, *rest, **sizes))

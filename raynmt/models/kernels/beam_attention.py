@@ -6,14 +6,13 @@ from torch import Tensor
 from raynmt.models.kernels import compiler
 
 
-def _library(keys_values: Tensor) -> compiler.Library | None:
-    heads, head_width = keys_values.shape[3:]
+def _library(heads: int, head_width: int) -> compiler.Library | None:
     return compiler.load("beam_attention", torch.float32, heads=heads, head_width=head_width)
 
 
 def supports(query: Tensor, keys_values: Tensor, mask: Tensor | None) -> bool:
     is_plain = mask is None or mask.dtype == torch.bool
-    return is_plain and compiler.suits_search(query) and _library(keys_values) is not None
+    return is_plain and compiler.suits_search(query) and _library(*keys_values.shape[3:]) is not None
 
 
 def attend(query: Tensor, keys_values: Tensor, mask: Tensor | None) -> Tensor:
@@ -21,7 +20,8 @@ def attend(query: Tensor, keys_values: Tensor, mask: Tensor | None) -> Tensor:
 
     `mask` broadcasts to [groups, 1, beams, entries], and is true at the entries that a beam sees.
     """
-    library, (groups, entries), threads = _library(keys_values), keys_values.shape[:2], torch.get_num_threads()
+    groups, entries, _, heads, head_width = keys_values.shape
+    library, threads = _library(heads, head_width), torch.get_num_threads()
     assert library and query.stride(1) == 1 and keys_values[0].is_contiguous() and keys_values.dtype == query.dtype
     beams, mixed = len(query) // groups, query.new_empty(query.shape)
     visible = None if mask is None else mask.contiguous().expand(groups, 1, beams, entries)
@@ -30,3 +30,16 @@ def attend(query: Tensor, keys_values: Tensor, mask: Tensor | None) -> Tensor:
     inputs = query, query.stride(0), keys_values, keys_values.stride(0), visible
     library.call("attend", *inputs, *flag_strides, mixed, groups, beams, entries, scratch, threads)
     return mixed
+
+
+def can_rotate(projected: Tensor, heads: int) -> bool:
+    return compiler.suits_search(projected) and _library(heads, projected.shape[1] // (3 * heads)) is not None
+
+
+def rotate_(projected: Tensor, rotations: Tensor, heads: int) -> Tensor:
+    """`positions.rotate` in place, on the queries and the keys of `projected` [tokens, 3 x width]."""
+    library = _library(heads, projected.shape[1] // (3 * heads))
+    rotations = rotations.contiguous().expand(len(projected), -1, -1)
+    assert library and projected.is_contiguous() and rotations.dtype == projected.dtype
+    library.call("rotate", projected, rotations, rotations.stride(0), len(projected), torch.get_num_threads())
+    return projected

@@ -31,3 +31,15 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     best, found = scores.new_empty(len(scores), k), torch.empty(len(scores), k, dtype=torch.int64)
     _call("top_k", scores, best, found, *scores.shape, k)
     return best, found
+
+
+def likeliest(logits: Tensor, suppressed: Tensor, eos_id: int, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The log-probabilities [rows, k] of each row's likeliest tokens but EOS, their ids, and that of EOS [rows].
+
+    `logits` [rows, columns] is overwritten. The `suppressed` ids get minus infinity.
+    """
+    rows, columns = logits.shape
+    assert 0 < k <= columns and all(0 <= token < columns for token in (eos_id, *suppressed.tolist()))
+    results = logits.new_empty(rows, k), torch.empty(rows, k, dtype=torch.int64), logits.new_empty(rows)
+    _call("likeliest", logits, suppressed, len(suppressed), eos_id, *results, rows, columns, k)
+    return results

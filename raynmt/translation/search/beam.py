@@ -18,8 +18,7 @@ from torch import Tensor
 from raynmt.models.packing import to_device
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import longest_translation
-from raynmt.translation.search.ensemble import Ensemble
-from raynmt.translation.search.top_k import top_k
+from raynmt.translation.search.ensemble import Ensemble, NextTokens
 
 
 @dataclass(frozen=True)
@@ -58,11 +57,10 @@ def beam_search(
     histories = np.empty((len(live), 0), np.int64)  # [sentences x width, length]: the live hypotheses' tokens.
     totals = torch.zeros(len(live), 1, device=device)  # [sentences, width]: their log-probabilities.
     states = ensemble.encode(sources)
-    log_probabilities = ensemble.decode_prefix(states)
+    hidden = ensemble.read_prefix(states)
 
     while True:
-        log_probabilities.index_fill_(1, suppressed, -math.inf)
-        totals, options = _best_options(log_probabilities, totals, ensemble.eos_id, beam)
+        totals, options = _best_options(ensemble.likeliest(hidden, suppressed, beam), totals, beam)
         _finish_hypotheses(live, histories, options)
 
         unfinished = _unfinished_sentences(live, histories.shape[1], options)
@@ -76,7 +74,7 @@ def beam_search(
         histories = np.column_stack([histories[parents], tokens])
         device_parents, device_tokens = to_device(np.stack([parents, tokens]), device)
         states = [state.select(kept, device_parents) for state in states]
-        log_probabilities = ensemble.decode_step(device_tokens, states)
+        hidden = ensemble.read(device_tokens, states)
 
 
 @dataclass(frozen=True)
@@ -132,20 +130,17 @@ class _Sentence:
         )
 
 
-def _best_options(log_probabilities: Tensor, totals: Tensor, eos_id: int, beam: int) -> tuple[Tensor, _Options]:
-    """Each sentence's `beam` best continuations, from `log_probabilities` [sentences x width, vocabulary].
+def _best_options(following: NextTokens, totals: Tensor, beam: int) -> tuple[Tensor, _Options]:
+    """Each sentence's `beam` best continuations, which are among the tokens `following` each of its hypotheses.
 
-    They are among each hypothesis's own `beam` best, so only those are added to its total in `totals`.
     Returns the continuations' totals on the device, and the options on the host. One copy fetches them all.
     """
-    (sentences, width), per_hypothesis = totals.shape, min(beam, log_probabilities.shape[1])
-    ending_totals = log_probabilities[:, eos_id].view_as(totals) + totals
-    log_probabilities[:, eos_id].fill_(-math.inf)
-    best, tokens = top_k(log_probabilities, per_hypothesis)
-    totals = best.view(sentences, width, per_hypothesis) + totals[:, :, None]
+    (sentences, width), per_hypothesis = totals.shape, following.ids.shape[1]
+    ending_totals = following.endings.view_as(totals) + totals
+    totals = following.log_probabilities.view(sentences, width, per_hypothesis) + totals[:, :, None]
     totals, picks = totals.flatten(1).topk(min(beam, width * per_hypothesis))
 
-    parts = totals.double(), tokens.view(sentences, -1).gather(1, picks), picks, ending_totals
+    parts = totals.double(), following.ids.view(sentences, -1).gather(1, picks), picks, ending_totals
     fetched = torch.cat(parts, dim=1).cpu().numpy()  # float64 holds them all exactly.
     host_totals, host_tokens, host_picks = np.split(fetched[:, :-width], 3, axis=1)
     parents = width * np.arange(sentences)[:, None] + host_picks.astype(np.int64) // per_hypothesis

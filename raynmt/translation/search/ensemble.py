@@ -12,6 +12,7 @@ from raynmt.models.base import DecoderState, InferenceModel
 from raynmt.models.kernels import next_token
 from raynmt.models.packing import decoder_input, decoder_labels, encoder_input, pad_tail, to_device
 from raynmt.models.ragged import Ragged
+from raynmt.translation.search.top_k import top_k
 
 _CHUNK_LOGITS = 2**22
 _MIN_CHUNK_TOKENS = 64
@@ -23,10 +24,27 @@ def _log_mean_exp(log_probabilities: list[Tensor]) -> Tensor:
     return torch.stack(log_probabilities).logsumexp(0).sub_(math.log(len(log_probabilities)))
 
 
+def _logits(model: InferenceModel, hidden: Tensor) -> Tensor:
+    return model.logits(hidden).to(model.dtype)
+
+
+def _log_softmax_(logits: Tensor) -> Tensor:
+    return next_token.log_softmax_(logits) if next_token.supports(logits) else torch.log_softmax(logits, 1, out=logits)
+
+
 def _log_probabilities(model: InferenceModel, hidden: Tensor) -> Tensor:
     """[tokens, width] -> [tokens, vocabulary]."""
-    logits = model.logits(hidden).to(model.dtype)
-    return next_token.log_softmax_(logits) if next_token.supports(logits) else torch.log_softmax(logits, 1, out=logits)
+    return _log_softmax_(_logits(model, hidden))
+
+
+@dataclass(frozen=True)
+class NextTokens:
+    """Each beam's likeliest tokens `ids` [beams, k] other than EOS, in no order, and their `log_probabilities`."""
+
+    log_probabilities: Tensor
+    ids: Tensor
+    endings: Tensor
+    """[beams]: the log-probability of EOS."""
 
 
 @dataclass(frozen=True)
@@ -57,20 +75,47 @@ class Ensemble:
         return [model.encode(encoder_input(ids, model.spec)) for model, ids in zip(self.models, sources, strict=True)]
 
     @torch.no_grad()
-    def decode_prefix(self, states: list[DecoderState]) -> Tensor:
-        """Read each model's start token and forced prefix. Returns log-probabilities [sentences, vocabulary]."""
+    def read_prefix(self, states: list[DecoderState]) -> list[Tensor]:
+        """Read each model's start token and forced prefix. Returns each model's hidden states [sentences, width]."""
         per_model = []
         for model, state in zip(self.models, states, strict=True):
             for token in model.spec.tokens.decoder_prefix:
                 hidden = model.decode_step(torch.full((len(state.summary),), token, device=self.device), state)
-            per_model.append(_log_probabilities(model, hidden))
-        return _log_mean_exp(per_model)
+            per_model.append(hidden)
+        return per_model
 
     @torch.no_grad()
+    def read(self, tokens: Tensor, states: list[DecoderState]) -> list[Tensor]:
+        """Read one more token on each beam: [beams] -> each model's hidden states [beams, width]."""
+        return [model.decode_step(tokens, state) for model, state in zip(self.models, states, strict=True)]
+
+    @torch.no_grad()
+    def _next_token(self, hidden: list[Tensor]) -> Tensor:
+        return _log_mean_exp([_log_probabilities(*each) for each in zip(self.models, hidden, strict=True)])
+
+    def decode_prefix(self, states: list[DecoderState]) -> Tensor:
+        """`read_prefix`, which gives the log-probabilities of the first token [sentences, vocabulary]."""
+        return self._next_token(self.read_prefix(states))
+
     def decode_step(self, tokens: Tensor, states: list[DecoderState]) -> Tensor:
-        """Read one more token on each beam: [beams] -> log-probabilities of the next [beams, vocabulary]."""
-        pairs = zip(self.models, states, strict=True)
-        return _log_mean_exp([_log_probabilities(model, model.decode_step(tokens, state)) for model, state in pairs])
+        """`read`, which gives the log-probabilities of the next token [beams, vocabulary]."""
+        return self._next_token(self.read(tokens, states))
+
+    @torch.no_grad()
+    def likeliest(self, hidden: list[Tensor], suppressed: Tensor, k: int) -> NextTokens:
+        """The `k` likeliest next tokens of each beam, or all if there are fewer. None of them is `suppressed`."""
+        k = min(k, self.models[0].spec.target_vocab)
+        if len(self.models) > 1:
+            log_probabilities = self._next_token(hidden)
+        else:
+            logits = _logits(self.models[0], hidden[0])
+            if k <= next_token.MOST_KEPT and next_token.supports(logits):
+                return NextTokens(*next_token.likeliest(logits, suppressed, self.eos_id, k))
+            log_probabilities = _log_softmax_(logits)
+        log_probabilities.index_fill_(1, suppressed, -math.inf)
+        endings = log_probabilities[:, self.eos_id].clone()
+        log_probabilities[:, self.eos_id].fill_(-math.inf)
+        return NextTokens(*top_k(log_probabilities, k), endings)
 
     @torch.no_grad()
     def score(self, states: list[DecoderState], target: Ragged) -> np.ndarray:
