@@ -6,20 +6,42 @@ from raynmt.commands.api import Result
 from raynmt.errors import shell_override
 
 
+def _gpus(count: int) -> str:
+    return f"{count} {'GPU' if count == 1 else 'GPUs'}"
+
+
+def _keys(keys: Result) -> str:
+    return " ".join(shell_override(key, value) for key, value in keys.items())
+
+
 def _fit(plan: Result) -> Iterator[str]:
     devices, suggestion = plan["devices"], plan["suggestion"]
     if devices is None:
         yield "torch can use no GPU here. To see what fits elsewhere, add --gpus N --gpu-memory GIB."
         return
-    count, memory = devices["count"], f"{devices['memory_mib'] / 1024:.0f} GiB"
-    gpus = f"{count} {'GPU' if count == 1 else 'GPUs'} of {memory}"
-    place = f"this machine's {memory}" if devices["kind"] == "cpu" else gpus
+    memory = f"{devices['memory_mib'] / 1024:.0f} GiB"
+    place = f"this machine's {memory}" if devices["kind"] == "cpu" else f"{_gpus(devices['count'])} of {memory}"
     yield f"It {'fits' if plan['fits'] else 'does not fit'} {place}."
     if suggestion:
-        keys = " ".join(shell_override(key, value) for key, value in suggestion.items())
-        yield f"{'This should be quicker' if plan['fits'] else 'This would fit'}: {keys}"
+        yield f"{'This should be quicker' if plan['fits'] else 'This would fit'}: {_keys(suggestion)}"
     elif suggestion is None and not plan["fits"]:
         yield "No other layout fits either. Use more memory or a smaller model, or see train.freeze and vocab.prune."
+
+
+def _scaling(scaling: Result, gpus_per_node: int) -> Iterator[str]:
+    gpus, useful = scaling["gpus"], scaling["useful_gpus"]
+    yield f"Scaling, as an estimate for H100s with NVLink, {gpus_per_node} to a node, and 100 Gbit/s between nodes:"
+    if gpus > scaling["replica_gpus"]:
+        speed_up = f"{scaling['speed_up']:.{1 if scaling['speed_up'] >= 1 else 2}f}"
+        yield f"  {gpus} GPUs train {speed_up} times as fast as {_gpus(scaling['replica_gpus'])}."
+    if useful is None:
+        yield "  Several times as many GPUs would still pay."
+        return
+    is_full = useful % gpus_per_node == 0
+    another = "another node" if is_full else "another GPU" if scaling["replica_gpus"] == 1 else "another replica"
+    yield f"  Beyond {_gpus(useful)}, {another} does not pay: it gains under a quarter of what it costs."
+    if scaling["remedy"]:
+        yield f"  {scaling['more_gpus']} GPUs would pay with {_keys(scaling['remedy'])}"
 
 
 def _in_words(seconds: float) -> str:
@@ -43,6 +65,8 @@ def describe(plan: Result) -> Iterator[str]:
         yield "  {role:<28}{parameters:>13,} parameters{memory_mib:>8,} MiB{peak_mib:>8,} MiB at peak".format(**actor)
     yield "The first size is that of weights, gradients and optimizer state. The peak is an estimate of everything."
     yield from _fit(plan)
+    if plan["scaling"]:
+        yield from _scaling(plan["scaling"], plan["devices"]["gpus_per_node"])
     if plan["duration"]:
         yield from _time(plan["duration"])
     yield f"Total: {plan['parameters'] / 1e6:.{0 if plan['parameters'] >= 1e8 else 2}f}M parameters"

@@ -101,6 +101,7 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate the memory and the time.")] = False,
     gpus: Annotated[int | None, typer.Option(help="With --dry-run: plan for this many GPUs elsewhere.")] = None,
     gpu_memory: Annotated[float | None, typer.Option(help="With --dry-run: the GiB of each of those GPUs.")] = None,
+    gpus_per_node: Annotated[int | None, typer.Option(help="With --gpus: how many a node has, if not 8.")] = None,
 ) -> None:
     """Train a model.
 
@@ -123,11 +124,15 @@ def train(
     """
     if dry_run:
         with displaying():
-            plan = api.dry_run(config, _parsed(overrides), gpus=gpus, gpu_memory=gpu_memory)
+            plan = api.dry_run(
+                config, _parsed(overrides), gpus=gpus, gpu_memory=gpu_memory, gpus_per_node=gpus_per_node
+            )
         print(*describe(plan), sep="\n")
         return
     if gpus is not None or gpu_memory is not None:
         raise InputError("--gpus and --gpu-memory go with --dry-run. A run takes its layout from the parallel keys.")
+    if gpus_per_node is not None:
+        raise InputError("--gpus-per-node goes with --dry-run and --gpus.")
     if out is None:
         raise InputError("Name the run folder, as in --out runs/first.")
     with displaying():

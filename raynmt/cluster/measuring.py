@@ -64,7 +64,9 @@ def _on_cluster(parallel: ParallelConfig) -> Hardware:
     if on_gpus and ray_internals.has_autoscaler():
         count = max(count, parallel.max_replicas * parallel.layout(1).ranks_per_replica)
     threads = max(1, int(demand["CPU"]))
-    return Hardware(Devices(one.kind, count, one.memory_mib), lambda work: on_a_device(speed.measure, work, threads))
+    per_node = max((int(node.get("GPU", 0)) for node in gpus.live_nodes(on_gpus)), default=0)
+    devices = Devices(one.kind, count, one.memory_mib, per_node or one.gpus_per_node)
+    return Hardware(devices, lambda work: on_a_device(speed.measure, work, threads))
 
 
 @contextlib.contextmanager

@@ -123,28 +123,37 @@ def sweep(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Re
 
 
 def dry_run(
-    config: PathLike, overrides: Overrides = None, *, gpus: int | None = None, gpu_memory: float | None = None
+    config: PathLike,
+    overrides: Overrides = None,
+    *,
+    gpus: int | None = None,
+    gpu_memory: float | None = None,
+    gpus_per_node: int | None = None,
 ) -> Result:
     """Each actor's role, parameters and memory, and a layout that fits. Needs no data, Ray or GPU.
 
-    The plan is for this machine, or else for `gpus` GPUs of `gpu_memory` GiB each. For this machine, a run whose number
-    of steps is known also gets an estimated `duration`, from a few seconds of benchmarking.
+    The plan is for this machine, or else for `gpus` GPUs of `gpu_memory` GiB each, 8 or `gpus_per_node` to a node. For
+    this machine, a run whose number of steps is known also gets an estimated `duration`, from a few seconds of
+    benchmarking. On GPUs, `scaling` estimates how many of them pay.
     """
     from raynmt.config.loading import load_config
     from raynmt.storage import records
     from raynmt.training.planning.dry_run import plan_run
-    from raynmt.training.planning.fitting import Devices
+    from raynmt.training.planning.fitting import GPUS_PER_NODE, Devices
 
-    if gpus is None and gpu_memory is None:
+    if gpus is None and gpu_memory is None and gpus_per_node is None:
         from raynmt.cluster.measuring import threads_here
 
         resolved = _resolved(config, overrides)
         return records.to_json(plan_run(resolved, threads=threads_here(resolved.parallel)))
     if gpus is None or gpu_memory is None or not (gpus >= 1 and 0 < gpu_memory < math.inf):
         raise InputError("Give both the number of GPUs and the GiB of each, as in --gpus 8 --gpu-memory 24.")
+    if gpus_per_node is not None and gpus_per_node < 1:
+        raise InputError(f"--gpus-per-node must be at least 1, and is {gpus_per_node}.")
     if load_config(config, overrides).train.auto:
         raise InputError("train.auto measures its devices, so it cannot plan for GPUs elsewhere. Leave out --gpus.")
-    return records.to_json(plan_run(_resolved(config, overrides), Devices("cuda", gpus, round(1024 * gpu_memory))))
+    devices = Devices("cuda", gpus, round(1024 * gpu_memory), gpus_per_node or GPUS_PER_NODE)
+    return records.to_json(plan_run(_resolved(config, overrides), devices))
 
 
 def _open_run_or_sweep(folder: PathLike) -> RunFolder | SweepFolder:

@@ -87,8 +87,8 @@ class TrainConfig(Section):
     """Sentences in the global batch, in place of `batch_tokens`."""
     batch_by_length: bool = True
     """Whether to bucket batches by length. Mixed lengths learn faster, but need padding on GPUs and in LSTMs."""
-    micro_batch_tokens: PositiveInt = 8192
-    """The most tokens of either side, with padding, in a micro-batch. It bounds memory."""
+    micro_batch_tokens: PositiveInt | Literal["auto"] = 8192
+    """A micro-batch's most tokens on either side, with padding. `auto` fits a GPU's memory, and is 16,384 on a CPU."""
     activation_checkpointing: bool = False
     """Whether the backward pass recomputes each layer's activations, to save memory."""
     compile: bool | Literal["auto"] = "auto"

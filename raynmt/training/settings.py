@@ -20,6 +20,7 @@ from raynmt.vocab.vocabulary import Vocabularies
 
 # Compiling is taken to cost about a minute, which a run below either of these would not win back.
 _MIN_COMPILED_MINUTES, _MIN_COMPILED_STEPS = 5, 2000
+_CPU_MICRO_BATCH = 16_384  # For `auto`. A GPU's is chosen once its memory is known.
 _PARTS = {"embeddings": "*_embedding", "encoder": "encoder*", "decoder": "decoder*"}
 
 
@@ -99,7 +100,7 @@ def engine_settings(config: Config) -> EngineSettings:
         ),
         seed=train.seed,
         precision=train.precision,
-        micro_batch_tokens=train.micro_batch_tokens,
+        micro_batch_tokens=_CPU_MICRO_BATCH if train.micro_batch_tokens == "auto" else train.micro_batch_tokens,
         label_smoothing=train.label_smoothing,
         clip_norm=train.clip_norm,
         normalize_by=train.normalize_by,

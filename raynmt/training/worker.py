@@ -6,16 +6,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import overload
 
+import torch
+
 from raynmt.devices.allocator import peak_mib
 from raynmt.engine.batching import Batch
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.parts import stream_to_first_stage
-from raynmt.engine.step import Engine, StepResult
+from raynmt.engine.step import Engine, EngineSettings, StepResult
 from raynmt.engine.tied_weights import broadcast_tied_weights
 from raynmt.model_io.inheritance import inherit_weights
 from raynmt.model_io.model_folder import ModelFolder
+from raynmt.models.spec import ModelSpec
 from raynmt.storage import records
 from raynmt.training import checkpoints, validation
+from raynmt.training.planning.dry_run import workload
+from raynmt.training.planning.fitting import largest_micro_batch
 from raynmt.training.progress import TrainingState
 from raynmt.training.records import ActorInfo, ValidatedStep
 from raynmt.training.run_folder import Job
@@ -76,14 +81,24 @@ Command = (
 )
 
 
+def _settings_on(mesh: Mesh, job: Job, spec: ModelSpec) -> EngineSettings:
+    """The engine's settings, with those that depend on the devices. Every rank must call this."""
+    config, device = job.config, mesh.device
+    settings = dataclasses.replace(engine_settings(config), compile=should_compile(job, spec, device))
+    if config.train.micro_batch_tokens != "auto" or device.type != "cuda":
+        return settings
+    memory_mib = (torch.cuda.get_device_properties(device).total_memory >> 20) // config.parallel.actors_per_gpu
+    tokens = largest_micro_batch(workload(config, job.corpus, device), mesh.layout, memory_mib)
+    return dataclasses.replace(settings, micro_batch_tokens=min(mesh.all_gather_object(tokens)))
+
+
 class Worker:
     def __init__(self, job: Job, mesh: Mesh, node: str) -> None:
         self.job, self.mesh, self._node = job, mesh, node
         self._last_was_a_step = False
         config, vocabularies = job.config, job.corpus.vocabularies
         self.spec = spec_of_run(job)
-        settings = dataclasses.replace(engine_settings(config), compile=should_compile(job, self.spec, mesh.device))
-        self.engine = Engine(self.spec, settings, mesh)
+        self.engine = Engine(self.spec, _settings_on(mesh, job, self.spec), mesh)
         self._origin, self._tag_directions = None, job.corpus.manifest.tag_directions
         if config.train.init_from:
             parent = ModelFolder.open(config.train.init_from)

@@ -7,7 +7,7 @@ curriculum: {lambda_m: 1.5}
 parallel: {replicas: auto}
 train:
   batch_tokens: 32768
-  micro_batch_tokens: 16384
+  micro_batch_tokens: auto
   max_steps: 50000
   learning_rate: 0.0015
   warmup_steps: 1000

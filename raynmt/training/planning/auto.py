@@ -17,8 +17,9 @@ from raynmt.errors import InputError
 from raynmt.storage.records import JsonObject
 from raynmt.training.planning.corpus_size import TextSize
 from raynmt.training.planning.dry_run import workload
-from raynmt.training.planning.fitting import quickest_fit
+from raynmt.training.planning.fitting import largest_micro_batch, quickest_fit, with_micro_batches
 from raynmt.training.planning.memory import Workload
+from raynmt.training.planning.scaling import Replication, least_batch_tokens
 from raynmt.training.planning.speed import Hardware, Speed, token_work
 
 _SHAPE_KEYS = (
@@ -43,9 +44,9 @@ _DROPOUT_FROM_EPOCHS = {0: 0.0, 7: 0.1, 15: 0.2, 60: 0.3}
 _SAMPLING_FROM_EPOCHS = 60
 _WORK_PER_CORPUS_TOKEN = 6  # Multiply-adds for each token of the corpus. A larger model would overfit.
 _TOKENS_PER_SUBWORD = 16  # The fewest target tokens in the corpus for each entry of the vocabulary.
-_MIN_BATCH = {"cpu": 1024, "cuda": 4096}  # Tokens for each replica. Fewer leave a device mostly idle.
+_MIN_BATCH = {"cpu": 1024, "cuda": 4096}  # Fewer tokens leave a device mostly idle. On CPUs, this is for each replica.
 _MAX_BATCH, _MAX_MICRO_BATCH = 32_768, 16_384
-_REPLICA_EFFICIENCY = 0.85  # The throughput that each further replica adds, relative to the first.
+_REPLICA_EFFICIENCY = 0.85  # The throughput that each further replica on CPUs adds, relative to the first.
 _TRAINING_FRACTION = 0.93  # Of the time budget. Validation and Ray take the rest.
 
 
@@ -103,24 +104,35 @@ class AutoTuner:
         max_work = _WORK_PER_CORPUS_TOKEN * self.size.tokens
         return found[:2] + [each for each in found[2:] if token_work(each.work.spec) <= max_work]
 
-    def _replicas(self, batch_tokens: int) -> int:
+    def _replicas(self, work: Workload) -> tuple[int, float]:
+        """As many replicas as the batch gives enough work, and their speed relative to one."""
         parallel, devices = self.config.parallel, self.hardware.devices
         capacity = devices.count // parallel.layout(1).ranks_per_replica
-        if "parallel.replicas" in self.fixed and parallel.replicas != "auto":
-            return max(1, min(capacity, parallel.replicas))
-        return max(1, min(capacity, parallel.max_replicas, batch_tokens // _MIN_BATCH[devices.kind]))
+        is_fixed = "parallel.replicas" in self.fixed and parallel.replicas != "auto"
+        most = max(1, min(capacity, parallel.fewest_replicas if is_fixed else parallel.max_replicas))
+        if devices.kind == "cuda":
+            if "train.micro_batch_tokens" not in self.fixed:
+                work = with_micro_batches(work, work.batch_tokens)
+            replication = Replication(parallel.layout(1), devices.gpus_per_node)
+            replicas = most if is_fixed else replication.useful_replicas(work, most)
+            return replicas, replication.speed_up(work, replicas)
+        replicas = most if is_fixed else max(1, min(most, work.batch_tokens // _MIN_BATCH["cpu"]))
+        return replicas, 1 + _REPLICA_EFFICIENCY * (replicas - 1)
 
     def _budget(self, model: Choice, speed: Speed) -> tuple[int, int, float]:
         """The batch size, the replicas and the tokens that fit the time. Each depends on the others, so it iterates."""
         train, batch, replicas, tokens = self.config.train, model.work.batch_tokens, 1, 0.0
+        least_batch = _MIN_BATCH[self.hardware.devices.kind]
         assert train.max_minutes
         for _ in range(4):
             if tokens and not (train.batch_sentences or "train.batch_tokens" in self.fixed):
-                batch = max(_MIN_BATCH[self.hardware.devices.kind], _batch_for(tokens))
-            replicas = self._replicas(batch)
-            seconds = speed.step_seconds(model.work.spec, batch) / (1 + _REPLICA_EFFICIENCY * (replicas - 1))
-            steps = min(60 * train.max_minutes * _TRAINING_FRACTION / seconds, train.max_steps or math.inf)
-            tokens = min(batch * steps, (train.max_epochs or math.inf) * self.size.tokens)
+                batch = max(least_batch, _batch_for(tokens))
+            replicas, speed_up = self._replicas(dataclasses.replace(model.work, batch_tokens=batch))
+            steps = 60 * train.max_minutes * _TRAINING_FRACTION * speed_up / speed.step_seconds(model.work.spec, batch)
+            limit = min(batch * (train.max_steps or math.inf), (train.max_epochs or math.inf) * self.size.tokens)
+            tokens = min(batch * steps, limit)
+            if tokens < limit and self.hardware.devices.kind == "cuda":  # Time is short, so no GPU should idle.
+                least_batch = max(least_batch, min(_MAX_BATCH, replicas * least_batch_tokens(model.work)))
         return batch, replicas, tokens
 
     def _with_training_settings(self, model: Choice, speed: Speed) -> Choice:
@@ -140,15 +152,20 @@ class AutoTuner:
             "train.micro_batch_tokens": min(_MAX_MICRO_BATCH, 4 * batch),
             "parallel.replicas": 1,
         }
+        devices = self.hardware.devices
         if replicas > 1:
-            devices, most = self.hardware.devices, max(replicas, self.config.parallel.min_replicas)
+            most = max(replicas, self.config.parallel.min_replicas)
             keys |= (
                 {"parallel.replicas": "auto", "parallel.max_replicas": most}
                 if devices.kind == "cuda"
                 else {"parallel.replicas": replicas}
             )
-        one_device = dataclasses.replace(self.hardware.devices, count=1)
-        if fit := quickest_fit(self._with(keys).work, one_device):
+        choice = self._with(keys)
+        if devices.kind == "cuda":
+            smallest = choice.config.parallel.layout(choice.config.parallel.fewest_replicas)
+            memory_mib = devices.memory_mib // choice.config.parallel.actors_per_gpu
+            keys["train.micro_batch_tokens"] = largest_micro_batch(choice.work, smallest, memory_mib)
+        elif fit := quickest_fit(choice.work, dataclasses.replace(devices, count=1)):
             keys["train.micro_batch_tokens"] = fit.micro_batch_tokens
         return self._with(keys, tokens)
 

@@ -1,5 +1,6 @@
-"""`--dry-run`: the memory of each actor of a layout, estimated without data or a GPU, and the run's duration."""
+"""`--dry-run`: each actor's memory, estimated without data or a GPU, the run's duration, and its scaling."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import torch
@@ -10,9 +11,17 @@ from raynmt.engine.layout import Layout
 from raynmt.models.precision import Precision
 from raynmt.storage.location import Location
 from raynmt.storage.records import JsonObject
-from raynmt.training.planning import speed
-from raynmt.training.planning.fitting import Devices, LayoutFit, fits, quickest_fit
+from raynmt.training.planning import scaling, speed
+from raynmt.training.planning.fitting import (
+    Devices,
+    LayoutFit,
+    fits,
+    largest_micro_batch,
+    quickest_fit,
+    with_micro_batches,
+)
 from raynmt.training.planning.memory import Workload, footprint
+from raynmt.training.planning.scaling import Replication, Scaling
 from raynmt.training.settings import engine_settings, model_spec, planned_steps
 
 _SENTENCE_TOKENS, _VALID_SENTENCES = 25, 1000  # Assumed unless the corpus is prepared.
@@ -34,10 +43,14 @@ def estimate_duration(
     """None for a model that one GPU cannot hold, since one device is benchmarked. A machine's CPUs count as one."""
     if devices.kind == "cuda" and not fits(work, Layout(), devices):
         return None
-    step_seconds = speed.measure(work, threads).step_seconds(work.spec, work.batch_tokens)
-    micro_batches = work.micro_batches(layout)
-    step_seconds *= (micro_batches + layout.depth - 1) / micro_batches  # The pipeline bubble.
-    step_seconds /= min(devices.count, layout.actors)
+    measured = speed.measure(work, threads)
+    if devices.kind == "cuda":
+        actors_per_gpu = max(1, layout.actors / devices.count)
+        step_seconds = actors_per_gpu * scaling.step_seconds(work, layout, devices.gpus_per_node, measured)
+    else:
+        step_seconds = measured.step_seconds(work.spec, work.batch_tokens)
+        micro_batches = work.micro_batches(layout)
+        step_seconds *= (micro_batches + layout.depth - 1) / micro_batches  # The pipeline bubble.
     return Duration(steps, round(steps * step_seconds, 1), round(work.batch_tokens / step_seconds), config.max_minutes)
 
 
@@ -62,6 +75,7 @@ class RunPlan:
     fits: bool | None = None
     suggestion: JsonObject | None = None
     duration: Duration | None = None
+    scaling: Scaling | None = None
 
 
 def _precision(name: str, device: torch.device) -> Precision:
@@ -89,8 +103,21 @@ def workload(config: Config, corpus: PreparedCorpus | None, device: torch.device
     )
 
 
-def changes_for(fit: LayoutFit, config: Config) -> JsonObject:
+def _fits_its_micro_batches(config: Config, work: Workload) -> bool:
+    return config.train.micro_batch_tokens == "auto" and work.device.type == "cuda"
+
+
+def _without_idle_replicas(fit: LayoutFit, work: Workload, devices: Devices, least: int) -> LayoutFit:
+    """The `fit` with only the replicas that pay, or with `least` of them, unless memory needs the others."""
+    useful = Replication(fit.layout, devices.gpus_per_node).useful_replicas(work, fit.layout.replicas)
+    layout = dataclasses.replace(fit.layout, replicas=min(fit.layout.replicas, max(useful, least)))
+    fewer = dataclasses.replace(fit, layout=layout)
+    return fewer if quickest_fit(work, dataclasses.replace(devices, count=layout.actors)) == fewer else fit
+
+
+def changes_for(fit: LayoutFit, config: Config, work: Workload) -> JsonObject:
     """The keys in which `config` differs from the `fit`."""
+    tokens = fit.micro_batch_tokens if _fits_its_micro_batches(config, work) else work.settings.micro_batch_tokens
     parallel, train, layout = config.parallel, config.train, fit.layout
     uses_all_devices = parallel.replicas == "auto" and layout.replicas >= parallel.min_replicas
     wanted_and_set = {
@@ -99,7 +126,7 @@ def changes_for(fit: LayoutFit, config: Config) -> JsonObject:
         "parallel.softmax_shards": (layout.softmax_shards, parallel.softmax_shards),
         "parallel.stage_layers": (None, parallel.stage_layers),
         "parallel.actors_per_gpu": (1, parallel.actors_per_gpu),
-        "train.micro_batch_tokens": (fit.micro_batch_tokens, train.micro_batch_tokens),
+        "train.micro_batch_tokens": (fit.micro_batch_tokens, tokens),
         "train.activation_checkpointing": (fit.activation_checkpointing, train.activation_checkpointing),
     }
     return {key: wanted for key, (wanted, given) in wanted_and_set.items() if wanted != given}
@@ -119,6 +146,10 @@ def plan_run(config: Config, devices: Devices | None = None, threads: int | None
     corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
     work = workload(config, corpus, torch.device(devices.kind if devices else "cuda"))
     layout = _layout_on(devices, parallel)
+    if devices and _fits_its_micro_batches(config, work):
+        work = with_micro_batches(
+            work, largest_micro_batch(work, layout, devices.memory_mib // parallel.actors_per_gpu)
+        )
     found = [footprint(work, layout, rank) for rank in range(layout.actors)]
     actors = [
         ActorMemory(layout.role(rank), each.counts.parameters, round(each.state / 2**20), round(each.peak / 2**20))
@@ -127,9 +158,15 @@ def plan_run(config: Config, devices: Devices | None = None, threads: int | None
     parameters = sum(each.counts.owned_parameters for each in found[: layout.ranks_per_replica])
     if devices is None:
         return RunPlan(str(layout), parameters, actors)
-    fit = quickest_fit(work, devices)
+    fit, on_all_gpus = quickest_fit(work, devices), None
+    if devices.kind == "cuda" and work.spec.arch == "transformer":  # An LSTM's time is not that of its products.
+        fit = fit and _without_idle_replicas(fit, work, devices, layout.replicas)
+        if replicas := devices.count // layout.ranks_per_replica:
+            on_all_gpus = Replication(layout, devices.gpus_per_node).scaling(
+                work, replicas, config.train.batch_sentences
+            )
     does_fit = fits(work, layout, devices, parallel.actors_per_gpu)
     steps = planned_steps(config.train, work.batch_tokens, corpus.manifest.target_tokens if corpus else None)
     duration = estimate_duration(config.train, steps, work, layout, devices, threads) if steps and threads else None
-    suggestion = changes_for(fit, config) if fit else None
-    return RunPlan(str(layout), parameters, actors, devices, does_fit, suggestion, duration)
+    suggestion = changes_for(fit, config, work) if fit else None
+    return RunPlan(str(layout), parameters, actors, devices, does_fit, suggestion, duration, on_all_gpus)

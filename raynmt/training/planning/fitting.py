@@ -13,7 +13,9 @@ from raynmt.training.planning.memory import Workload, footprint
 
 _USABLE_FRACTION = 0.85  # Of a device's memory. The rest allows for the estimate's error.
 _MIN_MICRO_BATCH = 1024  # Below this, matrix products are too small to be efficient.
+_MAX_MICRO_BATCH = 65_536  # Above this, a GPU gains nothing.
 _MAX_RANKS_PER_REPLICA = 16
+GPUS_PER_NODE = 8  # Assumed, unless a cluster or the user says otherwise.
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Devices:
     kind: str
     count: int
     memory_mib: int
+    gpus_per_node: int = GPUS_PER_NODE
 
     @staticmethod
     def here(device: str) -> "Devices | None":
@@ -30,7 +33,7 @@ class Devices:
         count = 0 if device == "cpu" else torch.cuda.device_count()
         if count and not gpus_problem(count):
             least = min(torch.cuda.get_device_properties(index).total_memory for index in range(count))
-            return Devices("cuda", count, least >> 20)
+            return Devices("cuda", count, least >> 20, max(count, GPUS_PER_NODE))
         return None if device == "cuda" else Devices("cpu", 1, usable_memory() >> 20)
 
 
@@ -49,6 +52,26 @@ def fits(work: Workload, layout: Layout, devices: Devices, actors_per_gpu: int =
     return layout.actors <= devices.count * actors_per_gpu and all(
         actors_per_gpu * peak <= usable_bytes for peak in peaks
     )
+
+
+def largest_micro_batch(work: Workload, layout: Layout, gpu_memory_mib: int) -> int:
+    """`train.micro_batch_tokens=auto` for actors that each have so much of a GPU.
+
+    It must fit twice over, since CUDA graphs keep activations of their own beside those of the steps that they do not
+    replay. The batch's size does not matter: a limit above it gives one micro-batch.
+    """
+    devices, tokens = Devices("cuda", layout.actors, gpu_memory_mib), _MAX_MICRO_BATCH
+    while tokens > _MIN_MICRO_BATCH:
+        enough_to_fill_the_pipeline = 2 * tokens * layout.replicas * 2 * layout.depth
+        doubled = dataclasses.replace(with_micro_batches(work, 2 * tokens), batch_tokens=enough_to_fill_the_pipeline)
+        if fits(doubled, layout, devices):
+            break
+        tokens //= 2
+    return tokens
+
+
+def with_micro_batches(work: Workload, tokens: int) -> Workload:
+    return dataclasses.replace(work, settings=dataclasses.replace(work.settings, micro_batch_tokens=tokens))
 
 
 def _layouts(layers: int, devices: Devices) -> Iterator[Layout]:

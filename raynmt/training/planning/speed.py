@@ -31,7 +31,7 @@ def token_work(spec: ModelSpec) -> int:
     return sum(spec.layer_work) + spec.width * spec.target_vocab
 
 
-def _update_work(spec: ModelSpec, optimizer: str) -> int:
+def update_work(spec: ModelSpec, optimizer: str) -> int:
     """Muon's time goes into products of each matrix with itself. The other optimizers pass over the weights."""
     return (
         sum(spec.layer_work) * spec.width if optimizer == "muon" else sum(map(math.prod, whole_shapes(spec).values()))
@@ -50,7 +50,7 @@ class Speed:
     def step_seconds(self, spec: ModelSpec, batch_tokens: float) -> float:
         """The estimated time of a step, for the benchmarked model or another."""
         gradients = batch_tokens * self.token_seconds * token_work(spec) / token_work(self.spec)
-        updates = _update_work(spec, self.optimizer) / _update_work(self.spec, self.optimizer)
+        updates = update_work(spec, self.optimizer) / update_work(self.spec, self.optimizer)
         return gradients + updates * self.update_seconds
 
 

@@ -28,13 +28,13 @@ DEMO = {"data.train": "demo:train", "data.source_lang": "en", "data.target_lang"
 BASE = load_config("base").model
 
 
-def hardware(rate, kind="cpu", count=1, gib=24, measured=None):
+def hardware(rate, kind="cpu", count=1, gib=24, measured=None, per_node=8):
     def measure(work):
         if measured is not None:
             measured.append(work.spec.width)
         return Speed(work.spec, "muon", token_work(work.spec) / rate, 0)
 
-    return Hardware(Devices(kind, count, 1024 * gib), measure)
+    return Hardware(Devices(kind, count, 1024 * gib, per_node), measure)
 
 
 def choose(text, minutes, devices, keys=None):
@@ -90,6 +90,18 @@ def test_gpus_are_used_as_far_as_the_batch_can_keep_them_busy():
     cramped = choose(WEB, 600, hardware(GPU, "cuda", gib=4)).config
     assert cramped.train.micro_batch_tokens < large.train.micro_batch_tokens
     assert choose(WEB, 600, hardware(LAPTOP, count=3)).config.parallel.replicas == 3
+
+
+def test_gpus_behind_a_slow_link_are_left_out_and_a_large_one_takes_one_micro_batch():
+    chosen = choose(WEB, 600, hardware(GPU, "cuda", count=8, gib=80, per_node=4)).config
+    assert chosen.parallel.max_replicas == 4
+    assert chosen.train.micro_batch_tokens > chosen.train.batch_tokens
+
+
+def test_a_small_models_batch_fills_a_gpu_only_if_time_is_short():
+    in_a_hurry = choose(CAPTIONS, 0.01, hardware(GPU, "cuda"))
+    at_leisure = choose(CAPTIONS, 600, hardware(GPU, "cuda"), {"train.max_epochs": in_a_hurry.tokens / CAPTIONS.tokens})
+    assert in_a_hurry.config.train.batch_tokens > at_leisure.config.train.batch_tokens
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import itertools
 import math
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from raynmt.storage.location import Location
+from raynmt.training import worker
 from raynmt.training.planning import speed
 from raynmt.training.planning.memory import Workload, activation_bytes, footprint
 from tests.engine.test_step import ALONE
@@ -68,7 +70,7 @@ def test_the_state_of_each_rank_is_exact():
 
 def test_the_suggestion_gives_up_speed_only_as_memory_demands_and_then_fits():
     """The GPUs shrink from twice the estimated peak until nothing fits, so no threshold depends on the estimate."""
-    keys, concessions = HUGE | {"train.batch_tokens": 131072}, []
+    keys, concessions = HUGE | {"train.batch_tokens": 131072, "train.micro_batch_tokens": 16384}, []
     gib = 2 * raynmt.dry_run("base", keys, gpus=4, gpu_memory=1000)["actors"][0]["peak_mib"] / 1024
     while (plan := raynmt.dry_run("base", keys, gpus=4, gpu_memory=gib))["suggestion"] is not None:
         assert plan["fits"] == (not plan["suggestion"])
@@ -92,12 +94,38 @@ def test_the_suggestion_gives_up_speed_only_as_memory_demands_and_then_fits():
     assert costs == sorted(costs)  # More ranks in a replica cost most, and checkpointing comes next.
 
 
+def test_base_takes_one_micro_batch_on_a_large_gpu_and_fits_a_small_one_unasked():
+    def plan(gib, keys=None):
+        return raynmt.dry_run("base", keys, gpus=1, gpu_memory=gib)
+
+    assert plan(80)["actors"] == plan(80, {"train.micro_batch_tokens": 10**6})["actors"]
+    assert plan(16)["actors"][0]["peak_mib"] < plan(80)["actors"][0]["peak_mib"]
+    for small in (plan(16), plan(16, {"train.precision": "float32"}), plan(4)):
+        assert (small["fits"], small["suggestion"]) == (True, {})
+
+
+def micro_batch_tokens_on_unequal_gpus(mesh, corpus):
+    job, found = mock.Mock(config=load_config("base"), corpus=corpus), []
+    for gib in (80, 8 if mesh.rank else 80):
+        with mock.patch.object(torch.cuda, "get_device_properties", return_value=mock.Mock(total_memory=gib << 30)):
+            found.append(worker._settings_on(mesh, job, PLAIN).micro_batch_tokens)
+    return found
+
+
+def test_all_actors_take_the_micro_batch_that_fits_the_smallest_gpu(corpus):
+    first, second = on_ranks(Layout(2), micro_batch_tokens_on_unequal_gpus, corpus, device="fake")
+    assert first == second
+    assert first[0] > load_config("base").train.batch_tokens > first[1]
+
+
 def test_a_model_that_fits_nowhere_gets_no_suggestion():
     plan = raynmt.dry_run("base", HUGE, gpus=2, gpu_memory=2)
     assert (plan["fits"], plan["suggestion"]) == (False, None)
 
 
-@pytest.mark.parametrize("devices", [{"gpus": 2}, {"gpu_memory": 8}, {"gpus": 0, "gpu_memory": 8}])
+@pytest.mark.parametrize(
+    "devices", [{"gpus": 2}, {"gpu_memory": 8}, {"gpus": 0, "gpu_memory": 8}, {"gpus_per_node": 4}]
+)
 def test_half_a_description_of_the_gpus_is_refused(devices):
     with pytest.raises(raynmt.InputError, match="--gpus 8 --gpu-memory 24"):
         raynmt.dry_run("base", **devices)
