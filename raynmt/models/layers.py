@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raynmt.models.deferred_gradients import DeferredGradients
+from raynmt.models.kernels import product
 
 
 @functools.cache
@@ -26,8 +27,11 @@ def _smallest_for_onednn() -> float:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     needs_torch = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
-    if x.is_cpu and x.dtype == torch.float32 and not needs_torch and weight.numel() >= _smallest_for_onednn():
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    if x.is_cpu and x.dtype == torch.float32 and not needs_torch:
+        if product.supports(x, weight):
+            return product.linear(x, weight, bias)
+        if weight.numel() >= _smallest_for_onednn():
+            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 
 

@@ -15,7 +15,16 @@ from raynmt.engine.mesh import Mesh
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
 from raynmt.models.initialization import build, initialize
-from raynmt.models.kernels import attention, beam_attention, compiler, next_token, recurrence, residual, softmax
+from raynmt.models.kernels import (
+    attention,
+    beam_attention,
+    compiler,
+    next_token,
+    product,
+    recurrence,
+    residual,
+    softmax,
+)
 from raynmt.models.packing import LengthSorted, decoder_input, encoder_input
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
@@ -194,12 +203,32 @@ def test_the_likeliest_tokens_leave_out_eos_and_the_suppressed_ones(columns, k):
     torch.testing.assert_close(best, expected.gather(1, found))
 
 
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs", "has_bias"), [(64, 1, 1, True), (71, 37, 101, True), (96, 8, 64, False)]
+)
+@torch.no_grad()
+def test_a_packed_linear_layer_equals_torchs_and_lasts_only_for_its_block(monkeypatch, rows, inputs, outputs, has_bias):
+    monkeypatch.setattr(product, "_beats_torch", lambda: True)
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(inputs, rows).T, torch.randn(outputs, inputs), torch.randn(outputs)
+    for _ in range(2):
+        expected = (x.double() @ weight.double().T + has_bias * bias).float()
+        with product.packing_weights():
+            assert product.supports(x, weight)
+            found = product.linear(x, weight, bias if has_bias else None)
+            torch.testing.assert_close(found, expected)
+            assert torch.equal(product.linear(x[-1:], weight, bias if has_bias else None), found[-1:])
+        assert not product.supports(x, weight)
+        weight += 1
+
+
 @pytest.mark.parametrize("positions", ["fairseq", "rotary"])
 def test_many_sentences_are_searched_with_the_kernels_as_each_is_alone_without(monkeypatch, positions):
     initialize(model := build(ModelSpec("transformer", 50, 50, 1, 2, 80, 8, 2, "none", positions=positions)).eval(), 1)
     rng, loaded, load = np.random.default_rng(0), set(), compiler.load
     sources = Ragged.of([rng.integers(4, 50, rng.integers(1, 6)).tolist() for _ in range(24)])
     monkeypatch.setattr(compiler, "load", lambda name, *rest, **sizes: loaded.add(name) or load(name, *rest, **sizes))
+    monkeypatch.setattr(product, "_beats_torch", lambda: True)
 
     def search(rows):
         return [best for best, *_ in beam_search(Ensemble([model]), [sources.take(np.array(rows))], 4, 1.0, [0])]
@@ -207,7 +236,7 @@ def test_many_sentences_are_searched_with_the_kernels_as_each_is_alone_without(m
     alone = [search([row])[0] for row in range(24)]
     assert not loaded
     together = search(range(24))
-    assert loaded == {"beam_attention", "next_token"}
+    assert loaded == {"beam_attention", "next_token", "product"}
     assert [each.tokens for each in together] == [each.tokens for each in alone]
     assert [each.score for each in together] == pytest.approx([each.score for each in alone], abs=1e-5)
 

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raynmt.models.kernels.product import packing_weights
 from raynmt.models.packing import to_device
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import longest_translation
@@ -35,6 +36,7 @@ def length_limits(ensemble: Ensemble, sources: Sequence[Ragged]) -> list[int]:
     return [longest_translation(length, ensemble.models[0].spec) for length in sources[0].lengths.tolist()]
 
 
+@packing_weights()
 def beam_search(
     ensemble: Ensemble,
     sources: Sequence[Ragged],

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from raynmt.translation.search.top_k import top_k
 
 _CHUNK_LOGITS = 2**22
 _MIN_CHUNK_TOKENS = 64
+_CPU_CHUNK_BEAMS = 512  # Enough for an efficient product. More would only push the logits out of the cache.
 
 
 def _log_mean_exp(log_probabilities: list[Tensor]) -> Tensor:
@@ -37,8 +39,7 @@ def _log_probabilities(model: InferenceModel, hidden: Tensor) -> Tensor:
     return _log_softmax_(_logits(model, hidden))
 
 
-@dataclass(frozen=True)
-class NextTokens:
+class NextTokens(NamedTuple):
     """Each beam's likeliest tokens `ids` [beams, k] other than EOS, in no order, and their `log_probabilities`."""
 
     log_probabilities: Tensor
@@ -90,7 +91,7 @@ class Ensemble:
         return [model.decode_step(tokens, state) for model, state in zip(self.models, states, strict=True)]
 
     @torch.no_grad()
-    def _next_token(self, hidden: list[Tensor]) -> Tensor:
+    def _next_token(self, hidden: Sequence[Tensor]) -> Tensor:
         return _log_mean_exp([_log_probabilities(*each) for each in zip(self.models, hidden, strict=True)])
 
     def decode_prefix(self, states: list[DecoderState]) -> Tensor:
@@ -104,7 +105,14 @@ class Ensemble:
     @torch.no_grad()
     def likeliest(self, hidden: list[Tensor], suppressed: Tensor, k: int) -> NextTokens:
         """The `k` likeliest next tokens of each beam, or all if there are fewer. None of them is `suppressed`."""
-        k = min(k, self.models[0].spec.target_vocab)
+        k, chunks = min(k, self.models[0].spec.target_vocab), len(hidden[0]) // _CPU_CHUNK_BEAMS
+        if chunks < 2 or not hidden[0].is_cpu:
+            return self._likeliest(hidden, suppressed, k)
+        by_chunk = zip(*(each.chunk(chunks) for each in hidden), strict=True)
+        found = [self._likeliest(chunk, suppressed, k) for chunk in by_chunk]
+        return NextTokens(*map(torch.cat, zip(*found, strict=True)))
+
+    def _likeliest(self, hidden: Sequence[Tensor], suppressed: Tensor, k: int) -> NextTokens:
         if len(self.models) > 1:
             log_probabilities = self._next_token(hidden)
         else:

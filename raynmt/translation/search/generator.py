@@ -20,7 +20,7 @@ from raynmt.models.spec import ModelSpec, longest_translation
 from raynmt.storage.text import normalize
 from raynmt.translation import long_lines
 from raynmt.translation.search.beam import FinishedHypothesis, beam_search, length_limits
-from raynmt.translation.search.concurrent import CONCURRENT_BATCHES, map_concurrently
+from raynmt.translation.search.concurrent import CONCURRENT_BATCHES, even_groups, map_concurrently
 from raynmt.translation.search.ensemble import Ensemble
 from raynmt.translation.text.checks.checker import TranslationWarning
 from raynmt.vocab.vocabulary import Vocabularies
@@ -65,7 +65,10 @@ class SearchSettings:
 
 def batch_limits(device: torch.device, spec: ModelSpec, beam: int) -> tuple[int, int]:
     """The maximum number of source tokens, and of sentences, in one batch of a search."""
-    return _BATCH_TOKENS[device.type] // beam, max(1, _BATCH_LOGITS[device.type] // (spec.target_vocab * beam))
+    tokens = _BATCH_TOKENS[device.type]
+    if beam > 1 and batches_at_once(device, spec) > 1:
+        tokens *= 2  # A sixth of such a small model's search would otherwise be the fixed cost of its steps.
+    return tokens // beam, max(1, _BATCH_LOGITS[device.type] // (spec.target_vocab * beam))
 
 
 def batches_at_once(device: torch.device, spec: ModelSpec) -> int:
@@ -125,8 +128,11 @@ class Generator:
                 for row, finished, limit in zip(rows, results, limits, strict=True)
             }
 
-        groups = self.groups(sources[0].lengths, settings.beam)
-        batches = map_concurrently(search, groups) if self._can_search_concurrently() else map(search, groups)
+        if self._can_search_concurrently():
+            max_tokens, max_rows = batch_limits(self.ensemble.device, self.ensemble.models[0].spec, settings.beam)
+            batches = map_concurrently(search, even_groups(sources[0].lengths + 1, max_tokens, max_rows))
+        else:
+            batches = list(map(search, self.groups(sources[0].lengths, settings.beam)))
         return {sentence: hypotheses for batch in batches for sentence, hypotheses in batch.items()}
 
     def _can_search_concurrently(self) -> bool:

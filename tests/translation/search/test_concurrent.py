@@ -1,13 +1,14 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
 import raynmt
 from raynmt.data import demo
-from raynmt.translation.search import generator
-from raynmt.translation.search.concurrent import map_concurrently
+from raynmt.translation.search import ensemble, generator
+from raynmt.translation.search.concurrent import even_groups, map_concurrently
 
 
 @pytest.fixture
@@ -44,3 +45,18 @@ def test_batches_searched_concurrently_give_the_translations_of_one_batch(transf
     monkeypatch.setattr(generator, "beam_search", lambda *given: threads.add(threading.get_ident()) or search(*given))
     assert translator.translate(sentences) == together
     assert len(threads) == 2
+
+
+@pytest.mark.parametrize(
+    ("sentences", "sizes"), [(0, []), (20, [20]), (80, [40, 40]), (204, [51] * 4), (400, [100] * 4)]
+)
+def test_two_threads_get_batches_of_equal_size(sentences, sizes):
+    assert [len(rows) for rows in even_groups(np.full(sentences, 10), limit=1000, max_rows=1000)] == sizes
+
+
+@pytest.mark.parametrize("models", [1, 2])
+def test_chunks_of_beams_change_no_translation(transformer, corpus, monkeypatch, models):
+    translator, lines = raynmt.load([transformer] * models), corpus.text("valid")[0][:7]
+    expected = translator.translate(lines, beam=3, raw=True)
+    monkeypatch.setattr(ensemble, "_CPU_CHUNK_BEAMS", 4)
+    assert translator.translate(lines, beam=3, raw=True) == expected
