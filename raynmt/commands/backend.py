@@ -67,8 +67,8 @@ class Backend:
         with contextlib.ExitStack() as stack:
             background = stack.enter_context(contextlib.closing(BackgroundPreparation(plan, measure)))
             is_small = background.takes_corpus or _is_ready_and_small(plan, measure)
-            is_alone = parallel.replicas == 1 and parallel.layout(1).actors == 1
-            session = stack.enter_context(runtime.connected(output, background.begin, not (is_small and is_alone)))
+            needs_workers = not is_small or parallel.replicas != 1 or parallel.layout(1).actors > 1
+            session = stack.enter_context(runtime.connected(output, background.begin, needs_workers))
             placement.check_feasible(parallel)
             if self._trial is None and not session.private:
                 log_if_store_is_ephemeral(folder)
