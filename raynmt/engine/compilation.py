@@ -7,7 +7,9 @@ What a compiler does depends on the GPU and on the versions of torch and Triton.
 on its first batch, and goes on without it if it fails.
 """
 
+import functools
 import logging
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +20,7 @@ from torch import Tensor
 from raynmt.devices.selection import first_line
 from raynmt.engine.batching import Batch
 from raynmt.engine.gradients import Gradients
+from raynmt.engine.optimizers import Optimizer
 from raynmt.engine.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
@@ -27,7 +30,10 @@ _TOLERANCES = {2: 0.2, 4: 0.01, 8: 1e-7}
 _NEGLIGIBLE = 0.01  # Of the whole gradient's norm. A key's bias, for one, has a gradient of nothing but rounding.
 _REPLAY_TOLERANCE = 1e-4  # A replay runs the same kernels as a call.
 _MEMORY_MARGIN = 3  # A graph is recorded only while so many times a micro-batch's activations are free.
-_OPTIONS: dict[str, Any] = {"deterministic": True}
+_OPTIONS: dict[str, Any] = {
+    "deterministic": True,
+    "combo_kernels": True,
+}  # The second joins the casts of a layer's weights.
 
 
 class Disagreement(Exception):
@@ -36,6 +42,7 @@ class Disagreement(Exception):
 
 def inductor(function: Callable[..., Any]) -> Callable[..., Any]:
     """`fullgraph` makes a graph break an error."""
+    warnings.filterwarnings("ignore", "TensorFloat32")  # Whoever asks for float32 wants its digits.
     return torch.compile(function, fullgraph=True, dynamic=False, options=_OPTIONS)
 
 
@@ -112,6 +119,29 @@ def _compile_on_this_rank(pipeline: Pipeline, gradients: Gradients, batch: Batch
     return _failure(attempt)
 
 
+def compile_step(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> None:
+    """Compile the step if it then gives the same results for the micro-batch `batch`. Every rank must call this.
+
+    Each rank checks its own part without communicating, so that one that fails leaves no other waiting.
+    """
+    mesh = pipeline.mesh
+    with mesh.without_peers():
+        own_failure = _compile_on_this_rank(pipeline, gradients, batch)
+    failures = {rank: failure for rank, failure in enumerate(mesh.all_gather_object(own_failure)) if failure}
+    if not failures:
+        if mesh.is_leader:
+            log.info("The step is compiled, and agrees with the uncompiled one.")
+        return
+    pipeline.use_compiler(None)
+    if mesh.is_leader:
+        rank, failure = min(failures.items())
+        log.warning(
+            "The step could not be compiled on %s (%s). Training goes on uncompiled, which is slower.",
+            mesh.layout.role(rank),
+            failure,
+        )
+
+
 def _start_cuda_graphs(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> None:
     """Compare a replay with a call, with dropout. The graph is recorded with other tokens and another seed."""
     device, backwards = pipeline.mesh.device, batch.take(np.arange(len(batch))[::-1])
@@ -133,27 +163,32 @@ def _can_replay(pipeline: Pipeline) -> bool:
     return mesh.device.type == "cuda" and mesh.layout.depth == 1 and not pipeline.model.checkpoints_activations
 
 
-def compile_step(pipeline: Pipeline, gradients: Gradients, batch: Batch) -> None:
-    """Compile the step if it then gives the same results for the micro-batch `batch`. Every rank must call this.
+def _check_fused_muon(like: Optimizer, compute: torch.dtype, device: torch.device) -> None:
+    """Compare both forms of Muon on a tall and a wide random matrix, over three steps of which one is skipped."""
 
-    Each rank checks its own part without communicating, so that one that fails leaves no other waiting.
-    """
-    mesh = pipeline.mesh
-    with mesh.without_peers():
-        own_failure = _compile_on_this_rank(pipeline, gradients, batch)
-    failures = {rank: failure for rank, failure in enumerate(mesh.all_gather_object(own_failure)) if failure}
-    if not failures:
-        if mesh.is_leader:
-            log.info("The step is compiled, and agrees with the uncompiled one.")
-        if _can_replay(pipeline) and (failure := _failure(lambda: _start_cuda_graphs(pipeline, gradients, batch))):
-            pipeline.cuda_graphs = None
-            log.warning("The step is compiled, but runs without CUDA graphs, since with them %s.", failure)
-        return
-    pipeline.use_compiler(None)
-    if mesh.is_leader:
-        rank, failure = min(failures.items())
-        log.warning(
-            "The step could not be compiled on %s (%s). Training goes on uncompiled, which is slower.",
-            mesh.layout.role(rank),
-            failure,
-        )
+    def moves(is_fused: bool) -> dict[str, Tensor]:
+        random = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
+        first = {"Muon's tall matrix": random(96, 48).to(device), "Muon's wide matrix": random(48, 96).to(device)}
+        parameters = {name: torch.nn.Parameter(weights.clone()) for name, weights in first.items()}
+        optimizer = Optimizer(parameters, like.settings, compute)
+        optimizer.fuses_muon = is_fused
+        for step, gate in enumerate((1.0, 0.0, 1.0)):
+            for parameter in parameters.values():
+                parameter.grad = gate * random(parameter.shape).to(device)
+            optimizer.step(0.01, step, torch.tensor(gate, device=device))
+        return {name: (parameters[name].detach() - first[name]).cpu() for name in first}
+
+    _compare(moves(is_fused=True), moves(is_fused=False), _TOLERANCES[compute.itemsize])
+
+
+def speed_up_on_a_gpu(pipeline: Pipeline, gradients: Gradients, optimizer: Optimizer, batch: Batch) -> None:
+    """Add CUDA graphs and the fused Muon to a compiled step, if they pass their checks. Every rank must call this."""
+    if _can_replay(pipeline) and (failure := _failure(lambda: _start_cuda_graphs(pipeline, gradients, batch))):
+        pipeline.cuda_graphs = None
+        log.warning("The step is compiled, but runs without CUDA graphs, since with them %s.", failure)
+    compute, failure = pipeline.precision.compute, None
+    can_fuse = optimizer.can_fuse_muon and compute != torch.float16  # There the host decides whether to skip a step.
+    if can_fuse and (failure := _failure(lambda: _check_fused_muon(optimizer, compute, pipeline.mesh.device))):
+        log.warning("The step is compiled, but Muon is not fused (%s).", failure)
+    # All ranks agree, since replicas that each compute Muon's whole update must round alike.
+    optimizer.fuses_muon = not any(pipeline.mesh.all_gather_object(failure)) and can_fuse

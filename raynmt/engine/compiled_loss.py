@@ -48,13 +48,22 @@ def _unsharded(logits: Tensor, labels: Tensor, scales: Tensor, rows: int, smooth
     return _differentiate(logits, labels, scales, _statistics(logits, labels, rows)[:, None], rows, rows, smoothing)
 
 
+def _uses_triton(logits: Tensor) -> bool:
+    """Inductor's kernels for a GPU take three times as long as raynmt's own."""
+    return logits.is_cuda and logits.dtype != torch.float64
+
+
 def compile_logit_gradient(
     compiler: Compiler, rows: int, vocabulary: int, smoothing: float, all_gather_shards: Callable[[Tensor], Tensor]
 ) -> LogitGradient:
     """For a shard with so many `rows` of the output layer. Shards communicate between two compiled halves."""
-    unsharded, statistics, differentiate = map(compiler, (_unsharded, _statistics, _differentiate))
+    unsharded, statistics, differentiate = compiler(_unsharded), compiler(_statistics), compiler(_differentiate)
 
     def logit_gradient(*per_token: Tensor) -> tuple[Tensor, Tensor]:
+        if _uses_triton(per_token[0]):
+            from raynmt.models.kernels import cross_entropy_triton  # Only torch's builds for CUDA bring Triton.
+
+            return cross_entropy_triton.logit_gradient(rows, vocabulary, smoothing, all_gather_shards, *per_token)
         # A view would make the compiled code depend on the size of the tensor that it is a view of.
         logits, labels, scales = (with_any_rows(each.detach()) for each in per_token)
         if rows == vocabulary:

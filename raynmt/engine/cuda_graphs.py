@@ -3,10 +3,9 @@
 Without them, Python takes longer to launch a small micro-batch's kernels than a GPU takes to run them.
 """
 
-import dataclasses
 import logging
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 
 from raynmt.devices.selection import first_line
+from raynmt.models.packing import leaves
 
 log = logging.getLogger(__name__)
 
@@ -42,16 +42,6 @@ class _Recording:
         return self.result
 
 
-def _leaves(value: object) -> Iterator[object]:
-    if dataclasses.is_dataclass(value):
-        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
-
-
 class CudaGraphs(Generic[Inputs]):
     """Runs `work(inputs, pause)`, and replays it for inputs whose shapes have come before.
 
@@ -72,9 +62,9 @@ class CudaGraphs(Generic[Inputs]):
 
     def __call__(self, inputs: Inputs, pause: Pause) -> Tensor:
         """The result is valid until the next call."""
-        leaves = list(_leaves(inputs))
-        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        shapes = tuple(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+        parts = list(leaves(inputs))
+        tensors = [leaf for leaf in parts if isinstance(leaf, Tensor)]
+        shapes = tuple(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in parts)
         # The first call with these shapes may compile a kernel or fill a cache, which a recording must not do.
         if shapes in self._met and shapes not in self.recordings and self._may_record():
             try:

@@ -28,7 +28,7 @@ from raynmt.models.packing import decoder_labels, packed_size, pad_tail, to_devi
 from raynmt.models.precision import Precision
 
 # Logits held at once: on a CPU they should stay in the cache, and on a GPU fill the device with work.
-CHUNK_LOGITS = {"cpu": 2**22, "cuda": 2**27}
+CHUNK_LOGITS = {"cpu": 2**22, "cuda": 2**28}
 _CHUNK_TOKENS_MULTIPLE = 256
 
 
@@ -86,7 +86,7 @@ class CrossEntropy:
     def compute(self, hidden: Tensor, targets: object) -> tuple[Tensor, Tensor]:
         assert isinstance(targets, _Labels)
         weight, bias = self._model.output_weight, self._model.output_bias
-        return self.softmax(hidden.to(self._dtype), weight, targets.ids, targets.scales, bias)
+        return self.softmax(hidden, weight, targets.ids, targets.scales, bias)
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ class ShardedSoftmax:
             if layer.weight.grad is not None:
                 add_product(layer.weight.grad, logit_gradient.T, states)
             if layer.bias is not None and layer.bias.grad is not None:
-                layer.bias.grad.add_(logit_gradient.sum(0, dtype=hidden.dtype)[: len(self.rows)])
+                layer.bias.grad.add_(logit_gradient.sum(0, dtype=scales.dtype)[: len(self.rows)])
         return torch.cat(losses).sum(), gradient
 
     def _through_softmax(
@@ -165,7 +165,7 @@ class ShardedSoftmax:
 
         It is never written out: scaling the small side of each product saves a pass over the logits.
         """
-        weight, bias, rows = layer.weight, layer.bias, len(self.rows)
+        hidden, weight, bias, rows = hidden.to(scales.dtype), layer.weight, layer.bias, len(self.rows)
         weight_grad, bias_grad = weight.grad, None if bias is None else bias.grad
         loss, gradient = self._mean_logit_term(hidden, weight, bias, scales)
         # Fresh memory for each chunk would cost a CPU more in page faults than the softmax does in arithmetic.

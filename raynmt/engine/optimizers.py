@@ -1,16 +1,19 @@
 """Adam, Muon and plain SGD over named parameters, so that their state is independent of the layout."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
 from raynmt.models.base import is_hidden_matrix
 from raynmt.models.blocks import group_by_size
+from raynmt.models.packing import to_device
 
 MUON_GROUP_ELEMENTS = 2**24  # The iteration holds several copies of the matrices that go through it together.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -33,16 +36,29 @@ def orthogonalize(matrices: Tensor, dtype: torch.dtype, iterations: int = _USUAL
         gram = x @ x.mT
         square = gram @ gram
         norms = _norms(square)
-        x = torch.baddbmm(x, b * gram / norms**0.5 + c * square / norms, x, beta=a) / norms**0.25
+        x = _add_product(a, x, b * gram / norms**0.5 + c * square / norms) / norms**0.25
         iterations -= 1
     for _ in range(iterations):
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        x = _add_product(a, x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c))
     return x.mT if tall else x
+
+
+def _add_product(factor: float, x: Tensor, square: Tensor) -> Tensor:
+    """`factor * x + square @ x`. A GPU's `baddbmm` would first copy `x`, and transpose a transposed one."""
+    if not x.is_cuda:
+        return torch.baddbmm(x, square, x, beta=factor)
+    square.diagonal(dim1=1, dim2=2).add_(factor)
+    return square @ x if x.is_contiguous() else (x.mT @ square.mT).mT
 
 
 def _norms(matrices: Tensor) -> Tensor:
     return matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+
+
+@functools.lru_cache(maxsize=256)
+def _address_table(addresses: tuple[int, ...], device: torch.device) -> Tensor:
+    return to_device(np.array(addresses, np.int64).reshape(-1, 3), device)
 
 
 @dataclass(frozen=True)
@@ -78,6 +94,8 @@ class Optimizer:
         self.muon_groups = [
             names for sizes in sizes_by_shape.values() for names in group_by_size(sizes, MUON_GROUP_ELEMENTS)
         ]
+        self.fuses_muon = False
+        """Whether Muon runs `muon_triton` where it is given a gate. See `can_fuse_muon`."""
         averaged = list(self.parameters) if settings.average_decay else []
         self.slots: dict[str, dict[str, Tensor]] = {
             "momentum": {name: _zeros_like(parameters[name]) for name in muon},
@@ -85,6 +103,19 @@ class Optimizer:
             "adam_square": {name: _zeros_like(parameters[name]) for name in self._adam},
             "average": {name: parameters[name].detach().clone() for name in averaged},
         }
+
+    def _muon_tensors(self, name: str) -> tuple[Tensor, Tensor, Tensor]:
+        gradient = self.parameters[name].grad
+        assert gradient is not None
+        return self.parameters[name], gradient, self.slots["momentum"][name]
+
+    @property
+    def can_fuse_muon(self) -> bool:
+        tensors = [tensor for name in self.slots["momentum"] for tensor in self._muon_tensors(name)]
+        is_suitable = (
+            x.is_cuda and x.dtype == torch.float32 and x.is_contiguous() and x.data_ptr() % 16 == 0 for x in tensors
+        )
+        return bool(tensors) and all(is_suitable)
 
     def _gradient(self, name: str) -> Tensor:
         parameter = self.parameters[name]
@@ -106,7 +137,8 @@ class Optimizer:
         """
         if not self.parameters:
             return
-        if self.settings.weight_decay and self._hidden:
+        is_fused = self.fuses_muon and gate is not None
+        if self.settings.weight_decay and self._hidden and not is_fused:
             matrices: list[Tensor] = [self.parameters[name] for name in self._hidden]
             if gate is None:
                 torch._foreach_mul_(matrices, 1 - learning_rate * self.settings.weight_decay)
@@ -119,8 +151,11 @@ class Optimizer:
             self._step_adam(learning_rate, updates, gate)
         before_muon()
         for names in self.muon_groups:
-            scale = math.sqrt(max(self.parameters[names[0]].shape))
-            self._step_muon(names, learning_rate * _ADAM_UPDATE_RMS * scale, gate)
+            rate = learning_rate * _ADAM_UPDATE_RMS * math.sqrt(max(self.parameters[names[0]].shape))
+            if gate is not None and is_fused:
+                self._step_fused_muon(names, rate, learning_rate * self.settings.weight_decay, gate)
+            else:
+                self._step_muon(names, rate, gate)
         if self.settings.average_decay:
             # The average forgets faster at first, so the initial weights do not linger in a short run.
             decay = min(self.settings.average_decay, (1 + updates) / (10 + updates))
@@ -162,3 +197,13 @@ class Optimizer:
         if gate is not None:  # With the parameters' dtype and strides, a GPU updates them all in one kernel.
             updates = torch.mul(updates, gate, out=nesterov)
         torch._foreach_sub_(parameters, updates.unbind(), alpha=learning_rate)
+
+    def _step_fused_muon(self, names: list[str], learning_rate: float, decay: float, gate: Tensor) -> None:
+        """`_step_muon` and weight decay, with a third of the memory traffic."""
+        from raynmt.models.kernels import muon_triton  # Only torch's builds for CUDA bring Triton.
+
+        addresses = tuple(tensor.data_ptr() for name in names for tensor in self._muon_tensors(name))
+        table, shape = _address_table(addresses, gate.device), self.parameters[names[0]].shape
+        nesterov = muon_triton.nesterov(table, gate, shape, self.settings.muon_momentum, self._compute)
+        updates = orthogonalize(nesterov, self._compute, self.settings.muon_iterations)
+        muon_triton.update(table, gate, updates, learning_rate, decay)

@@ -183,7 +183,8 @@ class Pipeline:
             return received.to(self.precision.weights)
         with self.precision.autocast(self.mesh.device):
             output = self.model(micro_batch.inputs, None if received is None else received.to(self.precision.weights))
-        return output.to(self.precision.weights).contiguous()
+        # The loss takes any dtype, and would only cast it back.
+        return (output if self.model.output_rows else output.to(self.precision.weights)).contiguous()
 
     def _backward(self, held: _Activations) -> None:
         assert held.output is not None

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from raynmt.engine.batching import Batch, even_micro_batches, micro_batches
-from raynmt.engine.compilation import compile_step
+from raynmt.engine.compilation import compile_step, speed_up_on_a_gpu
 from raynmt.engine.gradients import Gradients
 from raynmt.engine.loss import CrossEntropy, LossFactory
 from raynmt.engine.loss_scale import LossScale
@@ -130,13 +130,19 @@ class Engine:
         """Begin `step`, and return the function that waits for its result. See `runs_ahead`."""
         if self._compiles_next:
             self._compiles_next = False
-            first = micro_batches(batch, 0, self.mesh.layout.replicas, *self._micro_batch_limits)[0]
-            scaled = replace(first, weights=first.weights / batch.tokens * min(self._loss_factor, _CHECKED_LOSS_SCALE))
-            compile_step(self.pipeline, self.gradients, scaled)
+            self._compile(batch)
         if self.runs_ahead:
             return self._queue_step(batch, step, learning_rate)
         result = self._step_and_wait(batch, step, learning_rate)
         return lambda: result
+
+    def _compile(self, batch: Batch) -> None:
+        scale = min(self._loss_factor, _CHECKED_LOSS_SCALE)
+        scaled = replace(batch, weights=batch.weights / batch.tokens * scale)
+        first_replica = scaled, 0, self.mesh.layout.replicas, *self._micro_batch_limits
+        compile_step(self.pipeline, self.gradients, micro_batches(*first_replica)[0])
+        if self.model.is_compiled:
+            speed_up_on_a_gpu(self.pipeline, self.gradients, self.optimizer, even_micro_batches(*first_replica)[0])
 
     def _queue_step(self, batch: Batch, step: int, learning_rate: float) -> Callable[[], StepResult]:
         """Here the GPU itself clips the gradient, and skips a step that is not finite."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from raynmt.models.guided_alignment import Alignment
 from raynmt.models.layers import Dropout, linear, look_up
 from raynmt.models.output_layer import OutputLayer
-from raynmt.models.packing import with_any_rows
+from raynmt.models.packing import leaves, with_any_rows
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 
@@ -128,7 +129,7 @@ class Model(nn.Module, ABC):
         self.checkpoints_activations = False
         self.state_dtype: torch.dtype | None = None  # Set where the matrices are held in a narrower dtype.
         self.decoding_output: OutputLayer | None = None  # Set only while the weights do not change.
-        self._compiled_call: Callable[..., Any] | None = None
+        self._compiler: Compiler | None = None
         if self.is_first_stage:
             self.source_embedding = nn.Parameter(torch.empty(spec.source_vocab, spec.width))
             if spec.target_embedding_name == "target_embedding":
@@ -184,12 +185,19 @@ class Model(nn.Module, ABC):
 
         That second run draws the same dropout (Chen et al. 2016, "Training deep nets with sublinear memory cost").
         """
-        if self._compiled_call and self.training:
-            marked = (with_any_rows(each) if isinstance(each, Tensor) else each for each in arguments)
-            layer, arguments = self._compiled_call, (layer, *marked)
+        call = functools.partial(self.run_compiled, _call)
         if self.checkpoints_activations and torch.is_grad_enabled():
-            return checkpoint(layer, *arguments, use_reentrant=False)
-        return layer(*arguments)
+            return checkpoint(call, layer, *arguments, use_reentrant=False)
+        return call(layer, *arguments)
+
+    def run_compiled(self, function: Callable[..., T], *arguments: object) -> T:
+        """Call `function`, compiled if this model trains so. The first dimension of each tensor may have any size."""
+        if not (self._compiler and self.training):
+            return function(*arguments)
+        for tensor in leaves(arguments):
+            if isinstance(tensor, Tensor):
+                with_any_rows(tensor)
+        return self._compiler(function)(*arguments)
 
     @staticmethod
     def can_compile(spec: ModelSpec) -> bool:
@@ -198,11 +206,11 @@ class Model(nn.Module, ABC):
 
     @property
     def is_compiled(self) -> bool:
-        return self._compiled_call is not None
+        return self._compiler is not None
 
     def use_compiler(self, compiler: Compiler | None) -> None:
         """From now on, train with compiled layers, or with None without them. Decoding is never compiled."""
-        self._compiled_call = compiler(_call) if compiler else None
+        self._compiler = functools.cache(compiler) if compiler else None
         for module in self.modules():
             if isinstance(module, Dropout):
                 module.rate_tensor = torch.full((), module.rate, device=self.device) if compiler else None

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
+from raynmt.models.precision import compute_dtype
+
 
 class DeferredGradients:
     """Holds each linear layer's input and output gradient from the backward pass until `accumulate`."""
@@ -18,8 +20,7 @@ class DeferredGradients:
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """`F.linear` for [tokens, width], in autocast's dtype. The backward pass leaves `weight.grad` as it is."""
         assert weight.grad is not None
-        kind = x.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+        dtype = compute_dtype(weight)
         return _DeferredLinear.apply(x.to(dtype), weight.detach().to(dtype), bias, weight.grad, self)
 
     @torch.no_grad()

@@ -5,17 +5,19 @@ Packing is all of a batch's work on the host. What it returns holds only tensors
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
+from raynmt.models.positions import table_rows
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 
-_SIZES_PER_DOUBLING = 16
+_SIZES_PER_DOUBLING, _LARGEST_MULTIPLE = 16, 512
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -39,12 +41,12 @@ def decoder_labels(target: Ragged, spec: ModelSpec) -> tuple[Ragged, np.ndarray]
 
 
 def packed_size(ids: Ragged) -> int:
-    """The number of tokens with tail padding, which adds 3% on average.
+    """The number of tokens with tail padding, which adds up to 3% on average.
 
     The sizes must be few, since a GPU records a CUDA graph for each, and a CPU compiles a bfloat16 kernel for each.
     """
     tokens = len(ids.values)
-    multiple = max(4, 2 ** (tokens.bit_length() - 1) // _SIZES_PER_DOUBLING)
+    multiple = min(_LARGEST_MULTIPLE, max(4, 2 ** (tokens.bit_length() - 1) // _SIZES_PER_DOUBLING))
     return tokens + -tokens % multiple
 
 
@@ -185,6 +187,7 @@ class VarlenPacked:
     other_ranges: Tensor
     """[tokens, 2]: the same for its sentence's counterpart on the other side."""
     longest: int
+    """At least the longest sentence's length. It is rounded up, since a CUDA graph is recorded for each value."""
 
     @staticmethod
     def of(ids: Ragged, other_side: Ragged, pad_id: int, device: torch.device) -> VarlenPacked:
@@ -193,16 +196,27 @@ class VarlenPacked:
         def ranges(side: Ragged) -> Tensor:
             found = np.full((size, 2), len(side.values), np.int32)
             found[: len(ids.values)] = np.stack([side.starts, side.starts + side.lengths], 1).repeat(ids.lengths, 0)
-            return with_any_rows(to_device(found, device))
+            return to_device(found, device)
 
         tokens, positions = pad_tail(ids.values, size, pad_id), pad_tail(ids.positions(), size)
-        longest = int(ids.lengths.max())
+        longest = table_rows(int(ids.lengths.max()))
         return VarlenPacked(
             to_device(tokens, device), to_device(positions, device), ranges(ids), ranges(other_side), longest
         )
 
 
 AnyPacked = Packed | VarlenPacked
+
+
+def leaves(value: object) -> Iterator[object]:
+    """All that is in nested dataclasses and tuples."""
+    if is_dataclass(value):
+        value = [getattr(value, field.name) for field in fields(value)]
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
 
 
 def with_any_rows(tensor: Tensor) -> Tensor:

@@ -24,14 +24,14 @@ def sinusoids(kind: str, length: int, width: int, dtype: torch.dtype, device: to
 _cached_sinusoids = functools.cache(sinusoids)
 
 
-def _table_rows(length: int) -> int:
+def table_rows(length: int) -> int:
     """Tables double in length, so few are ever computed and kept."""
     return max(_SHORTEST_TABLE, 2 ** (length - 1).bit_length())
 
 
 def sinusoid_table(kind: str, length: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """`sinusoids` for at least `length` positions."""
-    return _cached_sinusoids(kind, _table_rows(length), width, dtype, device)
+    return _cached_sinusoids(kind, table_rows(length), width, dtype, device)
 
 
 @functools.cache
@@ -43,7 +43,7 @@ def _rotations(base: float, length: int, head_width: int, dtype: torch.dtype, de
 
 def rotation_table(base: float, length: int, head_width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """[at least length, 2, head width / 2]: the cosines and the sines of RoPE's angles (Su et al. 2021)."""
-    return _rotations(base, _table_rows(length), head_width, dtype, device)
+    return _rotations(base, table_rows(length), head_width, dtype, device)
 
 
 def rotate(x: Tensor, rotations: Tensor) -> Tensor:

@@ -47,6 +47,12 @@ class Precision:
         return torch.autocast(device.type, self.compute if is_mixed else None, enabled=is_mixed)
 
 
+def compute_dtype(x: torch.Tensor) -> torch.dtype:
+    """The dtype that a matrix product with `x` has now."""
+    kind = x.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+
+
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)

@@ -13,11 +13,12 @@ from raynmt.models.base import DecoderState, position_bias_layers
 from raynmt.models.encoder_decoder import EncoderDecoder
 from raynmt.models.guided_alignment import Guide
 from raynmt.models.key_value_cache import KeyValueCache
+from raynmt.models.layers import Dropout
 from raynmt.models.packing import AnyPacked, Packed
 from raynmt.models.positions import relative_bias, rotation_table, sinusoid_table
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-from raynmt.models.transformer_layers import DecoderLayer, EncoderLayer, make_norm
+from raynmt.models.transformer_layers import DecoderLayer, EncoderLayer, Unsummed, make_norm
 
 
 @dataclass
@@ -35,6 +36,14 @@ class TransformerState:
         source = [x.index_select(0, sentences) for x in self.source]
         cache = self.cache.select(beams, len(sentences), same_sentences=False)
         return TransformerState(self.summary[sentences], self.mask[sentences], source, cache)
+
+
+def _scale_and_place(
+    embeddings: Tensor, scale: float, sinusoids: Tensor | None, positions: Tensor | int, dropout: Dropout
+) -> Tensor:
+    return dropout(
+        embeddings * scale if sinusoids is None else torch.add(sinusoids[positions], embeddings, alpha=scale)
+    )
 
 
 class Transformer(EncoderDecoder):
@@ -61,10 +70,10 @@ class Transformer(EncoderDecoder):
         """Scale `embeddings` [tokens, width], and add the sinusoids of `positions`, which are below `length`."""
         spec = self.spec
         scale = math.sqrt(spec.width) if spec.scale_embedding else 1.0
-        if not spec.has_sinusoids:
-            return self.dropout(embeddings * scale)
-        table = sinusoid_table(spec.positions, length, spec.width, embeddings.dtype, embeddings.device)
-        return self.dropout(torch.add(table[positions], embeddings, alpha=scale))
+        table = None
+        if spec.has_sinusoids:
+            table = sinusoid_table(spec.positions, length, spec.width, embeddings.dtype, embeddings.device)
+        return self.run_compiled(_scale_and_place, embeddings, scale, table, positions, self.dropout)
 
     def _embed_source(self, source: AnyPacked) -> Tensor:
         return self._embed(self.look_up_source(source.tokens), source.positions, source.longest)
@@ -87,24 +96,31 @@ class Transformer(EncoderDecoder):
         head_width = spec.attention_width // spec.heads
         return rotation_table(spec.rotary_base, length, head_width, self.dtype, self.device)[positions]
 
+    def _run_stack(self, layers: nn.ModuleDict, norm: nn.Module, x: Tensor, *arguments: object) -> Tensor:
+        """This part's `layers` of the encoder or of the decoder, and the `norm` after them."""
+        if not (layers and self.is_compiled and self.training and self.spec.norm != "post"):
+            for layer in layers.values():
+                x = self.run_layer(layer, x, *arguments)
+            return norm(x)
+        states = Unsummed.of(x)
+        for layer in layers.values():
+            states = self.run_layer(layer, states, *arguments)
+        total, normed = self.run_compiled(Unsummed.normalized, states, self.dropout, norm)
+        return total if isinstance(norm, nn.Identity) else normed
+
     def _run_encoder(self, x: Tensor, source: AnyPacked) -> Tensor:
         bias = self._position_bias("encoder_position_bias", range(source.longest), causal=False)
         if bias is not None:
             assert isinstance(source, Packed)
             bias = torch.where(source.mask, bias, -math.inf)
         rotations = self._rotations(source.positions, source.longest)
-        for layer in self.encoder.values():
-            x = self.run_layer(layer, x, source, bias, rotations)
-        return self.encoder_norm(x)
+        return self._run_stack(self.encoder, self.encoder_norm, x, source, bias, rotations)
 
     def _decoder_bias(self, target: AnyPacked) -> Tensor | None:
         return self._position_bias("decoder_position_bias", range(target.longest), causal=True)
 
-    def _finish_decoder(self, y: Tensor) -> Tensor:
-        if not self.is_last_stage:
-            return y
-        y = self.decoder_norm(y)
-        return y * self.spec.width**-0.5 if self.spec.scale_output else y
+    def _scale_output(self, y: Tensor) -> Tensor:
+        return y * self.spec.width**-0.5 if self.spec.scale_output and self.is_last_stage else y
 
     def run_layers(
         self, source: AnyPacked, target: AnyPacked, states: tuple[Tensor, Tensor] | None, guide: Guide | None
@@ -112,9 +128,8 @@ class Transformer(EncoderDecoder):
         x, y = states or (self._embed_source(source), self._embed_target(target))
         x, bias = self._run_encoder(x, source), self._decoder_bias(target)
         rotations = self._rotations(target.positions, target.longest)
-        for layer in self._decoder_layers():
-            y = self.run_layer(layer, y, target, bias, rotations, x, source, guide)
-        return x, self._finish_decoder(y)
+        y = self._run_stack(self.decoder, self.decoder_norm, y, target, bias, rotations, x, source, guide)
+        return x, self._scale_output(y)
 
     def encode_part(self, source: Ragged, received: Tensor | None) -> tuple[Tensor, TransformerState]:
         packed = self.pack_source(source, self.device)
@@ -130,7 +145,7 @@ class Transformer(EncoderDecoder):
         rotations = self._rotations(packed.positions, packed.longest)
         for layer, keys_values in zip(self._decoder_layers(), state.source, strict=True):
             y = layer.decode(y, packed, bias, rotations, keys_values, state.mask)
-        return self._finish_decoder(y)
+        return self._scale_output(self.decoder_norm(y))
 
     def decode_step(self, tokens: Tensor, state: DecoderState, received: Tensor | None = None) -> Tensor:
         assert isinstance(state, TransformerState)
@@ -140,4 +155,4 @@ class Transformer(EncoderDecoder):
         own_mask, rotations = state.cache.begin_step(bias), self._rotations(slice(step, step + 1), step + 1)
         for index, layer in enumerate(self._decoder_layers()):
             y = layer.decode_step(y, state.cache, index, own_mask, rotations, state.source[index], state.mask)
-        return self._finish_decoder(y)
+        return self._scale_output(self.decoder_norm(y))

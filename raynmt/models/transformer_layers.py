@@ -2,16 +2,20 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raynmt.models.attention import CrossAttention, SelfAttention
 from raynmt.models.guided_alignment import Guide
+from raynmt.models.kernels import add_norm, relu_feed_forward
 from raynmt.models.kernels import residual as residual_kernel
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Dropout, Linear
 from raynmt.models.packing import AnyPacked, Packed
+from raynmt.models.precision import compute_dtype
 from raynmt.models.spec import ModelSpec
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -27,6 +31,33 @@ def make_norm(spec: ModelSpec) -> nn.LayerNorm | nn.RMSNorm:
     return kind(spec.width, eps=spec.norm_epsilon)
 
 
+class Unsummed(NamedTuple):
+    """The states `x + dropout(branch)`, before that sum is taken.
+
+    Compiled layers hand their states on like this, so that each sum is fused with the norm that reads it.
+    """
+
+    x: Tensor
+    branch: Tensor
+
+    @staticmethod
+    def of(x: Tensor) -> "Unsummed":
+        """In bfloat16 the states are that narrow too, as in Megatron. In float16 their sums could overflow."""
+        dtype = compute_dtype(x)
+        branch = torch.zeros_like(x, dtype=dtype, requires_grad=x.requires_grad)
+        return Unsummed(x.to(dtype) if dtype == torch.bfloat16 else x, branch)
+
+    def normalized(self, dropout: Dropout, norm: nn.Module) -> tuple[Tensor, Tensor]:
+        """The sum, and its norm in the dtype of `branch`."""
+        if isinstance(norm, nn.LayerNorm | nn.RMSNorm) and add_norm.supports(self.x):
+            return add_norm.add_and_normalize(self.x, self.branch, dropout, norm)
+        total = (self.x + dropout(self.branch)).to(self.x.dtype)
+        return total, norm(total.to(torch.promote_types(total.dtype, torch.float32))).to(self.branch.dtype)
+
+
+States = TypeVar("States", Tensor, Unsummed)
+
+
 class Residual(nn.Module):
     """The norm and the dropout around a sublayer: the norm comes before the sublayer, or after the residual sum.
 
@@ -40,7 +71,13 @@ class Residual(nn.Module):
         self.dropout = Dropout(spec.dropout)
         self.normalize_before = spec.norm != "post"
 
-    def forward(self, x: Tensor, sublayer: Callable[..., Tensor], *arguments: object) -> Tensor:
+    def _normalize_output(self, branch: Tensor) -> Tensor:
+        return branch if self.output_norm is None else self.output_norm(branch.to(self.output_norm.weight.dtype))
+
+    def forward(self, x: States, sublayer: Callable[..., Tensor], *arguments: object) -> States:
+        if isinstance(x, Unsummed):
+            total, normed = x.normalized(self.dropout, self.norm)
+            return Unsummed(total, self._normalize_output(sublayer(normed, *arguments)).to(normed.dtype))
         if not self.normalize_before:
             return self.norm(x + self.dropout(sublayer(x, *arguments)))
         if residual_kernel.supports(x):
@@ -48,8 +85,7 @@ class Residual(nn.Module):
             return residual_kernel.add_dropped(
                 x, sublayer(normed, *arguments), self.dropout.active_rate, self.output_norm
             )
-        branch = sublayer(self.norm(x), *arguments)
-        return x + self.dropout(branch if self.output_norm is None else self.output_norm(branch.to(x.dtype)))
+        return x + self.dropout(self._normalize_output(sublayer(self.norm(x), *arguments)))
 
 
 class Layer(nn.Module):
@@ -66,6 +102,9 @@ class Layer(nn.Module):
         self.around_feed_forward = Residual(spec)
 
     def feed_forward(self, x: Tensor) -> Tensor:
+        is_plain_relu = self.gate is None and self.activation is F.relu_
+        if torch.compiler.is_compiling() and is_plain_relu and relu_feed_forward.supports(x, self.up):
+            return relu_feed_forward.feed_forward(x, self.up, self.down)
         if self.gate is None:
             return self.down(self.activation(self.up(x)))
         return self.down(self.activation(self.gate(x)) * self.up(x))  # Shazeer 2020, equation 6.
@@ -75,7 +114,7 @@ class EncoderLayer(Layer):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec, causal=False)
 
-    def forward(self, x: Tensor, source: AnyPacked, bias: Tensor | None, rotations: Tensor | None) -> Tensor:
+    def forward(self, x: States, source: AnyPacked, bias: Tensor | None, rotations: Tensor | None) -> States:
         x = self.around_attention(x, self.attention, source, bias, rotations)
         return self.around_feed_forward(x, self.feed_forward)
 
@@ -88,14 +127,14 @@ class DecoderLayer(Layer):
 
     def forward(
         self,
-        y: Tensor,
+        y: States,
         target: AnyPacked,
         bias: Tensor | None,
         rotations: Tensor | None,
         encoded: Tensor,
         source: AnyPacked,
         guide: Guide | None,
-    ) -> Tensor:
+    ) -> States:
         y = self.around_attention(y, self.attention, target, bias, rotations)
         y = self.around_source(y, self.source_attention, target, encoded, source, guide)
         return self.around_feed_forward(y, self.feed_forward)

@@ -8,6 +8,7 @@ import math
 import torch
 
 from raynmt.config.schema import Config, TrainConfig
+from raynmt.data.corpus import PreparedCorpus
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import EngineSettings
 from raynmt.errors import InputError
@@ -18,8 +19,9 @@ from raynmt.models.spec import ModelSpec
 from raynmt.training.run_folder import Job
 from raynmt.vocab.vocabulary import Vocabularies
 
-# Compiling is taken to cost about a minute, which a run below either of these would not win back.
-_MIN_COMPILED_MINUTES, _MIN_COMPILED_STEPS = 5, 2000
+# On an H100, compiling takes about half a minute and then saves over half of each step. A run below either of these
+# would gain little or nothing.
+_MIN_COMPILED_MINUTES, _MIN_COMPILED_STEPS = 2, 2000
 _CPU_MICRO_BATCH = 16_384  # For `auto`. A GPU's is chosen once its memory is known.
 _PARTS = {"embeddings": "*_embedding", "encoder": "encoder*", "decoder": "decoder*"}
 
@@ -76,13 +78,14 @@ def planned_steps(config: TrainConfig, batch_tokens: int, corpus_tokens: int | N
     return min(limits, default=None)
 
 
-def should_compile(job: Job, spec: ModelSpec, device: torch.device) -> bool:
+def should_compile(train: TrainConfig, corpus: PreparedCorpus | None, spec: ModelSpec, device: torch.device) -> bool:
     """`train.compile=auto` compiles on a GPU, unless the run is short. A CPU has the C kernels instead."""
-    train, manifest = job.config.train, job.corpus.manifest
     if train.compile != "auto":
         return train.compile
-    batch_tokens = train.tokens_per_batch(manifest.target_tokens // manifest.train_pairs)
-    steps = planned_steps(train, batch_tokens, manifest.target_tokens) or math.inf
+    steps = train.max_steps or math.inf
+    if corpus:
+        tokens, pairs = corpus.manifest.target_tokens, corpus.manifest.train_pairs
+        steps = planned_steps(train, train.tokens_per_batch(tokens // pairs), tokens) or math.inf
     is_long = steps >= _MIN_COMPILED_STEPS and (train.max_minutes or math.inf) >= _MIN_COMPILED_MINUTES
     return device.type == "cuda" and is_long and ARCHITECTURES[spec.arch].can_compile(spec)
 

@@ -84,7 +84,9 @@ Command = (
 def _settings_on(mesh: Mesh, job: Job, spec: ModelSpec) -> EngineSettings:
     """The engine's settings, with those that depend on the devices. Every rank must call this."""
     config, device = job.config, mesh.device
-    settings = dataclasses.replace(engine_settings(config), compile=should_compile(job, spec, device))
+    settings = dataclasses.replace(
+        engine_settings(config), compile=should_compile(config.train, job.corpus, spec, device)
+    )
     if config.train.micro_batch_tokens != "auto" or device.type != "cuda":
         return settings
     memory_mib = (torch.cuda.get_device_properties(device).total_memory >> 20) // config.parallel.actors_per_gpu

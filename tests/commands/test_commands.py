@@ -7,13 +7,13 @@ import signal
 
 import psutil
 import pytest
-import torch
 
 import raynmt
 from raynmt.storage.location import Location
 from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 from tests.support.commands import assert_equal_runs, await_exit, await_step, finish, flags, is_alive, start
+from tests.support.gpu import needs_gpu
 from tests.support.runs import metrics
 
 pytestmark = pytest.mark.ray
@@ -147,7 +147,7 @@ def test_more_gpus_than_exist_are_refused(command, tmp_path, prepared):
     assert raynmt.status(tmp_path / "run")["last_error"]["message"] in errors
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@needs_gpu
 def test_actors_on_a_shared_gpu_equal_one_on_a_cpu(tmp_path, prepared):
     keys = {"parallel.device": "cuda", "parallel.actors_per_gpu": 3, "parallel.stages": 2, "parallel.softmax_shards": 1}
     code, _, errors = finish(start(tmp_path / "run", prepared | keys))

@@ -1,7 +1,6 @@
 """The compiled step. Inductor takes most of a minute, so one test uses it, and the others run its code uncompiled."""
 
 import dataclasses
-import logging
 from unittest import mock
 
 import numpy as np
@@ -22,7 +21,7 @@ from raynmt.training.settings import should_compile
 from tests.engine.test_batching import lengths, make_pairs
 from tests.engine.test_equality import GUIDED, PAPER, UNTIED, make_batches
 from tests.support import runs
-from tests.support.fake_cuda import GPU, fake_gpu
+from tests.support.fake_cuda import GPU
 from tests.support.model_shapes import MARIAN, NLLB, T5, TRANSFORMER
 from tests.support.ranks import on_ranks
 
@@ -66,7 +65,7 @@ def test_packing_without_padding_gives_the_plain_steps_on_every_layout(layout, s
 
 
 @pytest.mark.cluster  # For its time.
-def test_inductor_compiles_four_graphs_for_all_shapes_and_its_dropout_works():
+def test_inductor_compiles_five_graphs_for_all_shapes_and_its_dropout_works():
     from torch._dynamo.utils import counters
 
     spec, graphs = dataclasses.replace(TRANSFORMER, dropout=0.25), counters["stats"]["unique_graphs"]
@@ -75,7 +74,7 @@ def test_inductor_compiles_four_graphs_for_all_shapes_and_its_dropout_works():
     with_dropout = [engine.step(batches[0], step, 0.0).loss for step in (0, 0, 1)]
     assert engine.model.is_compiled
 
-    engine.model.dropout.rate = 0  # That of the embeddings, which is not compiled.
+    engine.model.dropout.suspend(True)  # That of the embeddings.
     in_layers = [engine.compute_gradients(batches[0], step).loss for step in (0, 0, 1)]
     for losses in (with_dropout, in_layers):
         assert losses[0] == losses[1] != losses[2]
@@ -83,7 +82,7 @@ def test_inductor_compiles_four_graphs_for_all_shapes_and_its_dropout_works():
         for batch in batches:
             assert engine.compute_gradients(batch, 0).loss == pytest.approx(plain.compute_gradients(batch, 0).loss)
             torch.testing.assert_close(engine.gradients.flat, plain.gradients.flat)
-    assert counters["stats"]["unique_graphs"] - graphs == 4
+    assert counters["stats"]["unique_graphs"] - graphs == 5
 
 
 def test_compiled_dropout_drops_its_fraction_and_keeps_the_mean():
@@ -128,14 +127,22 @@ def test_a_model_without_a_compiled_form_says_so(caplog):
     assert "have no compiled form" in caplog.text
 
 
-def test_a_gpu_does_without_cuda_graphs_if_only_they_fail(monkeypatch, caplog):
-    monkeypatch.setattr(compilation, "_start_cuda_graphs", failing(None))
-    caplog.set_level(logging.INFO)
-    monkeypatch.setattr(varlen_attention, "_uses_triton", lambda query: False)
-    with fake_gpu():
-        is_compiled, results = train(Mesh(Layout(), 0, GPU), TRANSFORMER, COMPILED)
-    assert is_compiled
-    assert "without CUDA graphs, since with them RuntimeError: No working C++ compiler found." in caplog.text
+def test_a_region_that_fails_to_compile_for_a_later_batch_goes_on_uncompiled(caplog):
+    from torch._dynamo.exc import TorchRuntimeError
+
+    def compiler(function):
+        def call(*arguments):
+            if results:
+                raise TorchRuntimeError("The disk is full")
+            return function(*arguments)
+
+        return call
+
+    engine, results = Engine(TRANSFORMER, COMPILED, ALONE), []
+    with mock.patch.object(compilation, "inductor", compiler):
+        for step, batch in enumerate(make_batches(TRANSFORMER)):
+            results.append(dataclasses.astuple(engine.step(batch, step, 0.02)))
+    assert "failed to compile (The disk is full), and goes on uncompiled" in caplog.text
     assert_as_plain(results, TRANSFORMER)
 
 
@@ -163,5 +170,4 @@ def test_even_micro_batches_divide_the_batch_within_the_limit(sizes, replicas, l
     ],
 )
 def test_only_a_long_run_on_a_gpu_compiles_unasked(keys, device, spec, expected, corpus):
-    job = mock.Mock(config=runs.configure(keys), corpus=corpus)
-    assert should_compile(job, spec, device) is expected
+    assert should_compile(runs.configure(keys).train, corpus, spec, device) is expected

@@ -18,6 +18,7 @@ from raynmt.models.initialization import build, initialize, whole_shapes
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from tests.support import reference_model
+from tests.support.gpu import needs_gpu
 from tests.support.model_shapes import MADLAD, MARIAN, NLLB, T5, T5GEMMA, TRANSFORMER, random_model
 from tests.support.ranks import on_ranks
 
@@ -113,9 +114,6 @@ def take_steps(mesh, spec, settings, rate=RATE):
         gradients = whole({name: x.grad if x.requires_grad else 0 * x for name, x in engine.parameters.items()})
         steps.append((result.loss, result.gradient_norm, gradients, whole(engine.parameters)))
     return steps
-
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])

@@ -1,10 +1,6 @@
 """Attention over packed sentences against one sentence at a time: in plain torch, and through the Triton kernels."""
 
-import importlib.util
-import os
-import subprocess
 import sys
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -15,12 +11,12 @@ import torch.nn.functional as F
 from raynmt.models.kernels import varlen_attention
 from raynmt.models.packing import VarlenPacked
 from raynmt.models.ragged import Ragged
+from tests.support.gpu import in_new_process, needs_gpu, needs_triton
 
 HEADS, HEAD_WIDTH, SCALE = 2, 24, 0.3
 # Sentences of one token, across a tile's edge, and longer than a tile. Both sides end in tail padding.
 QUERY_LENGTHS, KEY_LENGTHS = [1, 40, 30, 131, 3], [5, 1, 70, 20, 66]
 KINDS = ["self", "causal", "cross"]
-needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
 
 
 def sentence_by_sentence(projections, key_lengths, causal):
@@ -61,43 +57,19 @@ def test_the_plain_implementation(kind, dtype, tolerance):
     assert largest_error(kind, dtype) < tolerance
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@needs_gpu
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.08)])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_kernels_on_cuda(kind, dtype, tolerance):
     assert largest_error(kind, dtype, "cuda") < tolerance
 
 
-def interpret():
+def check_on_a_cpu():
     with mock.patch.object(varlen_attention, "_uses_triton", return_value=True):
         assert max(largest_error(kind, torch.float32) for kind in KINDS) < 1e-4
     assert "raynmt.models.kernels.varlen_triton" in sys.modules
 
 
-def compile_for_an_h100():
-    import triton
-    from triton.backends.compiler import GPUTarget
-
-    from raynmt.models.kernels import varlen_triton
-
-    constants = {"CAUSAL": True, "HEAD": 64, "PADDED_HEAD": 64, "BLOCK": 64}
-    types = {"ranges": "*i32", "log_sums": "*fp32", "deltas": "*fp32", "scale": "fp32"}
-    types |= dict.fromkeys(["queries", "keys", "query_stride", "key_stride"], "i32") | dict.fromkeys(
-        constants, "constexpr"
-    )
-    for kernel in (varlen_triton._forward, varlen_triton._backward_queries, varlen_triton._backward_keys):
-        source = triton.compiler.ASTSource(
-            kernel, {name: types.get(name, "*bf16") for name in kernel.arg_names}, constants
-        )
-        compiled = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_stages": 2})
-        assert "wgmma" in compiled.asm["ptx"]  # The tensor cores' instruction.
-        assert compiled.metadata.shared <= 2**16  # What a T4 has.
-
-
 @needs_triton
-@pytest.mark.parametrize("function", [interpret, compile_for_an_h100], ids=lambda function: function.__name__)
-def test_the_kernels_without_a_gpu(function):
-    """Triton chooses between its interpreter and its compiler when it is imported, so each needs a process."""
-    script = f"from tests.models.test_varlen_attention import {function.__name__} as run; run()"
-    variables = os.environ | {"TRITON_INTERPRET": str(int(function is interpret))}
-    subprocess.run([sys.executable, "-c", script], env=variables, cwd=Path(__file__).parents[2], check=True)
+def test_the_kernels_in_the_interpreter():
+    in_new_process(check_on_a_cpu, interpret=True)

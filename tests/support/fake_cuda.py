@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 GPU, CPU = torch.device("cuda:0"), torch.device("cpu")
 _READ_VALUES = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "unique_dim", "equal", "bincount"}
@@ -38,6 +38,7 @@ class Gpu:
     nccl_groups: set[str] = field(default_factory=set)
     making_on_gpu: bool = False  # Whether the call in progress makes its new tensors there.
     in_fused_kernel: bool = False  # Whether it is one kernel on a GPU, whatever it is made of on a CPU.
+    recording: "_Graph | None" = None
 
 
 def _tensors(values):
@@ -63,6 +64,36 @@ def is_on_gpu(tensor):
     return _has_mark(tensor, "is_on_gpu")
 
 
+class _Graph:
+    """A CUDA graph. Recording changes no tensor, and a replay runs the same operators on the same memory."""
+
+    def __init__(self, gpu):
+        self._gpu, self._calls = gpu, []
+
+    def capture_begin(self, pool, capture_error_mode):
+        self._gpu.recording, self._random_state = self, torch.get_rng_state()
+
+    def capture_end(self):
+        self._gpu.recording = None
+        torch.set_rng_state(self._random_state)
+
+    def record(self, operator, arguments, keywords):
+        if operator.namespace == "c10d" or operator.overloadpacket.__name__ in _READ_VALUES:
+            raise RuntimeError(f"{operator} is not permitted while a stream is capturing")
+        is_in_place = operator._schema.is_mutable and torch.Tag.inplace_view not in operator.tags
+        result = keywords.get("out", arguments[0]) if is_in_place else operator(*arguments, **keywords)
+        if is_in_place or not (operator.is_view or operator._schema.is_mutable):
+            self._calls.append((operator, arguments, keywords, [] if is_in_place else list(_tensors([result]))))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            for operator, arguments, keywords, outputs in self._calls:
+                for output, value in zip(outputs, _tensors([operator(*arguments, **keywords)]), strict=False):
+                    output.copy_(value)
+
+
 class _Operators(TorchDispatchMode):
     def __init__(self, gpu):
         super().__init__()
@@ -77,12 +108,13 @@ class _Operators(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             inputs = list(_tensors([*arguments, *keywords.values()]))
             on_gpu = any(map(is_on_gpu, inputs))
-            if operator.namespace == "c10d":
+            if operator.namespace == "c10d" and not self._gpu.recording:
                 self._check_collective(operator, arguments, inputs)
                 return operator(*arguments, **keywords)
             if on_gpu and not self._gpu.in_fused_kernel:
                 self._check(operator.overloadpacket.__name__, arguments, inputs)
-            result = operator(*arguments, **keywords)
+            graph = self._gpu.recording
+            result = graph.record(operator, arguments, keywords) if graph else operator(*arguments, **keywords)
             if on_gpu or (self._gpu.making_on_gpu and not inputs):
                 for output in _tensors([result]):
                     if not any(output is each for each in inputs):
@@ -214,6 +246,11 @@ def fake_gpu():
         "get_rng_state": lambda device="cuda": torch.get_rng_state(),
         "set_rng_state": lambda state, device="cuda": torch.set_rng_state(state),
         "device": lambda device: contextlib.nullcontext(),
+        "CUDAGraph": lambda: _Graph(gpu),
+        "mem_get_info": lambda device: (2**30, 2**30),
+        **dict.fromkeys(["memory_allocated", "max_memory_allocated"], lambda device: 0),
+        **dict.fromkeys(["Stream", "current_stream", "stream", "graph_pool_handle"], mock.MagicMock()),
+        **dict.fromkeys(["reset_peak_memory_stats", "empty_cache"], mock.Mock()),
         "Event": lambda: SimpleNamespace(record=lambda: None, synchronize=lambda: gpu.waits.append("event")),
     }
     with (

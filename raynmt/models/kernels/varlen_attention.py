@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
+from raynmt.models.kernels.operators import operator
+
 _BLOCK = 128  # Queries at a time, in the plain implementation.
 
 
@@ -51,9 +53,9 @@ def _new_outputs(projections: list[Tensor], heads: int) -> tuple[Tensor, Tensor]
     return query.new_empty(query.shape[0], heads * query.shape[2]), query.new_empty(query.shape[:2], dtype=wide)
 
 
-@torch.library.custom_op("raynmt::varlen_attention", mutates_args=())
+@operator("varlen_attention", lambda projections, ranges, heads, *_: _new_outputs(projections, heads))
 def _forward(
-    projections: list[Tensor], query_ranges: Tensor, key_ranges: Tensor, heads: int, causal: bool, scale: float
+    projections: list[Tensor], query_ranges: Tensor, heads: int, causal: bool, scale: float
 ) -> tuple[Tensor, Tensor]:
     """Returns the context [queries, width], and the log-sum-exp of each query's scores [queries, heads]."""
     context, log_sums = _new_outputs(projections, heads)
@@ -72,7 +74,7 @@ def _forward(
     return context, log_sums
 
 
-@torch.library.custom_op("raynmt::varlen_attention_backward", mutates_args=())
+@operator("varlen_attention_backward", lambda projections, *_: [x.new_empty(x.shape) for x in projections])
 def _backward(
     projections: list[Tensor],
     query_ranges: Tensor,
@@ -113,21 +115,31 @@ class _VarlenContext(FunctionCtx):
     options: tuple[bool, float]
 
 
-def _save(ctx: _VarlenContext, inputs: tuple, output: tuple[Tensor, Tensor]) -> None:
-    projections, query_ranges, key_ranges, _, causal, scale = inputs
-    ctx.save_for_backward(query_ranges, key_ranges, *output, *projections)
-    ctx.options = causal, scale
+class _Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: _VarlenContext,
+        first: Tensor,
+        second: Tensor | None,
+        query_ranges: Tensor,
+        key_ranges: Tensor | None,
+        heads: int,
+        causal: bool,
+        scale: float,
+    ) -> Tensor:
+        projections = [first] if second is None else [first, second]
+        outputs = _forward(projections, query_ranges, heads, causal, scale)
+        context.save_for_backward(
+            query_ranges, query_ranges if key_ranges is None else key_ranges, *outputs, *projections
+        )
+        context.options = causal, scale
+        return outputs[0]
 
-
-def _differentiate(ctx: _VarlenContext, context_gradient: Tensor, _: Tensor) -> tuple[list[Tensor] | None, ...]:
-    query_ranges, key_ranges, context, log_sums, *projections = ctx.saved_tensors
-    gradients = _backward(projections, query_ranges, key_ranges, [context, log_sums], context_gradient, *ctx.options)
-    return gradients, None, None, None, None, None
-
-
-_forward.register_fake(lambda projections, query_ranges, key_ranges, heads, *_: _new_outputs(projections, heads))
-_backward.register_fake(lambda projections, *_: [x.new_empty(x.shape) for x in projections])
-_forward.register_autograd(_differentiate, setup_context=_save)
+    @staticmethod
+    def backward(context: _VarlenContext, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        query_ranges, key_ranges, mixed, log_sums, *projections = context.saved_tensors
+        gradients = _backward(projections, query_ranges, key_ranges, [mixed, log_sums], gradient, *context.options)
+        return gradients[0], gradients[1] if len(gradients) > 1 else None, None, None, None, None, None
 
 
 def attend(
@@ -139,4 +151,6 @@ def attend(
     and values [keys, 2 x width]. `query_ranges` [queries, 2] has the first key that each query sees and the key after
     its last. `key_ranges` [keys, 2] says the same from the keys' side. With `causal`, a query sees no later row.
     """
-    return _forward(projections, query_ranges, key_ranges, heads, causal, scale)[0]
+    first, second = projections[0], projections[1] if len(projections) > 1 else None
+    # In self-attention both ranges are one tensor, which `torch.compile` would refuse as two arguments.
+    return _Attend.apply(first, second, query_ranges, None if second is None else key_ranges, heads, causal, scale)

@@ -1,19 +1,19 @@
 # mypy: disable-error-code=no-untyped-def
 """The GPU's kernels for `varlen_attention`: FlashAttention-2 (Dao 2023) over tiles that span several sentences.
 
-A program takes one head of `BLOCK` consecutive tokens, and visits only the tiles that their ranges reach. It alone
+A program takes one head of `ROWS` consecutive tokens, and visits only the tiles that their ranges reach. It alone
 writes its rows of the result, so there are no atomic additions, and a run repeats itself exactly.
 
-These kernels have run in Triton's interpreter and compile for an H100, but have never run on a GPU. Triton reads a
-kernel's annotations, so its pointers and sizes have none.
+Triton reads a kernel's annotations, so its pointers and sizes have none.
 """
 
-import torch
+from collections.abc import Sequence
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
-_LARGEST_TILE_BYTES = 2**14  # So that a program's tiles fit into shared memory.
+_LARGEST_TILE_BYTES = 2**13  # So that a program's tiles fit into shared memory.
 _NO_ROW = tl.constexpr(2**30)
 
 Triple = tuple[Tensor, Tensor, Tensor]
@@ -23,7 +23,7 @@ Triple = tuple[Tensor, Tensor, Tensor]
 def _addresses(base, stride, rows, count, HEAD: tl.constexpr, PADDED_HEAD: tl.constexpr):
     """Pointers to this program's head in these `rows` of [count, heads, HEAD], and which of them exist."""
     columns = tl.arange(0, PADDED_HEAD)
-    pointers = base + rows.to(tl.int64)[:, None] * stride + (tl.program_id(1) * HEAD + columns)[None, :]
+    pointers = base + rows.to(tl.int64)[:, None] * stride + (tl.program_id(0) * HEAD + columns)[None, :]
     return pointers, (rows < count)[:, None] & (columns < HEAD)[None, :]
 
 
@@ -68,99 +68,108 @@ def _product(left, right):
 @triton.jit(do_not_specialize=["queries"])
 def _forward(
     query, key, value, context, log_sums, ranges, queries, query_stride, key_stride, scale,
-    CAUSAL: tl.constexpr, HEAD: tl.constexpr, PADDED_HEAD: tl.constexpr, BLOCK: tl.constexpr,
+    CAUSAL: tl.constexpr, HEAD: tl.constexpr, PADDED_HEAD: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    rows, heads = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.num_programs(1)
+    rows, heads = tl.program_id(1) * ROWS + tl.arange(0, ROWS), tl.num_programs(0)
     first, stop = _visible_keys(ranges, rows, queries, CAUSAL)
     q = _load(query, query_stride, rows, queries, HEAD, PADDED_HEAD)
-    top = tl.full([BLOCK], -1e30, tl.float32)  # Finite, since a query may see no key of a tile.
-    total, mixed = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK, PADDED_HEAD], tl.float32)
+    top = tl.full([ROWS], -1e30, tl.float32)  # Finite, since a query may see no key of a tile.
+    total, mixed = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS, PADDED_HEAD], tl.float32)
     end = tl.max(stop)
-    for start in range(tl.min(first), end, BLOCK):
-        columns = start + tl.arange(0, BLOCK)
+    for start in range(tl.min(first), end, COLUMNS):
+        columns = start + tl.arange(0, COLUMNS)
         k = _load(key, key_stride, columns, end, HEAD, PADDED_HEAD)
-        visible = _in_ranges(columns, first, stop)
-        scores = tl.where(visible, _product(q, tl.trans(k)) * scale, float("-inf"))
+        v = _load(value, key_stride, columns, end, HEAD, PADDED_HEAD)
+        scores = tl.where(_in_ranges(columns, first, stop), _product(q, tl.trans(k)) * scale, float("-inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
         weights, decay = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
         total = total * decay + tl.sum(weights, 1)
-        mixed = mixed * decay[:, None] + _product(weights, _load(value, key_stride, columns, end, HEAD, PADDED_HEAD))
+        mixed = mixed * decay[:, None] + _product(weights, v)
         top = new_top
     sees_a_key = total > 0
     total = tl.where(sees_a_key, total, 1.0)
-    _store(context, heads * HEAD, rows, queries, mixed / total[:, None], HEAD, PADDED_HEAD)
-    tl.store(log_sums + rows * heads + tl.program_id(1), tl.where(sees_a_key, top + tl.log(total), 0.0), rows < queries)
+    _store(context, heads * HEAD, rows, queries, mixed * (1 / total)[:, None], HEAD, PADDED_HEAD)
+    tl.store(log_sums + rows * heads + tl.program_id(0), tl.where(sees_a_key, top + tl.log(total), 0.0), rows < queries)
 
 
-@triton.jit(do_not_specialize=["queries"])
-def _backward_queries(
-    query, key, value, context, log_sums, incoming, deltas, query_gradient, ranges, queries,
-    query_stride, key_stride, scale,
-    CAUSAL: tl.constexpr, HEAD: tl.constexpr, PADDED_HEAD: tl.constexpr, BLOCK: tl.constexpr,
+@triton.jit
+def _probabilities(left, right, scale, log_sums, visible):
+    return tl.exp(tl.where(visible, _product(left, tl.trans(right)) * scale - log_sums, float("-inf")))
+
+
+@triton.jit
+def _load_incoming(incoming, context, log_sums, rows, count, HEAD: tl.constexpr, PADDED_HEAD: tl.constexpr):
+    """These queries' gradient of the context, its product with the context, and their scores' log-sum-exp."""
+    heads = tl.num_programs(0)
+    g = _load(incoming, heads * HEAD, rows, count, HEAD, PADDED_HEAD)
+    mixed = _load(context, heads * HEAD, rows, count, HEAD, PADDED_HEAD)
+    log_sum = tl.load(log_sums + rows * heads + tl.program_id(0), rows < count, other=0.0)
+    return g, tl.sum(g.to(tl.float32) * mixed.to(tl.float32), 1), log_sum
+
+
+@triton.jit(do_not_specialize=["queries", "keys"])
+def _backward(
+    query, key, value, context, log_sums, incoming, query_gradient, key_gradient, value_gradient,
+    query_ranges, key_ranges, queries, keys, query_stride, key_stride, scale,
+    CAUSAL: tl.constexpr, HEAD: tl.constexpr, PADDED_HEAD: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    """This also fills `deltas`, each query's product of its context and that context's gradient."""
-    rows, heads = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.num_programs(1)
-    first, stop = _visible_keys(ranges, rows, queries, CAUSAL)
-    q = _load(query, query_stride, rows, queries, HEAD, PADDED_HEAD)
-    g = _load(incoming, heads * HEAD, rows, queries, HEAD, PADDED_HEAD)
-    mixed = _load(context, heads * HEAD, rows, queries, HEAD, PADDED_HEAD)
-    delta = tl.sum(g.to(tl.float32) * mixed.to(tl.float32), 1)
-    tl.store(deltas + rows * heads + tl.program_id(1), delta, rows < queries)
-    log_sum = tl.load(log_sums + rows * heads + tl.program_id(1), rows < queries, other=0.0)
-    gradient = tl.zeros([BLOCK, PADDED_HEAD], tl.float32)
-    end = tl.max(stop)
-    for start in range(tl.min(first), end, BLOCK):
-        columns = start + tl.arange(0, BLOCK)
+    """A program takes the same rows of the queries and of the keys, so its second half finds them in the cache."""
+    rows = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
+    first, stop = _visible_keys(query_ranges, rows, queries, CAUSAL)
+    own_q = _load(query, query_stride, rows, queries, HEAD, PADDED_HEAD)
+    own_g, own_delta, own_log_sum = _load_incoming(incoming, context, log_sums, rows, queries, HEAD, PADDED_HEAD)
+    q_gradient, end = tl.zeros([ROWS, PADDED_HEAD], tl.float32), tl.max(stop)
+    for start in range(tl.min(first), end, COLUMNS):
+        columns = start + tl.arange(0, COLUMNS)
         k = _load(key, key_stride, columns, end, HEAD, PADDED_HEAD)
         v = _load(value, key_stride, columns, end, HEAD, PADDED_HEAD)
-        visible = _in_ranges(columns, first, stop)
-        probabilities = tl.exp(tl.where(visible, _product(q, tl.trans(k)) * scale - log_sum[:, None], float("-inf")))
-        gradient += _product(probabilities * (_product(g, tl.trans(v)) - delta[:, None]), k)
-    _store(query_gradient, query_stride, rows, queries, gradient * scale, HEAD, PADDED_HEAD)
+        probabilities = _probabilities(own_q, k, scale, own_log_sum[:, None], _in_ranges(columns, first, stop))
+        q_gradient += _product(probabilities * (_product(own_g, tl.trans(v)) - own_delta[:, None]), k)
+    _store(query_gradient, query_stride, rows, queries, q_gradient * scale, HEAD, PADDED_HEAD)
 
-
-@triton.jit(do_not_specialize=["keys"])
-def _backward_keys(
-    query, key, value, log_sums, incoming, deltas, key_gradient, value_gradient, ranges, keys,
-    query_stride, key_stride, scale,
-    CAUSAL: tl.constexpr, HEAD: tl.constexpr, PADDED_HEAD: tl.constexpr, BLOCK: tl.constexpr,
-):  # fmt: skip
-    """Here a tile's rows are keys, and its columns the queries that see them."""
-    rows, heads = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.num_programs(1)
-    first, stop = _load_ranges(ranges, rows, keys)
+    # From here on a tile's rows are keys, and its columns the queries that see them.
+    first, stop = _load_ranges(key_ranges, rows, keys)
     if CAUSAL:
         first = tl.maximum(first, rows)
-    k = _load(key, key_stride, rows, keys, HEAD, PADDED_HEAD)
-    v = _load(value, key_stride, rows, keys, HEAD, PADDED_HEAD)
-    k_gradient, v_gradient = tl.zeros([BLOCK, PADDED_HEAD], tl.float32), tl.zeros([BLOCK, PADDED_HEAD], tl.float32)
+    own_k = _load(key, key_stride, rows, keys, HEAD, PADDED_HEAD)
+    own_v = _load(value, key_stride, rows, keys, HEAD, PADDED_HEAD)
+    k_gradient, v_gradient = tl.zeros([ROWS, PADDED_HEAD], tl.float32), tl.zeros([ROWS, PADDED_HEAD], tl.float32)
     end = tl.max(stop)
-    for start in range(tl.min(first), end, BLOCK):
-        columns = start + tl.arange(0, BLOCK)
+    for start in range(tl.min(first), end, COLUMNS):
+        columns = start + tl.arange(0, COLUMNS)
         q = _load(query, query_stride, columns, end, HEAD, PADDED_HEAD)
-        g = _load(incoming, heads * HEAD, columns, end, HEAD, PADDED_HEAD)
-        log_sum = tl.load(log_sums + columns * heads + tl.program_id(1), columns < end, other=0.0)
-        delta = tl.load(deltas + columns * heads + tl.program_id(1), columns < end, other=0.0)
-        visible = _in_ranges(columns, first, stop)
-        probabilities = tl.exp(tl.where(visible, _product(k, tl.trans(q)) * scale - log_sum[None, :], float("-inf")))
+        g, delta, log_sum = _load_incoming(incoming, context, log_sums, columns, end, HEAD, PADDED_HEAD)
+        probabilities = _probabilities(own_k, q, scale, log_sum[None, :], _in_ranges(columns, first, stop))
         v_gradient += _product(probabilities, g)
-        k_gradient += _product(probabilities * (_product(v, tl.trans(g)) - delta[None, :]), q)
+        k_gradient += _product(probabilities * (_product(own_v, tl.trans(g)) - delta[None, :]), q)
     _store(key_gradient, key_stride, rows, keys, k_gradient * scale, HEAD, PADDED_HEAD)
     _store(value_gradient, key_stride, rows, keys, v_gradient, HEAD, PADDED_HEAD)
 
 
-def _launch(kernel: triton.JITFunction, inputs: Triple, *tensors: Tensor, causal: bool, scale: float) -> None:
-    """Run `kernel` over the rows of the last of `tensors`, which are the ranges."""
-    query, key, _ = inputs
-    (_, heads, head), count = query.shape, len(tensors[-1])
+def tiling(head: int, element_bytes: int, is_backward: bool) -> dict[str, int]:
+    """For heads of 64 in 16 bits, these were the quickest on an H100."""
     padded_head = max(16, triton.next_power_of_2(head))
-    block = max(16, min(64, _LARGEST_TILE_BYTES // (padded_head * query.element_size())))
-    sizes = {"CAUSAL": causal, "HEAD": head, "PADDED_HEAD": padded_head, "BLOCK": block, "num_stages": 2}
-    kernel[triton.cdiv(count, block), heads](*inputs, *tensors, count, query.stride(0), key.stride(0), scale, **sizes)
+    rows = max(16, min(64, _LARGEST_TILE_BYTES // (padded_head * element_bytes)))
+    sizes = {"HEAD": head, "PADDED_HEAD": padded_head, "ROWS": rows, "COLUMNS": max(16, rows // 2), "num_stages": 3}
+    if is_backward and rows == 64:  # With fewer registers, four programs fit a multiprocessor.
+        sizes |= {"COLUMNS": 16, "num_stages": 5, "maxnreg": 128}
+    return sizes
+
+
+def _launch(
+    kernel: triton.JITFunction, inputs: Triple, *tensors: Tensor, ranges: Sequence[Tensor], causal: bool, scale: float
+) -> None:
+    """Heads are the grid's first axis, so that programs which run together read whole rows."""
+    query, key, _ = inputs
+    (_, heads, head), counts = query.shape, list(map(len, ranges))
+    sizes, strides = tiling(head, query.element_size(), kernel is _backward), (query.stride(0), key.stride(0))
+    grid = heads, triton.cdiv(max(counts), sizes["ROWS"])
+    kernel[grid](*inputs, *tensors, *ranges, *counts, *strides, scale, causal, **sizes)
 
 
 def forward(inputs: Triple, ranges: Tensor, causal: bool, scale: float, context: Tensor, log_sums: Tensor) -> None:
     """Fill `context` and `log_sums`. The queries, keys, values and context are [tokens, heads, head width]."""
-    _launch(_forward, inputs, context, log_sums, ranges, causal=causal, scale=scale)
+    _launch(_forward, inputs, context, log_sums, ranges=[ranges], causal=causal, scale=scale)
 
 
 def backward(
@@ -173,6 +182,4 @@ def backward(
     gradients: Triple,
 ) -> None:
     """Fill the `gradients` of the `inputs`, which have the same strides, from `incoming`, the context's gradient."""
-    log_sums, deltas = outputs[1], torch.empty_like(outputs[1])
-    _launch(_backward_queries, inputs, *outputs, incoming, deltas, gradients[0], ranges[0], causal=causal, scale=scale)
-    _launch(_backward_keys, inputs, log_sums, incoming, deltas, *gradients[1:], ranges[1], causal=causal, scale=scale)
+    _launch(_backward, inputs, *outputs, incoming, *gradients, ranges=ranges, causal=causal, scale=scale)

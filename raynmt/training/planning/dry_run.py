@@ -22,7 +22,7 @@ from raynmt.training.planning.fitting import (
 )
 from raynmt.training.planning.memory import Workload, footprint
 from raynmt.training.planning.scaling import Replication, Scaling
-from raynmt.training.settings import engine_settings, model_spec, planned_steps
+from raynmt.training.settings import engine_settings, model_spec, planned_steps, should_compile
 
 _SENTENCE_TOKENS, _VALID_SENTENCES = 25, 1000  # Assumed unless the corpus is prepared.
 
@@ -91,9 +91,10 @@ def workload(config: Config, corpus: PreparedCorpus | None, device: torch.device
         manifest = corpus.manifest
         length, has_test = round(manifest.target_tokens / manifest.train_pairs), manifest.test_pairs > 0
         sentences = max(manifest.valid_pairs, manifest.test_pairs)
+    spec = model_spec(config, corpus.vocabularies if corpus else None)
     return Workload(
-        spec=model_spec(config, corpus.vocabularies if corpus else None),
-        settings=engine_settings(config),
+        spec=spec,
+        settings=dataclasses.replace(engine_settings(config), compile=should_compile(train, corpus, spec, device)),
         device=device,
         precision=_precision(train.precision, device),
         batch_tokens=train.tokens_per_batch(length),

@@ -1,7 +1,7 @@
 """A model of a step's time on H100s, which says how many GPUs pay without needing one.
 
 A step is a fixed part, a part in proportion to a replica's tokens, the replica's part of the optimizer, and the
-communication that neither hides. The constants are estimates, which `benchmarks/engine/scaling.py` can check. On a
+communication that neither hides. Only the communication has never been measured. On a
 slower GPU the fixed part and the communication matter less, so more of those pay than this says.
 """
 
@@ -20,11 +20,11 @@ from raynmt.training.planning.communication import (
 from raynmt.training.planning.memory import Workload
 from raynmt.training.planning.speed import Speed, token_work, update_work
 
-# With these, the compiled step of `base` takes 36 ms for 32,768 tokens, and 7 ms for 4,096.
-_STEP_SECONDS = 0.3e-3  # Clipping and the optimizer's launches.
-_LAYER_SECONDS = 0.05e-3  # For each micro-batch: a layer's kernels on hardly any tokens.
-_TOKEN_WORK_PER_SECOND = 5.97e13
-_UPDATE_WORK_PER_SECOND = {"muon": 1.15e13, "adam": 6e10, "sgd": 1.2e11}
+# These are fitted to the compiled step of `base` on one H100, with 32,768 and with 4,096 tokens.
+_STEP_SECONDS = 0.5e-3  # Clipping and the optimizer's launches.
+_LAYER_SECONDS = 0.24e-3  # For each micro-batch: a layer's kernels on hardly any tokens.
+_TOKEN_WORK_PER_SECOND = 6.5e13
+_UPDATE_WORK_PER_SECOND = {"muon": 1.3e13, "adam": 9e10, "sgd": 1.8e11}
 
 WORTHWHILE_GAIN = 0.25
 """More GPUs pay if they raise the speed by at least this fraction of what they raise the cost by."""

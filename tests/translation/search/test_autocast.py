@@ -11,8 +11,7 @@ from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
 from raynmt.translation.search.beam import beam_search
 from raynmt.translation.search.ensemble import Ensemble
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+from tests.support.gpu import needs_gpu
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])

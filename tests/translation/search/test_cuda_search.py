@@ -17,9 +17,9 @@ from raynmt.translation import translator
 from raynmt.translation.search.beam import beam_search
 from raynmt.translation.search.ensemble import Ensemble
 from tests.support.fake_cuda import CPU, GPU, fake_gpu
+from tests.support.gpu import needs_gpu
 from tests.support.model_shapes import MARIAN, TRANSFORMER, random_model
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 gpus = pytest.mark.parametrize(
     "gpu", [pytest.param(fake_gpu, id="fake"), pytest.param(contextlib.nullcontext, id="real", marks=needs_gpu)]
 )
