@@ -125,6 +125,8 @@ class TrainConfig(Section):
     """The probability mass that is spread over the vocabulary."""
     guided_alignment: NonNegativeFloat = 0.0
     """The initial weight of [guided alignment](training.md#guided-alignment)'s loss, in a Transformer."""
+    sampled_softmax: PositiveInt | None = None
+    """The negatives of a [sampled softmax](training.md#sampled-softmax). `null` trains on the whole vocabulary."""
     normalize_by: Literal["tokens", "sentences"] = "tokens"
     """What the batch's summed loss is divided by for the gradient."""
     average_decay: FractionBelowOne = 0.0

@@ -20,6 +20,7 @@ from raynmt.data.curriculum.windows import Shards
 from raynmt.data.folder import MANIFEST, PAIRS, PERCENTILE_COUNTS, RANKED, TEXT, VERDICTS
 from raynmt.data.manifest import FORMAT_VERSION, Manifest, RankingIndex, key_of_set
 from raynmt.errors import DamagedFile, InputError
+from raynmt.models.ragged import Ragged
 from raynmt.storage import records
 from raynmt.storage.limits import check_sentence_lengths
 from raynmt.storage.location import Location, read_versioned
@@ -66,6 +67,14 @@ class PreparedCorpus:
     def read_part(self, part: int) -> pa.Table:
         """One of the `manifest.parts` files of training pairs, unranked."""
         return parts.read_groups(parts.part_file(self.folder / PAIRS, part))
+
+    def sample(self, pairs: int) -> tuple[Ragged, Ragged]:
+        """The sources and the targets of the first parts, up to the one that brings at least so many pairs."""
+        tables: list[pa.Table] = []
+        while len(tables) < self.manifest.parts and sum(map(len, tables)) < pairs:
+            tables.append(self.read_part(len(tables)))
+        table = pa.concat_tables(tables)
+        return parts.from_column(table["source"]), parts.from_column(table["target"])
 
     def text(self, name: str) -> tuple[list[str], list[str]] | None:
         """The sources and references of `valid`, `test` or a `manifest.named_set`. None if there is no such set."""

@@ -12,6 +12,17 @@ from raynmt.models.ragged import Ragged
 
 
 @dataclass(frozen=True)
+class Candidates:
+    """The target tokens over which a sampled softmax runs. Both are [candidates], and the `ids` ascend.
+
+    `corrections` are added to the logits. Each is minus the logarithm of the chance that its token had to be drawn.
+    """
+
+    ids: np.ndarray
+    corrections: np.ndarray
+
+
+@dataclass(frozen=True)
 class Batch:
     """`weights` [sentences] multiplies each sentence's loss."""
 
@@ -19,6 +30,7 @@ class Batch:
     target: Ragged
     weights: np.ndarray
     alignment: Alignment | None = None
+    candidates: Candidates | None = None
 
     def __len__(self) -> int:
         return len(self.target)
@@ -30,7 +42,7 @@ class Batch:
 
     def take(self, rows: np.ndarray) -> Batch:
         alignment = self.alignment and self.alignment.take(rows)
-        return Batch(self.source.take(rows), self.target.take(rows), self.weights[rows], alignment)
+        return Batch(self.source.take(rows), self.target.take(rows), self.weights[rows], alignment, self.candidates)
 
 
 def group_by_length(lengths: np.ndarray, limit: int, max_rows: int | None = None) -> list[np.ndarray]:

@@ -12,13 +12,14 @@ from torch import Tensor
 from raynmt.engine.batching import Batch, even_micro_batches, micro_batches
 from raynmt.engine.compilation import compile_step, speed_up_on_a_gpu
 from raynmt.engine.gradients import Gradients
-from raynmt.engine.loss import CrossEntropy, LossFactory
+from raynmt.engine.loss import LossFactory
 from raynmt.engine.loss_scale import LossScale
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.optimizer_sharding import OptimizerSharding, shard_views
 from raynmt.engine.optimizers import Optimizer, OptimizerSettings
 from raynmt.engine.parts import build_part
 from raynmt.engine.pipeline import MicroBatch, Pipeline
+from raynmt.engine.sampled_softmax import SampledCrossEntropy
 from raynmt.engine.schedule import fewest_micro_batches
 from raynmt.engine.tied_weights import broadcast_tied_weights
 from raynmt.models.blocks import row_blocks
@@ -104,7 +105,7 @@ class Engine:
         own_parameters = shard_views(self.sharding.shard, self.parameters)
         self.optimizer = Optimizer(own_parameters, settings.optimizer, self.precision.compute)
         self.loss_scale = LossScale() if self.precision.compute == torch.float16 else None
-        make_loss = make_loss or functools.partial(CrossEntropy, smoothing=settings.label_smoothing)
+        make_loss = make_loss or functools.partial(SampledCrossEntropy, smoothing=settings.label_smoothing)
         self.pipeline = Pipeline(self.model, make_loss(self.model, mesh, self.precision), mesh, self.precision)
         self._compiles_next = settings.compile
 

@@ -23,13 +23,13 @@ from raynmt.storage.full_disk import is_full_disk
 from raynmt.storage.location import Location, PathLike, read_versioned
 from raynmt.vocab.vocabulary import Vocabularies
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 BASIC_SPEC_KEYS = (
     *("arch", "source_vocab", "target_vocab", "encoder_layers", "decoder_layers", "width", "inner", "heads"),
     *("tie", "norm", "activation", "dropout", "reverse_source", "init_range"),
 )
-"""The fields that describe raynmt's own models. Every stored spec has them, and an older one may lack the others."""
+"""Every stored spec has these fields, and an older one may lack the others."""
 
 _DESCRIPTION, _WEIGHTS = "model.json", "model.safetensors"
 

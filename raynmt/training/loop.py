@@ -15,7 +15,7 @@ from raynmt.training.monitor import Channel, Ended, Logged, Progress, Started, S
 from raynmt.training.progress import RunProgress, TrainingState
 from raynmt.training.records import MIN_VALID_PAIRS, MetricRow, RunSummary
 from raynmt.training.run_folder import Job
-from raynmt.training.schedules import AlignmentSchedule, CurriculumSchedule, learning_rate_at
+from raynmt.training.schedules import CurriculumSchedule, LossSchedule, learning_rate_at
 from raynmt.training.validation import ValidationSchedule
 from raynmt.training.worker import (
     DescribeActors,
@@ -61,7 +61,7 @@ class Leader:
         state.position = self.stream.position
         self.progress = RunProgress(self.config, state, self.stream.epoch_pairs)
         self.curriculum = CurriculumSchedule(self.job.config, state, self.progress, worker.engine.embedding_norm)
-        self.alignment = AlignmentSchedule(self.job.config, self.job.corpus, self.progress)
+        self.losses = LossSchedule(self.job.config, self.job.corpus, worker.spec, self.progress)
         self.checkpointer = checkpoints.Checkpointer(
             self.config, self.job.run.checkpoints, state, lambda state: worker.on_all_ranks(SaveCheckpoint(state))
         )
@@ -130,7 +130,9 @@ class Leader:
             progress.start_clock()
             began = time.perf_counter()
         learning_rate = learning_rate_at(self.config, state.step, progress.fraction_done(), progress.epochs)
-        wait = self.worker.on_all_ranks(TrainStep(self.alignment.guide(draw.batch), state.step, learning_rate))
+        wait = self.worker.on_all_ranks(
+            TrainStep(self.losses.complete(draw.batch, state.step), state.step, learning_rate)
+        )
         self._seconds_since_log += time.perf_counter() - began
         self._collect_result()
 

@@ -1,4 +1,4 @@
-"""What changes over a run: the learning rate, guided alignment, the curriculum's competence, and the data selection."""
+"""What changes over a run: the learning rate, the loss, the curriculum's competence, and the data selection."""
 
 import dataclasses
 import logging
@@ -14,12 +14,17 @@ from raynmt.data.curriculum.data_selection import scheduled_selection
 from raynmt.data.curriculum.stream import Draw, Stream
 from raynmt.data.curriculum.word_alignment import WordAligner
 from raynmt.engine.batching import Batch
+from raynmt.engine.sampled_softmax import sample_candidates
 from raynmt.models.guided_alignment import Alignment
+from raynmt.models.initialization import derive_seed
+from raynmt.models.spec import ModelSpec
 from raynmt.training.progress import RunProgress, TrainingState
 
 log = logging.getLogger(__name__)
 _DECAY_FRACTION = 0.7  # Of a run, under the `fitted` schedule.
 _GUIDED_FRACTION = 0.7  # Of a run. Guided alignment fades out over it.
+_SAMPLED_FRACTION = 0.9  # The whole softmax then calibrates the rare tokens.
+_SAMPLE_PAIRS = 200_000
 _FLOOR_MARGIN = 0.1  # The deadline's floor may exceed the scheduled competence by this much without a warning.
 _EPOCHS_WITHOUT_LIMIT = 10  # The assumed length of a run that has no limit, so that it has a deadline.
 
@@ -43,22 +48,36 @@ def _fraction_done(progress: RunProgress, steps_ahead: int = 0) -> float:
     return progress.epochs / _EPOCHS_WITHOUT_LIMIT if done is None else done
 
 
-class AlignmentSchedule:
-    """Gives batches the targets of guided alignment, with a weight that falls linearly to 0."""
+class LossSchedule:
+    """Gives batches the targets of guided alignment, and the candidates of a sampled softmax, while those last.
 
-    def __init__(self, config: Config, corpus: PreparedCorpus, progress: RunProgress) -> None:
-        self._progress = progress
-        self._first_weight = config.train.guided_alignment if config.model.arch == "transformer" else 0
-        self._aligner = WordAligner.of_corpus(corpus) if self._weight() > 0 else None
+    What it learns depends on the corpus alone, and what it draws on the seed and the step, so it needs no checkpoint.
+    """
 
-    def _weight(self) -> float:
-        return self._first_weight * (1 - _fraction_done(self._progress) / _GUIDED_FRACTION)
+    def __init__(self, config: Config, corpus: PreparedCorpus, spec: ModelSpec, progress: RunProgress) -> None:
+        self._config, self._spec, self._progress = config.train, spec, progress
+        if self._guidance() > 0 or self._negatives():
+            source, target = corpus.sample(_SAMPLE_PAIRS)
+            self._counts = np.bincount(target.values, minlength=spec.target_vocab)
+            if self._guidance() > 0:
+                self._aligner = WordAligner.learn(source, target, spec.source_vocab, spec.target_vocab)
 
-    def guide(self, batch: Batch) -> Batch:
-        if self._aligner is None or (weight := self._weight()) <= 0:
-            return batch
-        alignment = Alignment(*self._aligner.align(batch.source, batch.target))
-        return dataclasses.replace(batch, alignment=alignment.scaled(np.full(len(batch), weight)))
+    def _guidance(self) -> float:
+        first_weight = self._config.guided_alignment if self._spec.arch == "transformer" else 0
+        return first_weight * (1 - _fraction_done(self._progress) / _GUIDED_FRACTION)
+
+    def _negatives(self) -> int | None:
+        return self._config.sampled_softmax if _fraction_done(self._progress) < _SAMPLED_FRACTION else None
+
+    def complete(self, batch: Batch, step: int) -> Batch:
+        if (weight := self._guidance()) > 0:
+            alignment = Alignment(*self._aligner.align(batch.source, batch.target))
+            batch = dataclasses.replace(batch, alignment=alignment.scaled(np.full(len(batch), weight)))
+        if negatives := self._negatives():
+            labels = np.append(batch.target.values, self._spec.tokens.eos)
+            offset = np.random.default_rng(derive_seed(self._config.seed, step, "candidates")).random()
+            batch = dataclasses.replace(batch, candidates=sample_candidates(labels, self._counts, negatives, offset))
+        return batch
 
 
 class CurriculumSchedule:

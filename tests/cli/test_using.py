@@ -95,7 +95,7 @@ def test_embed_writes_a_row_for_each_line(command, tmp_path, request, model, wid
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("model.json", '{"format_version": 99}', "format_version 99; this raynmt reads up to 2. Upgrade"),
+        ("model.json", '{"format_version": 99}', "format_version 99; this raynmt reads up to 3. Upgrade"),
         ("model.json", "{", "model.json is damaged"),
         ("model.safetensors", "x", "model.safetensors is missing or damaged"),
         ("vocabulary.model", "x", "vocabulary.model is missing or damaged"),

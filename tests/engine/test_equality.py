@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from raynmt.engine import buckets, parts, tied_weights
-from raynmt.engine.batching import Batch
+from raynmt.engine.batching import Batch, Candidates
 from raynmt.engine.layout import Layout
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
@@ -28,9 +28,9 @@ UNTIED = dataclasses.replace(TRANSFORMER, target_vocab=1031, tie="none")
 LSTM = ModelSpec("lstm", 41, 37, 4, 4, 6, 0, 0, "none", reverse_source=True, init_range=0.5)
 # With three stages of 1, 2 and 1 layers, the first has nothing to train, and a tied copy of each kind is frozen.
 FROZEN = dataclasses.replace(T5, output_bias=True, frozen=("source_embedding", "encoder.0.*", "encoder_position_bias"))
-# The batches of these have alignments.
+# The batches of these have alignments, and candidates for a sampled softmax.
 GUIDED = dataclasses.replace(T5GEMMA, heads=4, head_width=4)
-GUIDED_BACKWARDS = dataclasses.replace(NLLB, reverse_source=True)
+GUIDED_BACKWARDS = dataclasses.replace(NLLB, reverse_source=True, output_bias=True)
 RATE = 0.02
 SHORT_MUON = OptimizerSettings("muon", weight_decay=0.1, muon_momentum=0.9, muon_iterations=3)
 
@@ -47,8 +47,8 @@ CASES = {
     "nllb, with its forced prefix": (Layout(1, 2, 1), NLLB, "muon"),
     "t5, with copies of both position biases": (Layout(1, 3, 0, (1, 2, 1)), T5, "muon"),
     "madlad": (Layout(), MADLAD, "adam"),
-    "t5gemma, guided on two stages": (Layout(1, 2, 0, (3, 1)), GUIDED, "muon"),
-    "guided, with prefixes and a reversed source": (Layout(), GUIDED_BACKWARDS, "adam"),
+    "t5gemma, guided and sampled, on stages and shards": (Layout(1, 2, 2, (3, 1)), GUIDED, "muon"),
+    "guided and sampled, with prefixes and a reversed source": (Layout(), GUIDED_BACKWARDS, "adam"),
     "a shorter Muon, on replicas of pipelines": (Layout(2, 2, 0), TRANSFORMER, "short muon"),
     "frozen parameters": (Layout(1, 3, 0, (1, 2, 1)), FROZEN, "muon"),
 }
@@ -66,16 +66,22 @@ def make_batches(spec):
     def side(count, vocabulary):
         return Ragged.of([rng.integers(4, vocabulary, rng.integers(1, 8)).tolist() for _ in range(count)])
 
-    def with_alignment(batch):
+    def completed(batch):
         lengths = batch.target.lengths + 1
         places = rng.integers(np.repeat(batch.source.lengths + 1, lengths)[:, None], size=(lengths.sum(), 2))
         alignment = Alignment(Ragged(places, lengths), Ragged(rng.random(places.shape), lengths))
-        return dataclasses.replace(batch, alignment=alignment)
+        target = batch.target
+        if len(batch) == 1:  # The second of two shards then has no candidate.
+            target = Ragged(target.values % 10, target.lengths)
+        labels = np.append(target.values, spec.tokens.eos)
+        ids = np.union1d(labels, [0, 3, 11, 12])
+        candidates = Candidates(ids, rng.random(len(ids)) * ~np.isin(ids, labels))
+        return Batch(batch.source, target, batch.weights, alignment, candidates)
 
     batches = [
         Batch(side(n, spec.source_vocab), side(n, spec.target_vocab), rng.uniform(0.2, 1, n)) for n in (9, 1, 2, 13)
     ]
-    return [*map(with_alignment, batches[:3]), batches[3]] if spec in (GUIDED, GUIDED_BACKWARDS) else batches
+    return [*map(completed, batches[:3]), batches[3]] if spec in (GUIDED, GUIDED_BACKWARDS) else batches
 
 
 @torch.no_grad()

@@ -35,7 +35,7 @@ def test_a_model_is_written_with_its_whole_spec_and_version_1_still_opens(folder
     choices = {"arch": "transformer", "heads": 2, "tie": "all", "norm": "pre", "activation": "relu", "dropout": 0.0}
     usage = {"source_lang": None, "target_lang": None, "tag": None, "max_length": 200, "beam": 2, "length_penalty": 1.0}
     written, opened = json.loads((folder / "model.json").read_text()), ModelFolder.open(folder)
-    assert (written["format_version"], written["spec"]) == (2, records.to_json(TRANSFORMER))
+    assert (written["format_version"], written["spec"]) == (3, records.to_json(TRANSFORMER))
     version_1 = {
         "format_version": 1,
         "spec": sizes | choices | {"reverse_source": False, "init_range": None},
@@ -70,7 +70,7 @@ def test_another_family_with_its_own_tokenizer_is_stored_translates_and_scores(f
     monkeypatch.setitem(vocabulary.KINDS, Numbers.suffix, Numbers)
     spec = PUBLISHED[family]
     write(tmp_path, spec, Numbers(json.dumps([spec.tokens.pad, spec.tokens.eos]).encode()))
-    assert json.loads((tmp_path / "model.json").read_text())["format_version"] == 2
+    assert json.loads((tmp_path / "model.json").read_text())["format_version"] == 3
     assert ModelFolder.open(tmp_path).spec == spec
 
     translator = raynmt.load(tmp_path, precision="float64")
@@ -100,7 +100,7 @@ MISSING = object()
         ("spec.tokens", {"pad": 1, "eos": 5, "decoder_start": 0, "source_suffix": [2]}, "a sentence ends with 2"),
         ("usage.beam", 0, "beam must be at least 1"),
         ("trained", [], "trained"),
-        ("format_version", 3, "Upgrade raynmt"),
+        ("format_version", 4, "Upgrade raynmt"),
         ("vocabularies", ["vocabulary.json"], "length 2"),
         ("vocabularies", ["../outside.json"] * 2, "not a vocabulary file inside it"),
         ("vocabularies", ["{outside}"] * 2, "not a vocabulary file inside it"),

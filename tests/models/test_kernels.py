@@ -1,5 +1,6 @@
 """The C kernels for a CPU, each against torch in float64."""
 
+import dataclasses
 import logging
 import math
 import shutil
@@ -112,7 +113,7 @@ def test_rope_guidance_and_sandwich_norms_in_the_kernels_give_torchs_gradients()
     def gradients(precision):
         engine = Engine(GUIDED, EngineSettings(OptimizerSettings("sgd"), precision=precision), Mesh(Layout(), 0, CPU))
         load(engine, random_model(GUIDED))
-        engine.compute_gradients(make_batches(GUIDED)[0], 0)
+        engine.compute_gradients(dataclasses.replace(make_batches(GUIDED)[0], candidates=None), 0)
         return [parameter.grad.double() for parameter in engine.parameters.values()]
 
     for ours, exact in zip(gradients("float32"), gradients("float64"), strict=True):

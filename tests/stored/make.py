@@ -29,6 +29,10 @@ DATA_SELECTION = {
     "curriculum.difficulty": "rarity",
 }
 DATA_SELECTION |= {"quality.keep": 0.3, "quality.narrow_until": 1, "curriculum.window": 2, "vocab.type": "word"}
+# A run with T5Gemma's layers that is saved while it is still guided and sampled, from version 3 on.
+GUIDED = {"model.positions": "rotary", "model.rotary_base": 100, "model.norm": "sandwich", "model.norm_kind": "rms"}
+GUIDED |= {"model.gated_feed_forward": True, "train.guided_alignment": 1, "train.max_steps": 64}
+GUIDED |= {"train.sampled_softmax": 50}
 PUBLISHED = ("marian", "m2m100", "nllb", "t5")  # Imported models, from version 2 on.
 SOURCES = ["The black cat sees a goat.", "My wolf hears this hen on the hill."]
 TARGETS = ["Le chat noir voit une chèvre.", "Mon loup entend cette poule sur la colline."]
@@ -40,7 +44,7 @@ def main(archive):
     if Path(f"{archive}.tar.xz").exists():
         sys.exit(f"{archive}.tar.xz exists.")
     with tempfile.TemporaryDirectory() as kept, tempfile.TemporaryDirectory() as scratch:
-        for name, keys in (LAYOUTS | {"narrowing": DATA_SELECTION}).items():
+        for name, keys in (LAYOUTS | {"narrowing": DATA_SELECTION, "guided": GUIDED}).items():
             runs.train(folder := Path(kept, name), KEYS | keys, pause_at=SAVED_STEP)
             continued, _ = runs.train(shutil.copytree(folder, Path(scratch, name)), KEYS | keys)
             model = raynmt.load(folder / "model", precision="float64")

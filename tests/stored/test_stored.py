@@ -46,12 +46,14 @@ def test_a_corpus_holds_all_its_pairs(stored):
 
 @pytest.mark.parametrize(
     ("stored", "name"),
-    [(archive, name) for archive in ARCHIVES for name in [*LAYOUTS, *(PUBLISHED if archive != ARCHIVES[0] else [])]],
+    [(archive, name) for archive in ARCHIVES for name in [*LAYOUTS, *(PUBLISHED if archive != ARCHIVES[0] else [])]]
+    + [(archive, "guided") for archive in ARCHIVES[2:]],
     indirect=["stored"],
     ids=lambda value: getattr(value, "name", value),
 )
 def test_a_model_translates_and_scores_as_it_did(stored, name, monkeypatch):
-    if name in PUBLISHED:  # Their random weights write up to the limit, which was lower when the archive was made.
+    # Random weights write up to the limit, which was lower when the archive of version 2 was made.
+    if name in PUBLISHED and json.loads((stored / name / "model/model.json").read_text())["format_version"] == 2:
         monkeypatch.setattr(beam, "longest_translation", lambda tokens, spec: 2 * tokens + 12)
     expected = json.loads((stored / f"{name}.json").read_text())
     model = raynmt.load(stored / name / "model", precision="float64")
@@ -61,11 +63,8 @@ def test_a_model_translates_and_scores_as_it_did(stored, name, monkeypatch):
 
 @pytest.mark.parametrize(
     ("stored", "name"),
-    [
-        (archive, name)
-        for archive in ARCHIVES
-        for name in [*LAYOUTS, *(["narrowing"] if archive != ARCHIVES[0] else [])]
-    ],
+    [(archive, name) for archive in ARCHIVES for name in [*LAYOUTS, *(["narrowing"] if archive != ARCHIVES[0] else [])]]
+    + [(archive, "guided") for archive in ARCHIVES[2:]],
     indirect=["stored"],
     ids=lambda value: getattr(value, "name", value),
 )

@@ -179,6 +179,14 @@ def _alignment_loss(spec, weights, source, target, alignment):
     return sum(terms) / len(terms)
 
 
+def _cross_entropy(scores, labels, smoothing, candidates):
+    if candidates is None:
+        return F.cross_entropy(scores, labels, reduction="sum", label_smoothing=smoothing)
+    sampled, own = scores[:, candidates.ids], scores[range(len(labels)), labels]
+    log_sums = (sampled + torch.from_numpy(candidates.corrections)).logsumexp(1)
+    return (log_sums - (1 - smoothing) * own - smoothing * sampled.mean(1)).sum()
+
+
 def _muon(matrix, momentum, learning_rate, settings):
     decay = settings.muon_momentum
     momentum.mul_(decay).add_(matrix.grad, alpha=1 - decay)
@@ -213,7 +221,7 @@ def train(spec, settings, weights, batches, learning_rate):
             if batch.alignment:
                 guidance += weight * _alignment_loss(spec, weights, source, target, batch.alignment.take([row]))
             scores, labels = logits(spec, weights, source, target), torch.tensor([*target, spec.tokens.eos])
-            total += weight * F.cross_entropy(scores, labels, reduction="sum", label_smoothing=settings.label_smoothing)
+            total += weight * _cross_entropy(scores, labels, settings.label_smoothing, batch.candidates)
         ((total + guidance) / (batch.tokens if settings.normalize_by == "tokens" else len(batch))).backward()
         norm = math.sqrt(sum(float(x.grad.square().sum()) for x in trained.values()))
         for x in trained.values():

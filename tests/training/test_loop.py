@@ -31,7 +31,7 @@ def assert_same_weights(run, other, tolerance=0):
 @pytest.fixture(scope="module")
 def keys(prepared):
     keys = {"train.average_decay": 0.9, "train.subword_sampling": 0.1, "train.typos": 0.2}
-    return prepared | keys | {"train.guided_alignment": 1}
+    return prepared | keys | {"train.guided_alignment": 1, "train.sampled_softmax": 100}
 
 
 @pytest.fixture(scope="module")

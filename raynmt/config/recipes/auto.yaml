@@ -1,5 +1,7 @@
 # Chooses the vocabulary, the model, its training and the layout for your corpus, time and devices. See docs/training.md.
 # Set data.train, the languages and train.max_minutes.
+# The layers are T5Gemma's, so that transformers can load the model.
+model: {positions: rotary, rotary_base: 100, norm: sandwich, norm_kind: rms, gated_feed_forward: true, activation: swish}
 curriculum: {difficulty: rarity, competence: sqrt, lambda_w: 0, window: 64, lambda_m: 1.0}
 train:
   auto: true

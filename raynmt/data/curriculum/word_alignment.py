@@ -10,15 +10,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
-from raynmt.data import parts
-from raynmt.data.corpus import PreparedCorpus
 from raynmt.models.ragged import Ragged
 
 LINKS_KEPT = 3  # For each target token.
 _EM_ROUNDS = 4
-_SAMPLE_PAIRS, _SAMPLE_LINKS, _CHUNK_LINKS = 200_000, 2**23, 2**17
+_SAMPLE_LINKS, _CHUNK_LINKS = 2**23, 2**17
 _TABLE_BITS = 22
 _TENSION = 4.0  # How strongly links are pulled to the diagonal.
 _NULL_ODDS = 0.1  # That a token aligns to nothing.
@@ -75,18 +72,6 @@ class WordAligner:
     counts: np.ndarray
     source_factors: np.ndarray
     target_factors: np.ndarray
-
-    @classmethod
-    def of_corpus(cls, corpus: PreparedCorpus) -> WordAligner:
-        """Learns from a sample, in about a second. It depends on the corpus alone, so a resumed run gets the same."""
-        tables, pairs = [], 0
-        for part in range(corpus.manifest.parts):
-            tables.append(corpus.read_part(part))
-            if (pairs := pairs + len(tables[-1])) >= _SAMPLE_PAIRS:
-                break
-        table = pa.concat_tables(tables).combine_chunks()
-        sizes = len(corpus.vocabularies.source), len(corpus.vocabularies.target)
-        return cls.learn(parts.from_column(table["source"]), parts.from_column(table["target"]), *sizes)
 
     @classmethod
     def learn(cls, source: Ragged, target: Ragged, source_vocab: int, target_vocab: int) -> WordAligner:

@@ -14,6 +14,7 @@ from raynmt.config.loading import load_config
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.errors import InputError
+from raynmt.models.spec import ModelSpec
 from raynmt.storage.records import JsonObject
 from raynmt.training.planning.corpus_size import TextSize
 from raynmt.training.planning.dry_run import workload
@@ -26,22 +27,26 @@ _SHAPE_KEYS = (
     "vocab.size",
     *(f"model.{key}" for key in ("encoder_layers", "decoder_layers", "width", "inner", "heads")),
 )
+# The feed-forward blocks are gated, so the last has about the weights of Transformer-base.
 _SHAPES = (
-    (4000, 1, 2, 96, 128, 3),
-    (4000, 2, 2, 128, 256, 4),
-    (6000, 3, 3, 128, 384, 4),
-    (8000, 4, 3, 192, 512, 4),
-    (12000, 5, 3, 256, 1024, 4),
-    (16000, 6, 4, 384, 1536, 6),
-    (32000, 6, 6, 512, 2048, 8),
+    (8000, 1, 2, 96, 96, 3),
+    (8000, 2, 2, 128, 192, 4),
+    (8000, 3, 3, 128, 256, 4),
+    (10000, 4, 3, 192, 384, 4),
+    (12000, 5, 3, 256, 704, 4),
+    (16000, 6, 4, 384, 1024, 6),
+    (32000, 6, 6, 512, 1344, 8),
 )
 CHOSEN_KEYS = (
     *_SHAPE_KEYS,
     *("model.dropout", "train.subword_sampling", "train.batch_tokens", "train.learning_rate", "train.warmup_steps"),
+    *("train.guided_alignment", "train.sampled_softmax"),
     *("train.micro_batch_tokens", "parallel.replicas", "parallel.max_replicas"),
 )
 _DROPOUT_FROM_EPOCHS = {0: 0.0, 7: 0.1, 15: 0.2, 60: 0.3}
 _SAMPLING_FROM_EPOCHS = 60
+_GUIDED_ALIGNMENT, _NEGATIVES = 3.0, 640
+_MAX_SHORT_RUN = 10**7  # Tokens. A longer run takes neither of those two.
 _WORK_PER_CORPUS_TOKEN = 6  # Multiply-adds for each token of the corpus. A larger model would overfit.
 _TOKENS_PER_SUBWORD = 16  # The fewest target tokens in the corpus for each entry of the vocabulary.
 _MIN_BATCH = {"cpu": 1024, "cuda": 4096}  # Fewer tokens leave a device mostly idle. On CPUs, this is for each replica.
@@ -63,10 +68,20 @@ class Choice:
 def _break_even_pairs(model: Choice) -> float:
     """How many pairs a model must train on to beat the next smaller one in the same time.
 
-    The second and third sizes need 50,000 to 80,000 on Multi30k. Europarl's longer sentences need more tokens. For the
-    larger sizes this is extrapolated.
+    On Multi30k the second size loses with 60,000 pairs, and the third with 80,000. For the larger sizes this is
+    extrapolated.
     """
-    return max(45_000, (token_work(model.work.spec) / 8000) ** 2)
+    work = token_work(model.work.spec)
+    return max(work / 18, (work / 8000) ** 2)
+
+
+def _as_trained(spec: ModelSpec, batch_tokens: int, negatives: int | None) -> ModelSpec:
+    """The model with as many rows of the output layer as cost what a step under a sampled softmax does.
+
+    About a third of a batch's tokens are distinct. A fifth of the rows stands for their updates and for the last steps.
+    """
+    rows = negatives + batch_tokens // 3 + spec.target_vocab // 5 if negatives else spec.target_vocab
+    return dataclasses.replace(spec, target_vocab=min(rows, spec.target_vocab))
 
 
 def _batch_for(tokens: float) -> int:
@@ -119,7 +134,16 @@ class AutoTuner:
         replicas = most if is_fixed else max(1, min(most, work.batch_tokens // _MIN_BATCH["cpu"]))
         return replicas, 1 + _REPLICA_EFFICIENCY * (replicas - 1)
 
+    def _is_short(self, model: Choice, speed: Speed) -> bool:
+        """Whether the run is guided and sampled. A GPU would wait for the aligner, and compiles no sampled loss."""
+        return self.hardware.devices.kind == "cpu" and self._fit(model, speed, None)[2] <= _MAX_SHORT_RUN
+
     def _budget(self, model: Choice, speed: Speed) -> tuple[int, int, float]:
+        if "train.sampled_softmax" in self.fixed:
+            return self._fit(model, speed, self.config.train.sampled_softmax)
+        return self._fit(model, speed, _NEGATIVES if self._is_short(model, speed) else None)
+
+    def _fit(self, model: Choice, speed: Speed, negatives: int | None) -> tuple[int, int, float]:
         """The batch size, the replicas and the tokens that fit the time. Each depends on the others, so it iterates."""
         train, batch, replicas, tokens = self.config.train, model.work.batch_tokens, 1, 0.0
         least_batch = _MIN_BATCH[self.hardware.devices.kind]
@@ -128,7 +152,8 @@ class AutoTuner:
             if tokens and not (train.batch_sentences or "train.batch_tokens" in self.fixed):
                 batch = max(least_batch, _batch_for(tokens))
             replicas, speed_up = self._replicas(dataclasses.replace(model.work, batch_tokens=batch))
-            steps = 60 * train.max_minutes * _TRAINING_FRACTION * speed_up / speed.step_seconds(model.work.spec, batch)
+            seconds = speed.step_seconds(_as_trained(model.work.spec, batch, negatives), batch)
+            steps = 60 * train.max_minutes * _TRAINING_FRACTION * speed_up / seconds
             limit = min(batch * (train.max_steps or math.inf), (train.max_epochs or math.inf) * self.size.tokens)
             tokens = min(batch * steps, limit)
             if tokens < limit and self.hardware.devices.kind == "cuda":  # Time is short, so no GPU should idle.
@@ -141,6 +166,7 @@ class AutoTuner:
         epochs = tokens / self.size.tokens
         dropout = max(value for min_epochs, value in _DROPOUT_FROM_EPOCHS.items() if epochs >= min_epochs)
         is_sampled = epochs >= _SAMPLING_FROM_EPOCHS and self.size.is_whole and self.config.vocab.type != "word"
+        is_short = self._is_short(model, speed)
         learning_rate = 0.9 / model.work.spec.width * (0.75 if dropout else 1)
         keys = model.keys | {
             "model.dropout": dropout if self.size.is_whole else min(dropout, 0.1),
@@ -148,6 +174,8 @@ class AutoTuner:
             "train.batch_tokens": batch,
             "train.learning_rate": float(f"{learning_rate:.2g}"),
             "train.warmup_steps": min(1000, max(20, 10 * round(tokens / batch / 1000))),
+            "train.guided_alignment": _GUIDED_ALIGNMENT if is_short else 0.0,
+            "train.sampled_softmax": _NEGATIVES if is_short else None,
             # Sentences of mixed length take about three times their tokens with padding, which is what this limits.
             "train.micro_batch_tokens": min(_MAX_MICRO_BATCH, 4 * batch),
             "parallel.replicas": 1,

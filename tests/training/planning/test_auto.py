@@ -13,7 +13,7 @@ import pytest
 import raynmt
 from raynmt.cluster import measuring
 from raynmt.commands.config import load_resolved
-from raynmt.config.loading import flatten, load_config
+from raynmt.config.loading import flatten, load_config, read_config_file
 from raynmt.storage.text import read_aligned
 from raynmt.training.planning import corpus_size
 from raynmt.training.planning.auto import CHOSEN_KEYS, AutoTuner
@@ -49,7 +49,18 @@ def test_more_time_brings_a_larger_model_and_batch_and_a_lower_rate():
         assert shorter.config.train.batch_tokens <= longer.config.train.batch_tokens
         assert shorter.config.train.learning_rate >= longer.config.train.learning_rate
     assert choices[0].config.model.width < choices[3].config.model.width < choices[-1].config.model.width
-    assert choices[-1].config.model == BASE
+    largest = choices[-1].config.model
+    assert largest == BASE.model_copy(update=read_config_file("auto")["model"] | {"inner": largest.inner})
+    assert 3 * largest.inner == pytest.approx(2 * BASE.inner, rel=0.02)
+    assert choices[0].config.train.guided_alignment > choices[-1].config.train.guided_alignment == 0
+
+
+def test_a_short_run_on_a_cpu_samples_its_softmax_and_counts_on_the_time_saved():
+    sampled, whole = (choose(CAPTIONS, 1, hardware(LAPTOP), keys) for keys in ({}, {"train.sampled_softmax": None}))
+    assert sampled.config.train.sampled_softmax
+    assert sampled.tokens > 1.3 * whole.tokens
+    on_gpu = choose(CAPTIONS, 1, hardware(LAPTOP, "cuda")).config.train
+    assert (on_gpu.sampled_softmax, on_gpu.guided_alignment) == (None, 0)
 
 
 def model_sizes(text, rate=LAPTOP):
@@ -93,7 +104,7 @@ def test_gpus_are_used_as_far_as_the_batch_can_keep_them_busy():
 
 
 def test_gpus_behind_a_slow_link_are_left_out_and_a_large_one_takes_one_micro_batch():
-    chosen = choose(WEB, 600, hardware(GPU, "cuda", count=8, gib=80, per_node=4)).config
+    chosen = choose(WEB, 600, hardware(GPU, "cuda", count=8, gib=140, per_node=4)).config
     assert chosen.parallel.max_replicas == 4
     assert chosen.train.micro_batch_tokens > chosen.train.batch_tokens
 
