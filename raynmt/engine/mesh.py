@@ -1,4 +1,4 @@
-"""One rank's process groups. All communication goes through here. The NCCL path has never run on a GPU."""
+"""One rank's process groups. All communication goes through here. The NCCL path has run only in imitation."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
