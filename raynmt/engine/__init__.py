@@ -3,5 +3,6 @@
 Read `step` first, and then `pipeline`. `layout` says which rank holds what, and `mesh` does all communication.
 `buckets` lays out what replicas exchange, for `gradients` and `optimizer_sharding`.
 `sampled_softmax` is `loss` over a part of the vocabulary.
-`compilation` compiles the step, and `decoding` translates with a model that stays spread over the ranks.
+`compilation` compiles the step, with `compiled_loss`, and `cuda_graphs` replays it.
+`decoding` translates with a model that stays spread over the ranks.
 """
