@@ -31,7 +31,8 @@ LAYOUTS = {"replicas": {"parallel.replicas": 2}, "stages": {"parallel.stages": 2
 TIMED = {"train.optimizer": "adam", "train.learning_rate": 0.001, "curriculum.competence": "none", "decode.beam": 1}
 TIMED |= {"train.max_steps": 81, "train.max_minutes": None, "train.log_every": 1}
 TIMED |= {"train.batch_tokens": 2048, "train.batch_by_length": True, "model.dropout": 0.1}  # As the peers batch.
-LADDER = (1, 2, 3, 4, 5, 6, 8, 10)  # Minutes. The learning rate's schedule spans the run, so each rung is a new run.
+# Minutes. The learning rate's schedule spans the run, so each rung is a new run.
+LADDER = (0.5, 1, 1.5, 2, 3, 4, 6, 10)
 Result = TypeVar("Result")
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raynmt.models.guided_alignment import Alignment
+from raynmt.models.alignment import Alignment
 from raynmt.models.ragged import Ragged
 
 

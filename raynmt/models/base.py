@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from raynmt.models.guided_alignment import Alignment
+from raynmt.models.alignment import Alignment
 from raynmt.models.layers import Dropout, linear, look_up
 from raynmt.models.output_layer import OutputLayer
 from raynmt.models.packing import leaves, with_any_rows

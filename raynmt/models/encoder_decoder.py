@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from raynmt.models.alignment import Alignment
 from raynmt.models.base import Model
-from raynmt.models.guided_alignment import Alignment, Guide
+from raynmt.models.guided_alignment import Guide
 from raynmt.models.packing import AnyPacked, Packed, VarlenPacked, decoder_input, encoder_input, packed_size
 from raynmt.models.ragged import Ragged
 

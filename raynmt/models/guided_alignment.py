@@ -6,7 +6,7 @@ its gradient is computed, within each layer, so the engine needs no second loss 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,28 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
+from raynmt.models.alignment import Alignment
 from raynmt.models.packing import to_device
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-
-
-@dataclass(frozen=True)
-class Alignment:
-    """For each target token and each sentence's end, a few places in the source, and how much each weighs in the loss.
-
-    The values of both are [tokens, links]. The place after a source's last token is its end.
-    """
-
-    places: Ragged
-    weights: Ragged
-
-    def take(self, rows: np.ndarray) -> Alignment:
-        return Alignment(self.places.take(rows), self.weights.take(rows))
-
-    def scaled(self, factors: np.ndarray) -> Alignment:
-        """With each sentence's weights multiplied by its entry in `factors` [sentences]."""
-        values = self.weights.values * np.repeat(factors, self.weights.lengths)[:, None]
-        return replace(self, weights=replace(self.weights, values=values))
 
 
 @dataclass(frozen=True)

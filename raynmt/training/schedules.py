@@ -15,7 +15,7 @@ from raynmt.data.curriculum.stream import Draw, Stream
 from raynmt.data.curriculum.word_alignment import WordAligner
 from raynmt.engine.batching import Batch
 from raynmt.engine.sampled_softmax import sample_candidates
-from raynmt.models.guided_alignment import Alignment
+from raynmt.models.alignment import Alignment
 from raynmt.models.initialization import derive_seed
 from raynmt.models.spec import ModelSpec
 from raynmt.training.progress import RunProgress, TrainingState

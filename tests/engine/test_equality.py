@@ -13,7 +13,7 @@ from raynmt.engine.batching import Batch, Candidates
 from raynmt.engine.layout import Layout
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
-from raynmt.models.guided_alignment import Alignment
+from raynmt.models.alignment import Alignment
 from raynmt.models.initialization import build, initialize, whole_shapes
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec

@@ -248,7 +248,7 @@ def test_a_model_has_the_same_gradients_without_a_compiler(monkeypatch, caplog):
 
     def gradients():
         source = model.pack_source(encoder_input(ids.take(np.array([2, 0, 1])), model.spec), cpu)
-        _, y = model.run_layers(source, model.pack_target(decoder_input(ids, model.spec), cpu), None)
+        _, y = model.run_layers(source, model.pack_target(decoder_input(ids, model.spec), cpu), None, None)
         return [x.to_dense() for x in torch.autograd.grad(y[:10].sin().sum(), list(model.parameters()))]
 
     compiled = gradients()
