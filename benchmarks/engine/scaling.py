@@ -2,7 +2,7 @@
 
 It times the step of one replica, with its part of the batch and its optimizer shard, but without any collective. It
 then adds an estimate of the communication that the step would not hide. It leaves out the leader's broadcast of the
-batch, which is the hosts' work while the GPUs take the step before.
+batch, which is the hosts' work while the GPUs take the step before. It has so far run only on a CPU.
 """
 
 import argparse

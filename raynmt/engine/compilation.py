@@ -1,7 +1,8 @@
 """Compiling the layers and the loss with `torch.compile`, and checking the result against the uncompiled step.
 
-Each kind of layer is compiled once, for any number of tokens, and so is the loss. The code between them stays as it is,
-so gradients still reach their buckets layer by layer. Inductor caches what it compiles between runs.
+Each kind of layer is compiled once, for any number of tokens. So is the loss, except that a GPU has a kernel for it.
+The code between the layers stays as it is, so gradients still reach their buckets layer by layer. Inductor caches what
+it compiles between runs.
 
 What a compiler does depends on the GPU and on the versions of torch and Triton. So every run checks the compiled step
 on its first batch, and goes on without it if it fails.
@@ -30,10 +31,8 @@ _TOLERANCES = {2: 0.2, 4: 0.01, 8: 1e-7}
 _NEGLIGIBLE = 0.01  # Of the whole gradient's norm. A key's bias, for one, has a gradient of nothing but rounding.
 _REPLAY_TOLERANCE = 1e-4  # A replay runs the same kernels as a call.
 _MEMORY_MARGIN = 3  # A graph is recorded only while so many times a micro-batch's activations are free.
-_OPTIONS: dict[str, Any] = {
-    "deterministic": True,
-    "combo_kernels": True,
-}  # The second joins the casts of a layer's weights.
+# Combo kernels join the casts of a layer's weights.
+_OPTIONS: dict[str, Any] = {"deterministic": True, "combo_kernels": True}
 
 
 class Disagreement(Exception):

@@ -1,6 +1,7 @@
 """The loss: what the engine asks of one, and label-smoothed cross-entropy, which it uses unless it is given another.
 
-Cross-entropy runs over a slice of the vocabulary, in chunks, and writes its gradient directly.
+Cross-entropy runs over a slice of the vocabulary, in chunks, and writes its gradient directly. The compiled step does
+that through `compiled_loss`.
 The label is kept out of the softmax. Its probability `p` can be so near 1 that `1 - p`, which is its gradient, would
 not survive rounding `p` to bfloat16. So the softmax runs over the *other* tokens, and `1 - p` is worked out in
 float32 or wider from two numbers a token: the label's logit, and the log-sum-exp of the others. Those two are also

@@ -42,17 +42,15 @@ class Unsummed(NamedTuple):
 
     @staticmethod
     def of(x: Tensor) -> "Unsummed":
-        """In bfloat16 the states are that narrow too, as in Megatron. In float16 their sums could overflow."""
-        dtype = compute_dtype(x)
-        branch = torch.zeros_like(x, dtype=dtype, requires_grad=x.requires_grad)
-        return Unsummed(x.to(dtype) if dtype == torch.bfloat16 else x, branch)
+        """These states, with nothing yet to add. The zeros are like a real branch, so one compilation serves both."""
+        return Unsummed(x, torch.zeros_like(x, dtype=compute_dtype(x), requires_grad=x.requires_grad))
 
     def normalized(self, dropout: Dropout, norm: nn.Module) -> tuple[Tensor, Tensor]:
         """The sum, and its norm in the dtype of `branch`."""
         if isinstance(norm, nn.LayerNorm | nn.RMSNorm) and add_norm.supports(self.x):
             return add_norm.add_and_normalize(self.x, self.branch, dropout, norm)
-        total = (self.x + dropout(self.branch)).to(self.x.dtype)
-        return total, norm(total.to(torch.promote_types(total.dtype, torch.float32))).to(self.branch.dtype)
+        total = self.x + dropout(self.branch)
+        return total, norm(total).to(self.branch.dtype)
 
 
 States = TypeVar("States", Tensor, Unsummed)

@@ -1,4 +1,7 @@
-"""The compiled step on a real GPU: Inductor's kernels, raynmt's own, and CUDA graphs."""
+"""The compiled step on a real GPU: Inductor's kernels, raynmt's own, and CUDA graphs.
+
+The cases of several ranks, and those of `VARIANTS`, have yet to run on a GPU.
+"""
 
 import dataclasses
 import logging

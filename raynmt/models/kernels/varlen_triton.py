@@ -146,14 +146,11 @@ def _backward(
     _store(value_gradient, key_stride, rows, keys, v_gradient, HEAD, PADDED_HEAD)
 
 
-def tiling(head: int, element_bytes: int, is_backward: bool) -> dict[str, int]:
+def _tiling(head: int, element_bytes: int) -> dict[str, int]:
     """For heads of 64 in 16 bits, these were the quickest on an H100."""
     padded_head = max(16, triton.next_power_of_2(head))
     rows = max(16, min(64, _LARGEST_TILE_BYTES // (padded_head * element_bytes)))
-    sizes = {"HEAD": head, "PADDED_HEAD": padded_head, "ROWS": rows, "COLUMNS": max(16, rows // 2), "num_stages": 3}
-    if is_backward and rows == 64:  # With fewer registers, four programs fit a multiprocessor.
-        sizes |= {"COLUMNS": 16, "num_stages": 5, "maxnreg": 128}
-    return sizes
+    return {"HEAD": head, "PADDED_HEAD": padded_head, "ROWS": rows, "COLUMNS": max(16, rows // 2), "num_stages": 3}
 
 
 def _launch(
@@ -162,7 +159,7 @@ def _launch(
     """Heads are the grid's first axis, so that programs which run together read whole rows."""
     query, key, _ = inputs
     (_, heads, head), counts = query.shape, list(map(len, ranges))
-    sizes, strides = tiling(head, query.element_size(), kernel is _backward), (query.stride(0), key.stride(0))
+    sizes, strides = _tiling(head, query.element_size()), (query.stride(0), key.stride(0))
     grid = heads, triton.cdiv(max(counts), sizes["ROWS"])
     kernel[grid](*inputs, *tensors, *ranges, *counts, *strides, scale, causal, **sizes)
 
