@@ -1,4 +1,4 @@
-"""An estimate of one rank's peak memory, from the tensors' shapes. The figures for a GPU have never been measured.
+"""An estimate of one rank's peak memory, from the tensors' shapes. On a GPU, only `base` has been checked.
 
 Sizes are in bytes. A batch is assumed to have as many source tokens as target tokens.
 """
