@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from raynmt.storage import records
 from raynmt.storage.location import Location, PathLike
 from raynmt.storage.text import normalize
+from raynmt.translation.memory.memory import MemoryLike
 from raynmt.translation.nbest import format_entry
 from raynmt.translation.text.glossary import GlossaryLike
 from raynmt.translation.translator import Translator
@@ -30,18 +31,27 @@ class TranslationRequest:
     tag: str | None = None
     raw: bool = False
     glossary: GlossaryLike | None = None
+    memory: MemoryLike | None = None
 
     def checked(self, translator: Translator) -> "TranslationRequest":
-        """The same request with its glossary read. A wrong option raises here, before any input is read."""
+        """The same request with its glossary and memory read. A wrong option raises here, before any input is read."""
         glossary = None if self.glossary is None else translator.read_glossary(self.glossary, self.tag)
-        request = replace(self, glossary=glossary)
+        memory = None if self.memory is None else translator.read_memory(self.memory, self.tag)
+        request = replace(self, glossary=glossary, memory=memory)
         request.run(translator, [], 0)
         return request
 
     def run(self, translator: Translator, lines: list[str], lines_before: int) -> Output:
         nbest = 1 if self.nbest is None else self.nbest
         results = translator.search(
-            lines, nbest, self.beam, self.length_penalty, self.tag, raw=self.raw, glossary=self.glossary
+            lines,
+            nbest,
+            self.beam,
+            self.length_penalty,
+            self.tag,
+            raw=self.raw,
+            glossary=self.glossary,
+            memory=self.memory,
         )
         written = [
             format_entry(number, replace(each, text=normalize(each.text))) if self.nbest else each.text

@@ -21,6 +21,8 @@ from raynmt.models.ragged import Ragged
 from raynmt.storage.limits import MAX_LINE, MAX_SENTENCE_TOKENS, check_sentence_lengths
 from raynmt.storage.location import PathLike, as_list
 from raynmt.storage.text import normalize
+from raynmt.translation.memory.memory import Memory, MemoryLike, as_memory
+from raynmt.translation.memory.recall import search_with_memory
 from raynmt.translation.pipeline import TextPipeline
 from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings, join
 from raynmt.translation.text.glossary import Glossary, GlossaryLike, as_glossary
@@ -116,6 +118,10 @@ class Translator:
         """Read a glossary once, to pass it to many calls. A `tag` may name another language than the model's own."""
         return as_glossary(glossary, *self._languages(tag))
 
+    def read_memory(self, memory: MemoryLike, tag: str | None = None) -> Memory:
+        """Read a translation memory once, to pass it to many calls. It is read again whenever its files change."""
+        return as_memory(memory, *self._languages(tag))
+
     def check_lengths(
         self, sentences: Sequence[str], side: Literal["source", "target"], origin: object, first_number: int = 1
     ) -> None:
@@ -150,15 +156,22 @@ class Translator:
         *,
         raw: bool = False,
         glossary: GlossaryLike | None = None,
+        memory: MemoryLike | None = None,
     ) -> list[list[Hypothesis]]:
         """The `nbest` best translations of each line, best first. A line with nothing to translate has one, itself.
 
         With `raw`, each line goes to the model as it is. A `glossary` is a corpus of terms, or a mapping of them.
+        A `memory` is a corpus or a mapping of translations. Each hypothesis's `match` is then the line's best unit.
         """
         settings, lines = self._settings(nbest, beam, length_penalty, tag), as_sentences(sentences)
         if not raw:
             terms = None if glossary is None else self.read_glossary(glossary, tag)
-            return self._pipeline(settings.tag).search(lines, settings, terms)
+            pipeline = self._pipeline(settings.tag)
+            if memory is None:
+                return pipeline.search(lines, settings, terms)
+            return search_with_memory(pipeline, lines, settings, terms, self.read_memory(memory, tag).current_index())
+        if memory is not None:
+            raise InputError("A memory needs the checks that raw lines skip. Leave out --raw or --memory.")
         if glossary is not None:
             raise InputError("A glossary cannot take effect on raw lines. Leave out --raw or --glossary.")
         pieces = self._generator.split_long([normalize(line) for line in lines], settings.max_length)
@@ -174,9 +187,10 @@ class Translator:
         *,
         raw: bool = False,
         glossary: GlossaryLike | None = None,
+        memory: MemoryLike | None = None,
     ) -> list[str]:
         """One line of translation for each line. Unless they are `raw`, the first few warnings are logged."""
-        results = self.search(sentences, 1, beam, length_penalty, tag, raw=raw, glossary=glossary)
+        results = self.search(sentences, 1, beam, length_penalty, tag, raw=raw, glossary=glossary, memory=memory)
         if not raw:
             warnings = WarningLog()
             warnings.add(line_warnings(results))

@@ -23,6 +23,7 @@ _SUMMARIES: dict[WarningKind, str] = {
     "numbers": "numbers that differ from the source's",
     "span": "a protected span whose place is a guess",
     "term": "a term whose place is a guess",
+    "memory": "a translation from the memory that may not fit",
 }
 
 

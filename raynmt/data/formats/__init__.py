@@ -6,7 +6,8 @@
   reads Hugging Face datasets and sacreBLEU's test sets.
 - Shared by the readers: `tables` (finding the two columns), `xml_stream`, `inline_tags`, `segment_states`,
   `language_labels`, `language_id`, `file_names`, and `notes` (their log).
-- `plausibility` refuses a corpus that is not text, and `glossaries` reads a corpus as terms.
+- `plausibility` refuses a corpus that is not text.
+- `glossaries` reads a corpus as terms, and `memories` as a translation memory.
 """
 
 from raynmt.data.formats.aligned import read_sentences

@@ -15,6 +15,12 @@ Pair = tuple[str, str]
 Languages = tuple[str | None, str | None]  # The source's and the target's language. None is unknown.
 
 
+class DatedPair(tuple[str, str]):
+    """A pair whose file says when it was last changed. `date` has the digits from the year down to the second."""
+
+    date: str
+
+
 @dataclass(frozen=True)
 class CorpusFile:
     name: str

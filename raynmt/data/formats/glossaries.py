@@ -1,13 +1,11 @@
 """Reads a user's glossary, which may be in any format that a corpus may be in."""
 
-import os
 from collections.abc import Sequence
 
-from raynmt.config.schema import Corpus, HubCorpus
-from raynmt.config.yaml_text import parse_yaml
+from raynmt.config.schema import HubCorpus
 from raynmt.data.formats import notes, read_pairs
 from raynmt.data.formats.corpus_file import Pair
-from raynmt.data.formats.options import Argument, Flag, ReadOptions, parse_corpus
+from raynmt.data.formats.options import Argument, Flag, ReadOptions, parse_named_corpus
 from raynmt.data.paths import named_by
 from raynmt.errors import InputError, is_command_line
 from raynmt.storage.location import PathLike
@@ -16,18 +14,10 @@ _FLAG = Flag("--glossary")
 _ARGUMENT = Argument("glossary", takes_text=True)
 
 
-def _named_corpus(given: PathLike | Sequence[PathLike]) -> Corpus:
-    """A string that starts with `[` or `{` is YAML, as on the command line, unless a file has that name."""
-    named: object = [str(file) for file in given] if isinstance(given, list | tuple) else str(given)
-    if isinstance(named, str) and named.startswith(("[", "{")) and not os.path.exists(named):
-        named = parse_yaml(named, "The glossary")
-    return parse_corpus(named, "The glossary")
-
-
 def read_terms(given: PathLike | Sequence[PathLike], source_lang: str | None, target_lang: str | None) -> list[Pair]:
     options = ReadOptions(_FLAG if is_command_line() else _ARGUMENT, source_lang, target_lang, is_glossary=True)
     with notes.summarized():
-        pairs = [pair for pair in read_pairs(_named_corpus(given), options) if any(pair)]
+        pairs = [pair for pair in read_pairs(parse_named_corpus(given, "The glossary"), options) if any(pair)]
     terms = [pair for pair in pairs if all(pair)]
     if not terms:
         raise InputError(
@@ -40,5 +30,5 @@ def read_terms(given: PathLike | Sequence[PathLike], source_lang: str | None, ta
 
 def files_of(given: PathLike | Sequence[PathLike]) -> list[str]:
     """The paths that the glossary is read from. A dataset on the Hub has none."""
-    corpus = _named_corpus(given)
+    corpus = parse_named_corpus(given, "The glossary")
     return [] if isinstance(corpus, HubCorpus) else named_by(corpus)

@@ -31,6 +31,8 @@ _BEFORE_A_WORD = re.compile(r"(\A|\s)[^\w\s]*\Z")
 _AFTER_A_WORD = re.compile(r"[^\w\s]*(\s|\Z)|['’]s\b|-\w")
 _CONTEXT = 8  # The characters on each side of a tag that show whether it takes the place of a word.
 _SPACES = re.compile(r"[ \t\r\n]{2,}")
+_INDENTATION = re.compile(r"(?<![ \t])[ \t]*+\n[ \t]+")
+_MARKUP = re.compile(r"(<[^<>]+>)+")
 
 
 @dataclass(eq=False)
@@ -153,10 +155,12 @@ def _name_variables(sources: list[_InlineCode], targets: list[_InlineCode], text
                 code.text = code.text or name
 
 
-def segment_texts(source: Element | None, target: Element | None, codes: Mapping[str, str]) -> tuple[str, str]:
+def segment_texts(
+    source: Element | None, target: Element | None, codes: Mapping[str, str], as_stored: bool = False
+) -> tuple[str, str]:
     """The texts of a source segment and its translation. A side that has only tags is blank.
 
-    `codes` has the native codes that tags refer to by id.
+    `codes` has the native codes that tags refer to by id. `as_stored` keeps the white space.
     """
     sides = [[] if element is None else list(_pieces(element, codes)) for element in (source, target)]
     (source_text, sources), (target_text, targets) = map(_find_codes, sides)
@@ -166,4 +170,19 @@ def segment_texts(source: Element | None, target: Element | None, codes: Mapping
             "".join(piece if isinstance(piece, str) else piece.text for piece in pieces) if text.strip() else ""
             for pieces, text in zip(sides, (source_text, target_text), strict=True)
         )
-    return collapse_whitespace(source_text), collapse_whitespace(target_text)
+    if not as_stored:
+        return collapse_whitespace(source_text), collapse_whitespace(target_text)
+    if "\n" not in source_text:  # Then an indented line in the translation is only the layout of the XML.
+        target_text = " ".join(filter(None, _INDENTATION.split(target_text)))
+    return source_text, target_text
+
+
+def with_markup(segment: Element | None) -> str | None:
+    """A TMX segment with the markup that its inline tags stand for, or None if any stands for something else."""
+    if segment is None:
+        return None
+    for code in segment:
+        is_markup = bool(_MARKUP.fullmatch(code.text or "") or _PLACEHOLDER.fullmatch(code.text or ""))
+        if len(code) or code.tag not in _PAIRED_TAGS | _STANDALONE_TAGS or not is_markup:
+            return None
+    return "".join(segment.itertext())

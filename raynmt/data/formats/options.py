@@ -6,14 +6,17 @@ Each of these is an `Origin`. Readers ask it how to spell a setting, and get Non
 
 import abc
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import pydantic
 
 from raynmt.config.corpus_keys import CORPUS_FORMS, CORPUS_KEYS, Corpus, DataConfig, ValidationSet
+from raynmt.config.yaml_text import parse_yaml
 from raynmt.errors import InputError, shell_override, shell_quote
+from raynmt.storage.location import PathLike
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,8 @@ class ReadOptions:
     """The split of a Hugging Face dataset that names none."""
     is_glossary: bool = False
     """Whether a table may have OmegaT's comment lines and its column of comments."""
+    as_stored: bool = False
+    """Whether the readers keep a segment's own spaces and line breaks, as a translation memory needs."""
 
     @classmethod
     def from_config(cls, data: DataConfig, key: str, check_text: bool = True) -> Self:
@@ -158,3 +163,11 @@ def parse_corpus(value: object, name: str) -> Corpus:
         unknown = [key for key in value if key not in CORPUS_KEYS] if isinstance(value, Mapping) else []
         detail = f" It has no key {unknown[0]}." if unknown else ""
         raise InputError(f"{name} names no corpus. It must be {CORPUS_FORMS}.{detail}") from None
+
+
+def parse_named_corpus(given: PathLike | Sequence[PathLike], name: str) -> Corpus:
+    """`parse_corpus`, for which a string that starts with `[` or `{` is YAML, unless a file has that name."""
+    named: object = [str(file) for file in given] if isinstance(given, list | tuple) else str(given)
+    if isinstance(named, str) and named.startswith(("[", "{")) and not os.path.exists(named):
+        named = parse_yaml(named, name)
+    return parse_corpus(named, name)

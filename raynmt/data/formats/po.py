@@ -45,7 +45,9 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
             for source, target in _entry_pairs(entry, singular_form):
                 if not target.strip():
                     file.skipped["untranslated"] += 1
-                elif pair := language_filter.select((_unindented(source), _unindented(target)), languages):
+                    continue
+                texts = (source, target) if file.options.as_stored else (_unindented(source), _unindented(target))
+                if pair := language_filter.select(texts, languages):
                     yield pair
     language_filter.check_any_accepted()
 

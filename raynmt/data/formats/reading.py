@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import cast
 
 from raynmt.config.schema import Corpus, HubCorpus, TableCorpus
 from raynmt.data import demo
@@ -19,16 +20,17 @@ from raynmt.storage.text import normalize
 
 def read_pairs(corpus: Corpus, options: ReadOptions) -> Iterator[Pair]:
     """Yield the normalised pairs of a corpus. Either side may be blank."""
-    pairs = _read_normalized(corpus, options)
+    pairs = ((normalize(source), normalize(target)) for source, target in read_stored_pairs(corpus, options))
     return plausibility.checked(pairs, options.origin) if options.check_text else pairs
 
 
-def _read_normalized(corpus: Corpus, options: ReadOptions) -> Iterator[Pair]:
+def read_stored_pairs(corpus: Corpus, options: ReadOptions) -> Iterator[Pair]:
+    """Yield the pairs as the readers give them, neither normalised nor checked for being text."""
     is_empty = True
     for pairs in _read_files(corpus, options):
-        for source, target in pairs:
+        for pair in pairs:
             is_empty = False
-            yield normalize(source), normalize(target)
+            yield pair
     if is_empty:
         name = " and ".join(named_by(corpus))
         raise InputError(
@@ -92,11 +94,11 @@ def _checked(pairs: Iterator[Pair], file: CorpusFile) -> Iterator[Pair]:
 def _without_blank_end(pairs: Iterator[tuple[str, ...]]) -> Iterator[Pair]:
     """Drop the blank pairs at the end. Earlier ones stay, so that each pair keeps its line number."""
     blanks = 0
-    for source, target in pairs:
-        if not source.strip() and not target.strip():
+    for pair in pairs:
+        if not pair[0].strip() and not pair[1].strip():
             blanks += 1
             continue
         while blanks:
             yield "", ""
             blanks -= 1
-        yield source, target
+        yield cast(Pair, pair)

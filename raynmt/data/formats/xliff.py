@@ -38,7 +38,8 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
             trados_codes[unit.get("id", "")] = "".join(each.text or "" for each in unit.iterfind("ph"))
             continue
         languages = _languages(found)
-        for segment in _segments_v1(unit, trados_codes) if unit.tag == "trans-unit" else _segments_v2(unit):
+        is_v1, as_stored = unit.tag == "trans-unit", file.options.as_stored
+        for segment in _segments_v1(unit, trados_codes, as_stored) if is_v1 else _segments_v2(unit, as_stored):
             if not segment.source.strip():
                 file.skipped["without text"] += 1
             elif unit.get("translate", found.inherited.get("translate")) == "no":
@@ -86,7 +87,7 @@ def _marked_segments(element: Element | None) -> dict[str, Element]:
     return {marker.get("mid", str(index)): marker for index, marker in enumerate(markers)}
 
 
-def _segments_v1(unit: Element, codes: Mapping[str, str]) -> list[_XliffSegment]:
+def _segments_v1(unit: Element, codes: Mapping[str, str], as_stored: bool) -> list[_XliffSegment]:
     """The segments of a `<trans-unit>` in XLIFF 1.2. An unsegmented unit is one segment."""
     target = unit.find("target")
     attributes = {} if target is None else target.attrib
@@ -102,16 +103,19 @@ def _segments_v1(unit: Element, codes: Mapping[str, str]) -> list[_XliffSegment]
     sources, targets = _marked_segments(unit.find("seg-source")), _marked_segments(target)
     if sources and targets and targets.keys() <= sources.keys():
         return [
-            _XliffSegment(*segment_texts(source, targets.get(name), codes), state, trados_statuses.get(name) or status)
+            _XliffSegment(
+                *segment_texts(source, targets.get(name), codes, as_stored), state, trados_statuses.get(name) or status
+            )
             for name, source in sources.items()
         ]
     status = next(filter(None, trados_statuses.values()), status)
-    return [_XliffSegment(*segment_texts(unit.find("source"), target, codes), state, status)]
+    return [_XliffSegment(*segment_texts(unit.find("source"), target, codes, as_stored), state, status)]
 
 
-def _segments_v2(unit: Element) -> Iterator[_XliffSegment]:
+def _segments_v2(unit: Element, as_stored: bool) -> Iterator[_XliffSegment]:
     """The segments of a `<unit>` in XLIFF 2. Many tools write no state, so one without a state counts as confirmed."""
     codes = {data.get("id", ""): data.text or "" for data in unit.iterfind("originalData/data")}
     for segment in unit.iterfind("segment"):
-        texts, state = segment_texts(segment.find("source"), segment.find("target"), codes), segment.get("state")
+        texts = segment_texts(segment.find("source"), segment.find("target"), codes, as_stored)
+        state = segment.get("state")
         yield _XliffSegment(*texts, state, _status(state, segment.get("subState")))

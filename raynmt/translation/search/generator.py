@@ -19,6 +19,7 @@ from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec, longest_translation
 from raynmt.storage.text import normalize
 from raynmt.translation import long_lines
+from raynmt.translation.memory.match import Match
 from raynmt.translation.search.beam import FinishedHypothesis, beam_search, length_limits
 from raynmt.translation.search.concurrent import CONCURRENT_BATCHES, even_groups, map_concurrently
 from raynmt.translation.search.ensemble import Ensemble
@@ -46,6 +47,8 @@ class Hypothesis:
     is_cut: bool = False
     """Whether the length limit truncated it."""
     warnings: tuple[TranslationWarning, ...] = ()
+    match: Match | None = None
+    """The line's best unit in the translation memory. None without a memory, or if no unit shares a word with it."""
 
 
 @dataclass(frozen=True)

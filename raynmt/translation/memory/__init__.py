@@ -1,0 +1,10 @@
+"""Using a translation memory when translating.
+
+memory       `Memory`, which a user reads once and passes to many calls, and which follows its files
+index        the units as arrays, and the lookups: exact, by template and by edit distance. `cache` keeps it on disk
+match        `Match`, which says how close a line's best unit was, and the bands of similarity
+recall       the path of a line: what the memory has is taken from it, and the rest goes to the model
+adaptation   putting new numbers and placeholders into a unit's translation, where that is certain to be right
+examples     near matches as the model reads them. `translation.search.steering` mixes them into the search
+leaks        checking that a steered translation has not taken over what only its near match says
+"""
