@@ -1,6 +1,7 @@
 """Label-smoothed cross-entropy for the compiled step: one fused pass turns a chunk's logits into their gradient.
 
 As in `loss`, the label is kept out of the log-sum-exp, so that `1 - p` keeps its digits when `p` is near 1.
+The uncompiled step uses this too if the logits have a soft cap, under which the shortcuts of `loss` do not hold.
 """
 
 from collections.abc import Callable
@@ -48,27 +49,48 @@ def _unsharded(logits: Tensor, labels: Tensor, scales: Tensor, rows: int, smooth
     return _differentiate(logits, labels, scales, _statistics(logits, labels, rows)[:, None], rows, rows, smoothing)
 
 
+def _cap(logits: Tensor, cap: float) -> tuple[Tensor, Tensor]:
+    """`soft_capped`, and its slope."""
+    ratios = torch.tanh(logits.to(torch.promote_types(logits.dtype, torch.float32)) / cap)
+    return (cap * ratios).to(logits.dtype), (1 - ratios.square()).to(logits.dtype)
+
+
 def _uses_triton(logits: Tensor) -> bool:
     """Inductor's kernels for a GPU take three times as long as raynmt's own."""
     return logits.is_cuda and logits.dtype != torch.float64
 
 
-def compile_logit_gradient(
-    compiler: Compiler, rows: int, vocabulary: int, smoothing: float, all_gather_shards: Callable[[Tensor], Tensor]
+def make_logit_gradient(
+    compiler: Compiler | None,
+    rows: int,
+    vocabulary: int,
+    smoothing: float,
+    all_gather_shards: Callable[[Tensor], Tensor],
+    soft_cap: float | None = None,
 ) -> LogitGradient:
     """For a shard with so many `rows` of the output layer. Shards communicate between two compiled halves."""
-    unsharded, statistics, differentiate = compiler(_unsharded), compiler(_statistics), compiler(_differentiate)
+    unsharded, statistics, differentiate, cap = map(
+        compiler or (lambda function: function), (_unsharded, _statistics, _differentiate, _cap)
+    )
+
+    def argument(tensor: Tensor) -> Tensor:
+        """A view would make the compiled code depend on the size of the tensor that it is a view of."""
+        return with_any_rows(tensor.detach()) if compiler else tensor
 
     def logit_gradient(*per_token: Tensor) -> tuple[Tensor, Tensor]:
-        if _uses_triton(per_token[0]):
+        if compiler and _uses_triton(per_token[0]):
             from raynmt.models.kernels import cross_entropy_triton  # Only torch's builds for CUDA bring Triton.
 
             return cross_entropy_triton.logit_gradient(rows, vocabulary, smoothing, all_gather_shards, *per_token)
-        # A view would make the compiled code depend on the size of the tensor that it is a view of.
-        logits, labels, scales = (with_any_rows(each.detach()) for each in per_token)
+        logits, labels, scales = map(argument, per_token)
         if rows == vocabulary:
             return unsharded(logits, labels, scales, rows, smoothing)
         gathered = all_gather_shards(statistics(logits, labels, rows)).transpose(0, 1).contiguous()
-        return differentiate(logits, labels, scales, with_any_rows(gathered.detach()), rows, vocabulary, smoothing)
+        return differentiate(logits, labels, scales, argument(gathered), rows, vocabulary, smoothing)
 
-    return logit_gradient
+    def through_the_cap(logits: Tensor, labels: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+        capped, slopes = cap(argument(logits), soft_cap)
+        losses, gradient = logit_gradient(capped, labels, scales)
+        return losses, gradient.mul_(slopes)
+
+    return through_the_cap if soft_cap else logit_gradient

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from raynmt.engine.mesh import Mesh
 from raynmt.models.base import DecoderState, InferenceModel, Model
-from raynmt.models.output_layer import OutputLayer
+from raynmt.models.output_layer import OutputLayer, soft_capped
 from raynmt.models.packing import packed_size, to_device
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
@@ -104,7 +104,7 @@ class _DecodingRank:
         part, device = self.part, self.mesh.device
         match call:
             case _Encode(source, result):
-                output, self.states[result] = part.encode_part(source, self._input(packed_size(source)))
+                output, self.states[result] = part.encode_part(source, self._input(part.encoded_rows(source)))
                 if not part.is_last_stage:
                     self._send(output, self.mesh.rank_in_replica + 1)
                 return None
@@ -214,7 +214,7 @@ class PipelinedModel:
 
     def logits(self, hidden: Tensor) -> Tensor:
         if self._tied_output:
-            return self._tied_output.logits(hidden)
+            return soft_capped(self._tied_output.logits(hidden), self.spec.logit_soft_cap)
         self.announce(_Logits(len(hidden)))
         return self._rank.gather_logits(hidden)
 

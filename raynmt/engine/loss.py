@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raynmt.engine.batching import Batch
-from raynmt.engine.compiled_loss import LogitGradient, compile_logit_gradient
+from raynmt.engine.compiled_loss import LogitGradient, make_logit_gradient
 from raynmt.engine.mesh import Mesh
 from raynmt.models.base import Compiler, Model
 from raynmt.models.deferred_gradients import add_product
@@ -68,12 +68,13 @@ class CrossEntropy:
         self.softmax = ShardedSoftmax(
             model.output_rows, vocabulary, smoothing, precision.compute, chunk_tokens, mesh.all_gather_shards
         )
+        self.use_compiler(None)
 
     def use_compiler(self, compiler: Compiler | None) -> None:
-        softmax = self.softmax
+        softmax, cap = self.softmax, self._model.spec.logit_soft_cap
         shape = len(softmax.rows), softmax.vocabulary, softmax.smoothing
-        compiled = compile_logit_gradient(compiler, *shape, softmax.all_gather_shards) if compiler else None
-        self.softmax = replace(softmax, compiled=compiled)
+        function = make_logit_gradient(compiler, *shape, softmax.all_gather_shards, cap) if compiler or cap else None
+        self.softmax = replace(softmax, logit_gradient=function)
 
     def prepare(self, batch: Batch) -> _Labels:
         spec = self._model.spec
@@ -116,7 +117,7 @@ class ShardedSoftmax:
     compute: torch.dtype
     chunk_tokens: int
     all_gather_shards: Callable[[Tensor], Tensor]
-    compiled: LogitGradient | None = None
+    logit_gradient: LogitGradient | None = None
 
     @staticmethod
     def chunk_for(device: torch.device, vocabulary: int, shards: int) -> int:
@@ -136,7 +137,7 @@ class ShardedSoftmax:
         """
         has_label = (labels >= self.rows.start) & (labels < self.rows.stop)
         own_labels = (labels - self.rows.start).masked_fill(~has_label, -1)
-        run = self._through_logit_gradient if self.compiled else self._through_softmax
+        run = self._through_logit_gradient if self.logit_gradient else self._through_softmax
         return run(hidden, _OutputLayer.of(weight, bias, self.compute), own_labels, scales)
 
     def _chunks(self, *per_token: Tensor) -> Iterator[tuple[Tensor, ...]]:
@@ -145,10 +146,10 @@ class ShardedSoftmax:
     def _through_logit_gradient(
         self, hidden: Tensor, layer: _OutputLayer, labels: Tensor, scales: Tensor
     ) -> tuple[Tensor, Tensor]:
-        assert self.compiled
+        assert self.logit_gradient
         losses, gradient = [], torch.empty_like(hidden)
         for states, label, scale, states_gradient in self._chunks(hidden.to(self.compute), labels, scales, gradient):
-            chunk_losses, logit_gradient = self.compiled(
+            chunk_losses, logit_gradient = self.logit_gradient(
                 F.linear(states, layer.compute_weight, layer.compute_bias), label, scale
             )
             losses.append(chunk_losses)

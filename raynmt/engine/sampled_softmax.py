@@ -60,7 +60,7 @@ class SampledCrossEntropy(CrossEntropy):
     """The softmax and the label smoothing run over a batch's `candidates`, if it has them. That is never compiled."""
 
     def prepare(self, batch: Batch) -> object:  # type: ignore[override]
-        if batch.candidates is None:
+        if batch.candidates is None or self._model.spec.logit_soft_cap:  # The corrections would come under the cap.
             return super().prepare(batch)
         ids, own = batch.candidates.ids, self._model.output_rows
         first, stop = np.searchsorted(ids, [own.start, own.stop]).tolist()
@@ -92,7 +92,8 @@ class SampledCrossEntropy(CrossEntropy):
         for _, part in trained:
             part.grad = torch.zeros_like(part)
 
-        softmax = replace(self.softmax, rows=range(first, first + len(weight)), vocabulary=targets.count, compiled=None)
+        own_rows = range(first, first + len(weight))
+        softmax = replace(self.softmax, rows=own_rows, vocabulary=targets.count, logit_gradient=None)
         loss, gradient = softmax(hidden.to(self._dtype), weight, targets.places, targets.scales, bias)
         for whole, part in trained:
             assert whole is not None and whole.grad is not None and part.grad is not None

@@ -22,18 +22,27 @@ class Attention(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.heads, self.attention_width = spec.heads, spec.attention_width
-        self.head_width = spec.attention_width // spec.heads
+        self.key_heads, self.head_width = spec.key_value_heads or spec.heads, spec.attention_width // spec.heads
         self.scale = None if spec.scale_attention else 1.0  # None is torch's 1 / sqrt(head width).
 
     def _attend_varlen(
         self, projections: list[Tensor], query_ranges: Tensor, key_ranges: Tensor, causal: bool
     ) -> Tensor:
         heads = projections[0].shape[1] // self.head_width if len(projections) > 1 else self.heads
-        scale = self.scale or self.head_width**-0.5
-        return varlen_attention.attend(projections, query_ranges, key_ranges, heads, causal, scale)
+        options = varlen_attention.Options(heads, heads, self.scale or self.head_width**-0.5, causal)
+        return varlen_attention.attend(projections, query_ranges, key_ranges, options)
 
     def _uses_kernel(self, query: Tensor) -> bool:
         return self.scale is None and attention_kernel.supports(query, self.heads)
+
+    def _rotate(self, projected: Tensor, rotations: Tensor | None) -> Tensor:
+        """Turn the queries and the keys in `projected` [tokens, queries + keys + values]."""
+        if rotations is None:
+            return projected
+        if not torch.is_grad_enabled() and beam_attention.can_rotate(projected, self.key_heads, self.head_width):
+            return beam_attention.rotate_(projected, rotations, self.key_heads)
+        queries_keys, values = projected.unflatten(1, (-1, self.head_width)).split(self.heads + self.key_heads, dim=1)
+        return torch.cat([rotate(queries_keys, rotations), values], dim=1).flatten(1)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
         """`query`, `key`, `value` and the result are [sentences, length, heads, head width].
@@ -61,7 +70,8 @@ class Attention(nn.Module):
         if self.scale is None and beam_attention.supports(query, keys_values, mask):
             return beam_attention.attend(query, keys_values, mask)
         key, value = keys_values.unbind(2)
-        return self._attend(query.view(len(key), -1, *key.shape[2:]), key, value, mask).reshape(query.shape)
+        by_group = query.view(len(key), -1, self.heads, self.head_width)
+        return self._attend(by_group, key, value, mask).reshape(query.shape)
 
 
 class SelfAttention(Attention):
@@ -70,15 +80,6 @@ class SelfAttention(Attention):
         self.causal = causal
         self.query_key_value = Linear(spec.width, 3 * spec.attention_width, spec.linear_bias)
         self.out = Linear(spec.attention_width, spec.width, spec.linear_bias)
-
-    def _rotate(self, projected: Tensor, rotations: Tensor | None) -> Tensor:
-        """Turn the queries and the keys in `projected` [tokens, 3 x width]."""
-        if rotations is None:
-            return projected
-        if not torch.is_grad_enabled() and beam_attention.can_rotate(projected, self.heads):
-            return beam_attention.rotate_(projected, rotations, self.heads)
-        queries_keys, values = projected.unflatten(1, (3 * self.heads, -1)).split(2 * self.heads, dim=1)
-        return torch.cat([rotate(queries_keys, rotations), values], dim=1).flatten(1)
 
     def forward(self, x: Tensor, packed: AnyPacked, bias: Tensor | None, rotations: Tensor | None = None) -> Tensor:
         """[tokens, width] -> the same. `rotations` are those of the tokens' positions, under RoPE.

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from raynmt.models.alignment import Alignment
-from raynmt.models.layers import Dropout, linear, look_up
-from raynmt.models.output_layer import OutputLayer
-from raynmt.models.packing import leaves, with_any_rows
+from raynmt.models.layers import Dropout, look_up
+from raynmt.models.output_layer import OutputLayer, soft_capped
+from raynmt.models.packing import leaves, packed_size, with_any_rows
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 
@@ -254,6 +254,10 @@ class Model(nn.Module, ABC):
     def encode(self, source: Ragged) -> DecoderState:
         return self.encode_part(source, None)[1]
 
+    def encoded_rows(self, source: Ragged) -> int:
+        """How many rows `encode_part` hands to the next stage."""
+        return packed_size(source)
+
     @abstractmethod
     def encode_part(self, source: Ragged, received: Tensor | None) -> tuple[Tensor, DecoderState]:
         """Returns the states [packed tokens, width] for the next stage, and what this part needs in order to decode."""
@@ -272,6 +276,5 @@ class Model(nn.Module, ABC):
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[tokens, width] -> [tokens, output rows]. Training uses `engine.loss`, which never holds all the logits."""
-        if self.decoding_output:
-            return self.decoding_output.logits(hidden)
-        return linear(hidden, self.output_weight, self.output_bias)
+        layer = self.decoding_output or OutputLayer(self.output_weight, self.output_bias, len(self.output_rows))
+        return soft_capped(layer.logits(hidden), self.spec.logit_soft_cap)

@@ -8,12 +8,13 @@ import torch
 
 from raynmt.errors import InputError
 from raynmt.models.base import EMBEDDINGS, OUTPUT_PARAMETERS, Model
+from raynmt.models.decoder_only import DecoderOnly
 from raynmt.models.layers import Linear
 from raynmt.models.lstm import Lstm
 from raynmt.models.spec import ModelSpec
 from raynmt.models.transformer import Transformer
 
-ARCHITECTURES: dict[str, type[Model]] = {"transformer": Transformer, "lstm": Lstm}
+ARCHITECTURES: dict[str, type[Model]] = {"transformer": Transformer, "lstm": Lstm, "decoder_only": DecoderOnly}
 _BLOCK_ROWS = 1024
 
 

@@ -25,6 +25,8 @@ class KeyValueCache:
     entry_steps: Tensor
     """[groups, entries]: the step that wrote each."""
     steps: int = 0
+    prompt_steps: int = 0
+    """How many of the `steps` are a language model's prompts, which are padded on the left to one length."""
     capacity: int = SPARE_ENTRIES
     layers: dict[int, Tensor] = field(default_factory=dict)
     """For each layer, [groups, capacity, 2, heads, head width]."""
@@ -33,6 +35,17 @@ class KeyValueCache:
     def empty(sentences: int, device: torch.device) -> KeyValueCache:
         visible = torch.empty(sentences, 1, 0, dtype=torch.bool, device=device)
         return KeyValueCache(visible, torch.empty(sentences, 0, dtype=torch.long, device=device))
+
+    @staticmethod
+    def for_prompts(is_token: Tensor) -> KeyValueCache:
+        """`is_token` [sentences, longest] is false at the prompts' padding. `write_prompts` fills each layer."""
+        sentences, longest = is_token.shape
+        entry_steps = torch.arange(longest, device=is_token.device).expand(sentences, -1)
+        return KeyValueCache(is_token[:, None], entry_steps, longest, longest, longest + SPARE_ENTRIES)
+
+    def write_prompts(self, layer: int, keys_values: Tensor) -> None:
+        """`keys_values` is [sentences, longest, 2, heads, head width]."""
+        self.layers[layer] = F.pad(keys_values, (0, 0, 0, 0, 0, 0, 0, SPARE_ENTRIES))
 
     def _compact(self) -> None:
         """Make room, and drop the entries that no beam descends from. Beams soon share most of their history."""
@@ -59,7 +72,8 @@ class KeyValueCache:
         self.visible = torch.cat([self.visible, own_entry.expand(groups, -1, -1)], dim=2)
         self.entry_steps = F.pad(self.entry_steps, (0, beams), value=self.steps)
         self.steps += 1
-        if self.visible.shape[2] == self.steps:  # With one entry for each step, a group is one beam that sees them all.
+        # With one entry for each step and no padding, a group is one beam that sees them all.
+        if self.visible.shape[2] == self.steps and not self.prompt_steps:
             return position_bias
         if position_bias is None:
             return self.visible[:, None]
@@ -79,17 +93,22 @@ class KeyValueCache:
         return in_use
 
     def select(self, parents: Tensor, sentences: int, same_sentences: bool) -> KeyValueCache:
-        """The cache of the beams that continue these `parents` [sentences x beams]. It may reuse this one's memory."""
+        """The cache of the beams that continue these `parents` [sentences x beams].
+
+        It may reuse this one's memory, once a step has been taken.
+        """
         groups, old_beams, entries = self.visible.shape
         beams = len(parents) // sentences
         if beams > _WIDEST_GROUP:
             beams, same_sentences = 1, False
         visible = self.visible.flatten(0, 1)[parents].unflatten(0, (-1, beams))
-        if same_sentences:
+        has_stepped = self.steps > self.prompt_steps
+        if same_sentences and has_stepped:
             return replace(self, visible=visible, layers=dict(self.layers))
 
         old_groups = parents[::beams] // old_beams
-        if len(old_groups) > groups or not parents.is_cpu:  # Finding the few that move would wait for a GPU.
+        # On a GPU, finding the few groups that move would wait for it.
+        if len(old_groups) > groups or not parents.is_cpu or not has_stepped:
             layers = {index: stored[old_groups] for index, stored in self.layers.items()}
         else:
             moved = (old_groups != torch.arange(len(old_groups), device=parents.device)).nonzero()[:, 0]

@@ -26,6 +26,11 @@ def padded_copy(parameter: Tensor, dtype: torch.dtype) -> Tensor:
     return padded
 
 
+def soft_capped(scores: Tensor, cap: float | None) -> Tensor:
+    """Gemma 2's smooth limit on logits and on attention scores (Bello et al. 2016)."""
+    return scores if cap is None else cap * (scores / cap).tanh_()
+
+
 @dataclass(frozen=True)
 class OutputLayer:
     """The output layer for decoding. Only the first `rows` of `weight` [padded rows, width] and `bias` are real."""

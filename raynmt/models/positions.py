@@ -6,6 +6,8 @@ import math
 import torch
 from torch import Tensor
 
+from raynmt.models.spec import RotaryScaling
+
 _SHORTEST_TABLE = 256
 
 
@@ -34,16 +36,43 @@ def sinusoid_table(kind: str, length: int, width: int, dtype: torch.dtype, devic
     return _cached_sinusoids(kind, table_rows(length), width, dtype, device)
 
 
+def _scaled(frequencies: Tensor, base: float, scaling: RotaryScaling) -> Tensor:
+    """RoPE's `frequencies` [head width / 2], each lowered as far as `scaling` says."""
+    pairs, slow, fast = len(frequencies), scaling.slow_turns, scaling.fast_turns
+    if scaling.kind == "linear":
+        lowered = torch.ones_like(frequencies)
+    elif scaling.kind == "llama3":
+        lowered = (fast - frequencies * scaling.original_length / math.tau) / (fast - slow)
+    else:  # YaRN's blend is linear in the dimension, and not in the turns.
+        first, last = (pairs * math.log(scaling.original_length / (math.tau * turns), base) for turns in (fast, slow))
+        if scaling.truncate:
+            first, last = math.floor(first), math.ceil(last)
+        first, last = max(first, 0), min(last, 2 * pairs - 1)
+        lowered = (torch.arange(pairs).to(frequencies) - first) / (last - first or 0.001)
+    return frequencies.lerp(frequencies / scaling.factor, lowered.clamp(0, 1))
+
+
 @functools.cache
-def _rotations(base: float, length: int, head_width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+def _rotations(
+    base: float, scaling: RotaryScaling | None, length: int, head_width: int, dtype: torch.dtype, device: torch.device
+) -> Tensor:
     frequencies = base ** (torch.arange(0, head_width, 2, dtype=torch.float64, device=device) / -head_width)
+    if scaling:
+        frequencies = _scaled(frequencies, base, scaling)
     angles = torch.arange(length, device=device)[:, None] * frequencies
-    return torch.stack([angles.cos(), angles.sin()], dim=1).to(dtype)
+    return (torch.stack([angles.cos(), angles.sin()], dim=1) * (scaling.attention_factor if scaling else 1)).to(dtype)
 
 
-def rotation_table(base: float, length: int, head_width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+def rotation_table(
+    base: float,
+    length: int,
+    head_width: int,
+    dtype: torch.dtype,
+    device: torch.device,
+    scaling: RotaryScaling | None = None,
+) -> Tensor:
     """[at least length, 2, head width / 2]: the cosines and the sines of RoPE's angles (Su et al. 2021)."""
-    return _rotations(base, table_rows(length), head_width, dtype, device)
+    return _rotations(base, scaling, table_rows(length), head_width, dtype, device)
 
 
 def rotate(x: Tensor, rotations: Tensor) -> Tensor:

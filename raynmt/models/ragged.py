@@ -79,6 +79,11 @@ class Ragged:
         values[is_original] = self.values
         return Ragged(values, lengths)
 
+    def followed_by(self, others: Ragged) -> Ragged:
+        """Each sentence with the matching one of `others` after it."""
+        order = np.argsort(np.concatenate([self.rows(), others.rows()]), kind="stable")
+        return Ragged(np.concatenate([self.values, others.values])[order], self.lengths + others.lengths)
+
     def sums(self, per_token: np.ndarray) -> np.ndarray:
         """Add up `per_token` [tokens] within each sentence."""
         return np.bincount(self.rows(), weights=per_token, minlength=len(self))

@@ -12,6 +12,9 @@ class SpecialTokens:
 
     The encoder reads `source_prefix, source, source_suffix`. The decoder reads `decoder_start, forced_prefix, target`,
     and predicts `target, eos`. The forced prefix is given to it, so it carries no loss and is no part of a score.
+
+    A decoder-only model reads all of these as one sequence. `source_prefix` is then the start of its prompt, and
+    `decoder_start` the prompt's last token.
     """
 
     pad: int
@@ -22,6 +25,8 @@ class SpecialTokens:
     forced_prefix: tuple[int, ...] = ()
     forbidden: tuple[int, ...] = ()
     """Ids that a search never generates, besides those that the tokenizer suppresses."""
+    other_ends: tuple[int, ...] = ()
+    """Ids that end a translation as `eos` does, such as a new line. Training teaches `eos` alone."""
 
     @property
     def decoder_prefix(self) -> tuple[int, ...]:
@@ -42,6 +47,41 @@ TRANSFORMER_ONLY = (
     "scale_attention",
     "scale_output",
 )
+DECODER_ONLY = (
+    "key_value_heads",
+    "biased",
+    "query_key_norm",
+    "norm_offset",
+    "attention_scale",
+    "attention_soft_cap",
+    "logit_soft_cap",
+    "sliding_window",
+    "local_layers",
+    "local_rotary_base",
+    "rotary_scaling",
+)
+
+Projections = Literal["query_key_value", "out", "feed_forward"]
+
+
+@dataclass(frozen=True)
+class RotaryScaling:
+    """How RoPE's frequencies are lowered for a context that is `factor` times the `original_length`.
+
+    `linear` divides them all by the factor (Chen et al. 2023). `llama3` and `yarn` (Peng et al. 2023) divide those that
+    turn under `slow_turns` times in the original length, keep those that turn over `fast_turns` times, and blend the
+    rest. transformers calls these two `low_freq_factor` and `high_freq_factor`, or `beta_slow` and `beta_fast`.
+    """
+
+    kind: Literal["linear", "llama3", "yarn"]
+    factor: float
+    original_length: int = 1
+    slow_turns: float = 1.0
+    fast_turns: float = 32.0
+    attention_factor: float = 1.0
+    """YaRN multiplies both the queries and the keys by this."""
+    truncate: bool = True
+    """Whether YaRN's blend begins and ends at whole dimensions."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +91,7 @@ class ModelSpec:
     The defaults describe the Transformer of Vaswani et al. 2017, as fairseq has it with pre-norm.
     """
 
-    arch: Literal["transformer", "lstm"]
+    arch: Literal["transformer", "lstm", "decoder_only"]
     source_vocab: int
     target_vocab: int
     encoder_layers: int
@@ -92,6 +132,26 @@ class ModelSpec:
     frozen: tuple[str, ...] = ()
     """Shell-style patterns, such as `encoder*`, for the names of the parameters that are not trained."""
 
+    key_value_heads: int | None = None
+    """Fewer than `heads` gives grouped-query attention (Ainslie et al. 2023). None is `heads`."""
+    biased: tuple[Projections, ...] = ()
+    """The projections that have a bias, where `linear_bias` does not give one to all."""
+    query_key_norm: Literal["before_rotation", "after_rotation"] | None = None
+    """Where a norm runs over each head's query and key."""
+    norm_offset: float = 0.0
+    """What is added to an RMS norm's weights. Gemma adds 1."""
+    attention_scale: float | None = None
+    """What attention scores are multiplied by. None is 1 over the square root of a head's width."""
+    attention_soft_cap: float | None = None
+    """Scores `s` become `cap * tanh(s / cap)`."""
+    logit_soft_cap: float | None = None
+    sliding_window: int | None = None
+    """How many tokens a token sees in the `local_layers`, itself included."""
+    local_layers: tuple[int, ...] = ()
+    local_rotary_base: float | None = None
+    """With this, local layers have a base of their own, and no `rotary_scaling`."""
+    rotary_scaling: RotaryScaling | None = None
+
     @property
     def layers(self) -> int:
         return pipeline_layers(self.arch, self.encoder_layers, self.decoder_layers)
@@ -102,6 +162,19 @@ class ModelSpec:
         return self.width if self.head_width is None else self.heads * self.head_width
 
     @property
+    def key_value_width(self) -> int:
+        """The width of all keys together, and of all values."""
+        return self.attention_width // self.heads * (self.key_value_heads or self.heads)
+
+    @property
+    def query_key_value_rows(self) -> tuple[int, int, int]:
+        """The rows of each part of self-attention's fused projection."""
+        return self.attention_width, self.key_value_width, self.key_value_width
+
+    def has_bias(self, projections: Projections) -> bool:
+        return self.linear_bias or projections in self.biased
+
+    @property
     def has_sinusoids(self) -> bool:
         return self.positions in ("fairseq", "marian")
 
@@ -110,8 +183,10 @@ class ModelSpec:
         """Each layer's multiply-adds for a source token and a target token, in its matrix products."""
         if self.arch == "lstm":
             return [2 * 8 * self.width**2] * self.layers
-        attention = 4 * self.width * self.attention_width
+        attention = 2 * self.width * (self.attention_width + self.key_value_width)
         feed_forward = (3 if self.gated_feed_forward else 2) * self.width * self.inner
+        if self.arch == "decoder_only":  # Both tokens pass through every layer.
+            return [2 * (attention + feed_forward)] * self.layers
         return [attention + feed_forward] * self.encoder_layers + [2 * attention + feed_forward] * self.decoder_layers
 
     @property
@@ -130,7 +205,8 @@ class ModelSpec:
 
     def check(self) -> None:
         """Raise a ValueError if no model has this description. Call this on a spec that comes from a file."""
-        for name in ("source_vocab", "target_vocab", "encoder_layers", "decoder_layers", "width"):
+        stacks = ("decoder_layers",) if self.arch == "decoder_only" else ("encoder_layers", "decoder_layers")
+        for name in ("source_vocab", "target_vocab", *stacks, "width"):
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} must be at least 1")
         if not 0 <= self.dropout < 1:
@@ -142,11 +218,20 @@ class ModelSpec:
             self._check_lstm()
         else:
             self._check_transformer()
+        if self.arch == "decoder_only":
+            self._check_decoder_only()
+        else:
+            self._check_unset(DECODER_ONLY, "a model with an encoder")
+
+    def _check_unset(self, names: tuple[str, ...], model: str) -> None:
+        for field in fields(self):
+            if field.name in names and getattr(self, field.name) != field.default:
+                raise ValueError(f"{model} has no {field.name}")
 
     def _check_tokens(self) -> None:
         tokens = self.tokens
         source_ids = (tokens.pad, *tokens.source_prefix, *tokens.source_suffix)
-        target_ids = (tokens.pad, tokens.eos, *tokens.decoder_prefix, *tokens.forbidden)
+        target_ids = (tokens.pad, tokens.eos, *tokens.decoder_prefix, *tokens.forbidden, *tokens.other_ends)
         for ids, size in ((source_ids, self.source_vocab), (target_ids, self.target_vocab)):
             if min(ids) < 0 or max(ids) >= size:
                 raise ValueError(f"a special token lies outside the vocabulary of {size}")
@@ -158,9 +243,7 @@ class ModelSpec:
     def _check_lstm(self) -> None:
         if self.encoder_layers != self.decoder_layers:
             raise ValueError("an LSTM needs encoder_layers and decoder_layers to be equal")
-        for field in fields(self):
-            if field.name in TRANSFORMER_ONLY and getattr(self, field.name) != field.default:
-                raise ValueError(f"an LSTM has no {field.name}")
+        self._check_unset(TRANSFORMER_ONLY, "an LSTM")
 
     def _check_transformer(self) -> None:
         if min(self.inner, self.heads, self.attention_width) < 1 or self.attention_width % self.heads:
@@ -175,6 +258,32 @@ class ModelSpec:
                 raise ValueError("rotary positions need heads of an even width, and a rotary_base above 1")
         elif self.width < 4 or self.width % 2:
             raise ValueError("sinusoidal positions need an even width of at least 4")
+
+    def _check_decoder_only(self) -> None:
+        self._check_unset(("reverse_source", "scale_attention", "scale_output"), "a decoder-only model")
+        if (
+            self.encoder_layers
+            or self.tie not in ("all", "inputs")
+            or self.positions != "rotary"
+            or self.norm == "post"
+        ):
+            raise ValueError("a decoder-only model has no encoder_layers, one embedding, RoPE and pre-norm")
+        positive = ["key_value_heads", "attention_scale", "attention_soft_cap", "logit_soft_cap", "sliding_window"]
+        for name in positive:
+            if getattr(self, name) is not None and not getattr(self, name) > 0:
+                raise ValueError(f"{name} must be above 0")
+        if self.heads % (self.key_value_heads or self.heads):
+            raise ValueError("heads must be a multiple of key_value_heads")
+        if self.norm_offset and self.norm_kind != "rms":
+            raise ValueError("only an RMS norm has a norm_offset")
+        if self.local_layers and not (self.sliding_window and all(0 <= i < self.layers for i in self.local_layers)):
+            raise ValueError("local_layers must be layers of the model, and need a sliding_window")
+        if self.local_rotary_base is not None and not self.local_rotary_base > 1:
+            raise ValueError("local_rotary_base must be above 1")
+        if (scaling := self.rotary_scaling) and not (
+            scaling.factor > 0 and scaling.original_length > 0 and 0 < scaling.slow_turns < scaling.fast_turns
+        ):
+            raise ValueError("rotary_scaling needs a factor and a length above 0, and slow_turns below fast_turns")
 
 
 def pipeline_layers(arch: str, encoder_layers: int, decoder_layers: int) -> int:

@@ -14,11 +14,12 @@ from raynmt.models.encoder_decoder import EncoderDecoder
 from raynmt.models.guided_alignment import Guide
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Dropout
+from raynmt.models.norms import make_norm
 from raynmt.models.packing import AnyPacked, Packed
 from raynmt.models.positions import relative_bias, rotation_table, sinusoid_table
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
-from raynmt.models.transformer_layers import DecoderLayer, EncoderLayer, Unsummed, make_norm
+from raynmt.models.transformer_layers import DecoderLayer, EncoderLayer, run_stack
 
 
 @dataclass
@@ -98,15 +99,7 @@ class Transformer(EncoderDecoder):
 
     def _run_stack(self, layers: nn.ModuleDict, norm: nn.Module, x: Tensor, *arguments: object) -> Tensor:
         """This part's `layers` of the encoder or of the decoder, and the `norm` after them."""
-        if not (layers and self.is_compiled and self.training and self.spec.norm != "post"):
-            for layer in layers.values():
-                x = self.run_layer(layer, x, *arguments)
-            return norm(x)
-        states = Unsummed.of(x)
-        for layer in layers.values():
-            states = self.run_layer(layer, states, *arguments)
-        total, normed = self.run_compiled(Unsummed.normalized, states, self.dropout, norm)
-        return total if isinstance(norm, nn.Identity) else normed
+        return run_stack(self, [(layer, arguments) for layer in layers.values()], norm, x)
 
     def _run_encoder(self, x: Tensor, source: AnyPacked) -> Tensor:
         bias = self._position_bias("encoder_position_bias", range(source.longest), causal=False)

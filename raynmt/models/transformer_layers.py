@@ -1,7 +1,7 @@
 """The Transformer's encoder and decoder layers, in all the variants that a `ModelSpec` can describe."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -9,11 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raynmt.models.attention import CrossAttention, SelfAttention
+from raynmt.models.base import Model
 from raynmt.models.guided_alignment import Guide
 from raynmt.models.kernels import add_norm, relu_feed_forward
 from raynmt.models.kernels import residual as residual_kernel
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Dropout, Linear
+from raynmt.models.norms import make_norm
 from raynmt.models.packing import AnyPacked, Packed
 from raynmt.models.precision import compute_dtype
 from raynmt.models.spec import ModelSpec
@@ -24,11 +26,6 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
     "swish": F.silu,
 }
-
-
-def make_norm(spec: ModelSpec) -> nn.LayerNorm | nn.RMSNorm:
-    kind = nn.RMSNorm if spec.norm_kind == "rms" else nn.LayerNorm
-    return kind(spec.width, eps=spec.norm_epsilon)
 
 
 class Unsummed(NamedTuple):
@@ -89,13 +86,14 @@ class Residual(nn.Module):
 class Layer(nn.Module):
     """Self-attention and the feed-forward block. States are [tokens, width] throughout."""
 
-    def __init__(self, spec: ModelSpec, causal: bool) -> None:
+    def __init__(self, spec: ModelSpec, attention: nn.Module) -> None:
         super().__init__()
-        self.attention = SelfAttention(spec, causal)
+        has_bias = spec.has_bias("feed_forward")
+        self.attention = attention
         self.around_attention = Residual(spec)
-        self.gate = Linear(spec.width, spec.inner, spec.linear_bias) if spec.gated_feed_forward else None
-        self.up = Linear(spec.width, spec.inner, spec.linear_bias)
-        self.down = Linear(spec.inner, spec.width, spec.linear_bias)
+        self.gate = Linear(spec.width, spec.inner, has_bias) if spec.gated_feed_forward else None
+        self.up = Linear(spec.width, spec.inner, has_bias)
+        self.down = Linear(spec.inner, spec.width, has_bias)
         self.activation = _ACTIVATIONS[spec.activation]
         self.around_feed_forward = Residual(spec)
 
@@ -108,9 +106,24 @@ class Layer(nn.Module):
         return self.down(self.activation(self.gate(x)) * self.up(x))  # Shazeer 2020, equation 6.
 
 
+def run_stack(
+    model: Model, layers: Sequence[tuple[nn.Module, tuple[object, ...]]], norm: nn.Module, x: Tensor
+) -> Tensor:
+    """Run consecutive `layers` of the model, each with its further arguments, and then the `norm` after them."""
+    if not (layers and model.is_compiled and model.training and model.spec.norm != "post"):
+        for layer, arguments in layers:
+            x = model.run_layer(layer, x, *arguments)
+        return norm(x)
+    states = Unsummed.of(x)
+    for layer, arguments in layers:
+        states = model.run_layer(layer, states, *arguments)
+    total, normed = model.run_compiled(Unsummed.normalized, states, model.dropout, norm)
+    return total if isinstance(norm, nn.Identity) else normed
+
+
 class EncoderLayer(Layer):
     def __init__(self, spec: ModelSpec) -> None:
-        super().__init__(spec, causal=False)
+        super().__init__(spec, SelfAttention(spec, causal=False))
 
     def forward(self, x: States, source: AnyPacked, bias: Tensor | None, rotations: Tensor | None) -> States:
         x = self.around_attention(x, self.attention, source, bias, rotations)
@@ -118,8 +131,10 @@ class EncoderLayer(Layer):
 
 
 class DecoderLayer(Layer):
+    attention: SelfAttention
+
     def __init__(self, spec: ModelSpec) -> None:
-        super().__init__(spec, causal=True)
+        super().__init__(spec, SelfAttention(spec, causal=True))
         self.source_attention = CrossAttention(spec)
         self.around_source = Residual(spec)
 

@@ -22,7 +22,7 @@ from tests.engine.test_batching import lengths, make_pairs
 from tests.engine.test_equality import GUIDED, PAPER, UNTIED, make_batches
 from tests.support import runs
 from tests.support.fake_cuda import GPU
-from tests.support.model_shapes import MARIAN, NLLB, T5, TRANSFORMER
+from tests.support.model_shapes import GEMMA, LLAMA, MARIAN, NLLB, T5, TRANSFORMER
 from tests.support.ranks import on_ranks
 
 CPU = torch.device("cpu")
@@ -55,8 +55,10 @@ def assert_as_plain(results, spec):
         (Layout(3, 1, 0), UNTIED),
         (Layout(1, 2, 2), MARIAN),
         (Layout(), GUIDED),
+        (Layout(), LLAMA),
+        (Layout(1, 2, 2), GEMMA),
     ],
-    ids=["forced prefix", "frozen", "replicas", "stages and shards", "rotary and guided"],
+    ids=["forced prefix", "frozen", "replicas", "stages and shards", "rotary and guided", "prompts", "soft caps"],
 )
 def test_packing_without_padding_gives_the_plain_steps_on_every_layout(layout, spec):
     for is_compiled, results in on_ranks(layout, train, spec, COMPILED):
@@ -115,7 +117,7 @@ def test_a_wrong_kernel_is_caught_and_a_right_one_passes(precision, monkeypatch,
     assert train(ALONE, TRANSFORMER, settings)[0]
 
     backward = varlen_attention._backward
-    monkeypatch.setattr(varlen_attention, "_backward", lambda *given: backward(*given[:-2], False, given[-1]))
+    monkeypatch.setattr(varlen_attention, "_backward", lambda *given: backward(*given[:-3], False, *given[-2:]))
     is_compiled, results = train(ALONE, TRANSFORMER, settings)
     assert not is_compiled
     assert "could not be compiled on stage 0 (the gradient of " in caplog.text

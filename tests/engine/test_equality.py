@@ -19,7 +19,18 @@ from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from tests.support import reference_model
 from tests.support.gpu import needs_gpu
-from tests.support.model_shapes import MADLAD, MARIAN, NLLB, T5, T5GEMMA, TRANSFORMER, random_model
+from tests.support.model_shapes import (
+    GEMMA,
+    HUNYUAN,
+    LLAMA,
+    MADLAD,
+    MARIAN,
+    NLLB,
+    T5,
+    T5GEMMA,
+    TRANSFORMER,
+    random_model,
+)
 from tests.support.ranks import on_ranks
 
 PAPER = dataclasses.replace(TRANSFORMER, source_vocab=29, tie="target", norm="post", activation="swish")
@@ -50,6 +61,9 @@ CASES = {
     "t5gemma, guided and sampled, on stages and shards": (Layout(1, 2, 2, (3, 1)), GUIDED, "muon"),
     "guided and sampled, with prefixes and a reversed source": (Layout(), GUIDED_BACKWARDS, "adam"),
     "a shorter Muon, on replicas of pipelines": (Layout(2, 2, 0), TRANSFORMER, "short muon"),
+    "a language model with a shared prefix": (Layout(), LLAMA, "muon"),
+    "a language model with a norm after RoPE": (Layout(), HUNYUAN, "adam"),
+    "a language model with a window and soft caps, on stages and shards": (Layout(1, 2, 2), GEMMA, "adam"),
     "frozen parameters": (Layout(1, 3, 0, (1, 2, 1)), FROZEN, "muon"),
 }
 # Over NCCL, replicas reduce-scatter. The fake GPU then puts NaN wherever a rank must not read.

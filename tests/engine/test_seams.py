@@ -14,6 +14,7 @@ from raynmt.engine.layout import Layout
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
+from raynmt.models.attention import SelfAttention
 from raynmt.models.base import Model
 from raynmt.models.initialization import ARCHITECTURES, build, initialize
 from raynmt.models.packing import Packed, decoder_labels, packed_size, pad_tail
@@ -38,7 +39,7 @@ class Prompted(Model):
 
     def __init__(self, spec, layers, output_rows):
         super().__init__(spec, layers, output_rows)
-        self.blocks = nn.ModuleDict({str(index): Layer(spec, causal=True) for index in layers})
+        self.blocks = nn.ModuleDict({str(index): Layer(spec, SelfAttention(spec, causal=True)) for index in layers})
 
     @staticmethod
     def join(source, target):

@@ -117,9 +117,11 @@ def compile_for_an_h100():
     triton.JITFunction.run = lambda *given, **named: kernels.append(run(*given, **named | {"warmup": True}))
 
     wide, narrow, integers = torch.zeros(64, 512), torch.zeros(64, 512).bfloat16(), torch.zeros(2, dtype=torch.long)
-    heads, ranges = varlen_attention.split_heads([narrow.repeat(1, 3)], 8), integers.int()
-    varlen_triton.forward(heads, ranges, True, 0.1, narrow, wide)
-    varlen_triton.backward(heads, (ranges, ranges), True, 0.1, (narrow, wide), narrow, heads)
+    ranges = integers.int()
+    for options in varlen_attention.Options(8, 8, 0.1, True), varlen_attention.Options(8, 2, 0.1, True, 38, 50.0):
+        heads = varlen_attention.split_heads([narrow.new_zeros(64, 512 + 128 * options.key_heads)], *options[:2])
+        varlen_triton.forward(heads, ranges, options, narrow, wide)
+        varlen_triton.backward(heads, (ranges, ranges), options, (narrow, wide), narrow, heads)
     assert all(kernel.metadata.shared <= 2**16 for kernel in kernels)  # What a T4 has.
     relu_triton.product_where_positive(narrow, narrow.repeat(8, 1), narrow)
     assert all("wgmma" in kernel.asm["ptx"] for kernel in kernels)  # The tensor cores' instruction.
@@ -127,7 +129,7 @@ def compile_for_an_h100():
     add_norm_triton.backward(wide, wide, wide, (integers, wide), True, (wide, narrow), (wide, narrow, wide[:2]))
     cross_entropy_triton.logit_gradient(500, 500, 0.1, None, narrow, integers, wide)
     muon_triton.update(integers, wide, muon_triton.nesterov(integers, wide, wide.shape, 0.9, narrow.dtype), 0.1, 0.1)
-    assert len(kernels) == 9
+    assert len(kernels) == 11
 
 
 @needs_triton

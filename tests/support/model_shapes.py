@@ -53,6 +53,41 @@ T5GEMMA = dataclasses.replace(
     activation="gelu_tanh",
     gated_feed_forward=True,
 )
+LLAMA = dataclasses.replace(
+    T5GEMMA,
+    arch="decoder_only",
+    encoder_layers=0,
+    decoder_layers=3,
+    tokens=SpecialTokens(pad=0, eos=2, decoder_start=9, source_prefix=(1, 7, 8), source_suffix=(2, 1)),
+    tie="inputs",
+    norm="pre",
+    activation="swish",
+    scale_embedding=False,
+    heads=6,
+    key_value_heads=2,
+    head_width=4,
+    biased=("query_key_value", "feed_forward"),
+)
+HUNYUAN = dataclasses.replace(LLAMA, tie="all", biased=(), query_key_norm="after_rotation", key_value_heads=None)
+# All that Gemma 2 and Gemma 3 have between them. Only some of the tests' batches are longer than the window.
+GEMMA = dataclasses.replace(
+    LLAMA,
+    tie="all",
+    norm="sandwich",
+    activation="gelu_tanh",
+    scale_embedding=True,
+    key_value_heads=1,
+    biased=(),
+    query_key_norm="before_rotation",
+    norm_offset=1.0,
+    attention_scale=0.8,
+    attention_soft_cap=2.0,
+    logit_soft_cap=1.5,
+    sliding_window=15,
+    local_layers=(0, 2),
+    local_rotary_base=10.0,
+)
+LANGUAGE_MODELS = {"llama": LLAMA, "hunyuan": HUNYUAN, "gemma": GEMMA}
 PUBLISHED = {"marian": MARIAN, "nllb": NLLB, "t5": T5, "madlad": MADLAD, "t5gemma": T5GEMMA}
 
 

@@ -1,4 +1,4 @@
-"""The reference that numerical code is compared with: the Transformer, the LSTM and a training step in plain torch.
+"""The reference that numerical code is compared with: each architecture and a training step in plain torch.
 
 It takes one sentence at a time, with no packing, chunks or ranks.
 """
@@ -42,24 +42,30 @@ def _bucket(spec, query, key, causal):
     return bucket + buckets if key > query and not causal else bucket
 
 
-def _rotated(spec, x):
+def _rotated(spec, x, base):
     """RoPE, with a head's two halves as the real and the imaginary part."""
-    real, imaginary = x.unflatten(1, (spec.heads, 2, -1)).unbind(2)
+    real, imaginary = x.unflatten(1, (-1, 2, spec.attention_width // spec.heads // 2)).unbind(2)
     half = real.shape[2]
-    angles = [[[position / spec.rotary_base ** (i / half) for i in range(half)]] for position in range(len(x))]
+    angles = [[[position / base ** (i / half) for i in range(half)]] for position in range(len(x))]
     turned = torch.complex(real, imaginary) * (1j * torch.tensor(angles, dtype=x.dtype)).exp()
     return torch.stack([turned.real, turned.imag], 2).flatten(1)
 
 
-def _attention(spec, query, key, value, causal=False, bias_table=None, watch=None):
+def _attention(spec, query, key, value, causal=False, bias_table=None, watch=None, window=None):
     """`watch` is called with each head's number and its log-probabilities."""
     if bias_table is not None:
         buckets = torch.tensor([[_bucket(spec, i, j, causal) for j in range(len(key))] for i in range(len(query))])
     outputs = []
-    for head, (q, k, v) in enumerate(zip(*(x.chunk(spec.heads, 1) for x in (query, key, value)), strict=True)):
+    for head, q in enumerate(query.chunk(spec.heads, 1)):
+        key_heads = spec.key_value_heads or spec.heads
+        k, v = (x.chunk(key_heads, 1)[head * key_heads // spec.heads] for x in (key, value))
         scores = q @ k.T
         if spec.scale_attention:
-            scores = scores / math.sqrt(q.shape[1])
+            scores = scores * (spec.attention_scale or 1 / math.sqrt(q.shape[1]))
+        if spec.attention_soft_cap:
+            scores = spec.attention_soft_cap * torch.tanh(scores / spec.attention_soft_cap)
+        if window:
+            scores = scores + torch.full_like(scores, -math.inf).tril(-window)
         if bias_table is not None:
             scores = scores + bias_table[buckets, head]
         if causal:
@@ -72,21 +78,32 @@ def _attention(spec, query, key, value, causal=False, bias_table=None, watch=Non
 
 def _norm(spec, weights, name, x):
     if spec.norm_kind == "rms":
-        return x / (x.square().mean(1, keepdim=True) + spec.norm_epsilon).sqrt() * weights[f"{name}.weight"]
+        gain = spec.norm_offset + weights[f"{name}.weight"]
+        return x / (x.square().mean(-1, keepdim=True) + spec.norm_epsilon).sqrt() * gain
     return F.layer_norm(x, (spec.width,), weights[f"{name}.weight"], weights[f"{name}.bias"], spec.norm_epsilon)
 
 
 def _layer(spec, weights, stack, index, x, encoded, watch):
     def linear(name, x):
         y = x @ weights[f"{stack}.{index}.{name}.weight"].T
-        return y + weights[f"{stack}.{index}.{name}.bias"] if spec.linear_bias else y
+        projections = name.removeprefix("attention.") if "." in name else "feed_forward"
+        return y + weights[f"{stack}.{index}.{name}.bias"] if spec.linear_bias or projections in spec.biased else y
+
+    def norm_of_heads(name, x):
+        return _norm(spec, weights, f"{stack}.{index}.attention.{name}", x.view(len(x), -1, spec.head_width)).flatten(1)
 
     def self_attention(x):
-        query, key, value = linear("attention.query_key_value", x).chunk(3, 1)
+        query, key, value = linear("attention.query_key_value", x).split(spec.query_key_value_rows, 1)
+        window = spec.sliding_window if index in spec.local_layers else None
+        if spec.query_key_norm == "before_rotation":
+            query, key = norm_of_heads("query_norm", query), norm_of_heads("key_norm", key)
         if spec.positions == "rotary":
-            query, key = _rotated(spec, query), _rotated(spec, key)
+            base = (window and spec.local_rotary_base) or spec.rotary_base
+            query, key = _rotated(spec, query, base), _rotated(spec, key, base)
+        if spec.query_key_norm == "after_rotation":
+            query, key = norm_of_heads("query_norm", query), norm_of_heads("key_norm", key)
         table = weights[f"{stack}_position_bias"] if spec.positions == "relative" else None
-        return linear("attention.out", _attention(spec, query, key, value, stack == "decoder", table))
+        return linear("attention.out", _attention(spec, query, key, value, stack == "decoder", table, window=window))
 
     def cross_attention(x):
         key, value = linear("source_attention.key_value", encoded).chunk(2, 1)
@@ -109,7 +126,7 @@ def _layer(spec, weights, stack, index, x, encoded, watch):
         return _norm(spec, weights, norm, x + sublayer(x))
 
     x = residual("attention", self_attention, x)
-    if stack == "decoder":
+    if encoded is not None:
         x = residual("source", cross_attention, x)
     return residual("feed_forward", feed_forward, x)
 
@@ -124,6 +141,8 @@ def _transformer(spec, weights, x, y, watch):
             x = _layer(spec, weights, stack, index, x, encoded, watch)
         return _norm(spec, weights, f"{stack}_norm", x) if spec.norm != "post" else x
 
+    if spec.arch == "decoder_only":
+        return run("decoder", spec.decoder_layers, torch.cat([x, y]), None)[len(x) :]
     y = run("decoder", spec.decoder_layers, y, run("encoder", spec.encoder_layers, x, None))
     return y / math.sqrt(spec.width) if spec.scale_output else y
 
@@ -160,7 +179,8 @@ def logits(spec, weights, source, target, watch=None):
     output = target_embedding if spec.tie in ("all", "target") else weights["output"]
     if spec.zero_pad_embedding and output is target_embedding:
         output = output.index_fill(0, torch.tensor(tokens.pad), 0)
-    return hidden @ output.T + (weights["output_bias"] if spec.output_bias else 0)
+    scores = hidden @ output.T + (weights["output_bias"] if spec.output_bias else 0)
+    return spec.logit_soft_cap * torch.tanh(scores / spec.logit_soft_cap) if spec.logit_soft_cap else scores
 
 
 def _alignment_loss(spec, weights, source, target, alignment):

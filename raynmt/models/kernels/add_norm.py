@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import FunctionCtx
 
+from raynmt.models import norms
 from raynmt.models.kernels.operators import operator
 from raynmt.models.layers import Dropout
 
@@ -107,4 +108,4 @@ def add_and_normalize(
     """`x + dropout(branch)` [tokens, width], and its norm in the dtype of `branch`."""
     seed = torch.randint(2**31 - 1, (2,), device=x.device) if dropout.rate else None
     bias = norm.bias if isinstance(norm, nn.LayerNorm) else None
-    return _AddNorm.apply(x, branch, norm.weight, bias, seed, dropout.rate_tensor, norm.eps)
+    return _AddNorm.apply(x, branch, norms.gain(norm), bias, seed, dropout.rate_tensor, norm.eps)

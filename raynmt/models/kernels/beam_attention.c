@@ -1,10 +1,12 @@
 /* Attention from each beam's newest token. See beam_attention.py.
  *
- * HEADS and HEAD_WIDTH are defined by the compiler's command line. */
+ * HEADS, KEY_HEADS and HEAD_WIDTH are defined by the compiler's command line. */
 
 #include "vectors.h"
 
 #define WIDTH (HEADS * HEAD_WIDTH)
+#define KEY_WIDTH (KEY_HEADS * HEAD_WIDTH)
+#define KEY_OF(head) ((head) / (HEADS / KEY_HEADS) * HEAD_WIDTH)
 
 /* The floats of scratch that one thread needs. */
 int64_t scratch_size(int64_t entries) { return ROUND_UP(HEADS * entries) + ROUND_UP(entries); }
@@ -44,26 +46,26 @@ void attend(
             count += !visible || visible[first_flag + entry];
         }
         for (int k = 0; k < count; k++) {
-            const float *key = group + seen[k] * 2 * WIDTH;
+            const float *key = group + seen[k] * 2 * KEY_WIDTH;
 #pragma GCC unroll 8
             for (int head = 0; head < HEADS; head++)
-                scores[k][head] = scale * dot(query + head * HEAD_WIDTH, key + head * HEAD_WIDTH, HEAD_WIDTH);
+                scores[k][head] = scale * dot(query + head * HEAD_WIDTH, key + KEY_OF(head), HEAD_WIDTH);
         }
         exponentiate(scores, count, sums);
 
         for (int head = 0; head < HEADS; head++) {
             floats whole[HEAD_WIDTH / LANES + 1] = {0};
             float *result = mixed[row] + head * HEAD_WIDTH;
-            const float *values = group + WIDTH + head * HEAD_WIDTH, factor = 1 / sums[head];
+            const float *values = group + KEY_WIDTH + KEY_OF(head), factor = 1 / sums[head];
             for (int k = 0; k < count; k++)
 #pragma GCC unroll 16
                 for (int j = 0; j < HEAD_WIDTH / LANES; j++)
-                    whole[j] += scores[k][head] * ((floats *)(values + seen[k] * 2 * WIDTH))[j];
+                    whole[j] += scores[k][head] * ((floats *)(values + seen[k] * 2 * KEY_WIDTH))[j];
 #pragma GCC unroll 16
             for (int j = 0; j < HEAD_WIDTH / LANES; j++) ((floats *)result)[j] = whole[j] * factor;
             for (int j = HEAD_WIDTH / LANES * LANES; j < HEAD_WIDTH; j++) {
                 float rest = 0;
-                for (int k = 0; k < count; k++) rest += scores[k][head] * values[seen[k] * 2 * WIDTH + j];
+                for (int k = 0; k < count; k++) rest += scores[k][head] * values[seen[k] * 2 * KEY_WIDTH + j];
                 result[j] = rest * factor;
             }
         }
@@ -71,12 +73,15 @@ void attend(
 }
 
 /* RoPE, in place, on the queries and the keys that begin each row. A row of `rotations` has cosines and then sines. */
-void rotate(float (*projected)[3 * WIDTH], const float *rotations, int64_t rotation_stride, int64_t rows, int64_t threads) {
+void rotate(
+    float (*projected)[WIDTH + 2 * KEY_WIDTH], const float *rotations, int64_t rotation_stride, int64_t rows,
+    int64_t threads
+) {
     const int half = HEAD_WIDTH / 2;
 #pragma omp parallel for num_threads(threads)
     for (int64_t row = 0; row < rows; row++) {
         const float *cosines = rotations + row * rotation_stride, *sines = cosines + half;
-        for (float *x = projected[row]; x < projected[row] + 2 * WIDTH; x += HEAD_WIDTH)
+        for (float *x = projected[row]; x < projected[row] + WIDTH + KEY_WIDTH; x += HEAD_WIDTH)
 #pragma omp simd
             for (int j = 0; j < half; j++) {
                 const float first = x[j], second = x[half + j];

@@ -70,7 +70,7 @@ def _predefined_macros(compiler: str) -> bytes:
 
 def _compile(compiler: str, source: Path, macros: list[str], folder: Path) -> Library:
     """Load the library from `folder`, where it is compiled first unless an intact one is there."""
-    inputs = _predefined_macros(compiler), source.read_bytes(), source.with_name("vectors.h").read_bytes()
+    inputs = _predefined_macros(compiler), [file.read_bytes() for file in (source, *sorted(source.parent.glob("*.h")))]
     key = hashlib.sha256(repr((inputs, compiler, _FLAGS, macros)).encode()).hexdigest()[:32]
     for built in folder.glob(f"{source.stem}-{key}-*.so"):
         if built.stem.endswith(_checksum(built)):  # Loading a truncated library would crash the process.

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.autograd.function import FunctionCtx
 
 from raynmt.models.kernels import compiler
+from raynmt.models.norms import gain
 
 _BLOCK_ROWS = 64
 
@@ -132,7 +133,7 @@ def normalize(x: Tensor, norm: nn.LayerNorm | nn.RMSNorm) -> tuple[Tensor, Tenso
     """
     assert norm.eps is not None
     bias = norm.bias if isinstance(norm, nn.LayerNorm) else None
-    return _Normalize.apply(x.contiguous(), norm.weight, bias, float(norm.eps), _compute_dtype(x))
+    return _Normalize.apply(x.contiguous(), gain(norm), bias, float(norm.eps), _compute_dtype(x))
 
 
 def add_dropped(x: Tensor, branch: Tensor, rate: float, norm: nn.LayerNorm | nn.RMSNorm | None = None) -> Tensor:
@@ -140,7 +141,7 @@ def add_dropped(x: Tensor, branch: Tensor, rate: float, norm: nn.LayerNorm | nn.
     seed = int(torch.randint(2**32, ())) if rate else 0
     if isinstance(norm, nn.RMSNorm):
         assert norm.eps is not None
-        return _AddNormed.apply(x.contiguous(), branch.contiguous(), norm.weight, float(norm.eps), float(rate), seed)
+        return _AddNormed.apply(x.contiguous(), branch.contiguous(), gain(norm), float(norm.eps), float(rate), seed)
     if norm is not None:
         branch = norm(branch.to(x.dtype))
     return _AddDropped.apply(x.contiguous(), branch.contiguous(), float(rate), seed)
