@@ -36,7 +36,7 @@ _MARKUP = re.compile(r"(<[^<>]+>)+")
 
 
 @dataclass(eq=False)
-class _InlineCode:
+class InlineCode:
     """A standalone inline tag, which may be a variable. `text` is what replaces it in the segment."""
 
     id: str | None
@@ -66,10 +66,10 @@ def _code_point(element: Element) -> str:
     return " "
 
 
-def _read_code(element: Element, codes: Mapping[str, str]) -> str | _InlineCode:
+def read_code(element: Element, codes: Mapping[str, str]) -> str | InlineCode:
     """What replaces an inline tag: a space for a break, nothing for formatting, and the character for an entity.
 
-    Any other tag may be a variable, and is returned as an `_InlineCode`.
+    Any other tag may be a variable, and is returned as an `InlineCode`.
     """
     reference = element.get("dataRef") or element.get("id", "")
     given = [element.text, codes.get(reference), *map(element.get, ("equiv-text", "disp", "equiv"))]
@@ -84,28 +84,34 @@ def _read_code(element: Element, codes: Mapping[str, str]) -> str | _InlineCode:
     ]
     name = element.get("x") or element.get("id")
     if placeholder := next(filter(_PLACEHOLDER.fullmatch, native_codes), None):
-        return _InlineCode(name, placeholder, is_variable=True, text=placeholder)
+        return InlineCode(name, placeholder, is_variable=True, text=placeholder)
     native_code = native_codes[0] if native_codes else ""
     if _ENTITY.fullmatch(native_code) and html.unescape(native_code) != native_code:
         return html.unescape(native_code)
     if any(map(_FORMAT_TYPE.fullmatch, types)) or _FORMAT_CODE.match(native_code):
         return ""
-    return _InlineCode(name, native_code, is_variable=any(map(_VARIABLE_TYPE.fullmatch, types)))
+    return InlineCode(name, native_code, is_variable=any(map(_VARIABLE_TYPE.fullmatch, types)))
 
 
-def _pieces(element: Element, codes: Mapping[str, str]) -> Iterator[str | _InlineCode]:
+def _pieces(element: Element, codes: Mapping[str, str]) -> Iterator[str | InlineCode]:
     yield element.text or ""
     for child in element:
         if child.tag == "cp":
             yield _code_point(child)
         elif child.tag in _PAIRED_TAGS or child.tag in _STANDALONE_TAGS:
-            yield _read_code(child, codes)
+            yield read_code(child, codes)
         elif not is_deleted(child):
             yield from _pieces(child, codes)
         yield child.tail or ""
 
 
-def _find_codes(pieces: list[str | _InlineCode]) -> tuple[str, list[_InlineCode]]:
+def is_place_of_word(text: str, position: int) -> bool:
+    """Whether a tag at this position stands for a word. `text` is its segment without tags."""
+    before, after = text[max(position - _CONTEXT, 0) : position], text[position : position + _CONTEXT]
+    return bool(_BEFORE_A_WORD.search(before) and _AFTER_A_WORD.match(after))
+
+
+def _find_codes(pieces: list[str | InlineCode]) -> tuple[str, list[InlineCode]]:
     """The text without tags, and its tags. A tag in the position of a word is marked as a variable."""
     text = "".join(piece for piece in pieces if isinstance(piece, str))
     found, position = [], 0
@@ -113,23 +119,22 @@ def _find_codes(pieces: list[str | _InlineCode]) -> tuple[str, list[_InlineCode]
         if isinstance(piece, str):
             position += len(piece)
             continue
-        before, after = text[max(position - _CONTEXT, 0) : position], text[position : position + _CONTEXT]
-        piece.is_variable |= bool(_BEFORE_A_WORD.search(before) and _AFTER_A_WORD.match(after))
+        piece.is_variable |= is_place_of_word(text, position)
         found.append(piece)
     return text, found
 
 
-def _match_codes(sources: list[_InlineCode], targets: list[_InlineCode]) -> dict[_InlineCode, _InlineCode]:
+def _match_codes(sources: list[InlineCode], targets: list[InlineCode]) -> dict[InlineCode, InlineCode]:
     """Each source tag's counterpart in the target, matched by native code and id, by either one, or else by order."""
-    keys: list[Callable[[_InlineCode], object]] = [
+    keys: list[Callable[[InlineCode], object]] = [
         lambda code: code.native_code and (code.native_code, code.id),
         lambda code: code.native_code,
         lambda code: code.id,
         lambda code: True,
     ]
-    counterparts: dict[_InlineCode, _InlineCode] = {}
+    counterparts: dict[InlineCode, InlineCode] = {}
     for key in keys:
-        waiting: dict[object, list[_InlineCode]] = {}
+        waiting: dict[object, list[InlineCode]] = {}
         taken = set(counterparts.values())
         for target in reversed(targets):
             if target not in taken and key(target):
@@ -140,7 +145,7 @@ def _match_codes(sources: list[_InlineCode], targets: list[_InlineCode]) -> dict
     return counterparts
 
 
-def _name_variables(sources: list[_InlineCode], targets: list[_InlineCode], text: str) -> None:
+def _name_variables(sources: list[InlineCode], targets: list[InlineCode], text: str) -> None:
     """Number each variable that has no placeholder of its own, as in `{1}`, with the same number on both sides."""
     counterparts = _match_codes(sources, targets)
     groups = [[source, counterparts[source]] if source in counterparts else [source] for source in sources]

@@ -15,15 +15,15 @@ from raynmt.data.formats.segment_states import FUZZY
 from raynmt.errors import InputError
 from raynmt.storage.text import Encoding, decode_lines
 
-_CHARSET = re.compile(rb'"Content-Type:[^"]*charset=(?!CHARSET)([\w.:-]+)')  # A template has the word CHARSET.
+CHARSET = re.compile(rb'"Content-Type:[^"]*charset=(?!CHARSET)([\w.:-]+)')  # A template has the word CHARSET.
 _ESCAPES = re.compile(r"((?:\\[0-7]{1,3}|\\x[0-9a-fA-F]{2})+)|\\.")
 _LINE_BREAK = re.compile(r"(?<![ \t])[ \t]*+\n[ \t\n]*+")
 _IDENTIFIED_ENTRIES = 1000
-_STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("(?:[^"\\]|\\.)*+")')
+STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr|msgstr\[\d\])?\s*("(?:[^"\\]|\\.)*+")')
 
 
 def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
-    charset = _CHARSET.search(stream.peek())
+    charset = CHARSET.search(stream.peek())
     encoding = Encoding.declared(charset[1].decode()) if charset else file.encoding
     lines = decode_lines(stream, file.name, encoding)
     text = "".join(_clean_line(line, number, encoding.name, file) + "\n" for number, line in enumerate(lines, 1))
@@ -85,7 +85,7 @@ def _clean_line(line: str, number: int, encoding: str, file: CorpusFile) -> str:
         return f"#~ {line[2:].strip()}"
     if not line or line.startswith("#"):
         return ""
-    statement = _STATEMENT.fullmatch(line)
+    statement = STATEMENT.fullmatch(line)
     if statement is None:
         raise InputError(f"{file.name}, line {number}: expected a PO keyword and a whole quoted string. Fix it there.")
     try:

@@ -32,7 +32,7 @@ _SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
 _DEFAULT_ENCODING = Encoding.declared("utf-8")
 _DECLARATION = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.:-]+)""")
 _ROOT = re.compile(r"(?:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^>\[]*(?:\[.*?\])?\s*>)*+<(?:\w+:)?(\w+)[\s>]", re.DOTALL)
-_FORBIDDEN_CHARACTER = re.compile(
+FORBIDDEN_CHARACTER = re.compile(
     r"""
     [\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]
     | &\#x0* (?: [0-8bcefBCEF] | 1[0-9a-fA-F] ) ;  # References, other than those to a tab, LF and CR.
@@ -142,7 +142,7 @@ def _without_controls(chunks: Iterator[str]) -> Iterator[bytes]:
         text = held_back + chunk
         unfinished = _UNFINISHED.search(text[-12:])
         held_back = unfinished[0] if unfinished else ""
-        yield _FORBIDDEN_CHARACTER.sub(" ", text.removesuffix(held_back)).encode()
+        yield FORBIDDEN_CHARACTER.sub(" ", text.removesuffix(held_back)).encode()
     yield held_back.encode()
 
 
