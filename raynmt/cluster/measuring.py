@@ -1,4 +1,4 @@
-"""The devices that a run would get, for `train.auto`: a cluster's if there is one, and otherwise this machine's."""
+"""The devices that a run would get, for `train.auto` and `finetune`: a cluster's, or else this machine's."""
 
 import contextlib
 import functools
@@ -54,7 +54,7 @@ def _on_cluster(parallel: ParallelConfig) -> Hardware:
         except RayError as error:
             ray.cancel(answer)
             raise TrainingError(
-                "No device of the cluster could be measured for train.auto. See whether it has a free one, "
+                "No device of the cluster could be measured, to choose the settings. See whether it has a free one, "
                 f"or raise parallel.wait_minutes. Ray: {error}"
             ) from error
 

@@ -21,9 +21,11 @@ from raynmt.errors import InputError, shell_command, shell_override, shell_quote
 if TYPE_CHECKING:
     import numpy as np
 
-    from raynmt.config.schema import Config
+    from raynmt.config.schema import Config, ParallelConfig
     from raynmt.evaluation.references import NamedSet
     from raynmt.storage.location import PathLike
+    from raynmt.training.planning.finetune import DeviceFinder
+    from raynmt.training.planning.fitting import Devices
     from raynmt.training.run_folder import RunFolder
     from raynmt.training.sweeps.folder import SweepFolder
     from raynmt.translation.text.glossary import GlossaryLike
@@ -45,11 +47,22 @@ def check(*, device: str = "auto", run_folder: PathLike | None = None) -> Result
 
 
 def _resolved(
-    config: PathLike, overrides: Overrides, out: PathLike | None = None, also_used: tuple[str, ...] = ()
+    config: PathLike,
+    overrides: Overrides,
+    out: PathLike | None = None,
+    also_used: tuple[str, ...] = (),
+    find_devices: DeviceFinder | None = None,
 ) -> Config:
     from raynmt.commands.config import load_resolved
 
-    return load_resolved(config, overrides, out, also_used)
+    return load_resolved(config, overrides, out, also_used, find_devices)
+
+
+def _devices_of_run(parallel: ParallelConfig) -> Devices:
+    from raynmt.cluster import measuring
+
+    with measuring.hardware(parallel) as hardware:
+        return hardware.devices
 
 
 def _command_line(command: str, config: PathLike, overrides: Overrides, out: str) -> str:
@@ -103,7 +116,8 @@ def train(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Re
     from raynmt.config.loading import recipe_of
     from raynmt.storage.location import Location
 
-    resolved, inspect_command = _resolved(config, overrides, out), _inspect_command(config, overrides, out)
+    resolved = _resolved(config, overrides, out, find_devices=_devices_of_run)
+    inspect_command = _inspect_command(config, overrides, out)
     from raynmt.commands import train as running
 
     summary = running.train(resolved, Location.of(out), inspect_command=inspect_command, recipe=recipe_of(config))
@@ -116,7 +130,7 @@ def sweep(config: PathLike, overrides: Overrides = None, *, out: PathLike) -> Re
     from raynmt.storage.location import Location
     from raynmt.training.sweeps.trials import DEFAULT_SEARCH_KEYS
 
-    resolved = _resolved(config, overrides, out, also_used=DEFAULT_SEARCH_KEYS)
+    resolved = _resolved(config, overrides, out, also_used=DEFAULT_SEARCH_KEYS, find_devices=_devices_of_run)
     from raynmt.commands import sweep as sweeping
 
     return sweeping.sweep(resolved, Location.of(out), _inspect_command(config, overrides, out), recipe_of(config))
@@ -153,7 +167,7 @@ def dry_run(
     if load_config(config, overrides).train.auto:
         raise InputError("train.auto measures its devices, so it cannot plan for GPUs elsewhere. Leave out --gpus.")
     devices = Devices("cuda", gpus, round(1024 * gpu_memory), gpus_per_node or GPUS_PER_NODE)
-    return records.to_json(plan_run(_resolved(config, overrides), devices))
+    return records.to_json(plan_run(_resolved(config, overrides, find_devices=lambda _: devices), devices))
 
 
 def _open_run_or_sweep(folder: PathLike) -> RunFolder | SweepFolder:

@@ -4,11 +4,14 @@ Each key comes from the first of these that has it: an override, the user's file
 resumed, the recipe, and the schema. A key that the user sets either takes effect or is refused.
 """
 
+from __future__ import annotations
+
 import itertools
 import json
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from raynmt.config.corpus_keys import SCORING_KEYS
 from raynmt.config.inactive import LAYER_KEYS, inactive_keys
@@ -25,8 +28,12 @@ from raynmt.training.resolution import corpus_settings, resolve, with_decoding_o
 from raynmt.training.run_folder import RunFolder
 from raynmt.training.sweeps.folder import SweepFolder
 
+if TYPE_CHECKING:
+    from raynmt.training.planning.finetune import DeviceFinder
+
 log = logging.getLogger(__name__)
-_AUTOMATIC = [("train.auto", True), ("train.learning_rate", "auto")]  # A run stores what was chosen in their place.
+_AUTOMATIC = [("train.auto", True), ("train.learning_rate", "auto"), ("lora.rank", "auto")]
+"""A run stores what was chosen in their place."""
 
 
 @dataclass(frozen=True)
@@ -143,11 +150,13 @@ def load_resolved(
     overrides: Mapping[str, object] | None,
     out: PathLike | None = None,
     also_used: tuple[str, ...] = (),
+    find_devices: DeviceFinder | None = None,
 ) -> Config:
     """The complete config of a command whose folder is `out`.
 
     An override that the other settings leave without effect is refused, unless it begins with one of `also_used`. The
     keys of a recipe or a file are not checked so, since one file serves many runs, and a run's own has every key.
+    `find_devices` gives those that `finetune` chooses for, if they are not this machine's.
     """
     overrides, recipe = dict(overrides or {}), recipe_of(source)
     override_keys = keys_in(overrides)
@@ -156,7 +165,9 @@ def load_resolved(
     kept = _kept_settings(stored.settings, users_keys)
 
     asked = load_config(source, kept | overrides)
-    config = with_decoding_of_parent(resolve(asked), users_keys | kept.keys())
+    is_new_finetuning = recipe == "finetune" and "train.init_from" not in stored.settings
+    resolved = resolve(asked, users_keys | kept.keys() if is_new_finetuning else None, find_devices)
+    config = with_decoding_of_parent(resolved, users_keys | kept.keys())
     if config.train.auto:
         from raynmt.commands.auto_config import choose_settings  # This imports torch and Ray.
 

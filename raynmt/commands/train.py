@@ -17,11 +17,13 @@ from raynmt.errors import Interrupted
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import LOG_FILE
 from raynmt.training import last_error
+from raynmt.training.base_check import checked_base_digest
 from raynmt.training.monitor import Monitor, Stop
 from raynmt.training.records import RunSummary
 from raynmt.training.run_folder import Job, RunFolder
 from raynmt.training.sweeps.folder import SweepFolder
 from raynmt.training.tracking.tracker import Tracker
+from raynmt.training.validation_sample import with_validation_sample
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,7 @@ def train(
     run, backend = RunFolder(folder), backend or Backend(trial)
     with run.claimed(config), contextlib.ExitStack() as stack:
         # The input is read before Ray starts, so that a mistake in it is reported at once.
+        base_digest = checked_base_digest(run, config)
         plan = _plan_corpus(run, config, trial)
         was_prepared = isinstance(plan.corpus, PreparedCorpus)
 
@@ -60,9 +63,12 @@ def train(
         if trial is None:
             log_quality(corpus.manifest, config.quality, inspect_command)
 
-        run.begin(config, corpus, recipe)
+        run.begin(config, corpus, recipe, base_digest)
         monitor = Monitor(run, trial.pruner if trial else None)
-        job = Job(config, corpus, run, trial.earlier_models if trial else ())
+        sampled = with_validation_sample(corpus, config.train.valid_pairs)
+        if (used := sampled.manifest.valid_pairs) < (pairs := corpus.manifest.valid_pairs):
+            log.info("Validation uses %s of its %s pairs. See train.valid_pairs.", f"{used:,}", f"{pairs:,}")
+        job = Job(config, sampled, run, trial.earlier_models if trial else ())
         with tracking(tracker):
             summary = _train_to_end(backend, job, monitor)
         return _conclude(run, tracker, summary)

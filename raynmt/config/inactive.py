@@ -40,6 +40,12 @@ def inactive_keys(config: Config) -> dict[str, str]:
         ignore(["vocab.add_characters"], "train.init_from is not set")
     if model.arch == "lstm":
         ignore([*TRANSFORMER_KEYS, "train.compile", "train.guided_alignment"], "model.arch is lstm")
+    if model.arch == "decoder_only":
+        ignore(["train.guided_alignment"], "a language model has no cross-attention")
+    if not config.lora.rank:
+        ignore(_keys("lora", ["alpha", "dropout", "targets"]), "lora.rank is 0")
+    elif config.lora.rank != "auto":
+        ignore(["train.muon_momentum", "train.muon_iterations"], "Adam updates LoRA's factors")
     if model.positions != "rotary":
         ignore(["model.rotary_base"], f"model.positions is {model.positions}")
 
@@ -109,6 +115,8 @@ def effective_settings(config: Config) -> dict[str, object]:
     if "quality.narrow_from" in settings and config.quality.narrow_from == config.quality.narrow_until:
         del settings["quality.narrow_from"]  # The pairs are dropped all at once, as they are with any later value.
 
+    if config.lora.rank and train.optimizer == "muon":
+        settings["train.optimizer"] = "adam"
     settings["train.warmup_steps"] = train.effective_warmup_steps
     if train.schedule == "fitted" and not train.has_limit:
         settings["train.schedule"] = "inverse_sqrt"

@@ -22,7 +22,7 @@ from raynmt.config.corpus_keys import (
     VocabConfig,
 )
 from raynmt.config.section import FractionBelowOne, Section
-from raynmt.config.training_keys import CurriculumConfig, ParallelConfig, TrainConfig
+from raynmt.config.training_keys import CurriculumConfig, LoraConfig, ParallelConfig, TrainConfig
 from raynmt.models.spec import TRANSFORMER_ONLY, ModelSpec, pipeline_layers
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "DecodeConfig",
     "ExtraCorpus",
     "HubCorpus",
+    "LoraConfig",
     "ModelConfig",
     "ParallelConfig",
     "QualityConfig",
@@ -47,9 +48,9 @@ __all__ = [
 
 
 class ModelConfig(Section):
-    arch: Literal["transformer", "lstm"] = "transformer"
-    """The architecture."""
-    encoder_layers: PositiveInt = 6
+    arch: Literal["transformer", "lstm", "decoder_only"] = "transformer"
+    """The architecture. A [language model](language-models.md) can only come from `train.init_from`."""
+    encoder_layers: NonNegativeInt = 6
     """Layers in the encoder."""
     decoder_layers: PositiveInt = 6
     """Layers in the decoder. An LSTM has as many as in its encoder."""
@@ -84,6 +85,8 @@ class ModelConfig(Section):
     def _check(self) -> Self:
         if self.arch == "lstm" and self.encoder_layers != self.decoder_layers:
             raise ValueError("an LSTM needs model.encoder_layers and model.decoder_layers to be equal")
+        if self.arch != "decoder_only" and not self.encoder_layers:
+            raise ValueError("model.encoder_layers must be at least 1")
         return self
 
     def spec(self, source_vocab: int, target_vocab: int) -> ModelSpec:
@@ -133,6 +136,7 @@ class Config(Section):
     curriculum: CurriculumConfig = CurriculumConfig()
     parallel: ParallelConfig = ParallelConfig()
     train: TrainConfig = TrainConfig()
+    lora: LoraConfig = LoraConfig()
     decode: DecodeConfig = DecodeConfig()
     sweep: SweepConfig = SweepConfig()
 

@@ -1,4 +1,4 @@
-"""The sections of the config that shape training: `curriculum`, `parallel` and `train`."""
+"""The sections of the config that shape training: `curriculum`, `parallel`, `train` and `lora`."""
 
 from typing import Annotated, Literal
 
@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from raynmt.config.section import FractionBelowOne, Minutes, PositiveFraction, Section
 from raynmt.engine.layout import Layout
+from raynmt.models.lora_spec import TARGETS, LoraSpec, Target
 
 
 class CurriculumConfig(Section):
@@ -102,7 +103,7 @@ class TrainConfig(Section):
     optimizer: Literal["muon", "adam", "sgd"] = "muon"
     """Muon updates the hidden matrices, and Adam the rest. SGD has no momentum."""
     learning_rate: PositiveFloat | Literal["auto"] = 0.002
-    """The peak learning rate. `auto` is proportional to the RMS of `init_from`'s weights, up to 0.00015."""
+    """The peak learning rate. `auto` [suits](finetuning.md#fine-tuning) the model in `init_from`, and LoRA."""
     schedule: Literal["fitted", "inverse_sqrt", "halving"] = "fitted"
     """`fitted` decays linearly to 0 over the last 70% of the run, and is `inverse_sqrt` in a run without limits."""
     warmup_steps: NonNegativeInt = 200
@@ -145,6 +146,8 @@ class TrainConfig(Section):
     """Steps between lines of `metrics.jsonl`."""
     validate_every: PositiveInt | Literal["auto"] | None = 1000
     """Steps between validations. `auto` spaces them to take under 4% of the time. The last step is always validated."""
+    valid_pairs: PositiveInt | None = None
+    """The most pairs of each validation set that are used, evenly spaced. `null` is all of them."""
     best_by: Literal["bleu", "chrf", "perplexity"] = "bleu"
     """The [validation](training.md#validation) metric that selects the best model."""
     patience: PositiveInt | None = None
@@ -169,3 +172,19 @@ class TrainConfig(Section):
         if self.schedule == "fitted" and self.max_steps:
             return max(1, min(self.warmup_steps, self.max_steps // 10))
         return max(1, self.warmup_steps)
+
+
+class LoraConfig(Section):
+    rank: NonNegativeInt | Literal["auto"] = 0
+    """The rank of [LoRA](finetuning.md#lora). 0 trains all weights, and `auto` chooses between that and rank 16."""
+    alpha: PositiveFloat = 32.0
+    """The update is multiplied by `alpha / rank`."""
+    dropout: FractionBelowOne = 0.0
+    """Dropout on the input of the factors."""
+    targets: Annotated[tuple[Target, ...], Field(min_length=1)] = TARGETS
+    """The projections to adapt. The first four are those of every attention, and the others the feed-forward's."""
+
+    def spec(self) -> LoraSpec | None:
+        assert self.rank != "auto", "resolving the config turns that into a number"
+        targets = tuple(target for target in TARGETS if target in self.targets)
+        return LoraSpec(self.rank, self.alpha, self.dropout, targets) if self.rank else None

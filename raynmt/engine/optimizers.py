@@ -13,6 +13,7 @@ from torch.optim.adamw import adamw
 
 from raynmt.models.base import is_hidden_matrix
 from raynmt.models.blocks import group_by_size
+from raynmt.models.lora_spec import is_factor
 from raynmt.models.packing import to_device
 
 MUON_GROUP_ELEMENTS = 2**24  # The iteration holds several copies of the matrices that go through it together.
@@ -79,14 +80,15 @@ def _zeros_like(parameter: Tensor) -> Tensor:
 class Optimizer:
     """Updates those of `parameters` that require a gradient. `slots[slot][name]` is its state for one of them.
 
-    Weight decay applies to the layers' matrices. So does Muon, which leaves the other parameters to Adam.
+    Weight decay applies to the layers' matrices. So does Muon, which leaves the other parameters to Adam. Those include
+    LoRA's factors, since an orthogonal step for each is none for their product.
     """
 
     def __init__(self, parameters: dict[str, torch.nn.Parameter], settings: OptimizerSettings, compute: torch.dtype):
         self.parameters = {name: parameter for name, parameter in parameters.items() if parameter.requires_grad}
         self.settings, self._compute = settings, compute
         self._hidden = [name for name, parameter in self.parameters.items() if is_hidden_matrix(name, parameter)]
-        muon = self._hidden if settings.kind == "muon" else []
+        muon = [name for name in self._hidden if settings.kind == "muon" and not is_factor(name)]
         self._adam = [] if settings.kind == "sgd" else [name for name in self.parameters if name not in muon]
         sizes_by_shape: dict[torch.Size, dict[str, int]] = defaultdict(dict)
         for name in muon:

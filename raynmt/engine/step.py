@@ -22,8 +22,10 @@ from raynmt.engine.pipeline import MicroBatch, Pipeline
 from raynmt.engine.sampled_softmax import SampledCrossEntropy
 from raynmt.engine.schedule import fewest_micro_batches
 from raynmt.engine.tied_weights import broadcast_tied_weights
+from raynmt.models.base import Model
 from raynmt.models.blocks import row_blocks
-from raynmt.models.initialization import check_frozen, derive_seed, initialize
+from raynmt.models.initialization import allocate, check_frozen, derive_seed, initialize, initialize_factors
+from raynmt.models.lora_spec import is_factor
 from raynmt.models.precision import Precision
 from raynmt.models.spec import ModelSpec
 
@@ -45,6 +47,13 @@ class EngineSettings:
     bfloat16_traffic: bool = False
     compile: bool = False
     """Whether to compile the step, if the architecture allows it. See `compilation`."""
+    base_dtype: torch.dtype | None = None
+    """That in which the frozen matrices under LoRA were published. They stay in it, and are converted for each use."""
+
+    def frozen_dtype(self, spec: ModelSpec, precision: Precision) -> torch.dtype | None:
+        """`base_dtype`, if the model has LoRA and that is narrower than its other weights."""
+        is_narrower = self.base_dtype and self.base_dtype.itemsize < precision.weights.itemsize
+        return self.base_dtype if spec.lora and is_narrower else None
 
 
 @dataclass(frozen=True)
@@ -83,20 +92,24 @@ def agree_on_precision(precision: str | Precision, mesh: Mesh) -> Precision:
 class Engine:
     """`parameters` are those that this rank owns, frozen ones included. Every rank must construct its engine.
 
-    `make_loss` puts another loss in the place of label-smoothed cross-entropy.
+    `make_loss` puts another loss in the place of label-smoothed cross-entropy. `load` sets the weights that the rank's
+    part of a model owns, which are then never drawn at random. It may leave LoRA's factors as it finds them.
     """
 
     def __init__(
-        self, spec: ModelSpec, settings: EngineSettings, mesh: Mesh, make_loss: LossFactory | None = None
+        self,
+        spec: ModelSpec,
+        settings: EngineSettings,
+        mesh: Mesh,
+        make_loss: LossFactory | None = None,
+        load: Callable[[Model], None] | None = None,
     ) -> None:
         check_frozen(spec)
         self.settings, self.mesh = settings, mesh
         self.precision = agree_on_precision(settings.precision, mesh)
         if settings.bfloat16_traffic:
             self.precision = replace(self.precision, traffic=torch.bfloat16)
-        self.model = build_part(spec, mesh.layout, mesh.rank_in_replica)
-        initialize(self.model, settings.seed)
-        self.model.to(mesh.device, self.precision.weights)
+        self.model = self._initial_model(spec, load)
         broadcast_tied_weights(self.model, mesh)
         self.model.checkpoints_activations = settings.activation_checkpointing
         self.parameters = self.model.owned_parameters()
@@ -108,6 +121,18 @@ class Engine:
         make_loss = make_loss or functools.partial(SampledCrossEntropy, smoothing=settings.label_smoothing)
         self.pipeline = Pipeline(self.model, make_loss(self.model, mesh, self.precision), mesh, self.precision)
         self._compiles_next = settings.compile
+        self._frozen_embedding_norm: float | None = None
+
+    def _initial_model(self, spec: ModelSpec, load: Callable[[Model], None] | None) -> Model:
+        mesh, settings = self.mesh, self.settings
+        model = build_part(spec, mesh.layout, mesh.rank_in_replica)
+        allocate(model, mesh.device, self.precision.weights, settings.frozen_dtype(spec, self.precision))
+        if load:
+            initialize_factors(model, settings.seed)
+            load(model)
+        else:
+            initialize(model, settings.seed)
+        return model
 
     @property
     def runs_ahead(self) -> bool:
@@ -252,11 +277,18 @@ class Engine:
 
     def embedding_norm(self) -> float:
         """`m` of Liu et al.: the sum of the source embedding's row norms. Only stage 0 has it."""
-        return float(self.model.source_embedding.detach().norm(dim=1).sum())
+        embedding = self.model.source_embedding.detach()
+        if not self.model.spec.lora:
+            return float(embedding.norm(dim=1).sum())
+        if self._frozen_embedding_norm is None:
+            norms = (embedding[rows].float().norm(dim=1) for rows in row_blocks(embedding.shape))
+            self._frozen_embedding_norm = float(torch.cat(list(norms)).sum())
+        return self._frozen_embedding_norm
 
     def state(self) -> dict[str, dict[str, Tensor]]:
-        """slot -> name -> tensor, for all that this actor needs of a checkpoint."""
-        weights = {name: parameter.detach() for name, parameter in self.parameters.items()}
+        """slot -> name -> tensor, for all that this actor needs of a checkpoint. Under LoRA that lacks the base."""
+        is_whole = self.model.spec.lora is None
+        weights = {name: each.detach() for name, each in self.parameters.items() if is_whole or is_factor(name)}
         return {"weights": weights, **self.optimizer.slots}
 
     def row_offset(self, slot: str, name: str) -> int:

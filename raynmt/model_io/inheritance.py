@@ -13,6 +13,8 @@ from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.base import OUTPUT_PARAMETERS, Model
 from raynmt.models.initialization import derive_seed
+from raynmt.models.layers import Linear
+from raynmt.models.lora_spec import is_factor
 from raynmt.models.spec import ModelSpec
 from raynmt.models.tensor_files import StoredTensor
 from raynmt.vocab.language_codes import LanguagePair
@@ -49,16 +51,34 @@ def inherit_weights(parent: ModelFolder, vocabularies: Vocabularies, model: Mode
 
     A piece that the parent has keeps its embedding row. A new language code copies the row of its related language.
     A new character starts halfway between the unknown token, which encoded it so far, and the most similar characters.
+    A parent's adapter is merged, unless the model has LoRA itself, which then goes on from the parent's factors.
     """
-    source = _RowSources(parent.vocabularies.source, vocabularies.source)
-    target = _RowSources(parent.vocabularies.target, vocabularies.target)
-    by_name = {"source_embedding": source, "target_embedding": target} | dict.fromkeys(OUTPUT_PARAMETERS, target)
-    with parent.open_weights() as weights:
+    by_name: dict[str, _RowSources] = {}
+    if vocabularies.digest != parent.vocabularies.digest:
+        source = _RowSources(parent.vocabularies.source, vocabularies.source)
+        target = _RowSources(parent.vocabularies.target, vocabularies.target)
+        by_name = {"source_embedding": source, "target_embedding": target} | dict.fromkeys(OUTPUT_PARAMETERS, target)
+    with parent.open_base() if model.spec.lora else parent.open_weights() as weights:
         for name, parameter in model.owned_parameters().items():
+            first = model.row_offset(name)
             if name in by_name:
-                by_name[name].fill(parameter, model.row_offset(name), _Rows(weights[name], name))
-            else:
-                weights[name].copy_to(parameter)
+                by_name[name].fill(parameter, first, _Rows(weights[name], name))
+            elif not is_factor(name):
+                weights[name][first : first + len(parameter)].copy_to(parameter)
+    if model.spec.lora and parent.lora:
+        _inherit_factors(parent, parent.lora.scale, model)
+
+
+def _inherit_factors(parent: ModelFolder, parent_scale: float, model: Model) -> None:
+    """The model has at least the parent's rank and targets. Its other factors have a B of zero, so they add nothing."""
+    factors = parent.read_factors()
+    for name, layer in model.named_modules():
+        if isinstance(layer, Linear) and layer.lora is not None:
+            parts = {part.target: part for part in layer.lora.parts}
+            for each in factors.get(f"{name}.weight", []):
+                part, rank = parts[each.target], len(each.a)
+                layer.lora.a[part.rows_of_a][:rank].copy_(each.a)
+                layer.lora.b[part.rows_of_b, :rank].copy_(each.b * (parent_scale / layer.lora.scale))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +13,13 @@ import torch
 
 from raynmt.config.directions import Direction
 from raynmt.errors import InputError
+from raynmt.model_io.adapter import Factors, MergedTensor, read_factors
 from raynmt.model_io.origin import ModelOrigin
 from raynmt.models.base import Model
 from raynmt.models.initialization import build_for_decoding, whole_shapes
+from raynmt.models.lora_spec import LoraSpec, is_factor
 from raynmt.models.spec import ModelSpec
-from raynmt.models.tensor_files import StoredTensor, open_tensors, write_blocks
+from raynmt.models.tensor_files import Dtypes, StoredTensor, open_tensors, write_blocks
 from raynmt.storage import records
 from raynmt.storage.full_disk import is_full_disk
 from raynmt.storage.location import Location, PathLike, read_versioned
@@ -31,7 +33,7 @@ BASIC_SPEC_KEYS = (
 )
 """Every stored spec has these fields, and an older one may lack the others."""
 
-_DESCRIPTION, _WEIGHTS = "model.json", "model.safetensors"
+_DESCRIPTION, _WEIGHTS, _ADAPTER = "model.json", "model.safetensors", "adapter.safetensors"
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,11 @@ def _weights_problem(weights: Mapping[str, StoredTensor], spec: ModelSpec) -> st
         sizes.append(spec.relative_buckets)
     if spec.layers > len(shapes) or max(sizes) > largest:
         return "it holds a smaller model"
+    return _shapes_problem(weights, whole_shapes(spec))
 
-    expected = whole_shapes(spec)
+
+def _shapes_problem(weights: Mapping[str, StoredTensor], expected: Mapping[str, tuple[int, ...]]) -> str | None:
+    shapes = {name: tensor.shape for name, tensor in weights.items()}
     for name in sorted(expected.keys() | shapes.keys()):
         if name not in shapes:
             return f"it lacks {name}"
@@ -116,7 +121,8 @@ def _weights_problem(weights: Mapping[str, StoredTensor], spec: ModelSpec) -> st
 class ModelFolder:
     """An opened model folder. `trained` holds the step that the weights are from, and their validation scores.
 
-    `origin` is set in an imported model, and in every model that is fine-tuned from one.
+    `origin` is set in an imported model, and in every model that is fine-tuned from one. With `lora`, the weights
+    file has the frozen base, and a second file the adapter. `spec` never has it, and describes the two merged.
     """
 
     folder: Location
@@ -125,6 +131,7 @@ class ModelFolder:
     defaults: DecodingDefaults
     trained: Mapping[str, object]
     origin: ModelOrigin | None = None
+    lora: LoraSpec | None = None
 
     @staticmethod
     def exists(folder: Location) -> bool:
@@ -143,7 +150,8 @@ class ModelFolder:
         except OSError as error:
             raise InputError(f"Cannot read {folder / _DESCRIPTION}: {error}. Copy the whole folder again.") from error
         vocabularies = Vocabularies.load(folder, description.vocabularies)
-        opened = cls(folder, description.spec, vocabularies, description.usage, description.trained, description.origin)
+        spec, lora = dataclasses.replace(description.spec, lora=None), description.spec.lora
+        opened = cls(folder, spec, vocabularies, description.usage, description.trained, description.origin, lora)
         opened._check_vocabularies(*description.vocabularies)
         return opened
 
@@ -160,34 +168,59 @@ class ModelFolder:
         raise InputError(f"{self.folder} has another model's vocabulary: {problem}. Copy the whole folder again.")
 
     @property
+    def unmerged_spec(self) -> ModelSpec:
+        return dataclasses.replace(self.spec, lora=self.lora)
+
+    @property
+    def factor_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: shape for name, shape in whole_shapes(self.unmerged_spec).items() if is_factor(name)}
+
+    @property
+    def weight_file_names(self) -> list[str]:
+        return [_WEIGHTS, _ADAPTER] if self.lora else [_WEIGHTS]
+
+    @property
     def file_names(self) -> list[str]:
-        return [_DESCRIPTION, _WEIGHTS, *dict.fromkeys(self.vocabularies.file_names)]
+        return [_DESCRIPTION, *self.weight_file_names, *dict.fromkeys(self.vocabularies.file_names)]
 
     def write(self, model: Model) -> None:
         self.write_blocks(model.parameters(), model.dtype)
 
-    def write_blocks(self, blocks: Iterable[torch.Tensor], dtype: torch.dtype) -> None:
+    def write_blocks(self, blocks: Iterable[torch.Tensor], dtype: Dtypes) -> None:
         """`blocks` yields the whole model's parameters in order, each in blocks of rows."""
         with self.writing_weights() as path:
             write_blocks(path, whole_shapes(self.spec), dtype, blocks)
 
+    def write_base(self, blocks: Iterable[torch.Tensor], dtypes: Dtypes) -> None:
+        """Under LoRA, write the frozen weights. The folder is no model until `write_adapter` has followed."""
+        (self.folder / _DESCRIPTION).delete()
+        with (self.folder / _WEIGHTS).writing() as path:
+            write_blocks(path, whole_shapes(self.spec), dtypes, blocks)
+
+    def write_adapter(self, blocks: Iterable[torch.Tensor], dtype: torch.dtype) -> None:
+        """Write all but the base, which stays as it is. `blocks` yields those of `factor_shapes` in order."""
+        with (self.folder / _ADAPTER).writing() as path:
+            write_blocks(path, self.factor_shapes, dtype, blocks)
+        self._write_description()
+
     @contextlib.contextmanager
     def writing_weights(self) -> Iterator[Path]:
-        """Yield the safetensors file to fill, and then write the other files.
-
-        `model.json` comes last, so a folder that has it has the other files too.
-        """
+        """Yield the safetensors file to fill, and then write the other files."""
         with (self.folder / _WEIGHTS).writing() as path:
             yield path
+        self._write_description()
+
+    def _write_description(self) -> None:
+        """`model.json` comes last, so a folder that has it has the other files too."""
         source_file, target_file = self.vocabularies.save(self.folder)
-        files = source_file, target_file
-        description = _ModelJson(FORMAT_VERSION, self.spec, files, self.defaults, dict(self.trained), self.origin)
+        spec, files = self.unmerged_spec, (source_file, target_file)
+        description = _ModelJson(FORMAT_VERSION, spec, files, self.defaults, dict(self.trained), self.origin)
         (self.folder / _DESCRIPTION).write_json(records.to_json(description))
 
     @contextlib.contextmanager
-    def open_weights(self) -> Iterator[dict[str, StoredTensor]]:
-        """The weights file, checked against the spec, for a caller that reads its rows itself."""
-        file = self.folder / _WEIGHTS
+    def _open_checked(
+        self, file: Location, find_problem: Callable[[Mapping[str, StoredTensor]], str | None]
+    ) -> Iterator[dict[str, StoredTensor]]:
         with contextlib.ExitStack() as stack:
             try:
                 weights = stack.enter_context(open_tensors(stack.enter_context(file.reading())))
@@ -195,22 +228,59 @@ class ModelFolder:
                 if is_full_disk(error):  # A remote file is downloaded first.
                     raise
                 raise InputError(f"{file} is missing or damaged: {error}. Copy the whole folder again.") from error
-            if problem := _weights_problem(weights, self.spec):
+            if problem := find_problem(weights):
                 raise InputError(f"{file} does not fit {_DESCRIPTION}: {problem}. Copy the whole folder again.")
             yield weights
 
+    def open_base(self) -> contextlib.AbstractContextManager[dict[str, StoredTensor]]:
+        """The weights file as it is, without the update of any adapter."""
+        return self._open_checked(self.folder / _WEIGHTS, lambda weights: _weights_problem(weights, self.spec))
+
+    def _open_adapter(self) -> contextlib.AbstractContextManager[dict[str, StoredTensor]]:
+        if self.lora is None:
+            return contextlib.nullcontext({})
+        return self._open_checked(self.folder / _ADAPTER, lambda factors: _shapes_problem(factors, self.factor_shapes))
+
+    def _read_factors(self, base: Mapping[str, StoredTensor]) -> dict[str, list[Factors]]:
+        with self._open_adapter() as adapter:
+            return read_factors(self.spec, self.lora, base, adapter) if self.lora else {}
+
+    def read_factors(self) -> dict[str, list[Factors]]:
+        """The adapter's factors, by the name of the matrix that they update. Empty without LoRA."""
+        with self.open_base() as base:
+            return self._read_factors(base)
+
+    @contextlib.contextmanager
+    def open_weights(self) -> Iterator[dict[str, StoredTensor]]:
+        """The weights, checked against the spec and with any adapter merged, for a caller that reads their rows."""
+        with self.open_base() as base:
+            scale = self.lora.scale if self.lora else 0
+            factors = self._read_factors(base)
+            yield base | {name: MergedTensor.of(base[name], each, scale) for name, each in factors.items()}
+
     def verify(self) -> None:
-        """Raise an InputError unless the weights file is whole and fits the spec. This loads no tensor."""
-        with self.open_weights():
+        """Raise an InputError unless the weights' files are whole and fit the spec. This loads no tensor."""
+        with self.open_base(), self._open_adapter():
             pass
 
     def fill(self, model: Model) -> None:
-        """Load these weights into a model, or into the stage or shard of one that a rank holds."""
-        with self.open_weights() as weights:
+        """Load these weights into a model, or into the stage or shard of one that a rank holds.
+
+        A model with LoRA must have this folder's base already, and gets the adapter alone.
+        """
+        with self._open_adapter() if model.spec.lora else self.open_weights() as weights:
             _copy_weights(weights, model)
 
     def load(self, device: torch.device, dtype: torch.dtype, matrix_dtype: torch.dtype | None = None) -> Model:
-        """The whole model, ready to decode with. `build_for_decoding` explains the dtypes."""
+        """The whole model, ready to decode with. `build_for_decoding` explains the dtypes.
+
+        An adapter is merged, unless the matrices are held in 16 bits, whose rounding would lose much of its update.
+        """
+        if self.lora and (matrix_dtype or dtype).itemsize == 2:
+            with self.open_base() as base, self._open_adapter() as adapter:
+                model = build_for_decoding(self.unmerged_spec, device, dtype, matrix_dtype)
+                _copy_weights(base | adapter, model)
+            return model
         with self.open_weights() as weights:
             model = build_for_decoding(self.spec, device, dtype, matrix_dtype)
             _copy_weights(weights, model)
@@ -219,5 +289,6 @@ class ModelFolder:
 
 def _copy_weights(weights: Mapping[str, StoredTensor], model: Model) -> None:
     for name, parameter in model.owned_parameters().items():
-        first = model.row_offset(name)
-        weights[name][first : first + len(parameter)].copy_to(parameter)
+        if name in weights:
+            first = model.row_offset(name)
+            weights[name][first : first + len(parameter)].copy_to(parameter)

@@ -9,7 +9,8 @@ import torch
 from raynmt.errors import InputError
 from raynmt.models.base import EMBEDDINGS, OUTPUT_PARAMETERS, Model
 from raynmt.models.decoder_only import DecoderOnly
-from raynmt.models.layers import Linear
+from raynmt.models.layers import Linear, LowRankUpdate
+from raynmt.models.lora_spec import LoraSpec, is_factor
 from raynmt.models.lstm import Lstm
 from raynmt.models.spec import ModelSpec
 from raynmt.models.transformer import Transformer
@@ -28,11 +29,49 @@ def build(spec: ModelSpec, layers: range | None = None, output_rows: range | Non
     layers = range(spec.layers) if layers is None else layers
     output_rows = range(spec.target_vocab) if output_rows is None else output_rows
     model = ARCHITECTURES[spec.arch](spec, layers, output_rows)
+    if spec.lora:
+        _add_lora(model, spec.lora)
     for name, parameter in model.named_parameters():
         original = model.tied_copies[name].original if name in model.tied_copies else name
         if any(fnmatch.fnmatchcase(original, pattern) for pattern in spec.frozen):
             parameter.requires_grad_(False)
     return model
+
+
+def _linears(model: Model) -> dict[str, Linear]:
+    return {name: module for name, module in model.named_modules() if isinstance(module, Linear)}
+
+
+def _add_lora(model: Model, lora: LoraSpec) -> None:
+    model.requires_grad_(False)
+    for name, layer in _linears(model).items():
+        layer.is_base, (outputs, inputs) = True, layer.weight.shape
+        if parts := lora.parts(name, outputs, model.spec.attention_width):
+            layer.lora = LowRankUpdate(lora, inputs, parts)
+
+
+def matrix_names(model: Model) -> set[str]:
+    """The parameters that may be held in a narrower dtype: the linear layers' matrices and the tables of tokens."""
+    tables = {name for name, _ in model.named_parameters(recurse=False) if name in (*EMBEDDINGS, "output")}
+    return tables | {f"{name}.weight" for name in _linears(model)}
+
+
+def allocate(model: Model, device: torch.device, dtype: torch.dtype, matrix_dtype: torch.dtype | None = None) -> None:
+    """Give a model that has just been built its memory on `device`. `matrix_dtype` is that of its `matrix_names`.
+
+    It was built on the host, where memory that is never written costs nothing. Only the vectors keep their values,
+    since a norm's constructor has set its own.
+    """
+    model.state_dtype = dtype if matrix_dtype else None
+    narrow = matrix_names(model) if matrix_dtype else set()
+    for name, parameter in model.named_parameters():
+        if parameter.dim() == 1:
+            parameter.data = parameter.detach().to(device, dtype)
+        else:
+            parameter.data = torch.empty(
+                parameter.shape, dtype=matrix_dtype if name in narrow else dtype, device=device
+            )
+    model.to(device)  # This has an LSTM gather its new weights for cuDNN.
 
 
 def build_for_decoding(
@@ -43,15 +82,9 @@ def build_for_decoding(
     With a `matrix_dtype`, which must be autocast's, the embeddings and the linear layers' matrices are held in that
     alone. Every weight requires a gradient all the same: autocast would cast a frozen one again at each search step.
     """
-    model = build(spec)  # On the host, where memory that is never written costs nothing.
-    model.state_dtype = dtype if matrix_dtype else None
-    linears = {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, Linear)}
-    for name, parameter in model.named_parameters():
-        is_matrix = name in linears or name in (*EMBEDDINGS, "output")
-        parameter.data = torch.empty(
-            parameter.shape, dtype=matrix_dtype if matrix_dtype and is_matrix else dtype, device=device
-        )
-    return model.to(device).eval().requires_grad_()  # `to` has an LSTM gather its new weights for cuDNN.
+    model = build(spec)
+    allocate(model, device, dtype, matrix_dtype)
+    return model.eval().requires_grad_()
 
 
 def whole_shapes(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
@@ -82,10 +115,22 @@ def _bound(spec: ModelSpec, shape: tuple[int, ...]) -> float:
 
 
 @torch.no_grad()
+def initialize_factors(model: Model, seed: int) -> None:
+    """As PEFT does, draw LoRA's A uniformly within `1 / sqrt(inputs)`, and set B to zero."""
+    for name, layer in _linears(model).items():
+        if layer.lora is not None:
+            generator = torch.Generator().manual_seed(derive_seed(seed, name, "lora"))
+            bound = layer.weight.shape[1] ** -0.5
+            layer.lora.a.copy_(torch.empty(layer.lora.a.shape).uniform_(-bound, bound, generator=generator))
+            layer.lora.b.zero_()
+
+
+@torch.no_grad()
 def initialize(model: Model, seed: int) -> None:
     """Draw uniform weights. Each block of rows has a seed of its own, so a softmax shard draws only its rows."""
+    initialize_factors(model, seed)
     for name, parameter in model.owned_parameters().items():
-        if "norm." in name:
+        if "norm." in name or is_factor(name):
             continue
         total_rows = model.spec.target_vocab if name in OUTPUT_PARAMETERS else len(parameter)
         bound = _bound(model.spec, (total_rows, *parameter.shape[1:]))

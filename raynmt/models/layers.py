@@ -8,7 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raynmt.models.deferred_gradients import DeferredGradients
+from raynmt.models.frozen_linear import adapted_linear, converting_linear, frozen_linear
 from raynmt.models.kernels import product
+from raynmt.models.lora_spec import AdaptedPart, LoraSpec
+from raynmt.models.precision import compute_dtype
 
 
 @functools.cache
@@ -26,6 +29,9 @@ def _smallest_for_onednn() -> float:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`. Outside autograd and autocast, a frozen `weight` may be narrower than `x` [tokens, inputs]."""
+    if weight.dtype != x.dtype and not torch.is_grad_enabled() and not torch.is_autocast_enabled(x.device.type):
+        return converting_linear(x, weight, bias)
     needs_torch = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
     if x.is_cpu and x.dtype == torch.float32 and not needs_torch:
         if product.supports(x, weight):
@@ -57,16 +63,47 @@ def add_to_rows(total: Tensor, rows: Tensor, terms: Tensor) -> None:
 
 
 class Linear(nn.Module):
+    """[tokens, inputs] -> [tokens, outputs]. Under LoRA its own weights are frozen, in the dtype of their file."""
+
     def __init__(self, inputs: int, outputs: int, bias: bool) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(outputs, inputs))
         self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
         self.deferred_gradients: DeferredGradients | None = None
+        self.is_base = False  # Whether the model has LoRA, be this layer a target or not.
+        self.lora: LowRankUpdate | None = None
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.is_base:
+            return self._forward_frozen(x)
         if self.deferred_gradients and x.requires_grad and self.weight.requires_grad:
             return self.deferred_gradients.linear(x, self.weight, self.bias)
         return linear(x, self.weight, self.bias)
+
+    def _forward_frozen(self, x: Tensor) -> Tensor:
+        """The factors' gradients are never deferred, since they take a small part of the backward pass."""
+        lora, dtype = self.lora, compute_dtype(x)
+        x, bias = x.to(dtype), None if self.bias is None else self.bias.to(dtype)
+        if lora is None:
+            return frozen_linear(x, self.weight, bias)
+        dropped = lora.dropout(x).to(dtype) if lora.dropout.rate and self.training else None
+        a, b = lora.a.to(dtype), lora.b.to(dtype)
+        return adapted_linear(x, dropped, a, b, self.weight, bias, lora.bounds, lora.scale)
+
+
+class LowRankUpdate(nn.Module):
+    """LoRA's factors for the `parts` of one linear layer, one after the other.
+
+    So `a` [parts x rank, inputs] takes one product for them all, and they share its dropout. `b` is [rows, rank].
+    """
+
+    def __init__(self, spec: LoraSpec, inputs: int, parts: list[AdaptedPart]) -> None:
+        super().__init__()
+        self.parts, self.scale = parts, spec.scale
+        self.bounds = [bound for part in parts for bound in (part.rows.start, part.rows.stop)]
+        self.a = nn.Parameter(torch.empty(parts[-1].rows_of_a.stop, inputs))
+        self.b = nn.Parameter(torch.empty(parts[-1].rows_of_b.stop, spec.rank))
+        self.dropout = Dropout(spec.dropout)
 
 
 class Dropout(nn.Module):

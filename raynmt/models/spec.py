@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Literal
 
+from raynmt.models.lora_spec import LoraSpec
 from raynmt.models.ragged import BOS, EOS, PAD
 
 
@@ -46,6 +47,7 @@ TRANSFORMER_ONLY = (
     "scale_embedding",
     "scale_attention",
     "scale_output",
+    "lora",
 )
 DECODER_ONLY = (
     "key_value_heads",
@@ -131,6 +133,8 @@ class ModelSpec:
     """Whether the embeddings' row for `tokens.pad` is zero, and is never trained."""
     frozen: tuple[str, ...] = ()
     """Shell-style patterns, such as `encoder*`, for the names of the parameters that are not trained."""
+    lora: LoraSpec | None = None
+    """With this, the model has LoRA's factors, and all its other parameters are frozen."""
 
     key_value_heads: int | None = None
     """Fewer than `heads` gives grouped-query attention (Ainslie et al. 2023). None is `heads`."""
@@ -214,6 +218,8 @@ class ModelSpec:
         if self.target_embedding_name == "source_embedding" and self.source_vocab != self.target_vocab:
             raise ValueError(f"tie={self.tie} needs source_vocab and target_vocab to be equal")
         self._check_tokens()
+        if self.lora:
+            self.lora.check()
         if self.arch == "lstm":
             self._check_lstm()
         else:

@@ -6,9 +6,11 @@ as the process's memory until the file is closed.
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import math
 import struct
@@ -24,6 +26,9 @@ from raynmt.models.blocks import row_blocks
 
 _FLOAT_TYPES = {"F16": torch.float16, "BF16": torch.bfloat16, "F32": torch.float32, "F64": torch.float64}
 _HEADER_LENGTH = struct.Struct("<Q")
+
+Dtypes = torch.dtype | Mapping[str, torch.dtype]
+"""One dtype for all of a file's tensors, or each one's by its name."""
 
 
 @dataclass(frozen=True)
@@ -84,30 +89,37 @@ def open_tensors(path: Path) -> Iterator[dict[str, StoredTensor]]:
         }
 
 
-def header_bytes(shapes: Mapping[str, tuple[int, ...]], dtype: torch.dtype) -> bytes:
+def _dtype_of(name: str, dtypes: Dtypes) -> torch.dtype:
+    return dtypes if isinstance(dtypes, torch.dtype) else dtypes[name]
+
+
+def header_bytes(shapes: Mapping[str, tuple[int, ...]], dtypes: Dtypes) -> bytes:
     """How a file begins whose tensors follow in this order."""
-    type_name = next(name for name, known in _FLOAT_TYPES.items() if known == dtype)
+    type_names = {dtype: name for name, dtype in _FLOAT_TYPES.items()}
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
     for name, shape in shapes.items():
+        dtype = _dtype_of(name, dtypes)
         start, end = end, end + math.prod(shape) * dtype.itemsize
-        header[name] = {"dtype": type_name, "shape": shape, "data_offsets": [start, end]}
+        header[name] = {"dtype": type_names[dtype], "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)  # So that the tensors are aligned.
     return _HEADER_LENGTH.pack(len(text)) + text
 
 
-def write_blocks(
-    path: Path, shapes: Mapping[str, tuple[int, ...]], dtype: torch.dtype, blocks: Iterable[Tensor]
-) -> None:
+def write_blocks(path: Path, shapes: Mapping[str, tuple[int, ...]], dtypes: Dtypes, blocks: Iterable[Tensor]) -> None:
     """`blocks` has the rows of each tensor in turn, on any device."""
     with path.open("wb") as stream:
-        stream.write(header_bytes(shapes, dtype))
+        stream.write(header_bytes(shapes, dtypes))
+        ends = list(itertools.accumulate(map(math.prod, shapes.values())))
+        names, written = list(shapes), 0
         for block in blocks:
+            dtype = _dtype_of(names[bisect.bisect(ends, written)], dtypes)
             stream.write(_bytes_of(block.detach().to("cpu", dtype).contiguous()))
+            written += block.numel()
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor | StoredTensor], dtype: torch.dtype) -> None:
+def write_tensors(path: Path, tensors: Mapping[str, Tensor | StoredTensor], dtypes: Dtypes) -> None:
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
     blocks = (tensor[rows] for name, tensor in tensors.items() for rows in row_blocks(shapes[name]))
-    write_blocks(path, shapes, dtype, (each.read() if isinstance(each, StoredTensor) else each for each in blocks))
+    write_blocks(path, shapes, dtypes, (each.read() if isinstance(each, StoredTensor) else each for each in blocks))

@@ -6,5 +6,6 @@
 - `run_folder` has the run's files, and `records` their contents. `status` and `last_error` serve `raynmt status`.
 - `monitor` is the channel from the leader to the driver, which writes the metrics.
 - `resolution` and `finetuning` complete a config, and `settings` derives the model's spec and the engine's settings.
+- `base_check` notices that a LoRA run's base has changed. `validation_sample` shortens the validation sets.
 - `planning` estimates memory and time, `sweeps` holds many runs, and `tracking` mirrors them into MLflow.
 """

@@ -138,7 +138,7 @@ class BestModel:
         if self.kept and scores_lower and (outcome is ValidationOutcome.WORSE or self.kept.step > candidate.step):
             return outcome
         job.run.write_translations("valid", evaluation.translations)
-        self._worker.on_all_ranks(SaveModel(candidate))
+        self._worker.on_all_ranks(SaveModel(candidate, has_base=self.kept is not None))
         self.kept = candidate
         return outcome
 

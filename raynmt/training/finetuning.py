@@ -1,13 +1,17 @@
 """What a fine-tuning run takes from its parent, the model in `train.init_from`: vocabularies and a learning rate."""
 
+import functools
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+import torch
 
 from raynmt.config.schema import Config
 from raynmt.errors import InputError, shell_override
 from raynmt.model_io.inheritance import inherited_spec
 from raynmt.model_io.model_folder import ModelFolder
+from raynmt.models.base import POSITION_BIASES
 from raynmt.models.spec import ModelSpec
 from raynmt.storage.records import JsonObject
 from raynmt.vocab import edits
@@ -16,6 +20,7 @@ from raynmt.vocab.vocabulary import Vocabularies
 
 _RELATIVE_LEARNING_RATE = 0.002  # Chosen on validation data: see docs/measurements.md.
 _MAX_LEARNING_RATE = 0.00015  # T5's weights are large, and a proportional learning rate causes catastrophic forgetting.
+_LORA_RATE_TIMES_WIDTH, _MAX_LORA_RATE = 1.0, 0.002  # For an alpha of 32. See docs/measurements.md.
 _SAMPLED_ROWS = 64
 _SHOWN_CHARACTERS = 20
 _PRUNING_FRACTION = 0.4  # Of the parameters. A vocabulary that holds more is worth pruning.
@@ -101,6 +106,43 @@ def check_parent(parent: ModelFolder, config: Config, prepared: Vocabularies | N
         raise InputError(f"vocab.prune and vocab.new_languages need an imported model, unlike {parent.folder}.")
     if config.train.subword_sampling and vocabularies.source.halves() is None:
         raise InputError(f"train.subword_sampling cannot split the tokens of {parent.folder}. Set it to 0.")
+
+
+def check_lora(parent: ModelFolder, config: Config) -> None:
+    """Refuse a `lora` section that the parent or the curriculum cannot work with."""
+    lora, spec, all_weights = config.lora.spec(), parent.spec, shell_override("lora.rank", 0)
+    if lora is None:
+        return
+    if spec.arch == "lstm":
+        raise InputError(f"LoRA adapts Transformers, and {parent.folder} is an LSTM. Set {all_weights}.")
+    if lora.rank > spec.width:
+        raise InputError(f"lora.rank is {lora.rank}, which is above the model's width of {spec.width}. Lower it.")
+    if lora.targets == ("gate",) and not spec.gated_feed_forward:
+        raise InputError(f"lora.targets names only gate, which {parent.folder} does not have. Add up or down.")
+    if parent.lora and (lora.rank < parent.lora.rank or not set(parent.lora.targets) <= set(lora.targets)):
+        raise InputError(
+            f"LoRA goes on from the adapter of {parent.folder}, so it needs at least its rank, {parent.lora.rank}, and "
+            f"its targets: {', '.join(parent.lora.targets)}. Or set {all_weights}, to merge it and train all weights."
+        )
+    if config.curriculum.competence == "norm":
+        raise InputError(
+            "curriculum.competence=norm follows the source embedding, which LoRA freezes. "
+            "Set curriculum.competence=sqrt or curriculum.competence=none."
+        )
+
+
+def automatic_learning_rate(parent: ModelFolder, config: Config) -> float:
+    """Under LoRA it falls with the width, since Adam's step moves a projection of A in proportion to its inputs."""
+    if config.lora.rank:
+        return min(_MAX_LORA_RATE, float(f"{_LORA_RATE_TIMES_WIDTH / parent.spec.width:.2g}"))
+    return relative_learning_rate(parent)
+
+
+def base_dtype(parent: ModelFolder) -> torch.dtype:
+    """The dtype in which the parent stores its matrices, or one that holds them all if they differ."""
+    with parent.open_base() as weights:
+        matrices = [each for name, each in weights.items() if len(each.shape) == 2 and name not in POSITION_BIASES]
+    return functools.reduce(torch.promote_types, {each.dtype for each in matrices if each.dtype})
 
 
 def relative_learning_rate(parent: ModelFolder) -> float:

@@ -10,6 +10,7 @@ from raynmt.engine.mesh import Mesh
 from raynmt.engine.step import StepResult
 from raynmt.errors import TrainingError
 from raynmt.training import checkpoints
+from raynmt.training.base_check import checked_base_digest
 from raynmt.training.best_model import BestModel, ValidationOutcome
 from raynmt.training.monitor import Channel, Ended, Logged, Progress, Started, Stop
 from raynmt.training.progress import RunProgress, TrainingState
@@ -92,6 +93,8 @@ class Leader:
     def _initial_state(self) -> TrainingState:
         """That of the newest checkpoint, whose weights are then loaded, or else that of a new run."""
         worker = self.worker
+        if self.job.run.has_results():  # The driver has checked this, but an actor may start hours later.
+            checked_base_digest(self.job.run, self.job.config)
         state = checkpoints.resume(self.job.run.checkpoints, lambda step: worker.on_all_ranks(LoadCheckpoint(step)))
         if state is None:
             norm = worker.engine.embedding_norm()

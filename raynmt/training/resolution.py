@@ -3,7 +3,10 @@
 Torch is imported only for a config that needs it, since most commands' drivers never do.
 """
 
+from __future__ import annotations
+
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from raynmt.config.inactive import LAYER_KEYS
 from raynmt.config.loading import load_config
@@ -16,6 +19,9 @@ from raynmt.data.synthetic.inputs import with_absolute_paths
 from raynmt.errors import InputError, shell_override
 from raynmt.storage.location import Location
 from raynmt.storage.records import JsonObject
+
+if TYPE_CHECKING:
+    from raynmt.training.planning.finetune import DeviceFinder
 
 
 def inherited_vocabularies(config: Config) -> InheritedVocabularies | None:
@@ -64,9 +70,16 @@ def _scorer_input(quality: QualityConfig) -> JsonObject:
     return keys
 
 
-def _with_parent(config: Config, init_from: str, corpus: PreparedCorpus | None) -> Config:
+def _with_parent(
+    config: Config,
+    init_from: str,
+    corpus: PreparedCorpus | None,
+    fixed_keys: Collection[str] | None,
+    find_devices: DeviceFinder | None,
+) -> Config:
     from raynmt.model_io.model_folder import ModelFolder
-    from raynmt.training.finetuning import check_parent, relative_learning_rate
+    from raynmt.training.finetuning import automatic_learning_rate, check_lora, check_parent
+    from raynmt.training.planning.finetune import FinetunePlanner, devices_here
 
     parent = ModelFolder.open(init_from)
     keys = {f"model.{key}": value for key, value in ModelConfig.keys_of(parent.spec).items() if key != "dropout"}
@@ -75,14 +88,16 @@ def _with_parent(config: Config, init_from: str, corpus: PreparedCorpus | None) 
     if corpus is None:
         for key in ("source_lang", "target_lang", "tag"):
             keys[f"data.{key}"] = getattr(config.data, key) or getattr(parent.defaults, key)
-    if config.train.learning_rate == "auto":
-        keys["train.learning_rate"] = relative_learning_rate(parent)
     config = load_config(config, keys)
     try:
         config.check_stages()
     except ValueError as error:
         raise InputError(f"{error}.") from error
     check_parent(parent, config, corpus.vocabularies if corpus else None)
+    config = FinetunePlanner(config, parent, corpus, find_devices or devices_here).choose(fixed_keys)
+    check_lora(parent, config)
+    if config.train.learning_rate == "auto":
+        config = load_config(config, {"train.learning_rate": automatic_learning_rate(parent, config)})
     return config
 
 
@@ -98,7 +113,8 @@ def with_decoding_of_parent(config: Config, fixed_keys: Collection[str]) -> Conf
 
 
 def _check_without_parent(config: Config) -> None:
-    if config.train.learning_rate == "auto" or config.train.validate_first:
+    is_language_model = config.model.arch == "decoder_only"
+    if config.train.learning_rate == "auto" or config.train.validate_first or config.lora.rank or is_language_model:
         example = shell_override("train.init_from", "my-model")
         raise InputError(f"This config fine-tunes, so it needs a model to start from. Name one, as in {example}.")
     if not config.data.prepared and (config.vocab.prune or config.vocab.new_languages):
@@ -109,13 +125,19 @@ def _check_without_parent(config: Config) -> None:
         )
 
 
-def resolve(config: Config) -> Config:
-    """A config that no longer depends on the working folder. Resolving it again changes nothing."""
+def resolve(
+    config: Config, fixed_keys: Collection[str] | None = None, find_devices: DeviceFinder | None = None
+) -> Config:
+    """A config that no longer depends on the working folder. Resolving it again changes nothing.
+
+    A new run of the recipe `finetune` gives the user's `fixed_keys`, and a language model may then change the others.
+    What fits is judged by `find_devices`, or else by this machine's.
+    """
     corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
     keys = _keys_from_corpus(corpus) if corpus else _absolute_paths(config.data) | _scorer_input(config.quality)
     config = load_config(config, keys)
     if config.train.init_from:
-        config = _with_parent(config, config.train.init_from, corpus)
+        config = _with_parent(config, config.train.init_from, corpus, fixed_keys, find_devices)
     else:
         _check_without_parent(config)
     if config.train.freeze:

@@ -21,6 +21,7 @@ from raynmt.storage.locking import locked
 from raynmt.storage.ownership import LOG_FILE, OwnedFolder, delete_matching
 from raynmt.storage.records import JsonObject
 from raynmt.training.records import ActorInfo, MetricRow, RunSummary
+from raynmt.training.validation_sample import with_validation_sample
 
 CHECKPOINT_MANIFEST = "manifest.json"
 _UNUSABLE = "unusable.txt"
@@ -97,6 +98,7 @@ class RunRecord:
     """`run.json`: the corpus's `fingerprint` and `identity`, and the config, since users edit `config.yaml`.
 
     The first release stored no `config` here. `recipe` is the one that the config builds on, if that is known.
+    `base_digest` is a hash of the frozen weights of a run with LoRA.
     """
 
     format_version: int
@@ -104,6 +106,7 @@ class RunRecord:
     identity: str
     config: JsonObject | None = None
     recipe: str | None = None
+    base_digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -197,8 +200,10 @@ class RunFolder:
         return (self.folder / f"{dataset}.hyp").read_bytes().decode().split("\n")[:-1]
 
     def open_corpus(self) -> PreparedCorpus:
-        prepared = self.config().data.prepared
-        return PreparedCorpus.open(Location.of(prepared) if prepared else self.corpus)
+        """With the validation sets as the run sees them."""
+        config = self.config()
+        corpus = PreparedCorpus.open(Location.of(config.data.prepared) if config.data.prepared else self.corpus)
+        return with_validation_sample(corpus, config.train.valid_pairs)
 
     @contextlib.contextmanager
     def claimed(self, config: Config) -> Iterator[None]:
@@ -255,7 +260,9 @@ class RunFolder:
         if self.has_results() and self.origin().identity != corpus.identity:
             raise self._refusal("the data has changed")
 
-    def begin(self, config: Config, corpus: PreparedCorpus, recipe: str | None = None) -> None:
+    def begin(
+        self, config: Config, corpus: PreparedCorpus, recipe: str | None = None, base_digest: str | None = None
+    ) -> None:
         """Store the config that the actors are about to start with."""
         if self.has_results():
             recipe = self.origin().recipe  # Whichever recipe resumes it, the config still builds on the first.
@@ -267,7 +274,7 @@ class RunFolder:
         self.files.delete(self.summary.name)
         self.config_file.write_text(dump_config(config))
         sections = config.model_dump(mode="json")
-        record = RunRecord(FORMAT_VERSION, corpus.manifest.fingerprint, corpus.identity, sections, recipe)
+        record = RunRecord(FORMAT_VERSION, corpus.manifest.fingerprint, corpus.identity, sections, recipe, base_digest)
         (self.folder / "run.json").write_json(records.to_json(record))
 
 

@@ -16,6 +16,7 @@ from raynmt.model_io.inheritance import inherited_spec
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.initialization import ARCHITECTURES, check_frozen
 from raynmt.models.spec import ModelSpec
+from raynmt.training.finetuning import base_dtype
 from raynmt.training.run_folder import Job
 from raynmt.vocab.vocabulary import Vocabularies
 
@@ -37,7 +38,7 @@ def model_spec(config: Config, vocabularies: Vocabularies | None) -> ModelSpec:
     else:
         spec = config.model.spec(vocab.size, vocab.target_size or vocab.size)
     frozen = tuple(_PARTS.get(part, part) for part in config.train.freeze)
-    return dataclasses.replace(spec, dropout=config.model.dropout, frozen=frozen)
+    return dataclasses.replace(spec, dropout=config.model.dropout, frozen=frozen, lora=config.lora.spec())
 
 
 def spec_of_run(job: Job) -> ModelSpec:
@@ -110,4 +111,5 @@ def engine_settings(config: Config) -> EngineSettings:
         activation_checkpointing=train.activation_checkpointing,
         shard_optimizer=config.parallel.shard_optimizer,
         bfloat16_traffic=config.parallel.bfloat16_traffic,
+        base_dtype=base_dtype(ModelFolder.open(train.init_from)) if train.init_from and config.lora.rank else None,
     )

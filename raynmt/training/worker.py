@@ -1,8 +1,9 @@
 """One rank's part of the model, and the commands that the leader broadcasts to all ranks, one at a time."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import overload
 
@@ -10,12 +11,14 @@ import torch
 
 from raynmt.devices.allocator import peak_mib
 from raynmt.engine.batching import Batch
+from raynmt.engine.layout import Layout
 from raynmt.engine.mesh import Mesh
-from raynmt.engine.parts import stream_to_first_stage
+from raynmt.engine.parts import build_meta_part, stream_to_first_stage
 from raynmt.engine.step import Engine, EngineSettings, StepResult
 from raynmt.engine.tied_weights import broadcast_tied_weights
 from raynmt.model_io.inheritance import inherit_weights
 from raynmt.model_io.model_folder import ModelFolder
+from raynmt.models.initialization import matrix_names, whole_shapes
 from raynmt.models.spec import ModelSpec
 from raynmt.storage import records
 from raynmt.training import checkpoints, validation
@@ -47,6 +50,8 @@ class SaveModel:
     """Write the weights that were just validated into the run's `model/`."""
 
     scores: ValidatedStep
+    has_base: bool
+    """Whether the folder is intact, and so has the frozen weights of a run with LoRA already."""
 
 
 @dataclass(frozen=True)
@@ -100,14 +105,13 @@ class Worker:
         self._last_was_a_step = False
         config, vocabularies = job.config, job.corpus.vocabularies
         self.spec = spec_of_run(job)
-        self.engine = Engine(self.spec, _settings_on(mesh, job, self.spec), mesh)
-        self._origin, self._tag_directions = None, job.corpus.manifest.tag_directions
+        self._origin, self._tag_directions, load = None, job.corpus.manifest.tag_directions, None
         if config.train.init_from:
             parent = ModelFolder.open(config.train.init_from)
             self._origin = parent.origin
             self._tag_directions = parent.defaults.tag_directions | self._tag_directions
-            inherit_weights(parent, vocabularies, self.engine.model)
-            self.engine.sync_after_loading()
+            load = functools.partial(inherit_weights, parent, vocabularies)
+        self.engine = Engine(self.spec, _settings_on(mesh, job, self.spec), mesh, load=load)
 
     @overload
     def on_all_ranks(self, command: TrainStep) -> Callable[[], StepResult]: ...
@@ -144,13 +148,13 @@ class Worker:
             case Validate():
                 with engine.averaged_weights():
                     return validation.validate(job, engine)
-            case SaveModel(scores):
+            case SaveModel(scores, has_base):
                 with engine.averaged_weights():
-                    self._save_model(scores)
+                    self._save_model(scores, has_base)
                 return None
             case ScoreBestModel(dataset):
                 ModelFolder.open(job.run.model).fill(engine.model)
-                broadcast_tied_weights(engine.model, mesh)
+                broadcast_tied_weights(engine.model, mesh, include_frozen=self.spec.lora is None)
                 return validation.evaluate(job, engine, dataset)
             case SaveCheckpoint(state):
                 return checkpoints.save(engine, job.run.checkpoints, state)
@@ -163,16 +167,34 @@ class Worker:
             case Shutdown():
                 return None
 
-    def _save_model(self, scores: ValidatedStep) -> None:
+    def _model_folder(self, scores: ValidatedStep) -> ModelFolder:
+        job, spec = self.job, dataclasses.replace(self.spec, frozen=(), lora=None)
+        defaults = dataclasses.replace(validation.decoding_defaults(job.config), tag_directions=self._tag_directions)
+        trained = records.to_json(scores)
+        return ModelFolder(
+            job.run.model, spec, job.corpus.vocabularies, defaults, trained, self._origin, self.spec.lora
+        )
+
+    def _save_model(self, scores: ValidatedStep, has_base: bool) -> None:
         """The first replica's ranks send their weights to the leader, which writes each block as it arrives."""
-        job, engine = self.job, self.engine
-        blocks = stream_to_first_stage(self.spec, engine.parameters, self.mesh)
-        if self.mesh.is_leader:
-            spec, defaults = dataclasses.replace(self.spec, frozen=()), validation.decoding_defaults(job.config)
-            defaults = dataclasses.replace(defaults, tag_directions=self._tag_directions)
-            trained = records.to_json(scores)
-            folder = ModelFolder(job.run.model, spec, job.corpus.vocabularies, defaults, trained, self._origin)
-            folder.write_blocks(blocks, engine.precision.files)
-        elif self.mesh.replica == 0:
-            for _ in blocks:  # Iterating sends this rank's weights.
-                pass
+        engine, folder, files = self.engine, self._model_folder(scores), self.engine.precision.files
+
+        def write(names: Iterable[str], to_file: Callable[[Iterable[torch.Tensor]], None]) -> None:
+            blocks = stream_to_first_stage(self.spec, engine.parameters, self.mesh, names)
+            if self.mesh.is_leader:
+                to_file(blocks)
+            elif self.mesh.replica == 0:
+                for _ in blocks:  # Iterating sends this rank's weights.
+                    pass
+
+        names = whole_shapes(folder.spec)
+        if folder.lora is None:
+            write(names, lambda blocks: folder.write_blocks(blocks, files))
+            return
+        if not has_base:
+            matrices = matrix_names(build_meta_part(folder.spec, Layout(), 0))
+            matrix_dtype = engine.settings.frozen_dtype(self.spec, engine.precision) or files
+            dtypes = {name: matrix_dtype if name in matrices else files for name in names}
+            write(names, lambda blocks: folder.write_base(blocks, dtypes))
+            self.mesh.all_gather_object(None)  # The others would otherwise wait for that file under a step's timeout.
+        write(folder.factor_shapes, lambda blocks: folder.write_adapter(blocks, files))

@@ -1,4 +1,6 @@
 # Fine-tunes the model in train.init_from on a corpus of a few hundred pairs or more. See docs/measurements.md.
+# A language model changes some of these: see training/planning/finetune.py.
+lora: {rank: auto}
 model: {dropout: 0.1}
 curriculum: {competence: none}
 train:

@@ -15,7 +15,7 @@ _HOPPER = 9  # The kernel loads its tiles with this generation's copy engine, an
 
 def supports(x: Tensor, up: Linear) -> bool:
     is_aligned = x.shape[1] % 8 == 0 and up.weight.shape[0] % 8 == 0
-    return x.is_cuda and x.dtype.itemsize == 2 and is_aligned and up.bias is None
+    return x.is_cuda and x.dtype.itemsize == 2 and is_aligned and up.bias is None and not up.is_base
 
 
 @operator("relu_of_product", lambda x, weight, zeros: x.new_empty(x.shape[0], weight.shape[0]))

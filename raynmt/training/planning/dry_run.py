@@ -108,6 +108,14 @@ def _fits_its_micro_batches(config: Config, work: Workload) -> bool:
     return config.train.micro_batch_tokens == "auto" and work.device.type == "cuda"
 
 
+def with_fitted_micro_batches(config: Config, work: Workload, layout: Layout, devices: Devices) -> Workload:
+    """With the size that `train.micro_batch_tokens=auto` would have on these devices."""
+    if not _fits_its_micro_batches(config, work):
+        return work
+    memory_mib = devices.memory_mib // config.parallel.actors_per_gpu
+    return with_micro_batches(work, largest_micro_batch(work, layout, memory_mib))
+
+
 def _without_idle_replicas(fit: LayoutFit, work: Workload, devices: Devices, least: int) -> LayoutFit:
     """The `fit` with only the replicas that pay, or with `least` of them, unless memory needs the others."""
     useful = Replication(fit.layout, devices.gpus_per_node).useful_replicas(work, fit.layout.replicas)
@@ -133,7 +141,7 @@ def changes_for(fit: LayoutFit, config: Config, work: Workload) -> JsonObject:
     return {key: wanted for key, (wanted, given) in wanted_and_set.items() if wanted != given}
 
 
-def _layout_on(devices: Devices | None, parallel: ParallelConfig) -> Layout:
+def layout_on(devices: Devices | None, parallel: ParallelConfig) -> Layout:
     smallest = parallel.layout(parallel.fewest_replicas)
     if parallel.replicas != "auto" or devices is None or devices.kind == "cpu":
         return smallest
@@ -146,11 +154,9 @@ def plan_run(config: Config, devices: Devices | None = None, threads: int | None
     parallel, devices = config.parallel, devices or Devices.here(config.parallel.device)
     corpus = PreparedCorpus.open(Location.of(config.data.prepared)) if config.data.prepared else None
     work = workload(config, corpus, torch.device(devices.kind if devices else "cuda"))
-    layout = _layout_on(devices, parallel)
-    if devices and _fits_its_micro_batches(config, work):
-        work = with_micro_batches(
-            work, largest_micro_batch(work, layout, devices.memory_mib // parallel.actors_per_gpu)
-        )
+    layout = layout_on(devices, parallel)
+    if devices:
+        work = with_fitted_micro_batches(config, work, layout, devices)
     found = [footprint(work, layout, rank) for rank in range(layout.actors)]
     actors = [
         ActorMemory(layout.role(rank), each.counts.parameters, round(each.state / 2**20), round(each.peak / 2**20))
@@ -160,7 +166,7 @@ def plan_run(config: Config, devices: Devices | None = None, threads: int | None
     if devices is None:
         return RunPlan(str(layout), parameters, actors)
     fit, on_all_gpus = quickest_fit(work, devices), None
-    if devices.kind == "cuda" and work.spec.arch == "transformer":  # An LSTM's time is not that of its products.
+    if devices.kind == "cuda" and work.spec.arch != "lstm":  # An LSTM's time is not that of its products.
         fit = fit and _without_idle_replicas(fit, work, devices, layout.replicas)
         if replicas := devices.count // layout.ranks_per_replica:
             on_all_gpus = Replication(layout, devices.gpus_per_node).scaling(

@@ -63,7 +63,7 @@ def _check_keys(base: Config, overrides: Mapping[str, object], where: str) -> No
     config, ignored = apply_overrides(base, overrides), _ignored(base, overrides)
     for key in overrides:
         section = key.partition(".")[0]
-        if section == "sweep" or key == "train.auto":
+        if section == "sweep" or key in ("train.auto", "train.valid_pairs"):
             raise InputError(f"{where} sets {key}, which holds for the whole sweep. Set it outside {where}.")
         if key in ignored and config.data.prepared and (section in ("data", "vocab") or key in SCORING_KEYS):
             raise InputError(

@@ -21,6 +21,7 @@ from raynmt.storage.records import JsonObject
 from raynmt.training.records import RunSummary
 from raynmt.training.run_folder import TRACKING_RECORD, RunFolder
 from raynmt.training.sweeps.trials import TRIAL_NAME, Trial
+from raynmt.training.validation_sample import with_validation_sample
 
 _FIGURES = ("steps", "seconds", "valid_bleu", "valid_chrf", "valid_perplexity", "test_bleu", "mlflow_run_id")
 _MARKER, _CONFIG, _TRIALS = "sweep.json", "config.yaml", "trials"
@@ -149,8 +150,9 @@ class SweepFolder:
         """The corpus of a trial that has begun. The shared one is found also after the sweep has been moved."""
         if not trial.shares_corpus:
             return self.run(trial).open_corpus()
-        prepared = self.config().data.prepared
-        return PreparedCorpus.open(Location.of(prepared) if prepared else self.corpus)
+        config = self.config()
+        corpus = PreparedCorpus.open(Location.of(config.data.prepared) if config.data.prepared else self.corpus)
+        return with_validation_sample(corpus, config.train.valid_pairs)
 
     def read_trial(self, name: str) -> Trial:
         file = self.record_file(name)
