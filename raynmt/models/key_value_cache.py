@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_WIDEST_GROUP = 16  # Attention's work grows with the square of this, so wider beams get a copy of the cache each.
+WIDEST_GROUP = 16  # Attention's work grows with the square of this, so wider beams get a copy of the cache each.
 SPARE_ENTRIES = 48  # A group has room for this many more after the cache has been compacted.
 
 
@@ -99,7 +99,7 @@ class KeyValueCache:
         """
         groups, old_beams, entries = self.visible.shape
         beams = len(parents) // sentences
-        if beams > _WIDEST_GROUP:
+        if beams > WIDEST_GROUP:
             beams, same_sentences = 1, False
         visible = self.visible.flatten(0, 1)[parents].unflatten(0, (-1, beams))
         has_stepped = self.steps > self.prompt_steps

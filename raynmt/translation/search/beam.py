@@ -23,12 +23,22 @@ from raynmt.translation.search.ensemble import Ensemble, NextTokens
 
 
 @dataclass(frozen=True)
+class OtherEnd:
+    """A hypothesis ended with this `token`, and not with EOS."""
+
+    token: int
+    log_probability_with_eos: float
+    """The whole hypothesis's, had it ended with EOS. That is what scoring gives, and what training teaches."""
+
+
+@dataclass(frozen=True)
 class FinishedHypothesis:
-    """`score` is `log_probability / length ** length_penalty`, where the length includes EOS."""
+    """`score` is `log_probability / length ** length_penalty`. Both count the end token, which `tokens` lacks."""
 
     tokens: list[int]
     log_probability: float
     score: float
+    other_end: OtherEnd | None = None
 
 
 def length_limits(ensemble: Ensemble, sources: Sequence[Ragged]) -> list[int]:
@@ -47,8 +57,8 @@ def beam_search(
 ) -> list[list[FinishedHypothesis]]:
     """For each sentence, at least `beam` hypotheses, best first. `sources` has the sentences for each model.
 
-    A hypothesis finishes when EOS is among the `beam` best continuations. A sentence leaves the batch once `beam`
-    hypotheses have finished and no live one scores better so far than the best of those.
+    A hypothesis finishes when its likeliest end token is among the `beam` best continuations. A sentence leaves the
+    batch once `beam` hypotheses have finished and no live one scores better so far than the best of those.
     No hypothesis contains a `banned` id, an id that a model forbids, or the models' forced prefixes.
     `limits` has each translation's maximum number of tokens, and defaults to `length_limits`.
     """
@@ -63,7 +73,7 @@ def beam_search(
 
     while True:
         totals, options = _best_options(ensemble.likeliest(hidden, suppressed, beam), totals, beam)
-        _finish_hypotheses(live, histories, options)
+        _finish_hypotheses(live, histories, options, ensemble.eos_id)
 
         unfinished = _unfinished_sentences(live, histories.shape[1], options)
         if not unfinished:
@@ -89,6 +99,15 @@ class _Options:
     """The hypothesis that each continues, as a row among sentences x width."""
     ending_totals: np.ndarray
     """[sentences, width]: each hypothesis's log-probability if it ended now."""
+    end_ids: np.ndarray | None = None
+    """[sentences x width]: the token with which it would. None, as is the next field, where EOS is the only end."""
+    eos_totals: np.ndarray | None = None
+    """[sentences x width]: its log-probability if it ended now with EOS."""
+
+    def other_end(self, row: int, eos_id: int) -> OtherEnd | None:
+        if self.end_ids is None or self.eos_totals is None or self.end_ids[row] == eos_id:
+            return None
+        return OtherEnd(int(self.end_ids[row]), float(self.eos_totals[row]))
 
 
 class _Sentence:
@@ -115,9 +134,9 @@ class _Sentence:
         log_magnitude = math.log(max(sys.float_info.min, -log_probability)) / scale - penalty / scale * math.log(length)
         return score, -log_magnitude, log_probability
 
-    def finish(self, tokens: list[int], log_probability: float) -> None:
+    def finish(self, tokens: list[int], log_probability: float, other_end: OtherEnd | None) -> None:
         key = self._sort_key(log_probability, len(tokens))
-        self._finished.append(FinishedHypothesis(tokens, log_probability, score=key[0]))
+        self._finished.append(FinishedHypothesis(tokens, log_probability, key[0], other_end))
         self._best = max(self._best, key)
 
     def is_done(self, length: int, best_live_total: float) -> bool:
@@ -139,6 +158,9 @@ def _best_options(following: NextTokens, totals: Tensor, beam: int) -> tuple[Ten
     """
     (sentences, width), per_hypothesis = totals.shape, following.ids.shape[1]
     ending_totals = following.endings.view_as(totals) + totals
+    other_ends = []
+    if following.end_ids is not None and following.eos_endings is not None:
+        other_ends = [each.cpu().numpy() for each in (following.end_ids, following.eos_endings + totals.flatten())]
     totals = following.log_probabilities.view(sentences, width, per_hypothesis) + totals[:, :, None]
     totals, picks = totals.flatten(1).topk(min(beam, width * per_hypothesis))
 
@@ -146,11 +168,11 @@ def _best_options(following: NextTokens, totals: Tensor, beam: int) -> tuple[Ten
     fetched = torch.cat(parts, dim=1).cpu().numpy()  # float64 holds them all exactly.
     host_totals, host_tokens, host_picks = np.split(fetched[:, :-width], 3, axis=1)
     parents = width * np.arange(sentences)[:, None] + host_picks.astype(np.int64) // per_hypothesis
-    return totals, _Options(host_totals, host_tokens.astype(np.int64), parents, fetched[:, -width:])
+    return totals, _Options(host_totals, host_tokens.astype(np.int64), parents, fetched[:, -width:], *other_ends)
 
 
-def _finish_hypotheses(live: list[_Sentence], histories: np.ndarray, options: _Options) -> None:
-    """Finish each hypothesis whose EOS is among its sentence's best options, and all at their length limit."""
+def _finish_hypotheses(live: list[_Sentence], histories: np.ndarray, options: _Options, eos_id: int) -> None:
+    """Finish each hypothesis whose end is among its sentence's best options, and all at their length limit."""
     length, endings = histories.shape[1], options.ending_totals
     if length == 0:
         return  # An empty translation is not allowed.
@@ -159,7 +181,7 @@ def _finish_hypotheses(live: list[_Sentence], histories: np.ndarray, options: _O
     rows = np.flatnonzero(((endings >= threshold[:, None]) | at_limit[:, None]) & np.isfinite(endings))
     ended = zip(rows.tolist(), histories[rows].tolist(), endings.ravel()[rows].tolist(), strict=True)
     for row, tokens, total in ended:
-        live[row // endings.shape[1]].finish(tokens, total)
+        live[row // endings.shape[1]].finish(tokens, total, options.other_end(row, eos_id))
 
 
 def _unfinished_sentences(live: list[_Sentence], length: int, options: _Options) -> list[int]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import torch
 
 from raynmt.models.ragged import Ragged
-from raynmt.translation.search.beam import FinishedHypothesis, length_limits
+from raynmt.translation.search.beam import FinishedHypothesis, OtherEnd, length_limits
 from raynmt.translation.search.ensemble import Ensemble
 from raynmt.translation.search.top_k import top_k
 
@@ -78,7 +78,8 @@ def constrained_search(
 ) -> list[list[FinishedHypothesis]]:
     """For each sentence, the hypotheses that meet its `constraints` within the length limit, best first, if any."""
     device = ensemble.device
-    suppressed = torch.tensor([*banned, *ensemble.forbidden_ids, ensemble.eos_id], dtype=torch.long, device=device)
+    suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
+    suppressed = torch.cat([suppressed, ensemble.end_ids])
     limits = [
         limit + sum(len(constraint[0]) for constraint in listed)
         for limit, listed in zip(length_limits(ensemble, sources), constraints, strict=True)
@@ -89,7 +90,8 @@ def constrained_search(
     log_probabilities = ensemble.decode_prefix(states)  # [sentences x width, vocabulary]
 
     while True:
-        endings = log_probabilities[:, ensemble.eos_id].tolist()
+        endings, end_ids = (each.tolist() for each in ensemble.likeliest_ends(log_probabilities))
+        eos_endings = log_probabilities[:, ensemble.eos_id].tolist()
         log_probabilities.index_fill_(1, suppressed, -math.inf)
         partials = [partial for listed in live.values() for partial in listed]
         advancing = [partial.advancing_tokens() for partial in partials]
@@ -102,7 +104,9 @@ def constrained_search(
                 partial = partials[row]
                 if not partial.unmet and partial.tokens and math.isfinite(total := partial.total + endings[row]):
                     score = _score(total, len(partial.tokens), length_penalty)
-                    finished[sentence].append(FinishedHypothesis(list(partial.tokens), total, score))
+                    is_eos = end_ids[row] == ensemble.eos_id
+                    other_end = None if is_eos else OtherEnd(end_ids[row], partial.total + eos_endings[row])
+                    finished[sentence].append(FinishedHypothesis(list(partial.tokens), total, score, other_end))
                 candidates += [
                     partial.extend(*option, row, advancing[row].get(option[0])) for option in options[row].items()
                 ]

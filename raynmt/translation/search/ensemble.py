@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -40,11 +41,15 @@ def _log_probabilities(model: InferenceModel, hidden: Tensor) -> Tensor:
 
 
 class NextTokens(NamedTuple):
-    """Each beam's likeliest tokens `ids` [beams, k] other than EOS, in no order, and their `log_probabilities`."""
+    """Each beam's likeliest tokens `ids` [beams, k] that are no end, in no order, and their `log_probabilities`."""
 
     log_probabilities: Tensor
     ids: Tensor
     endings: Tensor
+    """[beams]: the log-probability of the likeliest end token."""
+    end_ids: Tensor | None = None
+    """[beams]: that token. It is None, as is the next field, where EOS is the only end."""
+    eos_endings: Tensor | None = None
     """[beams]: the log-probability of EOS."""
 
 
@@ -64,6 +69,17 @@ class Ensemble:
     @property
     def eos_id(self) -> int:
         return self.models[0].spec.tokens.eos
+
+    @cached_property
+    def end_ids(self) -> Tensor:
+        """[ends]: EOS, and then the other tokens that end a translation for any of the models."""
+        ends = {token for model in self.models for token in (model.spec.tokens.eos, *model.spec.tokens.other_ends)}
+        return to_device(np.array([self.eos_id, *sorted(ends - {self.eos_id})], np.int64), self.device)
+
+    def likeliest_ends(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Of logits or log-probabilities [beams, vocabulary], each beam's highest at an end token, and that token."""
+        best, picks = scores[:, self.end_ids].max(1)
+        return best, self.end_ids[picks]
 
     @property
     def forbidden_ids(self) -> list[int]:
@@ -110,16 +126,26 @@ class Ensemble:
             return self._likeliest(hidden, suppressed, k)
         by_chunk = zip(*(each.chunk(chunks) for each in hidden), strict=True)
         found = [self._likeliest(chunk, suppressed, k) for chunk in by_chunk]
-        return NextTokens(*map(torch.cat, zip(*found, strict=True)))
+        return NextTokens(*(torch.cat(parts) for parts in zip(*found, strict=True) if parts[0] is not None))
 
     def _likeliest(self, hidden: Sequence[Tensor], suppressed: Tensor, k: int) -> NextTokens:
         if len(self.models) > 1:
-            log_probabilities = self._next_token(hidden)
-        else:
-            logits = _logits(self.models[0], hidden[0])
-            if k <= next_token.MOST_KEPT and next_token.supports(logits):
-                return NextTokens(*next_token.likeliest(logits, suppressed, self.eos_id, k))
-            log_probabilities = _log_softmax_(logits)
+            return self._select(self._next_token(hidden), suppressed, k, is_normalized=True)
+        return self._select(_logits(self.models[0], hidden[0]), suppressed, k, is_normalized=False)
+
+    def _select(self, scores: Tensor, suppressed: Tensor, k: int, is_normalized: bool) -> NextTokens:
+        """`scores` [beams, vocabulary] are log-probabilities or logits, and are overwritten."""
+        if len(self.end_ids) == 1:
+            return self._select_with_eos(scores, suppressed, k, is_normalized)
+        best, end_ids = self.likeliest_ends(scores)
+        lead = best - scores[:, self.eos_id]  # The softmax does not change a difference.
+        found = self._select_with_eos(scores, torch.cat([suppressed, self.end_ids[1:]]), k, is_normalized)
+        return NextTokens(found.log_probabilities, found.ids, found.endings + lead, end_ids, found.endings)
+
+    def _select_with_eos(self, scores: Tensor, suppressed: Tensor, k: int, is_normalized: bool) -> NextTokens:
+        if not is_normalized and k <= next_token.MOST_KEPT and next_token.supports(scores):
+            return NextTokens(*next_token.likeliest(scores, suppressed, self.eos_id, k))
+        log_probabilities = scores if is_normalized else _log_softmax_(scores)
         log_probabilities.index_fill_(1, suppressed, -math.inf)
         endings = log_probabilities[:, self.eos_id].clone()
         log_probabilities[:, self.eos_id].fill_(-math.inf)

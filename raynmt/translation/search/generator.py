@@ -14,6 +14,7 @@ import torch
 
 from raynmt.engine.batching import group_by_length
 from raynmt.models.base import InferenceModel
+from raynmt.models.key_value_cache import SPARE_ENTRIES, WIDEST_GROUP
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec, longest_translation
@@ -32,6 +33,7 @@ _BATCH_TOKENS = {"cpu": 12288, "cuda": 65536}  # Source tokens x beams.
 _LARGE_WIDTH = 512  # Such a model's weights outgrow a CPU's cache, and its search is nearly all matrix products.
 # A batch of very short sentences has so many beams that one step's logits would fill the memory.
 _BATCH_LOGITS = {"cpu": 2**26, "cuda": 2**28}
+_CACHED_NUMBERS = {"cpu": 2**29, "cuda": 2**31}  # In a language model's cache: 2 GiB of float32, or 4 of bfloat16.
 _CUT = TranslationWarning("cut", "the translation reached the length limit, and may be incomplete")
 _DELETED = TranslationWarning("character", "the model wrote <unk> for a character that it lacks, which is left out")
 _HIGHER_LIMIT = 4  # Times the usual limit on a translation's length.
@@ -39,7 +41,11 @@ _HIGHER_LIMIT = 4  # Times the usual limit on a translation's length.
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """A translation. The search ranks by `score`, which is `log_probability` after the length penalty."""
+    """A translation. The search ranks by `score`, which is `log_probability` after the length penalty.
+
+    Where a language model ended with another token than EOS, such as a line feed, `score` counts that token.
+    `log_probability` counts EOS in its place, as `Translator.score` does.
+    """
 
     text: str
     log_probability: float
@@ -71,7 +77,15 @@ def batch_limits(device: torch.device, spec: ModelSpec, beam: int) -> tuple[int,
     tokens = _BATCH_TOKENS[device.type]
     if beam > 1 and batches_at_once(device, spec) > 1:
         tokens *= 2  # A sixth of such a small model's search would otherwise be the fixed cost of its steps.
-    return tokens // beam, max(1, _BATCH_LOGITS[device.type] // (spec.target_vocab * beam))
+    tokens, sentences = tokens // beam, _BATCH_LOGITS[device.type] // (spec.target_vocab * beam)
+    if spec.arch == "decoder_only":
+        # Half of the cache is for what every sentence needs. The other half is for the sources and their translations,
+        # which may be three times as long. Beams that form a group share most of their entries.
+        entries = _CACHED_NUMBERS[device.type] // (2 * spec.layers * spec.key_value_width) // 2
+        fixed = len(spec.tokens.source_prefix) + len(spec.tokens.source_suffix) + SPARE_ENTRIES
+        per_token, per_sentence = (4 * beam, fixed * beam) if beam > WIDEST_GROUP else (3 + beam, fixed)
+        tokens, sentences = min(tokens, entries // per_token), min(sentences, entries // per_sentence)
+    return max(1, tokens), max(1, sentences)
 
 
 def batches_at_once(device: torch.device, spec: ModelSpec) -> int:
@@ -171,11 +185,16 @@ class Generator:
 
     def to_text(self, finished: FinishedHypothesis, max_tokens: int, settings: SearchSettings) -> Hypothesis:
         deletes = self.target.deletes_unknown and settings.unknown == "delete"
-        text = normalize((self.target.decode if deletes else self.target.decode_marking_unknown)(finished.tokens))
+        decode = self.target.decode if deletes else self.target.decode_marking_unknown
+        text, log_probability = decode(finished.tokens), finished.log_probability
+        if end := finished.other_end:
+            # An end token may hold text before its line feed, as Qwen's `.\n` does.
+            with_end = decode([*finished.tokens, end.token])
+            text, log_probability = with_end, end.log_probability_with_eos if with_end == text else log_probability
         is_cut = len(finished.tokens) >= max_tokens
         has_deletion = deletes and self.target.special_ids.unk in finished.tokens
         warnings = (_CUT,) * is_cut + (_DELETED,) * has_deletion
-        return Hypothesis(text, finished.log_probability, finished.score, is_cut, warnings)
+        return Hypothesis(normalize(text), log_probability, finished.score, is_cut, warnings)
 
 
 def join(pieces: Sequence[list[Hypothesis] | str], attached: Sequence[bool] = ()) -> list[Hypothesis]:

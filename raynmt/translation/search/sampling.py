@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from raynmt.models.ragged import Ragged
-from raynmt.translation.search.beam import FinishedHypothesis, active_rows
+from raynmt.translation.search.beam import FinishedHypothesis, OtherEnd, active_rows
 from raynmt.translation.search.ensemble import Ensemble
 from raynmt.translation.search.generator import Generator, SearchSettings
 from raynmt.translation.translator import Translator
@@ -55,35 +55,40 @@ def sample(
 
     Its `log_probability` is the model's own, without temperature, and its `score` the mean over its tokens.
     """
-    device, eos_id = ensemble.device, ensemble.eos_id
+    device, eos_id, end_ids = ensemble.device, ensemble.eos_id, ensemble.end_ids
     suppressed = torch.tensor([*banned, *ensemble.forbidden_ids], dtype=torch.long, device=device)
+    suppressed = suppressed[torch.isin(suppressed, end_ids, invert=True)]
     limits = torch.tensor(lengths, device=device)
     uniforms = _uniforms(sources[0], max(lengths) + 1, sampling.seed).to(device)
     generated = torch.full(uniforms.shape, eos_id, device=device)
     totals = torch.zeros(len(limits), dtype=torch.float64, device=device)
+    eos_totals = torch.zeros_like(totals)  # Had each sample's latest token been EOS.
     live = torch.arange(len(limits), device=device)
     states = ensemble.encode(sources)
     log_probabilities = ensemble.decode_prefix(states)
-    log_probabilities[:, eos_id] = -math.inf  # An empty translation is not allowed.
+    log_probabilities.index_fill_(1, end_ids, -math.inf)  # An empty translation is not allowed.
 
     for step in range(uniforms.shape[1]):
         log_probabilities.index_fill_(1, suppressed, -math.inf)
         tokens = draw_tokens(log_probabilities, uniforms[live, step], sampling)
         tokens[limits[live] == step] = eos_id
         generated[live, step] = tokens
+        eos_totals[live] = totals[live] + log_probabilities[:, eos_id]
         totals[live] += log_probabilities.gather(1, tokens[:, None])[:, 0]
-        active = torch.tensor(active_rows((tokens != eos_id).tolist()), device=device)
+        active = torch.tensor(active_rows(torch.isin(tokens, end_ids, invert=True).tolist()), device=device)
         if not len(active):
             break
         kept = active if len(active) < len(live) else None
         live, states = live[active], [state.select(kept, active) for state in states]
         log_probabilities = ensemble.decode_step(tokens[active], states)
 
-    translations = [row[: row.index(eos_id)] for row in generated.tolist()]
-    return [
-        FinishedHypothesis(ids, total, total / (len(ids) + 1))
-        for ids, total in zip(translations, totals.tolist(), strict=True)
-    ]
+    counts, samples = torch.isin(generated, end_ids).byte().argmax(1), []
+    for row, count, total, eos_total in zip(
+        *(each.tolist() for each in (generated, counts, totals, eos_totals)), strict=True
+    ):
+        other_end = None if row[count] == eos_id else OtherEnd(row[count], eos_total)
+        samples.append(FinishedHypothesis(row[:count], total, total / (count + 1), other_end))
+    return samples
 
 
 class _SamplingGenerator(Generator):
