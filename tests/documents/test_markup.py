@@ -21,6 +21,7 @@ def page(text, translate=shouting, languages=EN_FR):
             "<P Class=a>GO <a href='/x?a&b' title=\"HOME\">BACK</a>.",
         ),
         ("<p>&copy; us &amp; them&nbsp;too</p>", "<p>&copy; US &amp; THEM&nbsp;TOO</p>"),
+        ("<p>it&#x27;s <a id='a'>so</a>", "<p>IT&#x27;S <a id='a'>SO</a>"),
         ("<p>run <code>a &lt; b</code> now<!-- soon --></p>", "<p>RUN <code>a &lt; b</code> NOW<!-- soon --></p>"),
         (
             "<script>if (a<b) c('</p>')</script><pre>as is</pre>to",
@@ -133,7 +134,7 @@ def test_xml_keeps_its_tags_exactly_and_skips_the_ignored_ones():
     source = "Héllo <x id=\"6\"></x> &amp; it&#x27;s <k a='>'>as is</k>,\n<b>now</b><e/> <![CDATA[a<b]]>"
     document = XmlFragment(source, ignore_tags=["x", "k"])
     assert document.lines == ["Héllo {1} & it's {2},\n<g1>now</g1><x2/> a<b"]
-    expected = "HÉLLO <x id=\"6\"></x> &amp; IT&#x27;S <k a='>'>as is</k>,\n<b>NOW</b><e/> A&lt;B"
+    expected = "HÉLLO <x id=\"6\"></x> &amp; IT'S <k a='>'>as is</k>,\n<b>NOW</b><e/> A&lt;B"
     assert document.translate(shouting).text == expected
     assert document.translate(copying).text == source
 
