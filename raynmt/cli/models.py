@@ -1,5 +1,6 @@
 """The commands that import and export models."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -18,16 +19,51 @@ def import_model(
     source_lang: Annotated[str | None, typer.Option(help="Such as en. Default: the model's, if it has one.")] = None,
     target_lang: Annotated[str | None, typer.Option(help="Such as fr. Default: the model's, if it has one.")] = None,
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit on the Hub.")] = None,
+    prompt: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEMPLATE",
+            help="A language model's prompt, with {source}, and perhaps {source_language} and {target_language}. "
+            "\\n is a line feed. Default: the model's own, or a general one.",
+        ),
+    ] = None,
+    chat: Annotated[
+        bool | None,
+        typer.Option(
+            "--chat/--no-chat",
+            help="Whether the prompt is the user's turn in the model's chat template. "
+            "Default: no for a --prompt, and otherwise as the model was trained.",
+        ),
+    ] = None,
 ) -> None:
-    """Import a pretrained model. It may be OPUS-MT, M2M100, NLLB, T5, Flan-T5 or MADLAD."""
+    """Import a pretrained model: OPUS-MT, M2M100, NLLB, T5, MADLAD, or a Llama, Mistral, Qwen, Gemma or Hunyuan."""
+    if prompt is not None:  # A shell passes \n on as two characters.
+        prompt = re.sub(r"\\([n\\])", lambda escape: "\n" if escape[1] == "n" else "\\", prompt)
     with displaying():
         imported = api.import_model(
-            name_or_folder, out=out, source_lang=source_lang, target_lang=target_lang, revision=revision
+            name_or_folder,
+            out=out,
+            source_lang=source_lang,
+            target_lang=target_lang,
+            revision=revision,
+            prompt=prompt,
+            chat=chat,
         )
     pair = " to ".join(imported[key] or "any language" for key in ("source_lang", "target_lang"))
     print(f"Imported {imported['name']} into {out}: {pair}, {imported['parameters']:,} parameters.")
     print(f"Licence: {imported['license'] or 'not stated'}. Revision: {imported['revision'] or 'not known'}.")
-    print(f"Translate with: {shell_command('translate', out)}")
+    if imported["prompt"] is not None:
+        _print_prompt("Its prompt's template" if imported["needs_languages"] else "The model reads", imported["prompt"])
+    if imported["needs_languages"]:
+        print("It cannot translate until it has languages. Fine-tune it with data.source_lang and data.target_lang,")
+        print("or import it again with --source-lang and --target-lang.")
+    else:
+        print(f"Translate with: {shell_command('translate', out)}")
+
+
+def _print_prompt(title: str, prompt: str) -> None:
+    """Each line is a Python string, so that spaces and line feeds show, and no template can control the terminal."""
+    print(f"{title}:", *(f"    {line!r}" for line in prompt.splitlines(keepends=True)), sep="\n")
 
 
 def export(

@@ -410,10 +410,14 @@ def import_model(
     source_lang: str | None = None,
     target_lang: str | None = None,
     revision: str | None = None,
+    prompt: str | None = None,
+    chat: bool | None = None,
 ) -> Result:
     """Make the model folder `out` from a pretrained model, on the Hugging Face Hub or in a folder.
 
-    Returns its `name`, `revision`, `license`, `family`, `source_lang`, `target_lang` and `parameters`.
+    `prompt` is a language model's template, with `{source}`. With `chat` it is the user's turn in the chat template.
+    Returns the model's `name`, `revision`, `license`, `family`, `source_lang`, `target_lang` and `parameters`, the
+    `prompt` as the model reads it, and whether it `needs_languages` from a fine-tuning run.
     """
     from raynmt.model_io import importing
     from raynmt.storage import records
@@ -421,7 +425,8 @@ def import_model(
     from raynmt.vocab.language_codes import LanguagePair
 
     languages = LanguagePair(source_lang, target_lang)
-    return records.to_json(importing.import_model(os.fspath(name_or_folder), Location.of(out), languages, revision))
+    imported = importing.import_model(os.fspath(name_or_folder), Location.of(out), languages, revision, prompt, chat)
+    return records.to_json(imported)
 
 
 def export(model: PathLike, *, format: str, out: PathLike, quantization: str = "float32") -> None:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import torch
 
 from raynmt.errors import InputError
-from raynmt.model_io.families.family import published_vocabularies
 from raynmt.model_io.families.registry import TOKENIZER_FILES, family_of, read_origin
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
 from raynmt.model_io.origin import ModelOrigin
@@ -24,6 +23,8 @@ from raynmt.storage.location import Location
 from raynmt.storage.locking import LOCK_FILE, locked
 from raynmt.storage.ownership import OwnedFolder
 from raynmt.vocab.language_codes import LanguagePair, check_script
+from raynmt.vocab.prompted import PromptedSource
+from raynmt.vocab.published import PublishedVocabulary
 
 log = logging.getLogger(__name__)
 # The tokenizer names every embedding row before the weights can show that the config's size is wrong.
@@ -50,9 +51,20 @@ class Imported:
     source_lang: str | None
     target_lang: str | None
     parameters: int
+    prompt: str | None
+    """All that a language model reads, with `{source}`. Until it knows its languages, this is the template."""
+    needs_languages: bool
+    """Whether the prompt names languages that only a fine-tuning run will give it."""
 
 
-def import_model(name_or_folder: str, out: Location, asked: LanguagePair, revision: str | None) -> Imported:
+def import_model(
+    name_or_folder: str,
+    out: Location,
+    asked: LanguagePair,
+    revision: str | None,
+    prompt: str | None = None,
+    chat: bool | None = None,
+) -> Imported:
     """The config and the tokenizer are checked before the weights are downloaded."""
     if out.exists() and not out.is_folder():
         raise InputError(f"{out} is a file. Give --out a new folder.")
@@ -64,33 +76,42 @@ def import_model(name_or_folder: str, out: Location, asked: LanguagePair, revisi
     family = family_of(origin)
     spec = family.spec_from_hf(repository)
     _check(spec, repository)
-    vocabularies = family.tokenizer_from_hf(repository, spec)
+    vocabularies = family.with_prompt(family.tokenizer_from_hf(repository, spec), repository, prompt, chat)
     languages = family.languages_from_hf(vocabularies, asked)
-    check_script(languages.target, published_vocabularies(vocabularies)[0].record.codes)
+    if isinstance(vocabularies.source, PublishedVocabulary):
+        check_script(languages.target, vocabularies.source.record.codes)
+    vocabularies = family.for_languages(vocabularies, languages)
     spec = dataclasses.replace(spec, tokens=family.special_tokens(vocabularies, languages))
     _check(spec, repository)
     defaults = _decoding_defaults(repository, origin, spec, languages)
 
-    weights = WeightFiles(repository)
+    weights = WeightFiles(repository, family.usual_name)
     spec, embeddings = family.embeddings_from_hf(spec, weights, vocabularies)
     if spec.layers > len(weights.file_of):  # An absurd number of layers would take forever to build.
         raise repository.damaged("config.json", "it has more layers than the weights")
     with torch.device("meta"):
         shapes = {name: tuple(parameter.shape) for name, parameter in build(spec).named_parameters()}
-    parts = {name: [embeddings[name]] if name in embeddings else family.hf_names(name, spec) for name in shapes}
-    used = {part for names in parts.values() for part in names} | family.tied_tensors
-    weights.check_used(used, family.unused_tensors)
+    parts = {
+        name: {embeddings[name]: range(rows)} if name in embeddings else family.hf_parts(name, rows, spec)
+        for name, (rows, *_) in shapes.items()
+    }
+    used = [part for names in parts.values() for part in names]
+    weights.check_used({*used, *family.tied_tensors}, family.unused_tensors)
+    dtype = weights.common_dtype(used) if family.keeps_dtype else torch.float32
 
     with _new_folder(out) as files:
         folder = ModelFolder(files.folder, spec, vocabularies, defaults, trained={}, origin=origin)
         for name in folder.file_names:
             files.reserve(name)
         with folder.writing_weights() as path:
-            weights.convert(shapes, parts, path)
+            weights.convert(shapes, parts, dtype, path)
     parameters = sum(math.prod(shape) for shape in shapes.values())
-    return Imported(
-        origin.name, origin.revision, origin.license, origin.family, languages.source, languages.target, parameters
-    )
+    shown, needs_languages = None, False
+    if isinstance(source := vocabularies.source, PromptedSource):
+        needs_languages = source.record.encoded is None
+        shown = source.record.prompt.template if needs_languages else source.prompt_text
+    about = origin.name, origin.revision, origin.license, origin.family
+    return Imported(*about, languages.source, languages.target, parameters, shown, needs_languages)
 
 
 def _check(spec: ModelSpec, repository: Repository) -> None:
@@ -106,7 +127,7 @@ def _decoding_defaults(
     repository: Repository, origin: ModelOrigin, spec: ModelSpec, languages: LanguagePair
 ) -> DecodingDefaults:
     generation = repository.parse("generation_config.json", origin.config | origin.generation_config, _Generation)
-    if generation.decoder_start_token_id not in (None, spec.tokens.decoder_start):
+    if spec.encoder_layers and generation.decoder_start_token_id not in (None, spec.tokens.decoder_start):
         raise InputError(
             f"The decoder of {origin.name} starts from the id {generation.decoder_start_token_id}, and its family's "
             f"from {spec.tokens.decoder_start}. Save the model with its own tokenizer."

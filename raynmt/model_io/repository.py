@@ -56,6 +56,12 @@ class Repository:
     def damaged(self, file: str, problem: object) -> InputError:
         return InputError(f"Cannot use {file} of {self.name}: {problem}. Download or save the model again.")
 
+    def unsupported(self, option: str, value: object) -> InputError:
+        """For an option of config.json that would change what the model computes."""
+        setting = option if isinstance(value, dict) else f"{option}={json.dumps(value)}"
+        advice = "Import the original, unquantized model" if "quantization" in option else "Import another model"
+        return InputError(f"config.json of {self.name} sets {setting}, which raynmt does not implement. {advice}.")
+
     def read_bytes(self, file: str) -> bytes:
         if not self.has(file):
             raise InputError(

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
 import logging
 import math
 import pickle
 import struct
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import safetensors
@@ -18,11 +20,10 @@ from torch import Tensor
 
 from raynmt.errors import InputError
 from raynmt.model_io.repository import Repository
-from raynmt.models.tensor_files import header_bytes
+from raynmt.models.blocks import row_blocks
+from raynmt.models.tensor_files import header_bytes, open_tensors
 
 log = logging.getLogger(__name__)
-_FLOAT32_BYTES = 4
-_BLOCK_ROWS = 4096
 _FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -33,19 +34,23 @@ def _load(path: Path) -> object:
     return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
 
 
-def _float32_blocks(tensor: Tensor) -> Iterator[memoryview]:
-    for block in tensor.detach().split(_BLOCK_ROWS):
-        yield block.float().contiguous().numpy().data
-
-
 class WeightFiles:
-    """A repository's checkpoint, which may be sharded. `file_of` maps each tensor's name to its file."""
+    """A repository's checkpoint, which may be sharded. `file_of` maps each tensor's name to its file.
 
-    def __init__(self, repository: Repository) -> None:
+    `usual_name` renames a stored tensor, or leaves it out by returning None.
+    """
+
+    def __init__(self, repository: Repository, usual_name: Callable[[str], str | None]) -> None:
         self.repository, self.files = repository, repository.weight_files()
         self._open_file = ""
         self._open_tensors: dict[str, Tensor] = {}
-        self.file_of = {name: file for file in self.files for name in list(self._tensors(file))}
+        self.file_of: dict[str, str] = {}
+        self._stored_names: dict[str, str] = {}
+        self._dtypes: dict[str, torch.dtype] = {}
+        for file in self.files:
+            for stored, dtype in [(stored, tensor.dtype) for stored, tensor in self._tensors(file).items()]:
+                if name := usual_name(stored):
+                    self.file_of[name], self._stored_names[name], self._dtypes[name] = file, stored, dtype
 
     def _tensors(self, file: str) -> dict[str, Tensor]:
         if file != self._open_file:
@@ -75,50 +80,73 @@ class WeightFiles:
                 return name
         raise self._mismatch(f"they lack {names[0]}")
 
+    def _dtype(self, name: str) -> torch.dtype:
+        dtype = self._dtypes[self.first_of(name)]
+        if dtype not in _FLOAT_TYPES:
+            raise InputError(f"{self.repository.name} is quantized: {name} is {dtype}. Import the original.")
+        return dtype
+
+    def common_dtype(self, names: Iterable[str]) -> torch.dtype:
+        """The narrowest type that holds all these tensors exactly."""
+        return functools.reduce(torch.promote_types, map(self._dtype, names))
+
     def read(self, name: str) -> Tensor:
-        tensor = self._tensors(self.file_of[self.first_of(name)])[name]
-        if tensor.dtype not in _FLOAT_TYPES:
-            raise InputError(f"{self.repository.name} is quantized: {name} is {tensor.dtype}. Import the original.")
+        self._dtype(name)
+        tensor = self._tensors(self.file_of[name])[self._stored_names[name]]
         if tensor.dim() == 0:
             raise self._mismatch(f"{name} is a single number")
         return tensor
 
+    def _blocks(self, name: str, dtype: torch.dtype) -> Iterator[memoryview]:
+        """A safetensors file is read past its memory map, whose pages would add up to the whole file."""
+        tensor, path = self.read(name).detach(), self.repository.folder / self.file_of[name]
+        with open_tensors(path) if path.suffix == ".safetensors" else contextlib.nullcontext(None) as stored:
+            for rows in row_blocks(tuple(tensor.shape)):
+                block = stored[self._stored_names[name]][rows].read() if stored else tensor[rows]
+                yield block.to(dtype).contiguous().view(torch.uint8).numpy().data
+
     def _digest(self, name: str) -> bytes:
         digest = hashlib.sha256()
-        for block in _float32_blocks(self.read(name)):
+        for block in self._blocks(name, torch.float32):
             digest.update(block)
         return digest.digest()
 
     def are_equal(self, first: str, second: str) -> bool:
         return first == second or self._digest(first) == self._digest(second)
 
-    def convert(self, shapes: Mapping[str, tuple[int, ...]], parts: Mapping[str, list[str]], out: Path) -> None:
-        """Write a float32 safetensors file. Each tensor in `shapes` is the concatenation of its `parts` along rows.
+    def convert(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        parts: Mapping[str, Mapping[str, range]],
+        dtype: torch.dtype,
+        out: Path,
+    ) -> None:
+        """Write a safetensors file. `parts` has the checkpoint's tensors that fill each of `shapes`, with their rows.
 
         safetensors' own writer needs all tensors in memory. Here each part goes straight to its offset in the file.
         """
         places: dict[str, list[tuple[str, tuple[int, ...], int]]] = {file: [] for file in self.files}
         end = 0
         for name, shape in shapes.items():
-            part_shape = (shape[0] // len(parts[name]), *shape[1:])
-            for part in parts[name]:
+            for part, rows in parts[name].items():
+                part_shape = (len(rows), *shape[1:])
                 places[self.file_of[self.first_of(part)]].append((part, part_shape, end))
-                end += math.prod(part_shape) * _FLOAT32_BYTES
+                end += math.prod(part_shape) * dtype.itemsize
 
         with out.open("wb") as stream:
-            stream.write(header_bytes(shapes, torch.float32))
+            stream.write(header_bytes(shapes, dtype))
             data_start = stream.tell()
             for number, file in enumerate(self.files, 1):
                 log.info("Converting %s (%d of %d)", file, number, len(self.files))
                 for part, shape, offset in places[file]:
+                    self._check_shape(part, shape)
                     stream.seek(data_start + offset)
-                    stream.writelines(_float32_blocks(self._read_shaped(part, shape)))
+                    stream.writelines(self._blocks(part, dtype))
 
-    def _read_shaped(self, name: str, shape: tuple[int, ...]) -> Tensor:
-        tensor = self.read(name)
-        if tuple(tensor.shape) not in (shape, (1, *shape)):  # Marian's output bias is a matrix of one row.
-            raise self._mismatch(f"{name} has the shape {list(tensor.shape)}, not {list(shape)}")
-        return tensor
+    def _check_shape(self, name: str, shape: tuple[int, ...]) -> None:
+        stored = tuple(self.read(name).shape)
+        if stored not in (shape, (1, *shape)):  # Marian's output bias is a matrix of one row.
+            raise self._mismatch(f"{name} has the shape {list(stored)}, not {list(shape)}")
 
     def check_used(self, used: set[str], ignored: tuple[str, ...]) -> None:
         """Refuse a tensor that the model has no place for, unless its name ends with one of `ignored`."""

@@ -243,7 +243,7 @@ class ModelSpec:
                 raise ValueError(f"a special token lies outside the vocabulary of {size}")
         if tokens.eos in tokens.forbidden:
             raise ValueError("the end of a sentence cannot be forbidden")
-        if not tokens.source_prefix and not tokens.source_suffix:
+        if self.encoder_layers and not tokens.source_prefix and not tokens.source_suffix:
             raise ValueError("the source needs a prefix or a suffix, so that an empty one has a token")
 
     def _check_lstm(self) -> None:

@@ -1,14 +1,17 @@
 """What a fine-tuning run takes from its parent, the model in `train.init_from`: vocabularies and a learning rate."""
 
 import functools
+import logging
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 
+from raynmt.config.languages import is_language
 from raynmt.config.schema import Config
 from raynmt.errors import InputError, shell_override
+from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.inheritance import inherited_spec
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.base import POSITION_BIASES
@@ -16,7 +19,12 @@ from raynmt.models.spec import ModelSpec
 from raynmt.storage.records import JsonObject
 from raynmt.vocab import edits
 from raynmt.vocab.fit import measure_fit
+from raynmt.vocab.language_codes import LanguagePair
+from raynmt.vocab.prompted import PromptedSource
+from raynmt.vocab.published import PublishedVocabulary
 from raynmt.vocab.vocabulary import Vocabularies
+
+log = logging.getLogger(__name__)
 
 _RELATIVE_LEARNING_RATE = 0.002  # Chosen on validation data: see docs/measurements.md.
 _MAX_LEARNING_RATE = 0.00015  # T5's weights are large, and a proportional learning rate causes catastrophic forgetting.
@@ -35,8 +43,11 @@ class ParentVocabularies:
 
     @property
     def vocabularies(self) -> Vocabularies:
-        """The parent's, with `vocab.new_languages`."""
-        vocabularies = self.parent.vocabularies
+        """The parent's, with `vocab.new_languages`. A language model's have the prompt for the run's languages."""
+        vocabularies, data, defaults = self.parent.vocabularies, self.config.data, self.parent.defaults
+        if self.parent.origin:
+            languages = LanguagePair(data.source_lang or defaults.source_lang, data.target_lang or defaults.target_lang)
+            vocabularies = family_of(self.parent.origin).for_languages(vocabularies, languages)
         for code, related in self.config.vocab.new_languages.items():
             vocabularies = edits.with_language(vocabularies, code, related)
         return vocabularies
@@ -55,14 +66,17 @@ class ParentVocabularies:
         """The vocabularies, extended or pruned for the corpus, and a report of that for the user."""
         vocabularies, data, wanted = self.vocabularies, self.config.data, self.config.vocab
         preserved: list[str] = []
-        if self.parent.origin and wanted.add_characters:
+        is_editable = isinstance(vocabularies.source, PublishedVocabulary)
+        if is_editable and wanted.add_characters:
             vocabularies, preserved = edits.with_spelling(vocabularies, *sample)
         source_fit, target_fit = (
-            measure_fit(vocabularies.source, sample[0]),
+            measure_fit(vocabularies.source.for_words, sample[0]),
             measure_fit(vocabularies.target, sample[1]),
         )
         report = [source_fit.describe("the source"), target_fit.describe("the target")]
-        if self.parent.origin is None:
+        if isinstance(vocabularies.source, PromptedSource):
+            report.append(f"The model reads each source in the prompt {vocabularies.source.prompt_text!r}.")
+        if not is_editable:
             return vocabularies, report
         if preserved:
             report.append(f"Added a token for each character that normalization would change: {_listed(preserved)}.")
@@ -104,6 +118,8 @@ def check_parent(parent: ModelFolder, config: Config, prepared: Vocabularies | N
     inherited_spec(parent, vocabularies, config.data.source_lang, config.data.target_lang)  # Checks the languages.
     if parent.origin is None and (config.vocab.prune or config.vocab.new_languages):
         raise InputError(f"vocab.prune and vocab.new_languages need an imported model, unlike {parent.folder}.")
+    if isinstance(vocabularies.source, PromptedSource):
+        _check_prompt(parent, config, vocabularies.source)
     if config.train.subword_sampling and vocabularies.source.halves() is None:
         raise InputError(f"train.subword_sampling cannot split the tokens of {parent.folder}. Set it to 0.")
 
@@ -143,6 +159,20 @@ def base_dtype(parent: ModelFolder) -> torch.dtype:
     with parent.open_base() as weights:
         matrices = [each for name, each in weights.items() if len(each.shape) == 2 and name not in POSITION_BIASES]
     return functools.reduce(torch.promote_types, {each.dtype for each in matrices if each.dtype})
+
+
+def _check_prompt(parent: ModelFolder, config: Config, source: PromptedSource) -> None:
+    if config.vocab.prune:
+        raise InputError("vocab.prune cannot change a language model's tokenizer, which is used as it was published.")
+    message = source.prompt.text.message  # This refuses a prompt that still lacks its languages.
+    data, defaults = config.data, parent.defaults
+    pairs = (data.source_lang, defaults.source_lang), (data.target_lang, defaults.target_lang)
+    if not source.names_languages and any(new and old and not is_language(new, old) for new, old in pairs):
+        log.warning(
+            "The prompt %r was given for other languages, and stays as it is. If it names them, import the model "
+            "with {source_language} and {target_language} in its --prompt.",
+            message,
+        )
 
 
 def relative_learning_rate(parent: ModelFolder) -> float:

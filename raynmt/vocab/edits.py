@@ -17,6 +17,7 @@ from raynmt.errors import InputError
 from raynmt.models.spec import SpecialTokens
 from raynmt.vocab import normalization
 from raynmt.vocab.language_codes import find_code
+from raynmt.vocab.prompted import PromptedVocabulary
 from raynmt.vocab.published import PublishedVocabulary
 from raynmt.vocab.segmenters import parse_sentencepiece
 from raynmt.vocab.tokenizer_record import TokenizerRecord, is_spare, spare_piece
@@ -29,6 +30,8 @@ _BATCH_SENTENCES = 50_000
 
 def _published(vocabularies: Vocabularies, action: str) -> tuple[PublishedVocabulary, PublishedVocabulary]:
     source, target = vocabularies.source, vocabularies.target
+    if isinstance(source, PromptedVocabulary):
+        raise InputError(f"A language model's vocabulary cannot {action}: its tokenizer is used as it was published.")
     if not (isinstance(source, PublishedVocabulary) and isinstance(target, PublishedVocabulary)):
         raise InputError(f"Only an imported model's vocabulary can {action}. This one was learnt by raynmt.")
     return source, target
@@ -56,6 +59,10 @@ def descends_from(vocabularies: Vocabularies, parent: Vocabularies) -> bool:
     for new, old in ((vocabularies.source, parent.source), (vocabularies.target, parent.target)):
         if new.stored == old.stored:
             continue
+        if isinstance(new, PromptedVocabulary) and isinstance(
+            old, PromptedVocabulary
+        ):  # Only its languages may differ.
+            return (new.record.tokenizer_json, new.record.prompt) == (old.record.tokenizer_json, old.record.prompt)
         if not (isinstance(new, PublishedVocabulary) and isinstance(old, PublishedVocabulary)):
             return False
         possible = {*old.pieces, *new.record.related_codes}

@@ -5,11 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from babel import Locale
+from babel.core import get_global
 
-from raynmt.config.languages import base_language, closest_labels, language_of, parse_language, words_of
+from raynmt.config.languages import Language, base_language, closest_labels, language_of, parse_language, words_of
 from raynmt.errors import InputError
 
 _MAX_LISTED = 8
+# Where CLDR's name is not the one that language models are trained with.
+_USUAL_NAMES = {("en", "bn"): "Bengali"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,31 @@ def english_name(language: str) -> str | None:
     """`fr`, `fra_Latn` and `french` -> `French`."""
     name = Locale("en").languages.get(language_of(language) or "")
     return None if name is None else str(name)
+
+
+def _unusual_script(language: Language) -> str | None:
+    script = language.written_in
+    return script if script != Language(language.language).written_in else None
+
+
+def full_name(label: str, locale: str) -> str:
+    """A known language's name, with any script or region that is not its usual one: `Portuguese (Portugal)`."""
+    language, names = parse_language(label), Locale(locale)
+    code, script = language.language, _unusual_script(language)
+    if script and f"{code}_{script}" in names.languages:  # Traditional Chinese
+        return str(names.languages[f"{code}_{script}"])
+    name = _USUAL_NAMES.get((locale, code)) or names.languages.get(code) or english_name(label)
+    usual_region = str(get_global("likely_subtags").get(code, "")).rpartition("_")[2]
+    # Plain `Portuguese` may mean either variety.
+    region = language.region if language.region != usual_region or code == "pt" else None
+    details = filter(None, [names.scripts.get(script or ""), names.territories.get(region or "")])
+    return f"{name} ({', '.join(details)})" if script or region else str(name)
+
+
+def full_code(label: str) -> str:
+    """A known language's BCP 47 tag: `fra_Latn` -> `fr`, `pt_br` -> `pt-BR`, and `zho_Hant` -> `zh-Hant`."""
+    language = parse_language(label)
+    return "-".join(filter(None, [language.language, language.script and _unusual_script(language), language.region]))
 
 
 def _listed(codes: Collection[str]) -> str:

@@ -47,6 +47,16 @@ class Vocabulary(ABC):
     def __reduce__(self) -> tuple[type, tuple[bytes]]:
         return type(self), (self.stored,)
 
+    @property
+    def for_target(self) -> "Vocabulary":
+        """The target's vocabulary, where both sides are stored in this one's file."""
+        return self
+
+    @property
+    def for_words(self) -> "Vocabulary":
+        """The vocabulary that encodes a word as it stands inside a sentence, with no part of a prompt."""
+        return self
+
     def tag_id(self, tag: str) -> int:
         if tag not in self.tags:
             known = f"Its tags: {', '.join(self.tags)}." if self.tags else "It was trained without tags."

@@ -16,6 +16,7 @@ import numpy as np
 from raynmt.errors import InputError
 from raynmt.models.ragged import BOS, EOS, PAD, UNK, Ragged
 from raynmt.storage.location import Location
+from raynmt.vocab.prompted import PromptedSource
 from raynmt.vocab.published import PublishedVocabulary
 from raynmt.vocab.segmenters import load_sentencepiece
 from raynmt.vocab.tokenizer import SpecialIds, Vocabulary
@@ -123,7 +124,7 @@ class WordVocabulary(_LearntVocabulary):
 
 
 KINDS: dict[str, Callable[[bytes], Vocabulary]] = {
-    kind.suffix: kind for kind in (Subwords, WordVocabulary, PublishedVocabulary)
+    kind.suffix: kind for kind in (Subwords, WordVocabulary, PublishedVocabulary, PromptedSource)
 }
 """Every kind of vocabulary that can be loaded, by its file's suffix."""
 
@@ -143,7 +144,7 @@ def _load(folder: Location, name: str) -> Vocabulary:
 
 @dataclass(frozen=True)
 class Vocabularies:
-    """The source's and the target's vocabulary, which are one object if the vocabulary is joint."""
+    """The source's and the target's vocabulary, which have one file if the vocabulary is joint."""
 
     source: Vocabulary
     target: Vocabulary
@@ -175,4 +176,4 @@ class Vocabularies:
     def load(cls, folder: Location, names: Sequence[str]) -> Vocabularies:
         source_name, target_name = names
         source = _load(folder, source_name)
-        return cls(source, source if target_name == source_name else _load(folder, target_name))
+        return cls(source, source.for_target if target_name == source_name else _load(folder, target_name))

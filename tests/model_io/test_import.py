@@ -151,7 +151,7 @@ def test_ctrl_c_leaves_nothing_and_a_kill_nothing_in_the_way(exists, saved, tmp_
         out.mkdir()
 
     def ending_with(number):
-        def convert(self, shapes, parts, path):
+        def convert(self, shapes, parts, dtype, path):
             path.write_bytes(b"half")
             signal.raise_signal(number)
 
@@ -233,6 +233,7 @@ def hub(saved, tmp_path, monkeypatch):
 def test_the_hub_and_its_refusals(hub, tmp_path, monkeypatch):
     result = raynmt.import_model("someone/marian", out=tmp_path / "model")
     expected = {"name": "someone/marian", "revision": COMMIT, "license": "cc-by-4.0", "family": "marian", **EN_FR}
+    expected |= {"prompt": None, "needs_languages": False}
     assert result == expected | {"parameters": sum(each.numel() for each in weights_of(tmp_path / "model").values())}
 
     def refusal(name, **options):

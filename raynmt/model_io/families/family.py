@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from typing import ClassVar, Literal
 
@@ -53,14 +54,16 @@ class Family(ABC):
     """The models of the family as users know them, for messages."""
     model_types: ClassVar[tuple[str, ...]]
     """The values of `model_type` in config.json."""
-    tokenizer_class: ClassVar[str]
-    """transformers' tokenizer, without `Fast`. It tells apart the families that share a model type."""
+    tokenizer_class: ClassVar[str | None]
+    """transformers' tokenizer, without `Fast`. It tells apart the families that share a model type. None takes any."""
     tokenizer_files: ClassVar[tuple[str, ...]]
     """The files that `tokenizer_from_hf` may read, which an import downloads from the Hub."""
     export_formats: ClassVar[tuple[str, ...]] = ("transformers",)
     """A family adds `ctranslate2` once `export/to_ctranslate2.py` converts every spec field that it sets."""
     unused_tensors: ClassVar[tuple[str, ...]] = ()
     """Suffixes of the names of tensors that a checkpoint may hold, and that do not affect the model."""
+    keeps_dtype: ClassVar[bool] = False
+    """Whether an import stores the weights in their published type, and not in float32."""
 
     def __init__(self, origin: ModelOrigin) -> None:
         self.origin = origin
@@ -88,6 +91,18 @@ class Family(ABC):
     def languages_from_hf(self, vocabularies: Vocabularies, asked: LanguagePair) -> LanguagePair:
         """The languages asked for, or else those that the files name. Refuses a language that the model lacks."""
 
+    def with_prompt(
+        self, vocabularies: Vocabularies, repository: Repository, template: str | None, chat: bool | None
+    ) -> Vocabularies:
+        """The vocabularies with the prompt that `--prompt` and `--chat` ask for, or else with the model's own."""
+        if template is not None or chat:
+            raise InputError(f"--prompt and --chat are for language models, unlike {self.origin.name}. Leave them out.")
+        return vocabularies
+
+    def for_languages(self, vocabularies: Vocabularies, languages: LanguagePair) -> Vocabularies:
+        """The vocabularies that encode this pair's text. A language model's do so inside a prompt for the pair."""
+        return vocabularies
+
     @abstractmethod
     def special_tokens(self, vocabularies: Vocabularies, languages: LanguagePair) -> SpecialTokens:
         """The tokens that surround a sentence, such as a prompt or a language code, for this language pair."""
@@ -95,6 +110,21 @@ class Family(ABC):
     @abstractmethod
     def hf_names(self, name: str, spec: ModelSpec) -> list[str]:
         """transformers' tensors whose concatenation along rows is our parameter `name`, which is no embedding."""
+
+    def hf_parts(self, name: str, rows: int, spec: ModelSpec) -> dict[str, range]:
+        """`hf_names`, each with its share of the parameter's `rows`."""
+        names = self.hf_names(name, spec)
+        sizes = spec.query_key_value_rows if ".query_key_value." in name else [rows // len(names)] * len(names)
+        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        return {part: range(start, stop) for part, (start, stop) in zip(names, bounds, strict=True)}
+
+    def usual_name(self, stored: str) -> str | None:
+        """The name by which `hf_names` knows a checkpoint's tensor. None leaves the tensor out."""
+        return stored
+
+    def published_module(self, module: str) -> str:
+        """Where transformers has a module of `hf_names` once it has loaded the published checkpoint."""
+        return module
 
     @property
     @abstractmethod
@@ -116,6 +146,6 @@ class Family(ABC):
         tensors = {theirs: weights[ours] for theirs, ours in embeddings.items()}
         for name, weight in weights.items():
             if name not in embeddings.values():
-                parts = self.hf_names(name, spec)
-                tensors.update(zip(parts, weight.chunk(len(parts)), strict=True))
+                parts = self.hf_parts(name, len(weight), spec)
+                tensors |= {part: weight[rows.start : rows.stop] for part, rows in parts.items()}
         return tensors

@@ -2,15 +2,24 @@
 
 from raynmt.errors import InputError
 from raynmt.model_io.families.family import Family
+from raynmt.model_io.families.gemma2 import Gemma2
+from raynmt.model_io.families.gemma3 import Gemma3, Gemma3Text
+from raynmt.model_io.families.hunyuan import Hunyuan
+from raynmt.model_io.families.llama import Llama
 from raynmt.model_io.families.m2m100 import M2M100
 from raynmt.model_io.families.marian import Marian
+from raynmt.model_io.families.mistral import Mistral
 from raynmt.model_io.families.nllb import Nllb
+from raynmt.model_io.families.qwen import Qwen2, Qwen3
 from raynmt.model_io.families.t5 import T5
 from raynmt.model_io.origin import ModelOrigin
 from raynmt.model_io.repository import Repository
 from raynmt.storage.records import JsonObject
 
-FAMILIES: tuple[type[Family], ...] = (Marian, M2M100, Nllb, T5)
+FAMILIES: tuple[type[Family], ...] = (
+    *(Marian, M2M100, Nllb, T5),
+    *(Llama, Mistral, Qwen2, Qwen3, Gemma2, Gemma3Text, Gemma3, Hunyuan),
+)
 """Of the families that share a model type, the first is chosen for a repository that names no tokenizer class."""
 
 TOKENIZER_FILES = sorted({file for family in FAMILIES for file in family.tokenizer_files})
@@ -30,9 +39,9 @@ def _find_family(name: str, model_type: str, tokenizer_class: str) -> type[Famil
     if not candidates:
         raise InputError(f"The architecture of {name} is {model_type}. raynmt imports {supported}.")
     for family in candidates:
-        if not tokenizer_class or tokenizer_class.removesuffix("Fast") == family.tokenizer_class:
+        if not tokenizer_class or family.tokenizer_class in (None, tokenizer_class.removesuffix("Fast")):
             return family
-    expected = " or a ".join(family.tokenizer_class for family in candidates)
+    expected = " or a ".join(str(family.tokenizer_class) for family in candidates)
     raise InputError(f"{name} has a {tokenizer_class}, where its family has a {expected}. raynmt imports {supported}.")
 
 
