@@ -8,4 +8,6 @@ segments         the line that a model reads for such content, and the way back
 wrapping         spreading a translation over its source's lines
 tree, markup     the element tree with its offsets, and the segments of a tree of HTML or XML
 html, xml        those two syntaxes, for pages and for a server's fragments
+xliff/, po/, subtitles/, markdown/   the other formats
+files            a file's format and encoding
 """

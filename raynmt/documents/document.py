@@ -15,6 +15,8 @@ from raynmt.translation.text.checks.checker import TranslationWarning
 
 LINE_END = re.compile(r"\r\n|\r|\n")
 
+NOTE_AUTHOR = "raynmt"
+
 Translate = Callable[[list[str]], Sequence[Result]]
 """Gives a result for each line."""
 Translations = dict[Segment, Translation]
@@ -45,8 +47,8 @@ class Written:
     text: str
     warnings: list[tuple[int, TranslationWarning]]
     """Each with the line of the source document on which its segment starts."""
-    translations: list[Translation]
-    """Those that the document has used, or rejected."""
+    translations: Translations
+    """Those that the document has used or rejected, in its order."""
 
 
 def language_tag(label: str) -> str:
@@ -78,6 +80,8 @@ class Document(abc.ABC):
         self.segments: list[Segment] = []
         self.kept = 0
         """The number of units that stay as they are, since they are translated or locked."""
+        self.new_encoding: str | None = None
+        """Set by `write` if the text now declares another encoding than it did."""
 
     @abc.abstractmethod
     def _edits(self, translations: Translations) -> Iterable[Edit]:
@@ -93,7 +97,7 @@ class Document(abc.ABC):
         text = splice(self.text, self._edits(translations))
         used = sorted(filter(lambda segment: segment.line, translations), key=lambda segment: segment.line_number)
         warnings = [(segment.line_number, warning) for segment in used for warning in translations[segment].warnings]
-        return Written(text, list(dict.fromkeys(warnings)), [translations[segment] for segment in used])
+        return Written(text, list(dict.fromkeys(warnings)), {segment: translations[segment] for segment in used})
 
     def translate(self, translate: Translate) -> Written:
         return self.write(translate(self.lines))

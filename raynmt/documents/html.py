@@ -18,7 +18,7 @@ def _names(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-_VOID = _names("area base br col embed hr img input link meta param source track wbr")
+VOID_ELEMENTS = _names("area base br col embed hr img input link meta param source track wbr")
 _RAW_TEXT = _names("script style textarea title xmp iframe noembed noframes")  # These hold no tags.
 CODE_ELEMENTS = _names("code kbd samp tt var pre xmp script style textarea svg math iframe noembed noframes")
 _ENDING_A_PARAGRAPH = _names(
@@ -174,7 +174,7 @@ class HtmlFragment(Markup):
                     if implied and (depth := min(depths(*implied), default=None)):
                         close(depth, node.start, node.start)
             unclosed[-1].children.append(node)
-            is_empty = is_end_tag or node.name in _VOID or self.text.endswith("/>", 0, node.end)
+            is_empty = is_end_tag or node.name in VOID_ELEMENTS or self.text.endswith("/>", 0, node.end)
             if node.is_element and not is_empty:
                 unclosed.append(node)
                 if len(unclosed) > MAX_NESTING:

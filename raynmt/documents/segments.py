@@ -50,6 +50,11 @@ class Translation:
         return replace(self, warnings=(*self.warnings, TranslationWarning(kind, message)))
 
     @property
+    def notes(self) -> list[str]:
+        """The warnings, each on one line and without characters that a file may not hold."""
+        return [" ".join(_CONTROL.sub(" ", warning.message).split()) for warning in self.warnings]
+
+    @property
     def needs_review(self) -> bool:
         return self.origin != "memory" or bool(self.warnings)
 

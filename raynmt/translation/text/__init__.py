@@ -21,5 +21,5 @@ placeholders             choosing placeholders, and finding them in a model's ou
 format_strings           printf and brace arguments, ICU messages and keyboard accelerators
 glossary                 the user's terminology
 coverage, truecasing     what a model's vocabulary can encode, and the case in which it knows a word
-documents                refusing files that cannot be translated line by line
+documents                refusing to translate a structured file line by line
 """

@@ -1,4 +1,7 @@
-"""Refusing a document in a format that translating it line by line would damage."""
+"""Refusing a document in a format that translating it line by line would damage.
+
+`raynmt.documents` translates several of these formats, but it needs a file whose extension names its format.
+"""
 
 import posixpath
 import re
@@ -12,8 +15,12 @@ _SUFFIXES = {
     "an XLIFF": ".xlf .xliff .sdlxliff .mxliff .mqxliff",
     "a TMX": ".tmx",
     "an HTML": ".html .htm .xhtml",
-    "a Markdown": ".md .markdown .mdx",
+    "a Markdown": ".md .markdown",
+    "an MDX": ".mdx",
     "a subtitle": ".srt .vtt .ass .ssa .sbv .ttml",
+    "an office": ".doc .docx .xlsx .pptx .odt .ods .odp .rtf .idml .epub",
+    "a PDF": ".pdf",
+    "a resource": ".json .yaml .properties .strings .xcstrings .resx .arb",
 }
 # These detect the format where there is no file name, as on standard input. No corpus of sentences starts like them.
 _STARTS = {
@@ -30,15 +37,20 @@ _LINES_LOOKED_AT, _CHARACTERS_OF_A_LINE = 100, 500
 def _refusal(name: str, kind: str) -> InputError:
     return InputError(
         f"{name} is {kind} file, which translating it line by line would damage. "
-        "Export its text with one segment on each line, and translate that."
+        "raynmt translates XLIFF, PO, SRT, WebVTT, HTML and Markdown as files with their usual extensions, through "
+        "--input or raynmt.translate_file. Make XLIFF of any other format, with a CAT tool or Okapi's Tikal."
     )
 
 
+def suffix_of(file: str) -> str:
+    """The extension in lower case, apart from that of a compression, and from the options of a URL."""
+    stem, suffix = posixpath.splitext((file.partition("?")[0] if "://" in file else file).lower())
+    return posixpath.splitext(stem)[1] if suffix in COMPRESSIONS else suffix
+
+
 def check_name(file: str) -> None:
-    stem, suffix = posixpath.splitext(file.lower())
-    suffix = posixpath.splitext(stem)[1] if suffix in COMPRESSIONS else suffix
     for kind, suffixes in _SUFFIXES.items():
-        if suffix in suffixes.split():
+        if suffix_of(file) in suffixes.split():
             raise _refusal(file, kind)
 
 

@@ -25,7 +25,7 @@ _AND = {"en": "and", "fr": "et", "de": "und", "es": "y", "it": "e", "zh": "和"}
 _COPIES_TRIED = 2
 _OWN_PLACEHOLDER_KINDS = ("code", "name", "path")
 _LONGEST_PLACEHOLDER = 32  # Characters.
-_COUNT = re.compile(
+COUNT_VARIABLE = re.compile(
     r"%(\(\w+\))?[^a-z]*[lzh]*[diuf]|\{#\}|\W*(n|num\w*|(\w*_)?(count|counter|total)|amount|price)([:,].*|\)s)?\W*",
     re.IGNORECASE,
 )
@@ -105,7 +105,7 @@ class Placeholders:
 
 
 def _placeholder_kind(span: Span) -> str:
-    if span.kind == "quantity" or (span.kind == "variable" and _COUNT.fullmatch(span.text)):
+    if span.kind == "quantity" or (span.kind == "variable" and COUNT_VARIABLE.fullmatch(span.text)):
         return "number"
     return span.kind if span.kind in ("entity", "sign") else "name"
 

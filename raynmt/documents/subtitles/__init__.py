@@ -1,0 +1,1 @@
+"""SRT and WebVTT. `cues` finds the cues, and `sentences` is the document."""
