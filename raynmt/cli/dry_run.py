@@ -25,7 +25,7 @@ def _fit(plan: Result) -> Iterator[str]:
     if suggestion:
         yield f"{'This should be quicker' if plan['fits'] else 'This would fit'}: {_keys(suggestion)}"
     elif suggestion is None and not plan["fits"]:
-        yield "No other layout fits either. Use more memory or a smaller model, or see train.freeze and vocab.prune."
+        yield "No other layout fits either. Use more memory or a smaller model, or see lora.rank and vocab.prune."
 
 
 def _scaling(scaling: Result, gpus_per_node: int) -> Iterator[str]:

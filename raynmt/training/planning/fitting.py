@@ -13,6 +13,7 @@ from raynmt.training.planning.memory import Workload, footprint
 
 _USABLE_FRACTION = 0.85  # Of a device's memory. The rest allows for the estimate's error.
 _MIN_MICRO_BATCH = 1024  # Below this, matrix products are too small to be efficient.
+_MIN_LANGUAGE_MODEL_MICRO_BATCH = 256  # It multiplies the source's and the prompt's rows too, by far wider matrices.
 _MAX_MICRO_BATCH = 65_536  # Above this, a GPU gains nothing.
 _MAX_RANKS_PER_REPLICA = 16
 GPUS_PER_NODE = 8  # Assumed, unless a cluster or the user says otherwise.
@@ -54,6 +55,10 @@ def fits(work: Workload, layout: Layout, devices: Devices, actors_per_gpu: int =
     )
 
 
+def _min_micro_batch(work: Workload) -> int:
+    return _MIN_LANGUAGE_MODEL_MICRO_BATCH if work.spec.arch == "decoder_only" else _MIN_MICRO_BATCH
+
+
 def largest_micro_batch(work: Workload, layout: Layout, gpu_memory_mib: int) -> int:
     """`train.micro_batch_tokens=auto` for actors that each have so much of a GPU.
 
@@ -61,7 +66,7 @@ def largest_micro_batch(work: Workload, layout: Layout, gpu_memory_mib: int) -> 
     replay. The batch's size does not matter: a limit above it gives one micro-batch.
     """
     devices, tokens = Devices("cuda", layout.actors, gpu_memory_mib), _MAX_MICRO_BATCH
-    while tokens > _MIN_MICRO_BATCH:
+    while tokens > _min_micro_batch(work):
         enough_to_fill_the_pipeline = 2 * tokens * layout.replicas * 2 * layout.depth
         doubled = dataclasses.replace(with_micro_batches(work, 2 * tokens), batch_tokens=enough_to_fill_the_pipeline)
         if fits(doubled, layout, devices):
@@ -81,20 +86,20 @@ def _layouts(layers: int, devices: Devices) -> Iterator[Layout]:
             yield Layout(devices.count // ranks, stages, ranks - stages)
 
 
-def _memory_options(micro_batch_tokens: int) -> Iterator[tuple[int, bool]]:
+def _memory_options(work: Workload) -> Iterator[tuple[int, bool]]:
     """Micro-batch sizes, and whether to checkpoint activations, which comes last as it costs a second forward pass."""
     for activation_checkpointing in (False, True):
-        tokens = micro_batch_tokens
+        tokens, least = work.settings.micro_batch_tokens, _min_micro_batch(work)
         yield tokens, activation_checkpointing
-        while tokens > _MIN_MICRO_BATCH:
-            tokens = max(tokens // 2, _MIN_MICRO_BATCH)
+        while tokens > least:
+            tokens = max(tokens // 2, least)
             yield tokens, activation_checkpointing
 
 
 def quickest_fit(work: Workload, devices: Devices) -> LayoutFit | None:
     """The fastest layout that fits, or None if none does."""
     for layout in _layouts(work.spec.layers, devices):
-        for tokens, activation_checkpointing in _memory_options(work.settings.micro_batch_tokens):
+        for tokens, activation_checkpointing in _memory_options(work):
             settings = dataclasses.replace(
                 work.settings, micro_batch_tokens=tokens, activation_checkpointing=activation_checkpointing
             )

@@ -18,7 +18,7 @@ from raynmt.training.planning.communication import (
     estimate_communication,
 )
 from raynmt.training.planning.memory import Workload
-from raynmt.training.planning.speed import Speed, token_work, update_work
+from raynmt.training.planning.speed import Speed, optimizer_kind, token_work, update_work
 
 # These are fitted to the compiled step of `base` on one H100, with 32,768 and with 4,096 tokens.
 _STEP_SECONDS = 0.5e-3  # Clipping and the optimizer's launches.
@@ -32,9 +32,10 @@ _MAX_BATCH_DOUBLINGS = 5
 
 
 def _assumed_speed(work: Workload) -> Speed:
-    spec, kind = work.spec, work.settings.optimizer.kind
-    recomputing = 4 / 3 if work.settings.activation_checkpointing else 1
-    token_seconds = recomputing * token_work(spec) / _TOKEN_WORK_PER_SECOND
+    spec, kind = work.spec, optimizer_kind(work)
+    # Each matrix has a product for its output, its input's gradient and its own, and one more if it is recomputed.
+    products = (2 if spec.lora else 3) + work.settings.activation_checkpointing
+    token_seconds = products / 3 * token_work(spec) / _TOKEN_WORK_PER_SECOND
     return Speed(spec, kind, token_seconds, update_work(spec, kind) / _UPDATE_WORK_PER_SECOND[kind])
 
 

@@ -1,6 +1,7 @@
 """A short benchmark of a device: a few real training steps on random tokens."""
 
 import dataclasses
+import functools
 import math
 import statistics
 import time
@@ -16,6 +17,7 @@ from raynmt.engine.layout import Layout
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.step import Engine
 from raynmt.models.initialization import whole_shapes
+from raynmt.models.lora_spec import is_factor
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
 from raynmt.training.planning.fitting import Devices
@@ -34,9 +36,20 @@ def token_work(spec: ModelSpec) -> int:
 
 def update_work(spec: ModelSpec, optimizer: str) -> int:
     """Muon's time goes into products of each matrix with itself. The other optimizers pass over the weights."""
-    return (
-        sum(spec.layer_work) * spec.width if optimizer == "muon" else sum(map(math.prod, whole_shapes(spec).values()))
-    )
+    if optimizer == "muon":
+        return sum(spec.layer_work) * spec.width
+    return _trained_weights(spec)
+
+
+@functools.cache
+def _trained_weights(spec: ModelSpec) -> int:
+    return sum(math.prod(shape) for name, shape in whole_shapes(spec).items() if is_factor(name) or not spec.lora)
+
+
+def optimizer_kind(work: Workload) -> str:
+    """Muon leaves LoRA's factors to Adam."""
+    kind = work.settings.optimizer.kind
+    return "adam" if kind == "muon" and work.spec.lora else kind
 
 
 @dataclass(frozen=True)
@@ -48,11 +61,16 @@ class Speed:
     token_seconds: float
     update_seconds: float
 
+    def scaled_to(self, spec: ModelSpec) -> "Speed":
+        """The estimate for another model."""
+        token_seconds = self.token_seconds * token_work(spec) / token_work(self.spec)
+        updates = update_work(spec, self.optimizer) / update_work(self.spec, self.optimizer)
+        return Speed(spec, self.optimizer, token_seconds, updates * self.update_seconds)
+
     def step_seconds(self, spec: ModelSpec, batch_tokens: float) -> float:
         """The estimated time of a step, for the benchmarked model or another."""
-        gradients = batch_tokens * self.token_seconds * token_work(spec) / token_work(self.spec)
-        updates = update_work(spec, self.optimizer) / update_work(self.spec, self.optimizer)
-        return gradients + updates * self.update_seconds
+        scaled = self.scaled_to(spec)
+        return batch_tokens * scaled.token_seconds + scaled.update_seconds
 
 
 @dataclass(frozen=True)
@@ -63,20 +81,29 @@ class Hardware:
     measure: Callable[[Workload], Speed]
 
 
+def _with_few_layers(spec: ModelSpec) -> ModelSpec:
+    return dataclasses.replace(
+        spec, encoder_layers=min(spec.encoder_layers, _CPU_LAYERS), decoder_layers=min(spec.decoder_layers, _CPU_LAYERS)
+    )
+
+
 def _scaled_down(spec: ModelSpec) -> ModelSpec:
     divisor = math.ceil(spec.width / _CPU_WIDTH)
     heads, width = max(1, spec.heads // divisor), spec.width // divisor // 2 * 2
+    tokens = DEFAULT_TOKENS
+    if spec.arch == "decoder_only":  # The length of its prompt counts.
+        prefix, suffix = ((tokens.eos,) * len(ids) for ids in (spec.tokens.source_prefix, spec.tokens.source_suffix))
+        tokens = dataclasses.replace(tokens, source_prefix=prefix, source_suffix=suffix)
     return dataclasses.replace(
-        spec,
-        encoder_layers=min(spec.encoder_layers, _CPU_LAYERS),
-        decoder_layers=min(spec.decoder_layers, _CPU_LAYERS),
+        _with_few_layers(spec),
         width=width,
         inner=math.ceil(spec.inner / divisor),
         heads=heads,
-        head_width=spec.attention_width // spec.heads if spec.arch == "transformer" else None,
+        key_value_heads=spec.key_value_heads and math.gcd(heads, spec.key_value_heads),
+        head_width=None if spec.arch == "lstm" else spec.attention_width // spec.heads,
         source_vocab=min(spec.source_vocab, _CPU_VOCABULARY),
         target_vocab=min(spec.target_vocab, _CPU_VOCABULARY),
-        tokens=DEFAULT_TOKENS,
+        tokens=tokens,
     )
 
 
@@ -98,10 +125,12 @@ def _time_step(engine: Engine, batch: Batch) -> tuple[float, float]:
 
 
 def measure(work: Workload, threads: int) -> Speed:
-    """Take steps on one device for about a second. No parameter is treated as frozen, and nothing is compiled."""
+    """Take steps on one device for about a second. `train.freeze` is ignored, and nothing is compiled."""
     spec, tokens = dataclasses.replace(work.spec, frozen=()), min(work.batch_tokens, work.settings.micro_batch_tokens)
     if work.device.type == "cpu":
         spec, tokens = _scaled_down(spec), min(tokens, _CPU_TOKENS)
+    elif spec.arch == "decoder_only":  # Drawing all its weights would take minutes.
+        spec = _with_few_layers(spec)
     threads_before, times = torch.get_num_threads(), list[tuple[float, float]]()
     keep_freed_memory()
     torch.set_num_threads(threads)
@@ -116,4 +145,5 @@ def measure(work: Workload, threads: int) -> Speed:
         torch.set_num_threads(threads_before)
     gradients, update = map(statistics.median, zip(*times, strict=True))
     speed_up = _COMPILED_SPEED_UP if work.settings.compile and work.device.type == "cuda" else 1
-    return Speed(spec, work.settings.optimizer.kind, gradients / speed_up / batch.tokens, update / speed_up)
+    speed = Speed(spec, optimizer_kind(work), gradients / speed_up / batch.tokens, update / speed_up)
+    return speed.scaled_to(work.spec) if work.device.type == "cuda" else speed

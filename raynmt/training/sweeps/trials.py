@@ -73,20 +73,28 @@ class Trial:
         return {key: settings.get(key, value) for key, value in self.overrides.items() if config_key(key) in settings}
 
 
-def search_space(config: Config) -> Space:
-    """Empty for an ablation."""
-    if config.sweep.arms:
-        if config.sweep.space:
-            raise InputError("sweep.arms runs an ablation and sweep.space a search. Set only one of them.")
-        return {}
+def _curriculum_space(config: Config) -> Space:
     lambda_m = config.curriculum.lambda_m
-    space: Space = config.sweep.space or {
+    space: dict[str, Sequence[object] | Range] = {
         "curriculum.competence": ["norm", "sqrt", "linear"],
         "curriculum.difficulty": ["norm", "rarity", "length"],
         "curriculum.c0": Range(low=0.01, high=0.3, log=True),
         "curriculum.lambda_m": Range(low=lambda_m / 3, high=lambda_m * 3, log=True),
         "curriculum.lambda_w": Range(low=0.0, high=1.0),
     }
+    if config.lora.rank:  # Norm-based competence follows the embedding, which LoRA freezes.
+        space["curriculum.competence"] = ["sqrt", "linear"]
+        del space["curriculum.lambda_m"]
+    return space
+
+
+def search_space(config: Config) -> Space:
+    """Empty for an ablation."""
+    if config.sweep.arms:
+        if config.sweep.space:
+            raise InputError("sweep.arms runs an ablation and sweep.space a search. Set only one of them.")
+        return {}
+    space = config.sweep.space or _curriculum_space(config)
     known = flatten(config.model_dump())
     for key, values in space.items():
         if key not in known:
