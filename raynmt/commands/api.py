@@ -157,8 +157,9 @@ def dry_run(
 
     if gpus is None and gpu_memory is None and gpus_per_node is None:
         from raynmt.cluster.measuring import threads_here
+        from raynmt.training.planning.finetune import devices_here
 
-        resolved = _resolved(config, overrides)
+        resolved = _resolved(config, overrides, find_devices=devices_here)
         return records.to_json(plan_run(resolved, threads=threads_here(resolved.parallel)))
     if gpus is None or gpu_memory is None or not (gpus >= 1 and 0 < gpu_memory < math.inf):
         raise InputError("Give both the number of GPUs and the GiB of each, as in --gpus 8 --gpu-memory 24.")

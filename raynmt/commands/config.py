@@ -156,7 +156,7 @@ def load_resolved(
 
     An override that the other settings leave without effect is refused, unless it begins with one of `also_used`. The
     keys of a recipe or a file are not checked so, since one file serves many runs, and a run's own has every key.
-    `find_devices` gives those that `finetune` chooses for, if they are not this machine's.
+    A command that trains, or plans to, gives `find_devices`. `finetune` then chooses its settings for those.
     """
     overrides, recipe = dict(overrides or {}), recipe_of(source)
     override_keys = keys_in(overrides)
@@ -165,7 +165,7 @@ def load_resolved(
     kept = _kept_settings(stored.settings, users_keys)
 
     asked = load_config(source, kept | overrides)
-    is_new_finetuning = recipe == "finetune" and "train.init_from" not in stored.settings
+    is_new_finetuning = find_devices and recipe == "finetune" and "train.init_from" not in stored.settings
     resolved = resolve(asked, users_keys | kept.keys() if is_new_finetuning else None, find_devices)
     config = with_decoding_of_parent(resolved, users_keys | kept.keys())
     if config.train.auto:

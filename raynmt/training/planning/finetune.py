@@ -101,12 +101,12 @@ class FinetunePlanner:
     def choose(self, fixed_keys: Collection[str] | None) -> Config:
         """Settle `lora.rank`. Given the user's `fixed_keys`, a language model also gets its defaults for others."""
         if fixed_keys is None or self._parent.spec.arch != "decoder_only":
-            self._choose_rank()
+            self._choose_rank(says_why=fixed_keys is not None)
             return self.config
         chosen = self._set(_LANGUAGE_MODEL | _LANGUAGE_MODEL_ON[self._devices.kind], fixed_keys)
         if not self.config.train.batch_sentences:
             chosen |= self._set({"train.batch_tokens": self._batch_tokens()}, fixed_keys)
-        self._choose_rank()
+        self._choose_rank(says_why=True)
         if not self._fits({}) and self._fits(recomputing := {"train.activation_checkpointing": True}):
             chosen |= self._set(dict(recomputing), fixed_keys)
         if chosen:
@@ -120,15 +120,15 @@ class FinetunePlanner:
         tokens = min(self._tokens_in_time, epochs * (self._corpus_tokens or math.inf))
         return 1 << int(math.log2(min(most, max(least, tokens / _LEAST_STEPS))))
 
-    def _choose_rank(self) -> None:
+    def _choose_rank(self, says_why: bool) -> None:
         if self.config.lora.rank != "auto":
             return
         rank = max(_RANK, self._parent.lora.rank if self._parent.lora else 0)
         uses_lora, reason = self._uses_lora(rank)
         self._set({"lora.rank": rank if uses_lora else 0}, ())
-        method = f"LoRA of rank {rank}" if uses_lora else "all weights"
-        other = shell_override("lora.rank", 0 if uses_lora else rank)
-        log.info("Training %s, since %s. To choose otherwise, set %s.", method, reason, other)
+        if says_why:
+            method = f"LoRA of rank {rank}" if uses_lora else "all weights"
+            log.info("Training %s, since %s. See lora.rank.", method, reason)
 
     def _uses_lora(self, rank: int) -> tuple[bool, str]:
         """The decision, and a reason that follows "since"."""

@@ -41,11 +41,13 @@ def log_model(model: Location, uri: str, run_id: str) -> None:
     ]
     mlflow.set_tracking_uri(uri)
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(scratch_folder()) / "model"
-        folder.mkdir()
-        for file in model.children():
-            with file.reading() as path:
-                shutil.copyfile(path, folder / file.name)
+        folder = Path(model.path)  # MLflow copies it twice, and a third copy of a large model might not fit the disk.
+        if not model.is_local or any(file.is_partial for file in model.files_below()):
+            folder = stack.enter_context(scratch_folder()) / "model"
+            folder.mkdir()
+            for file in model.children():
+                with file.reading() as path:
+                    shutil.copyfile(path, folder / file.name)
         stack.enter_context(mlflow.start_run(run_id))
         mlflow.pyfunc.log_model(
             name="model",
