@@ -165,7 +165,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("--prompt", help="text with {source}")
     parser.add_argument("--loss", choices=["completion", "trl"], default="completion")
     parser.add_argument("--batch", type=int, default=8, help="sentences")
-    parser.add_argument("--rate", type=float, default=1e-3)
+    parser.add_argument("--rate", type=float, default=2e-3)
     parser.add_argument("--attention", choices=["sdpa", "eager"], default="sdpa")
     parser.add_argument("--padding-free", action="store_true")
     parser.add_argument("--checkpointing", action="store_true")
