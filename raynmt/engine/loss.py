@@ -22,6 +22,7 @@ from raynmt.engine.compiled_loss import LogitGradient, make_logit_gradient
 from raynmt.engine.mesh import Mesh
 from raynmt.models.base import Compiler, Model
 from raynmt.models.deferred_gradients import add_product
+from raynmt.models.frozen_linear import converting_linear, converting_product
 from raynmt.models.kernels import softmax as softmax_kernel
 from raynmt.models.layers import add_to_rows
 from raynmt.models.output_layer import padded_copy
@@ -93,7 +94,10 @@ class CrossEntropy:
 
 @dataclass(frozen=True)
 class _OutputLayer:
-    """A shard's parameters, and their copies for matrix products."""
+    """A shard's parameters, and their copies for matrix products.
+
+    On a CPU, a narrower `weight` is its own `compute_weight`, and each product converts it on the way.
+    """
 
     weight: Tensor
     bias: Tensor | None
@@ -102,9 +106,9 @@ class _OutputLayer:
 
     @staticmethod
     def of(weight: Tensor, bias: Tensor | None, compute: torch.dtype) -> "_OutputLayer":
-        return _OutputLayer(
-            weight, bias, padded_copy(weight, compute), None if bias is None else padded_copy(bias, compute)
-        )
+        stays_narrow = weight.is_cpu and weight.itemsize < compute.itemsize
+        compute_weight = weight if stays_narrow else padded_copy(weight, compute)
+        return _OutputLayer(weight, bias, compute_weight, None if bias is None else padded_copy(bias, compute))
 
 
 @dataclass(frozen=True)
@@ -150,10 +154,13 @@ class ShardedSoftmax:
         losses, gradient = [], torch.empty_like(hidden)
         for states, label, scale, states_gradient in self._chunks(hidden.to(self.compute), labels, scales, gradient):
             chunk_losses, logit_gradient = self.logit_gradient(
-                F.linear(states, layer.compute_weight, layer.compute_bias), label, scale
+                converting_linear(states, layer.compute_weight, layer.compute_bias), label, scale
             )
             losses.append(chunk_losses)
-            add_product(states_gradient, logit_gradient, layer.compute_weight, keep=0)
+            if layer.compute_weight.dtype == self.compute:
+                add_product(states_gradient, logit_gradient, layer.compute_weight, keep=0)
+            else:
+                states_gradient.copy_(converting_product(logit_gradient, layer.compute_weight))
             if layer.weight.grad is not None:
                 add_product(layer.weight.grad, logit_gradient.T, states)
             if layer.bias is not None and layer.bias.grad is not None:
@@ -171,7 +178,7 @@ class ShardedSoftmax:
         weight_grad, bias_grad = weight.grad, None if bias is None else bias.grad
         loss, gradient = self._mean_logit_term(hidden, weight, bias, scales)
         # Fresh memory for each chunk would cost a CPU more in page faults than the softmax does in arithmetic.
-        buffer = layer.compute_weight.new_empty(min(len(hidden), self.chunk_tokens), len(layer.compute_weight))
+        buffer = hidden.new_empty(min(len(hidden), self.chunk_tokens), len(layer.compute_weight), dtype=self.compute)
         label_gradients = []
         for states, label, scale, states_gradient in self._chunks(hidden, labels, scales, gradient):
             others, own_statistics = _softmax_of_others(
@@ -184,7 +191,7 @@ class ShardedSoftmax:
             loss += (label_scale * (self.smoothing * label_logit - F.logsigmoid(log_odds))).sum()
             label_gradients.append(label_scale * (self.smoothing - one_minus_p))
             others_scale = scale * (one_minus_p * (own_statistics[:, 1] - log_sum).exp())
-            states_gradient += (others @ layer.compute_weight) * others_scale[:, None]
+            states_gradient += converting_product(others, layer.compute_weight) * others_scale[:, None]
             if weight_grad is not None:
                 add_product(weight_grad, others.T, (states * others_scale[:, None]).to(self.compute))
             if bias_grad is not None:
@@ -202,6 +209,8 @@ class ShardedSoftmax:
         self, hidden: Tensor, weight: Tensor, bias: Tensor | None, scales: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The term `-smoothing * mean(z)` and its gradients. It is linear in the weights, so it needs no logits."""
+        if not self.smoothing:
+            return scales.new_zeros(()), torch.zeros_like(hidden)
         factor = -self.smoothing / self.vocabulary
         row_sum, state_sum = weight.sum(0, dtype=hidden.dtype) * factor, scales @ hidden
         loss = state_sum @ row_sum
@@ -223,10 +232,7 @@ def _softmax_of_others(
     the log-sum-exp of the others.
     """
     logits, lowest = buffer[: len(states)], torch.finfo(buffer.dtype).min
-    if bias is None:
-        torch.mm(states.to(weight.dtype), weight.T, out=logits)
-    else:
-        torch.addmm(bias, states.to(weight.dtype), weight.T, out=logits)
+    converting_linear(states.to(buffer.dtype), weight, bias, out=logits)
     if rows < len(weight):
         logits[:, rows:].fill_(lowest)
     if softmax_kernel.supports(logits):

@@ -131,9 +131,8 @@ class DecoderOnly(Model):
         packed, cache = Packed.of(target, self.spec.tokens.pad, self.device), state.cache
         sentences = to_device(pad_tail(target.rows(), len(packed.tokens)), self.device)
         positions, x = state.prompt_lengths[sentences] + packed.positions, self._input(packed.tokens, received)
-        for index, (layer, rotations) in enumerate(
-            self._layers_with_rotations(positions, cache.steps + packed.longest)
-        ):
+        layers = self._layers_with_rotations(positions, cache.steps + packed.longest)
+        for index, (layer, rotations) in enumerate(layers):
             x = layer.run_with(layer.attention.decode, x, packed, rotations, cache, index)
         return self.decoder_norm(x)
 

@@ -9,11 +9,11 @@ import itertools
 from collections.abc import Iterator
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
 from raynmt.models.blocks import row_blocks
+from raynmt.models.kernels import mixed_product
 from raynmt.models.kernels.operators import operator
 
 # Of a matrix, converted at once. On a CPU they should stay in the cache, and on a GPU fill the device with work.
@@ -21,21 +21,35 @@ CONVERTED_ELEMENTS = {"cpu": 2**20, "cuda": 2**26}
 
 
 def _converted_blocks(weight: Tensor, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
-    for rows in row_blocks(weight.shape, CONVERTED_ELEMENTS[weight.device.type]):
+    elements = weight.numel() if weight.dtype == dtype else CONVERTED_ELEMENTS[weight.device.type]
+    for rows in row_blocks(weight.shape, elements):
         yield rows, weight[rows].to(dtype)
 
 
-def converting_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def converting_linear(x: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor | None = None) -> Tensor:
     """`F.linear` for `x` [tokens, inputs], in its dtype. It has no gradient."""
-    if weight.dtype == x.dtype:
-        return F.linear(x, weight, bias)
-    y = x.new_empty(len(x), len(weight))
+    y = x.new_empty(len(x), len(weight)) if out is None else out
+    if mixed_product.supports(x, weight):
+        mixed_product.multiply(x, weight, transposes=True, out=y)
+        return y if bias is None else y.add_(bias)
     for rows, block in _converted_blocks(weight, x.dtype):
         if bias is None:
             torch.mm(x, block.T, out=y[:, rows])
         else:
             torch.addmm(bias[rows], x, block.T, out=y[:, rows])
     return y
+
+
+def converting_product(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight`, likewise."""
+    if mixed_product.supports(x, weight):
+        return mixed_product.multiply(x, weight, transposes=False)
+    blocks = _converted_blocks(weight, x.dtype)
+    rows, block = next(blocks)
+    total = x[:, rows] @ block
+    for rows, block in blocks:
+        total.addmm_(x[:, rows], block)
+    return total
 
 
 def _parts(bounds: list[int], rank: int) -> Iterator[tuple[slice, slice, slice]]:
@@ -60,13 +74,7 @@ def _output(
 
 def _input_gradient(gradient: Tensor, weight: Tensor, low_gradient: Tensor | None, a: Tensor | None) -> Tensor:
     """`gradient @ weight + low_gradient @ a`."""
-    blocks = (
-        iter([(slice(None), weight)]) if weight.dtype == gradient.dtype else _converted_blocks(weight, gradient.dtype)
-    )
-    rows, block = next(blocks)
-    total = gradient[:, rows] @ block
-    for rows, block in blocks:
-        total.addmm_(gradient[:, rows], block)
+    total = converting_product(gradient, weight)
     return total if low_gradient is None or a is None else total.addmm_(low_gradient, a)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from raynmt.models.attention import CrossAttention, SelfAttention
 from raynmt.models.base import Model
 from raynmt.models.guided_alignment import Guide
-from raynmt.models.kernels import add_norm, relu_feed_forward
+from raynmt.models.kernels import add_norm, gated, relu_feed_forward
 from raynmt.models.kernels import residual as residual_kernel
 from raynmt.models.key_value_cache import KeyValueCache
 from raynmt.models.layers import Dropout, Linear
@@ -94,7 +94,7 @@ class Layer(nn.Module):
         self.gate = Linear(spec.width, spec.inner, has_bias) if spec.gated_feed_forward else None
         self.up = Linear(spec.width, spec.inner, has_bias)
         self.down = Linear(spec.inner, spec.width, has_bias)
-        self.activation = _ACTIVATIONS[spec.activation]
+        self.activation_name, self.activation = spec.activation, _ACTIVATIONS[spec.activation]
         self.around_feed_forward = Residual(spec)
 
     def feed_forward(self, x: Tensor) -> Tensor:
@@ -103,7 +103,10 @@ class Layer(nn.Module):
             return relu_feed_forward.feed_forward(x, self.up, self.down)
         if self.gate is None:
             return self.down(self.activation(self.up(x)))
-        return self.down(self.activation(self.gate(x)) * self.up(x))  # Shazeer 2020, equation 6.
+        gate, up = self.gate(x), self.up(x)
+        if gated.supports(gate, self.activation_name):
+            return self.down(gated.apply(gate, up, self.activation_name))
+        return self.down(self.activation(gate) * up)  # Shazeer 2020, equation 6.
 
 
 def run_stack(

@@ -20,6 +20,8 @@ from raynmt.models.kernels import (
     attention,
     beam_attention,
     compiler,
+    gated,
+    mixed_product,
     next_token,
     product,
     recurrence,
@@ -322,3 +324,40 @@ def test_a_compiled_kernel_is_cached_between_runs_unless_it_is_damaged(tmp_path,
     assert load_anew()
     monkeypatch.setenv("XDG_CACHE_HOME", str(library))  # No folder can be made there.
     assert load_anew()
+
+
+@pytest.mark.parametrize("transposes", [False, True])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 96, 700), (7, 301, 333), (401, 1000, 130)])
+def test_a_product_with_a_bfloat16_matrix_is_exact_whatever_the_rows_and_threads(rows, inputs, outputs, transposes):
+    torch.manual_seed(0)
+    x = torch.randn(rows, inputs + 3)[:, 3:]
+    weight = torch.randn((outputs, inputs) if transposes else (inputs, outputs)).bfloat16()
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        pytest.skip("the kernel is for x86")
+    assert mixed_product.supports(x, weight)
+    found = mixed_product.multiply(x, weight, transposes)
+    torch.testing.assert_close(
+        found, (x.double() @ (weight.T if transposes else weight).double()).float(), rtol=0, atol=1e-4
+    )
+    with mock.patch.object(torch, "get_num_threads", return_value=3):
+        assert torch.equal(mixed_product.multiply(x[rows // 3 :], weight, transposes), found[rows // 3 :])
+
+
+@pytest.mark.parametrize(
+    ("activation", "dtype", "tolerance"),
+    [("swish", torch.float32, 1e-5), ("gelu_tanh", torch.float32, 1e-5), ("swish", torch.bfloat16, 1e-2)],
+)
+def test_the_gated_activation_and_its_gradients_equal_torch(activation, dtype, tolerance):
+    torch.manual_seed(0)
+    gate, up, incoming = (torch.randn(3, 37, 11) * 4).to(dtype)
+    gate[0, :4] = torch.tensor([-1e4, 1e4, 0, -90])
+    ours, exact = ([x.to(each).requires_grad_() for x in (gate.clone(), up.clone())] for each in (dtype, torch.float64))
+    assert gated.supports(ours[0], activation)
+    found = gated.apply(*ours, activation)
+    wanted = (F.silu(exact[0]) if activation == "swish" else F.gelu(exact[0], approximate="tanh")) * exact[1]
+    torch.testing.assert_close(
+        [x.double() for x in (found, *torch.autograd.grad(found, ours, incoming))],
+        [wanted, *torch.autograd.grad(wanted, exact, incoming.double())],
+        rtol=tolerance,
+        atol=1e-4,
+    )
