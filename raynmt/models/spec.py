@@ -267,12 +267,8 @@ class ModelSpec:
 
     def _check_decoder_only(self) -> None:
         self._check_unset(("reverse_source", "scale_attention", "scale_output"), "a decoder-only model")
-        if (
-            self.encoder_layers
-            or self.tie not in ("all", "inputs")
-            or self.positions != "rotary"
-            or self.norm == "post"
-        ):
+        has_one_embedding = self.tie in ("all", "inputs")
+        if self.encoder_layers or not has_one_embedding or self.positions != "rotary" or self.norm == "post":
             raise ValueError("a decoder-only model has no encoder_layers, one embedding, RoPE and pre-norm")
         positive = ["key_value_heads", "attention_scale", "attention_soft_cap", "logit_soft_cap", "sliding_window"]
         for name in positive:
