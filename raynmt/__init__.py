@@ -20,6 +20,7 @@ from raynmt.commands.api import (
     track,
     train,
     translate,
+    translate_file,
 )
 from raynmt.errors import InputError, Interrupted, RaynmtError, TrainingError
 
@@ -44,4 +45,5 @@ __all__ = [
     "track",
     "train",
     "translate",
+    "translate_file",
 ]

@@ -43,18 +43,30 @@ def translate(
     glossary: Annotated[
         str | None, typer.Option(help="Source and target terms, in any form that a corpus may have.")
     ] = None,
+    memory: Annotated[
+        str | None, typer.Option(help="A translation memory, in any form that a corpus may have.")
+    ] = None,
     raw: Annotated[
         bool, typer.Option("--raw", help="Skip pre- and post-processing, such as sentence splitting.")
     ] = False,
     warnings: Annotated[str | None, typer.Option(help="A file for every warning, as JSON lines.")] = None,
 ) -> None:
-    """Translate text: one line out for each line in."""
-    from raynmt.translation.output import TranslationRequest, reporting  # This imports torch.
+    """Translate text line by line, or a whole file of XLIFF, PO, SRT, WebVTT, HTML or Markdown."""
+    from raynmt.commands.translate_file import translate_file  # These import torch.
+    from raynmt.documents.files import is_document
+    from raynmt.translation.memory.memory import memory_files
+    from raynmt.translation.output import TranslationRequest, reporting
 
     if warnings == "-" or (warnings and output and Location.of(warnings) == Location.of(output)):
         raise InputError("--warnings needs a file of its own. Name one, such as warnings.jsonl.")
-    check_outputs(input_file, output, warnings, also_read=glossary_files(glossary))
-    request = TranslationRequest(nbest, beam, length_penalty, tag, raw, glossary)
+    check_outputs(input_file, output, warnings, also_read=[*glossary_files(glossary), *memory_files(memory)])
+    request = TranslationRequest(nbest, beam, length_penalty, tag, raw, glossary, memory)
+    if input_file and is_document(input_file):
+        keep_freed_memory()
+        place = None if output == "-" else output
+        with displaying(), writing(output) as stream:
+            translate_file(models, input_file, place, stream.write, request, device, precision, actors, warnings)
+        return
     documents.check_name(input_file or "")
     lines = documents.plain_lines(map(_as_one_line, input_lines(input_file)), "The input")
     translating: contextlib.AbstractContextManager[Iterable[Output]]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from raynmt.training.planning.fitting import Devices
     from raynmt.training.run_folder import RunFolder
     from raynmt.training.sweeps.folder import SweepFolder
+    from raynmt.translation.memory.memory import MemoryLike
     from raynmt.translation.text.glossary import GlossaryLike
     from raynmt.translation.translator import Models, Translator
 
@@ -279,6 +280,48 @@ def translate(
             written += output.lines
             report(output.warnings)
     return written
+
+
+def translate_file(
+    models: Models,
+    input: PathLike,
+    output: PathLike,
+    *,
+    beam: int | None = None,
+    length_penalty: float | None = None,
+    tag: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    actors: int | None = None,
+    glossary: GlossaryLike | None = None,
+    memory: MemoryLike | None = None,
+    warnings: PathLike | None = None,
+) -> Result:
+    """Translate a file of XLIFF, PO, SRT, WebVTT, HTML or Markdown into `output`. The options are `translate`'s.
+
+    Returns how many segments were `translated`, how many of them `from_memory`, how many are still `untranslated`, how
+    many were `kept` since they were done or locked, and the number of `warnings`.
+    """
+    from raynmt.commands.translate_file import translate_file as translate_document
+    from raynmt.storage import records
+    from raynmt.storage.location import Location
+    from raynmt.storage.ownership import check_named_output
+    from raynmt.translation.memory.memory import memory_files
+    from raynmt.translation.output import TranslationRequest
+    from raynmt.translation.text.glossary import glossary_files
+
+    inputs = [input, *glossary_files(glossary), *memory_files(memory)]
+    check_named_output(place := Location.of(output), inputs)
+    if warnings is not None:
+        if Location.of(warnings) == place:
+            raise InputError("The warnings need a file of their own. Name one, such as warnings.jsonl.")
+        check_named_output(Location.of(warnings), [*inputs, output])
+    request = TranslationRequest(None, beam, length_penalty, tag, glossary=glossary, memory=memory)
+    with place.writing() as draft:
+        summary = translate_document(
+            models, input, output, draft.write_bytes, request, device, precision, actors, warnings
+        )
+    return records.to_json(summary)
 
 
 def rescore(

@@ -82,7 +82,9 @@ class DocumentFile:
         name = str(file)
         if not is_document(name):
             check_name(name)
-            raise InputError(f"{name} does not have a document's extension: {' '.join(_FORMATS)}. Rename it.")
+            raise InputError(
+                f"{name} has none of the extensions {' '.join(_FORMATS)}. Rename it, or for plain text use translate."
+            )
         with open_bytes(file) as (stream, _):
             data = stream.read(MAX_DOCUMENT_BYTES + 1)
         if len(data) > MAX_DOCUMENT_BYTES:

@@ -3,11 +3,12 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from raynmt.storage import records
 from raynmt.storage.location import Location, PathLike
 from raynmt.storage.text import normalize
+from raynmt.translation.memory.match import Match
 from raynmt.translation.memory.memory import MemoryLike
 from raynmt.translation.nbest import format_entry
 from raynmt.translation.text.glossary import GlossaryLike
@@ -19,6 +20,8 @@ from raynmt.translation.warning_log import LineWarning, WarningLog, line_warning
 class Output:
     lines: list[str]
     warnings: list[LineWarning]
+    matches: list[Match | None] = field(default_factory=list)
+    """The memory's best unit for each line of the input."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class TranslationRequest:
             for number, hypotheses in enumerate(results, lines_before)
             for each in hypotheses
         ]
-        return Output(written, line_warnings(results, lines_before + 1))
+        return Output(written, line_warnings(results, lines_before + 1), [best.match for best, *_ in results])
 
 
 @contextlib.contextmanager

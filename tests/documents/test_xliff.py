@@ -81,6 +81,13 @@ def test_inline_codes_are_copied_whole_and_pairs_move_together():
     assert f">{name} a {count} autos {bold[0]}rouges{bold[1]}</target>" in written
 
 
+def test_angulars_two_halves_are_a_pair():
+    source = (
+        '<source>a <x id="START_LINK_1"/>b<x id="CLOSE_LINK"/> <x id="INTERPOLATION" equiv-text="{{ n }}"/></source>'
+    )
+    assert xliff.parse(version_1(unit(source)), "a").lines == ["a <g1>b</g1> {{ n }}"]
+
+
 @pytest.mark.parametrize(
     ("source", "answer"),
     [

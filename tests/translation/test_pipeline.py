@@ -106,13 +106,11 @@ DOCUMENTS = {
 
 
 @pytest.mark.parametrize("name", DOCUMENTS)
-def test_a_document_is_refused_by_its_name_and_by_its_content(command, transformer, tmp_path, name):
+def test_a_document_without_its_extension_is_refused(command, transformer, tmp_path, name):
     kind, content = DOCUMENTS[name]
-    (tmp_path / name).write_text(f"{DOG}\n")
-    (tmp_path / "unnamed").write_text(content)
-    for file in (name, "unnamed"):
-        code, _, errors = command("translate", transformer, "--input", tmp_path / file, "--output", tmp_path / "out")
-        assert (code, f"is {kind} file" in errors, (tmp_path / "out").exists()) == (2, True, False)
+    (file := tmp_path / "unnamed").write_text(content)
+    code, _, errors = command("translate", transformer, "--input", file, "--output", tmp_path / "out")
+    assert (code, f"is {kind} file" in errors, (tmp_path / "out").exists()) == (2, True, False)
     with pytest.raises(raynmt.InputError, match=f"is {kind} file"):
         raynmt.translate(transformer, content.splitlines())
 

@@ -14,6 +14,7 @@ _OPENING, _CLOSING = ("bpt", "bx", "sc", "sm"), ("ept", "ex", "ec", "em")
 _STANDALONE = ("x", "ph", "it", "ut", "cp")
 _INDENTED_LINE = re.compile(r"(?<![ \t])[ \t]*+\n[ \t]++")
 _UNNUMBERED_ARGUMENT = re.compile(r"%[^$(]*[a-zA-Z@]|\{\}")
+_ANGULAR_HALF = re.compile(r"(START|CLOSE)_(\w+?)(?:_\d+)?")  # Angular writes a pair as two <x>.
 _LONGEST_INDENT = 200
 
 
@@ -76,6 +77,8 @@ class Xliff(Document):
             elif name in _OPENING or name in _CLOSING:
                 pair = attributes.get("rid") or attributes.get("startRef") or attributes.get("id", "")
                 yield Code("open" if name in _OPENING else "close", markup, pair, keeps_order=keeps_order)
+            elif name == "x" and (half := _ANGULAR_HALF.fullmatch(attributes.get("id", ""))):
+                yield Code("open" if half[1] == "START" else "close", markup, half[2])
             elif name in _STANDALONE or not node.children:
                 yield self._standalone(node, native_codes, keeps_order)
             elif is_protected:
