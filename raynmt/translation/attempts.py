@@ -5,6 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from raynmt.translation.memory.examples import EXAMPLES, as_example
+from raynmt.translation.memory.index import Index
+from raynmt.translation.memory.leaks import LeakChecker, is_translated_in
+from raynmt.translation.memory.match import Unit
 from raynmt.translation.search.alignment import are_translated
 from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings
 from raynmt.translation.search.unknown_tokens import generate_whole_words
@@ -12,6 +16,7 @@ from raynmt.translation.text.checks.checker import Checker, Violation
 from raynmt.translation.text.coverage import VocabularyCoverage
 from raynmt.translation.text.placeholders import Placeholders, fill_masks, miscopied_placeholders
 from raynmt.translation.text.postprocessing.draft import Draft
+from raynmt.translation.text.preprocessing.masking import Masked
 from raynmt.translation.text.preprocessing.model_input import InputBuilder, InputVariant
 from raynmt.translation.text.sentence import Sentence
 from raynmt.translation.text.words import LATIN, LETTER, WORD_MASK
@@ -47,6 +52,7 @@ class Attempter:
     ) -> None:
         self.generator, self.target_lang, self._tag = generator, target_lang, tag
         self.checker = Checker(source_lang, target_lang, coverage, lambda: self.copies_names)
+        self._leaks = LeakChecker(source_lang, target_lang)
         self._inputs = InputBuilder(coverage, source_lang, self.checker.in_target_form)
         self._placeholders = Placeholders(coverage, source_lang, target_lang)
 
@@ -58,6 +64,11 @@ class Attempter:
         """
         pairs = zip(_MADE_UP_NAMES, self.generator.translate_greedily(_MADE_UP_NAMES, self._tag), strict=True)
         return any(name.strip(".") in written or not LATIN.search(written) for name, written in pairs)
+
+    def units_for(self, sentence: Sentence, memory: Index) -> tuple[Unit, ...]:
+        """The near matches that are to steer this sentence's search."""
+        units = memory.covering(Masked(sentence.text, sentence.masked_spans).unmask(), EXAMPLES)
+        return tuple(unit for unit in units if self._leaks.is_checkable(sentence.text, unit))
 
     def attempt(self, variants: Mapping[Sentence, InputVariant], settings: SearchSettings) -> dict[Sentence, Attempt]:
         """Translate each sentence, and retry with the next placeholder for each one that the model did not copy."""
@@ -101,7 +112,14 @@ class Attempter:
         for has_raised_limit in (False, True):
             group = [each for each in to_search if each.variant.has_raised_limit == has_raised_limit]
             sources = [fill_masks(each.sentence.text, each.placeholders) for each in group]
-            beams = generate_whole_words(self.generator, sources, replace(settings, has_raised_limit=has_raised_limit))
+            examples = {
+                source: [as_example(unit, each.sentence, each.placeholders) for unit in each.variant.units]
+                for each, source in zip(group, sources, strict=True)
+            }
+            # Of two attempts with one source, that without units is not checked for leaks, so it must not be steered.
+            examples |= {source: [] for each, source in zip(group, sources, strict=True) if not each.variant.units}
+            own_settings = replace(settings, has_raised_limit=has_raised_limit, examples=examples)
+            beams = generate_whole_words(self.generator, sources, own_settings)
             for attempt, source in zip(group, sources, strict=True):
                 beam, beams[source] = itertools.tee(beams[source])  # Two attempts may have the same source.
                 yield attempt, map(partial(self._as_copied, attempt), beam)
@@ -115,7 +133,15 @@ class Attempter:
     def violations(self, attempt: Attempt, hypothesis: Hypothesis, prose: str) -> list[Violation]:
         """`prose` is the hypothesis's text, in the form that `Checker.violations` takes."""
         from_search = [Violation(each.kind, each.message) for each in hypothesis.warnings]
-        return from_search + self.checker.violations(attempt.original, prose)
+        found = from_search + self.checker.violations(attempt.original, prose)
+        if units := attempt.variant.units:
+            found = [
+                each
+                for each in found
+                if not (each.kind == "name" and each.span and is_translated_in(each.span.text, units))
+            ]
+            found += self._leaks.violations(attempt.original.text, prose, units)
+        return found
 
     def _judge(self, attempt: Attempt, hypothesis: Hypothesis) -> tuple[list[Violation], bool]:
         """The hypothesis's violations, and whether it has all its placeholders."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from raynmt.translation import long_lines
 from raynmt.translation.attempts import SHORTEST_SUBSTITUTE, Attempter
+from raynmt.translation.memory.index import Index
 from raynmt.translation.repair import translate_sentences
 from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings, join
 from raynmt.translation.text import format_strings
@@ -79,11 +80,12 @@ class TextPipeline:
         self._preprocessor = Preprocessor(self._coverage, source_lang, in_target_form)
 
     def search(
-        self, lines: Sequence[str], settings: SearchSettings, glossary: Glossary | None
+        self, lines: Sequence[str], settings: SearchSettings, glossary: Glossary | None, memory: Index | None = None
     ) -> list[list[Hypothesis]]:
+        """A `memory` only steers the search here. `Recaller` takes the exact matches from it beforehand."""
         settings = replace(settings, unknown="forbid")
         parsed = [self._parse(unicodedata.normalize("NFC", line).lstrip("\ufeff")) for line in lines]
-        return self._search(parsed, settings, glossary)
+        return self._search(parsed, settings, glossary, memory)
 
     def _parse(self, original: str) -> _Line:
         text, spans = original, find_spans(original)
@@ -96,12 +98,12 @@ class TextPipeline:
         return _Line(original, spans, text, text_spans, accelerator)
 
     def _search(
-        self, lines: list[_Line], settings: SearchSettings, glossary: Glossary | None
+        self, lines: list[_Line], settings: SearchSettings, glossary: Glossary | None, memory: Index | None
     ) -> list[list[Hypothesis]]:
-        found = self._translate_lines(lines, settings, glossary)
+        found = self._translate_lines(lines, settings, glossary, memory)
         # Text inside a span is translated as a line of its own. Each level has fewer braces, so the recursion ends.
         inner = list(dict.fromkeys(text for line in lines for each in line.embedded for text in each.prose))
-        translated = self._search([self._parse(text) for text in inner], settings, glossary) if inner else []
+        translated = self._search([self._parse(text) for text in inner], settings, glossary, memory) if inner else []
         best_inner = {text: hypotheses[0] for text, hypotheses in zip(inner, translated, strict=True)}
         return [
             [self._restore(line, result.segments, each, best_inner) for each in result.hypotheses]
@@ -109,7 +111,7 @@ class TextPipeline:
         ]
 
     def _translate_lines(
-        self, lines: list[_Line], settings: SearchSettings, glossary: Glossary | None
+        self, lines: list[_Line], settings: SearchSettings, glossary: Glossary | None, memory: Index | None
     ) -> list[_Result]:
         """A line that still has warnings is segmented in two other ways: unsplit, and with its sentences halved."""
 
@@ -121,7 +123,7 @@ class TextPipeline:
             return self._preprocessor.segments(line.text, line.text_spans, glossary, split_long, split)
 
         done: dict[Sentence, list[Hypothesis]] = {}
-        results = self._translate([segments(line) for line in lines], settings, done)
+        results = self._translate([segments(line) for line in lines], settings, memory, done)
 
         def in_halves(sentence: str) -> list[str]:
             return [piece for half in long_lines.halve_at_a_clause(sentence) for piece in to_fit(half)]
@@ -138,16 +140,21 @@ class TextPipeline:
 
         for other_way in (whole, halved):
             others = {index: other_way(lines[index], each) for index, each in enumerate(results) if each.problems}
-            for index, other in zip(others, self._translate(list(others.values()), settings, done), strict=True):
+            retried = self._translate(list(others.values()), settings, memory, done)
+            for index, other in zip(others, retried, strict=True):
                 results[index] = other if other.is_better_than(results[index]) else results[index]
         return results
 
     def _translate(
-        self, segmented: Sequence[list[Segment]], settings: SearchSettings, done: dict[Sentence, list[Hypothesis]]
+        self,
+        segmented: Sequence[list[Segment]],
+        settings: SearchSettings,
+        memory: Index | None,
+        done: dict[Sentence, list[Hypothesis]],
     ) -> list[_Result]:
         """`done` caches the sentences that are translated already, and the new ones are added to it."""
         sentences = dict.fromkeys(each for line in segmented for each in _sentences(line) if each not in done)
-        done |= translate_sentences(self._attempter, list(sentences), settings)
+        done |= translate_sentences(self._attempter, list(sentences), settings, memory)
         results = []
         for line in segmented:
             pieces: list[list[Hypothesis] | str] = []

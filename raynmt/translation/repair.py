@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from raynmt.translation.attempts import Attempt, Attempter
+from raynmt.translation.memory.index import Index
 from raynmt.translation.search.alignment import align
 from raynmt.translation.search.generator import Hypothesis, SearchSettings
 from raynmt.translation.search.terminology import force_terms
@@ -44,25 +45,51 @@ def _with_constraints(attempt: Attempt) -> InputVariant:
     return replace(attempt.variant, terms=tuple(violation.term for violation in attempt.violations if violation.term))
 
 
+def _has_leak(attempt: Attempt) -> bool:
+    return any(violation.kind == "memory" for violation in attempt.violations)
+
+
+def _without_leaking_units(attempt: Attempt) -> InputVariant:
+    """Translate without the near matches, if the translation has taken over something that only they say."""
+    return _without_units(attempt) if _has_leak(attempt) else attempt.variant
+
+
+def _without_units(attempt: Attempt) -> InputVariant:
+    """Translate without the near matches, which may be the cause of any violation."""
+    return replace(attempt.variant, units=())
+
+
 # They are tried in this order. Masking one word may make the model drop another, so that repair comes several times.
 _REPAIRS: Sequence[Callable[[Attempt], InputVariant]] = (
+    _without_leaking_units,
     _with_a_higher_limit,
     _in_another_case,
     *[_with_words_masked] * 3,
+    _without_units,
     _with_constraints,
 )
 
 
-def _cost(attempt: Attempt) -> tuple[bool, int]:
-    """A translation that ends by itself is better than any that is truncated or loops."""
-    return any(violation.kind in ("cut", "loop") for violation in attempt.violations), len(attempt.violations)
+def _cost(attempt: Attempt) -> tuple[bool, bool, int]:
+    """A leak from a near match is the worst, since it reads well. Next comes a translation that is cut or loops."""
+    is_endless = any(violation.kind in ("cut", "loop") for violation in attempt.violations)
+    return _has_leak(attempt), is_endless, len(attempt.violations)
 
 
 def translate_sentences(
-    attempter: Attempter, sentences: Sequence[Sentence], settings: SearchSettings
+    attempter: Attempter,
+    sentences: Sequence[Sentence],
+    settings: SearchSettings,
+    memory: Index | None = None,
 ) -> dict[Sentence, list[Hypothesis]]:
-    """Each original sentence's hypotheses. Their warnings are the violations that no repair could fix."""
-    attempts = attempter.attempt({each: _first_variant(attempter, each) for each in sentences}, settings)
+    """Each original sentence's hypotheses. Their warnings are the violations that no repair could fix.
+
+    The near matches in a `memory` steer every attempt at a sentence, until a repair leaves them out.
+    """
+    first = {each: _first_variant(attempter, each) for each in sentences}
+    if memory is not None:
+        first = {each: replace(variant, units=attempter.units_for(each, memory)) for each, variant in first.items()}
+    attempts = attempter.attempt(first, settings)
     for repair in _REPAIRS:
         variants = {original: repair(attempt) for original, attempt in attempts.items() if attempt.violations}
         changed = {original: variant for original, variant in variants.items() if variant != attempts[original].variant}

@@ -22,7 +22,7 @@ from raynmt.storage.limits import MAX_LINE, MAX_SENTENCE_TOKENS, check_sentence_
 from raynmt.storage.location import PathLike, as_list
 from raynmt.storage.text import normalize
 from raynmt.translation.memory.memory import Memory, MemoryLike, as_memory
-from raynmt.translation.memory.recall import search_with_memory
+from raynmt.translation.memory.recall import Recaller
 from raynmt.translation.pipeline import TextPipeline
 from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings, join
 from raynmt.translation.text.glossary import Glossary, GlossaryLike, as_glossary
@@ -77,6 +77,7 @@ class Translator:
     ) -> None:
         self._generator, self.defaults = self._generator_class(models, vocabularies, precision), defaults
         self._pipelines: dict[str | None, TextPipeline] = {}
+        self._recallers: dict[str | None, Recaller] = {}
 
     @classmethod
     def load(cls, models: Models, device: str = "auto", precision: str = "auto") -> Translator:
@@ -110,6 +111,12 @@ class Translator:
             source, target = (base_language(code or "") for code in self._languages(tag))
             self._pipelines[tag] = TextPipeline(self._generator, source, target, tag)
         return self._pipelines[tag]
+
+    def _recaller(self, tag: str | None) -> Recaller:
+        if tag not in self._recallers:
+            source, target = (base_language(code or "") for code in self._languages(tag))
+            self._recallers[tag] = Recaller(self._pipeline(tag), self._generator, source, target, tag)
+        return self._recallers[tag]
 
     def _encode(self, sentences: Sequence[str], tag: str | None) -> list[Ragged]:
         return self._generator.encode(sentences, tag or self.defaults.tag)
@@ -166,10 +173,10 @@ class Translator:
         settings, lines = self._settings(nbest, beam, length_penalty, tag), as_sentences(sentences)
         if not raw:
             terms = None if glossary is None else self.read_glossary(glossary, tag)
-            pipeline = self._pipeline(settings.tag)
             if memory is None:
-                return pipeline.search(lines, settings, terms)
-            return search_with_memory(pipeline, lines, settings, terms, self.read_memory(memory, tag).current_index())
+                return self._pipeline(settings.tag).search(lines, settings, terms)
+            index = self.read_memory(memory, tag).current_index()
+            return self._recaller(settings.tag).search(lines, settings, terms, index)
         if memory is not None:
             raise InputError("A memory needs the checks that raw lines skip. Leave out --raw or --memory.")
         if glossary is not None:

@@ -7,17 +7,20 @@ bounds their similarity from above. Only the units with the highest bounds are t
 from __future__ import annotations
 
 import hashlib
+import math
 import unicodedata
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import regex
 from rapidfuzz.distance import Levenshtein
 
 from raynmt.models.ragged import Ragged
-from raynmt.translation.memory.match import EXACT, Match
+from raynmt.translation.memory.match import EXACT, Match, Unit
 from raynmt.translation.text.checks.numerals import DIGITS
 from raynmt.translation.text.preprocessing.masking import is_word_like
 from raynmt.translation.text.spans import find_spans
@@ -28,17 +31,17 @@ FORMAT_VERSION = 1
 
 _WORD = regex.compile(f"{DIGITS}|{WORD.pattern}", regex.V1)
 _LONGEST_TEXT = 10_000  # Characters. A longer one can only match exactly, since edit distance takes quadratic time.
+_CLOSE = 0.7
 _MAX_POSTINGS = 200_000  # For one query. Its commonest words are left out to stay below this.
 _CANDIDATES = 200
 _SAME_TEMPLATE = 20  # Of the units with one template, only so many of the newest are tried.
 
-
-@dataclass(frozen=True)
-class Unit:
-    """A pair of the memory, as it is stored."""
-
-    source: str
-    target: str
+# The choice of a sentence's examples.
+_NEAR = 0.3  # The similarity below which the nearest unit teaches less than one that is chosen for its rare words.
+_COVER_CANDIDATES = 30
+_PAIR_WEIGHT = 0.25  # Of the sum of its two words' weights.
+_LENGTH_OFFSET = 20  # Words that are added to a unit's length, so that short units are not preferred too much.
+_LONGEST_EXAMPLE = 1.5  # Times the sentence's length, before that offset.
 
 
 def plain(text: str) -> str:
@@ -55,6 +58,11 @@ def words_of(text: str) -> list[str]:
     return list(_WORD.findall(fold(" ".join([*parts, text[done:]]))))
 
 
+def is_close(text: str, other: str) -> bool:
+    """Whether two texts are at least 70% alike, from where on translators find a match worth editing."""
+    return Levenshtein.normalized_similarity(words_of(plain(text)), words_of(plain(other))) >= _CLOSE
+
+
 def _hash(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little", signed=True)
 
@@ -64,6 +72,11 @@ def _analyze(text: str) -> tuple[list[int], int]:
     words = words_of(text) if len(text) <= _LONGEST_TEXT else []
     template = " ".join("0" if word[-1].isdigit() and not word[0].isalpha() else word for word in words)
     return [zlib.crc32(word.encode()) >> 1 for word in words], _hash(template)
+
+
+def _grams(texts: list[list[int]]) -> set[object]:
+    """The words of these texts, and their pairs of adjacent words."""
+    return {gram for words in texts for gram in (*words, *pairwise(words))}
 
 
 @dataclass(frozen=True)
@@ -193,28 +206,66 @@ class Index:
         closest = sorted(self._compared(words, self._candidates(words)), reverse=True)[:count]
         return [self._match(similarity, number) for similarity, number in closest]
 
-    def _candidates(self, words: list[int]) -> np.ndarray:
-        postings = sorted(((self._by_word[word], words.count(word)) for word in set(words)), key=lambda p: len(p[0]))
-        counted, weights, room, uncounted = [], [], _MAX_POSTINGS, 0
-        for units, occurrences in postings:
-            if len(units) > room and counted:
-                uncounted += occurrences
+    def covering(self, text: str, count: int) -> list[Unit]:
+        """Up to `count` units from which a model can learn the most about this text.
+
+        The first is the nearest, if any is near. Each other one has the most of the words and pairs of words that are
+        not covered yet, by their inverse document frequency, and for the unit's length.
+        """
+        words, _ = _analyze(plain(text))
+        similarity, nearest = max(self._compared(words, self._candidates(words)), default=(0.0, 0))
+        chosen = [nearest] if similarity >= _NEAR else []
+        rarity = {word: math.log((1 + len(self)) / (0.5 + len(self._by_word[word]))) for word in words}
+        wanted: dict[object, float] = {
+            pair: _PAIR_WEIGHT * (rarity[pair[0]] + rarity[pair[1]]) for pair in pairwise(words)
+        }
+        wanted |= rarity.items()
+        while len(chosen) < count:
+            covered = _grams(self._words.take(np.array(chosen, int)).tolist())
+            units, totals, _ = self._sum_weights({word: each for word, each in rarity.items() if word not in covered})
+            lengths = self._words.lengths[units]
+            is_short = lengths <= _LONGEST_EXAMPLE * len(words) + _LENGTH_OFFSET
+            units = self._best(
+                units[is_short], (totals / np.sqrt(lengths + _LENGTH_OFFSET))[is_short], _COVER_CANDIDATES
+            )
+            gains = [
+                (
+                    sum(wanted[gram] for gram in _grams([own]) - covered if gram in wanted)
+                    / math.sqrt(len(own) + _LENGTH_OFFSET),
+                    unit,
+                )
+                for own, unit in zip(self._words.take(units).tolist(), units.tolist(), strict=True)
+            ]
+            if not gains:
+                break
+            chosen.append(max(gains)[1])
+        return [self._unit(number) for number in chosen]
+
+    def _sum_weights(self, weights: Mapping[int, float]) -> tuple[np.ndarray, np.ndarray, float]:
+        """The units that have any of these words, and the sum of their weights in each.
+
+        The commonest words are left out if they are in too many units. The third result is the sum of their weights.
+        """
+        totals, room, uncounted = np.zeros(len(self), np.float32), _MAX_POSTINGS, 0.0
+        for word, units in sorted(((word, self._by_word[word]) for word in weights), key=lambda each: len(each[1])):
+            if len(units) > room and room < _MAX_POSTINGS:
+                uncounted += weights[word]
             elif len(units):
-                counted.append(units[-room:])
-                weights.append(occurrences)
-                room -= len(counted[-1])
-        if not counted:
-            return np.zeros(0, int)
-        shared = np.zeros(len(self), np.int16)
-        for units, occurrences in zip(counted, weights, strict=True):
-            shared[units] += occurrences
-        units = np.flatnonzero(shared > 0)
-        if len(units) <= _CANDIDATES:
+                totals[units[-room:]] += weights[word]
+                room -= min(room, len(units))
+        units = np.flatnonzero(totals > 0)
+        return units, totals[units], uncounted
+
+    def _best(self, units: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+        """The `count` units with the highest scores, in no order. The newest win a tie."""
+        if len(units) <= count:
             return units
+        return units[np.argpartition(scores + units * (1e-9 / len(self)), -count)[-count:]]
+
+    def _candidates(self, words: list[int]) -> np.ndarray:
+        units, shared, uncounted = self._sum_weights(Counter(words))
         lengths = self._words.lengths[units]
-        bounds = np.minimum(shared[units] + uncounted, lengths) / np.maximum(lengths, len(words))
-        bounds += units * (1e-9 / len(self))  # The newest win a tie.
-        return units[np.argpartition(bounds, -_CANDIDATES)[-_CANDIDATES:]]
+        return self._best(units, np.minimum(shared + uncounted, lengths) / np.maximum(lengths, len(words)), _CANDIDATES)
 
     def _compared(self, words: list[int], units: np.ndarray) -> list[tuple[float, int]]:
         """Each unit's similarity from 0 to 1, with its number."""

@@ -1,10 +1,18 @@
-"""How close a line's best unit of a translation memory is."""
+"""A translation memory's units, and how close a line's best one is."""
 
 from dataclasses import dataclass
 
 EXACT = 100
 BANDS = {"100": EXACT, "85-99": 85, "70-84": 70, "50-69": 50, "0-49": 0}
 """The lowest similarity in each band of match, from the closest band down."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A pair of the memory, as it is stored."""
+
+    source: str
+    target: str
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ def _is_text(side: object) -> bool:
 
 def _check_languages(memory: Memory, languages: Languages) -> None:
     for read_for, wanted in zip(memory.languages, languages, strict=True):
-        if read_for and wanted and not is_language(read_for, wanted):
+        if read_for and wanted and not is_language(read_for, wanted) and not is_language(wanted, read_for):
             raise InputError(
                 f"This memory was read for {read_for}, and is now used for {wanted}. Read one for each direction."
             )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -24,6 +24,7 @@ from raynmt.translation.memory.match import Match
 from raynmt.translation.search.beam import FinishedHypothesis, beam_search, length_limits
 from raynmt.translation.search.concurrent import CONCURRENT_BATCHES, even_groups, map_concurrently
 from raynmt.translation.search.ensemble import Ensemble
+from raynmt.translation.search.steering import Datastore, Example, StateScale, SteeredEnsemble
 from raynmt.translation.text.checks.checker import TranslationWarning
 from raynmt.vocab.vocabulary import Vocabularies
 
@@ -70,6 +71,8 @@ class SearchSettings:
     """What happens to a published model's `<unk>`: deleted as by transformers, shown as `UNKNOWN_MARK`, or banned."""
     has_raised_limit: bool = False
     """Whether the limit on a translation's length is raised."""
+    examples: Mapping[str, Sequence[Example]] = field(default_factory=dict)
+    """For a source, the translated examples that steer its search."""
 
 
 def batch_limits(device: torch.device, spec: ModelSpec, beam: int) -> tuple[int, int]:
@@ -137,7 +140,8 @@ class Generator:
         def search(rows: np.ndarray) -> dict[str, Iterator[Hypothesis]]:
             batch = [ids.take(rows) for ids in sources]
             with self.inference():
-                results, limits = self.decode(batch, settings), self.limits(batch, settings)
+                ensemble = self._steered([settings.examples.get(distinct[row], ()) for row in rows], settings)
+                results, limits = self.decode(ensemble, batch, settings), self.limits(batch, settings)
             return {
                 distinct[row]: map(
                     partial(self.to_text, max_tokens=limit, settings=settings), finished[: settings.nbest]
@@ -152,6 +156,34 @@ class Generator:
             batches = list(map(search, self.groups(sources[0].lengths, settings.beam)))
         return {sentence: hypotheses for batch in batches for sentence, hypotheses in batch.items()}
 
+    @cached_property
+    def _state_scale(self) -> StateScale:
+        return StateScale.measure(self.ensemble)
+
+    def _steered(self, examples: Sequence[Sequence[Example]], settings: SearchSettings) -> Ensemble:
+        """The ensemble for a batch whose sentences have these examples. One that is too long to read is left out."""
+        if not any(examples):
+            return self.ensemble
+        distinct = list(dict.fromkeys(each for listed in examples for each in listed))
+        sources = self.encode([each.source for each in distinct], settings.tag)
+        targets = self.target.encode([each.target for each in distinct])
+        longest = longest_translation(settings.max_length, self.ensemble.models[0].spec)
+        fits = [targets.lengths < longest, *(ids.lengths <= settings.max_length for ids in sources)]
+        kept = np.flatnonzero(np.all(fits, axis=0))
+        if not len(kept):
+            return self.ensemble
+        row_of = {distinct[index]: row for row, index in enumerate(kept.tolist())}
+        datastore = Datastore.read(
+            self.ensemble,
+            self._state_scale,
+            [ids.take(kept) for ids in sources],
+            targets.take(kept),
+            [[row_of[each] for each in listed if each in row_of] for listed in examples],
+            [each.is_close for each in row_of],
+            self.target.special_ids.unk,
+        )
+        return SteeredEnsemble(self.ensemble.models, self._state_scale, datastore)
+
     def _can_search_concurrently(self) -> bool:
         """In mixed precision, autocast would copy the weights for each batch."""
         device, is_mixed = self.ensemble.device, self._precision.compute != self._precision.weights
@@ -159,9 +191,11 @@ class Generator:
             each.is_local and batches_at_once(device, each.spec) > 1 for each in self.ensemble.models
         )
 
-    def decode(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[list[FinishedHypothesis]]:
+    def decode(
+        self, ensemble: Ensemble, batch: Sequence[Ragged], settings: SearchSettings
+    ) -> list[list[FinishedHypothesis]]:
         banned, limits = self.banned(settings), self.limits(batch, settings)
-        return beam_search(self.ensemble, batch, settings.beam, settings.length_penalty, banned, limits)
+        return beam_search(ensemble, batch, settings.beam, settings.length_penalty, banned, limits)
 
     def banned(self, settings: SearchSettings) -> list[int]:
         bans_unknown = self.target.deletes_unknown and settings.unknown == "forbid"

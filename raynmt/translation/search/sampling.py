@@ -94,8 +94,10 @@ def sample(
 class _SamplingGenerator(Generator):
     sampling = Sampling()
 
-    def decode(self, batch: Sequence[Ragged], settings: SearchSettings) -> list[list[FinishedHypothesis]]:
-        drawn = sample(self.ensemble, batch, self.sampling, self.banned(settings), self.limits(batch, settings))
+    def decode(
+        self, ensemble: Ensemble, batch: Sequence[Ragged], settings: SearchSettings
+    ) -> list[list[FinishedHypothesis]]:
+        drawn = sample(ensemble, batch, self.sampling, self.banned(settings), self.limits(batch, settings))
         return [[each] for each in drawn]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import regex
 
+from raynmt.translation.memory.match import Unit
 from raynmt.translation.text import truecasing
 from raynmt.translation.text.checks.names import names_by_context
 from raynmt.translation.text.checks.numerals import DIGITS, MINUS
@@ -45,6 +46,8 @@ class InputVariant:
     """Terms that the translation must contain, besides the glossary's."""
     has_raised_limit: bool = False
     """Whether the limit on the translation's length is raised."""
+    units: tuple[Unit, ...] = ()
+    """The near matches in a translation memory that steer the search."""
 
 
 class InputBuilder:

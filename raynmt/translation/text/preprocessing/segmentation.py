@@ -86,7 +86,7 @@ class Preprocessor:
             return
         text = clean_spaces(masked.text, self._coverage.no_break_spaces)
         masked = Masked(text, masked.spans)
-        offsets = [0, *(self._sentence_starts(masked) if split else ()), len(text)]
+        offsets = [0, *(masked_sentence_starts(masked, self._language) if split else ()), len(text)]
         parts = masked.split(text[start:end].strip() for start, end in itertools.pairwise(offsets))
         for start, part in zip(offsets, parts, strict=False):
             joint = text[max(0, start - 1) : start + 1]
@@ -99,23 +99,6 @@ class Preprocessor:
         """Text without letters needs no model, but its numbers are localized, or `1,500` would change its value."""
         is_short = len(part.text) <= _LONGEST_ROW_OF_NUMBERS
         return Masked(self._in_target_form(part.text) if is_short else part.text, part.spans).unmask()
-
-    def _sentence_starts(self, line: Masked) -> list[int]:
-        if INLINE_MASK not in line.text:
-            return sentence_starts(line.text, self._language)
-        # The splitter reads inline elements as spaces. Opening tags go with the next sentence, and others stay behind.
-        starts = set(sentence_starts(line.text.replace(INLINE_MASK, " "), self._language))
-        span_at = {found.start(): span for found, span in zip(ANY_MASK.finditer(line.text), line.spans, strict=True)}
-        for run in INLINE_RUN.finditer(line.text):
-            offsets = range(run.start(), run.end() + 1)
-            spans = {offset: span_at[offset] for offset in offsets[:-1] if offset in span_at}
-            if starts.isdisjoint(offsets) and not any(map(is_block_tag, spans.values())):
-                continue
-            starts.difference_update(offsets)
-            if run.start() > 0 and run.end() < len(line.text):
-                opening = (offset for offset, span in spans.items() if role_and_name(span)[0] == "open")
-                starts.add(next(opening, run.end()))
-        return sorted(starts)
 
     def _contents(self, part: Masked, glossary: Glossary | None, split_long: Splitter) -> Iterator[Sentence | str]:
         if not LETTER.search(part.text):
@@ -160,6 +143,25 @@ class Preprocessor:
         terms = glossary.find(split_words(text), ignore_case=case == "upper") if glossary else []
         masked_spans = tuple(filter(is_word_like, piece.spans)) if WORD_MASK in text else ()
         return Sentence(text, masked_spans, inlines, tuple(terms), case)
+
+
+def masked_sentence_starts(line: Masked, language: str) -> list[int]:
+    """Where each sentence but the first starts in `line.text`."""
+    if INLINE_MASK not in line.text:
+        return sentence_starts(line.text, language)
+    # The splitter reads inline elements as spaces. Opening tags go with the next sentence, and others stay behind.
+    starts = set(sentence_starts(line.text.replace(INLINE_MASK, " "), language))
+    span_at = {found.start(): span for found, span in zip(ANY_MASK.finditer(line.text), line.spans, strict=True)}
+    for run in INLINE_RUN.finditer(line.text):
+        offsets = range(run.start(), run.end() + 1)
+        spans = {offset: span_at[offset] for offset in offsets[:-1] if offset in span_at}
+        if starts.isdisjoint(offsets) and not any(map(is_block_tag, spans.values())):
+            continue
+        starts.difference_update(offsets)
+        if run.start() > 0 and run.end() < len(line.text):
+            opening = (offset for offset, span in spans.items() if role_and_name(span)[0] == "open")
+            starts.add(next(opening, run.end()))
+    return sorted(starts)
 
 
 def _lies_between_words(text: str, offset: int) -> bool:
