@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from raynmt.cli import evaluating, models, status, training, translating
+from raynmt.cli import evaluating, models, serving, status, training, translating
 from raynmt.cli.streams import naming_standard_output
 from raynmt.devices.garbage import collect_less_often
 from raynmt.errors import Interrupted, RaynmtError, on_command_line
@@ -33,6 +33,7 @@ app.command()(training.sweep)
 app.command()(status.status)
 app.command()(status.track)
 app.command()(translating.translate)
+app.command()(serving.serve)
 app.command()(translating.rescore)
 app.command()(translating.embed)
 app.command()(evaluating.evaluate)

@@ -9,5 +9,6 @@ Training: `supervisor` runs and restarts the actors on Ray Train, `actor` is wha
 Sweeps: `tuning` runs trials on Ray Tune, and `trial_resources` divides the cluster among them.
 Corpora and translation: `data` runs tasks on Ray Data. `pool` is the actor pool behind both `synthesis`
     (`translate_with`) and `translation` (`translate --actors`), whose files are in `translation_parts`.
+`serving` runs the replicas of `raynmt serve --actors` on Ray Serve.
 `checking` runs `raynmt check` on every node.
 """

@@ -12,6 +12,7 @@ import ray.data
 from raynmt.cluster import data, gpus, ray_internals, runtime
 from raynmt.cluster.paths import check_shared
 from raynmt.data.synthetic.inputs import model_files
+from raynmt.devices.selection import check_device_name
 from raynmt.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,18 @@ _ACTOR_BYTES = 2**29  # The memory that an actor needs in addition to its models
 class ShardWorker(Protocol[Result]):
     def translate(self, index: int) -> Result:
         """Read the shard, and store its translation atomically. The result is a flat dataclass."""
+
+
+def check_actors(actors: int, device: str) -> None:
+    """Refuse the values of `--actors` and `--device` that no cluster could satisfy."""
+    if actors < 0:
+        raise InputError(f"actors is {actors}. Give a number of actors, or 0 to fill the cluster.")
+    check_device_name(device)
+    if device not in ("auto", "cpu", "cuda", "cuda:0"):
+        raise InputError(
+            f"Ray chooses the actors' GPUs, so {device} cannot take effect. Use the device cuda. To keep to that "
+            f"GPU on one machine, also set CUDA_VISIBLE_DEVICES={device.removeprefix('cuda:')}."
+        )
 
 
 def count_actors(resources: gpus.Resources, on_gpus: bool, model_bytes: int) -> int:

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from raynmt.cluster import runtime
 from raynmt.cluster.paths import check_shared
-from raynmt.cluster.pool import ActorPool
+from raynmt.cluster.pool import ActorPool, check_actors
 from raynmt.cluster.translation_parts import Part, PartDone, PartSettings, PartStore, PartTranslator
 from raynmt.data.synthetic.store import ProgressMeter
-from raynmt.devices.selection import check_device_name
-from raynmt.errors import InputError
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.location import Location, as_list
 from raynmt.storage.ownership import LOG_FILE
@@ -37,16 +35,9 @@ def translating_on_actors(
     The text passes through a folder inside `workspace`, which every node must see. The finished parts stay there until
     the block succeeds, so store the output inside it. The folder is named after `output_name`, or else after the text.
     """
-    if actors < 0:
-        raise InputError(f"actors is {actors}. Give a number of actors, or 0 to fill the cluster.")
+    check_actors(actors, device)
     folders = [str(ModelFolder.open(model).folder) for model in as_list(models)]
     # A mistake in the models or the settings shows here, and not as the failure of an actor.
-    check_device_name(device)
-    if device not in ("auto", "cpu", "cuda", "cuda:0"):
-        raise InputError(
-            f"Ray chooses the actors' GPUs, so {device} cannot take effect. Use the device cuda. To keep to that "
-            f"GPU on one machine, also set CUDA_VISIBLE_DEVICES={device.removeprefix('cuda:')}."
-        )
     settings = PartSettings.of(folders, device, precision, request.checked(Translator.load(models, "cpu", precision)))
     if output_name is None:
         lines = list(lines)

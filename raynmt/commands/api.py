@@ -21,8 +21,10 @@ from raynmt.errors import InputError, shell_command, shell_override, shell_quote
 if TYPE_CHECKING:
     import numpy as np
 
+    from raynmt.commands.serve import Server
     from raynmt.config.schema import Config, ParallelConfig
     from raynmt.evaluation.references import NamedSet
+    from raynmt.serving.resources import Units
     from raynmt.storage.location import PathLike
     from raynmt.training.planning.finetune import DeviceFinder
     from raynmt.training.planning.fitting import Devices
@@ -322,6 +324,56 @@ def translate_file(
             models, input, output, draft.write_bytes, request, device, precision, actors, warnings
         )
     return records.to_json(summary)
+
+
+def serve(
+    models: Models,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 5000,
+    memory: Units | None = None,
+    glossary: Units | None = None,
+    glossary_folder: PathLike | None = None,
+    actors: int | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    tag: str | None = None,
+    beam: int | None = None,
+    length_penalty: float | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    max_request_bytes: int = 2**17,
+    max_queue: int = 256,
+    wait: bool = True,
+) -> Server:
+    """Answer LibreTranslate's and DeepL's clients until Ctrl-C or SIGTERM. A request's languages choose its model.
+
+    With `wait=False` this returns as soon as the server answers at its `url`, and the caller must `close` it.
+    A `host` other than loopback needs a key in the environment variable RAYNMT_API_KEY.
+    """
+    from raynmt.commands.serve import ServerOptions, start
+    from raynmt.config.directions import Direction
+
+    options = ServerOptions(
+        models=models,
+        host=host,
+        port=port,
+        memory=memory,
+        glossary=glossary,
+        glossary_folder=glossary_folder,
+        actors=actors,
+        direction=Direction(source_lang, target_lang, tag),
+        beam=beam,
+        length_penalty=length_penalty,
+        device=device,
+        precision=precision,
+        max_request_bytes=max_request_bytes,
+        max_queue=max_queue,
+    )
+    server = start(options)
+    if wait:
+        server.wait()
+    return server
 
 
 def rescore(
