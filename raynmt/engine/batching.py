@@ -73,7 +73,7 @@ def micro_batches(batch: Batch, replica: int, replicas: int, limit: int, min_cou
 
 
 def even_micro_batches(batch: Batch, replica: int, replicas: int, limit: int, min_count: int) -> list[Batch]:
-    """The same for the compiled step, in which padding between sentences costs nothing, and is not counted.
+    """The same for a model in which padding between sentences costs nothing, and is not counted.
 
     Sentences are dealt out in turn, so the micro-batches have nearly equal sizes, and a run meets only a few shapes.
     """

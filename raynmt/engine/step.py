@@ -218,7 +218,7 @@ class Engine:
         """All of a step's work on the host: take this replica's sentences, split and pack them, and copy them over."""
         mesh, settings, layout = self.mesh, self.settings, self.mesh.layout
         divisor = batch.tokens if settings.normalize_by == "tokens" else len(batch)
-        split = even_micro_batches if self.model.is_compiled else micro_batches
+        split = micro_batches if self.model.pads_sentences else even_micro_batches
         own_batches = split(batch, mesh.replica, layout.replicas, *self._micro_batch_limits)
         prepared = []
         for index, micro_batch in enumerate(own_batches):

@@ -208,6 +208,11 @@ class Model(nn.Module, ABC):
     def is_compiled(self) -> bool:
         return self._compiler is not None
 
+    @property
+    def pads_sentences(self) -> bool:
+        """Whether a training step gains from micro-batches whose sentences have similar lengths."""
+        return not self.is_compiled
+
     def use_compiler(self, compiler: Compiler | None) -> None:
         """From now on, train with compiled layers, or with None without them. Decoding is never compiled."""
         self._compiler = functools.cache(compiler) if compiler else None

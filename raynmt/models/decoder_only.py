@@ -76,6 +76,10 @@ class DecoderOnly(Model):
     def can_compile(spec: ModelSpec) -> bool:
         return True
 
+    @property
+    def pads_sentences(self) -> bool:
+        return False  # Where attention does, it is a small part of so wide a layer.
+
     def _input(self, tokens: Tensor, received: Tensor | None) -> Tensor:
         if received is not None:
             return received

@@ -15,9 +15,10 @@ from raynmt.engine.mesh import Mesh
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
 from raynmt.models.kernels import add_norm, varlen_attention
+from raynmt.models.lora_spec import LoraSpec
 from raynmt.models.ragged import Ragged
 from tests.support.fake_cuda import GPU, fake_gpu
-from tests.support.model_shapes import TRANSFORMER
+from tests.support.model_shapes import GEMMA, LLAMA, TRANSFORMER
 from tests.support.ranks import on_ranks
 
 SPEC = dataclasses.replace(TRANSFORMER, encoder_layers=1, decoder_layers=1, dropout=0.2)
@@ -38,10 +39,10 @@ BATCHES = [batch_of(lengths, seed) for seed, lengths in enumerate([[4, 5] * 4, [
 @mock.patch.object(compiled_loss, "_uses_triton", lambda logits: False)
 @mock.patch.object(add_norm, "supports", lambda x: False)
 @mock.patch.object(buckets, "BUCKET_ELEMENTS", 250)
-def train(mesh, replays=True):
+def train(mesh, replays=True, spec=SPEC, settings=SETTINGS):
     """Each step's loss and gradient norm, and how many graphs each recording has."""
     with mock.patch.object(compilation, "_can_replay", return_value=replays):
-        engine = Engine(SPEC, SETTINGS, mesh)
+        engine = Engine(spec, settings, mesh)
         results = [dataclasses.astuple(engine.step(batch, step, 0.02)) for step, batch in enumerate(BATCHES)]
     assert engine.model.is_compiled
     graphs = engine.pipeline.cuda_graphs
@@ -60,6 +61,14 @@ def without_graphs():
 
 def test_replays_give_the_numbers_of_calls(without_graphs):
     assert alone() == (without_graphs, [1, 1])
+
+
+@pytest.mark.parametrize("spec", [dataclasses.replace(LLAMA, lora=LoraSpec(2, 4.0)), GEMMA], ids=["lora", "gemma"])
+def test_a_language_model_is_replayed_too(spec):
+    settings = dataclasses.replace(SETTINGS, precision="bfloat16")
+    with fake_gpu():
+        replayed, called = (train(Mesh(Layout(), 0, GPU), replays, spec, settings) for replays in (True, False))
+    assert replayed[0] == called[0] and len(replayed[1]) >= 2
 
 
 def with_and_without_graphs(mesh):

@@ -17,9 +17,10 @@ from raynmt.engine.layout import Layout
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
+from raynmt.models.lora_spec import LoraSpec
 from raynmt.models.spec import ModelSpec
 from tests.support.gpu import needs_gpu
-from tests.support.model_shapes import MARIAN, NLLB, T5GEMMA
+from tests.support.model_shapes import GEMMA, LLAMA, MARIAN, NLLB, T5GEMMA
 from tests.support.ranks import on_ranks
 
 pytestmark = needs_gpu
@@ -89,10 +90,13 @@ def test_a_run_on_cuda_goes_on_if_a_graph_cannot_be_recorded(monkeypatch, caplog
     assert (np.array(list(map(dataclasses.astuple, results))) == expected).all()
 
 
+LANGUAGE_MODEL_SIZES = SIZES | {"head_width": 128}
 VARIANTS = {
     "t5gemma": dataclasses.replace(T5GEMMA, **SIZES),
     "marian": dataclasses.replace(MARIAN, **SIZES),
     "nllb": dataclasses.replace(NLLB, **SIZES, frozen=("source_embedding", "encoder.0.*")),
+    "llama with lora": dataclasses.replace(LLAMA, **LANGUAGE_MODEL_SIZES, lora=LoraSpec(8, 16.0)),
+    "gemma": dataclasses.replace(GEMMA, **LANGUAGE_MODEL_SIZES),
     "recomputed": dataclasses.replace(SPEC, inner=200, dropout=0.1),
 }
 
