@@ -68,11 +68,18 @@ def _print_prompt(title: str, prompt: str) -> None:
 
 def export(
     model: Model,
-    library: Annotated[str, typer.Option("--format", help="ctranslate2 or transformers.")],
+    library: Annotated[str, typer.Option("--format", help="transformers, ctranslate2, or peft for an adapter alone.")],
     out: Annotated[str, typer.Option(help="A new folder.")],
-    quantization: Annotated[str, typer.Option(help="float32, or int8 for ctranslate2.")] = "float32",
+    quantization: Annotated[
+        str | None,
+        typer.Option(
+            help="float32; int8 for ctranslate2; bfloat16 or float16 for a language model. Default: no rounding."
+        ),
+    ] = None,
 ) -> None:
-    """Export a Transformer to CTranslate2 or transformers."""
+    """Export a Transformer to transformers or CTranslate2, or its LoRA adapter to PEFT."""
     with displaying():
-        api.export(model, format=library, out=out, quantization=quantization)
-    print(f"Exported {model} into {out}, for {library}, in {quantization}.")
+        exported = api.export(model, format=library, out=out, quantization=quantization)
+    print(f"Exported {model} into {out}, for {library}, in {exported['quantization']}.")
+    if exported["prompt"] is not None:
+        _print_prompt("It needs this prompt, which is also in prompt.json", exported["prompt"])

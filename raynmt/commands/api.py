@@ -525,10 +525,14 @@ def import_model(
     return records.to_json(imported)
 
 
-def export(model: PathLike, *, format: str, out: PathLike, quantization: str = "float32") -> None:
-    """Write a Transformer for `ctranslate2` (also as `int8`) or `transformers`. An imported model keeps its family."""
+def export(model: PathLike, *, format: str, out: PathLike, quantization: str | None = None) -> Result:
+    """Write a Transformer for `transformers` or `ctranslate2`, or its LoRA adapter alone for `peft`.
+
+    An imported model keeps its family. Returns the `quantization`, and the `prompt` that a language model needs.
+    """
     from raynmt.model_io.exporting import export as write
     from raynmt.model_io.model_folder import ModelFolder
+    from raynmt.storage import records
     from raynmt.storage.location import Location
 
-    write(ModelFolder.open(model), format, Location.of(out), quantization)
+    return records.to_json(write(ModelFolder.open(model), format, Location.of(out), quantization))

@@ -7,8 +7,10 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import torch
+
 from raynmt.errors import InputError
-from raynmt.model_io.export import imported_to_transformers
+from raynmt.model_io.export import imported_to_transformers, to_peft
 from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.model_folder import BASIC_SPEC_KEYS, ModelFolder
 from raynmt.models.spec import ModelSpec
@@ -16,8 +18,11 @@ from raynmt.models.tensor_files import StoredTensor
 from raynmt.storage import full_disk
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import OwnedFolder
+from raynmt.vocab.prompted import PromptedSource
 
-_QUANTIZATIONS = {"ctranslate2": ("float32", "int8"), "transformers": ("float32",)}
+_QUANTIZATIONS = {"ctranslate2": ("float32", "int8"), "transformers": ("float32",), "peft": ("float32",)}
+_HALF_TYPES = {torch.bfloat16: "bfloat16", torch.float16: "float16"}  # For a language model's whole weights.
+_MAX_CTRANSLATE2_BYTES = 2**32 - 1  # Its format has 32 bits for the size of a tensor.
 _SCRATCH = ".exporting"
 # What a model needs to become each class of transformers.
 _HF_CLASSES: dict[str, dict[str, object]] = {
@@ -35,6 +40,14 @@ Writer = Callable[[ModelFolder, dict[str, StoredTensor], Path], None]
 """Writes a model, given its weights, into an empty local folder."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Exported:
+    """What `raynmt.export` returns. `prompt` is all that a language model must read, with `{source}`."""
+
+    quantization: str
+    prompt: str | None
+
+
 def _transformers_obstacles(spec: ModelSpec) -> dict[str, bool]:
     name = "T5Gemma" if spec.positions == "rotary" else "M2M100"
     needed = _HF_CLASSES[name].items()
@@ -44,6 +57,9 @@ def _transformers_obstacles(spec: ModelSpec) -> dict[str, bool]:
 def _obstacle(folder: ModelFolder, library: str) -> str | None:
     """Why the library's format cannot hold this model, or None if it can."""
     if folder.origin:
+        scaling = folder.spec.rotary_scaling
+        if library == "ctranslate2" and scaling and scaling.kind == "yarn":
+            return "it has no RoPE scaling of the type yarn"
         family = family_of(folder.origin)
         return None if library in family.export_formats else f"that export is not available for {family.description}"
     spec = folder.spec
@@ -63,30 +79,55 @@ def _obstacle(folder: ModelFolder, library: str) -> str | None:
 
 
 def _writer(folder: ModelFolder, library: str, quantization: str) -> Writer:
-    """Two of the writers import their library, which is an optional extra."""
+    """Some writers import their library, which is an optional extra."""
+    if library == "peft":
+        return to_peft.write
     if library == "transformers" and folder.origin:
-        return imported_to_transformers.write
+        return functools.partial(imported_to_transformers.write, dtype=quantization)
     try:
         if library == "transformers":
             from raynmt.model_io.export import own_to_transformers
 
             return own_to_transformers.write
-        from raynmt.model_io.export import to_ctranslate2
+        from raynmt.model_io.export import language_model_to_ctranslate2, to_ctranslate2
 
-        return functools.partial(to_ctranslate2.write, quantization=quantization)
+        write = to_ctranslate2.write if folder.spec.encoder_layers else language_model_to_ctranslate2.write
+        return functools.partial(write, quantization=quantization)
     except ModuleNotFoundError as error:
         raise InputError(f"This export needs {error.name}. Install raynmt with its `{library}` extra.") from error
 
 
-def export(folder: ModelFolder, library: str, out: Location, quantization: str) -> None:
+def _quantization(folder: ModelFolder, library: str, asked: str | None) -> str:
+    """By default nothing is rounded. A language model keeps its 16 bits until training or a merge has added to them."""
+    half_types = _HALF_TYPES if folder.spec.arch == "decoder_only" and library != "peft" else {}
+    choices = (*_QUANTIZATIONS[library], *half_types.values())
+    if asked is None:
+        with folder.open_weights() as weights:
+            stored = functools.reduce(torch.promote_types, {each.dtype or torch.float32 for each in weights.values()})
+        asked = half_types.get(stored, "float32")
+    if asked not in choices:
+        raise InputError(f"{library} takes the quantization {' or '.join(choices)}, not {asked}.")
+    embedding_bytes = 4 * folder.spec.target_vocab * folder.spec.width
+    if (library, asked) == ("ctranslate2", "float32") and embedding_bytes > _MAX_CTRANSLATE2_BYTES:
+        raise InputError(
+            "ctranslate2 cannot hold so large an embedding in float32. Give --quantization bfloat16 or int8."
+        )
+    return asked
+
+
+def export(folder: ModelFolder, library: str, out: Location, quantization: str | None = None) -> Exported:
     if library not in _QUANTIZATIONS:
         raise InputError(f"There is no format {library}. Use {' or '.join(_QUANTIZATIONS)}.")
-    if quantization not in _QUANTIZATIONS[library]:
-        raise InputError(
-            f"{library} takes the quantization {' or '.join(_QUANTIZATIONS[library])}, not {quantization}."
-        )
-    if reason := _obstacle(folder, library):
+    quantization = _quantization(folder, library, quantization)
+    if library == "peft":
+        if reason := to_peft.obstacle(folder):
+            raise InputError(
+                f"peft cannot hold {folder.folder}: {reason}. Export it whole, with --format transformers."
+            )
+    elif reason := _obstacle(folder, library):
         raise InputError(f"{library} cannot hold {folder.folder}: {reason}. Use it with `raynmt translate`.")
+    source = folder.vocabularies.source
+    prompt = source.prompt_text if isinstance(source, PromptedSource) else None
     if out.exists() and not out.is_folder():
         raise InputError(f"{out} is a file. Give --out a new folder.")
     files = OwnedFolder(out, "export")
@@ -97,6 +138,7 @@ def export(folder: ModelFolder, library: str, out: Location, quantization: str) 
         for file in sorted(scratch.iterdir()):
             with files.reserve(file.name).writing() as path:
                 shutil.move(file, path)
+    return Exported(quantization, prompt)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ import torch
 from raynmt.errors import InputError
 from raynmt.model_io.families.registry import TOKENIZER_FILES, family_of, read_origin
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
-from raynmt.model_io.origin import ModelOrigin
+from raynmt.model_io.origin import ModelOrigin, fingerprint
 from raynmt.model_io.repository import Repository
 from raynmt.model_io.weight_files import WeightFiles
 from raynmt.models.initialization import build
@@ -98,6 +98,8 @@ def import_model(
     used = [part for names in parts.values() for part in names]
     weights.check_used({*used, *family.tied_tensors}, family.unused_tensors)
     dtype = weights.common_dtype(used) if family.keeps_dtype else torch.float32
+    first_rows = {name: weights.read(next(iter(parts[name])))[:1].clone() for name in shapes if len(shapes[name]) == 2}
+    origin = dataclasses.replace(origin, fingerprint=fingerprint(first_rows, vocabularies))
 
     with _new_folder(out) as files:
         folder = ModelFolder(files.folder, spec, vocabularies, defaults, trained={}, origin=origin)

@@ -81,6 +81,7 @@ class WholeTokenizer:
         tokenizer.add_tokens(markers)
 
         marker_ids = [tokenizer.token_to_id(marker.content) for marker in markers]
+        self._published_tokens = min(marker_ids)
         self._real_ids = np.arange(max(marker_ids) + 1, dtype=np.int32)
         self._real_ids[marker_ids] = [_NO_ID, *self._special_ids.values()]
         self._is_forbidden = np.zeros(len(self._real_ids), bool)
@@ -145,7 +146,9 @@ class WholeTokenizer:
         return rows
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))
+        """Special tokens are left out. So are the ids past the published tokens, which the markers now have."""
+        known = [token for token in ids if token < self._published_tokens]
+        return str(self._tokenizer.decode(known, skip_special_tokens=True))
 
     def ids_with_line_feed(self, count: int) -> list[int]:
         """Those of the first `count` tokens whose text holds a line feed."""

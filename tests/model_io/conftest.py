@@ -4,6 +4,7 @@ import pytest
 
 import raynmt
 from tests.model_io import families
+from tests.support.language_models import imported_language_model
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +30,9 @@ def imported(saved):
         return out
 
     return folder_of
+
+
+@pytest.fixture(scope="session")
+def language_model(tmp_path_factory):
+    """A variant's name, and whether it chats -> its model folder, beside which lies `published`."""
+    return functools.cache(lambda name, chat: imported_language_model(name, tmp_path_factory.mktemp("lm"), chat))

@@ -5,6 +5,8 @@ from pathlib import Path
 import torch
 import yaml
 
+from raynmt.model_io.export import language_model_files
+from raynmt.model_io.families.known_prompts import PROMPT_FILE
 from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.model_io.origin import ModelOrigin
@@ -56,23 +58,40 @@ def _generation_config(folder: ModelFolder, origin: ModelOrigin) -> JsonObject:
 
 
 def write_tokenizer(folder: ModelFolder, origin: ModelOrigin, out: Path) -> None:
-    """Write the tokenizer's files, and a model card that names the base model and its licence."""
+    """Write the tokenizer's files, any prompt, and a model card that names the base model and its licence."""
     files = family_of(origin).tokenizer_to_hf(folder.vocabularies, folder.spec.tokens, _languages(folder))
     for name, content in files.items():
         (out / name).write_bytes(content)
     card = {"license": origin.license, "base_model": origin.hub_name, "base_model_revision": origin.revision}
     front_matter = yaml.safe_dump({key: value for key, value in card.items() if value}, sort_keys=False)
-    (Location.of(out) / "README.md").write_text(f"---\n{front_matter}---\n\nExported by raynmt.\n")
+    text = f"---\n{front_matter}---\n\nExported by raynmt.\n"
+    if folder.spec.arch == "decoder_only":
+        text += language_model_files.card_section(folder)
+        (Location.of(out) / PROMPT_FILE).write_json(language_model_files.describe_prompt(folder))
+    (Location.of(out) / "README.md").write_text(text)
 
 
-def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path) -> None:
+def write_generation_config(folder: ModelFolder, origin: ModelOrigin, out: Path) -> None:
+    if folder.spec.arch == "decoder_only":
+        settings = language_model_files.generation_config(folder, origin.generation_config)
+    else:
+        settings = _generation_config(folder, origin)
+    (Location.of(out) / "generation_config.json").write_json(settings)
+
+
+def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path, dtype: str = "float32") -> None:
     origin = folder.origin
     assert origin is not None
     family = family_of(origin)
-    write_tensors(out / "model.safetensors", family.weights_to_hf(folder.spec, weights), torch.float32)
-    config = _with_ids(origin.config, folder) | family.config_to_hf(folder.spec, _languages(folder))
-    config |= {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
+    write_tensors(out / "model.safetensors", family.weights_to_hf(folder.spec, weights), getattr(torch, dtype))
+    config = family.config_to_hf(folder.spec, _languages(folder))
+    if folder.spec.arch == "decoder_only":
+        config = {key: value for key, value in config.items() if key not in _STALE_KEYS}
+        config["torch_dtype"] = dtype  # transformers 4 and vLLM read this key, and transformers 5 either.
+    else:
+        config = _with_ids(origin.config, folder) | config
+    config |= {key: dtype for key in ("dtype", "torch_dtype") if key in config}
     config.pop("tokenizer_class", None)  # tokenizer_config.json names it.
     (Location.of(out) / "config.json").write_json(config)
-    (Location.of(out) / "generation_config.json").write_json(_generation_config(folder, origin))
+    write_generation_config(folder, origin, out)
     write_tokenizer(folder, origin, out)

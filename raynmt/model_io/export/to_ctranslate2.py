@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from ctranslate2.specs import Activation, TransformerSpec, common_spec, transformer_spec
-from ctranslate2.specs.model_spec import NumpyVariable, Variable
+from ctranslate2.specs.model_spec import Variable
 
 from raynmt.model_io.export.imported_to_transformers import write_tokenizer
 from raynmt.model_io.model_folder import ModelFolder
@@ -17,7 +17,7 @@ from raynmt.models.tensor_files import StoredTensor
 from raynmt.storage.location import Location
 
 _MIN_POSITIONS = 1024  # CTranslate2's own limit on the input.
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "relu": Activation.RELU,
     "gelu": Activation.GELU,
     "gelu_tanh": Activation.GELUTanh,
@@ -37,16 +37,16 @@ _Layer: TypeAlias = transformer_spec.TransformerEncoderLayerSpec | transformer_s
 
 
 class StoredVariable(Variable):
-    """A float32 variable that stays in the model's file until CTranslate2's converter reads it.
+    """A variable that stays in the model's file until CTranslate2's converter reads it.
 
     The converter quantizes or writes one variable at a time, and keeps in memory only what it has quantized.
     """
 
-    def __init__(self, tensor: StoredTensor) -> None:
-        self._tensor = tensor
+    def __init__(self, tensor: StoredTensor, dtype: str = "float32") -> None:
+        self._tensor, self._dtype = tensor, dtype
 
     def __getitem__(self, rows: slice) -> "StoredVariable":
-        return StoredVariable(self._tensor[rows])
+        return StoredVariable(self._tensor[rows], self._dtype)
 
     @property
     def shape(self) -> list[int]:
@@ -54,19 +54,19 @@ class StoredVariable(Variable):
 
     @property
     def dtype(self) -> str:
-        return "float32"
+        return self._dtype
 
     def numpy(self) -> np.ndarray:
         return self._tensor.read().float().numpy()
 
     def num_bytes(self) -> int:
-        return math.prod(self.shape) * torch.float32.itemsize
+        return math.prod(self.shape) * int(getattr(torch, self._dtype).itemsize)
 
     def to_bytes(self) -> memoryview:
-        return self.numpy().data
+        return self._tensor.read().to(getattr(torch, self._dtype)).view(torch.uint8).numpy().data
 
     def _to(self, dtype: str) -> Variable:
-        return NumpyVariable(self.numpy()).to(dtype)
+        return StoredVariable(self._tensor, dtype)
 
     def _equal(self, other: "StoredVariable") -> bool:
         """The converter stores equal variables once. Tied ones are the same rows of the file."""
@@ -79,17 +79,17 @@ def _set_norm(norm: common_spec.LayerNormSpec, weights: Weights, name: str) -> N
         norm.beta = weights[f"{name}.bias"]
 
 
-def _norms(layer: _Layer, spec: ModelSpec) -> dict[str, common_spec.LayerNormSpec]:
+def layer_norms(layer: _Layer, spec: ModelSpec) -> dict[str, common_spec.LayerNormSpec]:
     """The layer's norms, by raynmt's names."""
-    is_decoder = isinstance(layer, transformer_spec.TransformerDecoderLayerSpec)
+    reads_source = hasattr(layer, "attention")
     if spec.norm != "sandwich":
         norms = {
             "around_attention.norm": layer.self_attention.layer_norm,
             "around_feed_forward.norm": layer.ffn.layer_norm,
         }
-        return norms | ({"around_source.norm": layer.attention.layer_norm} if is_decoder else {})
+        return norms | ({"around_source.norm": layer.attention.layer_norm} if reads_source else {})
     return {
-        ours: getattr(layer, theirs) for ours, theirs in _SANDWICH_NORMS.items() if is_decoder or "source" not in ours
+        ours: getattr(layer, theirs) for ours, theirs in _SANDWICH_NORMS.items() if reads_source or "source" not in ours
     }
 
 
@@ -109,7 +109,7 @@ def _set_layer(layer: _Layer, spec: ModelSpec, weights: Weights, name: str) -> N
         linears["source_attention.query"] = layer.attention.linear[0]
         linears["source_attention.key_value"] = layer.attention.linear[1]
         linears["source_attention.out"] = layer.attention.linear[2]
-    for module, norm in _norms(layer, spec).items():
+    for module, norm in layer_norms(layer, spec).items():
         _set_norm(norm, weights, f"{name}.{module}")
     for module, linear in linears.items():
         linear.weight = weights[f"{name}.{module}.weight"]
@@ -126,7 +126,7 @@ def _convert_layers(spec: ModelSpec, weights: Weights, positions: int) -> Transf
         "num_heads": spec.heads,
         "pre_norm": spec.norm != "post",
         "pre_post_layer_norm": is_sandwich,
-        "activation": _ACTIVATIONS[spec.activation],
+        "activation": ACTIVATIONS[spec.activation],
         "ffn_glu": spec.gated_feed_forward,
         "relative_attention_bias": spec.positions == "relative",
         "rms_norm": spec.norm_kind == "rms",

@@ -82,7 +82,7 @@ def _both_sides(source: PromptedSource) -> Vocabularies:
 class DecoderOnlyFamily(Family):
     tokenizer_class = None
     tokenizer_files = language_model_tokenizer.FILES
-    export_formats: ClassVar[tuple[str, ...]] = ("transformers", "ctranslate2", "peft")
+    export_formats: ClassVar[tuple[str, ...]] = ("transformers", "ctranslate2")
     unused_tensors = ("rotary_emb.inv_freq",)
     keeps_dtype = True
 

@@ -79,7 +79,10 @@ class Family(ABC):
 
     @abstractmethod
     def config_to_hf(self, spec: ModelSpec, languages: LanguagePair) -> JsonObject:
-        """The keys of config.json that may differ from the original's, apart from the special token ids."""
+        """The keys of config.json that may differ from the original's, apart from the special token ids.
+
+        A language model gives all its keys, since it may have been only a part of the original.
+        """
 
     @abstractmethod
     def tokenizer_from_hf(self, repository: Repository, spec: ModelSpec) -> Vocabularies: ...

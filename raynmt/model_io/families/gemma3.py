@@ -24,6 +24,7 @@ class Gemma3Text(Gemma2):
     model_types = ("gemma3_text",)
     config_defaults = Gemma2.config_defaults | {
         "vocab_size": 262_208,
+        "sliding_window": 4096,
         "attn_logit_softcapping": None,
         "final_logit_softcapping": None,
     }
@@ -66,8 +67,9 @@ class Gemma3(Gemma3Text):
         shared = ("bos_token_id", "eos_token_id", "pad_token_id", "dtype", "torch_dtype", "transformers_version")
         keys = (nested if isinstance(nested, dict) else {}) | {key: config[key] for key in shared if key in config}
         keys |= {"model_type": "gemma3_text", "architectures": ["Gemma3ForCausalLM"]}
+        keys["tie_word_embeddings"] = config.get("tie_word_embeddings", True)
         # The published configs leave out every default, which other readers of an export may not know.
-        return self.config_defaults | keys | {"tie_word_embeddings": config.get("tie_word_embeddings", True)}
+        return self.config_defaults | keys
 
     def usual_name(self, stored: str) -> str | None:
         if _VISION.match(stored):

@@ -14,7 +14,7 @@ class Hunyuan(DecoderOnlyFamily):
     name = "hunyuan"
     description = "Hunyuan's dense models"
     model_types = ("hunyuan_v1_dense",)
-    export_formats = ("transformers", "peft")
+    export_formats = ("transformers",)
     config_defaults: ClassVar[JsonObject] = {"rms_norm_eps": 1e-5}
     # Tencent's own code has these. transformers would ignore them.
     missing_options: ClassVar[Options] = {

@@ -29,7 +29,7 @@ _FROM_INTO = "Translate the following text from {source_language} into {target_l
 _HUNYUAN = "Translate the following segment into {target_language}, without additional explanation.\n\n{source}"
 
 DEFAULT_PLAIN = Prompt(_ALMA, chat=False)
-DEFAULT_CHAT = Prompt(_FROM_INTO + " Reply with the translation alone.\n\n{source}", chat=True)
+DEFAULT_CHAT = Prompt(_FROM_INTO + " Reply with the translation alone.\n{source}", chat=True)
 
 # A pattern for the model's name in lower case, and its prompt. The first that matches is used.
 _KNOWN = {

@@ -175,6 +175,8 @@ def read(repository: Repository, settings: Sequence[JsonObject], rows: int) -> P
     named_ids = {key: ids[piece] for key, piece in named.items() if ids.get(piece, rows) < rows}
     ends = [named_ids.get("eos_token", -1), *_end_ids(repository, settings)]
     ends = [token for token in dict.fromkeys(ends) if 0 <= token < rows]
+    if repository.has(PROMPT_FILE):  # An export also lists the line feeds, which belong to its prompt.
+        ends = ends[:1] + [token for token in ends[1:] if token in special]
     if not ends:
         raise repository.damaged(_CONFIG, "neither it nor config.json names the token that ends a text")
     model = msgspec.json.decode(stored, type=_TokenizerJson).model
