@@ -2,7 +2,7 @@
 
 Read `step` first, and then `pipeline`. `layout` says which rank holds what, and `mesh` does all communication.
 `buckets` lays out what replicas exchange, for `gradients` and `optimizer_sharding`.
-`sampled_softmax` is `loss` over a part of the vocabulary.
+`sampled_softmax` is `loss` over a part of the vocabulary. `mixed_batches` gives each pair its direction's tokens.
 `compilation` compiles the step, with `compiled_loss`, and `cuda_graphs` replays it.
 `decoding` translates with a model that stays spread over the ranks.
 """

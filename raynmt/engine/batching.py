@@ -24,13 +24,17 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Batch:
-    """`weights` [sentences] multiplies each sentence's loss."""
+    """`weights` [sentences] multiplies each sentence's loss. The last two fields are for a run of many directions."""
 
     source: Ragged
     target: Ragged
     weights: np.ndarray
     alignment: Alignment | None = None
     candidates: Candidates | None = None
+    directions: np.ndarray | None = None
+    """[sentences]: each pair's index among the corpus's directions."""
+    decoder_prefixes: np.ndarray | None = None
+    """[sentences, prefix]: what the decoder reads before each target, in place of the spec's `decoder_prefix`."""
 
     def __len__(self) -> int:
         return len(self.target)
@@ -41,8 +45,15 @@ class Batch:
         return len(self.target.values) + len(self)
 
     def take(self, rows: np.ndarray) -> Batch:
-        alignment = self.alignment and self.alignment.take(rows)
-        return Batch(self.source.take(rows), self.target.take(rows), self.weights[rows], alignment, self.candidates)
+        return Batch(
+            self.source.take(rows),
+            self.target.take(rows),
+            self.weights[rows],
+            self.alignment and self.alignment.take(rows),
+            self.candidates,
+            None if self.directions is None else self.directions[rows],
+            None if self.decoder_prefixes is None else self.decoder_prefixes[rows],
+        )
 
 
 def group_by_length(lengths: np.ndarray, limit: int, max_rows: int | None = None) -> list[np.ndarray]:

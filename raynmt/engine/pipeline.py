@@ -81,7 +81,9 @@ class Pipeline:
             received_shape = packed_size(decoder_labels(batch.target, model.spec)[0]), model.spec.width
         elif not model.is_first_stage:
             received_shape = model.state_shape(batch.source, batch.target)
-        inputs = model.pack(batch.source, batch.target, self.mesh.device) if model.layers else None
+        inputs = None
+        if model.layers:
+            inputs = model.pack(batch.source, batch.target, self.mesh.device, batch.decoder_prefixes)
         if batch.alignment and model.layers:
             inputs = model.with_alignment(inputs, batch.alignment.scaled(batch.weights), batch.source)
         targets = self.loss.prepare(batch) if model.output_rows else None

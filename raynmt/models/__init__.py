@@ -4,5 +4,6 @@
 any architecture, and `encoder_decoder` what `transformer` and `lstm` share. `ragged` and `packing` lay out sentences,
 on the host and on the device. `guided_alignment` is an extra loss on cross-attention, from a batch's `alignment`.
 `decoder_only` has its own attention and layout, in `grouped_attention` and `prompt_packing`. `kernels` has the
-fused operations. `lora_spec` says what LoRA adapts, and `frozen_linear` computes such layers.
+fused operations. `lora_spec` says what LoRA adapts, and `frozen_linear` computes such layers. `views` gives a
+model the special tokens of another direction.
 """

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -235,8 +236,13 @@ class Model(nn.Module, ABC):
     # Training. The engine passes the inputs and the state between stages on without looking into them.
 
     @abstractmethod
-    def pack(self, source: Ragged, target: Ragged, device: torch.device) -> object:
-        """Add the special tokens to these pairs, and lay them out on the device as `forward` reads them."""
+    def pack(
+        self, source: Ragged, target: Ragged, device: torch.device, decoder_prefixes: np.ndarray | None = None
+    ) -> object:
+        """Add the special tokens to these pairs, and lay them out on the device as `forward` reads them.
+
+        `decoder_prefixes` is for `decoder_input`.
+        """
 
     def with_alignment(self, inputs: object, alignment: Alignment, source: Ragged) -> object:
         """The result of `pack`, with the targets of guided alignment. A model without cross-attention ignores them."""

@@ -96,16 +96,20 @@ class DecoderOnly(Model):
         layers = cast(list[DecoderOnlyLayer], list(self.decoder.values()))
         return [(layer, local_rotations if layer.attention.window else rotations) for layer in layers]
 
-    def _rows(self, source: Ragged, target: Ragged) -> PromptRows:
-        return PromptRows.of(encoder_input(source, self.spec).followed_by(decoder_input(target, self.spec)), self.spec)
+    def _rows(self, source: Ragged, read: Ragged) -> PromptRows:
+        """`read` is the result of `decoder_input`."""
+        return PromptRows.of(encoder_input(source, self.spec).followed_by(read), self.spec)
 
-    def pack(self, source: Ragged, target: Ragged, device: torch.device) -> PackedExamples:
-        rows, read = self._rows(source, target), decoder_input(target, self.spec)
+    def pack(
+        self, source: Ragged, target: Ragged, device: torch.device, decoder_prefixes: np.ndarray | None = None
+    ) -> PackedExamples:
+        read = decoder_input(target, self.spec, decoder_prefixes)
+        rows = self._rows(source, read)
         packed = (VarlenPrompts if self.is_compiled else PackedPrompts).of(rows, self.spec.tokens.pad, device)
         return PackedExamples(packed, to_device(pad_tail(rows.last_rows(read.lengths), packed_size(read)), device))
 
     def state_shape(self, source: Ragged, target: Ragged) -> tuple[int, ...]:
-        return self._rows(source, target).size, self.spec.width
+        return self._rows(source, decoder_input(target, self.spec)).size, self.spec.width
 
     def forward(self, inputs: object, received: Tensor | None) -> Tensor:
         assert isinstance(inputs, PackedExamples)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,8 +34,11 @@ class EncoderDecoder(Model):
         """Lay out the result of `decoder_input`."""
         return Packed.of(ids, self.spec.tokens.pad, device)
 
-    def pack(self, source: Ragged, target: Ragged, device: torch.device) -> PackedPairs:
-        source, target, pad = encoder_input(source, self.spec), decoder_input(target, self.spec), self.spec.tokens.pad
+    def pack(
+        self, source: Ragged, target: Ragged, device: torch.device, decoder_prefixes: np.ndarray | None = None
+    ) -> PackedPairs:
+        source, target = encoder_input(source, self.spec), decoder_input(target, self.spec, decoder_prefixes)
+        pad = self.spec.tokens.pad
         if self.is_compiled:
             return PackedPairs(
                 VarlenPacked.of(source, target, pad, device), VarlenPacked.of(target, source, pad, device)

@@ -30,8 +30,15 @@ def encoder_input(source: Ragged, spec: ModelSpec) -> Ragged:
     return ordered.surround(spec.tokens.source_prefix, spec.tokens.source_suffix)
 
 
-def decoder_input(target: Ragged, spec: ModelSpec) -> Ragged:
-    return target.surround(spec.tokens.decoder_prefix, ())
+def decoder_input(target: Ragged, spec: ModelSpec, prefixes: np.ndarray | None = None) -> Ragged:
+    """`prefixes` [sentences, prefix] gives each sentence a prefix of its own, as long as the spec's.
+
+    The labels need not follow them, since no part of a prefix carries a loss.
+    """
+    read = target.surround(spec.tokens.decoder_prefix, ())
+    if prefixes is not None:
+        read.values[read.starts[:, None] + np.arange(len(spec.tokens.decoder_prefix))] = prefixes
+    return read
 
 
 def decoder_labels(target: Ragged, spec: ModelSpec) -> tuple[Ragged, np.ndarray]:

@@ -1,6 +1,6 @@
 """A model's description of itself: all that is needed to build it, feed it and decode with it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 from raynmt.models.lora_spec import LoraSpec
@@ -295,5 +295,5 @@ def pipeline_layers(arch: str, encoder_layers: int, decoder_layers: int) -> int:
 
 def longest_translation(source_tokens: int, spec: ModelSpec) -> int:
     """The most tokens of a translation. A published vocabulary may need far more for the target."""
-    is_published = spec.tokens != DEFAULT_TOKENS
+    is_published = replace(spec.tokens, source_prefix=()) != DEFAULT_TOKENS  # Own models may have a language's token.
     return (3 if is_published else 2) * source_tokens + 12

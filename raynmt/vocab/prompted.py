@@ -33,6 +33,16 @@ class EncodedPrompt:
     eos: int
     other_ends: tuple[int, ...]
 
+    def tokens(self, pad: int) -> SpecialTokens:
+        *suffix, last = self.source.suffix
+        prefix = (*self.start, *self.source.prefix)
+        return SpecialTokens(pad, self.eos, last, tuple(suffix), prefix, other_ends=self.other_ends)
+
+    @property
+    def edges(self) -> tuple[str, str, str]:
+        """The text that a source's ids and a target's spell besides the sentences. Where it is equal, so are they."""
+        return self.source.lead, self.source.trail, self.target.lead
+
 
 @dataclass(frozen=True)
 class PromptedRecord:
@@ -98,11 +108,7 @@ class PromptedVocabulary(Vocabulary):
     def tokens(self) -> SpecialTokens:
         """The ids around a pair. Until there is a prompt, nothing can be encoded, and these only stand in."""
         pad, eos, prompt = self.special_ids.pad, self.special_ids.eos, self.record.encoded
-        if prompt is None:
-            return SpecialTokens(pad, eos, decoder_start=eos, source_suffix=(eos,))
-        *suffix, last = prompt.source.suffix
-        prefix = (*prompt.start, *prompt.source.prefix)
-        return SpecialTokens(pad, eos, last, tuple(suffix), prefix, other_ends=prompt.other_ends)
+        return prompt.tokens(pad) if prompt else SpecialTokens(pad, eos, decoder_start=eos, source_suffix=(eos,))
 
     @property
     def suppressed_ids(self) -> list[int]:
@@ -153,11 +159,18 @@ class PromptedSource(PromptedVocabulary):
     def render(self, languages: LanguagePair) -> PromptText:
         return prompts.render(self.record.prompt, self.record.chat_template, languages)
 
-    def for_languages(self, languages: LanguagePair) -> PromptedSource:
+    def prompt_for(self, languages: LanguagePair) -> EncodedPrompt:
+        """This is far quicker than `for_languages`, which copies the whole tokenizer."""
         text, encoded = self.render(languages), self.record.encoded
-        if encoded and encoded.text == text:
-            return self
-        return self.of(dataclasses.replace(self.record, encoded=self._encode_prompt(text)))
+        return encoded if encoded and encoded.text == text else self._encode_prompt(text)
+
+    def for_languages(self, languages: LanguagePair) -> PromptedSource:
+        encoded = self.prompt_for(languages)
+        return self if encoded is self.record.encoded else self.of(dataclasses.replace(self.record, encoded=encoded))
+
+    @cached_property
+    def _ids_with_line_feed(self) -> list[int]:
+        return self.tokenizer.ids_with_line_feed(len(self))
 
     def end_of_turn(self, text: PromptText) -> int | None:
         """The special token with which the chat template closes an answer."""
@@ -189,7 +202,7 @@ class PromptedSource(PromptedVocabulary):
         eos = self.end_of_turn(text)
         eos = record.ends[0] if eos is None else eos
         # After plain text, a model that is not tuned goes on to invent the next example.
-        ends = {*record.ends, *(() if is_chat else tokenizer.ids_with_line_feed(len(self)))}
+        ends = {*record.ends, *(() if is_chat else self._ids_with_line_feed)}
         return EncodedPrompt(text, start, source, target, eos, tuple(sorted(ends - {eos})))
 
 

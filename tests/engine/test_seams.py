@@ -45,7 +45,7 @@ class Prompted(Model):
     def join(source, target):
         return Ragged.of([[*prompt, BOS, *rest] for prompt, rest in zip(source.tolist(), target.tolist(), strict=True)])
 
-    def pack(self, source, target, device):
+    def pack(self, source, target, device, decoder_prefixes=None):
         ids = self.join(source, target)
         rows = np.flatnonzero(ids.positions() >= np.repeat(source.lengths, ids.lengths))
         return Packed.of(ids, PAD, device), pad_tail(rows, packed_size(decoder_labels(target, self.spec)[0]))
