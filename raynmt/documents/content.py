@@ -47,6 +47,10 @@ def text_of(content: Iterable[str | Code]) -> str:
     return "".join(each for each in content if isinstance(each, str))
 
 
+def has_words(content: Iterable[str | Code]) -> bool:
+    return any(map(str.isalnum, text_of(content)))
+
+
 def markup_of(content: Iterable[str | Code], escape: Callable[[str], str] = str) -> str:
     return "".join(escape(each) if isinstance(each, str) else each.markup for each in content)
 

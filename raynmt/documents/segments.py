@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from raynmt.data.formats.inline_tags import is_place_of_word
-from raynmt.documents.content import SPACES, Code, Content, find_pairs, merged, peel, text_of
+from raynmt.documents.content import SPACES, Code, Content, find_pairs, has_words, merged, peel, text_of
 from raynmt.documents.wrapping import rewrap
 from raynmt.translation.text.checks.checker import TranslationWarning, WarningKind
 from raynmt.translation.text.format_strings import number_arguments
@@ -73,7 +73,7 @@ class Segment:
         self._tokens = dict(self._choose_tokens())
         line = "".join(each if isinstance(each, str) else self._tokens[each] for each in self._body)
         self.line = _SPACE_RUN.sub(" ", line) if flows else line
-        if not any(map(str.isalnum, text_of(self._body))):
+        if not has_words(self._body):
             self.line = ""
 
     def _choose_tokens(self) -> Iterator[tuple[Code, str]]:
@@ -125,8 +125,8 @@ class Segment:
 
     def _fault(self, body: Content) -> str | None:
         codes = [each for each in body if isinstance(each, Code)]
-        if not text_of(body).strip():
-            return "the translation is empty"
+        if not has_words(body):
+            return "the translation has no words"
         if len(codes) != len(self._tokens) or set(codes) != self._tokens.keys():
             return "the translation lacks or repeats a tag"
         if not self._nests(codes):

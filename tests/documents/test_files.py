@@ -35,6 +35,8 @@ def test_the_encoding_and_the_line_ends_stay(name, tmp_path):
     for mark, encoding in [(b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_BE, "utf-16-be")]:
         source, expected = (mark + text.replace("\n", "\r\n").encode(encoding) for text in (SAMPLES[name], plain))
         assert translated(tmp_path / name, source) == expected
+    source, expected = (text.replace("\n", "\r").encode() for text in (SAMPLES[name], plain))
+    assert translated(tmp_path / name, source) == expected
     assert translated(tmp_path / f"{name}.gz", gzip.compress(SAMPLES[name].encode())) == plain.encode()
 
 

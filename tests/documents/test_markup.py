@@ -98,7 +98,7 @@ def test_text_that_spells_a_token_is_not_taken_for_a_code():
         ("a <g1>b</g1> <g2>c</g2> <g2>", "lacks or repeats a tag"),
         ("a <g1>b <g2></g1>c</g2>", "do not nest"),
         ("a </g1>b<g1> <g2>c</g2>", "do not nest"),
-        (" ", "is empty"),
+        ("- <g1>-</g1> <g2>-</g2>", "has no words"),
     ],
 )
 def test_a_translation_with_broken_tags_is_not_used(answer, cause):

@@ -112,6 +112,20 @@ def test_each_plural_form_is_translated_with_a_count_that_takes_it(language, exp
         subprocess.run(command, input=written.encode(), check=True, capture_output=True)
 
 
+@pytest.mark.parametrize(
+    ("stated", "language", "expected"),
+    [
+        ("nplurals=INTEGER; plural=EXPRESSION;", "fr", "nplurals=2; plural=(n > 1);"),
+        ("nplurals=INTEGER; plural=EXPRESSION;", "pt-PT", "nplurals=2; plural=(n != 1);"),
+        ("nplurals=2; plural=n != 1;", "zh", "nplurals=1; plural=0;"),
+        ("nplurals=2; plural=n > 1;", "zh", "nplurals=2; plural=n > 1;"),
+    ],
+)
+def test_a_template_keeps_only_a_rule_that_someone_chose(stated, language, expected):
+    text = TEMPLATE.replace("nplurals=INTEGER; plural=EXPRESSION;", stated)
+    assert f"Plural-Forms: {expected}" in Catalogue(text, "a.pot", Languages("en", language)).translate(copying).text
+
+
 def test_a_plural_keeps_peoples_forms_and_the_order_of_its_arguments():
     entry = '#, c-format\nmsgid "%s has %d egg"\nmsgid_plural "%s has %d eggs"\nmsgstr[0] "mine"\nmsgstr[1] "{}"\n'
     answers = {"%s has %d eggs": "%s a %d œufs", "%1$s has 11 eggs": "11 œufs à %1$s"}

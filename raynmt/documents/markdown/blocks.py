@@ -39,8 +39,9 @@ class Markdown(Document):
         self._linked = {urllib.parse.unquote(fragment) for fragment in _FRAGMENT.findall(text)}
         self._anchors: Counter[str] = Counter()
         body = text
-        if found := front_matter.FRONT_MATTER.match(text):
-            body = "\n" * len(LINE_END.findall(found[0].rstrip())) + text[len(found[0].rstrip()) :]
+        if found := front_matter.FRONT_MATTER.match(re.sub(r"\r(?!\n)", "\n", text)):
+            matter = found[0].rstrip()
+            body = "\n" * matter.count("\n") + text[len(matter) :]
             for start, end, value in front_matter.find_values(found, self._error):
                 self._add_value(start, end, value)
         environment: dict[str, Any] = {"references": {}}

@@ -5,10 +5,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from babel import UnknownLocaleError
-from babel.messages.plurals import PLURALS, get_plural
-
-from raynmt.config.languages import base_language, language_of
+from raynmt.config.languages import language_of
 from raynmt.data.formats.language_id import other_language_of_msgids
 from raynmt.data.formats.po import CHARSET
 from raynmt.documents.content import text_of
@@ -22,7 +19,8 @@ from raynmt.documents.document import (
     language_tag,
 )
 from raynmt.documents.po.directives import Directives
-from raynmt.documents.po.messages import Message, counts_of_forms, source_of_form
+from raynmt.documents.po.messages import Message, source_of_form
+from raynmt.documents.po.plurals import ENGLISH_RULE, counts_of_forms, usual_rule
 from raynmt.documents.po.syntax import WIDTH, Entry, format_field, read_entries
 from raynmt.documents.segments import Translation
 
@@ -36,16 +34,6 @@ _UTF8 = "text/plain; charset=UTF-8"
 def declared_charset(data: bytes) -> str | None:
     found = CHARSET.search(data)
     return found[1].decode() if found else None
-
-
-def _usual_plural_forms(language: str) -> str | None:
-    """The rule of CLDR. For a language that it lacks, Babel would give English's."""
-    if base_language(language) not in PLURALS:
-        return None
-    try:
-        return str(get_plural(language_tag(language).replace("-", "_")).plural_forms)
-    except (ValueError, UnknownLocaleError):
-        return str(get_plural(base_language(language)).plural_forms)
 
 
 class Catalogue(Document):
@@ -82,19 +70,20 @@ class Catalogue(Document):
 
     @functools.cached_property
     def _counts_of_forms(self) -> list[list[int]]:
-        """The header's rule counts, unless it is a template's. Some tools write English's rule into those."""
-        rule, usual = self._stated.get("plural-forms", ""), _usual_plural_forms(self._target or "")
-        has_translations = any(target.value for entry in self._entries for target in entry.targets)
-        is_template = not self._stated.get("language") and not has_translations
-        if not rule or "INTEGER" in rule or (is_template and usual):
-            if usual is None:
-                advice = 'Add it to the header, as in "Plural-Forms: nplurals=2; plural=(n != 1);\\n".'
-                raise self._error(self._header_offset, f"the target's rule for plurals is not known. {advice}")
-            rule = self._new_fields["Plural-Forms"] = usual
+        """The header's rule counts, unless it is missing, or is English's in a template, as some tools write it."""
+        rule, usual = self._stated.get("plural-forms", ""), usual_rule(self._target or "")
         try:
-            return counts_of_forms(rule)
+            counts = counts_of_forms(rule) if rule and "INTEGER" not in rule else None
         except ValueError as error:
             raise self._error(self._header_offset, f"Plural-Forms is not valid: {error}. Fix it there.") from None
+        has_translations = any(target.value for entry in self._entries for target in entry.targets)
+        is_template = not self._stated.get("language") and not has_translations
+        if usual and (counts is None or (is_template and counts == counts_of_forms(ENGLISH_RULE))):
+            self._new_fields["Plural-Forms"], counts = usual, counts_of_forms(usual)
+        if counts is None:
+            advice = f'Add it to the header, as in "Plural-Forms: {ENGLISH_RULE}\\n".'
+            raise self._error(self._header_offset, f"the target's rule for plurals is not known. {advice}")
+        return counts
 
     def _messages(self, entry: Entry) -> dict[int, Message]:
         """A message for each empty msgstr, by its index. A fuzzy translation is someone's work, and stays."""
@@ -118,7 +107,7 @@ class Catalogue(Document):
         new_fields = dict(self._new_fields)
         try:
             codecs.encode("".join(edit.text for edit in edits), self._charset or "utf-8")
-        except UnicodeEncodeError:  # PO has no escape for a character that its charset lacks.
+        except (UnicodeEncodeError, LookupError):  # PO has no escape for a character that its charset lacks.
             new_fields["Content-Type"], self.new_encoding = _UTF8, "utf-8"
         if new_fields:
             yield from self._header_edits(new_fields)

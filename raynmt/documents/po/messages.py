@@ -4,9 +4,7 @@ A plural form is translated with a count that takes this form, such as `22 files
 then replaces the count again.
 """
 
-import gettext
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -18,24 +16,7 @@ from raynmt.translation.text.format_strings import number_arguments, unnumber_ar
 from raynmt.translation.text.placeholders import COUNT_VARIABLE
 from raynmt.translation.text.spans import find_spans
 
-_PLURAL_FORMS = re.compile(r"\s*nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]+)")
-_COUNTS = [*range(1001), 10**6]
 _LARGEST_SPELT_OUT = 10  # A model may write a smaller count as a word.
-
-
-def counts_of_forms(plural_forms: str) -> list[list[int]]:
-    """For each form of a `Plural-Forms` header, some counts that take it. It raises a ValueError for a wrong header."""
-    if not (found := _PLURAL_FORMS.match(plural_forms)):
-        raise ValueError("it does not have nplurals and plural")
-    form_of, counts = gettext.c2py(found[2].strip()), defaultdict(list)
-    try:
-        for count in _COUNTS:
-            counts[form_of(count)].append(count)
-    except ArithmeticError as error:
-        raise ValueError(error) from None
-    if not all(0 <= form < int(found[1]) for form in counts):
-        raise ValueError("its formula gives more forms than nplurals")
-    return [counts[form] for form in range(int(found[1]))]
 
 
 def source_of_form(singular: str, plural: str, counts: list[int], directives: Directives) -> tuple[str, int | None]:

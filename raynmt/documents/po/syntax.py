@@ -83,7 +83,7 @@ def read_entries(text: str, encoding: str, error: Callable[[int, str], InputErro
             continue
         try:
             value = _unescape(statement[2][1:-1], encoding)
-        except (KeyError, ValueError):
+        except (LookupError, ValueError):
             raise error(found.start(), "this string has an escape that is not valid. Fix it there.") from None
         if keyword:
             entry.fields[keyword] = Field(*found.span(), value)

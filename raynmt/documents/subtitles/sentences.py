@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from raynmt.documents.content import Code, Content, find_pairs, markup_of, merged, peel, text_of
+from raynmt.documents.content import Code, Content, find_pairs, has_words, markup_of, merged, peel, text_of
 from raynmt.documents.document import (
     NOTE_AUTHOR,
     UNKNOWN_LANGUAGES,
@@ -20,15 +20,15 @@ from raynmt.documents.segments import Segment
 from raynmt.documents.subtitles.cues import Cue, read_cues
 from raynmt.documents.tree import TAG_NAME, escape
 from raynmt.documents.wrapping import split, visible_width
+from raynmt.storage.text import without_breaks
 
 _LONGEST_LINE = 42  # Characters, by the usual style guides.
 _LONGEST_PAUSE, _SHORT_PAUSE = 2.0, 0.5  # Seconds between two cues of one sentence.
-_MOST_CUES = 6  # In one sentence. Automatic captions have no punctuation to end one.
+_MOST_CUES, _MOST_LINES = 6, 24  # In one sentence. Automatic captions have no punctuation to end one.
 
 _ELLIPSIS = r"(?:\.{2,3}|…|--)"
-_LEAD = re.compile(
-    rf"(?P<ellipsis>{_ELLIPSIS})|[-–—](?!\d)|>>|&gt;&gt;|[♪♫#]+(?!\w)|[♪♫]|[A-ZÀ-Þ][A-ZÀ-Þ0-9 .'#-]{{1,30}}:(?=\s|$)"
-)
+_SPEAKER = r"[A-ZÀ-Þ][A-ZÀ-Þ.'-]{1,20}(?: [A-ZÀ-Þ'-]{2,20})?(?: #?\d)?:(?=\s|$)"  # As in DR. NO: and MAN 2:
+_LEAD = re.compile(rf"(?P<ellipsis>{_ELLIPSIS})|[-–—](?!\d)|>>|&gt;&gt;|[♪♫]|#(?!\w)|{_SPEAKER}")
 _TRAIL = re.compile(rf"(?:(?P<ellipsis>{_ELLIPSIS})|[♪♫]{{1,9}}|(?<=\s)#)$")
 _SOUND = re.compile(r"\[[^\[\]]+\]|\([^()]+\)")
 _SENTENCE_END = re.compile(r"""[.!?。！？؟।]["'”’»)\]]{0,3}$""")
@@ -128,7 +128,7 @@ class Srt(Document):
                 if sentence and not self._continues(sentence, line):
                     self._add_sentence(sentence)
                     sentence = []
-                if any(map(str.isalnum, text_of(line.body))):
+                if has_words(line.body):
                     sentence.append(line)
         if sentence:
             self._add_sentence(sentence)
@@ -157,7 +157,7 @@ class Srt(Document):
         return line
 
     def _continues(self, sentence: list[_Line], line: _Line) -> bool:
-        if not any(map(str.isalnum, text_of(line.body))):
+        if not has_words(line.body) or len(sentence) >= _MOST_LINES:
             return False
         cues = {each.cue for each in [*sentence, line]}
         is_tied_to_cue = any(each.has_loose_codes for each in [*sentence, line])
@@ -205,7 +205,7 @@ class WebVtt(Srt):
             self._check_languages(stated.start(1), stated[1])
 
     def _unescape(self, text: str) -> str:
-        return html.unescape(text)
+        return without_breaks(html.unescape(text))
 
     def _escape(self, text: str) -> str:
         return escape(text, {"\xa0": "&nbsp;", "\u200e": "&lrm;", "\u200f": "&rlm;"})

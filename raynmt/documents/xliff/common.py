@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from raynmt.data.formats.inline_tags import is_deleted, read_code
 from raynmt.documents.content import SPACES, Code, CodeKind, markup_of, merged
-from raynmt.documents.document import NOTE_AUTHOR, Document, Edit, Languages
+from raynmt.documents.document import LINE_END, NOTE_AUTHOR, Document, Edit, Languages
 from raynmt.documents.segments import Segment, Translation
 from raynmt.documents.tree import ENTITY, TEXT, Node, escape
 
@@ -138,8 +138,8 @@ class Xliff(Document):
     def _indent(self, node: Node) -> str:
         """The line end and the indent before the node, if it starts a line."""
         before = self.text[max(0, node.start - _LONGEST_INDENT) : node.start]
-        _, newline, indent = before[len(before.rstrip(SPACES)) :].rpartition("\n")
-        return self._newline + indent if newline else ""
+        *earlier_lines, indent = LINE_END.split(before[len(before.rstrip(SPACES)) :])
+        return self._newline + indent if earlier_lines else ""
 
     def _after(self, node: Node, elements: Iterable[str]) -> Edit:
         return Edit(node.end, node.end, "".join(self._indent(node) + element for element in elements))
