@@ -3,8 +3,9 @@
 from typing import Annotated, Literal, Self
 
 import pydantic
-from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from raynmt.config.directions import Direction, check_distinct
 from raynmt.config.section import Fraction, PositiveFraction, Section, Tag
 from raynmt.config.synthetic_keys import SyntheticCorpus, is_synthetic
 
@@ -30,11 +31,20 @@ class TableCorpus(Section):
     keep_unconfirmed: bool | None = None
 
 
-Corpus = tuple[str, str] | str | HubCorpus | TableCorpus
+class AlignedCorpus(Section):
+    """Line-aligned files in any number of languages: a path or a glob for each language's code."""
+
+    files: Annotated[dict[str, str], Field(min_length=2)]
 
 
-CORPUS_FORMS = "[source file, target file], one file, {file, columns} or {dataset, config, split, revision}"
-CORPUS_KEYS = {*HubCorpus.model_fields, *TableCorpus.model_fields}
+Corpus = tuple[str, str] | str | HubCorpus | TableCorpus | AlignedCorpus
+
+
+CORPUS_FORMS = (
+    "[source file, target file], one file, {file, columns}, {files: {en: file, de: file}} "
+    "or {dataset, config, split, revision}"
+)
+CORPUS_KEYS = {*HubCorpus.model_fields, *TableCorpus.model_fields, *AlignedCorpus.model_fields}
 TrainingCorpus = Annotated[
     Annotated[Corpus, pydantic.Tag("parallel")] | Annotated[SyntheticCorpus, pydantic.Tag("synthetic")],
     Discriminator(lambda corpus: "synthetic" if is_synthetic(corpus) else "parallel"),
@@ -56,7 +66,7 @@ class _CorpusEntry(Section):
         if not isinstance(entry, dict) or not isinstance(corpus := entry.get("corpus", {}), dict):
             return entry
         moved = {key: value for key, value in entry.items() if key not in cls.model_fields}
-        if not is_synthetic(corpus | moved) and not moved.keys() & {"file", "dataset"}:
+        if not is_synthetic(corpus | moved) and not moved.keys() & {"file", "files", "dataset"}:
             return entry
         return {key: value for key, value in entry.items() if key not in moved} | {"corpus": corpus | moved}
 
@@ -130,6 +140,8 @@ class DataConfig(Section):
     """The source's language code, for each corpus that has [none of its own](corpora.md#languages)."""
     target_lang: str | None = None
     """The target's language code. It also picks sacreBLEU's tokenizer."""
+    directions: Annotated[tuple[str, ...], Field(min_length=1)] | Literal["both", "all"] | None = None
+    """The [directions](multilingual.md) of a multilingual model: a list such as `[en>de, de>en]`, `both` or `all`."""
     prepared: str | None = None
     """A folder that `prepare` wrote, in place of the other `data` keys and of `vocab`."""
     encoding: str = "utf-8"
@@ -155,6 +167,17 @@ class DataConfig(Section):
     def named_rules(self) -> dict[str, Rule]:
         """The rules in order, under the names that reports use: `rule:NAME`, or `rule:NUMBER` if one has no name."""
         return {f"rule:{rule.name or number}": rule for number, rule in enumerate(self.rules, 1)}
+
+    @field_validator("directions", mode="before")
+    @classmethod
+    def _parse_directions(cls, value: object) -> object:
+        if value is None or value in ("both", "all"):
+            return value
+        if not isinstance(value, list | tuple) or not value:
+            raise ValueError("data.directions must be both, all, or a list in quotes: 'data.directions=[en>de,de>en]'")
+        directions = [Direction.parse(str(name)) for name in value]
+        check_distinct(directions)
+        return tuple(each.name for each in directions)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -214,6 +237,10 @@ class VocabConfig(Section):
     """The size of a separate target vocabulary. `null` makes a joint one."""
     sample: PositiveInt = 500_000
     """The number of pairs sampled to learn the vocabulary and the word vectors."""
+    temperature: Annotated[float, Field(ge=1)] = 5.0
+    """Under `data.directions`, a language's share of that sample follows its size to the power of 1 over this."""
+    max_repeats: Annotated[float, Field(ge=1)] = 10.0
+    """A language's share of that sample is at most so many times its share of the corpus."""
     add_characters: bool = True
     """Whether an imported model gets tokens for the corpus's characters that it lacks."""
     new_languages: dict[str, str] = Field(default={})

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from raynmt.config.corpus_keys import SCORING_KEYS, SELECTION_KEYS
 from raynmt.config.loading import settings_of
-from raynmt.config.schema import Config, CurriculumConfig, DataConfig, ModelConfig, VocabConfig
+from raynmt.config.schema import BalanceConfig, Config, CurriculumConfig, DataConfig, ModelConfig, VocabConfig
 
 LAYER_KEYS = ("model.norm_kind", "model.positions", "model.rotary_base", "model.gated_feed_forward")
 """A fine-tuning run's config does not copy these from its parent, since stored ones lack them and must still match."""
@@ -38,6 +38,9 @@ def inactive_keys(config: Config) -> dict[str, str]:
         ignore(learning_keys, "the vocabulary comes from train.init_from")
     else:
         ignore(["vocab.add_characters"], "train.init_from is not set")
+    if not config.data.directions:
+        balancing = [*_keys("balance", BalanceConfig.model_fields), "vocab.temperature", "vocab.max_repeats"]
+        ignore(balancing, "data.directions is not set")
     if model.arch == "lstm":
         ignore([*TRANSFORMER_KEYS, "train.compile", "train.guided_alignment"], "model.arch is lstm")
     if model.arch == "decoder_only":

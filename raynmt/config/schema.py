@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from raynmt.config.corpus_keys import (
+    AlignedCorpus,
     Corpus,
     DataConfig,
     ExtraCorpus,
@@ -22,10 +23,12 @@ from raynmt.config.corpus_keys import (
     VocabConfig,
 )
 from raynmt.config.section import FractionBelowOne, Section
-from raynmt.config.training_keys import CurriculumConfig, LoraConfig, ParallelConfig, TrainConfig
+from raynmt.config.training_keys import BalanceConfig, CurriculumConfig, LoraConfig, ParallelConfig, TrainConfig
 from raynmt.models.spec import TRANSFORMER_ONLY, ModelSpec, pipeline_layers
 
 __all__ = [
+    "AlignedCorpus",
+    "BalanceConfig",
     "Config",
     "Corpus",
     "CurriculumConfig",
@@ -134,6 +137,7 @@ class Config(Section):
     vocab: VocabConfig = VocabConfig()
     model: ModelConfig = ModelConfig()
     curriculum: CurriculumConfig = CurriculumConfig()
+    balance: BalanceConfig = BalanceConfig()
     parallel: ParallelConfig = ParallelConfig()
     train: TrainConfig = TrainConfig()
     lora: LoraConfig = LoraConfig()

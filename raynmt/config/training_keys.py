@@ -1,4 +1,4 @@
-"""The sections of the config that shape training: `curriculum`, `parallel`, `train` and `lora`."""
+"""The sections of the config that shape training: `curriculum`, `balance`, `parallel`, `train` and `lora`."""
 
 from typing import Annotated, Literal
 
@@ -35,6 +35,13 @@ class CurriculumConfig(Section):
     def measure(self) -> str:
         """The name of the ranking to read. Without a curriculum it is the cheapest one to compute."""
         return "random" if self.competence == "none" else self.difficulty + ("-reversed" if self.reverse else "")
+
+
+class BalanceConfig(Section):
+    temperature: Annotated[float, Field(ge=1)] = 5.0
+    """A direction's [share](multilingual.md#balance) follows its size to the power 1 over this. 1 is proportional."""
+    max_repeats: Annotated[float, Field(ge=1)] = 10.0
+    """How often a small direction's pairs may be seen in one epoch of the whole corpus."""
 
 
 class ParallelConfig(Section):

@@ -76,11 +76,23 @@ class PreparedCorpus:
         table = pa.concat_tables(tables)
         return parts.from_column(table["source"]), parts.from_column(table["target"])
 
-    def text(self, name: str) -> tuple[list[str], list[str]] | None:
-        """The sources and references of `valid`, `test` or a `manifest.named_set`. None if there is no such set."""
-        if name not in self.manifest.set_sizes:
+    def text(self, name: str, direction: int | None = None) -> tuple[list[str], list[str]] | None:
+        """The sources and references of `valid`, `test` or a `manifest.named_set`. None if there is no such set.
+
+        `direction` is an index into `manifest.directions`. Without it, the text of all directions comes in their order.
+        """
+        if name not in (self.manifest if direction is None else self.manifest.directions[direction]).set_sizes:
             return None
-        return parts.sentences_of(parts.read_groups(self.folder / f"{name}.parquet"))
+        if direction is None:
+            return parts.sentences_of(parts.read_groups(self.folder / f"{name}.parquet"))
+        if name not in self._sets:
+            self._sets[name] = parts.read_groups(self.folder / f"{name}.parquet")
+        return parts.sentences_of(self._sets[name].filter(self._sets[name]["direction"].to_numpy() == direction))
+
+    @cached_property
+    def _sets(self) -> dict[str, pa.Table]:
+        """The sets that have been read, so that asking for each of many directions reads a file once."""
+        return {}
 
     def look_up(self, corpus: int, numbers: Sequence[int]) -> list[tuple[str, str]]:
         """The text of pairs as it was read, whether they were kept or not.

@@ -7,7 +7,8 @@ from raynmt.config.directions import Direction
 from raynmt.data.quality.records import CAUSES, Assessment
 from raynmt.storage.records import JsonObject
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+ONE_DIRECTION_VERSION = 2  # A corpus without `directions` is still written in it, so that earlier releases read it.
 READER_VERSION = 2  # Increase it when a change to the readers may make the same files give different pairs.
 NOISY_FRACTION = 0.05  # A corpus counts as noisy if this fraction of its training pairs is judged bad.
 # The config keys that name files.
@@ -17,6 +18,7 @@ TEXT_KEYS += ("quality.column", "quality.trusted")
 # the identity of a corpus that does not use it. They are part of the format, and do not follow the config's defaults.
 IMPLIED_SETTINGS: JsonObject = {"data.rules": [], "quality.scorer": "none", "quality.models": []}
 IMPLIED_SETTINGS |= {"data.valid_sets": {}, "data.keep_unconfirmed": False, "data.drop_untranslated": "auto"}
+IMPLIED_SETTINGS |= {"data.directions": None}
 
 
 def named_set(name: str) -> str:
@@ -25,11 +27,59 @@ def named_set(name: str) -> str:
 
 
 def key_of_corpus(index: int) -> str:
+    """The config key of an entry: `data.train` is number 0, and those of `data.extra` follow."""
     return "data.train" if index == 0 else f"data.extra.{index - 1}"
 
 
 def key_of_set(stem: str) -> str:
     return "data." + stem.replace("valid-", "valid_sets.")
+
+
+@dataclass(frozen=True)
+class Bitext:
+    """Under `data.directions`, the pairs that one `entry` of the config has in two languages. They are stored once.
+
+    The languages are those of the stored sides. The pairs serve the direction from source to target if `forward`, and
+    the opposite one if `backward`.
+    """
+
+    entry: int
+    source_lang: str
+    target_lang: str
+    forward: bool
+    backward: bool
+
+    @property
+    def name(self) -> str:
+        return f"{key_of_corpus(self.entry)} ({self.source_lang}-{self.target_lang})"
+
+    @property
+    def directions(self) -> dict[bool, Direction]:
+        """The directions that it serves, by whether they read it backwards."""
+        stored = Direction(self.source_lang, self.target_lang)
+        return ({False: stored} if self.forward else {}) | ({True: stored.reversed()} if self.backward else {})
+
+
+@dataclass(frozen=True)
+class TrainedDirection:
+    """One of `data.directions`. `pairs` and `target_tokens` count its training pairs that were not judged bad."""
+
+    source_lang: str
+    target_lang: str
+    pairs: int
+    target_tokens: int
+    set_sizes: dict[str, int] = field(default_factory=dict)
+    """Its number of pairs in each validation or test set that has any, by the set's stem."""
+    set_tags: dict[str, str] = field(default_factory=dict)
+    """Likewise the tag before its sources, if there is one."""
+
+    @property
+    def direction(self) -> Direction:
+        return Direction(self.source_lang, self.target_lang)
+
+    @property
+    def name(self) -> str:
+        return self.direction.name
 
 
 @dataclass(frozen=True)
@@ -98,9 +148,25 @@ class Manifest:
     set_directions: dict[str, Direction] = field(default_factory=dict)
     """Likewise for each validation and test set, by its stem. Use `direction_of`."""
     reader_version: int = 1
+    directions: list[TrainedDirection] = field(default_factory=list)
+    """Empty without `data.directions`. The sets' sizes count a pair in each direction, and all else counts it once."""
+    bitexts: list[Bitext] = field(default_factory=list)
+    """Under `data.directions`, what each of `corpora` is. One entry of the config may then give many."""
 
-    def direction_of(self, stem: str) -> Direction:
-        """The languages and the tag of `valid`, `test` or a `named_set`."""
+    def name_of_corpus(self, index: int) -> str:
+        """How messages refer to one of `corpora`."""
+        return self.bitexts[index].name if self.bitexts else key_of_corpus(index)
+
+    @property
+    def epoch_tokens(self) -> int:
+        """The target tokens of one pass over the corpus, in all its directions."""
+        return sum(each.target_tokens for each in self.directions) or self.target_tokens
+
+    def direction_of(self, stem: str, index: int | None = None) -> Direction:
+        """The languages and the tag of `valid`, `test` or a `named_set`, or of its part in one of `directions`."""
+        if index is not None:
+            trained = self.directions[index]
+            return Direction(trained.source_lang, trained.target_lang, trained.set_tags.get(stem))
         if stem in self.set_directions:
             return self.set_directions[stem]
         values = (self.settings.get(f"data.{key}") for key in ("source_lang", "target_lang", "tag"))
@@ -108,7 +174,9 @@ class Manifest:
 
     @property
     def tag_directions(self) -> dict[str, Direction]:
-        """For each tag, the languages of the first training corpus that has it."""
+        """For each tag, the languages of the first training corpus that has it. Under `directions`, tags have none."""
+        if self.directions:
+            return {}
         return {each.tag: each for each in reversed(self.corpus_directions) if each.tag}
 
     @property

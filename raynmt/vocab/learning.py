@@ -3,6 +3,7 @@
 import io
 import json
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import sentencepiece
@@ -17,6 +18,7 @@ from raynmt.vocab.vocabulary import (
     Subwords,
     Vocabularies,
     WordVocabulary,
+    language_piece,
     tag_piece,
 )
 
@@ -69,13 +71,15 @@ def _learn_words(sentences: list[str], size: int, tags: list[str]) -> Vocabulary
 
 
 def learn(
-    sources: list[str], targets: list[str], config: VocabConfig, tags: list[str]
+    sources: list[str], targets: list[str], config: VocabConfig, tags: list[str], languages: Sequence[str] = ()
 ) -> tuple[Vocabularies, list[str]]:
-    """Return the vocabularies, and a warning for each size that had to be changed."""
-    warnings = []
+    """Return the vocabularies, and a warning for each size that had to be changed.
 
-    def learn_one(sentences: list[str], key: str, size: int, tags: list[str]) -> Vocabulary:
-        pieces = [tag_piece(tag) for tag in tags]
+    The source's has a token for each of `tags`, and for each of the target `languages` of a multilingual model.
+    """
+    warnings, control_pieces = [], [*map(tag_piece, tags), *map(language_piece, languages)]
+
+    def learn_one(sentences: list[str], key: str, size: int, pieces: list[str]) -> Vocabulary:
         if config.type == "word":
             vocabulary = _learn_words(sentences, size, pieces)
         else:
@@ -86,7 +90,7 @@ def learn(
         return vocabulary
 
     if config.target_size is None:
-        joint = learn_one(sources + targets, "vocab.size", config.size, tags)
+        joint = learn_one(sources + targets, "vocab.size", config.size, control_pieces)
         return Vocabularies(joint, joint), warnings
-    source = learn_one(sources, "vocab.size", config.size, tags)
+    source = learn_one(sources, "vocab.size", config.size, control_pieces)
     return Vocabularies(source, learn_one(targets, "vocab.target_size", config.target_size, [])), warnings

@@ -29,7 +29,8 @@ class Vocabulary(ABC):
 
     A subclass is built from `stored` alone, the bytes of its one file, and raises a ValueError if they are damaged.
     `pieces` names every id, one for each row of the model's embedding. `tags` maps a name that a user may give as
-    `tag` to the id that then starts the source. Text is never encoded as a tag or a special token.
+    `tag` to the id that then starts the source. `languages` maps each target language of a multilingual model that
+    raynmt trained to the id that asks for it. Text is never encoded as one of those, or as a special token.
     """
 
     suffix: ClassVar[str]
@@ -39,6 +40,7 @@ class Vocabulary(ABC):
 
     def __init__(self, stored: bytes, pieces: list[str], special_ids: SpecialIds, tags: Mapping[str, int]) -> None:
         self.stored, self.pieces, self.special_ids, self.tags = stored, pieces, special_ids, dict(tags)
+        self.languages: dict[str, int] = {}
         self.ids = {piece: index for index, piece in enumerate(pieces)}
 
     def __len__(self) -> int:
@@ -75,7 +77,7 @@ class Vocabulary(ABC):
         """The tokens that a search must never generate."""
         special = self.special_ids
         start = [] if special.bos is None or special.bos == special.eos else [special.bos]
-        return [*start, special.pad, *self.tags.values()]
+        return [*start, special.pad, *self.tags.values(), *self.languages.values()]
 
     def decode_marking_unknown(self, ids: Sequence[int]) -> str:
         """As `decode`, with `UNKNOWN_MARK` wherever that would delete the unknown token."""

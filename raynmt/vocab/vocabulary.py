@@ -26,7 +26,7 @@ SPECIAL_PIECES = ("<s>", "<pad>", "</s>", "<unk>")
 SPECIAL_IDS = SpecialIds(pad=PAD, eos=EOS, unk=UNK, bos=BOS)
 BYTE_PIECES = tuple(f"<0x{byte:02X}>" for byte in range(256))  # The fallback for a character without a piece.
 WORD = re.compile(r" ?\w+| ?[^\w\s]|\s")  # A word or a mark, with the space before it, so that text can be rebuilt.
-_TAG_START, _TAG_END = "<tag:", ">"
+_TAG_START, _LANGUAGE_START, _TAG_END = "<tag:", "<to:", ">"
 _NEVER_IN_A_LINE = "\0\n\v\f\r"
 _PLAIN_FILE_NAME = re.compile(r"\w[\w.-]*")
 
@@ -35,18 +35,26 @@ def tag_piece(tag: str) -> str:
     return f"{_TAG_START}{tag}{_TAG_END}"
 
 
+def language_piece(code: str) -> str:
+    return f"{_LANGUAGE_START}{code}{_TAG_END}"
+
+
+def _ids_by_name(pieces: list[str], start: str) -> dict[str, int]:
+    return {
+        piece.removeprefix(start).removesuffix(_TAG_END): index
+        for index, piece in enumerate(pieces)
+        if piece.startswith(start) and piece.endswith(_TAG_END)
+    }
+
+
 class _LearntVocabulary(Vocabulary):
-    """A vocabulary that raynmt learnt. Its pieces are the special ones, then the tags, then the rest."""
+    """A vocabulary that raynmt learnt. Its pieces are the special ones, the tags, the languages, and then the rest."""
 
     def __init__(self, stored: bytes, pieces: list[str]) -> None:
         if tuple(pieces[: len(SPECIAL_PIECES)]) != SPECIAL_PIECES:
             raise ValueError("it does not start with the special pieces")
-        tags = {
-            piece.removeprefix(_TAG_START).removesuffix(_TAG_END): index
-            for index, piece in enumerate(pieces)
-            if piece.startswith(_TAG_START) and piece.endswith(_TAG_END)
-        }
-        super().__init__(stored, pieces, SPECIAL_IDS, tags)
+        super().__init__(stored, pieces, SPECIAL_IDS, _ids_by_name(pieces, _TAG_START))
+        self.languages = _ids_by_name(pieces, _LANGUAGE_START)
 
 
 class Subwords(_LearntVocabulary):

@@ -21,7 +21,7 @@ from raynmt.data import inputs, parts, reuse
 from raynmt.data.corpus import PreparedCorpus, check_set_lengths
 from raynmt.data.folder import MANIFEST, PAIRS, TEXT, VERDICTS, WORK
 from raynmt.data.manifest import (
-    FORMAT_VERSION,
+    ONE_DIRECTION_VERSION,
     READER_VERSION,
     CorpusSize,
     Manifest,
@@ -164,7 +164,7 @@ class Preparation:
             log.warning("Most pairs were dropped: %d of %d (%s).%s", read - kept, read, _describe(dropped), advice)
         *kept_hashes, bad_hash = encoded.hash_sums
         manifest = Manifest(
-            format_version=FORMAT_VERSION,
+            format_version=ONE_DIRECTION_VERSION,
             pairs_read=read,
             pairs_kept=kept,
             dropped=dict(sorted(dropped.items())),
