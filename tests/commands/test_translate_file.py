@@ -35,7 +35,8 @@ def test_units_with_inline_codes_come_from_the_model_and_from_the_memory(transfo
     done = (tmp_path / "done.xlf").read_text()
     assert '"mt-suggestion">Le <g id="1">chien</g> voit un chat.</target>' in done
     assert '"exact-match">Nourrissez <x id="1" equiv-text="{count}"/> poules.</target>' in done
-    assert [summary[key] for key in ("translated", "untranslated", "kept")] == [3, 0, 1]
+    assert '"fuzzy-match">Arrosez ' in done and done.count('<g id="1">') == 4
+    assert [summary[key] for key in ("translated", "from_memory", "untranslated", "kept")] == [3, 2, 0, 1]
 
 
 def test_the_command_takes_a_glossary_and_gives_warnings_with_the_files_lines(command, transformer, tmp_path):

@@ -85,9 +85,10 @@ def test_the_tutorial_runs_as_written(environment, tmp_path):
         (output,) = (output for block, output in outputs.items() if command in block)
         return output
 
-    (translation,) = output_of("raynmt translate").splitlines()
+    (translation,) = output_of("| raynmt translate").splitlines()
     assert f"It prints `{translation}`" in text
     assert json.loads(output_of("curl")) == {"predictions": [translation]}
+    assert f"```po\n{output_of('farm.pot')}```" in text
     table = output_of("raynmt evaluate")
     assert table.startswith("System")
     assert [row.split()[0] for row in table.splitlines()[1:3]] == ["runs/first", "runs/second"]
