@@ -26,6 +26,8 @@ def _fit(plan: Result) -> Iterator[str]:
         yield f"{'This should be quicker' if plan['fits'] else 'This would fit'}: {_keys(suggestion)}"
     elif suggestion is None and not plan["fits"]:
         yield "No other layout fits either. Use more memory or a smaller model, or see lora.rank and vocab.prune."
+        if more := plan["on_more_gpus"]:
+            yield f"It would fit {more['gpus']} such GPUs with {_keys(more['suggestion'])}"
 
 
 def _scaling(scaling: Result, gpus_per_node: int) -> Iterator[str]:

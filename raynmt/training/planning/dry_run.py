@@ -65,8 +65,17 @@ class ActorMemory:
 
 
 @dataclass(frozen=True)
+class MoreGpus:
+    gpus: int
+    suggestion: JsonObject
+
+
+@dataclass(frozen=True)
 class RunPlan:
-    """`suggestion` has the keys to change for the fastest layout that fits the `devices`. It is None if none does."""
+    """`suggestion` has the keys to change for the fastest layout that fits the `devices`. It is None if none does.
+
+    Then `on_more_gpus` has a layout for more GPUs of that size, if one node's are enough.
+    """
 
     layout: str
     parameters: int
@@ -76,6 +85,7 @@ class RunPlan:
     suggestion: JsonObject | None = None
     duration: Duration | None = None
     scaling: Scaling | None = None
+    on_more_gpus: MoreGpus | None = None
 
 
 def _precision(name: str, device: torch.device) -> Precision:
@@ -141,6 +151,13 @@ def changes_for(fit: LayoutFit, config: Config, work: Workload) -> JsonObject:
     return {key: wanted for key, (wanted, given) in wanted_and_set.items() if wanted != given}
 
 
+def _on_more_gpus(config: Config, work: Workload, devices: Devices) -> MoreGpus | None:
+    for count in range(devices.count + 1, devices.gpus_per_node + 1):
+        if fit := quickest_fit(work, dataclasses.replace(devices, count=count)):
+            return MoreGpus(count, changes_for(fit, config, work))
+    return None
+
+
 def layout_on(devices: Devices | None, parallel: ParallelConfig) -> Layout:
     smallest = parallel.layout(parallel.fewest_replicas)
     if parallel.replicas != "auto" or devices is None or devices.kind == "cpu":
@@ -176,4 +193,5 @@ def plan_run(config: Config, devices: Devices | None = None, threads: int | None
     steps = planned_steps(config.train, work.batch_tokens, corpus.manifest.target_tokens if corpus else None)
     duration = estimate_duration(config.train, steps, work, layout, devices, threads) if steps and threads else None
     suggestion = changes_for(fit, config, work) if fit else None
-    return RunPlan(str(layout), parameters, actors, devices, does_fit, suggestion, duration, on_all_gpus)
+    on_more = _on_more_gpus(config, work, devices) if fit is None and devices.kind == "cuda" else None
+    return RunPlan(str(layout), parameters, actors, devices, does_fit, suggestion, duration, on_all_gpus, on_more)

@@ -77,8 +77,10 @@ class FinetunePlanner:
     @property
     def _tokens_in_time(self) -> float:
         """Roughly the target tokens that LoRA gets through in `train.max_minutes`."""
-        devices = self._devices
-        units = layout_on(devices, self.config.parallel).actors if devices.kind == "cuda" else usable_cpus()
+        devices, parallel = self._devices, self.config.parallel
+        units = layout_on(devices, parallel).actors
+        if devices.kind == "cpu":
+            units = min(usable_cpus(), units * (parallel.cpus_per_actor or usable_cpus()))
         speed = units * _WORK_PER_SECOND[devices.kind] / token_work(self._parent.spec)
         return 60 * (self.config.train.max_minutes or math.inf) * speed
 

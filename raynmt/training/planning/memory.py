@@ -131,6 +131,8 @@ def activation_bytes(work: Workload, layer: int) -> int:
     if spec.positions == "relative":  # torch's unfused attention pads them, and keeps its probabilities.
         attention = (5 * spec.attention_width + spec.heads * work.sentence_tokens) * weight_bytes
     inner_tensors = (1 if spec.activation == "relu" else 2) + 2 * spec.gated_feed_forward
+    if spec.gated_feed_forward and work.device.type == "cpu" and spec.activation in ("swish", "gelu_tanh"):
+        inner_tensors -= 1  # The fused kernel does not store the gate's activation.
     saved = 2 * residual + attention + inner_tensors * spec.inner * compute_bytes
     if spec.lora:  # The products with A, and with dropout each one's input and mask.
         saved += len(spec.lora.targets) * spec.lora.rank * compute_bytes
@@ -167,8 +169,9 @@ def _step_memory(work: Workload, layout: Layout, rank_in_replica: int, counts: P
     softmax = rows * chunk * compute_bytes
     if spec.logit_soft_cap and not work.settings.compile:  # Each step from the logits to their gradient is written out.
         softmax += 4 * rows * chunk * weight_bytes
-    if spec.lora:
-        softmax += rows * spec.width * compute_bytes if work.matrix_bytes != compute_bytes else 0
+    if spec.lora:  # A CPU converts a narrower matrix within its products.
+        is_cast = work.matrix_bytes > compute_bytes or (work.matrix_bytes < compute_bytes and work.device.type != "cpu")
+        softmax += rows * spec.width * compute_bytes if is_cast else 0
     elif compute_bytes < weight_bytes:  # A cast of the output layer, and a chunk's gradient in both dtypes.
         softmax += rows * spec.width * (2 * compute_bytes + weight_bytes)
     muon = counts.muon_group * (2 * weight_bytes + 3 * compute_bytes)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import raynmt
+from raynmt.cli.dry_run import describe
 from raynmt.commands.config import load_resolved
 from raynmt.engine.batching import Batch
 from raynmt.engine.step import Engine
@@ -61,6 +62,12 @@ def test_a_dry_run_names_a_layout_that_fits_a_model_of_7b(llama, gpus, gib, rank
     assert plan["fits"]
     bytes_per_weight = 2**20 * sum(actor["memory_mib"] for actor in plan["actors"]) / plan["parameters"]
     assert bytes_per_weight >= 16 if rank == 0 else 2 < bytes_per_weight < 2.2
+
+
+def test_if_nothing_fits_a_dry_run_names_more_gpus(llama):
+    plan = raynmt.dry_run("finetune", {"train.init_from": llama}, gpus=1, gpu_memory=16)
+    assert plan["suggestion"] is None
+    assert any(line.startswith("It would fit 2 such GPUs with parallel.stages=2") for line in describe(plan))
 
 
 def test_a_language_model_trains_all_weights_only_with_the_room_the_text_and_the_time(llama, monkeypatch):
