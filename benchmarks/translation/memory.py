@@ -16,7 +16,6 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -25,6 +24,7 @@ import sacrebleu
 
 import raynmt
 from benchmarks.common import arguments, saved
+from raynmt.storage.location import Location
 from raynmt.storage.text import read_aligned
 from raynmt.translation import attempts
 from raynmt.translation.memory.match import BANDS, band_of
@@ -32,7 +32,7 @@ from raynmt.translation.memory.memory import Memory
 from raynmt.translation.memory.parts import best_match
 from raynmt.translation.search import steering
 
-LINES_AT_ONCE = 250
+LINES_AT_ONCE = 500
 CLOSE = range(70, 100)
 CONSTANTS = {"REACH": steering, "CLOSE_REACH": steering, "TOLERANCE": steering, "EXAMPLES": attempts}
 # What is replaced in a unit's source, and a pattern that shows the old meaning in a French translation.
@@ -75,16 +75,15 @@ class Benchmark:
         return [side[:lines] for side in read_aligned([self.data / f"medical/{name}.{side}" for side in ("en", "fr")])]
 
     def translate(self, name: str, lines: list[str], memory: Memory | None) -> list[dict[str, Any]]:
-        def compute(chunk: list[str]) -> list[dict[str, Any]]:
-            found = self.translator.search(chunk, beam=self.beam, memory=memory)
-            return [{"text": best.text, "warnings": [each.message for each in best.warnings]} for (best,) in found]
-
-        chunks = {start: lines[start : start + LINES_AT_ONCE] for start in range(0, len(lines), LINES_AT_ONCE)}
-        return [
-            result
-            for start, chunk in chunks.items()
-            for result in saved(self.out / f"{name}-{start}-{len(chunk)}.json", partial(compute, chunk))
-        ]
+        file = self.out / f"{name}.json"
+        done = saved(file, dict)
+        missing = [line for line in dict.fromkeys(lines) if line not in done]
+        for start in range(0, len(missing), LINES_AT_ONCE):
+            chunk = missing[start : start + LINES_AT_ONCE]
+            for line, (best,) in zip(chunk, self.translator.search(chunk, beam=self.beam, memory=memory), strict=True):
+                done[line] = {"text": best.text, "warnings": [each.message for each in best.warnings]}
+            Location.of(file).write_json(done)
+        return [done[line] for line in lines]
 
     def print_bands(self, sources: list[str], references: list[str], systems: dict[str, list[dict[str, Any]]]) -> None:
         matches = [best_match(self.memory.current_index(), source, "en") for source in sources]
@@ -106,17 +105,16 @@ class Benchmark:
 
     def settings(self, lines: int | None, variants: list[str], only_close: bool) -> None:
         sources, references = self.pairs("valid", lines)
-        prefix = "close" if only_close else "valid"
         if only_close:
             matches = (best_match(self.memory.current_index(), source, "en") for source in sources)
             rows = [row for row, match in enumerate(matches) if match and match.similarity in CLOSE]
             sources, references = [sources[row] for row in rows], [references[row] for row in rows]
-        systems = {"alone": self.translate(f"{prefix}-alone", sources, None)}
+        systems = {"alone": self.translate("valid-alone", sources, None)}
         for variant in variants:
             with contextlib.ExitStack() as patches:
                 for name, value in (each.split("=") for each in variant.split(",")):
                     patches.enter_context(mock.patch.object(CONSTANTS[name], name, json.loads(value)))
-                systems[variant] = self.translate(f"{prefix}-{variant}", sources, self.memory)
+                systems[variant] = self.translate(f"valid-{variant}", sources, self.memory)
         self.print_bands(sources, references, systems)
 
     def quality(self, lines: int | None) -> None:
@@ -164,16 +162,16 @@ class Benchmark:
         print(sorted(counts.items()))
 
     def speed(self, lines: int | None) -> None:
-        """The last lines of the test set, so that `--lines` lets the warm-up take others."""
-        sources, seconds = self.pairs("test", None)[0], Counter[str]()
+        """On the last lines of the test set, after a warm-up on the first two."""
+        sources, seconds = self.pairs("test", None)[0], {"alone": 0.0, "memory": 0.0}
         self.translator.search(sources[:2], beam=self.beam, memory=self.memory)
         timed = sources[-(lines or len(sources)) :]
         for turn, start in enumerate(range(0, len(timed), LINES_AT_ONCE)):
             for name, memory in [("alone", None), ("memory", self.memory)][:: -1 if turn % 2 else 1]:
                 began = time.perf_counter()
                 self.translator.search(timed[start : start + LINES_AT_ONCE], beam=self.beam, memory=memory)
-                seconds[name] += time.perf_counter() - began  # type: ignore[assignment]
-        print(f"{len(timed)} lines: {dict(seconds)} seconds, {seconds['alone'] / seconds['memory']:.0%} of the speed")
+                seconds[name] += time.perf_counter() - began
+        print(f"{len(timed)} lines: {seconds} seconds, {seconds['alone'] / seconds['memory']:.0%} of the speed")
 
 
 def main() -> None:

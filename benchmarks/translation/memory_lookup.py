@@ -66,7 +66,8 @@ def recall(index: Index, sources: list[str], queries: list[str]) -> str:
     for query in queries:
         _, best, _ = process.extractOne(words_of(plain(query)), units, scorer=Levenshtein.normalized_similarity)
         if best >= 0.5:
-            found.append(index.nearest(query, 1)[0].similarity >= min(99, int(100 * best)))
+            match = index.nearest(query)
+            found.append(match is not None and match.similarity >= min(99, int(100 * best)))
     return f"{sum(found)} of {len(found)}"
 
 
@@ -87,7 +88,8 @@ def main() -> None:
     news, _ = read_aligned([options.data / f"wmt/newstest2014.en-fr.{side}" for side in ("en", "fr")])
     for name, lines in {"medical": medical[:500], "news": news[:500]}.items():
         for kind, lookup in {"best match": partial(best_match, language="en"), "all lookups": all_lookups}.items():
-            times = 1000 * np.array([timed(partial(lookup, memory.current_index(), line)) for line in lines])
+            index = Index(memory.current_index().arrays)  # One that remembers no lookups.
+            times = 1000 * np.array([timed(partial(lookup, index, line)) for line in lines])
             print(f"{name}, {kind}: mean {times.mean():.1f} ms, 99% {np.quantile(times, 0.99):.1f} ms")
     # The million have the medical memory among them, and it holds nearly all of these lines' close matches.
     sources, _ = read_aligned([options.data / f"medical/memory.{side}.gz" for side in ("en", "fr")])

@@ -16,6 +16,9 @@ TestSet = Annotated[
     list[str] | None,
     typer.Option(metavar="F...", help="A test set in any form that a corpus may have: one file, or two aligned ones."),
 ]
+Memory = Annotated[
+    str | None, typer.Option(metavar="F", help="A translation memory for the models. Adds scores by band of match.")
+]
 SourceLang = Annotated[str | None, typer.Option(help="Picks the test set's source. Default: the models'.")]
 TargetLang = Annotated[
     str | None, typer.Option(help="Picks the test set's references, and BLEU's tokenizer. Default: the models'.")
@@ -39,6 +42,14 @@ def _describe(scores: Result) -> str:
         return systems.describe(records.parse(systems.SystemTable, scores, "The scores")) + note
     perplexity = "" if scores["perplexity"] is None else f"  perplexity {scores['perplexity']:.3f}"
     return f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}{perplexity}\n{scores['signature']}{note}"
+
+
+def _describe_memory(scores: Result) -> list[str]:
+    if "memory" not in scores:
+        return []
+    from raynmt.evaluation import memory_bands
+
+    return [memory_bands.describe(records.parse(memory_bands.MemoryScores, scores["memory"], "The scores"))]
 
 
 def _describe_robustness(table: Result) -> str:
@@ -76,6 +87,7 @@ def evaluate(
     glossary: Annotated[
         str | None, typer.Option(metavar="F", help="Source and target terms, in any form that a corpus may have.")
     ] = None,
+    memory: Memory = None,
     source_lang: SourceLang = None,
     target_lang: TargetLang = None,
     tokenize: Annotated[
@@ -101,6 +113,7 @@ def evaluate(
             tag=tag,
             raw=raw,
             glossary=glossary,
+            memory=memory,
             source_lang=source_lang,
             target_lang=target_lang,
             tokenize=tokenize,
@@ -111,7 +124,12 @@ def evaluate(
     if as_json:
         print(json.dumps(scores))
     else:
-        print(_describe(scores), *map(_describe_robustness, scores.get("robustness", [])), sep="\n\n")
+        print(
+            _describe(scores),
+            *_describe_memory(scores),
+            *map(_describe_robustness, scores.get("robustness", [])),
+            sep="\n\n",
+        )
 
 
 def report(
@@ -122,6 +140,7 @@ def report(
     target_lang: TargetLang = None,
     beam: Beam = None,
     device: Device = "auto",
+    memory: Memory = None,
 ) -> None:
     """Compare runs or models in an HTML report. It tests whether a curriculum, or any other change, helped."""
     with displaying():
@@ -133,5 +152,6 @@ def report(
             target_lang=target_lang,
             beam=beam,
             device=device,
+            memory=memory,
         )
     print(conclusion)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Annotated
@@ -50,22 +51,29 @@ def translate(
         bool, typer.Option("--raw", help="Skip pre- and post-processing, such as sentence splitting.")
     ] = False,
     warnings: Annotated[str | None, typer.Option(help="A file for every warning, as JSON lines.")] = None,
+    matches: Annotated[
+        str | None, typer.Option(help="A file for each line's best match in the memory, as JSON lines.")
+    ] = None,
 ) -> None:
     """Translate text line by line, or a whole file of XLIFF, PO, SRT, WebVTT, HTML or Markdown."""
     from raynmt.commands.translate_file import translate_file  # These import torch.
     from raynmt.documents.files import is_document
+    from raynmt.translation.memory.match_log import check_matches_file, reporting_matches
     from raynmt.translation.memory.memory import memory_files
     from raynmt.translation.output import TranslationRequest, reporting
 
     if warnings == "-" or (warnings and output and Location.of(warnings) == Location.of(output)):
         raise InputError("--warnings needs a file of its own. Name one, such as warnings.jsonl.")
-    check_outputs(input_file, output, warnings, also_read=[*glossary_files(glossary), *memory_files(memory)])
+    check_matches_file(matches, memory is not None, [output, warnings])
+    check_outputs(input_file, output, warnings, matches, also_read=[*glossary_files(glossary), *memory_files(memory)])
     request = TranslationRequest(nbest, beam, length_penalty, tag, raw, glossary, memory)
     if input_file and is_document(input_file):
         keep_freed_memory()
         place = None if output == "-" else output
         with displaying(), writing(output) as stream:
-            translate_file(models, input_file, place, stream.write, request, device, precision, actors, warnings)
+            translate_file(
+                models, input_file, place, stream.write, request, device, precision, actors, warnings, matches
+            )
         return
     documents.check_name(input_file or "")
     lines = documents.plain_lines(map(_as_one_line, input_lines(input_file)), "The input")
@@ -82,11 +90,21 @@ def translate(
 
         check_lasting(file := Location.of(output))
         translating = translating_on_actors(models, lines, file.parent, actors, device, precision, request, file.name)
-    with displaying(), translating as outputs, writing(output) as stream, reporting(warnings) as report:
+    numbers = itertools.count(1)
+    with (
+        displaying(),
+        translating as outputs,
+        writing(output) as stream,
+        reporting(warnings) as report,
+        reporting_matches(memory is not None, matches) as report_match,
+    ):
         for part in outputs:
-            stream.write("".join(f"{line}\n" for line in part.lines).encode())
+            # A translation from the memory may have line breaks that its source lacks.
+            stream.write("".join(f"{without_breaks(line)}\n" for line in part.lines).encode())
             stream.flush()
             report(part.warnings)
+            for match in part.matches:
+                report_match(next(numbers), match)
 
 
 def _as_one_line(line: str) -> str:

@@ -10,6 +10,7 @@ never loads Ray or MLflow, and the engine needs only torch and NumPy. A config i
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 import tempfile
@@ -247,28 +248,39 @@ def translate(
     work_folder: PathLike | None = None,
     raw: bool = False,
     glossary: GlossaryLike | None = None,
+    memory: MemoryLike | None = None,
     warnings: PathLike | None = None,
+    matches: PathLike | None = None,
 ) -> list[str]:
     """The lines that the command would write: a translation for each sentence, or `nbest` in Moses's format.
 
     Settings left at None are the model's own. `actors` translates on that many Ray actors, and 0 fills the cluster.
     The text then passes through `work_folder`, which on a cluster of several nodes must be one that they share.
     `raw` skips pre- and post-processing. A `glossary` is a corpus of terms, or a mapping of them.
+    A `memory` is a corpus or a mapping of translations, and the file `matches` gets each sentence's best unit in it.
     The first few warnings are logged, and the file `warnings` gets all of them.
     """
     from raynmt.storage.location import Location
     from raynmt.storage.ownership import check_named_output
+    from raynmt.translation.memory.match_log import check_matches_file, reporting_matches
+    from raynmt.translation.memory.memory import memory_files
     from raynmt.translation.output import TranslationRequest, reporting
     from raynmt.translation.text.documents import plain_lines
     from raynmt.translation.text.glossary import glossary_files
     from raynmt.translation.translator import as_sentences
 
-    request = TranslationRequest(nbest, beam, length_penalty, tag, raw, glossary)
+    request = TranslationRequest(nbest, beam, length_penalty, tag, raw, glossary, memory)
     lines = list(plain_lines(as_sentences(sentences), "The input"))
-    if warnings is not None:
-        check_named_output(Location.of(warnings), glossary_files(glossary))
+    check_matches_file(matches, memory is not None, [warnings])
+    for file in filter(None, [warnings, matches]):
+        check_named_output(Location.of(file), [*glossary_files(glossary), *memory_files(memory)])
     written: list[str] = []
-    with contextlib.ExitStack() as parts, reporting(warnings) as report:
+    numbers = itertools.count(1)
+    with (
+        contextlib.ExitStack() as parts,
+        reporting(warnings) as report,
+        reporting_matches(memory is not None, matches) as report_match,
+    ):
         if actors is None:
             outputs = iter([request.run(load(models, device=device, precision=precision), lines, 0)])
         else:
@@ -281,6 +293,8 @@ def translate(
         for output in outputs:
             written += output.lines
             report(output.warnings)
+            for match in output.matches:
+                report_match(next(numbers), match)
     return written
 
 
@@ -298,6 +312,7 @@ def translate_file(
     glossary: GlossaryLike | None = None,
     memory: MemoryLike | None = None,
     warnings: PathLike | None = None,
+    matches: PathLike | None = None,
 ) -> Result:
     """Translate a file of XLIFF, PO, SRT, WebVTT, HTML or Markdown into `output`. The options are `translate`'s.
 
@@ -308,6 +323,7 @@ def translate_file(
     from raynmt.storage import records
     from raynmt.storage.location import Location
     from raynmt.storage.ownership import check_named_output
+    from raynmt.translation.memory.match_log import check_matches_file
     from raynmt.translation.memory.memory import memory_files
     from raynmt.translation.output import TranslationRequest
     from raynmt.translation.text.glossary import glossary_files
@@ -318,10 +334,13 @@ def translate_file(
         if Location.of(warnings) == place:
             raise InputError("The warnings need a file of their own. Name one, such as warnings.jsonl.")
         check_named_output(Location.of(warnings), [*inputs, output])
+    check_matches_file(matches, memory is not None, [output, warnings])
+    if matches is not None:
+        check_named_output(Location.of(matches), inputs)
     request = TranslationRequest(None, beam, length_penalty, tag, glossary=glossary, memory=memory)
     with place.writing() as draft:
         summary = translate_document(
-            models, input, output, draft.write_bytes, request, device, precision, actors, warnings
+            models, input, output, draft.write_bytes, request, device, precision, actors, warnings, matches
         )
     return records.to_json(summary)
 
@@ -434,6 +453,7 @@ def evaluate(
     tag: str | None = None,
     raw: bool = False,
     glossary: GlossaryLike | None = None,
+    memory: MemoryLike | None = None,
     source_lang: str | None = None,
     target_lang: str | None = None,
     tokenize: str | None = None,
@@ -448,6 +468,7 @@ def evaluate(
     Where BLEU's tokenizer is not sacreBLEU's own for the language, a `tokenizer_note` says so.
     With several systems there are also `chrf_signature`, and `systems` with each one's scores and p-values.
     `robustness` adds a key of that name, with each model's `name` and the `rows` of its table.
+    Models translate with a `memory`, which adds a key of that name: how much of the set it has, and scores by band.
     """
     from raynmt.evaluation.request import Decoding, EvaluationRequest, SetLanguages
     from raynmt.evaluation.scoring import score
@@ -461,7 +482,7 @@ def evaluate(
         compare=compare,
         robustness=robustness,
         outputs=_listed(output),
-        decoding=Decoding(beam, length_penalty, tag, raw, glossary, device, precision),
+        decoding=Decoding(beam, length_penalty, tag, raw, glossary, device, precision, memory),
         languages=SetLanguages(source_lang, target_lang),
         tokenize=tokenize,
         lowercase=lowercase,
@@ -478,10 +499,12 @@ def report(
     target_lang: str | None = None,
     beam: int | None = None,
     device: str = "auto",
+    memory: MemoryLike | None = None,
 ) -> str:
     """Write one HTML page that compares runs or a sweep's trials. Returns its conclusion.
 
     With a `test_set`, every model translates that set, so `folders` may be any runs, and model folders too.
+    They may use a `memory` for that, and the page then has their scores by band of match.
     """
     from raynmt.evaluation.comparison import Comparison
     from raynmt.evaluation.report import render
@@ -492,7 +515,7 @@ def report(
 
     check_report_output(Location.of(out))
     places = [Location.of(folder) for folder in _listed(folders)]
-    languages, decoding = SetLanguages(source_lang, target_lang), Decoding(beam=beam, device=device)
+    languages, decoding = SetLanguages(source_lang, target_lang), Decoding(beam=beam, device=device, memory=memory)
     arms, scored_on, unfinished = gather_arms(places, test_set, languages, decoding)
     comparison = Comparison(arms, scored_on)
     Location.of(out).write_text(render(comparison, unfinished))

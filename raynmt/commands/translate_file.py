@@ -12,6 +12,7 @@ from raynmt.errors import InputError
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.location import Location, PathLike, as_list
 from raynmt.translation.memory.match import Match
+from raynmt.translation.memory.match_log import reporting_matches
 from raynmt.translation.output import Output, TranslationRequest, reporting
 from raynmt.translation.text.checks.checker import TranslationWarning
 from raynmt.translation.translator import Models, Translator, as_sentences
@@ -86,6 +87,7 @@ def translate_file(
     precision: str,
     actors: int | None,
     warnings: PathLike | None,
+    matches: PathLike | None = None,
 ) -> FileSummary:
     """Pass the translated file to `write`. `output` is where it will be, beside which actors keep their parts."""
     if request.nbest is not None or request.raw:
@@ -107,7 +109,12 @@ def translate_file(
                 translating_on_actors(models, lines, place.parent, actors, device, precision, request, place.name)
             )
         report = stack.enter_context(reporting(warnings))
-        written = source.document.write(_results(outputs))
+        report_match = stack.enter_context(reporting_matches(request.memory is not None, matches))
+        parts = list(outputs)
+        written = source.document.write(_results(parts))
+        match_of = dict(zip(lines, (match for part in parts for match in part.matches), strict=True))
+        for segment in written.translations:
+            report_match(segment.line_number, match_of[segment.line])
         report([LineWarning(line, each.kind, each.message) for line, each in written.warnings])
         write(source.encode(written.text))
     log.info("%s: %s.", file, summary := FileSummary.of(written, source.document.kept))

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from raynmt.evaluation.memory_bands import MatchedSet
+
 _CURRICULUM_KEYS = ("curriculum.", "data.scores")
 
 
@@ -75,6 +77,8 @@ class TestSet:
     language: str | None
     difficulties: dict[str, np.ndarray]
     origin: str | None = None
+    matched: MatchedSet | None = None
+    """Its matches in the translation memory with which it was translated."""
 
 
 def differing_keys(arms: Sequence[Arm]) -> list[str]:

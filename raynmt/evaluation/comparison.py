@@ -30,6 +30,8 @@ class ArmResult:
     has_learnt: bool
     thirds: dict[str, list[float]]
     difference: Difference | None
+    bands: list[float]
+    """Its mean BLEU in each of `Comparison.bands`."""
 
     @property
     def bleu(self) -> float:
@@ -103,6 +105,8 @@ class Comparison:
         self.test_set, self.baseline = test_set, _choose_baseline(arms)
         self.shares_validation = len({arm.validation_set for arm in arms}) == 1 and not arms[0].is_bare_model
         self.thirds = _split_into_thirds(test_set)
+        self.bands = test_set.matched.bands if test_set.matched else {}
+        """The rows in each band of match, if the models had a translation memory."""
         self._metrics = Metrics([test_set.references], test_set.language)
         self._bleu_of = functools.partial(self._metrics.score_of, "bleu")
         self.signature, self.tokenizer_note = self._metrics.signature(), self._metrics.tokenizer_note
@@ -130,14 +134,15 @@ class Comparison:
     def _score(self, arm: Arm, counts: np.ndarray) -> ArmResult:
         bleus = [self._bleu_of(seed.sum(axis=0)) for seed in counts]
         has_learnt = bool(np.mean(bleus) >= LOWEST_USEFUL_BLEU + _CHANCE_MARGIN * self._bleu_by_chance(arm))
-        thirds = {
-            measure: [float(np.mean([self._bleu_of(seed[rows].sum(axis=0)) for seed in counts])) for rows in split]
-            for measure, split in self.thirds.items()
-        }
+
+        def mean_bleu(rows: np.ndarray | list[int]) -> float:
+            return float(np.mean([self._bleu_of(seed[rows].sum(axis=0)) for seed in counts]))
+
+        thirds = {measure: list(map(mean_bleu, split)) for measure, split in self.thirds.items()}
         is_compared = arm is not self.baseline and not arm.is_pruned and (has_learnt or self.results[0].has_learnt)
         chrf = float(np.mean([self._metrics.score("chrf", run.translations) for run in arm.runs]))
         difference = self._metrics.resample("bleu", counts).against(self._resampled_baseline) if is_compared else None
-        return ArmResult(arm, bleus, chrf, has_learnt, thirds, difference)
+        return ArmResult(arm, bleus, chrf, has_learnt, thirds, difference, list(map(mean_bleu, self.bands.values())))
 
     @property
     def challenger(self) -> ArmResult | None:

@@ -12,6 +12,7 @@ from raynmt.evaluation.request import Decoding
 from raynmt.evaluation.systems import System
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.location import Location, PathLike
+from raynmt.storage.text import normalize
 from raynmt.translation.translator import Translator
 
 log = logging.getLogger(__name__)
@@ -44,12 +45,16 @@ def load(models: Sequence[PathLike], decoding: Decoding) -> Translator:
 def translate(translator: Translator, sources: list[str], decoding: Decoding) -> list[str]:
     """The lines' warnings are only counted, since listing them would bury the scores."""
     search = decoding.beam, decoding.length_penalty, decoding.tag
-    found = [best for (best,) in translator.search(sources, 1, *search, raw=decoding.raw, glossary=decoding.glossary)]
+    results = translator.search(
+        sources, 1, *search, raw=decoding.raw, glossary=decoding.glossary, memory=decoding.memory
+    )
+    found = [best for (best,) in results]
     lines_by_kind = Counter(kind for each in found for kind in {warning.kind for warning in each.warnings})
     if lines_by_kind and not decoding.raw:
         counts = ", ".join(f"{kind} {count:,}" for kind, count in sorted(lines_by_kind.items()))
         log.info("Lines with a warning, which `raynmt translate` would name: %s.", counts)
-    return [each.text for each in found]
+    # The references are normalised as they are read, and stored text is not.
+    return [each.text if decoding.memory is None else normalize(each.text) for each in found]
 
 
 def as_system(name: str, translator: Translator, references: References, decoding: Decoding) -> System:

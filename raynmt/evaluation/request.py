@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from raynmt.errors import InputError
 from raynmt.evaluation.references import NamedSet, SetLanguages
 from raynmt.storage.location import PathLike
+from raynmt.translation.memory.memory import MemoryLike
 from raynmt.translation.text.glossary import GlossaryLike
 
 
@@ -20,6 +21,7 @@ class Decoding:
     glossary: GlossaryLike | None = None
     device: str = "auto"
     precision: str = "auto"
+    memory: MemoryLike | None = None
 
     @property
     def given(self) -> list[str]:
@@ -54,11 +56,14 @@ class EvaluationRequest:
         """Refuse options that can have no effect."""
         if not self.models and not self.hypotheses:
             raise InputError("There is nothing to score. Name at least one model, or give --hypotheses.")
-        for_models = self.decoding.given + ["--output"] * bool(self.outputs) + ["--robustness"] * self.robustness
+        for_models = [each for each in self.decoding.given if each != "--memory"]  # That sorts any lines into bands.
+        for_models += ["--output"] * bool(self.outputs) + ["--robustness"] * self.robustness
         if for_models and not self.models:
             raise InputError(f"{for_models[0]} has no effect on --hypotheses. Leave it out, or name a model.")
         if self.robustness and (self.decoding.raw or self.decoding.glossary is not None):
             raise InputError("--robustness translates both with and without --raw. Leave out --raw and --glossary.")
+        if self.robustness and self.decoding.memory is not None:
+            raise InputError("--robustness translates both with and without --raw. Leave out --memory.")
         if self.outputs and len(self.outputs) != len(self.ensembles):
             cure = "Give a file for each model." if self.compare else "Give one file, or compare models with --compare."
             raise InputError(f"--output names {len(self.outputs)} files, and needs {len(self.ensembles)}. {cure}")

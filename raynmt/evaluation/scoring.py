@@ -1,5 +1,6 @@
 """`raynmt evaluate`. All input is checked before anything is translated, and torch is imported only for a model."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from sacrebleu.metrics import BLEU
 
 from raynmt.errors import InputError
+from raynmt.evaluation.memory_bands import MatchedSet
 from raynmt.evaluation.metrics import Metrics
 from raynmt.evaluation.references import References, read_hypotheses, read_references
 from raynmt.evaluation.request import EvaluationRequest
@@ -15,16 +17,17 @@ from raynmt.storage import records
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import check_named_output
 from raynmt.storage.records import JsonObject
+from raynmt.translation.memory.memory import as_memory, memory_files
 from raynmt.translation.text.glossary import glossary_files
 
 log = logging.getLogger(__name__)
 
 
 def _check_outputs(request: EvaluationRequest, references: References) -> None:
-    glossary = glossary_files(request.decoding.glossary)
+    also_read = [*glossary_files(request.decoding.glossary), *memory_files(request.decoding.memory)]
     outputs = [Location.of(output) for output in request.outputs]
     for output in outputs:
-        check_named_output(output, [*references.files, *request.hypotheses, *glossary])
+        check_named_output(output, [*references.files, *request.hypotheses, *also_read])
         if outputs.count(output) > 1:
             raise InputError(f"--output names {output} twice. Give each model a file of its own.")
 
@@ -79,6 +82,18 @@ def score(request: EvaluationRequest) -> JsonObject:
     files = [System(os.fspath(file), read_hypotheses(file, references)) for file in request.hypotheses]
     _check_outputs(request, references)
     metrics = Metrics(references.targets, languages.target, request.tokenize, request.lowercase)
+    matched = None
+    if request.decoding.memory is not None:
+        if references.sources is None:
+            raise InputError("A memory is matched against the source text. Give it with --source.")
+        memory = as_memory(request.decoding.memory, languages.source, languages.target).snapshot()
+        request = dataclasses.replace(request, decoding=dataclasses.replace(request.decoding, memory=memory))
+        matched = MatchedSet.of(memory, references.sources, references.targets)
     translated = list(_translate(request, references, metrics.bleu)) if request.models else []
-    scores = _scores(metrics, [system for system, _ in translated] + files)
+    systems = [system for system, _ in translated] + files
+    scores = _scores(metrics, systems)
+    if matched is not None:
+        scores["memory"] = records.to_json(
+            matched.scores(metrics, [(each.name, each.translations) for each in systems])
+        )
     return scores | ({"robustness": [table for _, table in translated]} if request.robustness else {})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from raynmt.storage import records
 from raynmt.storage.location import Location, PathLike
-from raynmt.storage.text import normalize
+from raynmt.storage.text import without_breaks
 from raynmt.translation.memory.match import Match
 from raynmt.translation.memory.memory import MemoryLike
 from raynmt.translation.nbest import format_entry
@@ -57,7 +57,7 @@ class TranslationRequest:
             memory=self.memory,
         )
         written = [
-            format_entry(number, replace(each, text=normalize(each.text))) if self.nbest else each.text
+            format_entry(number, replace(each, text=without_breaks(each.text).strip())) if self.nbest else each.text
             for number, hypotheses in enumerate(results, lines_before)
             for each in hypotheses
         ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import shutil
 import stat
@@ -69,21 +70,30 @@ def test_an_interrupted_command_resumes_from_its_intact_parts_and_then_deletes_t
     assert numbers_and_texts == [line.split(" ||| ")[:2] for line in raynmt.translate("model", LINES, nbest=2)]
 
 
-@pytest.mark.parametrize("change", ["text", "weights", "beam", "precision", "glossary"])
+@pytest.mark.parametrize("change", ["text", "weights", "beam", "precision", "glossary", "memory"])
 def test_parts_that_were_made_from_anything_else_are_not_used(translate, actors, tmp_path, lstm, change):
     (tmp_path / "terms.tsv").write_text("dog\ttoutou\n")
-    options, actors.stop_at = ["--actors", 1, "--glossary", "terms.tsv"], 2
+    options, actors.stop_at = ["--actors", 1, "--memory" if change == "memory" else "--glossary", "terms.tsv"], 2
     assert translate(*options)[0] == 130
     if change == "text":
         (tmp_path / "in").write_text("".join(f"{line}\n" for line in reversed(LINES)))
     elif change == "weights":
         shutil.copytree(f"{lstm}/model", "model", dirs_exist_ok=True)
-    elif change == "glossary":
+    elif change in ("glossary", "memory"):
         (tmp_path / "terms.tsv").write_text("dog\tclebs\n")
     else:
         options += ["--beam", 1] if change == "beam" else ["--precision", "float64"]
     assert translate(*options)[0] == 0
     assert (actors.translated, list(tmp_path.glob("*.parts"))) == ([0, 1, 2], [])
+
+
+def test_parts_that_were_made_with_the_same_memory_are_used_with_their_matches(translate, actors, tmp_path):
+    (tmp_path / "memory.tsv").write_text(f"en\tfr\n{LINES[0]}\tDe mémoire.\n")
+    options, actors.stop_at = ["--actors", 1, "--memory", "memory.tsv", "--matches", "matches"], 2
+    assert (translate(*options)[0], translate(*options)[0], actors.translated) == (130, 0, [2])
+    matches = [json.loads(line) for line in (tmp_path / "matches").read_text().splitlines()]
+    assert [each["line"] for each in matches] == list(range(1, len(LINES) + 1))
+    assert (matches[0]["is_stored"], (tmp_path / "out").read_text().startswith("De mémoire.\n")) == (True, True)
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="no device stands in for a full disk")

@@ -23,6 +23,7 @@ from raynmt.data.curriculum.difficulty import token_costs
 from raynmt.data.folder import TEXT
 from raynmt.errors import DamagedFile, InputError
 from raynmt.evaluation.arms import Arm, ArmRun, TestSet
+from raynmt.evaluation.memory_bands import MatchedSet
 from raynmt.evaluation.references import NamedSet, SetLanguages, read_references
 from raynmt.evaluation.request import Decoding
 from raynmt.storage.location import Location
@@ -31,6 +32,7 @@ from raynmt.training.run_folder import RunFolder
 from raynmt.training.sweeps.folder import SweepFolder
 from raynmt.training.sweeps.ranking import ValidationSetup
 from raynmt.training.sweeps.trials import config_key, named_arms
+from raynmt.translation.memory.memory import as_memory
 
 log = logging.getLogger(__name__)
 # Keys that do not make a run another arm, unless a sweep varies them.
@@ -291,7 +293,12 @@ def _retest(
     from raynmt.evaluation.models import languages_of, load, translate  # This imports torch.
 
     models = [each if isinstance(each, Location) else each.run.folder for each in finished]
-    test_set = _read_test_set(named, languages_of(models, languages), decoding.beam)
+    languages = languages_of(models, languages)
+    test_set = _read_test_set(named, languages, decoding.beam)
+    if decoding.memory is not None:
+        memory = as_memory(decoding.memory, languages.source, languages.target).snapshot()
+        decoding = dataclasses.replace(decoding, memory=memory)
+        test_set = dataclasses.replace(test_set, matched=MatchedSet.of(memory, test_set.sources, [test_set.references]))
 
     def translate_with(model: Location) -> list[str]:
         log.info("Translating %s lines with %s", f"{len(test_set.sources):,}", model)

@@ -65,7 +65,8 @@ class _Template:
         spans = find_spans(text)
         values, done = [span for span in spans if span.kind in _REPLACEABLE], 0
         for span in [*spans, Span("break", len(text), len(text), "")]:
-            values += [Span("quantity", *found.span(), found[0]) for found in _NUMBER.finditer(text, done, span.start)]
+            numbers = _NUMBER.finditer(text, done, span.start)
+            values += [Span("quantity", found.start(), found.end(), found[0]) for found in numbers]
             done = span.end
         values.sort(key=lambda span: span.start)
         edges = [0, *(edge for span in values for edge in (span.start, span.end)), len(text)]

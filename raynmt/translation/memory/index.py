@@ -6,6 +6,7 @@ bounds their similarity from above. Only the units with the highest bounds are t
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import math
 import unicodedata
@@ -32,8 +33,9 @@ FORMAT_VERSION = 1
 _WORD = regex.compile(f"{DIGITS}|{WORD.pattern}", regex.V1)
 _LONGEST_TEXT = 10_000  # Characters. A longer one can only match exactly, since edit distance takes quadratic time.
 _CLOSE = 0.7
-_MAX_POSTINGS = 200_000  # For one query. Its commonest words are left out to stay below this.
+_MAX_POSTINGS = 100_000  # For one query. Its commonest words are left out to stay below this.
 _CANDIDATES = 200
+_REMEMBERED = 10_000  # Lookups, which is more than one batch of lines makes.
 _SAME_TEMPLATE = 20  # Of the units with one template, only so many of the newest are tried.
 
 # The choice of a sentence's examples.
@@ -120,6 +122,7 @@ class Index:
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self.arrays = dict(sorted(arrays.items()))
+        self._remembered: dict[tuple[int, ...], tuple[float, int] | None] = {}
         self._words = Ragged(arrays["words"], arrays["word_counts"])
         self._by_source, self._by_template, self._by_word = (
             _Postings(*(arrays[f"{name}.{part}"] for part in ("keys", "ends", "units")))
@@ -140,7 +143,7 @@ class Index:
         hashes = np.fromiter(map(_hash, sources), np.int64, len(sources))
         words, templates = cls._analyze_sources(sources, hashes, earlier)
         texts = [side.encode() for pair in newest.items() for side in pair]
-        arrays = {
+        arrays: dict[str, np.ndarray] = {
             "text": np.frombuffer(b"".join(texts), np.uint8),
             "text_offsets": np.cumsum([0, *map(len, texts)], dtype=np.int64),
             "words": words.values,
@@ -197,14 +200,23 @@ class Index:
         units = self._by_template[template][::-1][:_SAME_TEMPLATE] if words else np.zeros(0, int)
         return (self._match(similarity, number) for similarity, number in self._compared(words, units))
 
-    def nearest(self, text: str, count: int) -> list[Match]:
-        """Up to `count` units that share a word with this text, the closest first, and among equals the newest.
+    def nearest(self, text: str) -> Match | None:
+        """The closest unit that shares a word with this text, and among equals the newest.
 
-        No similarity here is 100, even for a unit that `exact` finds.
+        Its similarity is below 100, even if `exact` finds it too.
         """
-        words, _ = _analyze(plain(text))
-        closest = sorted(self._compared(words, self._candidates(words)), reverse=True)[:count]
-        return [self._match(similarity, number) for similarity, number in closest]
+        found = self._nearest(_analyze(plain(text))[0])
+        return self._match(*found) if found else None
+
+    def _nearest(self, words: list[int]) -> tuple[float, int] | None:
+        """The closest unit's similarity and number. A sentence asks twice, for its examples and for its match."""
+        key = tuple(words)
+        with contextlib.suppress(KeyError):  # Another thread may clear them at any time.
+            return self._remembered[key]
+        if len(self._remembered) >= _REMEMBERED:
+            self._remembered.clear()
+        self._remembered[key] = found = max(self._compared(words, self._candidates(words)), default=None)
+        return found
 
     def covering(self, text: str, count: int) -> list[Unit]:
         """Up to `count` units from which a model can learn the most about this text.
@@ -213,7 +225,7 @@ class Index:
         not covered yet, by their inverse document frequency, and for the unit's length.
         """
         words, _ = _analyze(plain(text))
-        similarity, nearest = max(self._compared(words, self._candidates(words)), default=(0.0, 0))
+        similarity, nearest = self._nearest(words) or (0.0, 0)
         chosen = [nearest] if similarity >= _NEAR else []
         rarity = {word: math.log((1 + len(self)) / (0.5 + len(self._by_word[word]))) for word in words}
         wanted: dict[object, float] = {

@@ -39,7 +39,7 @@ def split_line(line: str, language: str) -> list[Part]:
 def closest(index: Index, text: str) -> Match | None:
     for unit in index.exact(text)[:1]:
         return Match(EXACT, unit.source, unit.target)
-    return next(iter(index.nearest(text, 1)), None)
+    return index.nearest(text)
 
 
 def combined(matches: Sequence[tuple[str, Match | None]]) -> Match | None:

@@ -16,7 +16,7 @@ def random_sentences(count, seed):
     return [" ".join(rng.choices(words, weights, k=rng.randint(4, 14))) for _ in range(count)]
 
 
-@pytest.mark.parametrize("postings", [200_000, 400])
+@pytest.mark.parametrize("postings", [100_000, 400])
 def test_a_close_unit_is_found_as_by_comparing_with_every_unit(monkeypatch, postings):
     monkeypatch.setattr(index_module, "_MAX_POSTINGS", postings)
     sources = random_sentences(1500, 0)
@@ -24,7 +24,7 @@ def test_a_close_unit_is_found_as_by_comparing_with_every_unit(monkeypatch, post
     for source in (each for each in sources[:60] if each.count(" ") > 6):
         query = ["new", *source.split()[1:], "too"]
         best = max(Levenshtein.normalized_similarity(query, each.split()) for each in sources)
-        assert index.nearest(" ".join(query), 1)[0].similarity == int(100 * best + 1e-6)
+        assert index.nearest(" ".join(query)).similarity == int(100 * best + 1e-6)
 
 
 def test_an_index_that_reuses_an_earlier_one_equals_one_that_is_built_anew():
