@@ -14,10 +14,9 @@ from functools import partial
 import torch
 import transformers
 
+import raynmt
 from benchmarks.common import arguments
 from raynmt.devices.allocator import keep_freed_memory
-from raynmt.model_io.model_folder import ModelFolder
-from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec, longest_translation
 from raynmt.translation.search.beam import beam_search
@@ -71,15 +70,15 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[8, 16, 32])
     options = parser.parse_args()
     keep_freed_memory()
-    folder, cpu = ModelFolder.open(options.model), torch.device("cpu")
-    generator = Generator([folder.load(cpu, torch.float32)], [folder.vocabularies], Precision.named("float32", cpu))
+    generator = raynmt.load(options.model, device="cpu")._generator
+    spec = generator.ensemble.models[0].spec
     peer = transformers.AutoModelForCausalLM.from_pretrained(options.published, dtype=torch.float32).eval()
     lines = (options.data / "multi30k/val.en").read_text().splitlines()[: options.lines]
     (sources,) = generator.encode(lines, None)
 
     systems: dict[str, Callable[..., dict[int, list[int]]]] = {"raynmt": partial(with_raynmt, generator)}
     for size in options.batch_sizes:
-        systems[f"transformers, batches of {size}"] = partial(with_transformers, peer, folder.spec, size=size)
+        systems[f"transformers, batches of {size}"] = partial(with_transformers, peer, spec, size=size)
     results, found = {}, {}
     for name, search in systems.items():
         search(generator.encode(lines[:2], None)[0], 2)  # A warm-up.

@@ -38,7 +38,8 @@ def translating_on_actors(
     check_actors(actors, device)
     folders = [str(ModelFolder.open(model).folder) for model in as_list(models)]
     # A mistake in the models or the settings shows here, and not as the failure of an actor.
-    settings = PartSettings.of(folders, device, precision, request.checked(Translator.load(models, "cpu", precision)))
+    checked = request.checked(Translator.load(models, "cpu", precision, weights=False))
+    settings = PartSettings.of(folders, device, precision, checked)
     if output_name is None:
         lines = list(lines)
     store = PartStore.in_workspace(workspace, output_name or lines, settings)

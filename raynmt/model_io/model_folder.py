@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from raynmt.config.directions import Direction
 from raynmt.errors import InputError
 from raynmt.model_io.adapter import Factors, MergedTensor, read_factors
 from raynmt.model_io.origin import ModelOrigin
-from raynmt.models.base import Model
+from raynmt.models.base import POSITION_BIASES, Model
 from raynmt.models.initialization import build_for_decoding, whole_shapes
 from raynmt.models.lora_spec import LoraSpec, is_factor
 from raynmt.models.spec import ModelSpec
@@ -257,6 +258,13 @@ class ModelFolder:
             scale = self.lora.scale if self.lora else 0
             factors = self._read_factors(base)
             yield base | {name: MergedTensor.of(base[name], each, scale) for name, each in factors.items()}
+
+    @property
+    def base_dtype(self) -> torch.dtype:
+        """The dtype in which the matrices are stored, beside any adapter, or one that holds them all if they differ."""
+        with self.open_base() as weights:
+            matrices = [each for name, each in weights.items() if len(each.shape) == 2 and name not in POSITION_BIASES]
+        return functools.reduce(torch.promote_types, {each.dtype for each in matrices if each.dtype})
 
     def verify(self) -> None:
         """Raise an InputError unless the weights' files are whole and fit the spec. This loads no tensor."""

@@ -1,12 +1,9 @@
 """What a fine-tuning run takes from its parent, the model in `train.init_from`: vocabularies and a learning rate."""
 
-import functools
 import logging
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
-
-import torch
 
 from raynmt.config.languages import is_language
 from raynmt.config.schema import Config
@@ -14,7 +11,6 @@ from raynmt.errors import InputError, shell_override
 from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.inheritance import inherited_spec
 from raynmt.model_io.model_folder import ModelFolder
-from raynmt.models.base import POSITION_BIASES
 from raynmt.models.spec import ModelSpec
 from raynmt.storage.records import JsonObject
 from raynmt.vocab import edits
@@ -152,13 +148,6 @@ def automatic_learning_rate(parent: ModelFolder, config: Config) -> float:
     if config.lora.rank:
         return min(_MAX_LORA_RATE, float(f"{_LORA_RATE_TIMES_WIDTH / parent.spec.width:.2g}"))
     return relative_learning_rate(parent)
-
-
-def base_dtype(parent: ModelFolder) -> torch.dtype:
-    """The dtype in which the parent stores its matrices, or one that holds them all if they differ."""
-    with parent.open_base() as weights:
-        matrices = [each for name, each in weights.items() if len(each.shape) == 2 and name not in POSITION_BIASES]
-    return functools.reduce(torch.promote_types, {each.dtype for each in matrices if each.dtype})
 
 
 def _check_prompt(parent: ModelFolder, config: Config, source: PromptedSource) -> None:

@@ -16,7 +16,6 @@ from raynmt.model_io.inheritance import inherited_spec
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.initialization import ARCHITECTURES, check_frozen
 from raynmt.models.spec import ModelSpec
-from raynmt.training.finetuning import base_dtype
 from raynmt.training.run_folder import Job
 from raynmt.vocab.vocabulary import Vocabularies
 
@@ -111,5 +110,5 @@ def engine_settings(config: Config) -> EngineSettings:
         activation_checkpointing=train.activation_checkpointing,
         shard_optimizer=config.parallel.shard_optimizer,
         bfloat16_traffic=config.parallel.bfloat16_traffic,
-        base_dtype=base_dtype(ModelFolder.open(train.init_from)) if train.init_from and config.lora.rank else None,
+        base_dtype=ModelFolder.open(train.init_from).base_dtype if train.init_from and config.lora.rank else None,
     )

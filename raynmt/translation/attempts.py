@@ -12,6 +12,7 @@ from raynmt.translation.memory.match import Unit
 from raynmt.translation.search.alignment import are_translated
 from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings
 from raynmt.translation.search.unknown_tokens import generate_whole_words
+from raynmt.translation.text.checks.answers import SEVERAL_LINES, AnswerChecker
 from raynmt.translation.text.checks.checker import Checker, Violation
 from raynmt.translation.text.coverage import VocabularyCoverage
 from raynmt.translation.text.placeholders import Placeholders, fill_masks, miscopied_placeholders
@@ -53,6 +54,7 @@ class Attempter:
         self.generator, self.target_lang, self._tag = generator, target_lang, tag
         self.checker = Checker(source_lang, target_lang, coverage, lambda: self.copies_names)
         self._leaks = LeakChecker(source_lang, target_lang)
+        self._answers = AnswerChecker(generator.prompt, source_lang, target_lang) if generator.prompt else None
         self._inputs = InputBuilder(coverage, source_lang, self.checker.in_target_form)
         self._placeholders = Placeholders(coverage, source_lang, target_lang)
 
@@ -62,6 +64,8 @@ class Attempter:
 
         A model that transliterates them into another script counts too, since it may still copy a code.
         """
+        if self._answers:  # Every language model was.
+            return True
         pairs = zip(_MADE_UP_NAMES, self.generator.translate_greedily(_MADE_UP_NAMES, self._tag), strict=True)
         return any(name.strip(".") in written or not LATIN.search(written) for name, written in pairs)
 
@@ -118,11 +122,22 @@ class Attempter:
             }
             # Of two attempts with one source, that without units is not checked for leaks, so it must not be steered.
             examples |= {source: [] for each, source in zip(group, sources, strict=True) if not each.variant.units}
-            own_settings = replace(settings, has_raised_limit=has_raised_limit, examples=examples)
+            own_settings = replace(
+                settings, has_raised_limit=has_raised_limit, examples=examples, keeps_lines=bool(self._answers)
+            )
             beams = generate_whole_words(self.generator, sources, own_settings)
             for attempt, source in zip(group, sources, strict=True):
                 beam, beams[source] = itertools.tee(beams[source])  # Two attempts may have the same source.
-                yield attempt, map(partial(self._as_copied, attempt), beam)
+                yield attempt, map(partial(self._as_copied, attempt), map(partial(self._without_chatter, source), beam))
+
+    def _without_chatter(self, source: str, hypothesis: Hypothesis) -> Hypothesis:
+        if not self._answers:
+            return hypothesis
+        stripped = self._answers.chatter.strip(hypothesis.text, source)
+        warnings = tuple(each for each in hypothesis.warnings if not (stripped.has_ended and each.kind == "cut"))
+        warnings += (SEVERAL_LINES,) * stripped.has_several_lines
+        is_cut = hypothesis.is_cut and not stripped.has_ended
+        return replace(hypothesis, text=stripped.text, is_cut=is_cut, warnings=warnings)
 
     def _as_copied(self, attempt: Attempt, hypothesis: Hypothesis) -> Hypothesis:
         if not attempt.placeholders:
@@ -133,7 +148,7 @@ class Attempter:
     def violations(self, attempt: Attempt, hypothesis: Hypothesis, prose: str) -> list[Violation]:
         """`prose` is the hypothesis's text, in the form that `Checker.violations` takes."""
         from_search = [Violation(each.kind, each.message) for each in hypothesis.warnings]
-        found = from_search + self.checker.violations(attempt.original, prose)
+        found = from_search + self.check(attempt.original, prose)
         if units := attempt.variant.units:
             found = [
                 each
@@ -142,6 +157,14 @@ class Attempter:
             ]
             found += self._leaks.violations(attempt.original.text, prose, units)
         return found
+
+    def check(self, sentence: Sentence, prose: str) -> list[Violation]:
+        """A language model's answer has more checks to pass."""
+        violations = self.checker.violations(sentence, prose)
+        if self._answers:
+            kinds = {each.kind for each in violations}
+            violations += (each for each in self._answers.violations(sentence.text, prose) if each.kind not in kinds)
+        return violations
 
     def _judge(self, attempt: Attempt, hypothesis: Hypothesis) -> tuple[list[Violation], bool]:
         """The hypothesis's violations, and whether it has all its placeholders."""
@@ -170,6 +193,8 @@ class Attempter:
         if (kinds or not has_placeholders) and not needs_a_higher_limit:
             hypotheses += remaining
             shortest = 0 if kinds & {"loop", "length", "cut"} else SHORTEST_SUBSTITUTE * len(best.text)
+            if "chatter" in kinds:  # Then the best is no measure of a whole translation.
+                shortest = SHORTEST_SUBSTITUTE * min(len(best.text), len(attempt.original.text))
             # A copy of the source would pass most checks, but is no translation.
             whole = (
                 each for each in hypotheses[1:] if len(each.text) >= shortest and each.text != attempt.original.text

@@ -11,7 +11,7 @@ from raynmt.translation.memory.index import Index
 from raynmt.translation.repair import translate_sentences
 from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings, join
 from raynmt.translation.text import format_strings
-from raynmt.translation.text.checks.checker import check_line
+from raynmt.translation.text.checks.checker import TranslationWarning, check_line
 from raynmt.translation.text.coverage import VocabularyCoverage
 from raynmt.translation.text.format_strings import Accelerator, Embedded
 from raynmt.translation.text.glossary import Glossary
@@ -86,6 +86,11 @@ class TextPipeline:
         settings = replace(settings, unknown="forbid")
         parsed = [self._parse(unicodedata.normalize("NFC", line).lstrip("\ufeff")) for line in lines]
         return self._search(parsed, settings, glossary, memory)
+
+    def check(self, source: str, translation: str) -> list[TranslationWarning]:
+        """The warnings that are certain, for a translation that `search` did not make."""
+        violations = self._attempter.check(Sentence(source), translation)
+        return [each.warning for each in violations if each.certainty == "certain"]
 
     def _parse(self, original: str) -> _Line:
         text, spans = original, find_spans(original)
@@ -170,7 +175,7 @@ class TextPipeline:
 
         def lowered(text: str) -> str:
             first = text.partition(" ")[0]
-            as_written, in_lower_case = self._generator.target.encode([first, first.lower()]).lengths
+            as_written, in_lower_case = self._generator.target.for_words.encode([first, first.lower()]).lengths
             is_common = first[1:].islower() and (len(first) <= _LONGEST_CONJUNCTION or in_lower_case <= as_written)
             is_copied = first in sentence.text or any(text.startswith(masked.text) for masked in sentence.masked_spans)
             return text[0].lower() + text[1:] if is_common and not is_copied else text

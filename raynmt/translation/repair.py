@@ -71,9 +71,9 @@ _REPAIRS: Sequence[Callable[[Attempt], InputVariant]] = (
 
 
 def _cost(attempt: Attempt) -> tuple[bool, bool, int]:
-    """A leak from a near match is the worst, since it reads well. Next comes a translation that is cut or loops."""
-    is_endless = any(violation.kind in ("cut", "loop") for violation in attempt.violations)
-    return _has_leak(attempt), is_endless, len(attempt.violations)
+    """A leak from a near match is the worst, since it reads well. Next is what is no whole translation."""
+    is_broken = any(violation.kind in ("cut", "loop", "chatter", "language") for violation in attempt.violations)
+    return _has_leak(attempt), is_broken, len(attempt.violations)
 
 
 def translate_sentences(

@@ -15,7 +15,8 @@ from raynmt.config.languages import base_language, is_language
 from raynmt.devices.selection import choose_device
 from raynmt.errors import InputError
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
-from raynmt.models.base import InferenceModel
+from raynmt.models.base import InferenceModel, Model
+from raynmt.models.initialization import build_for_decoding
 from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
 from raynmt.storage.limits import MAX_LINE, MAX_SENTENCE_TOKENS, check_sentence_lengths
@@ -25,6 +26,7 @@ from raynmt.translation.memory.memory import Memory, MemoryLike, as_memory
 from raynmt.translation.memory.recall import Recaller
 from raynmt.translation.pipeline import TextPipeline
 from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings, join
+from raynmt.translation.text.checks.checker import TranslationWarning
 from raynmt.translation.text.glossary import Glossary, GlossaryLike, as_glossary
 from raynmt.translation.warning_log import WarningLog, line_warnings
 from raynmt.vocab.vocabulary import Vocabularies
@@ -32,6 +34,7 @@ from raynmt.vocab.vocabulary import Vocabularies
 Models = PathLike | Sequence[PathLike]
 
 _WIDEST_BEAM = 10_000
+_PROBE = "The"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -63,6 +66,29 @@ def _check_one_target_language(folders: Sequence[ModelFolder]) -> None:
             )
 
 
+def _matrix_dtype(folder: ModelFolder, device: torch.device, precision: Precision) -> torch.dtype | None:
+    """The dtype in which to hold the matrices, where that may be narrower than the other weights'."""
+    if device.type == "cuda":
+        return precision.compute  # Two bytes for each, and no copy in autocast.
+    if folder.spec.arch != "decoder_only":
+        return None
+    # A CPU multiplies float32 states by bfloat16 matrices without loss. An adapter is merged, which needs float32.
+    is_lossless = precision.compute == torch.float32 and not folder.lora and folder.base_dtype == torch.bfloat16
+    return torch.bfloat16 if is_lossless else precision.compute
+
+
+def _load(folder: ModelFolder, device: torch.device, precision: Precision) -> Model:
+    model = folder.load(device, precision.weights, _matrix_dtype(folder, device, precision))
+    model.pad_output()
+    return model
+
+
+def _unloaded(folder: ModelFolder, precision: Precision) -> Model:
+    """Memory that is never written costs nothing."""
+    folder.verify()
+    return build_for_decoding(folder.spec, torch.device("cpu"), precision.weights)
+
+
 class Translator:
     """Loaded models, ready for text. Get one from `raynmt.load`."""
 
@@ -80,7 +106,8 @@ class Translator:
         self._recallers: dict[str | None, Recaller] = {}
 
     @classmethod
-    def load(cls, models: Models, device: str = "auto", precision: str = "auto") -> Translator:
+    def load(cls, models: Models, device: str = "auto", precision: str = "auto", *, weights: bool = True) -> Translator:
+        """Without `weights` it cannot translate, but refuses wrong models and settings at no cost in memory."""
         folders = [ModelFolder.open(path) for path in as_list(models)]
         if not folders:
             raise InputError("Name at least one model.")
@@ -90,16 +117,23 @@ class Translator:
                     f"{folders[0].folder} and {other.folder} have different target vocabularies, so they cannot form "
                     "an ensemble. Train its members on one prepared corpus."
                 )
+            if len({str(each.vocabularies.target.encode([_PROBE]).tolist()) for each in (folders[0], other)}) > 1:
+                raise InputError(
+                    f"The prompts of {folders[0].folder} and {other.folder} end differently, so that one begins its "
+                    "answer with a space. For an ensemble, import both with --chat, or both with --no-chat."
+                )
         _check_one_target_language(folders)
         if precision not in ("auto", "bfloat16", "float32", "float64"):
             raise InputError(f"There is no precision {precision}. Use auto, bfloat16, float32 or float64.")
         where = choose_device(device)
         chosen = Precision.for_decoding(precision, where)
-        matrix_dtype = chosen.compute if where.type == "cuda" else None  # Two bytes for each, and no copy in autocast.
-        loaded = [folder.load(where, chosen.weights, matrix_dtype) for folder in folders]
-        for model in loaded:
-            model.pad_output()
+        loaded = [_load(folder, where, chosen) if weights else _unloaded(folder, chosen) for folder in folders]
         return cls(loaded, [folder.vocabularies for folder in folders], folders[0].defaults, chosen)
+
+    @property
+    def is_language_model(self) -> bool:
+        """Whether any of the models is one."""
+        return self._generator.prompt is not None
 
     def _languages(self, tag: str | None) -> tuple[str | None, str | None]:
         """What the model reads and writes under this tag."""
@@ -204,6 +238,10 @@ class Translator:
             warnings.close()
         return [best.text for (best,) in results]
 
+    def check(self, source: str, translation: str, tag: str | None = None) -> list[TranslationWarning]:
+        """The warnings of a raw translation, which no check has seen."""
+        return self._pipeline(tag or self.defaults.tag).check(normalize(source), translation)
+
     def score(self, sources: Sequence[str], targets: Sequence[str], tag: str | None = None) -> list[float]:
         """Each target's log-probability, given its source. A source that repeats is encoded once."""
         sources, targets = as_sentences(sources), as_sentences(targets)
@@ -233,7 +271,10 @@ class Translator:
         return list((self._generator.target.encode([normalize(each) for each in targets]).lengths + 1).tolist())
 
     def embed(self, sentences: Sequence[str], tag: str | None = None) -> np.ndarray:
-        """A float32 row for each sentence: an LSTM's final states, or the mean of a Transformer's encoder states."""
+        """A float32 row for each sentence: an LSTM's final states, or the mean of a Transformer's encoder states.
+
+        A language model gives the mean of its last layer's states over the prompt, from the sentence on.
+        """
         sentences = as_sentences(sentences)
         self.check_lengths(sentences, "source", "The input")
         sources = self._encode([normalize(sentence) for sentence in sentences] or [""], tag)

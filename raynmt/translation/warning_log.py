@@ -16,6 +16,8 @@ _SUMMARIES: dict[WarningKind, str] = {
     "unit": "a unit or a currency that differs from the source's",
     "name": "a translation that lacks a name",
     "untranslated": "text that came back untranslated",
+    "language": "a translation in another language",
+    "chatter": "an answer that is not the translation alone",
     "length": "a translation that is far shorter or longer than its source",
     "layout": "other markers, tabs or line breaks than the source",
     "cut": "a translation that reached the length limit",

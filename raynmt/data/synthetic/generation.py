@@ -17,6 +17,7 @@ from raynmt.data.synthetic.store import ProgressMeter, Translations
 from raynmt.errors import InputError, Interrupted, shell_override
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.locking import locked
+from raynmt.translation.search.generator import Hypothesis
 from raynmt.translation.search.sampling import Sampler, Sampling
 from raynmt.translation.text.checks.checker import check_loop
 from raynmt.translation.translator import Translator
@@ -28,7 +29,7 @@ _WRONG_LANGUAGE_FRACTION = 0.8
 
 @dataclass(frozen=True)
 class ShardDone:
-    """`left_out` counts the translations that are truncated or loop, and `doubtful` the others with a warning."""
+    """`left_out` counts the translations that are not fit to train on, and `doubtful` the others with a warning."""
 
     lines: int
     left_out: int
@@ -86,7 +87,8 @@ def check(corpus: SyntheticCorpus, data: DataConfig) -> None:
         _check_text_language(corpus, data, has[0] or needs[0], has[1] or needs[1])
         if not any(own and needed for own, needed in zip(has, needs, strict=True)):
             log.warning("The direction of %s cannot be checked, since it or the config names no languages.", name)
-    Translator.load(corpus.models, "cpu").search([], 1, corpus.beam, corpus.length_penalty, corpus.model_tag)
+    translator = Translator.load(corpus.models, "cpu", weights=False)
+    translator.search([], 1, corpus.beam, corpus.length_penalty, corpus.model_tag)
 
 
 class ShardTranslator:
@@ -97,6 +99,16 @@ class ShardTranslator:
         self._translator = (Sampler if self._corpus.is_sampled else Translator).load(self._corpus.models, device)
         translations.check_models()
 
+    def _is_broken(self, line: str, best: Hypothesis) -> bool:
+        """Any warning may mean that a language model's answer is no translation, which a student would then learn."""
+        if best.is_cut or check_loop(line, best.text):
+            return True
+        if not line or not self._translator.is_language_model:
+            return False
+        return bool(
+            self._translator.check(line, best.text, self._corpus.model_tag) if self._corpus.raw else best.warnings
+        )
+
     def translate(self, index: int) -> ShardDone:
         corpus, lines = self._corpus, self._translations.read_waiting(index)
         if isinstance(self._translator, Sampler):
@@ -104,7 +116,7 @@ class ShardTranslator:
         beam = 1 if corpus.is_sampled else corpus.beam
         found = self._translator.search(lines, 1, beam, corpus.length_penalty, corpus.model_tag, raw=corpus.raw)
         # A broken translation is stored as a blank, so that the shard keeps all its rows. A filter then drops the pair.
-        broken = [best.is_cut or bool(check_loop(line, best.text)) for line, (best,) in zip(lines, found, strict=True)]
+        broken = [self._is_broken(line, best) for line, (best,) in zip(lines, found, strict=True)]
         kept = [None if is_broken else best for is_broken, (best,) in zip(broken, found, strict=True)]
         self._translations.write_shard(index, lines, [best.text if best else "" for best in kept])
         return ShardDone(len(lines), sum(broken), sum(bool(best and best.warnings) for best in kept))
@@ -139,6 +151,6 @@ def _translate(translations: Translations, pending: list[int], pool: Pool) -> No
     for shard in pool(translations, pending):
         left_out, doubtful = left_out + shard.left_out, doubtful + shard.doubtful
         meter.add(shard.lines)
-    note = f"; {left_out:,} were truncated or loop, and are dropped as empty" if left_out else ""
+    note = f"; {left_out:,} failed the checks, and are dropped as empty" if left_out else ""
     note += f"; {doubtful:,} are kept with a warning, such as an added number" if doubtful else ""
     log.info("Translated %s lines in %.0f s%s", f"{meter.translated:,}", meter.seconds, note)

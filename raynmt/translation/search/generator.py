@@ -26,6 +26,7 @@ from raynmt.translation.search.concurrent import CONCURRENT_BATCHES, even_groups
 from raynmt.translation.search.ensemble import Ensemble
 from raynmt.translation.search.steering import Datastore, Example, StateScale, SteeredEnsemble
 from raynmt.translation.text.checks.checker import TranslationWarning
+from raynmt.vocab.prompted import PromptedVocabulary
 from raynmt.vocab.vocabulary import Vocabularies
 
 log = logging.getLogger(__name__)
@@ -71,6 +72,8 @@ class SearchSettings:
     """What happens to a published model's `<unk>`: deleted as by transformers, shown as `UNKNOWN_MARK`, or banned."""
     has_raised_limit: bool = False
     """Whether the limit on a translation's length is raised."""
+    keeps_lines: bool = False
+    """Whether a hypothesis keeps its line breaks, by which a language model's chatter is found."""
     examples: Mapping[str, Sequence[Example]] = field(default_factory=dict)
     """For a source, the translated examples that steer its search."""
 
@@ -104,6 +107,12 @@ class Generator:
     ) -> None:
         self.ensemble, self._precision = Ensemble(models), precision
         self.sources, self.target = [each.source for each in vocabularies], vocabularies[0].target
+
+    @property
+    def prompt(self) -> str | None:
+        """The text around the source, for each of the members that is a language model. None if none is."""
+        prompts = [each.prompt.text for each in self.sources if isinstance(each, PromptedVocabulary)]
+        return "\n".join(f"{each.before}\n{each.after}" for each in prompts) or None
 
     @contextlib.contextmanager
     def inference(self) -> Iterator[None]:
@@ -221,14 +230,15 @@ class Generator:
         deletes = self.target.deletes_unknown and settings.unknown == "delete"
         decode = self.target.decode if deletes else self.target.decode_marking_unknown
         text, log_probability = decode(finished.tokens), finished.log_probability
-        if end := finished.other_end:
-            # An end token may hold text before its line feed, as Qwen's `.\n` does.
-            with_end = decode([*finished.tokens, end.token])
-            text, log_probability = with_end, end.log_probability_with_eos if with_end == text else log_probability
         is_cut = len(finished.tokens) >= max_tokens
+        if end := finished.other_end:
+            # An end token may hold text before its line feed, as Qwen's `.\n` does. At the limit it was forced.
+            with_end = text if is_cut else decode([*finished.tokens, end.token])
+            text, log_probability = with_end, end.log_probability_with_eos if with_end == text else log_probability
         has_deletion = deletes and self.target.special_ids.unk in finished.tokens
         warnings = (_CUT,) * is_cut + (_DELETED,) * has_deletion
-        return Hypothesis(normalize(text), log_probability, finished.score, is_cut, warnings)
+        text = "\n".join(map(normalize, text.split("\n"))) if settings.keeps_lines else normalize(text)
+        return Hypothesis(text, log_probability, finished.score, is_cut, warnings)
 
 
 def join(pieces: Sequence[list[Hypothesis] | str], attached: Sequence[bool] = ()) -> list[Hypothesis]:

@@ -23,11 +23,15 @@ def _spellings(term: Term, vocabulary: Vocabulary) -> Constraint:
     """A term's tokens after a space, at the start of a sentence, and after an elision or in a script without spaces."""
     found = []
     for target in term.targets:
-        forms = [target, target[0].upper() + target[1:], _ELIDED + target, _ELIDED]
-        spaced, capitalized, elided, article = vocabulary.encode(forms).tolist()
-        found += [spaced, capitalized]
-        if elided[: len(article)] == article and (UNSPACED.match(target) or target[0] in "aeiouyhéèêâîôœ"):
-            found.append(elided[len(article) :])
+        with_capital = target[0].upper() + target[1:]
+        forms = [target, with_capital, _ELIDED + target, _ELIDED]
+        spaced, capitalized, elided, article = vocabulary.for_words.encode(forms).tolist()
+        # A language model's first word may have no space before it, and so other tokens.
+        found += [spaced, capitalized, *vocabulary.encode([with_capital]).tolist()]
+        # The apostrophe may join the term's first token.
+        shared = max(count for count in range(len(article) + 1) if elided[:count] == article[:count])
+        if shared and (UNSPACED.match(target) or target[0] in "aeiouyhéèêâîôœ"):
+            found.append(elided[shared:])
     return [tuple(ids) for ids in dict.fromkeys(map(tuple, found)) if ids and vocabulary.special_ids.unk not in ids]
 
 

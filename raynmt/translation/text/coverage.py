@@ -9,6 +9,7 @@ import regex
 
 from raynmt.translation.text.words import INLINE_MASK, NO_BREAK_SPACES, WORD_MASK
 from raynmt.vocab import vocabulary as vocabularies
+from raynmt.vocab.prompted import PromptedVocabulary
 from raynmt.vocab.tokenizer import Vocabulary
 
 _PLAIN_FORMS = (
@@ -42,6 +43,7 @@ class VocabularyCoverage:
     """
 
     def __init__(self, sources: Sequence[Vocabulary]) -> None:
+        sources = [each.for_words for each in sources]
         self._sources, self._first = sources, sources[0]
         self._word_level = [each for each in sources if isinstance(each, vocabularies.WordVocabulary)]
         self._byte_ids = [{each.ids[byte] for byte in vocabularies.BYTE_PIECES if byte in each.ids} for each in sources]
@@ -71,6 +73,8 @@ class VocabularyCoverage:
         ids = vocabulary.encode([character]).values.tolist()
         if vocabulary.special_ids.unk in ids:
             return False
+        if isinstance(vocabulary, PromptedVocabulary):
+            return True  # A language model has read so much that it knows the characters that it spells in bytes.
         if not byte_ids.isdisjoint(ids):
             return any(script.match(character) for script in self._scripts_read_in_bytes)
         is_invisible = unicodedata.category(character) in ("Cf", "Zs")

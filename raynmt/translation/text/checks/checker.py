@@ -26,8 +26,9 @@ from raynmt.translation.text.spans import BLANK, Span, find_spans
 from raynmt.translation.text.words import UNSPACED, WORD_MASK, WORD_WITHOUT_PUNCTUATION, fold
 
 WarningKind = Literal[
-    "character", "numbers", "unit", "name", "untranslated", "length", "loop", "cut", "span", "layout", "term", "memory"
-]
+    "character", "numbers", "unit", "name", "untranslated", "length", "loop", "cut", "span", "layout", "term", "memory",
+    "chatter", "language",
+]  # fmt: skip
 
 _CAPITALS = regex.compile(r"\p{Lu}{3}")
 _DIGIT = regex.compile(r"\d")
