@@ -55,10 +55,10 @@ def load(name: str) -> CachedIndex | None:
 def save(name: str, cached: CachedIndex) -> None:
     """Replace the index of this name, and delete those that have not been used for a month."""
     try:
-        _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         if len(cached.index) < SMALLEST_CACHED:
             _file(name).unlink(missing_ok=True)
         else:
+            _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
             with replacing(_file(name)) as partial:
                 safetensors.numpy.save_file(cached.index.arrays, partial, {"content_hash": cached.content_hash})
         for file in _folder().glob("*.safetensors"):

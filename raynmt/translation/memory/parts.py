@@ -43,8 +43,15 @@ def closest(index: Index, text: str) -> Match | None:
 
 
 def combined(matches: Sequence[tuple[str, Match | None]]) -> Match | None:
-    """One match for several texts: their own matches joined, with their mean similarity by the texts' lengths."""
-    matches = [(text, match) for text, match in matches if match or LETTER.search(text)]
+    """One match for several texts: their own matches joined, with their mean similarity by the texts' lengths.
+
+    A text without letters needs no translation, so it counts only if the memory has one for it.
+    """
+    matches = [
+        (text, match)
+        for text, match in matches
+        if LETTER.search(text) or (match and (match.similarity == EXACT or match.is_adapted))
+    ]
     found = [match for _, match in matches if match]
     if not found or len(matches) == 1:
         return found[0] if found else None
