@@ -59,6 +59,7 @@ _PATTERNS: dict[Kind, str] = {
             | \s(?=[^<>]{{0,200}}=){_ATTRIBUTES})>                    # The = tells attributes from `a <b and c> d`
         | <!--.{{0,500}}?--> | <[!?][A-Za-z][^<>]{{0,500}}+>
         | \[/?(?:b|i|u|url|color|size|quote)(?:=[^\]\s]{{1,500}}+)?\]  # BBCode
+        | \[X\d{{1,7}}X\](?=\p{{LC}}) | (?<=[\p{{LC}}.!?])\[X\d{{1,7}}X\]   # Weblate's placeholder, on a word
         | !\[[^\[\]]{{0,200}}+\]\([^()]{{1,2000}}+\)                  # A Markdown image
         | \[(?=[^\[\]]{{1,200}}+\]\([^\s()]{{1,2000}}+(?:\ "[^"]{{0,200}}+")?\))   # The two ends of a Markdown link
         | \](?<=\[[^\[\]]{{1,200}}\])\([^\s()]{{1,2000}}+(?:\ "[^"]{{0,200}}+")?\)
@@ -87,6 +88,7 @@ _PATTERNS: dict[Kind, str] = {
     """
     + r"""
         | <%.{1,200}?%> | \[\[[\w.\ -]{1,60}+\]\]
+        | \[X\d{1,7}X\]   # What Weblate sends for a placeholder in plain text
         | (?<!\d)%[A-Z][A-Z0-9_]{1,60}+% | (?<!\p{Lu})\$[A-Za-z_][A-Za-z0-9_]{1,60}+
         | (?<!\d)%(?:\d{1,2}\$|\(\w{1,60}\))?[-+\#0']{0,2}(?:\d{1,3}|\*(?:\d{1,2}\$)?)?
             (?:\.(?:\d{1,3}|\*(?:\d{1,2}\$)?))?(?:hh?|ll?|[zjtL])?[sdifouxXeEgGcpr@]

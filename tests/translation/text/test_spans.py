@@ -14,6 +14,7 @@ SPANS = {
         *("{name}", "{0}", "{}", "{0:.2f}", "{{x}}", "{{ user.name }}", "${x}", "%{count}", "$USER", "%PATH%"),
         *("%s", "%d", "%1$s", "%(name)s", "%.2f", "%@", "%lld", "%1", "{% if x %}", "<%= x %>"),
         *("{n, plural, one {# dog} other {# dogs}}", "{0, number, integer}", "{ $name }", "%.*s", "%2$.*1$s"),
+        "[X6X]",
     ],
     "tag": [
         "<details open>",
@@ -40,6 +41,10 @@ SPANS = {
     "name": ["@anna", "#monday", "max_length", "__init__", "--dry-run"],
     "literal": ["`ls -l`", "``a `b` c``", "<code>x = 1</code>", "<kbd>Ctrl</kbd>", "x" * 200],
 }
+
+
+def test_weblates_placeholders_are_tags_where_they_touch_a_word():
+    assert [span.kind for span in find_spans("Ask [X4X] to [X12X]save[X19X] it.")] == ["variable", "tag", "tag"]
 
 
 @pytest.mark.parametrize("frame", ["{}", "See {} now.", "It is {}.", "(see {}), then", "请看{}。"])
