@@ -158,4 +158,5 @@ def replicas(settings: WorkerSettings, actors: int, port: int) -> Iterator[Backe
             if not session.private:
                 stack.callback(_remove, name)
             handle = _deploy(name, settings, actors)
+        stack.callback(handle.shutdown)  # It would go on reporting its load, and start a new Ray to do so.
         yield _Replicas(handle)

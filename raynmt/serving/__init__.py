@@ -8,7 +8,7 @@ libretranslate, deepl      the two protocols. `deepl_glossaries` has the calls t
 endpoints                  what every call shares: parsing, limits and errors. `access` decides who may call
 glossaries                 the glossaries that clients have uploaded, and their files
 service                    turns a request into `jobs`, for the model that `routing` and `detection` choose
-markup                     the prose of a text that is HTML or XML
+segments                   takes HTML, XML and long texts apart, and puts their translations together
 weblate                    the request with which Weblate checks its settings
 
 The back end runs there too, or in each Ray Serve replica of `cluster/serving.py`:

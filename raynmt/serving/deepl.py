@@ -10,8 +10,8 @@ from starlette.routing import Route
 from raynmt.config.languages import base_language
 from raynmt.serving.endpoints import Call, Endpoint, as_list
 from raynmt.serving.jobs import Refusal
-from raynmt.serving.markup import Markup
 from raynmt.serving.routing import language_name
+from raynmt.serving.segments import Markup
 from raynmt.serving.service import Order
 from raynmt.serving.weblate import translate_unless_probe
 

@@ -7,8 +7,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from raynmt.serving.endpoints import Call, Endpoint, as_list
-from raynmt.serving.markup import Markup
 from raynmt.serving.routing import language_name
+from raynmt.serving.segments import Markup
 from raynmt.serving.service import Answer, Order
 from raynmt.serving.weblate import translate_unless_probe
 

@@ -18,7 +18,7 @@ from raynmt.errors import InputError
 from raynmt.serving.jobs import Route
 from raynmt.storage.location import PathLike
 from raynmt.translation.memory.memory import Memory, as_memory
-from raynmt.translation.text.glossary import as_glossary
+from raynmt.translation.text.glossary import Glossary, as_glossary
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,10 @@ def read_glossary(given: Units, routes: Sequence[Route]) -> dict[Route, list[Pai
     if isinstance(given, Mapping):
         as_glossary(given, None, None)  # This refuses a mapping that is not of text.
         return {route: list(given.items()) for route in covered}
-    return {route: read_terms(given, *_languages(route)) for route in covered}
+    terms = {route: read_terms(given, *_languages(route)) for route in covered}
+    for pairs in terms.values():
+        Glossary(pairs)  # A term that the translator would refuse is refused now.
+    return terms
 
 
 def from_any_folder(memory: Units) -> Units:

@@ -34,7 +34,7 @@ def closest(codes: Iterable[str], wanted: str) -> str | None:
 
 def _routes_of(folder: ModelFolder, wanted: Direction) -> list[Route]:
     """`wanted` supplies the languages that the model does not state, and selects among those that it does."""
-    routes = []
+    routes: list[Route] = []
     for direction in [folder.defaults.direction(wanted.tag)] if wanted.tag else directions_of(folder.defaults):
         source, target = direction.source_lang or wanted.source_lang, direction.target_lang or wanted.target_lang
         if not source or not target:
@@ -55,7 +55,10 @@ class Router:
 
     def __init__(self, routes: Sequence[Route]) -> None:
         self.routes = list(routes)
-        self.sources = list(dict.fromkeys(route.source for route in routes))
+        self._by_source: dict[str, dict[str, Route]] = {}
+        for route in routes:
+            self._by_source.setdefault(route.source, {})[route.target] = route
+        self.sources = list(self._by_source)
         self.targets = list(dict.fromkeys(route.target for route in routes))
         self.languages = list(dict.fromkeys([*self.sources, *self.targets]))
 
@@ -85,11 +88,13 @@ class Router:
         return [route for source in self.sources if (route := self._from(source, target))]
 
     def _from(self, source: str, target: str) -> Route | None:
-        routes = {route.target: route for route in self.routes if route.source == source}
+        routes = self._by_source[source]
         return routes.get(closest(routes, target) or "")
 
     def find(self, source: str, target: str) -> Route | None:
-        routes = {route.source: route for route in self.into(target)}
+        routes = {
+            code: route for code in self.sources if is_language(code, source) and (route := self._from(code, target))
+        }
         return routes.get(closest(routes, source) or "")
 
     def describe(self) -> str:

@@ -9,12 +9,12 @@ from raynmt.config.languages import is_language
 from raynmt.serving.detection import Detection, detect
 from raynmt.serving.glossaries import GlossaryStore
 from raynmt.serving.jobs import Backend, Job, Options, Refusal, Result, Route
-from raynmt.serving.markup import Markup, assemble
 from raynmt.serving.routing import Router, closest, language_name
+from raynmt.serving.segments import Markup, assemble, concatenate, paragraphs
 from raynmt.storage import records
 
 MAX_TEXTS = 1000  # In a request.
-_JOB_CHARACTERS = 4000  # A longer request is divided between its texts, so that it cannot hold up the short ones.
+_JOB_CHARACTERS = 4000  # A longer request is divided, so that it cannot hold up the short ones.
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Service:
             self.queued -= 1
 
     async def detect(self, text: str) -> Detection:
-        """The text's language, which need not be one that is served."""
+        """The likeliest of the languages that are served."""
         with self._place_in_queue([text]):
             return await asyncio.to_thread(detect, text, self.router.languages)
 
@@ -124,7 +124,10 @@ class Service:
     async def _translate_texts(self, order: Order, route: Route, texts: list[str]) -> list[Result]:
         terms = self.glossaries.terms(order.glossary_ids, route)
         if (markup := order.markup) is None:
-            return await self._run(route, Options(order.alternatives, terms), texts)
+            divided = [paragraphs(text, _JOB_CHARACTERS) for text in texts]
+            pieces = [piece for each in divided for piece in each]
+            found = iter(await self._run(route, Options(order.alternatives, terms), pieces))
+            return [concatenate([next(found) for _ in each]) for each in divided]
         fragments = await asyncio.to_thread(lambda: [markup.parse(text) for text in texts])
         found = iter(await self._run(route, Options(0, terms), [line for each in fragments for line in each.lines]))
         return await asyncio.to_thread(

@@ -51,13 +51,15 @@ class Worker:
         self._translators = {
             model: Translator.load(model, settings.device, settings.precision) for model in settings.models
         }
-        for route in settings.routes:
-            self.translate([Job(route, Options(), ())])
+        self._try_each_model(())
+
+    def _try_each_model(self, texts: tuple[str, ...]) -> None:
+        for route in {route.model: route for route in reversed(self._settings.routes)}.values():
+            self.translate([Job(route, Options(), texts)])
 
     def warm_up(self) -> None:
         """A model's first search compiles kernels and packs weights, for which some clients would not wait."""
-        for route in {route.model: route for route in self._settings.routes}.values():
-            self.translate([Job(route, Options(), ("Hello.",))])
+        self._try_each_model(("Hello.",))
 
     def _build_glossary(self, route: Route, clients_terms: str) -> Glossary | None:
         """A client's term replaces the server's own for the same source."""
@@ -78,7 +80,7 @@ class Worker:
                 settings.length_penalty,
                 route.direction.tag,
                 glossary=self._glossary(route, options.terms),
-                memory=self._memories and self._memories.of(route),
+                memory=self._memories.of(route) if self._memories else None,
             )
         results = map(_result, found)
         return [[next(results) for _ in job.texts] for job in jobs]

@@ -161,6 +161,9 @@ def test_what_weblate_sends(url):
     assert weblate("/translate", json={"q": ["test"], "source": "en", "target": "de"})["translatedText"] == ["test"]
     assert call(url, "/v2/translate", json=probe, headers=HEADERS).status_code == 400
 
+    plain = weblate("/translate", json={"q": ["The dog sees [X13X]."], "source": "en", "target": "fr"})
+    assert plain["translatedText"][0].count("[X13X]") == 1
+
     dictionary = {"source_lang": "en", "target_lang": "fr", "entries": "dog\tloup", "entries_format": "tsv"}
     glossary = weblate("/v3/glossaries", json={"name": "weblate:1:EN:FR:ab", "dictionaries": [dictionary]})
     request |= {"text": ['The dog sees <x id="13"></x>.'], "target_lang": "FR", "glossary_id": glossary["glossary_id"]}

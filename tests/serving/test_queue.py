@@ -106,6 +106,13 @@ def test_a_full_queue_refuses_while_the_model_is_busy(held):
     assert libre(held.url, "fourth")["translatedText"] == "FOURTH"
 
 
+def test_a_long_text_is_translated_by_paragraphs(held):
+    held.go.set()
+    text = "".join(f"{letter * 3000}\nline\r\n\r\n" for letter in "abc")
+    assert libre(held.url, [text, "short\n\ntext"])["translatedText"] == [text.upper(), "SHORT\n\nTEXT"]
+    assert [len(each) for batch in held.batches[1:] for each in batch] == [3009, 3009, 3009, 11]
+
+
 def test_a_client_that_leaves_gives_up_its_place(held):
     with pytest.raises(requests.Timeout):
         call(held.url, "/translate", json={"q": "impatient", "source": "en", "target": "fr"}, timeout=(60, 0.2))
