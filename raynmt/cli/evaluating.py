@@ -19,9 +19,11 @@ TestSet = Annotated[
 Memory = Annotated[
     str | None, typer.Option(metavar="F", help="A translation memory for the models. Adds scores by band of match.")
 ]
-SourceLang = Annotated[str | None, typer.Option(help="Picks the test set's source. Default: the models'.")]
+SourceLang = Annotated[
+    str | None, typer.Option(help="Picks the test set's source, and a multilingual model's. Default: the models'.")
+]
 TargetLang = Annotated[
-    str | None, typer.Option(help="Picks the test set's references, and BLEU's tokenizer. Default: the models'.")
+    str | None, typer.Option(help="The same for the target, and picks BLEU's tokenizer. Default: the models'.")
 ]
 
 

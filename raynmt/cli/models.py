@@ -55,8 +55,7 @@ def import_model(
     if imported["prompt"] is not None:
         _print_prompt("Its prompt's template" if imported["needs_languages"] else "The model reads", imported["prompt"])
     if imported["needs_languages"]:
-        print("It cannot translate until it has languages. Fine-tune it with data.source_lang and data.target_lang,")
-        print("or import it again with --source-lang and --target-lang.")
+        print(f"Translate with: {shell_command('translate', out)} --source-lang CODE --target-lang CODE")
     else:
         print(f"Translate with: {shell_command('translate', out)}")
 
@@ -76,10 +75,16 @@ def export(
             help="float32; int8 for ctranslate2; bfloat16 or float16 for a language model. Default: no rounding."
         ),
     ] = None,
+    source_lang: Annotated[str | None, typer.Option(help="Export one direction of a multilingual model.")] = None,
+    target_lang: Annotated[str | None, typer.Option(help="Default: every direction that it was trained on.")] = None,
 ) -> None:
     """Export a Transformer to transformers or CTranslate2, or its LoRA adapter to PEFT."""
     with displaying():
-        exported = api.export(model, format=library, out=out, quantization=quantization)
+        exported = api.export(
+            model, format=library, out=out, quantization=quantization, source_lang=source_lang, target_lang=target_lang
+        )
     print(f"Exported {model} into {out}, for {library}, in {exported['quantization']}.")
+    if exported["directions"]:
+        print(f"It has {len(exported['directions']):,} directions. directions.json says how to ask for each.")
     if exported["prompt"] is not None:
         _print_prompt("It needs this prompt, which is also in prompt.json", exported["prompt"])

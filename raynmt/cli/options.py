@@ -13,5 +13,11 @@ Input = Annotated[str | None, typer.Option("--input", help="The text to read. De
 Beam = Annotated[int | None, typer.Option(min=1, help="The beam size. Default: the model's.")]
 Penalty = Annotated[float | None, typer.Option(min=0, help="Length normalisation: the exponent of the length.")]
 Tag = Annotated[str | None, typer.Option(help="A tag that the model was trained with.")]
+SourceLanguage = Annotated[
+    str | None, typer.Option(help="Such as en. Default: the model's, or the only one that goes with the target.")
+]
+TargetLanguage = Annotated[
+    str | None, typer.Option(help="Such as fr. Default: the model's, or the only one that goes with the source.")
+]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Precision = Annotated[str, typer.Option(help="auto (float32 on a CPU), bfloat16, float32 or float64.")]

@@ -12,7 +12,19 @@ import numpy as np
 import typer
 
 from raynmt.cli.console import displaying
-from raynmt.cli.options import Beam, Device, Input, Model, Models, Penalty, Precision, Source, Tag
+from raynmt.cli.options import (
+    Beam,
+    Device,
+    Input,
+    Model,
+    Models,
+    Penalty,
+    Precision,
+    Source,
+    SourceLanguage,
+    Tag,
+    TargetLanguage,
+)
 from raynmt.cli.streams import check_outputs, input_lines, writing
 from raynmt.commands import api
 from raynmt.devices.allocator import keep_freed_memory
@@ -35,6 +47,8 @@ def translate(
     beam: Beam = None,
     nbest: Annotated[int | None, typer.Option(min=1, help="Write this many hypotheses, in Moses's format.")] = None,
     length_penalty: Penalty = None,
+    source_lang: SourceLanguage = None,
+    target_lang: TargetLanguage = None,
     tag: Tag = None,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -66,7 +80,7 @@ def translate(
         raise InputError("--warnings needs a file of its own. Name one, such as warnings.jsonl.")
     check_matches_file(matches, memory is not None, [output, warnings])
     check_outputs(input_file, output, warnings, matches, also_read=[*glossary_files(glossary), *memory_files(memory)])
-    request = TranslationRequest(nbest, beam, length_penalty, tag, raw, glossary, memory)
+    request = TranslationRequest(nbest, beam, length_penalty, tag, raw, glossary, memory, source_lang, target_lang)
     if input_file and is_document(input_file):
         keep_freed_memory()
         place = None if output == "-" else output
@@ -80,7 +94,7 @@ def translate(
     translating: contextlib.AbstractContextManager[Iterable[Output]]
     if actors is None:
         keep_freed_memory()
-        translator = api.load(models, device=device, precision=precision)
+        translator = request.load(models, device, precision)
         translating = contextlib.closing(_translate_here(translator, request, lines))
     else:
         if output is None:
@@ -126,13 +140,26 @@ def rescore(
     source: Source,
     nbest: Annotated[str, typer.Option(help="N-best lists in Moses's format.")],
     weight: Annotated[float, typer.Option(help="The model's interpolation weight; the list's has the rest.")] = 0.5,
+    source_lang: SourceLanguage = None,
+    target_lang: TargetLanguage = None,
     tag: Tag = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
     """Rerank n-best lists with a model. It prints each list's best hypothesis."""
     with displaying():
-        for winner in api.rescore(models, source, nbest, weight=weight, tag=tag, device=device, precision=precision):
+        winners = api.rescore(
+            models,
+            source,
+            nbest,
+            weight=weight,
+            source_lang=source_lang,
+            target_lang=target_lang,
+            tag=tag,
+            device=device,
+            precision=precision,
+        )
+        for winner in winners:
             sys.stdout.buffer.write(f"{winner}\n".encode())
 
 
@@ -141,6 +168,8 @@ def embed(
     output: Annotated[str, typer.Option(help="The .npy file to write, with a row for each line.")],
     input_file: Input = None,
     plot: Annotated[str | None, typer.Option(help="An image of the first two principal components.")] = None,
+    source_lang: SourceLanguage = None,
+    target_lang: TargetLanguage = None,
     tag: Tag = None,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -149,6 +178,13 @@ def embed(
     check_outputs(input_file, output, plot)
     with displaying(), writing(output) as stream:
         vectors = api.embed(
-            model, list(input_lines(input_file)), plot=plot, tag=tag, device=device, precision=precision
+            model,
+            list(input_lines(input_file)),
+            plot=plot,
+            source_lang=source_lang,
+            target_lang=target_lang,
+            tag=tag,
+            device=device,
+            precision=precision,
         )
         np.save(stream, vectors)

@@ -14,7 +14,7 @@ from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.location import Location, as_list
 from raynmt.storage.ownership import LOG_FILE
 from raynmt.translation.output import Output, TranslationRequest
-from raynmt.translation.translator import Models, Translator
+from raynmt.translation.translator import Models
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def translating_on_actors(
     check_actors(actors, device)
     folders = [str(ModelFolder.open(model).folder) for model in as_list(models)]
     # A mistake in the models or the settings shows here, and not as the failure of an actor.
-    checked = request.checked(Translator.load(models, "cpu", precision, weights=False))
+    checked = request.checked(request.load(models, "cpu", precision, weights=False))
     settings = PartSettings.of(folders, device, precision, checked)
     if output_name is None:
         lines = list(lines)

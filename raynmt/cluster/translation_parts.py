@@ -22,7 +22,6 @@ from raynmt.storage.location import Location
 from raynmt.storage.locking import LOCK_FILE, locked
 from raynmt.storage.ownership import LOG_FILE, delete_matching
 from raynmt.translation.output import Output, TranslationRequest
-from raynmt.translation.translator import Translator
 
 PART_LINES = 2000
 _NAME_DIGITS = 16
@@ -154,7 +153,7 @@ class PartTranslator:
 
     def __init__(self, store: PartStore, device: str) -> None:
         self._store, settings = store, store.settings
-        self._translator = Translator.load(settings.models, device, settings.precision)
+        self._translator = settings.request.load(settings.models, device, settings.precision)
         check_models_unchanged(settings.models, settings.model_hashes)
 
     def translate(self, index: int) -> PartDone:

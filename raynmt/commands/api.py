@@ -227,11 +227,21 @@ def track(folder: PathLike) -> Result:
     return {"mlflow_tracking_uri": redact(uri), "mlflow_run_id": run_id}
 
 
-def load(models: Models, *, device: str = "auto", precision: str = "auto") -> Translator:
-    """Load once, to `translate`, `search`, `score` or `embed` many times."""
+def load(
+    models: Models,
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+) -> Translator:
+    """Load once, to `translate`, `search`, `score` or `embed` many times.
+
+    The languages choose a direction of a multilingual model. Each of those methods takes them too.
+    """
     from raynmt.translation.translator import Translator
 
-    return Translator.load(models, device, precision)
+    return Translator.load(models, device, precision, source_lang=source_lang, target_lang=target_lang)
 
 
 def translate(
@@ -240,6 +250,8 @@ def translate(
     *,
     beam: int | None = None,
     length_penalty: float | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
     tag: str | None = None,
     device: str = "auto",
     precision: str = "auto",
@@ -269,7 +281,7 @@ def translate(
     from raynmt.translation.text.glossary import glossary_files
     from raynmt.translation.translator import as_sentences
 
-    request = TranslationRequest(nbest, beam, length_penalty, tag, raw, glossary, memory)
+    request = TranslationRequest(nbest, beam, length_penalty, tag, raw, glossary, memory, source_lang, target_lang)
     lines = list(plain_lines(as_sentences(sentences), "The input"))
     check_matches_file(matches, memory is not None, [warnings])
     for file in filter(None, [warnings, matches]):
@@ -282,7 +294,7 @@ def translate(
         reporting_matches(memory is not None, matches) as report_match,
     ):
         if actors is None:
-            outputs = iter([request.run(load(models, device=device, precision=precision), lines, 0)])
+            outputs = iter([request.run(request.load(models, device, precision), lines, 0)])
         else:
             from raynmt.cluster.translation import translating_on_actors
 
@@ -305,6 +317,8 @@ def translate_file(
     *,
     beam: int | None = None,
     length_penalty: float | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
     tag: str | None = None,
     device: str = "auto",
     precision: str = "auto",
@@ -337,7 +351,16 @@ def translate_file(
     check_matches_file(matches, memory is not None, [output, warnings])
     if matches is not None:
         check_named_output(Location.of(matches), inputs)
-    request = TranslationRequest(None, beam, length_penalty, tag, glossary=glossary, memory=memory)
+    request = TranslationRequest(
+        None,
+        beam,
+        length_penalty,
+        tag,
+        glossary=glossary,
+        memory=memory,
+        source_lang=source_lang,
+        target_lang=target_lang,
+    )
     with place.writing() as draft:
         summary = translate_document(
             models, input, output, draft.write_bytes, request, device, precision, actors, warnings, matches
@@ -401,6 +424,8 @@ def rescore(
     nbest: PathLike,
     *,
     weight: float = 0.5,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
     tag: str | None = None,
     device: str = "auto",
     precision: str = "auto",
@@ -408,8 +433,9 @@ def rescore(
     """Yield the winner of each list in the Moses n-best file. `weight` interpolates the model's score."""
     from raynmt.storage.text import read_lines
     from raynmt.translation import nbest as lists
+    from raynmt.translation.translator import Translator
 
-    translator = load(models, device=device, precision=precision)
+    translator = Translator.load(models, device, precision, source_lang=source_lang, target_lang=target_lang, tag=tag)
     return lists.rescore(translator, read_lines(source), read_lines(nbest), nbest, weight, tag)
 
 
@@ -418,12 +444,16 @@ def embed(
     sentences: Sequence[str],
     *,
     plot: PathLike | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
     tag: str | None = None,
     device: str = "auto",
     precision: str = "auto",
 ) -> np.ndarray:
     """Sentence embeddings, [sentences, width]. `plot` names an image of their first two principal components."""
-    vectors = load(model, device=device, precision=precision).embed(sentences, tag)
+    vectors = load(model, device=device, precision=precision).embed(
+        sentences, tag, source_lang=source_lang, target_lang=target_lang
+    )
     if plot is not None:
         from raynmt.evaluation.plots import plot_sentences
         from raynmt.storage.location import Location
@@ -536,7 +566,7 @@ def import_model(
 
     `prompt` is a language model's template, with `{source}`. With `chat` it is the user's turn in the chat template.
     Returns the model's `name`, `revision`, `license`, `family`, `source_lang`, `target_lang` and `parameters`, the
-    `prompt` as the model reads it, and whether it `needs_languages` from a fine-tuning run.
+    `prompt` as the model reads it, and whether it `needs_languages` in each command that uses it.
     """
     from raynmt.model_io import importing
     from raynmt.storage import records
@@ -548,14 +578,25 @@ def import_model(
     return records.to_json(imported)
 
 
-def export(model: PathLike, *, format: str, out: PathLike, quantization: str | None = None) -> Result:
+def export(
+    model: PathLike,
+    *,
+    format: str,
+    out: PathLike,
+    quantization: str | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+) -> Result:
     """Write a Transformer for `transformers` or `ctranslate2`, or its LoRA adapter alone for `peft`.
 
     An imported model keeps its family. Returns the `quantization`, and the `prompt` that a language model needs.
+    A multilingual model keeps all its `directions`, unless the languages choose one.
     """
+    from raynmt.config.directions import Direction
     from raynmt.model_io.exporting import export as write
     from raynmt.model_io.model_folder import ModelFolder
     from raynmt.storage import records
     from raynmt.storage.location import Location
 
-    return records.to_json(write(ModelFolder.open(model), format, Location.of(out), quantization))
+    asked = Direction(source_lang, target_lang)
+    return records.to_json(write(ModelFolder.open(model), format, Location.of(out), quantization, asked))

@@ -68,11 +68,16 @@ def plan_translations(config: Config, owner: OwnedFolder) -> dict[int, Translati
     from raynmt.data.synthetic import generation  # This imports torch.
 
     owner.check([corpus_folder.SYNTHETIC])
-    for each in inputs.training_corpora(config.data):
-        if each.synthetic:
-            generation.check(each.synthetic, each.direction.applied_to(config.data))
+    directions = {
+        index: generation.check(each.synthetic, each.direction.applied_to(config.data))
+        for index, each in enumerate(inputs.training_corpora(config.data))
+        if each.synthetic
+    }
     store = owner.folder / corpus_folder.SYNTHETIC
-    return {index: Translations.of(corpus, config.data.encoding, store) for index, corpus in corpora.items()}
+    return {
+        index: Translations.of(corpus, config.data.encoding, store, directions[index])
+        for index, corpus in corpora.items()
+    }
 
 
 def plan_translations_of_arms(sweep: SweepFolder, config: Config) -> list[Translations]:

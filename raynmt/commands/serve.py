@@ -121,7 +121,9 @@ def start(options: ServerOptions) -> Server:
         from raynmt.serving.routing import Router
         from raynmt.serving.service import Service
 
-        router = Router.of_models([ModelFolder.open(model) for model in as_list(options.models)], options.direction)
+        folders = [ModelFolder.open(model) for model in as_list(options.models)]
+        # The server's own memory and glossary are read for each route as it starts, and must not be skipped for any.
+        router = Router.of_models(folders, options.direction, options.memory is None and options.glossary is None)
         folder = options.glossary_folder or platformdirs.user_data_path("raynmt") / "glossaries" / str(options.port)
         glossaries, url = GlossaryStore(Location.of(folder)), server.url_of(listener)
         port = listener.getsockname()[1]

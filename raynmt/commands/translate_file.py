@@ -3,12 +3,14 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from raynmt.config.directions import Direction
 from raynmt.documents.document import Languages, Written
 from raynmt.documents.files import DocumentFile
 from raynmt.documents.segments import Origin, Result
 from raynmt.errors import InputError
+from raynmt.model_io.languages import ModelLanguages, choose_for_ensemble
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.location import Location, PathLike, as_list
 from raynmt.translation.memory.match import Match
@@ -47,11 +49,25 @@ class FileSummary:
         )
 
 
-def _languages(models: Models, tag: str | None) -> Languages:
-    if not as_list(models):
+def _direction(models: Models, file: PathLike, request: TranslationRequest) -> tuple[Direction, bool]:
+    """The direction to translate in, and whether that is not just the default.
+
+    Where the request leaves a multilingual model a choice, the languages that the file states make it.
+    """
+    members = [ModelLanguages.of(ModelFolder.open(model)) for model in as_list(models)]
+    if not members:
         raise InputError("Name at least one model.")
-    direction = ModelFolder.open(as_list(models)[0]).defaults.direction(tag)
-    return Languages(direction.source_lang, direction.target_lang)
+    asked = Direction(request.source_lang, request.target_lang, request.tag)
+    if not (asked.source_lang or asked.target_lang) and all(each.has_default for each in members):
+        return members[0].choose(asked), False
+    try:
+        return choose_for_ensemble(members, asked)[0], True
+    except InputError:
+        if asked.source_lang and asked.target_lang:
+            raise
+    stated = DocumentFile.read(file, Languages(asked.source_lang, asked.target_lang)).document.stated
+    completed = Direction(stated.source, stated.target, asked.tag).overridden(asked.source_lang, asked.target_lang)
+    return choose_for_ensemble(members, completed)[0], True
 
 
 def _origin(match: Match | None) -> Origin:
@@ -95,11 +111,14 @@ def translate_file(
         raise InputError(f"{option} is for plain text, and cannot take effect on {file}. Leave it out.")
     if actors is not None and output is None:
         raise InputError("--actors writes to a file. Name it with --output.")
-    source = DocumentFile.read(file, _languages(models, request.tag))
+    direction, is_chosen = _direction(models, file, request)
+    if is_chosen:
+        request = replace(request, source_lang=direction.source_lang, target_lang=direction.target_lang)
+    source = DocumentFile.read(file, Languages(direction.source_lang, direction.target_lang))
     lines = as_sentences(source.document.lines)
     with contextlib.ExitStack() as stack:
         if actors is None or output is None:
-            outputs = _translate_here(Translator.load(models, device, precision), request, lines)
+            outputs = _translate_here(request.load(models, device, precision), request, lines)
         else:
             from raynmt.cluster.paths import check_lasting
             from raynmt.cluster.translation import translating_on_actors

@@ -77,6 +77,8 @@ class Document(abc.ABC):
 
     def __init__(self, text: str, name: str, languages: Languages = UNKNOWN_LANGUAGES) -> None:
         self.text, self.name, self.languages = text, name, languages
+        self.stated = UNKNOWN_LANGUAGES
+        """The first languages that the document itself names."""
         self.segments: list[Segment] = []
         self.kept = 0
         """The number of units that stay as they are, since they are translated or locked."""
@@ -128,7 +130,9 @@ class Document(abc.ABC):
 
     def _check_languages(self, offset: int, source: str | None, target: str | None = None) -> None:
         """Refuse a document that states other languages than the model's."""
-        advice = "Use a model for its languages, or correct the file."
+        known_source, known_target = (each if each and language_of(each) else None for each in (source, target))
+        self.stated = Languages(self.stated.source or known_source, self.stated.target or known_target)
+        advice = "Choose its languages with --source-lang and --target-lang, use another model, or correct the file."
         if self._is_foreign(source):
             raise self._error(
                 offset, f"its source is in {source}, but the model reads {self.languages.source}. {advice}"

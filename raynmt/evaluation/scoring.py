@@ -10,7 +10,7 @@ from sacrebleu.metrics import BLEU
 from raynmt.errors import InputError
 from raynmt.evaluation.memory_bands import MatchedSet
 from raynmt.evaluation.metrics import Metrics
-from raynmt.evaluation.references import References, read_hypotheses, read_references
+from raynmt.evaluation.references import References, SetLanguages, read_hypotheses, read_references
 from raynmt.evaluation.request import EvaluationRequest
 from raynmt.evaluation.systems import System, compare_systems
 from raynmt.storage import records
@@ -33,14 +33,14 @@ def _check_outputs(request: EvaluationRequest, references: References) -> None:
 
 
 def _translate(
-    request: EvaluationRequest, references: References, bleu: BLEU
+    request: EvaluationRequest, references: References, bleu: BLEU, languages: SetLanguages
 ) -> Iterator[tuple[System, JsonObject | None]]:
     """Each system, with its robustness table if asked for. Its translations are saved before the next one starts."""
     from raynmt.evaluation import models, robustness
 
     for index, ensemble in enumerate(request.ensembles):
         name = " + ".join(os.fspath(model) for model in ensemble)
-        translator = models.load(ensemble, request.decoding)
+        translator = models.load(ensemble, request.decoding, languages)
         if len(ensemble) > 1:
             log.info("The %d models form one ensemble. To score each on its own, add --compare.", len(ensemble))
         if len(request.ensembles) > 1:
@@ -89,7 +89,7 @@ def score(request: EvaluationRequest) -> JsonObject:
         memory = as_memory(request.decoding.memory, languages.source, languages.target).snapshot()
         request = dataclasses.replace(request, decoding=dataclasses.replace(request.decoding, memory=memory))
         matched = MatchedSet.of(memory, references.sources, references.targets)
-    translated = list(_translate(request, references, metrics.bleu)) if request.models else []
+    translated = list(_translate(request, references, metrics.bleu, languages)) if request.models else []
     systems = [system for system, _ in translated] + files
     scores = _scores(metrics, systems)
     if matched is not None:

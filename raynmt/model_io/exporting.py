@@ -3,15 +3,18 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 
+from raynmt.config.directions import Direction
 from raynmt.errors import InputError
-from raynmt.model_io.export import imported_to_transformers, to_peft
+from raynmt.model_io.export import directions_file, imported_to_transformers, to_peft
 from raynmt.model_io.families.registry import family_of
+from raynmt.model_io.languages import ModelLanguages, for_direction
 from raynmt.model_io.model_folder import BASIC_SPEC_KEYS, ModelFolder
 from raynmt.models.spec import ModelSpec
 from raynmt.models.tensor_files import StoredTensor
@@ -19,6 +22,9 @@ from raynmt.storage import full_disk
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import OwnedFolder
 from raynmt.vocab.prompted import PromptedSource
+from raynmt.vocab.vocabulary import tag_piece
+
+log = logging.getLogger(__name__)
 
 _QUANTIZATIONS = {"ctranslate2": ("float32", "int8"), "transformers": ("float32",), "peft": ("float32",)}
 _HALF_TYPES = {torch.bfloat16: "bfloat16", torch.float16: "float16"}  # For a language model's whole weights.
@@ -42,10 +48,14 @@ Writer = Callable[[ModelFolder, dict[str, StoredTensor], Path], None]
 
 @dataclasses.dataclass(frozen=True)
 class Exported:
-    """What `raynmt.export` returns. `prompt` is all that a language model must read, with `{source}`."""
+    """What `raynmt.export` returns. `prompt` is all that a language model must read, with `{source}`.
+
+    An export of several `directions` has a file that says how to ask for each, in place of one prompt.
+    """
 
     quantization: str
     prompt: str | None
+    directions: list[str]
 
 
 def _transformers_obstacles(spec: ModelSpec) -> dict[str, bool]:
@@ -62,7 +72,7 @@ def _obstacle(folder: ModelFolder, library: str) -> str | None:
             return "it has no RoPE scaling of the type yarn"
         family = family_of(folder.origin)
         return None if library in family.export_formats else f"that export is not available for {family.description}"
-    spec = folder.spec
+    spec = dataclasses.replace(folder.spec, tokens=dataclasses.replace(folder.spec.tokens, source_prefix=()))
     obstacles = {
         "it is an LSTM": spec.arch == "lstm",
         "it reads the source reversed": spec.reverse_source,
@@ -115,7 +125,25 @@ def _quantization(folder: ModelFolder, library: str, asked: str | None) -> str:
     return asked
 
 
-def export(folder: ModelFolder, library: str, out: Location, quantization: str | None = None) -> Exported:
+def _narrowed(folder: ModelFolder, asked: Direction) -> ModelFolder:
+    """The model of the one direction that is asked for, or else of all that it was trained or imported for."""
+    if not (asked.source_lang or asked.target_lang or folder.defaults.needs_languages):
+        return folder
+    languages = ModelLanguages.of(folder)
+    direction = languages.choose(asked)
+    if direction.tag and not folder.defaults.directions:
+        raise InputError(
+            f"{folder.folder} is told its languages by a tag, and an export has all its tags. Leave out the languages, "
+            f"and start each source with {tag_piece(direction.tag)}."
+        )
+    if caveat := languages.caveat(direction):
+        log.warning("%s", caveat)
+    return for_direction(folder, direction)
+
+
+def export(
+    folder: ModelFolder, library: str, out: Location, quantization: str | None = None, asked: Direction | None = None
+) -> Exported:
     if library not in _QUANTIZATIONS:
         raise InputError(f"There is no format {library}. Use {' or '.join(_QUANTIZATIONS)}.")
     quantization = _quantization(folder, library, quantization)
@@ -126,8 +154,9 @@ def export(folder: ModelFolder, library: str, out: Location, quantization: str |
             )
     elif reason := _obstacle(folder, library):
         raise InputError(f"{library} cannot hold {folder.folder}: {reason}. Use it with `raynmt translate`.")
-    source = folder.vocabularies.source
-    prompt = source.prompt_text if isinstance(source, PromptedSource) else None
+    folder = _narrowed(folder, asked or Direction())
+    source, directions = folder.vocabularies.source, [each.name for each in folder.defaults.directions]
+    prompt = source.prompt_text if isinstance(source, PromptedSource) and not directions else None
     if out.exists() and not out.is_folder():
         raise InputError(f"{out} is a file. Give --out a new folder.")
     files = OwnedFolder(out, "export")
@@ -135,10 +164,12 @@ def export(folder: ModelFolder, library: str, out: Location, quantization: str |
     write = _writer(folder, library, quantization)
     with folder.open_weights() as weights, _all_or_nothing(files), _scratch(files) as scratch:
         write(folder, weights, scratch)
+        if directions:
+            directions_file.write(folder, scratch)
         for file in sorted(scratch.iterdir()):
             with files.reserve(file.name).writing() as path:
                 shutil.move(file, path)
-    return Exported(quantization, prompt)
+    return Exported(quantization, prompt, directions)
 
 
 @contextlib.contextmanager

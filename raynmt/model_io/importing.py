@@ -12,19 +12,21 @@ from dataclasses import dataclass
 import torch
 
 from raynmt.errors import InputError
+from raynmt.model_io.families.family import Family
 from raynmt.model_io.families.registry import TOKENIZER_FILES, family_of, read_origin
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
 from raynmt.model_io.origin import ModelOrigin, fingerprint
 from raynmt.model_io.repository import Repository
 from raynmt.model_io.weight_files import WeightFiles
 from raynmt.models.initialization import build
-from raynmt.models.spec import ModelSpec
+from raynmt.models.spec import ModelSpec, SpecialTokens
 from raynmt.storage.location import Location
 from raynmt.storage.locking import LOCK_FILE, locked
 from raynmt.storage.ownership import OwnedFolder
-from raynmt.vocab.language_codes import LanguagePair, check_script
+from raynmt.vocab.language_codes import LanguagePair, MissingLanguage, check_script
 from raynmt.vocab.prompted import PromptedSource
 from raynmt.vocab.published import PublishedVocabulary
+from raynmt.vocab.vocabulary import Vocabularies
 
 log = logging.getLogger(__name__)
 # The tokenizer names every embedding row before the weights can show that the config's size is wrong.
@@ -54,7 +56,7 @@ class Imported:
     prompt: str | None
     """All that a language model reads, with `{source}`. Until it knows its languages, this is the template."""
     needs_languages: bool
-    """Whether the prompt names languages that only a fine-tuning run will give it."""
+    """Whether the model has no languages of its own, so that each command must give them."""
 
 
 def import_model(
@@ -77,13 +79,19 @@ def import_model(
     spec = family.spec_from_hf(repository)
     _check(spec, repository)
     vocabularies = family.with_prompt(family.tokenizer_from_hf(repository, spec), repository, prompt, chat)
-    languages = family.languages_from_hf(vocabularies, asked)
-    if isinstance(vocabularies.source, PublishedVocabulary):
-        check_script(languages.target, vocabularies.source.record.codes)
-    vocabularies = family.for_languages(vocabularies, languages)
-    spec = dataclasses.replace(spec, tokens=family.special_tokens(vocabularies, languages))
+    try:
+        languages, vocabularies, tokens = _set_up(family, vocabularies, asked)
+        needs_languages = isinstance(vocabularies.source, PromptedSource) and not vocabularies.source.record.encoded
+    except MissingLanguage:
+        if asked.source or asked.target:
+            raise
+        # The spec needs some tokens. These only stand in, since each use of the model must name its languages.
+        first_listed = LanguagePair(*(next(iter(side), None) for side in family.listed_languages(vocabularies)))
+        languages, tokens, needs_languages = asked, family.special_tokens(vocabularies, first_listed), True
+    spec = dataclasses.replace(spec, tokens=tokens)
     _check(spec, repository)
     defaults = _decoding_defaults(repository, origin, spec, languages)
+    defaults = dataclasses.replace(defaults, needs_languages=needs_languages)
 
     weights = WeightFiles(repository, family.usual_name)
     spec, embeddings = family.embeddings_from_hf(spec, weights, vocabularies)
@@ -108,12 +116,22 @@ def import_model(
         with folder.writing_weights() as path:
             weights.convert(shapes, parts, dtype, path)
     parameters = sum(math.prod(shape) for shape in shapes.values())
-    shown, needs_languages = None, False
+    shown = None
     if isinstance(source := vocabularies.source, PromptedSource):
-        needs_languages = source.record.encoded is None
         shown = source.record.prompt.template if needs_languages else source.prompt_text
     about = origin.name, origin.revision, origin.license, origin.family
     return Imported(*about, languages.source, languages.target, parameters, shown, needs_languages)
+
+
+def _set_up(
+    family: Family, vocabularies: Vocabularies, asked: LanguagePair
+) -> tuple[LanguagePair, Vocabularies, SpecialTokens]:
+    """The languages that the model is imported for, and its vocabularies and tokens for them."""
+    languages = family.languages_from_hf(vocabularies, asked)
+    if isinstance(vocabularies.source, PublishedVocabulary):
+        check_script(languages.target, vocabularies.source.record.codes)
+    vocabularies = family.for_languages(vocabularies, languages)
+    return languages, vocabularies, family.special_tokens(vocabularies, languages)
 
 
 def _check(spec: ModelSpec, repository: Repository) -> None:

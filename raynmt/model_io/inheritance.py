@@ -10,6 +10,7 @@ from torch import Tensor
 
 from raynmt.errors import InputError
 from raynmt.model_io.families.registry import family_of
+from raynmt.model_io.languages import language_tokens
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.base import OUTPUT_PARAMETERS, Model
 from raynmt.models.initialization import derive_seed
@@ -17,7 +18,7 @@ from raynmt.models.layers import Linear
 from raynmt.models.lora_spec import is_factor
 from raynmt.models.spec import ModelSpec
 from raynmt.models.tensor_files import StoredTensor
-from raynmt.vocab.language_codes import LanguagePair
+from raynmt.vocab.language_codes import LanguagePair, MissingLanguage
 from raynmt.vocab.published import PublishedVocabulary
 from raynmt.vocab.tokenizer import Vocabulary
 from raynmt.vocab.tokenizer_record import SPACE_MARK, is_spare
@@ -28,21 +29,29 @@ _NEIGHBOURS = 8
 _NOISE = 0.05  # Relative to a new row's root mean square. It separates characters that start from the same rows.
 
 
+def resized_spec(parent: ModelFolder, vocabularies: Vocabularies) -> ModelSpec:
+    """The parent's spec with the sizes of these vocabularies. Its tokens are still to be replaced."""
+    if parent.origin is None and vocabularies.digest != parent.vocabularies.digest:
+        raise InputError(f"The corpus has another vocabulary than {parent.folder}. Prepare it with that model.")
+    return dataclasses.replace(
+        parent.spec, source_vocab=len(vocabularies.source), target_vocab=len(vocabularies.target)
+    )
+
+
 def inherited_spec(
     parent: ModelFolder, vocabularies: Vocabularies, source_lang: str | None, target_lang: str | None
 ) -> ModelSpec:
     """The parent's spec for these vocabularies and languages. A language that is None is the parent's."""
-    if parent.origin is None:
-        if vocabularies.digest != parent.vocabularies.digest:
-            raise InputError(f"The corpus has another vocabulary than {parent.folder}. Prepare it with that model.")
-        return parent.spec
+    spec = resized_spec(parent, vocabularies)
     languages = LanguagePair(source_lang or parent.defaults.source_lang, target_lang or parent.defaults.target_lang)
-    return dataclasses.replace(
-        parent.spec,
-        source_vocab=len(vocabularies.source),
-        target_vocab=len(vocabularies.target),
-        tokens=family_of(parent.origin).special_tokens(vocabularies, languages),
-    )
+    try:
+        if parent.origin is None:
+            return dataclasses.replace(spec, tokens=language_tokens(spec.tokens, vocabularies, None, languages))
+        return dataclasses.replace(spec, tokens=family_of(parent.origin).special_tokens(vocabularies, languages))
+    except MissingLanguage as error:
+        raise InputError(
+            f"{parent.folder} has several languages. Set data.source_lang and data.target_lang, or data.directions."
+        ) from error
 
 
 @torch.no_grad()

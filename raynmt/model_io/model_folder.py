@@ -33,6 +33,7 @@ BASIC_SPEC_KEYS = (
     *("tie", "norm", "activation", "dropout", "reverse_source", "init_range"),
 )
 """Every stored spec has these fields, and an older one may lack the others."""
+_BASIC_USAGE_KEYS = ("source_lang", "target_lang", "tag", "max_length", "beam", "length_penalty")
 
 _DESCRIPTION, _WEIGHTS, _ADAPTER = "model.json", "model.safetensors", "adapter.safetensors"
 
@@ -48,7 +49,20 @@ class DecodingDefaults:
     beam: int = 5
     length_penalty: float = 1.0
     tag_directions: dict[str, Direction] = dataclasses.field(default_factory=dict, hash=False)
-    """The languages of each tag's training corpus. An older model folder may lack this key."""
+    """The languages of each tag's training corpus. An older model folder may lack this key, and those below."""
+    directions: tuple[Direction, ...] = ()
+    """Those of a model that was trained on several. None of them is a default, and tags then name only domains."""
+    needs_languages: bool = False
+    """Whether a multilingual model was imported for no direction. The tokens of its spec then only stand in."""
+
+    @property
+    def stored_direction(self) -> Direction:
+        """The direction whose tokens and prompt the folder stores: the default, or the first of several."""
+        return self.directions[0] if self.directions else self.direction()
+
+    def only(self, direction: Direction) -> DecodingDefaults:
+        """The defaults of the same model, with this direction as its default."""
+        return dataclasses.replace(self, **vars(direction), directions=(), needs_languages=False)
 
     def direction(self, tag: str | None = None) -> Direction:
         """The languages that the model reads and writes under `tag`, or under its default tag."""
@@ -79,9 +93,8 @@ def _read_description(file: Location) -> _ModelJson:
     spec, usage = (records.parse(records.JsonObject, stored[key], file) for key in ("spec", "usage"))
     # A missing or misspelt key would otherwise take its default, and the model would silently translate wrongly.
     spec_keys = [field.name for field in dataclasses.fields(ModelSpec)]
-    usage_keys = [field.name for field in dataclasses.fields(DecodingDefaults) if field.name != "tag_directions"]
     problems = [f"it lacks spec.{key}" for key in BASIC_SPEC_KEYS if key not in spec]
-    problems += [f"it lacks usage.{key}" for key in usage_keys if key not in usage]
+    problems += [f"it lacks usage.{key}" for key in _BASIC_USAGE_KEYS if key not in usage]
     problems += [f"there is no key spec.{key}" for key in spec if key not in spec_keys]
     if problems:
         raise InputError(f"{file} is damaged: {problems[0]}. Restore it from a copy.")

@@ -51,8 +51,10 @@ class _Edit(BaseModel):
 
 
 def _pairs(call: Call) -> list[tuple[str, str]]:
-    routes = call.service.router.routes
-    return list(dict.fromkeys((base_language(route.source), base_language(route.target)) for route in routes))
+    router = call.service.router
+    bases = {code: base_language(code) for code in router.languages}
+    pairs = ((bases[source], bases[target]) for source in router.sources for target in router.targets_of(source))
+    return list(dict.fromkeys(pairs))
 
 
 async def _read(call: Call, uploads: Sequence[_Upload]) -> list[Dictionary]:

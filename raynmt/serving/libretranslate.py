@@ -63,7 +63,7 @@ async def _detect(call: Call) -> Response:
 async def _languages(call: Call) -> Response:
     """Weblate asks for this without its key."""
     router = call.service.router
-    targets = {code: [route.target for route in router.routes if route.source == code] for code in router.languages}
+    targets = {code: router.targets_of(code) for code in router.languages}
     return JSONResponse([{"code": code, "name": language_name(code), "targets": targets[code]} for code in targets])
 
 

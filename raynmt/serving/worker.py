@@ -79,6 +79,8 @@ class Worker:
                 None if settings.beam is None else max(settings.beam, nbest),
                 settings.length_penalty,
                 route.direction.tag,
+                source_lang=route.direction.source_lang,
+                target_lang=route.direction.target_lang,
                 glossary=self._glossary(route, options.terms),
                 memory=self._memories.of(route) if self._memories else None,
             )

@@ -2,16 +2,18 @@
 
 import logging
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from raynmt.config.directions import Direction
 from raynmt.config.languages import is_language
-from raynmt.config.schema import Config
+from raynmt.config.schema import Config, DataConfig
 from raynmt.errors import InputError, shell_override
 from raynmt.model_io.families.registry import family_of
-from raynmt.model_io.inheritance import inherited_spec
+from raynmt.model_io.inheritance import inherited_spec, resized_spec
+from raynmt.model_io.languages import tokens_of_directions
 from raynmt.model_io.model_folder import ModelFolder
-from raynmt.models.spec import ModelSpec
+from raynmt.models.spec import ModelSpec, SpecialTokens
 from raynmt.storage.records import JsonObject
 from raynmt.vocab import edits
 from raynmt.vocab.fit import measure_fit
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 _RELATIVE_LEARNING_RATE = 0.002  # Chosen on validation data: see docs/measurements.md.
 _MAX_LEARNING_RATE = 0.00015  # T5's weights are large, and a proportional learning rate causes catastrophic forgetting.
 _LORA_RATE_TIMES_WIDTH, _MAX_LORA_RATE = 1.0, 0.002  # For an alpha of 32. See docs/measurements.md.
+_ANY_LANGUAGES = LanguagePair("en", "fr")
 _SAMPLED_ROWS = 64
 _SHOWN_CHARACTERS = 20
 _PRUNING_FRACTION = 0.4  # Of the parameters. A vocabulary that holds more is worth pruning.
@@ -39,11 +42,15 @@ class ParentVocabularies:
 
     @property
     def vocabularies(self) -> Vocabularies:
-        """The parent's, with `vocab.new_languages`. A language model's have the prompt for the run's languages."""
+        """The parent's, with `vocab.new_languages`. A language model's have the prompt for the run's languages.
+
+        Under `data.directions` any pair's prompt will do, since training gives each pair its own.
+        """
         vocabularies, data, defaults = self.parent.vocabularies, self.config.data, self.parent.defaults
         if self.parent.origin:
             languages = LanguagePair(data.source_lang or defaults.source_lang, data.target_lang or defaults.target_lang)
-            vocabularies = family_of(self.parent.origin).for_languages(vocabularies, languages)
+            family = family_of(self.parent.origin)
+            vocabularies = family.for_languages(vocabularies, _ANY_LANGUAGES if data.directions else languages)
         for code, related in self.config.vocab.new_languages.items():
             vocabularies = edits.with_language(vocabularies, code, related)
         return vocabularies
@@ -57,10 +64,15 @@ class ParentVocabularies:
         return settings
 
     def adapt(
-        self, sample: tuple[list[str], list[str]], all_sources: Iterable[str], all_targets: Iterable[str]
+        self,
+        sample: tuple[list[str], list[str]],
+        all_sources: Iterable[str],
+        all_targets: Iterable[str],
+        directions: Sequence[Direction] = (),
     ) -> tuple[Vocabularies, list[str]]:
         """The vocabularies, extended or pruned for the corpus, and a report of that for the user."""
         vocabularies, data, wanted = self.vocabularies, self.config.data, self.config.vocab
+        _direction_tokens(self.parent, vocabularies, directions)  # Under `all`, only now can they be checked.
         preserved: list[str] = []
         is_editable = isinstance(vocabularies.source, PublishedVocabulary)
         if is_editable and wanted.add_characters:
@@ -71,7 +83,8 @@ class ParentVocabularies:
         )
         report = [source_fit.describe("the source"), target_fit.describe("the target")]
         if isinstance(vocabularies.source, PromptedSource):
-            report.append(f"The model reads each source in the prompt {vocabularies.source.prompt_text!r}.")
+            prompt = vocabularies.source.record.prompt.template if directions else vocabularies.source.prompt_text
+            report.append(f"The model reads each source in the prompt {prompt!r}.")
         if not is_editable:
             return vocabularies, report
         if preserved:
@@ -81,14 +94,31 @@ class ParentVocabularies:
             report.append(
                 f"Added a token for each missing character: {len(source_fit.missing | target_fit.missing):,}."
             )
-        spec = inherited_spec(self.parent, vocabularies, data.source_lang, data.target_lang)
+        spec = resized_spec(self.parent, vocabularies)
         if wanted.prune:
-            vocabularies = edits.pruned(vocabularies, all_sources, all_targets, spec.tokens)
+            tokens = _direction_tokens(self.parent, vocabularies, directions) or [
+                inherited_spec(self.parent, vocabularies, data.source_lang, data.target_lang).tokens
+            ]
+            vocabularies = edits.pruned(vocabularies, all_sources, all_targets, *tokens)
             report.append(f"Pruned the vocabulary from {spec.target_vocab:,} to {len(vocabularies.target):,} entries.")
         elif (fraction := _embedding_fraction(spec)) >= _PRUNING_FRACTION:
             option = shell_override("vocab.prune", True)
             report.append(f"The vocabulary is {fraction:.0%} of this model. {option} keeps only what your text uses.")
         return vocabularies, report
+
+
+def _direction_tokens(
+    parent: ModelFolder, vocabularies: Vocabularies, directions: Sequence[Direction]
+) -> list[SpecialTokens]:
+    return tokens_of_directions(parent.spec.tokens, vocabularies, parent.origin, directions)
+
+
+def _named_directions(data: DataConfig) -> list[Direction]:
+    """Those of `data.directions` that are known before any corpus is read."""
+    if isinstance(data.directions, tuple):
+        return [Direction.parse(name) for name in data.directions]
+    own = Direction(data.source_lang, data.target_lang)
+    return [own, own.reversed()] if data.directions == "both" and own.source_lang and own.target_lang else []
 
 
 def _listed(characters: list[str]) -> str:
@@ -111,7 +141,10 @@ def check_parent(parent: ModelFolder, config: Config, prepared: Vocabularies | N
             f"data.prepared has another vocabulary than {parent.folder}. Prepare it with train.init_from too."
         )
     vocabularies = prepared or ParentVocabularies(parent, config).vocabularies
-    inherited_spec(parent, vocabularies, config.data.source_lang, config.data.target_lang)  # Checks the languages.
+    if config.data.directions:  # Either branch checks the languages.
+        _direction_tokens(parent, vocabularies, _named_directions(config.data))
+    else:
+        inherited_spec(parent, vocabularies, config.data.source_lang, config.data.target_lang)
     if parent.origin is None and (config.vocab.prune or config.vocab.new_languages):
         raise InputError(f"vocab.prune and vocab.new_languages need an imported model, unlike {parent.folder}.")
     if isinstance(vocabularies.source, PromptedSource):

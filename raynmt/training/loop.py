@@ -133,9 +133,8 @@ class Leader:
             progress.start_clock()
             began = time.perf_counter()
         learning_rate = learning_rate_at(self.config, state.step, progress.fraction_done(), progress.epochs)
-        wait = self.worker.on_all_ranks(
-            TrainStep(self.losses.complete(draw.batch, state.step), state.step, learning_rate)
-        )
+        batch = self.worker.directions.add_tokens(self.losses.complete(draw.batch, state.step))
+        wait = self.worker.on_all_ranks(TrainStep(batch, state.step, learning_rate))
         self._seconds_since_log += time.perf_counter() - began
         self._collect_result()
 

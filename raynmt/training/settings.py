@@ -4,15 +4,19 @@ import contextlib
 import dataclasses
 import fnmatch
 import math
+from collections.abc import Sequence
 
 import torch
 
+from raynmt.config.directions import Direction
 from raynmt.config.schema import Config, TrainConfig
 from raynmt.data.corpus import PreparedCorpus
+from raynmt.engine.mixed_batches import shared_tokens
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import EngineSettings
 from raynmt.errors import InputError
-from raynmt.model_io.inheritance import inherited_spec
+from raynmt.model_io.inheritance import inherited_spec, resized_spec
+from raynmt.model_io.languages import tokens_of_directions
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.initialization import ARCHITECTURES, check_frozen
 from raynmt.models.spec import ModelSpec
@@ -26,16 +30,24 @@ _CPU_MICRO_BATCH = 16_384  # For `auto`. A GPU's is chosen once its memory is kn
 _PARTS = {"embeddings": "*_embedding", "encoder": "encoder*", "decoder": "decoder*"}
 
 
-def model_spec(config: Config, vocabularies: Vocabularies | None) -> ModelSpec:
-    """Without `vocabularies`, their sizes are those of the parent, or those that the config asks for."""
+def model_spec(config: Config, vocabularies: Vocabularies | None, directions: Sequence[Direction] = ()) -> ModelSpec:
+    """Without `vocabularies`, their sizes are those of the parent, or those that the config asks for.
+
+    With the `directions` of a multilingual corpus, the spec has the tokens that they share.
+    """
     data, vocab = config.data, config.vocab
-    if config.train.init_from:
-        parent = ModelFolder.open(config.train.init_from)
+    parent = ModelFolder.open(config.train.init_from) if config.train.init_from else None
+    if parent and vocabularies and directions:
+        spec = resized_spec(parent, vocabularies)
+    elif parent:
         spec = inherited_spec(parent, vocabularies, data.source_lang, data.target_lang) if vocabularies else parent.spec
     elif vocabularies:
         spec = config.model.spec(len(vocabularies.source), len(vocabularies.target))
     else:
         spec = config.model.spec(vocab.size, vocab.target_size or vocab.size)
+    if vocabularies and directions:
+        tokens = tokens_of_directions(spec.tokens, vocabularies, parent.origin if parent else None, directions)
+        spec = dataclasses.replace(spec, tokens=shared_tokens(tokens))
     frozen = tuple(_PARTS.get(part, part) for part in config.train.freeze)
     return dataclasses.replace(spec, dropout=config.model.dropout, frozen=frozen, lora=config.lora.spec())
 
@@ -46,8 +58,9 @@ def spec_of_run(job: Job) -> ModelSpec:
     The config names only languages. Matching them to the parent's codes again could change a stored run's losses.
     """
     vocabularies, data = job.corpus.vocabularies, job.config.data
-    spec = model_spec(job.config, vocabularies)
-    if not job.config.train.init_from:
+    directions = [each.direction for each in job.corpus.manifest.directions]
+    spec = model_spec(job.config, vocabularies, directions)
+    if directions or not job.config.train.init_from:
         return spec
     origin = ModelFolder.open(job.config.train.init_from).origin
     for folder in (job.run.model, *job.earlier_models):

@@ -11,8 +11,8 @@ from raynmt.data.manifest import Manifest, named_set
 from raynmt.engine.decoding import whole_model
 from raynmt.engine.step import Engine
 from raynmt.evaluation.metrics import Metrics, perplexity
-from raynmt.model_io.model_folder import DecodingDefaults
 from raynmt.models.precision import Precision
+from raynmt.training.directions import decoding_defaults
 from raynmt.training.progress import Forecast
 from raynmt.training.records import Scores, ValidatedStep
 from raynmt.training.run_folder import Job
@@ -47,11 +47,6 @@ class _ReplicaResult:
     translations: list[str]
     log_probabilities: list[float]
     tokens: list[int]
-
-
-def decoding_defaults(config: Config) -> DecodingDefaults:
-    data = config.data.model_dump(include={"source_lang", "target_lang", "tag", "max_length"})
-    return DecodingDefaults(**data, beam=config.decode.beam, length_penalty=config.decode.length_penalty)
 
 
 def _precision(job: Job, engine: Engine) -> Precision:

@@ -22,6 +22,7 @@ from raynmt.models.initialization import matrix_names, whole_shapes
 from raynmt.models.spec import ModelSpec
 from raynmt.storage import records
 from raynmt.training import checkpoints, validation
+from raynmt.training.directions import RunDirections
 from raynmt.training.planning.dry_run import workload
 from raynmt.training.planning.fitting import largest_micro_batch
 from raynmt.training.progress import TrainingState
@@ -111,6 +112,7 @@ class Worker:
             self._origin = parent.origin
             self._tag_directions = parent.defaults.tag_directions | self._tag_directions
             load = functools.partial(inherit_weights, parent, vocabularies)
+        self.directions = RunDirections.of(job, self.spec, self._origin)
         self.engine = Engine(self.spec, _settings_on(mesh, job, self.spec), mesh, load=load)
 
     @overload
@@ -169,10 +171,12 @@ class Worker:
 
     def _model_folder(self, scores: ValidatedStep) -> ModelFolder:
         job, spec = self.job, dataclasses.replace(self.spec, frozen=(), lora=None)
-        defaults = dataclasses.replace(validation.decoding_defaults(job.config), tag_directions=self._tag_directions)
+        defaults = self.directions.languages.defaults
+        if not defaults.directions:
+            defaults = dataclasses.replace(defaults, tag_directions=self._tag_directions)
         trained = records.to_json(scores)
-        return ModelFolder(
-            job.run.model, spec, job.corpus.vocabularies, defaults, trained, self._origin, self.spec.lora
+        return self.directions.as_stored(
+            ModelFolder(job.run.model, spec, job.corpus.vocabularies, defaults, trained, self._origin, self.spec.lora)
         )
 
     def _save_model(self, scores: ValidatedStep, has_base: bool) -> None:

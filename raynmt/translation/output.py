@@ -12,7 +12,7 @@ from raynmt.translation.memory.match import Match
 from raynmt.translation.memory.memory import MemoryLike
 from raynmt.translation.nbest import format_entry
 from raynmt.translation.text.glossary import GlossaryLike
-from raynmt.translation.translator import Translator
+from raynmt.translation.translator import Models, Translator
 from raynmt.translation.warning_log import LineWarning, WarningLog, line_warnings
 
 
@@ -35,6 +35,15 @@ class TranslationRequest:
     raw: bool = False
     glossary: GlossaryLike | None = None
     memory: MemoryLike | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+
+    def load(self, models: Models, device: str, precision: str, weights: bool = True) -> Translator:
+        """The models in the request's direction, as `checked` and `run` need them."""
+        source, target = self.source_lang, self.target_lang
+        return Translator.load(
+            models, device, precision, source_lang=source, target_lang=target, tag=self.tag, weights=weights
+        )
 
     def checked(self, translator: Translator) -> "TranslationRequest":
         """The same request with its glossary and memory read. A wrong option raises here, before any input is read."""

@@ -174,16 +174,18 @@ def _used_ids(vocabulary: PublishedVocabulary, sentences: Iterable[str]) -> set[
 
 
 def pruned(
-    vocabularies: Vocabularies, sources: Iterable[str], targets: Iterable[str], tokens: SpecialTokens
+    vocabularies: Vocabularies, sources: Iterable[str], targets: Iterable[str], *tokens: SpecialTokens
 ) -> Vocabularies:
     """Keep only the pieces that these normalized sentences need, so that they are tokenized as before.
 
-    The language codes in `tokens`, the special tokens and every single character are kept too.
+    The language codes in each direction's `tokens`, the special tokens and every single character are kept too.
     """
     source, target = _published(vocabularies, "be pruned")
     source_ids, target_ids = _used_ids(source, sources), _used_ids(target, targets)
-    in_source = {source.pieces[token] for token in (*source_ids, *tokens.source_prefix, *tokens.source_suffix)}
-    in_target = {target.pieces[token] for token in (*target_ids, *tokens.decoder_prefix)}
+    around_source = [token for each in tokens for token in (*each.source_prefix, *each.source_suffix)]
+    before_target = [token for each in tokens for token in each.decoder_prefix]
+    in_source = {source.pieces[token] for token in (*source_ids, *around_source)}
+    in_target = {target.pieces[token] for token in (*target_ids, *before_target)}
     in_source, in_target = _needed(source.record, in_source), _needed(target.record, in_target)
     if source.pieces == target.pieces:
         in_source = in_target = in_source | in_target

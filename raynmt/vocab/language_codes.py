@@ -15,6 +15,10 @@ _MAX_LISTED = 8
 _USUAL_NAMES = {("en", "bn"): "Bengali"}
 
 
+class MissingLanguage(InputError):
+    """A model has several languages on one side, and was given none."""
+
+
 @dataclass(frozen=True)
 class LanguagePair:
     """The languages as the user spells them. None means unknown."""
@@ -100,7 +104,7 @@ def find_code(language: str | None, codes: Collection[str], side: str) -> str:
     if language is None:
         if len(codes) == 1:
             return next(iter(codes))
-        raise InputError(f"The model needs a {side} language. Give --{side}-lang one of {_listed(codes)}.")
+        raise MissingLanguage(f"The model needs a {side} language. Give --{side}-lang one of {_listed(codes)}.")
     matches = matching_codes(language, codes) or _codes_without_script(language, codes)
     if len(matches) == 1:
         return matches[0]

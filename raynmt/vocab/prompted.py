@@ -38,11 +38,6 @@ class EncodedPrompt:
         prefix = (*self.start, *self.source.prefix)
         return SpecialTokens(pad, self.eos, last, tuple(suffix), prefix, other_ends=self.other_ends)
 
-    @property
-    def edges(self) -> tuple[str, str, str]:
-        """The text that a source's ids and a target's spell besides the sentences. Where it is equal, so are they."""
-        return self.source.lead, self.source.trail, self.target.lead
-
 
 @dataclass(frozen=True)
 class PromptedRecord:
@@ -93,7 +88,7 @@ class PromptedVocabulary(Vocabulary):
     def prompt(self) -> EncodedPrompt:
         if self.record.encoded is None:
             raise InputError(
-                "The model's prompt names the languages, and it was imported without them. Import it with "
+                "The model's prompt names the languages, and it was imported without them. Give "
                 "--source-lang and --target-lang, or fine-tune it with data.source_lang and data.target_lang."
             )
         return self.record.encoded

@@ -6,14 +6,19 @@ import functools
 import numpy as np
 import torch
 
+from raynmt.config.directions import Direction
 from raynmt.engine.batching import Batch
+from raynmt.engine.decoding import whole_model
+from raynmt.engine.mixed_batches import shared_tokens
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.parts import stream_to_first_stage
 from raynmt.engine.step import Engine, EngineSettings
 from raynmt.model_io.inheritance import inherit_weights
-from raynmt.model_io.model_folder import ModelFolder
+from raynmt.model_io.languages import ModelLanguages, tokens_of_directions
+from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
 from raynmt.models.lora_spec import LoraSpec
 from raynmt.models.ragged import Ragged
+from raynmt.training.directions import RunDirections
 
 LORA = LoraSpec(rank=2, alpha=3.0)
 SETTINGS = EngineSettings(OptimizerSettings("muon"), precision="float64", label_smoothing=0.0)
@@ -42,4 +47,35 @@ def train_all(mesh, models):
             steps = [dataclasses.astuple(engine.step(random_batch(7, step), step, 0.01)) for step in range(2)]
             blocks = stream_to_first_stage(engine.model.spec, engine.parameters, mesh)
             results[name, lora] = steps, [value for block in blocks for value in block.flatten().tolist()]
+    return results if mesh.is_leader else None
+
+
+def mixed_engine(mesh, folder, names, lora=None):
+    """An engine that trains the model on the directions with these names, and their `RunDirections`."""
+    parent, directions = ModelFolder.open(folder), tuple(map(Direction.parse, names))
+    tokens = tokens_of_directions(parent.spec.tokens, parent.vocabularies, parent.origin, directions)
+    spec = dataclasses.replace(parent.spec, dropout=0.0, lora=lora, tokens=shared_tokens(tokens))
+    languages = ModelLanguages(
+        "", spec.tokens, parent.vocabularies, DecodingDefaults(directions=directions), parent.origin
+    )
+    load = functools.partial(inherit_weights, parent, parent.vocabularies)
+    return Engine(spec, SETTINGS, mesh, load=load), RunDirections(languages, spec)
+
+
+def train_mixed(mesh, models, names):
+    """For each model and each kind of training: the losses, the gradients' norms, and then each direction's scores."""
+    results = {}
+    for name, folder in models.items():
+        for lora in (None, LORA):
+            (engine, directions), found = mixed_engine(mesh, folder, names, lora), []
+            for step in range(2):
+                batch = dataclasses.replace(random_batch(7, step), directions=np.arange(7) % len(names))
+                found += dataclasses.astuple(engine.step(directions.add_tokens(batch), step, 0.01))
+            with whole_model(engine.model, mesh, engine.precision) as model:
+                for direction in map(Direction.parse, names) if model else ():
+                    translator = directions.translator(model, engine.precision, direction)
+                    found += translator.score(["The cat.", "A dog sees"], ["Le chat", "Un chien voit."])
+                if model and lora and name == "qwen2":  # A step of a search is slow on so many ranks.
+                    found.append(translator.search(["a"], beam=2, raw=True)[0][0].score)
+            results[name, lora] = found
     return results if mesh.is_leader else None

@@ -90,11 +90,9 @@ def test_an_import_is_a_model_folder_like_any_other(command, saved, imported, tm
         ("m2m100", "en", "frr", r"The nearest are fr \(French\)"),
         ("m2m100", "en", "sr-Latn", "stands for the Cyrillic script"),
         ("marian", None, "de", r"It has fr \(French\)"),
-        ("marian-codes", None, None, r"Give --target-lang one of fra \(French\), spa"),
         ("madlad", None, "xx", "no target language xx"),
         ("madlad", "enn", "fr", "no source language enn"),
         ("t5", "en", "es", r"It has .*fr \(French\)"),
-        ("t5", None, None, "Give --target-lang"),
     ],
 )
 def test_a_wrong_language_is_refused_with_the_near_ones(name, source, target, message, saved, tmp_path):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import py3langid
 
+from raynmt.config.directions import Direction
 from raynmt.config.languages import base_language, language_of
 from raynmt.config.schema import DataConfig
 from raynmt.config.synthetic_keys import SyntheticCorpus
@@ -15,6 +16,7 @@ from raynmt.data.formats.language_labels import describe
 from raynmt.data.synthetic.inputs import model_files, read_text
 from raynmt.data.synthetic.store import ProgressMeter, Translations
 from raynmt.errors import InputError, Interrupted, shell_override
+from raynmt.model_io.languages import ModelLanguages
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.locking import locked
 from raynmt.translation.search.generator import Hypothesis
@@ -50,8 +52,26 @@ def _model_languages(model: ModelFolder, corpus: SyntheticCorpus) -> Languages:
     return _base(model.defaults.source_lang), None if has_other_tag else _base(model.defaults.target_lang)
 
 
+def _differ(has: Languages, needs: Languages) -> bool:
+    return any(own and needed and own != needed for own, needed in zip(has, needs, strict=True))
+
+
+def _other_direction(model: ModelFolder, wanted: Direction) -> Direction | None:
+    """The `wanted` direction, if the model can be relied on in it. A model without a default must have it."""
+    languages = ModelLanguages.of(model)
+    try:
+        chosen = languages.choose(wanted)
+    except InputError as error:
+        if languages.has_default:
+            return None
+        raise InputError(f"translate_with: {error} The corpus's source_lang and target_lang choose here.") from error
+    if (caveat := languages.caveat(chosen)) and not languages.has_default:
+        raise InputError(f"translate_with: {caveat} Name a model that has that direction.")
+    return None if caveat else chosen
+
+
 def _check_direction(name: str, has: Languages, needs: Languages, given_side: str) -> None:
-    if any(own and needed and own != needed for own, needed in zip(has, needs, strict=True)):
+    if _differ(has, needs):
         found, wanted = describe(has), describe(needs)
         other_side = "target" if given_side == "source" else "source"
         is_reversed = all(own in (None, needed) for own, needed in zip(has, needs[::-1], strict=True))
@@ -75,20 +95,37 @@ def _check_text_language(corpus: SyntheticCorpus, data: DataConfig, reads: str |
         )
 
 
-def check(corpus: SyntheticCorpus, data: DataConfig) -> None:
-    """Refuse models that do not suit the corpus, before anything is translated."""
-    needs = _base(data.source_lang), _base(data.target_lang)
+def _load(
+    kind: type[Translator], corpus: SyntheticCorpus, direction: Direction | None, device: str, weights: bool
+) -> Translator:
+    source, target = (direction.source_lang, direction.target_lang) if direction else (None, None)
+    return kind.load(
+        corpus.models, device, source_lang=source, target_lang=target, tag=corpus.model_tag, weights=weights
+    )
+
+
+def check(corpus: SyntheticCorpus, data: DataConfig) -> Direction | None:
+    """Refuse models that do not suit the corpus, before anything is translated.
+
+    Returns the direction to ask them for, or None if it is their default.
+    """
+    wanted, asked = Direction(data.source_lang, data.target_lang, corpus.model_tag), None
     if corpus.given_side == "target":
-        needs = needs[1], needs[0]
+        wanted = wanted.reversed()
+    needs = _base(wanted.source_lang), _base(wanted.target_lang)
     for name in corpus.models:
         model_files(name)  # It raises a more helpful error for a missing model.
-        has = _model_languages(ModelFolder.open(name), corpus)
+        has = _model_languages(model := ModelFolder.open(name), corpus)
+        needs_asking = _differ(has, needs) or not ModelLanguages.of(model).has_default
+        if needs_asking and (chosen := _other_direction(model, wanted)):
+            has, asked = (_base(chosen.source_lang), _base(chosen.target_lang)), chosen
         _check_direction(name, has, needs, corpus.given_side)
         _check_text_language(corpus, data, has[0] or needs[0], has[1] or needs[1])
         if not any(own and needed for own, needed in zip(has, needs, strict=True)):
             log.warning("The direction of %s cannot be checked, since it or the config names no languages.", name)
-    translator = Translator.load(corpus.models, "cpu", weights=False)
+    translator = _load(Translator, corpus, asked, "cpu", weights=False)
     translator.search([], 1, corpus.beam, corpus.length_penalty, corpus.model_tag)
+    return asked
 
 
 class ShardTranslator:
@@ -96,7 +133,8 @@ class ShardTranslator:
 
     def __init__(self, translations: Translations, device: str) -> None:
         self._translations, self._corpus = translations, translations.corpus
-        self._translator = (Sampler if self._corpus.is_sampled else Translator).load(self._corpus.models, device)
+        kind = Sampler if self._corpus.is_sampled else Translator
+        self._translator = _load(kind, self._corpus, translations.direction, device, weights=True)
         translations.check_models()
 
     def _is_broken(self, line: str, best: Hypothesis) -> bool:

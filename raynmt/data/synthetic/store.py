@@ -13,6 +13,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from raynmt.config.directions import Direction
 from raynmt.config.synthetic_keys import SyntheticCorpus
 from raynmt.data.parts import count_rows, part_file, read_groups, sentences_of, split_into_parts, write_groups
 from raynmt.data.synthetic import inputs
@@ -74,21 +75,26 @@ class ProgressMeter:
 
 @dataclass(frozen=True)
 class Translations:
-    """This record can be sent to an actor on any node, which then reads a shard's text and writes its pairs."""
+    """This record can be sent to an actor on any node, which then reads a shard's text and writes its pairs.
+
+    `direction` has the languages that the models are asked for, and is None where they translate in their default one.
+    """
 
     corpus: SyntheticCorpus
     encoding: str
     origin: inputs.SyntheticOrigin
     store: Location
+    direction: Direction | None = None
 
     @classmethod
-    def of(cls, corpus: SyntheticCorpus, encoding: str, store: Location) -> Self:
+    def of(cls, corpus: SyntheticCorpus, encoding: str, store: Location, direction: Direction | None = None) -> Self:
         """This reads all the input, and writes nothing."""
-        return cls(corpus, encoding, inputs.SyntheticOrigin.of(corpus, encoding), store)
+        return cls(corpus, encoding, inputs.SyntheticOrigin.of(corpus, encoding), store, direction)
 
     @property
     def folder(self) -> Location:
-        return self.store / self.origin.digest[:_NAME_DIGITS]
+        digest = inputs.hash_text([self.origin.digest, self.direction.name]) if self.direction else self.origin.digest
+        return self.store / digest[:_NAME_DIGITS]
 
     @property
     def contents_file(self) -> Location:

@@ -5,9 +5,10 @@ from pathlib import Path
 import torch
 import yaml
 
-from raynmt.model_io.export import language_model_files
+from raynmt.model_io.export import directions_file, language_model_files
 from raynmt.model_io.families.known_prompts import PROMPT_FILE
 from raynmt.model_io.families.registry import family_of
+from raynmt.model_io.languages import pair_of, shared_language
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.model_io.origin import ModelOrigin
 from raynmt.models.spec import longest_translation
@@ -24,7 +25,7 @@ _SEARCH_KEYS = ("num_beams", "length_penalty", "max_length", "early_stopping", "
 
 
 def _languages(folder: ModelFolder) -> LanguagePair:
-    return LanguagePair(folder.defaults.source_lang, folder.defaults.target_lang)
+    return pair_of(folder.defaults.stored_direction)
 
 
 def _with_ids(original: JsonObject, folder: ModelFolder) -> JsonObject:
@@ -50,7 +51,8 @@ def _generation_config(folder: ModelFolder, origin: ModelOrigin) -> JsonObject:
         for key, most in (("max_length", positions), ("max_new_tokens", positions - 1)):
             if isinstance(limit := settings.get(key), int):
                 settings[key] = min(limit, most)
-    if tokens.forced_prefix:
+    directions = folder.defaults.directions
+    if tokens.forced_prefix and (not directions or shared_language(directions, "target")):
         settings["forced_bos_token_id"] = tokens.forced_prefix[0]
     if tokens.forbidden:
         settings["bad_words_ids"] = [[token] for token in tokens.forbidden]
@@ -66,9 +68,9 @@ def write_tokenizer(folder: ModelFolder, origin: ModelOrigin, out: Path) -> None
     front_matter = yaml.safe_dump({key: value for key, value in card.items() if value}, sort_keys=False)
     text = f"---\n{front_matter}---\n\nExported by raynmt.\n"
     if folder.spec.arch == "decoder_only":
-        text += language_model_files.card_section(folder)
+        text += "" if folder.defaults.directions else language_model_files.card_section(folder)
         (Location.of(out) / PROMPT_FILE).write_json(language_model_files.describe_prompt(folder))
-    (Location.of(out) / "README.md").write_text(text)
+    (Location.of(out) / "README.md").write_text(text + directions_file.CARD_SECTION * bool(folder.defaults.directions))
 
 
 def write_generation_config(folder: ModelFolder, origin: ModelOrigin, out: Path) -> None:
@@ -84,7 +86,7 @@ def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path, dtyp
     assert origin is not None
     family = family_of(origin)
     write_tensors(out / "model.safetensors", family.weights_to_hf(folder.spec, weights), getattr(torch, dtype))
-    config = family.config_to_hf(folder.spec, _languages(folder))
+    config = family.config_to_hf(folder.spec, [*map(pair_of, folder.defaults.directions)] or [_languages(folder)])
     if folder.spec.arch == "decoder_only":
         config = {key: value for key, value in config.items() if key not in _STALE_KEYS}
         config["torch_dtype"] = dtype  # transformers 4 and vLLM read this key, and transformers 5 either.

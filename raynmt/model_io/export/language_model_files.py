@@ -15,12 +15,12 @@ _KEPT_SETTINGS = ("bos_token_id", "num_beams", "length_penalty", "transformers_v
 
 
 def describe_prompt(folder: ModelFolder) -> JsonObject:
-    """The content of `PROMPT_FILE`."""
-    vocabulary = prompted_source(folder.vocabularies)
+    """The content of `PROMPT_FILE`. Of several directions it has the first."""
+    vocabulary, direction = prompted_source(folder.vocabularies), folder.defaults.stored_direction
     text, template = vocabulary.prompt.text, vocabulary.record.prompt
     return {
-        "source_lang": folder.defaults.source_lang,
-        "target_lang": folder.defaults.target_lang,
+        "source_lang": direction.source_lang,
+        "target_lang": direction.target_lang,
         "prompt": text.before + SOURCE + text.after,
         "add_special_tokens": bool(vocabulary.prompt.start),
         "chat_message": text.message if template.chat else None,

@@ -64,15 +64,21 @@ def _subword_model(vocabulary: Subwords) -> models.Model:
     return models.BPE(ids, merges_by_rank(pieces), unk_token=pieces[unk], byte_fallback=True)
 
 
-def _tokenizer_to_hf(vocabulary: Subwords) -> transformers.PreTrainedTokenizerFast:
-    """A generic tokenizer, which loads without remote code. It appends EOS, as raynmt's own models expect."""
+def _tokenizer_to_hf(vocabulary: Subwords, prefix: tuple[int, ...]) -> transformers.PreTrainedTokenizerFast:
+    """A generic tokenizer, which loads without remote code. It adds the `prefix` and EOS, as the model expects."""
     pieces, special = vocabulary.pieces, vocabulary.special_ids
     tokenizer = Tokenizer(_subword_model(vocabulary))
     tokenizer.normalizer = normalizers.Sequence(
         [normalizers.NFC(), normalizers.Strip(), normalizers.Prepend(" "), normalizers.Replace(" ", SPACE_MARK)]
     )
     eos = pieces[special.eos]
-    tokenizer.post_processor = processors.TemplateProcessing(f"$A {eos}", special_tokens=[(eos, special.eos)])
+    # A template would split a token's name at a colon, so the prefix has a name of its own.
+    added: list[object] = [(eos, special.eos)]
+    if prefix:
+        added.append({"id": "prefix", "ids": list(prefix), "tokens": [pieces[token] for token in prefix]})
+    tokenizer.post_processor = processors.TemplateProcessing(
+        f"{'prefix ' * bool(prefix)}$A {eos}", special_tokens=added
+    )
     tokenizer.decoder = decoders.Sequence(
         [decoders.Replace(SPACE_MARK, " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
     )
@@ -82,7 +88,7 @@ def _tokenizer_to_hf(vocabulary: Subwords) -> transformers.PreTrainedTokenizerFa
         pad_token=pieces[special.pad],
         eos_token=eos,
         unk_token=pieces[special.unk],
-        extra_special_tokens=[pieces[tag] for tag in vocabulary.tags.values()],
+        extra_special_tokens=[pieces[token] for token in (*vocabulary.tags.values(), *vocabulary.languages.values())],
         model_input_names=["input_ids", "attention_mask"],
         clean_up_tokenization_spaces=False,
     )
@@ -115,4 +121,4 @@ def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path) -> N
     write_tensors(out / "model.safetensors", tensors, torch.float32)
     config.save_pretrained(out)
     generation.save_pretrained(out)
-    _tokenizer_to_hf(vocabulary).save_pretrained(out)
+    _tokenizer_to_hf(vocabulary, () if folder.defaults.directions else spec.tokens.source_prefix).save_pretrained(out)

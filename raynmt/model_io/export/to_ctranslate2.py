@@ -10,6 +10,7 @@ from ctranslate2.specs import Activation, TransformerSpec, common_spec, transfor
 from ctranslate2.specs.model_spec import Variable
 
 from raynmt.model_io.export.imported_to_transformers import write_tokenizer
+from raynmt.model_io.languages import ModelLanguages
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.positions import sinusoids
 from raynmt.models.spec import ModelSpec, longest_translation
@@ -192,7 +193,9 @@ def write(folder: ModelFolder, stored: dict[str, StoredTensor], out: Path, quant
     model.optimize(quantization)
     model.save(str(out))
 
-    suppressed = [token for token in target.suppressed_ids if token < len(pieces) and token not in tokens.forced_prefix]
+    every_direction = [tokens, *map(ModelLanguages.of(folder).tokens_for, defaults.directions)]
+    forced = {token for each in every_direction for token in each.forced_prefix}
+    suppressed = [token for token in target.suppressed_ids if token < len(pieces) and token not in forced]
     arguments = {
         "beam_size": defaults.beam,
         "length_penalty": defaults.length_penalty,
@@ -202,8 +205,10 @@ def write(folder: ModelFolder, stored: dict[str, StoredTensor], out: Path, quant
     (Location.of(out) / "generation.json").write_json(arguments)
     if folder.origin is None:
         folder.vocabularies.save(Location.of(out))
+    else:
+        write_tokenizer(folder, folder.origin, out)
+    if defaults.directions or not (folder.origin or tokens.source_prefix):
         return
-    write_tokenizer(folder, folder.origin, out)
     prefixes = {
         "source": [source.pieces[token] for token in tokens.source_prefix],
         "target": [target.pieces[token] for token in tokens.forced_prefix],

@@ -170,7 +170,7 @@ class DecoderOnlyFamily(Family):
             raise repository.damaged("config.json", "layer_types does not have one entry for each layer")
         return [index for index, kind in enumerate(config.layer_types) if kind == "sliding_attention"]
 
-    def config_to_hf(self, spec: ModelSpec, languages: LanguagePair) -> JsonObject:
+    def config_to_hf(self, spec: ModelSpec, pairs: list[LanguagePair]) -> JsonObject:
         return self.text_config | {"tie_word_embeddings": spec.ties_output}
 
     def tokenizer_from_hf(self, repository: Repository, spec: ModelSpec) -> Vocabularies:

@@ -78,7 +78,7 @@ class Family(ABC):
         """The model's shape. Its `tokens` come from `special_tokens`, and its `tie` from the weights."""
 
     @abstractmethod
-    def config_to_hf(self, spec: ModelSpec, languages: LanguagePair) -> JsonObject:
+    def config_to_hf(self, spec: ModelSpec, pairs: list[LanguagePair]) -> JsonObject:
         """The keys of config.json that may differ from the original's, apart from the special token ids.
 
         A language model gives all its keys, since it may have been only a part of the original.
@@ -93,6 +93,14 @@ class Family(ABC):
     @abstractmethod
     def languages_from_hf(self, vocabularies: Vocabularies, asked: LanguagePair) -> LanguagePair:
         """The languages asked for, or else those that the files name. Refuses a language that the model lacks."""
+
+    def listed_languages(self, vocabularies: Vocabularies) -> tuple[list[str], list[str]]:
+        """The source and the target languages of the published model, as far as its files list them."""
+        return [], []
+
+    def tokenizer_language(self, vocabularies: Vocabularies, languages: LanguagePair) -> str | None:
+        """The `src_lang` for the tokenizer of an export, in a family whose tokenizer adds the source's code itself."""
+        return None
 
     def with_prompt(
         self, vocabularies: Vocabularies, repository: Repository, template: str | None, chat: bool | None

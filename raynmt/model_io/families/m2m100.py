@@ -48,7 +48,7 @@ class M2M100(bart.BartFamily):
             raise InputError(f"{repository.name} has the pad_token_id {config.pad_token_id}. raynmt needs M2M100's, 1.")
         return config.spec(repository)
 
-    def config_to_hf(self, spec: ModelSpec, languages: LanguagePair) -> JsonObject:
+    def config_to_hf(self, spec: ModelSpec, pairs: list[LanguagePair]) -> JsonObject:
         return {"vocab_size": spec.source_vocab, "tie_word_embeddings": spec.tie == "all"}
 
     def _fixed_codes(self) -> list[str]:
@@ -74,8 +74,7 @@ class M2M100(bart.BartFamily):
         vocabulary, fixed_codes = published_vocabularies(vocabularies)[0], self._fixed_codes()
         record = vocabulary.record
         source, target = self._codes(record, languages)
-        if source not in fixed_codes or target not in fixed_codes:
-            # M2M100Tokenizer has a fixed list of languages. NllbTokenizer takes any, and is a BPE tokenizer too.
+        if self._needs_nllb_tokenizer(record):
             return self._nllb_tokenizer_to_hf(_as_bpe(record), languages)
         table_size = vocabulary.ids[record.codes[fixed_codes[0]]]
         changes: JsonObject = {"tokenizer_class": "M2M100Tokenizer", "src_lang": source, "tgt_lang": target}
@@ -84,6 +83,19 @@ class M2M100(bart.BartFamily):
             "vocab.json": json_file({piece: index for index, piece in enumerate(record.pieces[:table_size])}),
             SENTENCEPIECE_FILE: record.sentencepiece,
         }
+
+    def _needs_nllb_tokenizer(self, record: TokenizerRecord) -> bool:
+        """M2M100Tokenizer has a fixed list of languages. NllbTokenizer takes any, and is a BPE tokenizer too."""
+        return self.tokenizer_class == "NllbTokenizer" or not set(record.codes) <= set(self._fixed_codes())
+
+    def tokenizer_language(self, vocabularies: Vocabularies, languages: LanguagePair) -> str:
+        record = published_vocabularies(vocabularies)[0].record
+        code = find_code(languages.source, record.codes, "source")
+        return record.codes[code] if self._needs_nllb_tokenizer(record) else code
+
+    def listed_languages(self, vocabularies: Vocabularies) -> tuple[list[str], list[str]]:
+        codes = list(published_vocabularies(vocabularies)[0].record.codes)
+        return codes, codes
 
     def _nllb_tokenizer_to_hf(self, record: TokenizerRecord, languages: LanguagePair) -> Files:
         source, target = (record.codes[code] for code in self._codes(record, languages))

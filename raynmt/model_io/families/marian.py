@@ -58,7 +58,7 @@ class Marian(bart.BartFamily):
             return spec
         return dataclasses.replace(spec, tie="target", target_vocab=config.decoder_vocab_size or config.vocab_size)
 
-    def config_to_hf(self, spec: ModelSpec, languages: LanguagePair) -> JsonObject:
+    def config_to_hf(self, spec: ModelSpec, pairs: list[LanguagePair]) -> JsonObject:
         return {
             "vocab_size": spec.source_vocab,
             "decoder_vocab_size": spec.target_vocab,
@@ -106,6 +106,10 @@ class Marian(bart.BartFamily):
         elif target:
             find_code(asked.target, [target], "target")
         return LanguagePair(asked.source or source, asked.target or target)
+
+    def listed_languages(self, vocabularies: Vocabularies) -> tuple[list[str], list[str]]:
+        source, codes = self._trained_language("source"), published_vocabularies(vocabularies)[0].record.codes
+        return [source] if source else [], list(codes)
 
     def special_tokens(self, vocabularies: Vocabularies, languages: LanguagePair) -> SpecialTokens:
         source, target = published_vocabularies(vocabularies)

@@ -102,13 +102,13 @@ class T5(EncoderDecoderFamily):
             scale_output=config.tie_word_embeddings if scales is None else scales,
         )
 
-    def config_to_hf(self, spec: ModelSpec, languages: LanguagePair) -> JsonObject:
+    def config_to_hf(self, spec: ModelSpec, pairs: list[LanguagePair]) -> JsonObject:
         # transformers 4 scales the decoder's output exactly when this says that the embeddings are tied.
         config: JsonObject = {"vocab_size": spec.source_vocab, "tie_word_embeddings": spec.scale_output}
         has_prompt = len(spec.tokens.source_prefix) > 2  # A code has two tokens at most.
-        if has_prompt and self._task_prompt(languages) is None:
-            task = {f"translation_{languages.source}_to_{languages.target}": {"prefix": self._prompt(languages)}}
-            config["task_specific_params"] = self._task_settings() | task
+        if has_prompt and (new := [each for each in pairs if self._task_prompt(each) is None]):
+            tasks = {f"translation_{each.source}_to_{each.target}": {"prefix": self._prompt(each)} for each in new}
+            config["task_specific_params"] = self._task_settings() | tasks
         return config
 
     def tokenizer_from_hf(self, repository: Repository, spec: ModelSpec) -> Vocabularies:
@@ -185,6 +185,12 @@ class T5(EncoderDecoderFamily):
         source = find_code(asked.source, dict.fromkeys(pair[0] for pair in tasks), "source")
         target = find_code(asked.target, [pair[1] for pair in tasks if pair[0] == source], "target")
         return LanguagePair(asked.source or source, asked.target or target)
+
+    def listed_languages(self, vocabularies: Vocabularies) -> tuple[list[str], list[str]]:
+        if codes := list(published_vocabularies(vocabularies)[0].record.codes):
+            return codes, codes
+        tasks = self._tasks()
+        return list(dict.fromkeys(pair[0] for pair in tasks)), list(dict.fromkeys(pair[1] for pair in tasks))
 
     def special_tokens(self, vocabularies: Vocabularies, languages: LanguagePair) -> SpecialTokens:
         vocabulary = published_vocabularies(vocabularies)[0]

@@ -101,7 +101,8 @@ def workload(config: Config, corpus: PreparedCorpus | None, device: torch.device
         manifest = corpus.manifest
         length, has_test = round(manifest.target_tokens / manifest.train_pairs), manifest.test_pairs > 0
         sentences = max(manifest.valid_pairs, manifest.test_pairs)
-    spec = model_spec(config, corpus.vocabularies if corpus else None)
+    directions = [each.direction for each in corpus.manifest.directions] if corpus else []
+    spec = model_spec(config, corpus.vocabularies if corpus else None, directions)
     return Workload(
         spec=spec,
         settings=dataclasses.replace(engine_settings(config), compile=should_compile(train, corpus, spec, device)),

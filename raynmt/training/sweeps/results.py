@@ -302,7 +302,7 @@ def _retest(
 
     def translate_with(model: Location) -> list[str]:
         log.info("Translating %s lines with %s", f"{len(test_set.sources):,}", model)
-        return translate(load([str(model)], decoding), test_set.sources, decoding)
+        return translate(load([str(model)], decoding, languages), test_set.sources, decoding)
 
     entries = [
         _model_arm(_short_name(each, folders), each, translate_with(each)) if isinstance(each, Location) else each

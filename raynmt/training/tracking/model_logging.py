@@ -18,7 +18,6 @@ from raynmt.training.tracking.requirements import PACKAGE, pip_requirements
 class _Defaults:
     beam: int
     length_penalty: float
-    tag: str | None
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def log_model(model: Location, uri: str, run_id: str) -> None:
     settings = [
         ParamSpec("beam", "long", defaults.beam),
         ParamSpec("length_penalty", "double", float(defaults.length_penalty)),
-        ParamSpec("tag", "string", defaults.tag or ""),
+        *(ParamSpec(name, "string", "") for name in ("tag", "source_lang", "target_lang")),  # Blank is the model's own.
         ParamSpec("raw", "boolean", False),
         ParamSpec("glossary", "string", ""),
     ]
