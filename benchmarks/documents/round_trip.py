@@ -72,19 +72,20 @@ def text_of(file: Path) -> str:
 
 def check_copy(kind: str, source: Path, output: Path) -> dict[str, bool]:
     """A file with open units gets their copies, so then the units that were done are compared."""
-    names_target = re.search(rb'trgLang|target-language|"Language: \w', source.read_bytes())
-    written = translate(source, output, copying, "fr" if kind in ("po", "xlf") and not names_target else None)
-    if kind == "po" and written.text != text_of(source):
+    names_target = re.search(rb'(trgLang|target-language)=|"Language: \w', source.read_bytes())
+    translate(source, output, copying, "fr" if kind in ("po", "xlf") and not names_target else None)
+    is_same = source.read_bytes() == output.read_bytes()
+    if kind == "po" and not is_same:
         done = {(each.msgctxt, each.msgid): each for each in polib.pofile(str(output))}
         old = [each for each in polib.pofile(str(source)) if each.translated()]
         return {"same after copying": all(str(each) == str(done[each.msgctxt, each.msgid]) for each in old)}
-    if kind == "xlf" and written.text != text_of(source):
+    if kind == "xlf" and not is_same:
         old, new = (
             Counter("".join(target.itertext()) for _, target in structure.xliff_pairs(file.read_bytes()))
             for file in (source, output)
         )
         return {"same after copying": not any(text.strip() for text in old - new)}
-    return {"same after copying": (same := source.read_bytes() == output.read_bytes()), "same bytes": same}
+    return {"same after copying": is_same, "same bytes": is_same}
 
 
 def check_structure(kind: str, source: Path, output: Path, schemas: structure.Schemas) -> dict[str, bool]:
@@ -93,7 +94,7 @@ def check_structure(kind: str, source: Path, output: Path, schemas: structure.Sc
         return {"same structure": structure.html_structure(before) == structure.html_structure(after)}
     if kind == "po":
         checks = {"same structure": structure.catalogue_structure(source) == structure.catalogue_structure(output)}
-        is_template = "INTEGER" in text_of(source) or "CHARSET" in text_of(source)
+        is_template = b"INTEGER" in before or b"CHARSET" in before
         return checks | (
             {"valid": structure.passes_msgfmt(output)} if is_template or structure.passes_msgfmt(source) else {}
         )

@@ -126,6 +126,12 @@ def test_a_template_keeps_only_a_rule_that_someone_chose(stated, language, expec
     assert f"Plural-Forms: {expected}" in Catalogue(text, "a.pot", Languages("en", language)).translate(copying).text
 
 
+def test_a_template_without_plurals_loses_its_blank_rule_too():
+    header = TEMPLATE.partition("\n\n")[0]
+    assert "Plural-Forms: nplurals=2;" in Catalogue(header, "a.pot", EN_FR).translate(copying).text
+    assert "Plural-Forms" not in Catalogue(header, "a.pot", Languages("en", "la")).translate(copying).text
+
+
 def test_a_plural_keeps_peoples_forms_and_the_order_of_its_arguments():
     entry = '#, c-format\nmsgid "%s has %d egg"\nmsgid_plural "%s has %d eggs"\nmsgstr[0] "mine"\nmsgstr[1] "{}"\n'
     answers = {"%s has %d eggs": "%s a %d œufs", "%1$s has 11 eggs": "11 œufs à %1$s"}

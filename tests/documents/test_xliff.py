@@ -129,6 +129,13 @@ def test_trados_segments_are_filled_one_by_one():
     assert f"</seg-source><target {REVIEW}>{segments('A', 'b', 'C')}</target>" in translated(document(""))
 
 
+@pytest.mark.parametrize("target", ["mine", '<mrk mtype="seg" mid="x">mine</mrk>', '<mrk mtype="seg" mid="1"/> mine'])
+def test_a_target_that_is_segmented_in_another_way_stays(target):
+    marks = '<mrk mtype="seg" mid="1">a</mrk><mrk mtype="seg" mid="2">b</mrk>'
+    text = version_1(unit(f"<source>ab</source><seg-source>{marks}</seg-source><target>{target}</target>"))
+    assert translated(text) == text
+
+
 def test_a_result_from_the_memory_says_so():
     first, second = (
         version_1(unit("<source>a</source>")),

@@ -36,6 +36,10 @@ def declared_charset(data: bytes) -> str | None:
     return found[1].decode() if found else None
 
 
+def _has_empty_forms(entry: Entry) -> bool:
+    return "msgid_plural" in entry.fields and not all(target.value for target in entry.targets)
+
+
 class Catalogue(Document):
     def __init__(self, text: str, name: str, languages: Languages = UNKNOWN_LANGUAGES) -> None:
         super().__init__(text, name, languages)
@@ -48,6 +52,7 @@ class Catalogue(Document):
         self._stated = {key.lower(): value.strip() for key, value in fields}
         self._new_fields: dict[str, str] = {} if self._charset else {"Content-Type": _UTF8}
         self._read_languages()
+        self._read_plural_rule()
         self._pending: list[tuple[Entry, dict[int, Message]]] = []
         for entry in self._entries:
             if messages := self._messages(entry):
@@ -56,11 +61,8 @@ class Catalogue(Document):
                 self.kept += 1
 
     def _read_languages(self) -> None:
-        source, target, read = (
-            self._stated.get("x-source-language"),
-            self._stated.get("language"),
-            self.languages.source,
-        )
+        source, target = self._stated.get("x-source-language"), self._stated.get("language")
+        read = self.languages.source
         if not source and read and language_of(read) not in ("en", None):  # By convention, msgids are in English.
             source = other_language_of_msgids([entry.fields["msgid"].value for entry in self._entries[:1000]], read)
         self._check_languages(self._header_offset, source, target)
@@ -68,22 +70,25 @@ class Catalogue(Document):
         if not target and self._target:
             self._new_fields["Language"] = language_tag(self._target).replace("-", "_")
 
-    @functools.cached_property
-    def _counts_of_forms(self) -> list[list[int]]:
+    def _read_plural_rule(self) -> None:
         """The header's rule counts, unless it is missing, or is English's in a template, as some tools write it."""
         rule, usual = self._stated.get("plural-forms", ""), usual_rule(self._target or "")
-        try:
-            counts = counts_of_forms(rule) if rule and "INTEGER" not in rule else None
-        except ValueError as error:
-            raise self._error(self._header_offset, f"Plural-Forms is not valid: {error}. Fix it there.") from None
+        is_blank, is_needed = not rule or "INTEGER" in rule, any(map(_has_empty_forms, self._entries))
         has_translations = any(target.value for entry in self._entries for target in entry.targets)
         is_template = not self._stated.get("language") and not has_translations
-        if usual and (counts is None or (is_template and counts == counts_of_forms(ENGLISH_RULE))):
+        try:
+            counts = [] if is_blank or not (is_needed or is_template) else counts_of_forms(rule)
+        except ValueError as error:
+            raise self._error(self._header_offset, f"Plural-Forms is not valid: {error}. Fix it there.") from None
+        is_replaced = bool(is_needed or rule) if is_blank else is_template and counts == counts_of_forms(ENGLISH_RULE)
+        if is_replaced and usual:
             self._new_fields["Plural-Forms"], counts = usual, counts_of_forms(usual)
-        if counts is None:
+        elif is_blank and is_needed:
             advice = f'Add it to the header, as in "Plural-Forms: {ENGLISH_RULE}\\n".'
             raise self._error(self._header_offset, f"the target's rule for plurals is not known. {advice}")
-        return counts
+        elif is_blank and rule:
+            self._new_fields["Plural-Forms"] = ""  # msgfmt refuses the template's line.
+        self._counts_of_forms = counts
 
     def _messages(self, entry: Entry) -> dict[int, Message]:
         """A message for each empty msgstr, by its index. A fuzzy translation is someone's work, and stays."""
@@ -128,8 +133,9 @@ class Catalogue(Document):
         old = self._header.fields["msgstr"]
         value = old.value if old.value.endswith("\n") or not old.value else old.value + "\n"
         for key, each in new_fields.items():
-            value, count = re.subn(rf"(?im)^{key}:.*$", f"{key}: {each}", value)
-            value += "" if count else f"{key}: {each}\n"
+            line = f"{key}: {each}\n" if each else ""
+            value, count = re.subn(rf"(?im)^{key}:.*\n", line, value)
+            value += "" if count else line
         yield Edit(old.start, old.end, self._newline.join(format_field("msgstr", value)))
         if "Language" in new_fields:  # The template is now a catalogue. Babel would not compile one that is fuzzy.
             yield from (self._without_line(c.start, c.end) for c in self._header.comments if c.value == "#, fuzzy")
@@ -160,9 +166,8 @@ class Catalogue(Document):
     def _target_edits(self, entry: Entry, chosen: dict[int, Translation]) -> Iterator[Edit]:
         """A template has two forms, so forms are added and removed too."""
         msgid, old, is_plural = entry.fields["msgid"], entry.targets, "msgid_plural" in entry.fields
-        is_wrapped = all(
-            len(line) <= WIDTH or " " not in line[7:] for line in self.text[msgid.start : msgid.end].splitlines()
-        )
+        strings = self.text[msgid.start : msgid.end].splitlines()
+        is_wrapped = not any(len(line) > WIDTH and " " in line.partition('"')[2].rstrip(' "') for line in strings)
         forms, written = len(self._counts_of_forms) if is_plural else 1, []
         for index in range(max([forms, *(index + 1 for index, each in enumerate(old) if each.value)])):
             if index in chosen:

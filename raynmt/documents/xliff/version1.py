@@ -31,10 +31,25 @@ def _marked_segments(parent: Node | None) -> dict[str | None, Node]:
     return {marker.attributes.get("mid", str(index)): marker for index, marker in enumerate(markers)}
 
 
+def _is_segmented_alike(target: Node | None, sources: dict[str | None, Node]) -> bool:
+    """Whether all the target's words are in segments that the source has, so that none is lost by filling the rest."""
+    inside = [marker.all_text() for mid, marker in _marked_segments(target).items() if mid in sources]
+    words_inside, words = (
+        sum(map(str.isalnum, text)) for text in ("".join(inside), target.all_text() if target else "")
+    )
+    return is_blank(target) or (bool(inside) and words_inside == words)
+
+
 def _trados_segments(unit: Node) -> dict[str | None, Node]:
     """Trados has a status and a lock for each segment."""
     definitions = (node for child in unit.children if child.local_name == "seg-defs" for node in child.children)
     return {node.attributes.get("id", "").replace(" ", "_x0020_"): node for node in definitions if node.is_element}
+
+
+def _is_new_in_trados(status: Node) -> bool:
+    """Whether nobody has worked on the segment, other than by copying its source."""
+    confirmation = status.attributes.get("conf")
+    return confirmation is None or (confirmation == "Draft" and status.attributes.get("origin") == "source")
 
 
 def _is_locked(node: Node) -> bool:
@@ -65,20 +80,16 @@ class Xliff1(Xliff):
         is_closed = inherited.get("translate") == "no" or is_header or is_done or _is_locked(unit)
         segmented, statuses = self._child(unit, "seg-source"), _trados_segments(unit)
         sources, targets = _marked_segments(segmented), _marked_segments(target)
-        if segmented and sources and (targets or is_blank(target)):
+        if segmented and sources and _is_segmented_alike(target, sources):
             source = segmented
         else:
             sources, targets = {None: source}, {None: target} if target else {}
             is_closed |= any(map(_is_locked, statuses.values()))
 
-        segments = {}
+        segments, is_new_unit = {}, state in _NEW_STATES or unit.attributes.get("mq:status") in _NEW_STATES
         for mid, own in sources.items():
             status = statuses.get(mid)
-            is_new = state in _NEW_STATES or unit.attributes.get("mq:status") in _NEW_STATES
-            is_new |= status is not None and (
-                "conf" not in status.attributes or status.attributes.get("origin") == "source"
-            )
-            is_new &= status is None or status.attributes.get("conf", "Draft") == "Draft"
+            is_new = _is_new_in_trados(status) if status else is_new_unit
             is_open = is_blank(targets.get(mid)) or (is_new and is_copy(targets.get(mid), own))
             if is_open and not is_closed and not (status and _is_locked(status)) and not is_blank(own):
                 segments[mid] = self._add_source(own, inherited, codes)
@@ -97,9 +108,8 @@ class Xliff1(Xliff):
             if done:
                 yield from self._target_edits(unit, done, translations, last)
                 yield from self._tool_edits(unit, done, translations)
-            yield self._after(
-                last, self._notes(unit.node, "from", map(translations.__getitem__, unit.segments.values()))
-            )
+            notes = self._notes(unit.node, "from", (translations[segment] for segment in unit.segments.values()))
+            yield self._after(last, notes)
 
     def _check_width(self, unit: _Unit, translations: Translations) -> None:
         limit, segments = unit.node.attributes.get("maxwidth", ""), list(unit.segments.values())
@@ -128,11 +138,10 @@ class Xliff1(Xliff):
             yield from (self._fill(targets[mid], markup) for mid, markup in markups.items())
             return
         markup = markups[None] if None in markups else self._segmented_target(unit, markups, targets)
-        yield (
-            self._fill(unit.target, markup)
-            if unit.target
-            else self._after(last, [self._new_target(unit.source, state, markup)])
-        )
+        if unit.target:
+            yield self._fill(unit.target, markup)
+        else:
+            yield self._after(last, [self._new_target(unit.source, state, markup)])
 
     def _segmented_target(self, unit: _Unit, markups: dict[str | None, str], old: dict[str | None, Node]) -> str:
         """A copy of `<seg-source>` with the new and the old translations. A locked segment keeps its source."""

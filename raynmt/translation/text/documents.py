@@ -20,7 +20,7 @@ _SUFFIXES = {
     "a subtitle": ".srt .vtt .ass .ssa .sbv .ttml",
     "an office": ".doc .docx .xlsx .pptx .odt .ods .odp .rtf .idml .epub",
     "a PDF": ".pdf",
-    "a resource": ".json .yaml .properties .strings .xcstrings .resx .arb",
+    "a resource": ".json .yaml .yml .properties .strings .xcstrings .resx .arb",
 }
 # These detect the format where there is no file name, as on standard input. No corpus of sentences starts like them.
 _STARTS = {
