@@ -27,7 +27,7 @@ from raynmt.devices.allocator import keep_freed_memory, peak_mib
 from raynmt.storage.text import read_aligned
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CHAT_PROMPT = "Translate the following text from English into French.\n\n{source}"
+CHAT_PROMPT = "Translate the following text from English into French. Reply with the translation alone.\n{source}"
 BARE_PROMPT = "English: {source}\nFrench:"
 IGNORED, RANK, WARMUP_STEPS = -100, 16, 5
 BATCHES_PER_GROUP = 50  # transformers' `group_by_length` sorts so many batches at a time.

@@ -19,6 +19,7 @@ The modules here serve all three steps:
 words, spans, sentence   splitting into words, finding protected spans, and the `Sentence` record
 placeholders             choosing placeholders, and finding them in a model's output
 format_strings           printf and brace arguments, ICU messages and keyboard accelerators
+chatter                  what a language model writes besides its translation
 glossary                 the user's terminology
 coverage, truecasing     what a model's vocabulary can encode, and the case in which it knows a word
 documents                refusing to translate a structured file line by line

@@ -52,6 +52,7 @@ _COLON = regex.compile(r"(?<!\d):(?!//)|:(?![\d/])|：")  # Not that of a time o
 _FINAL_COLON = regex.compile(r"[:：]\**$")
 _QUOTES = '"“”„«»「」『』'
 _QUOTED = regex.compile(rf"[{_QUOTES}]\s?([^{_QUOTES}]+?)\s?[{_QUOTES}]([.。]?)")
+_UNCLOSED = regex.compile(rf"[{_QUOTES}]\s?([^{_QUOTES}]+)()")
 _BOLD = regex.compile(r"\*\*([^*]+)\*\*")
 _SPEECH = regex.compile(rf"^[-–—]|[{_QUOTES}‘‹]|(?<!\p{{L}})'")
 _NOTE = regex.compile(r"(?i)\W*(?:notes?|explanations?|remarque|hinweis|anmerkung|nota|注意?|说明)\W*[:：]")
@@ -214,10 +215,10 @@ class Chatter:
         return text
 
     def _unquoted(self, text: str, source: str) -> str:
-        """Remove bold type and quotation marks around all of the text. A stop after them moves inside."""
+        """Remove bold type and quotation marks around the text, also unclosed ones. A stop after them moves inside."""
         if "*" not in source and (bold := _BOLD.fullmatch(text)):
             text = bold[1].strip()
-        quoted = None if _SPEECH.search(source) else _QUOTED.fullmatch(text)
+        quoted = None if _SPEECH.search(source) else _QUOTED.fullmatch(text) or _UNCLOSED.fullmatch(text)
         if quoted is None:
             return text
         needs_stop = source.endswith(_FINAL_MARKS) and not quoted[1].endswith(_FINAL_MARKS)

@@ -31,6 +31,7 @@ def kinds(source, translation, languages=("en", "fr")):
         f'"{DOG[:-1]}" in French is "{CHIEN[:-1]}".',
         f"Translate the following text from English into French.\n{CHIEN}",
         f'"{CHIEN}"',
+        f'"{CHIEN}',
         f"**{CHIEN}**",
         f"```\n{CHIEN}\n```",
         f"<think>\nA dog is a chien.\n</think>\n\n{CHIEN}",
