@@ -228,6 +228,12 @@ class ModelLanguages:
 
     def _from_family(self, origin: ModelOrigin, asked: Direction, stated: Sequence[Direction]) -> Direction:
         """A side that is not given is the model's own, if it has one, and the other side is not that language."""
+        is_prompted = isinstance(self.vocabularies.source, PromptedSource)
+        if is_prompted and self.defaults.needs_languages and not (asked.source_lang or asked.target_lang):
+            raise InputError(
+                f"The prompt of {self.name} names the languages, and it was imported without them. "
+                f"Give {_option('source')} and {_option('target')}."
+            )
         wanted = []
         for side, other_side in zip(_SIDES, reversed(_SIDES), strict=True):
             given, own = _language(asked, side), shared_language(stated, side)

@@ -41,7 +41,8 @@ def _request(folder: ModelFolder, direction: Direction) -> JsonObject:
             "forced_bos_token_id": forced,
             "target_prefix": [target.pieces[forced]],
         }
-    pieces = [source.pieces[token] for token in tokens.source_prefix]
+    default_tag = [source.tag_id(folder.defaults.tag)] if folder.defaults.tag else []
+    pieces = [source.pieces[token] for token in (*tokens.source_prefix, *default_tag)]
     return {"prompt": f"{''.join(pieces).replace(SPACE_MARK, ' ')} {SOURCE}".strip(), "source_prefix": pieces}
 
 
