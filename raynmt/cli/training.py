@@ -15,6 +15,8 @@ from raynmt.storage.location import Location
 ConfigSource = Annotated[str, typer.Argument(metavar="CONFIG", help="A recipe's name, or a YAML file.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides of dotted keys.")]
 
+_SHOWN_FINDINGS, _SHOWN_FILES = 12, 4
+
 
 def _parsed(overrides: list[str] | None) -> dict[str, object]:
     from raynmt.config.loading import parse_overrides  # This imports pydantic.
@@ -55,10 +57,15 @@ def inspect(
     width = max(map(len, summary["verdicts"]))
     for verdict, count in summary["verdicts"].items():
         print(f"  {verdict:<{width}} {count:>11,}")
-    for finding in summary["findings"]:
+    for finding in summary["findings"][:_SHOWN_FINDINGS]:
         print(finding.replace("`", ""))
+    if (more := len(summary["findings"]) - _SHOWN_FINDINGS) > 0:
+        print(f"The report has {more:,} more.")
     print(f"Open {summary['report']}")
-    print("Every pair is in", " and ".join(corpus["pairs"] for corpus in summary["corpora"]))
+    files = [corpus["pairs"] for corpus in summary["corpora"]]
+    if len(files) > _SHOWN_FILES:
+        files = [files[0], f"{len(files) - 1:,} more such files"]
+    print("Every pair is in", " and ".join(files))
 
 
 def prepare(
@@ -69,7 +76,11 @@ def prepare(
 
     with displaying():
         manifest = api.prepare(config, _parsed(overrides), out=out)
-    languages = (manifest["settings"][f"data.{side}_lang"] for side in ("source", "target"))
+    keys = "source_lang", "target_lang"
+    if manifest["bitexts"]:
+        languages = [manifest["bitexts"][manifest["text_parts"][0]["corpus"]][key] for key in keys]
+    else:
+        languages = [manifest["settings"][f"data.{key}"] for key in keys]
     print(describe_first_pairs(manifest["first_pairs"], *languages))
     print(f"Read {manifest['pairs_read']:,} pairs and kept {manifest['pairs_kept']:,}.")
     for reason, count in manifest["dropped"].items():

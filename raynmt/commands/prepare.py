@@ -21,9 +21,11 @@ from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.curriculum import ranking
 from raynmt.data.manifest import RankingIndex
 from raynmt.data.parts import Mapper
-from raynmt.data.preparation import pipeline, reading
+from raynmt.data.preparation import pipeline
+from raynmt.data.preparation.directions.summary import log_directions
 from raynmt.data.preparation.inherited import InheritedVocabularies
 from raynmt.data.preparation.pipeline import Preparation
+from raynmt.data.preparation.readers import read_input
 from raynmt.data.quality.scorer import Scorer
 from raynmt.data.quality.scorers import make_scorer
 from raynmt.data.quality.summary import log_quality
@@ -56,6 +58,7 @@ def prepare(
             output = stack.enter_context(runtime.redirect_library_output(files.reserve(LOG_FILE)))
             stack.enter_context(runtime.connected(output))
         corpus, index = plan.complete_on_ray(measure)
+        log_directions(corpus.manifest, config.balance)
         log_quality(corpus.manifest, config.quality, inspect_command)
         return corpus, index
 
@@ -120,7 +123,7 @@ class Untranslated:
         """Find now, and not after hours of translating, whatever would stop `Preparation.begin`."""
         with corpus_folder.owned(self.folder).tidied():
             pipeline.claim(self.config, self.folder, self.inherited)
-        reading.read_all(self.config, None)
+        read_input(self.config, None)
 
     def begin(self) -> Preparation:
         return Preparation.begin(self.config, self.folder, self.inherited, self.scorer, self.translations)

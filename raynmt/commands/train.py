@@ -10,6 +10,7 @@ from raynmt.commands.backend import Backend, WithinSweep, tracking
 from raynmt.commands.prepare import CorpusPlan
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus
+from raynmt.data.preparation.directions.summary import log_directions
 from raynmt.data.preparation.pipeline import Preparation
 from raynmt.data.preparation.preview import describe_first_pairs, first_pairs
 from raynmt.data.quality.summary import log_quality
@@ -61,6 +62,7 @@ def train(
         if not was_prepared and is_finished(run, config):
             return _conclude(run, tracker, run.read_summary())  # Only its corpus was missing.
         if trial is None:
+            log_directions(corpus.manifest, config.balance)
             log_quality(corpus.manifest, config.quality, inspect_command)
 
         run.begin(config, corpus, recipe, base_digest)
@@ -82,7 +84,9 @@ def _plan_corpus(run: RunFolder, config: Config, trial: WithinSweep | None) -> C
         run.check_corpus(plan.corpus)
     elif isinstance(plan.corpus, Preparation):
         pairs = first_pairs(run.corpus, config.data)
-        log.info("%s", describe_first_pairs(pairs, config.data.source_lang, config.data.target_lang))
+        text = plan.corpus.input.text
+        languages = text.bitexts[text.parts[0].corpus] if text.bitexts else config.data
+        log.info("%s", describe_first_pairs(pairs, languages.source_lang, languages.target_lang))
     return plan
 
 

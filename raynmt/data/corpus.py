@@ -17,14 +17,18 @@ from raynmt.data import parts, verdicts
 from raynmt.data.curriculum.batching import Pairs
 from raynmt.data.curriculum.data_selection import MAX_PERCENTILE, percentile_cutoffs
 from raynmt.data.curriculum.windows import Shards
-from raynmt.data.folder import MANIFEST, PAIRS, PERCENTILE_COUNTS, RANKED, TEXT, VERDICTS
+from raynmt.data.folder import MANIFEST, PAIRS, PERCENTILE_COUNTS, RANKED, ROW_GROUPS, TEXT, VERDICTS
 from raynmt.data.manifest import FORMAT_VERSION, Manifest, RankingIndex, key_of_set
 from raynmt.errors import DamagedFile, InputError
 from raynmt.models.ragged import Ragged
 from raynmt.storage import records
 from raynmt.storage.limits import check_sentence_lengths
 from raynmt.storage.location import Location, read_versioned
+from raynmt.vocab.tokenizer import Vocabulary
 from raynmt.vocab.vocabulary import Vocabularies
+
+BACKWARD_COLUMNS = ("backward_source", "backward_target")
+"""In `pairs/`, the ids of a pair that is read backwards. They are stored only if a text's ids depend on its role."""
 
 
 @dataclass(frozen=True)
@@ -68,11 +72,35 @@ class PreparedCorpus:
         """One of the `manifest.parts` files of training pairs, unranked."""
         return parts.read_groups(parts.part_file(self.folder / PAIRS, part))
 
+    def turned(self, stored: pa.Table) -> pa.Table:
+        """Stored pairs as training reads them: once for each direction that they serve, with its index in `direction`.
+
+        The order stays random. A corpus of one direction is stored that way already.
+        """
+        if not self.manifest.directions:
+            return stored
+        directions = self.manifest.direction_indices[stored["corpus"].to_numpy()]
+        rows, is_backward = np.nonzero(directions >= 0)
+        has_own_ids = BACKWARD_COLUMNS[0] in stored.column_names
+        table = stored.drop_columns([*parts.SIDES, *(BACKWARD_COLUMNS if has_own_ids else ())]).take(rows)
+        source, target = (
+            parts.from_column(
+                pa.chunked_array(stored[forward].chunks + stored[backward].chunks, stored[forward].type)
+            ).take(rows + is_backward * len(stored))
+            for forward, backward in zip(
+                parts.SIDES, BACKWARD_COLUMNS if has_own_ids else parts.SIDES[::-1], strict=True
+            )
+        )
+        tags = [corpus.tag for corpus in self.manifest.corpora]
+        source = with_tags(source, table["corpus"].to_numpy(), tags, self.vocabularies.source)
+        table = table.append_column("source", parts.to_column(source)).append_column("target", parts.to_column(target))
+        return table.append_column("direction", pa.array(directions[rows, is_backward]))
+
     def sample(self, pairs: int) -> tuple[Ragged, Ragged]:
         """The sources and the targets of the first parts, up to the one that brings at least so many pairs."""
         tables: list[pa.Table] = []
         while len(tables) < self.manifest.parts and sum(map(len, tables)) < pairs:
-            tables.append(self.read_part(len(tables)))
+            tables.append(self.turned(self.read_part(len(tables))))
         table = pa.concat_tables(tables)
         return parts.from_column(table["source"]), parts.from_column(table["target"])
 
@@ -148,9 +176,16 @@ class PreparedCorpus:
         return Shards(tuple(index.rows), tuple(index.groups))
 
     def percentile_counts(self, measure: str) -> np.ndarray:
-        """[shards, corpora, MAX_PERCENTILE + 1]: a scored corpus's number of pairs at each quality percentile."""
+        """[shards, corpora, MAX_PERCENTILE + 1]: a scored corpus's number of pairs at each quality percentile.
+
+        Under `data.directions` there is one row for all shards, which counts each stored pair once.
+        """
         counts = parts.read_groups(self.ranking_folder(measure) / PERCENTILE_COUNTS)["pairs"].to_numpy()
         return np.asarray(counts).reshape(-1, len(self.manifest.corpora), MAX_PERCENTILE + 1)
+
+    def row_groups(self, measure: str) -> pa.Table:
+        """Under `data.directions`, a row for each row group of a ranking: see `curriculum.direction_ranking`."""
+        return parts.read_groups(self.ranking_folder(measure) / ROW_GROUPS)
 
     def verify(self, measure: str) -> None:
         """Check the files that training by `measure` reads. Of the large ones, only the footer is read."""
@@ -164,6 +199,8 @@ class PreparedCorpus:
                 expected |= {parts.part_file(folder, n): rows for n, rows in enumerate(self.shards(measure).rows)}
                 if manifest.quality:
                     self.percentile_counts(measure)
+                if manifest.directions:
+                    expected[folder / ROW_GROUPS] = sum(self.shards(measure).groups)
             else:
                 for part in range(manifest.parts):
                     parts.count_rows(parts.part_file(self.folder / PAIRS, part))
@@ -177,6 +214,13 @@ class PreparedCorpus:
         max_length = records.parse(int, manifest.settings.get("data.max_length"), self.folder / MANIFEST)
         for name, table in tables.items():
             check_set_lengths(name, table, self.vocabularies, max_length)
+
+
+def with_tags(sources: Ragged, corpus_ids: np.ndarray, tags: Sequence[str | None], vocabulary: Vocabulary) -> Ragged:
+    """Put the tag of its corpus before each source. `corpus_ids` [sources] are indices into `tags`."""
+    ids = np.array([vocabulary.tag_id(tag) if tag else -1 for tag in tags])[corpus_ids]
+    is_tagged = ids >= 0
+    return Ragged(np.insert(sources.values, sources.starts[is_tagged], ids[is_tagged]), sources.lengths + is_tagged)
 
 
 def check_set_lengths(name: str, table: pa.Table, vocabularies: Vocabularies, max_length: int) -> None:
@@ -194,4 +238,5 @@ def read_window(folder: Location, groups: Sequence[tuple[int, Sequence[int]]]) -
 
 def to_pairs(table: pa.Table) -> Pairs:
     source, target = parts.from_column(table["source"]), parts.from_column(table["target"])
-    return Pairs(source, target, table["cdf"].to_numpy(), table["corpus"].to_numpy())
+    directions = table["direction"].to_numpy() if "direction" in table.column_names else None
+    return Pairs(source, target, table["cdf"].to_numpy(), table["corpus"].to_numpy(), directions)

@@ -8,6 +8,7 @@ from raynmt.vocab.vocabulary import KINDS
 MANIFEST = "manifest.json"
 TEXT, VERDICTS, PAIRS, RANKED, WORK = "text", "verdicts", "pairs", "ranked", "work"
 PERCENTILE_COUNTS = "grades.parquet"  # In a ranking's folder.
+ROW_GROUPS = "groups.parquet"  # Likewise, under `data.directions`.
 SYNTHETIC = "synthetic"  # Translations are expensive, so they are kept when the corpus is prepared again.
 
 _VOCABULARIES = [side + suffix for side in ("vocabulary", "source", "target") for suffix in KINDS]
@@ -16,13 +17,15 @@ ENTRIES = (MANIFEST, *_VOCABULARIES, *_TABLES, TEXT, VERDICTS, PAIRS, RANKED, WO
 
 # Patterns of the paths that raynmt writes inside these subfolders. It deletes nothing else there.
 _STAGES = "read|clean|unique|vocabulary|encode|judge|survey|scatter|gather"
-WORK_FILES = rf"raynmt|read\.json|(valid|valid-\w+|test|held_out)\.parquet|({_STAGES})/\d+\.(parquet|json|blocks)"
+WORK_FILES = (
+    rf"raynmt|read\.json|(valid|valid-\w+|test|held_out|held_rows)\.parquet|({_STAGES})/\d+\.(parquet|json|blocks)"
+)
 WORK_FILES += r"|quality/\w+/[\w.-]+"
 _SUBFOLDER_FILES = {
     TEXT: r"\d+\.parquet",
     VERDICTS: r"\d+\.parquet",
     PAIRS: r"\d+\.parquet",
-    RANKED: rf"\.lock|[\w-]+/(index\.json|grades\.parquet|\d+\.parquet|work/({WORK_FILES}))",
+    RANKED: rf"\.lock|[\w-]+/(index\.json|(grades|groups)\.parquet|\d+\.parquet|work/({WORK_FILES}))",
     WORK: WORK_FILES,
 }
 

@@ -1,12 +1,14 @@
 """The training corpora and the validation and test sets that a config names, with their languages and tags."""
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from raynmt.config.directions import Direction
 from raynmt.config.schema import Corpus, DataConfig, ExtraCorpus, QualityConfig, ValidationSet
 from raynmt.config.synthetic_keys import SyntheticCorpus
-from raynmt.data.manifest import key_of_corpus, named_set
+from raynmt.data.manifest import Bitext, key_of_corpus, named_set
 from raynmt.errors import InputError, shell_override
 from raynmt.storage.location import Location
 
@@ -36,8 +38,11 @@ class TrainingCorpus:
 
 
 def _direction_of_extra(entry: ExtraCorpus, data: DataConfig) -> Direction:
-    """A tag may imply the target language, unless the corpus is synthetic: its tag `mt` does not mean Maltese."""
-    if isinstance(entry.corpus, SyntheticCorpus) or entry.source_lang or entry.target_lang:
+    """A tag may imply the target language, unless the corpus is synthetic: its tag `mt` does not mean Maltese.
+
+    Under `data.directions`, tags name only domains.
+    """
+    if data.directions or isinstance(entry.corpus, SyntheticCorpus) or entry.source_lang or entry.target_lang:
         return Direction(entry.source_lang or data.source_lang, entry.target_lang or data.target_lang, entry.tag)
     return Direction.of_run(data).under_tag(entry.tag)
 
@@ -49,6 +54,16 @@ def training_corpora(data: DataConfig) -> list[TrainingCorpus]:
         raise InputError(f"There is no corpus. Set data.train, as in {example}.")
     extra = [TrainingCorpus.of(each.corpus, each.weight, _direction_of_extra(each, data)) for each in data.extra]
     return [TrainingCorpus.of(data.train, 1.0, Direction.of_run(data)), *extra]
+
+
+def corpora_of_bitexts(data: DataConfig, bitexts: Sequence[Bitext]) -> list[TrainingCorpus]:
+    """Each bitext's entry, with the bitext's languages. Under `data.directions`, corpus ids are indices into this."""
+    entries = training_corpora(data)
+    directions = [Direction(each.source_lang, each.target_lang, entries[each.entry].tag) for each in bitexts]
+    return [
+        dataclasses.replace(entries[each.entry], direction=direction)
+        for each, direction in zip(bitexts, directions, strict=True)
+    ]
 
 
 def key_of_files(corpus: int) -> str:
@@ -107,7 +122,15 @@ def _direction_of_set(name: str, data: DataConfig) -> Direction:
 
 
 def set_directions(data: DataConfig) -> dict[str, Direction]:
-    """The languages and the tag of each validation and test set, by its stem. A held-out set has its corpus's."""
+    """The languages and the tag of each validation and test set, by its stem. A held-out set has its corpus's.
+
+    Under `data.directions`, a set has only its tag here, and the manifest's `directions` have the rest.
+    """
+    if data.directions:
+        entries = {named_set(name): each for name, each in data.valid_sets.items() if isinstance(each, ValidationSet)}
+        tags = dict.fromkeys(["valid", *evaluation_sets(data)], data.tag)
+        tags |= {stem: entry.tag for stem, entry in entries.items() if entry.tag}
+        return {stem: Direction(tag=tag) for stem, tag in tags.items()}
     directions = dict.fromkeys(evaluation_sets(data), Direction.of_run(data))
     if data.valid is None:
         directions["valid"] = training_corpora(data)[held_out_corpus(data)].direction

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from raynmt.config.directions import Direction
 from raynmt.data.quality.records import CAUSES, Assessment
 from raynmt.storage.records import JsonObject
@@ -156,6 +158,20 @@ class Manifest:
     def name_of_corpus(self, index: int) -> str:
         """How messages refer to one of `corpora`."""
         return self.bitexts[index].name if self.bitexts else key_of_corpus(index)
+
+    @property
+    def direction_indices(self) -> np.ndarray:
+        """[bitexts, 2]: the index of the direction that each serves forwards and backwards, or -1 for none."""
+        indices = {each.direction: index for index, each in enumerate(self.directions)}
+        served = [each.directions for each in self.bitexts]
+        return np.array(
+            [[indices[own[way]] if way in own else -1 for way in (False, True)] for own in served], np.int32
+        )
+
+    def sum_by_direction(self, values: np.ndarray) -> np.ndarray:
+        """[directions]: for each, the sum of the `values` [bitexts] of the bitexts that serve it."""
+        indices = self.direction_indices
+        return np.bincount(indices[indices >= 0], values[np.nonzero(indices >= 0)[0]], len(self.directions))
 
     @property
     def epoch_tokens(self) -> int:

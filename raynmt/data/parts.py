@@ -101,9 +101,10 @@ def count_rows(file: Location) -> int:
         return int(parquet.metadata.num_rows)
 
 
-def read_groups(file: Location, groups: Sequence[int] | None = None) -> pa.Table:
+def read_groups(file: Location, groups: Sequence[int] | None = None, columns: list[str] | None = None) -> pa.Table:
     with _open_parquet(file) as parquet:
-        return parquet.read_row_groups(range(parquet.num_row_groups) if groups is None else groups, use_threads=False)
+        groups = range(parquet.num_row_groups) if groups is None else groups
+        return parquet.read_row_groups(groups, columns, use_threads=False)
 
 
 def read_rows(file: Location, rows: np.ndarray) -> pa.Table:

@@ -7,7 +7,7 @@ from typing import overload
 
 from sacrebleu.dataset import DATASETS
 
-from raynmt.config.schema import Corpus, HubCorpus, TableCorpus, ValidationSet
+from raynmt.config.schema import AlignedCorpus, Corpus, HubCorpus, TableCorpus, ValidationSet
 from raynmt.data import demo
 from raynmt.errors import InputError
 from raynmt.storage.archives import split_archive
@@ -20,11 +20,13 @@ def is_builtin(corpus: str) -> bool:
 
 
 def named_by(corpus: Corpus) -> list[str]:
-    """The one or two paths or globs in a corpus, as the user wrote them, or else the name of its dataset."""
+    """The paths or globs in a corpus, as the user wrote them, or else the name of its dataset."""
     if isinstance(corpus, HubCorpus):
         return [corpus.dataset]
     if isinstance(corpus, TableCorpus):
         return [corpus.file]
+    if isinstance(corpus, AlignedCorpus):
+        return list(corpus.files.values())
     return [corpus] if isinstance(corpus, str) else list(corpus)
 
 
@@ -43,6 +45,8 @@ def with_absolute_paths(corpus: Corpus | ValidationSet) -> Corpus | ValidationSe
         return corpus.model_copy(update={"corpus": with_absolute_paths(corpus.corpus)})
     if isinstance(corpus, tuple):
         return str(Location.of(corpus[0])), str(Location.of(corpus[1]))
+    if isinstance(corpus, AlignedCorpus):
+        return AlignedCorpus(files={label: str(Location.of(file)) for label, file in corpus.files.items()})
     if isinstance(corpus, TableCorpus):
         return corpus.model_copy(update={"file": str(Location.of(corpus.file))})
     if isinstance(corpus, HubCorpus):
@@ -107,6 +111,8 @@ def stamps(corpus: Corpus | ValidationSet) -> list[object]:
         # Stored corpora whose stamps lack these keys must still match.
         unset = {key for key in ("quoted", "sheet", "keep_unconfirmed") if getattr(corpus, key) is None}
         return [corpus.model_dump(mode="json", exclude=unset), stamps(corpus.file)]
+    if isinstance(corpus, AlignedCorpus):
+        return [[label, stamps(file)] for label, file in corpus.files.items()]
     if isinstance(corpus, tuple):
         return [stamps(side) for side in corpus]
     if is_builtin(corpus):

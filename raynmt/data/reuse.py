@@ -11,8 +11,8 @@ from raynmt.config.schema import Config, DataConfig, QualityConfig, ValidationSe
 from raynmt.data import inputs, paths
 from raynmt.data.formats import UnusedKeyError
 from raynmt.data.manifest import IMPLIED_SETTINGS, READER_VERSION, Manifest
-from raynmt.data.preparation import reading
 from raynmt.data.preparation.inherited import InheritedVocabularies
+from raynmt.data.preparation.readers import read_input
 from raynmt.data.synthetic.inputs import stamps as corpus_stamps
 from raynmt.errors import InputError
 from raynmt.storage.records import JsonObject
@@ -42,13 +42,15 @@ def settings_of(config: Config, inherited: InheritedVocabularies | None) -> Json
     keys = {"source_lang", "target_lang", "tag", "max_length", "max_ratio", "deduplicate"}
     settings: JsonObject = {f"data.{key}": value for key, value in config.data.model_dump(include=keys).items()}
     settings["data.extra"] = _extra_settings(config.data)
-    learning = config.vocab.model_dump(include={"type", "size", "target_size", "sample"})
+    balancing = {"temperature", "max_repeats"} if config.data.directions else set()
+    learning = config.vocab.model_dump(include={"type", "size", "target_size", "sample", *balancing})
     settings |= {f"vocab.{key}": value for key, value in learning.items()}
     optional: JsonObject = {
         "data.rules": [rule.model_dump() for rule in config.data.rules],
         "data.valid_sets": _valid_set_settings(config.data),
         "data.keep_unconfirmed": config.data.keep_unconfirmed,
         "data.drop_untranslated": config.data.drop_untranslated,
+        "data.directions": config.data.model_dump(mode="json", include={"directions"})["directions"],
         "quality.scorer": config.quality.scorer,
         "quality.models": list(config.quality.models) if config.quality.takes_models else [],
     }
@@ -117,7 +119,7 @@ def _has_same_text(manifest: Manifest, config: Config) -> bool:
     may_be_copies = _names_and_sizes(manifest.stamps) == _names_and_sizes(stamps)
     unchecked = config.model_copy(update={"data": config.data.model_copy(update={"check_text": False})})
     try:
-        if manifest.content == reading.read_all(unchecked, None).content:
+        if manifest.content == read_input(unchecked, None).content:
             return True
         if not may_be_copies or _readers_are_unchanged(manifest, config):
             return False
@@ -137,7 +139,8 @@ def mismatch(manifest: Manifest, config: Config, inherited: InheritedVocabularie
     stored = IMPLIED_SETTINGS | manifest.settings
     for key, value in (IMPLIED_SETTINGS | settings_of(config, inherited)).items():
         if stored.get(key, value) != value:
-            return "it has other data.rules" if key == "data.rules" else f"it has {key}={stored[key]}, not {value}"
+            is_long = key in ("data.rules", "data.directions")
+            return f"it has other {key}" if is_long else f"it has {key}={stored[key]}, not {value}"
     if _has_same_text(manifest, config):
         return None
     if config.quality.takes_models and config.quality.models:

@@ -5,7 +5,8 @@ import logging
 import time
 from collections.abc import Callable
 
-from raynmt.data.curriculum.stream import Draw, Reader, Stream
+from raynmt.data.curriculum.mixed_stream import open_stream
+from raynmt.data.curriculum.stream import Draw, Reader
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.step import StepResult
 from raynmt.errors import TrainingError
@@ -58,7 +59,7 @@ class Leader:
         self.worker, self.channel, self.job, self.config = worker, channel, worker.job, worker.job.config.train
         self.best_model = BestModel(worker)
         self.state = state = self._initial_state()
-        self.stream = Stream(self.job.corpus, self.job.config, read, state.position)
+        self.stream = open_stream(self.job.corpus, self.job.config, read, state.position)
         state.position = self.stream.position
         self.progress = RunProgress(self.config, state, self.stream.epoch_pairs)
         self.curriculum = CurriculumSchedule(self.job.config, state, self.progress, worker.engine.embedding_norm)

@@ -86,7 +86,10 @@ def _with_parent(
     keys = {key: value for key, value in keys.items() if key not in LAYER_KEYS}
     keys["train.init_from"] = str(parent.folder)
     if corpus is None:
-        for key in ("source_lang", "target_lang", "tag"):
+        data = config.data
+        # `both` alone turns the parent's direction round. Any other `data.directions` has languages of its own.
+        has_languages = data.directions and (data.directions != "both" or data.source_lang or data.target_lang)
+        for key in ("tag",) if has_languages else ("source_lang", "target_lang", "tag"):
             keys[f"data.{key}"] = getattr(config.data, key) or getattr(parent.defaults, key)
     config = load_config(config, keys)
     try:

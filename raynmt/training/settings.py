@@ -98,7 +98,7 @@ def should_compile(train: TrainConfig, corpus: PreparedCorpus | None, spec: Mode
     steps = train.max_steps or math.inf
     if corpus:
         tokens, pairs = corpus.manifest.target_tokens, corpus.manifest.train_pairs
-        steps = planned_steps(train, train.tokens_per_batch(tokens // pairs), tokens) or math.inf
+        steps = planned_steps(train, train.tokens_per_batch(tokens // pairs), corpus.manifest.epoch_tokens) or math.inf
     is_long = steps >= _MIN_COMPILED_STEPS and (train.max_minutes or math.inf) >= _MIN_COMPILED_MINUTES
     return device.type == "cuda" and is_long and ARCHITECTURES[spec.arch].can_compile(spec)
 

@@ -16,6 +16,8 @@ class Pairs:
     target: Ragged
     cdf: np.ndarray
     corpus: np.ndarray
+    directions: np.ndarray | None = None
+    """[pairs], under `data.directions`: each pair's index among the corpus's."""
 
 
 def _cut_evenly(costs: np.ndarray, limit: int) -> list[int]:

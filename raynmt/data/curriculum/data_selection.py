@@ -74,9 +74,12 @@ class DataSelection:
     config: QualityConfig
     counts: np.ndarray | None
     """`PreparedCorpus.percentile_counts`. None for a corpus without scores, of which all pairs are selected."""
+    _known_cutoffs: dict[float, np.ndarray] = dataclasses.field(default_factory=dict, init=False, compare=False)
 
     def _cutoffs(self, progress: float) -> np.ndarray:
-        return percentile_cutoffs(self.config, self.manifest.good_fractions, progress)
+        if progress not in self._known_cutoffs:
+            self._known_cutoffs[progress] = percentile_cutoffs(self.config, self.manifest.good_fractions, progress)
+        return self._known_cutoffs[progress]
 
     def _selected_pairs(self, progress: float) -> np.ndarray:
         """[shards, corpora]."""
@@ -84,11 +87,14 @@ class DataSelection:
         is_selected = np.arange(MAX_PERCENTILE + 1) <= self._cutoffs(progress)[:, None]
         return np.asarray((self.counts * is_selected).sum(axis=2))
 
-    def final_pairs(self) -> np.ndarray:
-        """[corpora]: how many pairs are selected in the end."""
+    def pairs_at(self, progress: float) -> np.ndarray:
+        """[corpora]: how many pairs are selected at this selection progress."""
         if self.counts is None:
             return np.array([corpus.pairs for corpus in self.manifest.corpora])
-        return np.asarray(self._selected_pairs(1.0).sum(axis=0))
+        return np.asarray(self._selected_pairs(progress).sum(axis=0))
+
+    def final_pairs(self) -> np.ndarray:
+        return self.pairs_at(1.0)
 
     def warn_of_ties(self) -> None:
         """Pairs with equal scores are selected together, so far more than `quality.keep` may be kept."""

@@ -16,7 +16,7 @@ from raynmt.data.curriculum.augmentation import add_typos, split_subwords
 from raynmt.data.curriculum.batching import Pairs, bucket
 from raynmt.data.curriculum.competence import sentence_weights
 from raynmt.data.curriculum.data_selection import DataSelection, scheduled_selection
-from raynmt.data.curriculum.windows import RowGroups, Window, WindowPlan
+from raynmt.data.curriculum.windows import Cursor, RowGroups, Window, WindowPlan
 from raynmt.engine.batching import Batch
 from raynmt.storage.location import Location
 
@@ -27,7 +27,7 @@ Schedule = Callable[[int], float]
 
 _MIN_BATCHES = 4  # The first pool, and every window, holds at least this many.
 _MIN_WINDOWS = 25  # A run has at least this many, so that competence can rise even in a short run.
-_MAX_MEAN_COPIES = 4  # How often a pair may appear in one pass over a window, on average.
+MAX_MEAN_COPIES = 4  # How often a pair may appear in one pass over a window, on average.
 
 
 @dataclass
@@ -43,6 +43,8 @@ class Position:
     coming: Window | None = None
     offset: int = 0
     weight_scale: float = 1.0
+    shares: tuple[float, ...] = ()
+    """Under `data.directions`, each direction's share of the windows to come."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,13 @@ class Draw:
 
 
 @dataclass(frozen=True)
-class _LoadedWindow:
+class LoadedWindow:
     """Each of `batches` is an array of rows of `pairs`. A window may be empty."""
 
     pairs: Pairs | None
     batches: list[np.ndarray]
+    cursors: tuple[Cursor, ...] = ()
+    """Under `data.directions`, where each direction goes on in the next window."""
 
 
 def _pairs_per_batch(corpus: PreparedCorpus, config: Config) -> float:
@@ -91,18 +95,18 @@ class Stream:
         counts = corpus.percentile_counts(curriculum.measure) if corpus.manifest.quality else None
         self._selection = DataSelection(corpus.manifest, config.quality, counts)
         kept_pairs = self._selection.final_pairs()
-        self.epoch_pairs = float(sum(corpus.weights * kept_pairs))
+        self.epoch_pairs = self._count_epoch(corpus.weights * kept_pairs)
         window_pairs = position.window_pairs if position else _pairs_per_window(corpus, config, self.epoch_pairs)
         min_pool_pairs = round(_MIN_BATCHES * _pairs_per_batch(corpus, config))
         for_all_pairs = WindowPlan(corpus.shards(curriculum.measure), train.seed, window_pairs, min_pool_pairs)
-        self._plan_at = functools.cache(functools.partial(self._selection.restrict, for_all_pairs))
+        self._plan_at = functools.cache(functools.partial(self._make_plan, for_all_pairs))
         if position is None:
             self._selection.warn_of_ties()
             keeps_all = kept_pairs.sum() == corpus.manifest.train_pairs
             plan = self._plan_at(1.0 if keeps_all else scheduled_selection(config.quality, 0.0))
             first_pool = plan.pool_for(1.0 if curriculum.competence == "none" else curriculum.c0)
             mean_weight = self.epoch_pairs / int(kept_pairs.sum())
-            scale = min(1.0, _MAX_MEAN_COPIES / mean_weight)
+            scale = min(1.0, MAX_MEAN_COPIES / mean_weight)
             position = Position(window_pairs, Window(0, first_pool, plan.selection_progress), weight_scale=scale)
         self.position, self._weights = position, corpus.weights * position.weight_scale
 
@@ -110,8 +114,15 @@ class Stream:
         sides = (corpus.vocabularies.source, corpus.vocabularies.target) if train.subword_sampling else ()
         self._halves = [halves for side in sides if (halves := side.halves()) is not None]
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="window")
-        self._loading: dict[Window, Future[_LoadedWindow]] = {}
+        self._loading: dict[Window, Future[LoadedWindow]] = {}
         self._last_read: tuple[RowGroups, pa.Table] | None = None
+
+    def _count_epoch(self, weighted_pairs: np.ndarray) -> float:
+        """`weighted_pairs` is [corpora]."""
+        return float(sum(weighted_pairs))
+
+    def _make_plan(self, for_all_pairs: WindowPlan, selection_progress: float) -> WindowPlan:
+        return self._selection.restrict(for_all_pairs, selection_progress)
 
     @property
     def plan(self) -> WindowPlan:
@@ -130,15 +141,20 @@ class Stream:
         """Whether the competence is full and data selection has ended, so that the training data no longer changes."""
         return self.competence == 1 and self.selection_progress == 1
 
-    def _load(self, window: Window) -> _LoadedWindow:
-        plan, train = self._plan_at(window.narrowing), self._config.train
+    def _load(self, window: Window) -> LoadedWindow:
+        plan = self._plan_at(window.narrowing)
         row_groups = plan.row_groups(window)
         if not row_groups:
-            return _LoadedWindow(None, [])
+            return LoadedWindow(None, [])
         if self._last_read is None or self._last_read[0] != row_groups:
             self._last_read = row_groups, self._read(self._folder, row_groups)
         pairs = to_pairs(self._selection.filter(self._last_read[1], window.narrowing))
         pairs = dataclasses.replace(pairs, cdf=plan.cdf_among_selected(pairs.cdf))
+        return self._in_batches(pairs, window, self._weights, plan.passes(window))
+
+    def _in_batches(self, pairs: Pairs, window: Window, weights: np.ndarray, passes: int) -> LoadedWindow:
+        """Augment a window's pairs, and make so many `passes` over them. `weights` is [corpora]."""
+        train = self._config.train
         rng = np.random.default_rng([train.seed, window.index, window.pool, 1])
         if train.typos:
             pairs = dataclasses.replace(pairs, source=add_typos(pairs.source, self._vocabulary, train.typos, rng))
@@ -147,13 +163,11 @@ class Stream:
             target = split_subwords(pairs.target, self._halves[1], train.subword_sampling, rng)
             pairs = dataclasses.replace(pairs, source=source, target=target)
         batches = []
-        for _ in range(plan.passes(window)):
-            batches += bucket(
-                pairs, self._weights, train.batch_tokens, train.batch_sentences, rng, train.batch_by_length
-            )
-        return _LoadedWindow(pairs, batches)
+        for _ in range(passes):
+            batches += bucket(pairs, weights, train.batch_tokens, train.batch_sentences, rng, train.batch_by_length)
+        return LoadedWindow(pairs, batches)
 
-    def _request(self, window: Window) -> Future[_LoadedWindow]:
+    def _request(self, window: Window) -> Future[LoadedWindow]:
         if window not in self._loading:
             self._loading[window] = self._loader.submit(self._load, window)
         return self._loading[window]
@@ -188,7 +202,8 @@ class Stream:
         rows = batches[position.offset]
         position.offset += 1
         weights = sentence_weights(pairs.cdf[rows], self.competence, self._config.curriculum.lambda_w)
-        batch = Batch(pairs.source.take(rows), pairs.target.take(rows), weights)
+        directions = None if pairs.directions is None else pairs.directions[rows]
+        batch = Batch(pairs.source.take(rows), pairs.target.take(rows), weights, directions=directions)
         draw = Draw(batch, self.competence, float(pairs.cdf[rows].max()))
         if self._manifest.quality is None:
             return draw

@@ -8,7 +8,7 @@ At full competence a cycle is an epoch.
 Data selection leaves out some rows of every shard. A plan is for one selection progress, and counts only selected rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 # At full competence, windows grow by this factor, up to this many pairs.
 _FULL_COMPETENCE_GROWTH = 8
 _FULL_COMPETENCE_MAX_PAIRS = 500_000
-_MAX_ROWS_READ = 1_000_000  # For one window, however few of them are selected.
+MAX_ROWS_READ = 1_000_000  # For one window, however few of them are selected.
 
 RowGroups = list[tuple[int, list[int]]]
 """Shard indices, each with the indices of some of its row groups."""
@@ -31,12 +31,30 @@ class Shards:
 
 
 @dataclass(frozen=True)
+class Cursor:
+    """Where a stream of many directions stands in one of them: see `mixed_stream`.
+
+    The direction's `pool` is its first so many row groups. It has been begun `passes` times, each in another random
+    order. The current block is the row groups from `start` to `stop` in that order, and `row` of its pairs are used.
+    """
+
+    pool: int = 0
+    passes: int = 0
+    start: int = 0
+    stop: int = 0
+    row: int = 0
+
+
+@dataclass(frozen=True)
 class Window:
     """Checkpoints store this record."""
 
     index: int
     pool: int  # How many shards are eligible.
     narrowing: float = 1.0  # The selection progress: see `data_selection`.
+    # Under `data.directions`, each direction's share of the pairs, and where its pairs start.
+    shares: tuple[float, ...] = ()
+    cursors: tuple[Cursor, ...] = field(default=(), hash=False)
 
 
 @dataclass(frozen=True)
@@ -82,19 +100,19 @@ class WindowPlan:
         stored, selected = np.cumsum((0, *self.stored_rows)), np.cumsum((0, *self.shards.rows))
         return np.asarray(np.interp(cdf, stored / stored[-1], selected / selected[-1]))
 
-    def _is_final(self, pool: int) -> bool:
+    def is_final(self, pool: int) -> bool:
         return pool == self.full_pool and self.selection_progress == 1
 
-    def _wanted_pairs(self, pool: int) -> int:
-        if not self._is_final(pool):
+    def wanted_pairs(self, pool: int) -> int:
+        if not self.is_final(pool):
             return self.window_pairs
         return max(self.window_pairs, min(_FULL_COMPETENCE_GROWTH * self.window_pairs, _FULL_COMPETENCE_MAX_PAIRS))
 
     def cycle(self, pool: int) -> int:
         """How many windows share the pool."""
-        windows = round(self._pool_pairs(pool) / self._wanted_pairs(pool))
+        windows = round(self._pool_pairs(pool) / self.wanted_pairs(pool))
         if self.stored_rows:
-            windows = max(windows, round(sum(self.stored_rows[:pool]) / max(_MAX_ROWS_READ, self.window_pairs)))
+            windows = max(windows, round(sum(self.stored_rows[:pool]) / max(MAX_ROWS_READ, self.window_pairs)))
         return int(np.clip(windows, 1, sum(self.shards.groups[:pool])))
 
     def passes(self, window: Window) -> int:
@@ -106,7 +124,7 @@ class WindowPlan:
     def after(self, window: Window, pool: int) -> Window:
         """The next window in this plan. The first one after the curriculum skips to the start of an epoch."""
         index = window.index + 1
-        if self._is_final(pool) and (window.pool < pool or window.narrowing < 1):
+        if self.is_final(pool) and (window.pool < pool or window.narrowing < 1):
             index += -index % self.cycle(pool)
         return Window(index, pool, self.selection_progress)
 

@@ -1,6 +1,7 @@
 """Reads a corpus in any supported format as one stream of sentence pairs: `read_pairs(corpus, options)`.
 
 - `reading` is the entry point. `options` has the record that callers pass, and `corpus_file` what each reader gets.
+- `multiway` reads a corpus in all its languages at once, for `data.directions`.
 - `registry` lists the formats, and says how to add one. Each has a module: `csv_tsv`, `xlsx`, `json_records`,
   `parquet`, `tmx`, `tbx`, `xliff`, `po` and `wmt`. `aligned` and `sgml` read one file for each language, and `hubs`
   reads Hugging Face datasets and sacreBLEU's test sets.

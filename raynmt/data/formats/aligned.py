@@ -1,14 +1,20 @@
-"""Pairs from two files, one for each language. Each is plain text, or has the markup of WMT or IWSLT."""
+"""Pairs from aligned files, one for each language. Each is plain text, or has the markup of WMT or IWSLT."""
 
+import contextlib
+import dataclasses
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from raynmt.config.languages import closest_labels
+from raynmt.config.schema import AlignedCorpus
 from raynmt.data.formats import sgml
-from raynmt.data.formats.corpus_file import CorpusFile
+from raynmt.data.formats.corpus_file import CorpusFile, Unit
 from raynmt.data.formats.file_names import check_language_extensions
 from raynmt.data.formats.language_labels import agree, describe
 from raynmt.data.formats.notes import log
+from raynmt.data.formats.options import ReadOptions
 from raynmt.data.formats.sgml import Document, SgmlFile
+from raynmt.data.formats.tables.columns import disambiguate
 from raynmt.data.formats.xml_stream import root_tag
 from raynmt.errors import InputError
 from raynmt.storage.archives import open_bytes
@@ -61,6 +67,47 @@ def read_aligned(source: Location, target: Location, file: CorpusFile) -> Iterat
                 f"{source} and {target} declare the direction {describe(found)}, not {describe(wanted)}. "
                 f"Give other files{file.or_set_languages(found[0] or wanted[0], found[1] or wanted[1])}"
             )
+
+
+def choose_files(corpus: AlignedCorpus, options: ReadOptions) -> tuple[str, str]:
+    """The files of the source's and the target's language. If there are only two, one language is enough."""
+    files, origin, languages = corpus.files, options.origin, (options.source_lang, options.target_lang)
+    labels = list(files)
+    unnamed = [0, 1] if len(labels) == 2 and any(languages) else []
+    sources, targets = disambiguate(*(closest_labels(labels, code) if code else unnamed for code in languages))
+    if len(sources) == len(targets) == 1 and sources != targets:
+        return files[labels[sources[0]]], files[labels[targets[0]]]
+    cause = f", which give no single pair from {describe(languages)}" if all(languages) else ""
+    setting = origin.set_languages({"source_lang": labels[0], "target_lang": labels[1]})
+    raise InputError(
+        f"{origin.name} has files in {', '.join(labels[:12])}{cause}. Name the source and the target, "
+        f"as in {setting or origin.set_corpus([files[label] for label in labels[:2]])}"
+    )
+
+
+def read_units(files: Mapping[str, Location], file: CorpusFile) -> Iterator[Unit]:
+    """Yield a unit for each line of all the `files`, which are keyed by their languages."""
+    labels, (first, *others) = tuple(files), files.values()
+    with_first = [
+        dataclasses.replace(file, options=dataclasses.replace(file.options, source_lang=labels[0], target_lang=label))
+        for label in labels[1:]
+    ]
+    with contextlib.ExitStack() as stack:
+        streams = [stack.enter_context(open_bytes(each))[0] for each in files.values()]
+        if any(
+            sgml.open_sgml(stream, str(each), file.encoding)
+            for stream, each in zip(streams, files.values(), strict=True)
+        ):
+            by_ids = [read_aligned(first, *each) for each in zip(others, with_first, strict=True)]
+            for pairs in zip(*by_ids, strict=True):
+                yield Unit.of(labels, [pairs[0][0], *(target for _, target in pairs)])
+            return
+        for other, pair_file in zip(others, with_first, strict=True):
+            check_language_extensions(first, other, pair_file)
+        lines = [
+            decode_lines(stream, each, file.encoding) for stream, each in zip(streams, files.values(), strict=True)
+        ]
+        yield from (Unit.of(labels, texts) for texts in zip_lines(lines, list(files.values())))
 
 
 def _lines(stream: io.BufferedReader, markup: SgmlFile | None, name: Location, file: CorpusFile) -> Iterator[str]:

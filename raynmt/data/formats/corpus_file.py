@@ -1,7 +1,9 @@
 """What every reader is given besides the bytes: the file's settings, and the means to count and report problems."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from raynmt.config.languages import parse_language
 from raynmt.config.schema import TableCorpus
@@ -19,6 +21,24 @@ class DatedPair(tuple[str, str]):
     """A pair whose file says when it was last changed. `date` has the digits from the year down to the second."""
 
     date: str
+
+
+class Unit(tuple[str, str]):
+    """One sentence in any number of languages: `texts`, and their language `labels`.
+
+    As a pair it is its first two texts that are not blank, so it passes the checks that all pairs pass. A unit that
+    `is_one_way` is not to be read backwards.
+    """
+
+    labels: tuple[str, ...]
+    texts: tuple[str, ...]
+    is_one_way: bool
+
+    @classmethod
+    def of(cls, labels: Sequence[str], texts: Sequence[str], is_one_way: bool = False) -> Self:
+        unit = cls([*filter(str.strip, texts), "", ""][:2])
+        unit.labels, unit.texts, unit.is_one_way = tuple(labels), tuple(texts), is_one_way
+        return unit
 
 
 @dataclass(frozen=True)
@@ -42,6 +62,11 @@ class CorpusFile:
     @property
     def languages(self) -> Languages:
         return self.options.source_lang, self.options.target_lang
+
+    @property
+    def reads_every_language(self) -> bool:
+        """`columns` selects two languages even under `data.directions`."""
+        return self.options.every_language and not self.spec.columns
 
     @property
     def encoding(self) -> Encoding:

@@ -48,6 +48,19 @@ def _is_pair(pair: str, options: ReadOptions) -> bool:
     return is_language(source, options.source_lang or "") and is_language(target, options.target_lang or "")
 
 
+def test_set_directions(name: str, options: ReadOptions) -> dict[tuple[str, str], bool]:
+    """The directions of a test set that are in the `named_languages`, each with whether it has the opposite one too."""
+    pairs = [
+        (source, target) for source, _, target in (p.partition("-") for p in sacrebleu.get_langpairs_for_testset(name))
+    ]
+    named = options.named_languages
+    return {
+        pair: pair[::-1] in pairs
+        for pair in pairs
+        if len(named) < 2 or all(any(is_language(label, code) for code in named) for label in pair)
+    }
+
+
 def test_set_files(name: str, options: ReadOptions) -> tuple[str, str]:
     """The paths of a test set's source and first reference, which sacreBLEU downloads and caches."""
     pair = f"{options.source_lang}-{options.target_lang}"

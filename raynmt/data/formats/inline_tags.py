@@ -4,7 +4,7 @@ import contextlib
 import html
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
@@ -145,19 +145,40 @@ def _match_codes(sources: list[InlineCode], targets: list[InlineCode]) -> dict[I
     return counterparts
 
 
-def _name_variables(sources: list[InlineCode], targets: list[InlineCode], text: str) -> None:
-    """Number each variable that has no placeholder of its own, as in `{1}`, with the same number on both sides."""
-    counterparts = _match_codes(sources, targets)
-    groups = [[source, counterparts[source]] if source in counterparts else [source] for source in sources]
-    paired = set(counterparts.values())
-    groups += [[target] for target in targets if target not in paired]
-    in_use = {*re.findall(r"\{\d+\}", text), *(code.text for code in sources + targets)}
+def _name_variables(sides: Sequence[list[InlineCode]], text: str) -> None:
+    """Number each variable that has no placeholder of its own, as in `{1}`, with the same number on all sides."""
+    groups: list[list[InlineCode]] = []
+    for side in sides:
+        counterparts = _match_codes([group[0] for group in groups], side)
+        for group in groups:
+            if group[0] in counterparts:
+                group.append(counterparts[group[0]])
+        paired = set(counterparts.values())
+        groups += [[code] for code in side if code not in paired]
+    in_use = {*re.findall(r"\{\d+\}", text), *(code.text for side in sides for code in side)}
     numbers = (name for number in itertools.count(1) if (name := f"{{{number}}}") not in in_use)
     for group in groups:
         if any(code.is_variable for code in group):
-            name = group[0].text or group[-1].text or next(numbers)
+            name = next((code.text for code in group if code.text), None) or next(numbers)
             for code in group:
                 code.text = code.text or name
+
+
+def _texts(segments: Sequence[Element | None], codes: Mapping[str, str]) -> Sequence[str]:
+    sides = [[] if element is None else list(_pieces(element, codes)) for element in segments]
+    texts, tags = zip(*map(_find_codes, sides), strict=True)
+    if not any(tags):
+        return texts
+    _name_variables(tags, "".join(texts))
+    return [
+        "".join(piece if isinstance(piece, str) else piece.text for piece in pieces) if text.strip() else ""
+        for pieces, text in zip(sides, texts, strict=True)
+    ]
+
+
+def unit_texts(segments: Sequence[Element | None]) -> list[str]:
+    """`segment_texts`, for a TMX unit's segments in all its languages."""
+    return [collapse_whitespace(text) for text in _texts(segments, {})]
 
 
 def segment_texts(
@@ -167,14 +188,7 @@ def segment_texts(
 
     `codes` has the native codes that tags refer to by id. `as_stored` keeps the white space.
     """
-    sides = [[] if element is None else list(_pieces(element, codes)) for element in (source, target)]
-    (source_text, sources), (target_text, targets) = map(_find_codes, sides)
-    if sources or targets:
-        _name_variables(sources, targets, source_text + target_text)
-        source_text, target_text = (
-            "".join(piece if isinstance(piece, str) else piece.text for piece in pieces) if text.strip() else ""
-            for pieces, text in zip(sides, (source_text, target_text), strict=True)
-        )
+    source_text, target_text = _texts((source, target), codes)
     if not as_stored:
         return collapse_whitespace(source_text), collapse_whitespace(target_text)
     if "\n" not in source_text:  # Then an indented line in the translation is only the layout of the XML.

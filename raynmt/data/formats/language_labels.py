@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from raynmt.config.languages import closest_labels, is_language, parse_language
-from raynmt.data.formats.corpus_file import CorpusFile, Languages, Pair
+from raynmt.data.formats.corpus_file import CorpusFile, Languages, Pair, Unit
 from raynmt.data.formats.notes import log
 from raynmt.data.formats.tables import columns
 from raynmt.errors import InputError
@@ -52,6 +52,8 @@ class LanguageFilter:
 
     def select(self, pair: Pair, languages: Languages) -> Pair | None:
         """The pair, swapped if necessary. A pair in other languages is counted as skipped, and gives None."""
+        if self._file.options.every_language:
+            return Unit.of([label or code or "" for label, code in zip(languages, self._wanted, strict=True)], pair)
         if not self._accepts(languages):
             self._file.skipped[f"from {describe(languages)}"] += 1
             return None

@@ -136,6 +136,10 @@ class ReadOptions:
     """Whether a table may have OmegaT's comment lines and its column of comments."""
     as_stored: bool = False
     """Whether the readers keep a segment's own spaces and line breaks, as a translation memory needs."""
+    every_language: bool = False
+    """Whether the readers yield all texts that have a language label, as a `Unit`, and select none."""
+    named_languages: tuple[str, ...] = ()
+    """The languages that the config names. A column may have one of these as its name, even if it is no known code."""
 
     @classmethod
     def from_config(cls, data: DataConfig, key: str, check_text: bool = True) -> Self:

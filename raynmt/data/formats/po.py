@@ -60,6 +60,9 @@ def _unindented(text: str) -> str:
 def _language_of_msgids(catalogue: polib.POFile, target_lang: str | None, file: CorpusFile) -> str | None:
     """The source language. By gettext's convention it is English, unless language identification shows otherwise."""
     first, second = file.languages
+    if file.options.every_language:
+        likely = first if first and not (target_lang and agree((target_lang, None), file.languages)) else "en"
+        return other_language_of_msgids([entry.msgid for entry in catalogue[:_IDENTIFIED_ENTRIES]], likely) or likely
     is_reversed = bool(target_lang and first) and not agree((None, target_lang), file.languages)
     wanted = second if is_reversed else first
     if wanted is None:

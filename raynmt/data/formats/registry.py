@@ -3,7 +3,8 @@
 To add a format, write `read(stream, file)` in a module of this package, and give it a row in `FORMATS`. The function
 gets the decompressed bytes and a `CorpusFile`, and yields pairs. It counts the entries that give no pair in
 `file.skipped`, and raises `InputError` for a damaged file. Globs, URIs, archives, normalisation and the limit on length
-are handled for it.
+are handled for it. A format that labels its texts with languages yields each as a `Unit` under
+`file.options.every_language`.
 """
 
 import io

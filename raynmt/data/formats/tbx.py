@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from raynmt.data.formats.corpus_file import CorpusFile, Pair
+from raynmt.data.formats.corpus_file import CorpusFile, Pair, Unit
 from raynmt.data.formats.inline_tags import collapse_whitespace
 from raynmt.data.formats.language_labels import VariantSelector
 from raynmt.data.formats.segment_states import REJECTED, UNCONFIRMED, parse_boolean
@@ -29,11 +29,25 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
             for group in section
             if group.tag in ("tig", "ntig", "termSec")
         ]
+        if file.reads_every_language:
+            yield from _in_every_language(unit, file)
+            continue
         sources, targets = selector.choose(unit) or ([], [])
         targets = [group for group in targets if file.keeps(_status(group))]
         targets.sort(key=lambda group: "preferred" not in _status_notes(group).casefold())
         yield from ((_term(source), _term(target)) for source in sources for target in targets)
     selector.check_any_found()
+
+
+def _in_every_language(unit: list[tuple[str, Element]], file: CorpusFile) -> Iterator[Pair]:
+    """A unit of each language's preferred term, and one more for each synonym. Any term may be a target here."""
+    terms: dict[str, list[str]] = {}
+    for label, group in sorted(unit, key=lambda each: "preferred" not in _status_notes(each[1]).casefold()):
+        if label and file.keeps(_status(group)):
+            terms.setdefault(label, []).append(_term(group))
+    preferred = {label: first for label, (first, *_) in terms.items()}
+    synonyms = [preferred | {label: term} for label, (_, *others) in terms.items() for term in others]
+    return (Unit.of(list(each), list(each.values())) for each in [preferred, *synonyms])
 
 
 def _term(group: Element) -> str:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from raynmt.data.formats.corpus_file import CorpusFile, DatedPair, Pair
-from raynmt.data.formats.inline_tags import segment_texts, with_markup
+from raynmt.data.formats.corpus_file import CorpusFile, DatedPair, Pair, Unit
+from raynmt.data.formats.inline_tags import segment_texts, unit_texts, with_markup
 from raynmt.data.formats.language_labels import VariantSelector
 from raynmt.data.formats.segment_states import MACHINE_TRANSLATED, status_of_state
 from raynmt.data.formats.xml_stream import find_elements, language_of_element
@@ -21,6 +21,9 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
     selector = VariantSelector(file)
     for found in find_elements(stream, file.name, {"tu"}):
         unit = found.element
+        if file.reads_every_language:
+            yield _in_every_language(unit, file)
+            continue
         sides = selector.first_of_each([(language_of_element(each), each) for each in unit if each.tag == "tuv"])
         if not sides or not file.keeps(_status(unit) or _status(sides[0]) or _status(sides[1])):
             yield "", ""
@@ -29,6 +32,14 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
         else:
             yield segment_texts(sides[0].find("seg"), sides[1].find("seg"), {})
     selector.check_any_found()
+
+
+def _in_every_language(unit: Element, file: CorpusFile) -> Pair:
+    variants = [each for each in unit if each.tag == "tuv" and language_of_element(each)]
+    variants = [each for each in variants if file.keeps(_status(each))] if file.keeps(_status(unit)) else []
+    if not variants:
+        return "", ""
+    return Unit.of(list(map(language_of_element, variants)), unit_texts([each.find("seg") for each in variants]))
 
 
 def _stored_pairs(unit: Element, source: Element, target: Element) -> Iterator[Pair]:

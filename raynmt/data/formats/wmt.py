@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from raynmt.data.formats.corpus_file import CorpusFile, Pair
+from raynmt.data.formats.corpus_file import CorpusFile, Pair, Unit
 from raynmt.data.formats.inline_tags import collapse_whitespace
 from raynmt.data.formats.language_labels import LanguageFilter
 from raynmt.data.formats.xml_stream import find_elements
@@ -20,6 +20,10 @@ def read(stream: io.BufferedReader, file: CorpusFile) -> Iterator[Pair]:
         for source in document.iterfind("src"):
             references = [(each.get("lang"), _segments(each, file)) for each in document.iterfind("ref")]
             for segment_id, text in _segments(source, file).items():
+                if file.options.every_language:
+                    labels = [source.get("lang") or "", *(language or "" for language, _ in references)]
+                    yield Unit.of(labels, [text, *(segments.get(segment_id, "") for _, segments in references)])
+                    continue
                 pairs = [
                     language_filter.select((text, segments[segment_id]), (source.get("lang"), language))
                     for language, segments in references

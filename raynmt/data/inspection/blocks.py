@@ -4,16 +4,19 @@ import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
-from raynmt.config.schema import Corpus, DataConfig, HubCorpus
+from raynmt.config.schema import AlignedCorpus, Corpus, DataConfig, HubCorpus
 from raynmt.data import formats, inputs, paths
 from raynmt.data.corpus import PreparedCorpus
+from raynmt.data.formats.aligned import choose_files
 from raynmt.data.inspection.examples import for_display
+from raynmt.data.manifest import Manifest
 from raynmt.data.quality.records import MisalignedBlock
 from raynmt.errors import InputError
 from raynmt.storage.location import Location
 
 _BLOCKS_WITH_EXAMPLES = 4  # So many with an offset, and so many without.
 _EXAMPLES = 3
+_NAMED_FILES = 4
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,10 @@ class BlockDescription:
     examples: list[RealignedPair]
 
 
-def _single_files(corpus: Corpus) -> list[Corpus]:
+def _single_files(corpus: Corpus, options: formats.ReadOptions) -> list[Corpus]:
     """A corpus for each file, or each two aligned files, that a glob names."""
+    if isinstance(corpus, AlignedCorpus):
+        corpus = choose_files(corpus, options)
     if isinstance(corpus, tuple):
         return [(str(source), str(target)) for source, target in paths.aligned_files(corpus)]
     if isinstance(corpus, HubCorpus) or (isinstance(corpus, str) and paths.is_builtin(corpus)):
@@ -51,7 +56,8 @@ def _single_files(corpus: Corpus) -> list[Corpus]:
 def file_names(corpus: Corpus) -> str:
     if isinstance(corpus, HubCorpus):
         return for_display(corpus.dataset)
-    return " and ".join(for_display(Location(path).name) for path in paths.named_by(corpus))
+    names = [for_display(Location(path).name) for path in paths.named_by(corpus)]
+    return " and ".join(names if len(names) <= _NAMED_FILES else [names[0], f"{len(names) - 1} more files"])
 
 
 def _unit(corpus: Corpus) -> str:
@@ -70,7 +76,7 @@ class _CorpusFiles:
     @cached_property
     def _starts(self) -> list[tuple[Corpus, int]]:
         """Each file, and how many pairs come before it. The files of a glob are read again to count them."""
-        files = _single_files(self.corpus)
+        files = _single_files(self.corpus, self.options)
         return list(zip(files, itertools.accumulate(map(self._count, files[:-1]), initial=0), strict=True))
 
     def _count(self, file: Corpus) -> int:
@@ -100,6 +106,20 @@ def _realigned(corpus: PreparedCorpus, block: MisalignedBlock, pairs_of_corpus: 
     ]
 
 
+def _files_of(manifest: Manifest, data: DataConfig, index: int) -> _CorpusFiles | None:
+    """None if the pairs' numbers are no places in the user's files. A bitext's are that only in line-aligned files."""
+    if manifest.bitexts:
+        (given,), entry = inputs.corpora_of_bitexts(data, [manifest.bitexts[index]]), manifest.bitexts[index].entry
+    else:
+        given, entry = inputs.training_corpora(data)[index], index
+    if given.synthetic or (manifest.bitexts and not isinstance(given.corpus, tuple | AlignedCorpus)):
+        return None
+    key = inputs.key_of_files(entry)
+    return _CorpusFiles(
+        given.corpus, formats.ReadOptions.from_config(given.direction.applied_to(data), key, check_text=False)
+    )
+
+
 def describe_blocks(corpus: PreparedCorpus, data: DataConfig, index: int) -> list[BlockDescription]:
     """The stored blocks of one corpus, the longest first. With `data.prepared`, the files are not known."""
     manifest = corpus.manifest
@@ -108,12 +128,7 @@ def describe_blocks(corpus: PreparedCorpus, data: DataConfig, index: int) -> lis
     longest = [block for block in blocks if block.offset][:_BLOCKS_WITH_EXAMPLES]
     longest += [block for block in blocks if not block.offset][:_BLOCKS_WITH_EXAMPLES]
     pairs = sum(part.pairs for part in manifest.text_parts if part.corpus == index)
-    given = None if data.prepared else inputs.training_corpora(data)[index]
-    files = None
-    if given and not given.synthetic:
-        key = inputs.key_of_files(index)
-        options = formats.ReadOptions.from_config(given.direction.applied_to(data), key, check_text=False)
-        files = _CorpusFiles(given.corpus, options)
+    files = None if data.prepared else _files_of(manifest, data, index)
     described = []
     for block in blocks:
         place = files.place(block) if files else f"pairs {block.first:,} to {block.last:,}"

@@ -51,6 +51,7 @@ def plural(count: int, noun: str = "pair") -> str:
 def explanations(config: Config) -> list[Explanation]:
     """Every verdict that this config can give: those of the used pairs, and then the others as they are checked."""
     data, keep = config.data, config.quality.keep
+    overlap = "One of its sentences, or a translation in its row, is" if data.directions else "Its source is"
     rules = [
         Explanation(name, "One of your `data.rules` drops it.", "Check that the rule matches no more than you meant.")
         for name, rule in data.named_rules.items()
@@ -71,8 +72,8 @@ def explanations(config: Config) -> list[Explanation]:
             f"Its length ratio differs from the corpus's median by a factor of more than {data.max_ratio or 0:g}.",
             "Such pairs are often misaligned. If yours are correct, raise `data.max_ratio`.",
         ),
-        Explanation(verdicts.SOURCE_IN_TEST, "Its source is in the test set, whose score it would inflate."),
-        Explanation(verdicts.SOURCE_IN_VALID, "Its source is in a validation set, whose score it would inflate."),
+        Explanation(verdicts.SOURCE_IN_TEST, f"{overlap} in the test set, whose score it would inflate."),
+        Explanation(verdicts.SOURCE_IN_VALID, f"{overlap} in a validation set, whose score it would inflate."),
         Explanation(
             verdicts.DUPLICATE,
             "The corpus has the same pair elsewhere, and only one copy is kept.",
@@ -115,7 +116,8 @@ def _score_findings(inspection: Inspection, corpus: InspectedCorpus, of_corpus: 
     scores_section, sample_section = f"scores-{stats.index}", f"sample-{stats.index}"
     if assessment is None:
         return
-    if quality.scorer == "column" and stats.index > 0:
+    bitexts = inspection.prepared.manifest.bitexts
+    if quality.scorer == "column" and (bitexts[stats.index].entry if bitexts else stats.index) > 0:
         fact = f"`quality.column` has no scores for `{stats.key}`, so none of its pairs is left out for its score."
         yield CorpusFinding(fact, "Read its sample of kept pairs.", sample_section)
     elif quality.keep != "auto":
@@ -209,13 +211,17 @@ def findings(inspection: Inspection) -> list[CorpusFinding]:
     found: list[CorpusFinding] = []
     if inspection.prepared.manifest.quality is None:
         action = "prepare the corpus again with" if inspection.config.data.prepared else "set"
+        section = f"sample-{inspection.detailed[0].stats.index}"
         fact = "The pairs have no scores, so misaligned ones are kept unless the length ratio filter drops them."
-        found.append(CorpusFinding(fact, f"To find them, {action} `quality.scorer=lexical`.", "sample-0"))
-    for corpus in inspection.corpora:
+        found.append(CorpusFinding(fact, f"To find them, {action} `quality.scorer=lexical`.", section))
+    for corpus in inspection.detailed:
         of_corpus = f" of `{corpus.stats.key}`" if len(inspection.corpora) > 1 else ""
         found += _block_findings(corpus, of_corpus)
         found += _score_findings(inspection, corpus, of_corpus)
         found += _filter_findings(inspection, corpus, of_corpus)
+    if (detailed := len(inspection.detailed)) < (bitexts := len(inspection.corpora)):
+        fact = f"Of the {bitexts:,} pairs of languages, only the {detailed} that lose the most are described in detail."
+        found.append(CorpusFinding(fact, "A table has the counts of all, and links to their pairs.", "bitexts"))
     found += _overlap_findings(inspection)
     for effect in inspection.rules:
         if not effect.pairs:

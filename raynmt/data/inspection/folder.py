@@ -18,7 +18,7 @@ from raynmt.storage.locking import locked
 from raynmt.storage.ownership import OwnedFolder
 
 REPORT, CORPUS = "report.html", "inspected-corpus"
-_PAIRS_FILES = re.compile(r"pairs(-extra-\d+)?\.tsv")
+_PAIRS_FILES = re.compile(r"pairs(-[\w@-]+)?\.tsv")
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,13 @@ class InspectionFolder:
         if self.folder.exists() and not self.folder.is_folder():
             raise InputError(f"{self.folder} is a file. Give --out a folder.")
         prepared = config.data.prepared
-        corpora = (
-            len(PreparedCorpus.open(Location.of(prepared)).manifest.corpora) if prepared else 1 + len(config.data.extra)
-        )
+        if prepared:
+            names = pairs_file.names_in(PreparedCorpus.open(Location.of(prepared)).manifest)
+        else:  # The names of bitexts are known only once the corpus is read.
+            names = [pairs_file.name_for(n) for n in range(0 if config.data.directions else 1 + len(config.data.extra))]
         with locked(self.folder), self.files.tidied():
             self._check_inputs_survive(config)
-            self.files.check([REPORT, *map(pairs_file.name_for, range(corpora))])
+            self.files.check([REPORT, *names])
             if not prepared:
                 self.files.reserve(CORPUS)
             yield
@@ -91,9 +92,10 @@ class InspectionFolder:
                 f"{prepared.folder} is from an earlier release, which stored no verdicts. "
                 "Name its files in data.train, in place of data.prepared."
             )
+        listed = pairs_file.names_in(manifest)
+        self.files.check(listed)
         inspection = inspect_and_list(prepared, config, self.files)
         self.files.write_text(REPORT, page.render(inspection, train_command))
-        listed = [pairs_file.name_for(index) for index in range(len(manifest.corpora))]
         for name in filter(_PAIRS_FILES.fullmatch, self.files.names()):
             if name not in listed:
                 self.files.delete(name)

@@ -12,10 +12,11 @@ from raynmt.data.inspection.overlap import Overlap, Overlaps
 from raynmt.data.inspection.rule_effects import RuleEffect, RuleEffects
 from raynmt.data.inspection.statistics import CorpusStatistics
 from raynmt.data.quality.records import CAUSES, CorpusAssessment
-from raynmt.data.verdicts import KEPT, has_verdict
+from raynmt.data.verdicts import KEPT, USED, has_verdict
 from raynmt.storage.ownership import OwnedFolder
 
 _REPEATED_PAIRS = 10
+_DETAILED_BITEXTS = 6
 _CUTOFFS = (0.25, 0.5, 0.7, 0.8, 0.9, 0.95, 0.98)
 _EXAMPLES_PER_CUTOFF = 3
 _MIN_PAIRS_FOR_CUTOFFS = 200  # With fewer, two cutoffs would show the same examples.
@@ -41,7 +42,10 @@ class Cutoff:
 
 @dataclass(frozen=True)
 class InspectedCorpus:
-    """`data.train`, or one of `data.extra`. `assessment` is None without scores, and `files` with `data.prepared`."""
+    """`data.train`, one of `data.extra`, or under `data.directions` a bitext of one.
+
+    `assessment` is None without scores, and `files` with `data.prepared`.
+    """
 
     stats: CorpusStatistics
     files: str | None
@@ -62,6 +66,14 @@ class Inspection:
     @property
     def pairs_read(self) -> int:
         return self.prepared.manifest.pairs_read
+
+    @property
+    def detailed(self) -> list[InspectedCorpus]:
+        """The corpora that get sections of their own. Of many bitexts, they are those that lose the most pairs."""
+        if not self.prepared.manifest.bitexts:
+            return self.corpora
+        by_loss = sorted(self.corpora, key=lambda each: sum(each.stats.counts[v] for v in USED) - each.stats.pairs)
+        return sorted(by_loss[:_DETAILED_BITEXTS], key=lambda each: each.stats.index)
 
     def count(self, *verdicts: str) -> int:
         return sum(corpus.stats.counts[verdict] for corpus in self.corpora for verdict in verdicts)
@@ -95,21 +107,24 @@ def inspect_and_list(prepared: PreparedCorpus, config: Config, files: OwnedFolde
     """Write each corpus's table of pairs into `files`, and gather statistics. One part is in memory at a time."""
     manifest = prepared.manifest
     overlaps, rules, corpora = Overlaps(prepared), RuleEffects(config.data, manifest.rule_matches), []
-    for index in range(len(manifest.corpora)):
+    for index, name in enumerate(pairs_file.names_in(manifest)):
+        entry = manifest.bitexts[index].entry if manifest.bitexts else index
         parts = [number for number, part in enumerate(manifest.text_parts) if part.corpus == index]
-        stats = CorpusStatistics(index, sum(manifest.text_parts[part].pairs for part in parts))
-        with files.writing(pairs_file.name_for(index)) as path, path.open("w", encoding="utf-8", newline="") as listing:
+        stats = CorpusStatistics(
+            index, sum(manifest.text_parts[part].pairs for part in parts), manifest.name_of_corpus(index)
+        )
+        with files.writing(name) as path, path.open("w", encoding="utf-8", newline="") as listing:
             listing.write(pairs_file.HEADER)
             for part in parts:
                 verdicts = prepared.verdicts(part, config)
                 listing.writelines(pairs_file.lines(verdicts))
                 stats.add(verdicts)
-                overlaps.add(verdicts)
+                overlaps.add(verdicts, index)
                 rules.add(verdicts)
         corpora.append(
             InspectedCorpus(
                 stats,
-                files=None if config.data.prepared else file_names(inputs.training_corpora(config.data)[index].corpus),
+                files=None if config.data.prepared else file_names(inputs.training_corpora(config.data)[entry].corpus),
                 assessment=manifest.quality.corpora[index] if manifest.quality else None,
                 blocks=describe_blocks(prepared, config.data, index),
                 cutoffs=_cutoffs(prepared, stats) if manifest.quality else [],

@@ -60,13 +60,16 @@ def _is_in(few: pa.ChunkedArray, many: pa.ChunkedArray) -> np.ndarray:
 class Overlaps:
     def __init__(self, corpus: PreparedCorpus) -> None:
         is_held_out = any(HELD_OUT in each.verdicts for each in corpus.manifest.corpora)
-        self.sets = []
+        self._bitexts, self.sets = corpus.manifest.bitexts, []
         for stem in corpus.manifest.set_sizes:
             table = pa.table(list(corpus.text(stem) or ()), ["source", "target"])
             self.sets.append(Overlap(key_of_set(stem), table, is_held_out and stem == "valid"))
 
-    def add(self, verdicts: pa.Table) -> None:
-        kept = verdicts.filter(has_verdict(verdicts, KEPT))
-        folded_sources = _fold(kept["source"])
-        for each in self.sets:
-            each.add(verdicts["source"], kept, folded_sources)
+    def add(self, verdicts: pa.Table, corpus: int) -> None:
+        """A bitext is compared in each direction that it serves."""
+        for is_backward in self._bitexts[corpus].directions if self._bitexts else [False]:
+            table = verdicts.rename_columns({"source": "target", "target": "source"}) if is_backward else verdicts
+            kept = table.filter(has_verdict(table, KEPT))
+            folded_sources = _fold(kept["source"])
+            for each in self.sets:
+                each.add(table["source"], kept, folded_sources)

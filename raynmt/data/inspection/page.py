@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import jinja2
 from markupsafe import Markup, escape
 
+from raynmt.config.directions import Direction
 from raynmt.data.inspection import findings, pairs_file, plots
 from raynmt.data.inspection.inspection import InspectedCorpus, Inspection
 from raynmt.data.inspection.statistics import PLOTTED_PAIRS
@@ -55,17 +56,18 @@ def render(inspection: Inspection, train_command: str | None) -> str:
     environment.filters |= {"grouped": "{:,}".format, "with_code": _with_code}
     environment.filters |= {"percent": findings.percent, "plural": findings.plural}
     data = inspection.config.data
+    languages = Direction() if data.directions else Direction.of_run(data)  # A bitext's name has its own.
     environment.globals |= {
         "colour_of": plots.colour_of,
-        "file_name_for": pairs_file.name_for,
-        "languages": {"source": data.source_lang, "target": data.target_lang},
+        "file_name_for": pairs_file.names_in(inspection.prepared.manifest).__getitem__,
+        "languages": {"source": languages.source_lang, "target": languages.target_lang},
     }
     return environment.get_template("report.html").render(
         inspection=inspection,
         headline=findings.headline(inspection),
         findings=findings.findings(inspection),
         explanations=[each for each in findings.explanations(inspection.config) if inspection.count(each.verdict)],
-        plots=[_draw(inspection, corpus) for corpus in inspection.corpora],
+        plots=[_draw(inspection, corpus) for corpus in inspection.detailed],
         plotted_pairs=PLOTTED_PAIRS,
         train_command=train_command,
     )

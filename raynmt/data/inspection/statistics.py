@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from raynmt.data.inspection.examples import LowestPairs
 from raynmt.data.inspection.repeats import RepeatCounter
 from raynmt.data.inspection.scripts import main_scripts
-from raynmt.data.manifest import key_of_corpus
 from raynmt.data.parts import SIDES
 from raynmt.data.quality.records import CAUSES, LOW_SCORE
 from raynmt.data.verdicts import DUPLICATE, EMPTY, KEPT, USED, has_verdict
@@ -29,10 +28,10 @@ class ScriptCount:
 
 
 class CorpusStatistics:
-    """The statistics of the corpus with this `index`, where 0 is `data.train`. `add` takes its parts in order."""
+    """The statistics of the corpus with this `index`, which the report calls `key`. `add` takes its parts in order."""
 
-    def __init__(self, index: int, pairs: int) -> None:
-        self.index, self.pairs = index, pairs
+    def __init__(self, index: int, pairs: int, key: str) -> None:
+        self.index, self.pairs, self.key = index, pairs, key
         self.counts = Counter[str]()
         bins = int(np.clip(pairs // _MIN_BIN_PAIRS, 1, _MAX_BINS))
         self.bin_edges = np.linspace(0, pairs, bins + 1).round() + 0.5
@@ -44,10 +43,6 @@ class CorpusStatistics:
         self.repeats = RepeatCounter()
         self._plotted: list[pa.Table] = []
         self._generator = np.random.default_rng(0)
-
-    @property
-    def key(self) -> str:
-        return key_of_corpus(self.index)
 
     @property
     def judged_bad(self) -> int:

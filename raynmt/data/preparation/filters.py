@@ -75,9 +75,10 @@ class FilteredPart:
 
 @dataclass(frozen=True)
 class PairFilters:
-    """Filters the `parts` of `text/` in a corpus `folder`. `length_ratios` has each corpus's `median_ratio`."""
+    """Filters the `parts` of `text/` in a corpus `folder`. `length_ratios` has a median for each of `corpora`."""
 
     data: DataConfig
+    corpora: Sequence[inputs.TrainingCorpus]
     folder: Location
     parts: Sequence[TextPart]
     length_ratios: Sequence[float]
@@ -89,18 +90,21 @@ class PairFilters:
         for name, rule in self.data.named_rules.items():
             if rule.drop:
                 row_filter.drop(name, ruled.matches[name])
-        drop_untranslated = _drops_untranslated(self.data, inputs.training_corpora(self.data)[corpus].direction)
+        drop_untranslated = _drops_untranslated(self.data, self.corpora[corpus].direction)
         filter_pairs(ruled.table, row_filter, self.length_ratios[corpus], self.data.max_ratio, drop_untranslated)
+        self._drop_overlaps(corpus, original, ruled.table, row_filter)
+        return FilteredPart(ruled.table, row_filter, {name: int(rows.sum()) for name, rows in ruled.matches.items()})
+
+    def _drop_overlaps(self, corpus: int, original: pa.Table, rewritten: pa.Table, row_filter: RowFilter) -> None:
         # A model wrote the source of a back-translation, so only its target shows that it is in one of these sets.
         compared_sides = SIDES if corpus in inputs.back_translated_corpora(self.data) else ("source",)
         for stem in inputs.evaluation_sets(self.data):
             evaluation_set = read_groups(self.folder / WORK / f"{stem}.parquet")
             for side in compared_sides:
                 # Rules do not rewrite these sets, so a sentence may match as it was read, or as it was rewritten.
-                for table in (original, ruled.table) if self.data.rules else (original,):
+                for table in (original, rewritten) if self.data.rules else (original,):
                     is_in_set = pc.is_in(table[side], evaluation_set[side].combine_chunks()).to_numpy()
                     row_filter.drop(SOURCE_IN_TEST if stem == "test" else SOURCE_IN_VALID, is_in_set)
-        return FilteredPart(ruled.table, row_filter, {name: int(rows.sum()) for name, rows in ruled.matches.items()})
 
     def _read_for_scorer(self, part: int) -> pa.Table:
         filtered = self.apply(part)
@@ -110,5 +114,4 @@ class PairFilters:
         return pa.table(sides | {"score": users_scores, "eligible": filtered.row_filter.kept})
 
     def scoring_input(self) -> ScoringInput:
-        directions = [each.direction for each in inputs.training_corpora(self.data)]
-        return ScoringInput(self.parts, self._read_for_scorer, directions)
+        return ScoringInput(self.parts, self._read_for_scorer, [each.direction for each in self.corpora])

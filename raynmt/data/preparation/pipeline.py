@@ -9,9 +9,10 @@ import itertools
 import json
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from raynmt.config.languages import is_language, parse_language
@@ -30,8 +31,12 @@ from raynmt.data.manifest import (
     named_set,
 )
 from raynmt.data.parts import Mapper, run_stage
-from raynmt.data.preparation import alignment, reading
+from raynmt.data.preparation import alignment
+from raynmt.data.preparation.directions.pairing import listed
+from raynmt.data.preparation.directions.stages import BitextStages
+from raynmt.data.preparation.directions.summary import with_directions
 from raynmt.data.preparation.inherited import InheritedVocabularies
+from raynmt.data.preparation.readers import read_input
 from raynmt.data.preparation.reading import InputText
 from raynmt.data.preparation.stages import (
     CleanResult,
@@ -75,7 +80,8 @@ def claim(config: Config, folder: Location, inherited: InheritedVocabularies | N
             inherited.vocabularies.source.tag_id(direction.tag)
         elif direction.tag and direction.tag not in trained:
             raise InputError(f"{key_of_set(stem)} has the tag {direction.tag}, which no training corpus has.")
-    _check_shared_tags(config.data)
+    if not config.data.directions:
+        _check_shared_tags(config.data)
     corpus_folder.claim_unfinished(folder)
     corpus_folder.owned(folder).check(f"{stem}.parquet" for stem in inputs.evaluation_sets(config.data))
 
@@ -131,7 +137,7 @@ class Preparation:
             files.reserve(WORK)
             files.reserve(TEXT)
             try:
-                read = ReadRecord(settings, stamps, reading.read_all(config, folder, translated))
+                read = ReadRecord(settings, stamps, read_input(config, folder, translated))
             except InputError:
                 corpus_folder.delete_corpus(folder)
                 raise
@@ -140,7 +146,8 @@ class Preparation:
 
     @property
     def _stages(self) -> Stages:
-        return Stages(self.config, self.folder, self.inherited, self.input.text)
+        kind = BitextStages if self.config.data.directions else Stages
+        return kind(self.config, self.folder, self.inherited, self.input.text)
 
     def finish(self, mapper: Mapper) -> PreparedCorpus:
         """Run the stages that are left, and commit the corpus with its manifest."""
@@ -186,10 +193,16 @@ class Preparation:
             quality=assessment,
             bad_target_tokens=encoded.bad_target_tokens,
             bad_fingerprint=f"{bad_hash:016x}" if any(encoded.bad_pairs) else None,
-            corpus_directions=[each.direction for each in inputs.training_corpora(data)],
+            corpus_directions=[each.direction for each in self._stages.corpora],
             set_directions=inputs.set_directions(data),
             reader_version=self.input.text.reader_version,
         )
+        if data.directions:
+            try:
+                manifest, sets = with_directions(manifest, sets, self.input.text, encoded.bitext_tokens, data)
+            except InputError:
+                corpus_folder.delete_corpus(self.folder)
+                raise
         return self._commit(manifest, sets | {"counts": pa.table({"counts": encoded.token_counts})})
 
     def _score(self, mapper: Mapper) -> Assessment | None:
@@ -205,19 +218,30 @@ class Preparation:
             return
         try:
             for stem in inputs.evaluation_sets(data):
-                alignment.check_aligned(parts.read_groups(self.folder / WORK / f"{stem}.parquet"), key_of_set(stem))
-            for corpus, given in enumerate(inputs.training_corpora(data)):
+                for name, table in self._set_by_direction(stem):
+                    alignment.check_aligned(table, name)
+            for corpus, given in enumerate(self._stages.corpora):
                 if given.synthetic:
                     continue
                 own = [index for index, part in enumerate(text_parts) if part.corpus == corpus]
                 files = [parts.part_file(self.folder / TEXT, n) for n in sorted({own[0], own[len(own) // 2], own[-1]})]
                 assessed = assessment.corpora[corpus] if assessment else None
-                alignment.check_aligned(
-                    pa.concat_tables(map(parts.read_groups, files)), key_of_corpus(corpus), assessed
-                )
+                name = self.input.text.bitexts[corpus].name if data.directions else key_of_corpus(corpus)
+                alignment.check_aligned(pa.concat_tables(map(parts.read_groups, files)), name, assessed)
         except InputError:
             corpus_folder.delete_corpus(self.folder)
             raise
+
+    def _set_by_direction(self, stem: str) -> Iterator[tuple[str, pa.Table]]:
+        """A set that the user gave, or its part in each direction, with a name for messages."""
+        table, directions = parts.read_groups(self.folder / WORK / f"{stem}.parquet"), self.input.text.directions
+        if not directions:
+            yield key_of_set(stem), table
+            return
+        for index, start, rows in zip(
+            *np.unique(table["direction"], return_index=True, return_counts=True), strict=True
+        ):
+            yield f"{key_of_set(stem)} ({directions[index].name})", table.slice(start, rows)
 
     def _clean(self, mapper: Mapper, dropped: Counter[str]) -> dict[str, int]:
         """Return how many pairs each of the user's rules matched."""
@@ -238,15 +262,16 @@ class Preparation:
             raise self._no_pairs_error(dropped)
         if self.config.data.valid is not None:
             return
-        eligible_pairs = sum(bucket.eligible_pairs for bucket in buckets)
-        if not eligible_pairs:
+        if not (origins := stages.hold_out(buckets)):
             raise InputError(
                 "No validation set can be held out of data.train: every source is very long, or has a great many "
                 "translations. Set data.valid."
             )
-        if inputs.held_out_corpus(self.config.data) in inputs.synthetic_corpora(self.config.data):
-            log.warning("All pairs are synthetic, so validation measures agreement with a model. Set data.valid.")
-        stages.hold_out(eligible_pairs)
+        if synthetic := [each.direction.name for each in origins if each.synthetic]:
+            which = f" of {listed(synthetic)}" if self.config.data.directions else ""
+            log.warning(
+                "All pairs%s are synthetic, so validation measures agreement with a model. Set data.valid.", which
+            )
 
     def _learn_vocabularies(self, mapper: Mapper, dropped: Counter[str]) -> list[str]:
         """Return the names of their files."""
@@ -273,7 +298,7 @@ class Preparation:
 
     def _write_verdicts(self, mapper: Mapper, encoded: EncodeResult) -> list[CorpusSize]:
         """Write every pair's verdict, and count them for each corpus."""
-        stages, corpora = self._stages, inputs.training_corpora(self.config.data)
+        stages, corpora = self._stages, self._stages.corpora
         corpus_folder.owned(self.folder).reserve(VERDICTS)
         results = run_stage(mapper, stages.write_verdicts, VerdictCounts, len(stages.text.parts), stages.work / "judge")
         counts = [Counter[str]() for _ in corpora]

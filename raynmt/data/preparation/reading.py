@@ -3,21 +3,21 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import cast
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 
-from raynmt.config.directions import language_in_tag
+from raynmt.config.directions import Direction, language_in_tag
 from raynmt.config.languages import is_language
 from raynmt.config.schema import Config, Corpus, DataConfig, ValidationSet
 from raynmt.data import formats, inputs, parts, paths
 from raynmt.data.folder import TEXT, WORK
 from raynmt.data.formats import notes, plausibility
 from raynmt.data.formats.options import ConfigKey, ReadOptions
-from raynmt.data.manifest import READER_VERSION, TextPart, key_of_set
+from raynmt.data.manifest import READER_VERSION, Bitext, TextPart, key_of_set
 from raynmt.data.parts import SIDES
 from raynmt.data.preparation import filters, user_scores
 from raynmt.data.preparation.rules import apply_rules
@@ -28,12 +28,19 @@ from raynmt.storage.limits import check_sentence_lengths
 from raynmt.storage.location import Location, hash_file
 
 TEXT_GROUP_ROWS = 2000  # In a row group of `text/`. Looking up one pair reads its whole row group.
-_PART_CHARACTERS = 2**26
+PART_CHARACTERS = 2**26
 _COMPARED_PAIRS = 20
 _MAX_PIECE_CHARACTERS = 16  # SentencePiece's limit.
 
-_Row = tuple[str, str, *tuple[float, ...]]
-"""A source, a target, and the user's scores for the pair."""
+First = TypeVar("First")
+Second = TypeVar("Second")
+_Scored = tuple[First, Second, *tuple[float, ...]]
+"""Two values, such as a source and a target, and the user's scores for them."""
+_Row = _Scored[str, str]
+
+
+class Digest(Protocol):
+    def update(self, content: bytes, /) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -44,18 +51,23 @@ class InputText:
     parts: list[TextPart]
     length_ratios: list[float]
     reader_version: int
+    bitexts: list[Bitext] = field(default_factory=list)
+    directions: list[Direction] = field(default_factory=list)
+    """Under `data.directions`, those that the `bitexts` serve."""
 
     @property
     def pairs(self) -> int:
         return sum(part.pairs for part in self.parts)
 
 
-def _with_scores(rows: Iterator[_Row], scores: Iterator[float], key: str, origin: str) -> Iterator[_Row]:
+def _with_scores(
+    rows: Iterator[_Scored[First, Second]], scores: Iterator[float], key: str, origin: str
+) -> Iterator[_Scored[First, Second]]:
     for count, (row, score) in enumerate(itertools.zip_longest(rows, scores)):
         if row is None or score is None:
             shorter = "data.train" if row is None else origin
             raise InputError(f"{key} needs one number for each pair, but {shorter} ends after {count}.")
-        yield cast(_Row, (*row, score))
+        yield cast("_Scored[First, Second]", (*row, score))
 
 
 def _first_pairs(corpus: Corpus, data: DataConfig, key: str) -> list[tuple[str, str]] | None:
@@ -97,10 +109,11 @@ def read_training_pairs(data: DataConfig, index: int, translations: Translations
     return plausibility.checked(pairs, ConfigKey(key)) if data.check_text else pairs
 
 
-def _read_training_corpus(config: Config, index: int, translations: Translations | None) -> Iterator[pa.Table]:
-    """Tables of `source`, `target`, `score` (from `data.scores`), and `quality` if `quality.column` is used."""
-    data, column, names = config.data, config.quality.column, [*SIDES, "score"]
-    pairs = read_training_pairs(data, index, translations)
+def with_users_scores(
+    pairs: Iterator[tuple[First, Second]], config: Config, index: int
+) -> Iterator[_Scored[First, Second]]:
+    """The items of one training corpus with their `data.scores`, or NaN, and with `quality.column` if that is used."""
+    data, column = config.data, config.quality.column
     if index == 0 and data.scores:
         scores = user_scores.from_file(data.scores, data.encoding, "data.scores")
         rows = _with_scores(pairs, scores, "data.scores", data.scores)
@@ -112,13 +125,41 @@ def _read_training_corpus(config: Config, index: int, translations: Translations
         else:
             scores = user_scores.from_column(column, data)
         rows = _with_scores(rows, scores, "quality.column", str(column))
-        names.append("quality")
-    return _in_parts(rows, names)
+    return rows
 
 
-def _in_parts(rows: Iterator[_Row], names: list[str]) -> Iterator[pa.Table]:
-    for part in parts.split_into_parts(rows, lambda row: len(row[0]) + len(row[1]), parts.PART_PAIRS, _PART_CHARACTERS):
-        yield pa.table([pa.array(column) for column in zip(*part, strict=True)], names)
+def _in_parts(rows: Iterator[_Row]) -> Iterator[pa.Table]:
+    """Tables of `source` and `target`, and of `score` and `quality` as far as the rows have those."""
+    for part in parts.split_into_parts(rows, lambda row: len(row[0]) + len(row[1]), parts.PART_PAIRS, PART_CHARACTERS):
+        yield pa.table(
+            [pa.array(column) for column in zip(*part, strict=True)], [*SIDES, "score", "quality"][: len(part[0])]
+        )
+
+
+def check_set_is_short(pairs: Sequence[tuple[str, str]], max_length: int, key: str) -> None:
+    """Refuse a sentence that would be too long under any vocabulary."""
+    check_sentence_lengths([max(map(len, pair)) // _MAX_PIECE_CHARACTERS for pair in pairs], max_length, key)
+
+
+def hash_text(content: Digest, table: pa.Table, label: str) -> None:
+    for side in SIDES:
+        content.update("\n".join([label, *table[side].to_pylist()]).encode())
+
+
+def hash_scorer_input(content: Digest, config: Config) -> None:
+    quality = config.quality
+    if quality.scorer == "trusted" and quality.trusted:
+        trusted = formats.read_pairs(quality.trusted, ReadOptions.from_config(config.data, "quality.trusted"))
+        for table in _in_parts(trusted):
+            hash_text(content, table, "trusted")
+    for file in inputs.scorer_weights(quality):
+        content.update(hash_file(file).encode())
+
+
+def write_text_part(folder: Location | None, index: int, table: pa.Table) -> None:
+    if folder is not None:
+        bounds = [*range(0, len(table), TEXT_GROUP_ROWS), len(table)]
+        parts.write_groups(parts.part_file(folder / TEXT, index), table, bounds)
 
 
 def _read_set(corpus: Corpus, data: DataConfig, key: str) -> pa.Table:
@@ -127,8 +168,7 @@ def _read_set(corpus: Corpus, data: DataConfig, key: str) -> pa.Table:
     pairs = list(formats.read_pairs(corpus, ReadOptions.from_config(data, f"{key}.corpus" if is_entry else key)))
     if key != "data.test" and not isinstance(corpus, tuple):  # Only `test.hyp` needs a line for every unit or row.
         pairs = [pair for pair in pairs if any(pair)] or pairs
-    min_tokens = [max(map(len, pair)) // _MAX_PIECE_CHARACTERS for pair in pairs]
-    check_sentence_lengths(min_tokens, data.max_length, key)
+    check_set_is_short(pairs, data.max_length, key)
     return pa.table([pa.array(side) for side in zip(*pairs, strict=True)], list(SIDES))
 
 
@@ -140,25 +180,15 @@ def read_all(
 
     `translated` has the synthetic corpora by id. `content` hashes their input, so it is known before they are made.
     """
-    data, quality, content = config.data, config.quality, hashlib.sha256()
-
-    def hash_text(table: pa.Table, label: str) -> None:
-        for side in SIDES:
-            content.update("\n".join([label, *table[side].to_pylist()]).encode())
-
+    data, content = config.data, hashlib.sha256()
     directions = inputs.set_directions(data)
     for stem, evaluation_set in inputs.evaluation_sets(data).items():
         table = _read_set(evaluation_set, directions[stem].applied_to(data), key_of_set(stem))
-        hash_text(table, stem)
+        hash_text(content, table, stem)
         if folder is not None:
             parts.write_groups(folder / WORK / f"{stem}.parquet", table)
 
-    if quality.scorer == "trusted" and quality.trusted:
-        trusted = formats.read_pairs(quality.trusted, ReadOptions.from_config(data, "quality.trusted"))
-        for table in _in_parts(trusted, list(SIDES)):
-            hash_text(table, "trusted")
-    for file in inputs.scorer_weights(quality):
-        content.update(hash_file(file).encode())
+    hash_scorer_input(content, config)
 
     text_parts: list[TextPart] = []
     length_ratios = []
@@ -168,15 +198,13 @@ def read_all(
             origin = translations.origin if translations else SyntheticOrigin.of(given.synthetic, data.encoding)
             content.update(origin.digest.encode())
         histogram, next_number = np.zeros(filters.RATIO_BINS, np.int64), 1
-        for table in _read_training_corpus(config, corpus, translations):
+        for table in _in_parts(with_users_scores(read_training_pairs(data, corpus, translations), config, corpus)):
             if not given.synthetic:
-                hash_text(table, str(corpus))
+                hash_text(content, table, str(corpus))
             for scores in table.drop_columns(list(SIDES)).columns:
                 content.update(scores.to_numpy().tobytes())
             histogram += filters.ratio_histogram(apply_rules(table, data).table)
-            if folder is not None:
-                bounds = [*range(0, len(table), TEXT_GROUP_ROWS), len(table)]
-                parts.write_groups(parts.part_file(folder / TEXT, len(text_parts)), table, bounds)
+            write_text_part(folder, len(text_parts), table)
             text_parts.append(TextPart(corpus, next_number, len(table)))
             next_number += len(table)
         length_ratios.append(filters.median_ratio(histogram))

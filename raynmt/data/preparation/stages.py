@@ -5,11 +5,10 @@ the first rows are a random sample. Only the quality scores, which consider a pa
 the user's files.
 """
 
-import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ import pyarrow.compute as pc
 from raynmt.config.schema import Config
 from raynmt.data import folder as corpus_folder
 from raynmt.data import inputs, parts, shuffle, verdicts
+from raynmt.data.corpus import with_tags
 from raynmt.data.curriculum.data_selection import NO_PERCENTILE, PERCENTILE_COLUMN, quality_percentiles
 from raynmt.data.folder import PAIRS, VERDICTS, WORK
 from raynmt.data.hashing import pair_hashes, text_hashes
@@ -50,6 +50,9 @@ class DeduplicateResult:
     dropped: dict[str, int]
     pairs: int
     eligible_pairs: int
+    good_by_corpus: list[int] = field(default_factory=list)
+    eligible_by_corpus: list[int] = field(default_factory=list)
+    """Under `data.directions` every corpus counts, and these two have each one's numbers."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class EncodeResult:
     bad_target_tokens: int
     token_counts: list[int]
     """[source vocabulary]: each token's count in the good pairs."""
+    bitext_tokens: list[int] = field(default_factory=list)
+    """[2 * corpora], under `data.directions`: the target tokens of each one's good pairs forwards, then backwards."""
 
     def __add__(self, other: "EncodeResult") -> "EncodeResult":
         def add(first: list[int], second: list[int]) -> list[int]:
@@ -86,6 +91,7 @@ class EncodeResult:
             self.target_tokens + other.target_tokens,
             self.bad_target_tokens + other.bad_target_tokens,
             add(self.token_counts, other.token_counts),
+            add(self.bitext_tokens, other.bitext_tokens),
         )
 
 
@@ -96,7 +102,7 @@ class VerdictCounts:
     verdicts: dict[str, int]
 
 
-def _good_pairs(table: pa.Table) -> pa.Table:
+def good_pairs(table: pa.Table) -> pa.Table:
     return table.filter(pc.invert(table["is_bad"]))
 
 
@@ -118,8 +124,12 @@ class Stages:
         return math.ceil(self.text.pairs / parts.PART_PAIRS)
 
     @property
+    def corpora(self) -> list[inputs.TrainingCorpus]:
+        return inputs.training_corpora(self.config.data)
+
+    @property
     def filters(self) -> PairFilters:
-        return PairFilters(self.config.data, self.folder, self.text.parts, self.text.length_ratios)
+        return PairFilters(self.config.data, self.corpora, self.folder, self.text.parts, self.text.length_ratios)
 
     @property
     def _is_scored(self) -> bool:
@@ -150,6 +160,14 @@ class Stages:
         is_reference = pc.is_in(table["target"], read_groups(file)["target"].combine_chunks()).to_numpy()
         return np.asarray(is_reference & np.isin(table["corpus"].to_numpy(), back_translated))
 
+    def _leaks(self, table: pa.Table, is_held_out: np.ndarray) -> np.ndarray:
+        """[rows]: whether the pair would give a held-out one away, and is not itself held out."""
+        return np.asarray((is_held_out & ~self._may_be_held_out(table)) | self._leaks_held_out_target(table))
+
+    def _more_columns(self, table: pa.Table) -> dict[str, np.ndarray]:
+        """What a subclass's later stages need of a part of `text/`."""
+        return {}
+
     def _deduplicated_buckets(self) -> Iterator[pa.Table]:
         return (read_groups(part_file(self.work / "unique", bucket)) for bucket in range(self.buckets))
 
@@ -173,7 +191,7 @@ class Stages:
             "quality": np.zeros(len(table), np.float32) if scores is None else scores["score"].to_numpy(),
             "is_bad": np.zeros(len(table), bool) if scores is None else pc.is_valid(scores["cause"]).to_numpy(),
         }
-        for name, column in columns.items():
+        for name, column in (columns | self._more_columns(filtered.table)).items():
             table = table.append_column(name, pa.array(column))
         buckets = ((source_hashes >> 32) * self.buckets) >> 32  # Ranges of hashes, so that the buckets are in order.
         kept = row_filter.kept
@@ -191,37 +209,56 @@ class Stages:
             row_filter.drop(verdicts.DUPLICATE, np.append(False, repeats))
         table = table.filter(row_filter.kept)
         parts.write_groups(part_file(self.work / "unique", bucket), table)
-        candidates = table.filter(self._may_be_held_out(table))
-        return DeduplicateResult(row_filter.dropped, len(_good_pairs(candidates)), holdout.count_eligible(candidates))
+        return self._count_candidates(table, row_filter.dropped)
 
-    def hold_out(self, eligible_pairs: int) -> None:
+    def _count_candidates(self, table: pa.Table, dropped: dict[str, int]) -> DeduplicateResult:
+        candidates = table.filter(self._may_be_held_out(table))
+        return DeduplicateResult(dropped, len(good_pairs(candidates)), holdout.count_eligible(candidates))
+
+    def hold_out(self, buckets: Sequence[DeduplicateResult]) -> list[inputs.TrainingCorpus]:
+        """Choose the validation set. Return the corpora that it comes from, which are none if no pair is eligible."""
+        if not (eligible_pairs := sum(bucket.eligible_pairs for bucket in buckets)):
+            return []
         candidates = (table.filter(self._may_be_held_out(table)) for table in self._deduplicated_buckets())
         chosen = holdout.choose(candidates, eligible_pairs)
         parts.write_groups(self.work / "held_out.parquet", chosen)
+        return [self.corpora[inputs.held_out_corpus(self.config.data)]]
 
-    def learn_vocabularies(self, _: int) -> VocabularyResult:
-        """Learn the vocabularies from a sample of the good training pairs, or adapt the inherited ones."""
+    def _sample(self) -> tuple[list[str], list[str]]:
+        """The sources and the targets of `vocab.sample` good training pairs."""
         sources: list[str] = []
         targets: list[str] = []
-        for table in map(_good_pairs, self._deduplicated_buckets()):
+        for table in map(good_pairs, self._deduplicated_buckets()):
             table = table.filter(~self._is_held_out(table)).slice(0, self.config.vocab.sample - len(sources))
             sources += table["source"].to_pylist()
             targets += table["target"].to_pylist()
             if len(sources) == self.config.vocab.sample:
                 break
+        return sources, targets
+
+    def learn_vocabularies(self, _: int) -> VocabularyResult:
+        """Learn the vocabularies from a sample of the good training pairs, or adapt the inherited ones."""
+        (sources, targets), directions = self._sample(), self.text.directions
         if not sources:
             return VocabularyResult(None, [], [])
         if self.inherited:
-            vocabularies, report = self.inherited.adapt((sources, targets), self._side("source"), self._side("target"))
+            all_sources, all_targets = self._side("source"), self._side("target")
+            vocabularies, report = self.inherited.adapt((sources, targets), all_sources, all_targets, directions)
             return VocabularyResult(self._save(vocabularies), [], report)
-        tags = sorted({each.tag for each in inputs.training_corpora(self.config.data) if each.tag})
-        vocabularies, warnings = learning.learn(sources, targets, self.config.vocab, tags)
+        tags = sorted({each.tag for each in self.corpora if each.tag})
+        languages = sorted({str(each.target_lang) for each in directions})
+        vocabularies, warnings = learning.learn(sources, targets, self.config.vocab, tags, languages)
         return VocabularyResult(self._save(vocabularies), warnings, [])
 
     def _side(self, side: str) -> Iterator[str]:
         """One side of the good training pairs and of the validation sets. The test set must not affect the model."""
-        validation_sets = [table for stem, table in self.read_sets().items() if stem != "test"]
-        for table in itertools.chain(map(_good_pairs, self._deduplicated_buckets()), validation_sets):
+        yield from self._training_side(side)
+        for stem, table in self.read_sets().items():
+            if stem != "test":
+                yield from table[side].to_pylist()
+
+    def _training_side(self, side: str) -> Iterator[str]:
+        for table in map(good_pairs, self._deduplicated_buckets()):
             yield from table[side].to_pylist()
 
     def _save(self, vocabularies: Vocabularies) -> list[str]:
@@ -229,20 +266,30 @@ class Stages:
             corpus_folder.owned(self.folder).reserve(name)
         return vocabularies.save(self.folder)
 
+    def _encode_sides(self, table: pa.Table, vocabularies: Vocabularies) -> dict[str, Ragged]:
+        """The ids of each row, by the column of `pairs/` that stores them."""
+        ids = map_in_threads(lambda side: getattr(vocabularies, side).encode(table[side].to_pylist()), parts.SIDES)
+        return dict(zip(parts.SIDES, ids, strict=True))
+
+    def _with_tags(self, source: Ragged, corpus_ids: np.ndarray, vocabularies: Vocabularies) -> Ragged:
+        return with_tags(source, corpus_ids, [each.tag for each in self.corpora], vocabularies.source)
+
+    def _count_tokens(
+        self, ids: dict[str, Ragged], rows: np.ndarray, corpus_ids: np.ndarray, vocabulary: int
+    ) -> tuple[list[int], list[int]]:
+        """`EncodeResult`'s `token_counts` and `bitext_tokens`, for these rows."""
+        return np.bincount(ids["source"].take(rows).values, minlength=vocabulary).tolist(), []
+
     def encode(self, bucket: int, vocabulary_files: list[str]) -> EncodeResult:
         """Tokenize one bucket, drop the pairs that are too long or held out, and write its file of `pairs/`."""
         table = read_groups(part_file(self.work / "unique", bucket))
         vocabularies = Vocabularies.load(self.folder, vocabulary_files)
-        source, target = map_in_threads(
-            lambda side: getattr(vocabularies, side).encode(table[side].to_pylist()), parts.SIDES
-        )
-        corpus_ids, corpora = table["corpus"].to_numpy(), inputs.training_corpora(self.config.data)
+        ids, corpus_ids, corpora = self._encode_sides(table, vocabularies), table["corpus"].to_numpy(), self.corpora
         is_bad, held_out = table["is_bad"].to_numpy(), self._is_held_out(table)
 
         row_filter = RowFilter(len(table))
-        too_long = np.maximum(source.lengths, target.lengths) > self.config.data.max_length
-        row_filter.drop(verdicts.SOURCE_IN_VALID, held_out & ~self._may_be_held_out(table))
-        row_filter.drop(verdicts.SOURCE_IN_VALID, self._leaks_held_out_target(table))
+        too_long = np.max([side.lengths for side in ids.values()], axis=0) > self.config.data.max_length
+        row_filter.drop(verdicts.SOURCE_IN_VALID, self._leaks(table, held_out))
         row_filter.drop(verdicts.TOO_LONG, too_long & ~held_out)
         # The held-out pairs are part of the corpus: they are in its fingerprint, and do not count as dropped.
         hash_sums = [int(table[key].to_numpy()[row_filter.kept].sum()) for key in ("source_hash", "hash")]
@@ -256,25 +303,25 @@ class Stages:
         text_parts = len(self.text.parts)
         verdicts.send_back(self.work / "encode", bucket, table, row_filter.verdicts(), percentiles, text_parts)
 
-        tags = np.array([vocabularies.source.tag_id(each.tag) if each.tag else -1 for each in corpora])[corpus_ids]
-        tagged = tags >= 0
-        source = Ragged(np.insert(source.values, source.starts[tagged], tags[tagged]), source.lengths + tagged)
+        ids["source"] = self._with_tags(ids["source"], corpus_ids, vocabularies)
         encoded = table.select(["hash", "corpus", "number", "score"]).take(rows)
-        encoded = encoded.append_column("source", parts.to_column(source.take(rows)))
-        encoded = encoded.append_column("target", parts.to_column(target.take(rows)))
+        for name, side in ids.items():
+            encoded = encoded.append_column(name, parts.to_column(side.take(rows)))
         if self._is_scored:
             encoded = encoded.append_column(PERCENTILE_COLUMN, pa.array(percentiles[rows]))
         parts.write_groups(part_file(self.folder / PAIRS, bucket), encoded)
 
         good_rows, bad_rows = rows[~is_bad[rows]], rows[is_bad[rows]]
+        token_counts, bitext_tokens = self._count_tokens(ids, good_rows, corpus_ids, len(vocabularies.source))
         return EncodeResult(
             dropped=dropped,
             hash_sums=[*hash_sums, int(table["hash"].to_numpy()[bad_rows].sum())],
             pairs=np.bincount(corpus_ids[rows], minlength=len(corpora)).tolist(),
             bad_pairs=np.bincount(corpus_ids[bad_rows], minlength=len(corpora)).tolist(),
-            target_tokens=int((target.lengths[rows] + 1).sum()),
-            bad_target_tokens=int((target.lengths[bad_rows] + 1).sum()),
-            token_counts=np.bincount(source.take(good_rows).values, minlength=len(vocabularies.source)).tolist(),
+            target_tokens=int((ids["target"].lengths[rows] + 1).sum()),
+            bad_target_tokens=int((ids["target"].lengths[bad_rows] + 1).sum()),
+            token_counts=token_counts,
+            bitext_tokens=bitext_tokens,
         )
 
     def write_verdicts(self, part: int) -> VerdictCounts:

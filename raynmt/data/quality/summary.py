@@ -3,7 +3,7 @@
 import logging
 
 from raynmt.config.schema import QualityConfig
-from raynmt.data.manifest import NOISY_FRACTION, Manifest, key_of_corpus
+from raynmt.data.manifest import NOISY_FRACTION, Manifest
 from raynmt.data.quality.records import NO_BAD_GROUP, Assessment
 
 log = logging.getLogger(__name__)
@@ -18,11 +18,11 @@ def _list_first(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
-def _describe_blocks(assessment: Assessment) -> str:
+def _describe_blocks(manifest: Manifest, assessment: Assessment) -> str:
     if not assessment.blocks:
         return ""
     longest = max(assessment.blocks, key=lambda block: block.pairs)
-    place = f"{longest.first:,} to {longest.last:,} of {key_of_corpus(longest.corpus)}"
+    place = f"{longest.first:,} to {longest.last:,} of {manifest.name_of_corpus(longest.corpus)}"
     if assessment.block_count > 1:
         return f" {assessment.block_count:,} blocks of pairs are misaligned, and the longest is pairs {place}."
     return f" Pairs {place} are misaligned."
@@ -43,21 +43,22 @@ def log_quality(manifest: Manifest, quality: QualityConfig, inspect_command: str
     keys_by_note: dict[str, list[str]] = {}
     for index, assessed in enumerate(manifest.quality.corpora):
         if assessed.note and assessed.note != NO_BAD_GROUP:
-            keys_by_note.setdefault(assessed.note, []).append(key_of_corpus(index))
+            keys_by_note.setdefault(assessed.note, []).append(manifest.name_of_corpus(index))
     for note, keys in keys_by_note.items():
         each = "" if len(keys) == 1 else "for each, "
         log.info("No pair of %s is judged by its score, since %s%s.", _list_first(keys), each, note)
     if not manifest.bad_pairs:
         return
     counts = [
-        f"{corpus.bad_pairs:,} of the {corpus.pairs:,} pairs of {key_of_corpus(index)} "
+        f"{corpus.bad_pairs:,} of the {corpus.pairs:,} pairs of {manifest.name_of_corpus(index)} "
         f"({corpus.bad_pairs / corpus.pairs:.1%})"
         for index, corpus in sorted(enumerate(manifest.corpora), key=lambda each: -each[1].bad_pairs)
         if corpus.bad_pairs
     ]
     has_long_block = any(block.pairs >= _LONG_BLOCK_PAIRS for block in manifest.quality.blocks)
     is_serious = has_long_block or min(manifest.good_fractions) <= 1 - NOISY_FRACTION
-    message = f"Judged bad: {_list_first(counts)}.{_describe_blocks(manifest.quality)} {_describe_selection(quality)}"
+    blocks = _describe_blocks(manifest, manifest.quality)
+    message = f"Judged bad: {_list_first(counts)}.{blocks} {_describe_selection(quality)}"
     if not is_serious:
         log.info("%s", message)
     elif inspect_command:

@@ -5,9 +5,8 @@ import logging
 from dataclasses import dataclass
 
 from raynmt.config.schema import DataConfig
-from raynmt.data import inputs
 from raynmt.data.manifest import Manifest
-from raynmt.data.preparation import reading
+from raynmt.data.preparation.readers import training_targets
 
 MAX_PAIRS = 1_000_000  # No setting depends on how many more there are.
 _BYTES_PER_TOKEN = 4.3  # UTF-8 bytes in a subword of a small vocabulary. It holds roughly for most scripts.
@@ -15,7 +14,10 @@ _BYTES_PER_TOKEN = 4.3  # UTF-8 bytes in a subword of a small vocabulary. It hol
 
 @dataclass(frozen=True)
 class TextSize:
-    """`tokens` are the target's. Unless it `is_whole`, the corpus is larger than this."""
+    """`tokens` are the target's. Unless it `is_whole`, the corpus is larger than this.
+
+    A pair counts once for each direction that it serves.
+    """
 
     pairs: int
     tokens: int
@@ -27,19 +29,18 @@ class TextSize:
 
     @staticmethod
     def of_prepared(manifest: Manifest) -> "TextSize":
+        if manifest.directions:
+            return TextSize(sum(each.pairs for each in manifest.directions), manifest.epoch_tokens)
         return TextSize(manifest.train_pairs - manifest.bad_pairs, manifest.target_tokens - manifest.bad_target_tokens)
 
     @staticmethod
     def of_files(data: DataConfig) -> "TextSize":
         """The readers' warnings are silenced, since preparing the corpus reads the files again and gives them."""
-        corpora = (
-            reading.read_training_pairs(data, index, None) for index in range(len(inputs.training_corpora(data)))
-        )
         readers_log, pairs, size = logging.getLogger("raynmt.data"), 0, 0
         level = readers_log.level
         readers_log.setLevel(logging.ERROR)
         try:
-            for _, target in itertools.islice(itertools.chain.from_iterable(corpora), MAX_PAIRS):
+            for target in itertools.islice(training_targets(data), MAX_PAIRS):
                 pairs, size = pairs + 1, size + len(target.encode())
         finally:
             readers_log.setLevel(level)

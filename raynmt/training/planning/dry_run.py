@@ -191,7 +191,7 @@ def plan_run(config: Config, devices: Devices | None = None, threads: int | None
                 work, replicas, config.train.batch_sentences
             )
     does_fit = fits(work, layout, devices, parallel.actors_per_gpu)
-    steps = planned_steps(config.train, work.batch_tokens, corpus.manifest.target_tokens if corpus else None)
+    steps = planned_steps(config.train, work.batch_tokens, corpus.manifest.epoch_tokens if corpus else None)
     duration = estimate_duration(config.train, steps, work, layout, devices, threads) if steps and threads else None
     suggestion = changes_for(fit, config, work) if fit else None
     on_more = _on_more_gpus(config, work, devices) if fit is None and devices.kind == "cuda" else None

@@ -4,5 +4,6 @@
 - `records`: objects with named fields, which may be nested.
 - `columns`: choosing the two columns or fields, by their names and their contents.
 - `column_names`: what a column's name says, such as a language or the role of source.
+- `language_columns`: all the columns that are named after a language.
 - `row_filter`: keeping rows by their language and status columns.
 """

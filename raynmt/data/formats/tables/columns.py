@@ -29,6 +29,11 @@ def _holds_ids(cells: Sequence[str]) -> bool:
     return 2 * sum(bool(_IDENTIFIER.fullmatch(cell)) for cell in cells) > len(cells)
 
 
+def is_bookkeeping(name: str, cells: Sequence[str]) -> bool:
+    """Whether a column such as `ID`, `No` or `tl` holds ids or languages, and not text in the language of that code."""
+    return bool(_BOOKKEEPING_WORDS.intersection(words_of(name))) and (_holds_ids(cells) or holds_languages(cells))
+
+
 def holds_sentences(cells: Sequence[str]) -> bool:
     """Whether a column may hold text, and not ids, attributions or one repeated label."""
     is_ids = all(_IDENTIFIER.fullmatch(cell) for cell in cells)

@@ -5,10 +5,11 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from raynmt.data.formats.corpus_file import CorpusFile, Pair
+from raynmt.data.formats.corpus_file import CorpusFile, Pair, Unit
 from raynmt.data.formats.language_labels import VariantSelector
 from raynmt.data.formats.tables import columns
-from raynmt.data.formats.tables.row_filter import TableRowFilter, is_status_column
+from raynmt.data.formats.tables.language_columns import find_language_columns, labels_of
+from raynmt.data.formats.tables.row_filter import TableRowFilter, is_status_column, row_status
 from raynmt.data.formats.tables.rows import (
     HEAD_ROWS,
     MAX_COLUMNS,
@@ -131,12 +132,24 @@ class _RecordLayout:
     """Where a record has its pairs.
 
     The objects at the end of `route` have either two `sides` among their `fields`, or variants at the path `variants`.
+    If they are read in every language, they may instead have fields with language `labels`.
     """
 
     route: _Route
     fields: _FieldTable
     sides: tuple[int, int] | None = None
     variants: _Path | None = None
+    labels: dict[int, str] | None = None
+
+    @property
+    def has_pairs(self) -> bool:
+        return bool(self.sides or self.variants is not None or self.labels)
+
+
+def _with_language_fields(route: _Route, fields: _FieldTable, file: CorpusFile) -> list[_RecordLayout]:
+    labels = find_language_columns(fields.names, fields.rows, file)
+    has_text = sum(any(row[index] for row in fields.rows) for index in labels) > 1
+    return [_RecordLayout(route, fields, labels=labels)] if has_text else []
 
 
 def _is_keyed_by_ids(record: _Object) -> bool:
@@ -147,6 +160,8 @@ def _is_keyed_by_ids(record: _Object) -> bool:
 def _layouts(objects: list[_Object], route: _Route, file: CorpusFile) -> list[_RecordLayout]:
     """The outermost layouts in which the objects have both sides. If there are none, every layout that was tried."""
     fields = _FieldTable.of(objects, is_flattened=False)
+    if by_language := _with_language_fields(route, fields, file):
+        return by_language
     sides = columns.find_named_sides(fields.names, fields.rows, file)
     if sides and fields.has_text(sides):
         return [_RecordLayout(route, fields, sides)]
@@ -157,6 +172,8 @@ def _layouts(objects: list[_Object], route: _Route, file: CorpusFile) -> list[_R
     steps: list[str | None] = [None]
     if sides or not _is_keyed_by_ids(objects[0]):
         flattened = _FieldTable.of(objects, is_flattened=True)
+        if by_language := _with_language_fields(route, flattened, file):
+            return by_language
         flat_sides = columns.find_named_sides(flattened.names, flattened.rows, file)
         if flat_sides and flattened.has_text(flat_sides):
             return [_RecordLayout(route, flattened, flat_sides)]
@@ -165,12 +182,12 @@ def _layouts(objects: list[_Object], route: _Route, file: CorpusFile) -> list[_R
     for step in steps if len(route) < _MAX_DEPTH else []:
         if inner := list(itertools.islice(_objects(objects, (step,)), HEAD_ROWS)):
             tried += _layouts(inner, (*route, step), file)
-    return [each for each in tried[1:] if each.sides or each.variants is not None] or tried
+    return [each for each in tried[1:] if each.has_pairs] or tried
 
 
 def _find_layout(objects: list[_Object], file: CorpusFile) -> _RecordLayout:
     layouts = _layouts(objects, (), file)
-    found = [each for each in layouts if each.sides or each.variants is not None]
+    found = [each for each in layouts if each.has_pairs]
     if len(found) > 1:
         places = " and ".join(".".join(filter(None, each.route)) for each in found[:2])
         raise InputError(
@@ -203,6 +220,8 @@ def _read(records: Iterator[Record], file: CorpusFile) -> Iterator[Pair]:
     records = itertools.chain(head, records)
     if layout.route:
         records = _at_route(records, layout.route, file)
+    if layout.labels:
+        return _read_units(records, layout.fields, layout.labels, file)
     if layout.sides:
         return _read_fields(records, layout.fields, layout.sides, file)
     return _read_variants(records, layout.variants or (), file)
@@ -211,9 +230,33 @@ def _read(records: Iterator[Record], file: CorpusFile) -> Iterator[Pair]:
 def _read_variants(records: Iterator[Record], path: _Path, file: CorpusFile) -> Iterator[Pair]:
     selector = VariantSelector(file)
     for number, record in records:
-        if record is not None and (sides := selector.first_of_each(_variants(_value(record, path)) or [])):
+        if file.reads_every_language:
+            variants = _variants(_value(record, path)) or []
+            yield Unit.of([label for label, _ in variants], [_text(text, number, file) for _, text in variants])
+        elif record is not None and (sides := selector.first_of_each(_variants(_value(record, path)) or [])):
             yield _text(sides[0], number, file), _text(sides[1], number, file)
     selector.check_any_found()
+
+
+def _read_units(
+    records: Iterator[Record], fields: _FieldTable, labels: dict[int, str], file: CorpusFile
+) -> Iterator[Pair]:
+    """In JSON, a language's field may first occur after the records that showed the layout."""
+    names, paths, status_of = fields.names, list(fields.paths.values()), row_status(fields.names)
+    label_of_path = {paths[index]: label for index, label in labels.items()}
+    parent, seen = paths[min(labels)][:-1], {path[-1] for path in paths}
+
+    def cell(number: int, record: object, index: int) -> str:
+        return _text(_value(record, paths[index]), number, file, names[index])
+
+    for number, record in records:
+        if isinstance(siblings := _value(record, parent), dict) and not seen.issuperset(siblings):
+            new = [key for key in siblings if key not in seen and isinstance(siblings[key], str)]
+            label_of_path |= {(*parent, new[index]): label for index, label in labels_of(new, file).items()}
+            seen.update(new)
+        if file.keeps(status_of(functools.partial(cell, number, record))):
+            texts = [_text(_value(record, path), number, file, path[-1]) for path in label_of_path]
+            yield Unit.of(list(label_of_path.values()), texts)
 
 
 def _read_fields(

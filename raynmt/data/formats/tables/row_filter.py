@@ -24,6 +24,12 @@ def is_status_column(name: str) -> bool:
     return name.strip().casefold() in _STATUS_COLUMNS
 
 
+def row_status(names: Sequence[str]) -> Callable[[Callable[[int], str]], str | None]:
+    """A function that gives a row's status. Its argument gives the row's cell in the column with an index."""
+    found = {n: _STATUS_COLUMNS[name.strip().casefold()] for n, name in enumerate(names) if is_status_column(name)}
+    return lambda cell: next(filter(None, (status_of(cell(index)) for index, status_of in found.items())), None)
+
+
 def _split_direction(cell: str) -> Languages:
     """The two languages in a cell such as `en-de`, `en>de` or `eng_Latn-deu_Latn`. Any other cell gives none."""
     for separator in re.finditer(r"\s*(->|[-_>2→])\s*", cell[:40]):
@@ -57,11 +63,8 @@ class TableRowFilter:
 
     def __init__(self, names: Sequence[str], rows: columns.Rows, sides: tuple[int, int], file: CorpusFile) -> None:
         self._file, self._filter = file, LanguageFilter(file)
-        self._status_columns = {
-            index: _STATUS_COLUMNS[name.strip().casefold()]
-            for index, name in enumerate(names)
-            if is_status_column(name) and index not in sides
-        }
+        other_names = ["" if index in sides else name for index, name in enumerate(names)]
+        self._has_status, self._status_of = any(map(is_status_column, other_names)), row_status(other_names)
         self.language_columns: LanguageColumns = (None, None)
         self._direction_column: int | None = None
         if names and not file.spec.columns and column_names.are_role_names(*(names[side] for side in sides)):
@@ -85,7 +88,7 @@ class TableRowFilter:
 
     @property
     def keeps_every_row(self) -> bool:
-        return not self._status_columns and self.language_columns == (None, None) and self._direction_column is None
+        return not self._has_status and self.language_columns == (None, None) and self._direction_column is None
 
     def select(self, pair: Pair, cell: Callable[[int], str]) -> Pair | None:
         """The pair, swapped if necessary, or None if it is skipped. `cell(index)` gives one of the row's cells."""
@@ -93,7 +96,7 @@ class TableRowFilter:
             source, target = (None if index is None else cell(index).strip() for index in self.language_columns)
         else:
             source, target = _split_direction(cell(self._direction_column).strip())
-        status = next(filter(None, (status_of(cell(index)) for index, status_of in self._status_columns.items())), None)
+        status = self._status_of(cell)
         selected = self._filter.select(pair, (source, target))
         return selected if selected and self._file.keeps(status) else None
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from raynmt.config.languages import is_language, is_language_code, language_of
-from raynmt.data.formats.corpus_file import CorpusFile, Pair
+from raynmt.data.formats.corpus_file import CorpusFile, Pair, Unit
 from raynmt.data.formats.language_id import are_swapped
 from raynmt.data.formats.notes import log
 from raynmt.data.formats.tables import columns
@@ -17,7 +17,8 @@ from raynmt.data.formats.tables.column_names import (
     language_of_own_name,
     languages_in_name,
 )
-from raynmt.data.formats.tables.row_filter import LanguageColumns, TableRowFilter
+from raynmt.data.formats.tables.language_columns import find_language_columns, labels_of
+from raynmt.data.formats.tables.row_filter import LanguageColumns, TableRowFilter, row_status
 from raynmt.errors import InputError
 
 Row = tuple[int, list[str]]  # The number of the line on which a row starts, and its cells.
@@ -45,21 +46,45 @@ def count_filled(cells: Sequence[str]) -> int:
 
 def is_header(cells: Sequence[str], file: CorpusFile) -> bool:
     """Whether a row names both sides, by the wanted languages or as source and target."""
+    if file.reads_every_language and len(labels_of(cells[:MAX_COLUMNS], file)) > 1:
+        return True
+    return _names_both_sides(cells, file)
+
+
+def _names_both_sides(cells: Sequence[str], file: CorpusFile) -> bool:
     sources, targets = find_sides(cells[:MAX_COLUMNS], file.options.source_lang, file.options.target_lang)
     return bool(sources and targets) and len({*sources, *targets}) > 1
+
+
+def _find_language_header(rows: Sequence[list[str]], file: CorpusFile) -> tuple[int, dict[int, str]] | None:
+    """The index of a header that names several languages, and its `find_language_columns`.
+
+    Only a narrower title may stand above it, since a row of short words, such as `to` and `zu`, can look like codes.
+    """
+    if not file.reads_every_language or file.spec.header is False:
+        return None
+    widest = 1
+    for index, cells in enumerate(rows[:TITLE_ROWS]):
+        may_be_header = count_filled(cells) > widest and not _has_language_cells(rows, index)
+        if may_be_header and (labels := find_language_columns(cells, rows[index + 1 :], file)):
+            return index, labels
+        widest = max(widest, count_filled(cells))
+    return None
 
 
 def find_header(rows: Sequence[list[str]], file: CorpusFile) -> int | None:
     """The index of the first row that names both sides, or that has the names given in `columns`."""
     if file.spec.header is False:
         return None
+    if found := _find_language_header(rows, file):
+        return found[0]
     is_by_name = any(isinstance(column, str) for column in file.spec.columns or ())
     full_rows = [index for index, cells in enumerate(rows) if count_filled(cells) > 1]
     for index in full_rows[:TITLE_ROWS]:
         if is_by_name:
             if columns.find_named_sides(rows[index], rows[index + 1 :], file):
                 return index
-        elif is_header(rows[index], file):
+        elif _names_both_sides(rows[index], file):
             return None if _has_language_cells(rows, index) else index
     return None
 
@@ -217,6 +242,24 @@ def _warn_of_other_languages(rows: list[list[str]], file: CorpusFile) -> None:
             log.warning("%s: column %d names several languages, but `columns` keeps every row", file.name, index)
 
 
+def _read_units(
+    rows: Iterator[Row], header: list[str], labels: dict[int, str], file: CorpusFile, is_delimited: bool
+) -> Iterator[Pair]:
+    """The rows below a `header` that gives these columns language `labels`."""
+    log.info("%s: read the columns of %d languages", file.name, len(labels))
+    languages, status_of = tuple(labels.values()), row_status(header)
+    for number, cells in rows:
+        if is_delimited and count_filled(cells[len(header) :]):
+            raise InputError(
+                f"{file.name}: line {number} has {len(cells)} cells where the header has {len(header)}. Fix it there."
+            )
+        cells += [""] * (len(header) - len(cells))
+        if cells == header:
+            file.skipped["repeating the header"] += 1
+        elif file.keeps(status_of(cells.__getitem__)):
+            yield Unit.of(languages, [cells[index] for index in labels])
+
+
 def read_rows(rows: Iterator[Row], file: CorpusFile, is_delimited: bool = False) -> Iterator[Pair]:
     """Yield a pair for each row below the title and the header. A blank row gives a blank pair.
 
@@ -230,6 +273,10 @@ def read_rows(rows: Iterator[Row], file: CorpusFile, is_delimited: bool = False)
     for number, cells in head:
         if len(cells) > MAX_COLUMNS:
             raise InputError(f"{file.name}, line {number}: over {MAX_COLUMNS:,} cells. Put one pair on each line.")
+    if found := _find_language_header([cells for _, cells in head], file):
+        index, labels = found
+        yield from _read_units(itertools.chain(head[index + 1 :], rows), head[index][1], labels, file, is_delimited)
+        return
     layout = _find_layout([cells for _, cells in head], file)
     source, target = layout.sides
     above = f", below a title or a header that ends at row {head[layout.start - 1][0]}" if layout.start else ""
