@@ -20,7 +20,9 @@ from raynmt.storage.locking import is_lock_file
 
 RECEIPTS = ".raynmt-files"
 LOG_FILE = "ray.log"  # Commands only append to it, so it may serve a corpus and a run in the same folder.
-MODEL_FILES = re.compile(r"model\.(json|safetensors)|(vocabulary|source|target)\.(model|json|tokenizer)")
+MODEL_FILES = re.compile(
+    r"model\.json|(model|adapter)\.safetensors|(vocabulary|source|target)\.(model|json|tokenizer|prompted)"
+)
 
 
 @dataclass(frozen=True)

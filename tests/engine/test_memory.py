@@ -11,17 +11,20 @@ from raynmt.engine import buckets
 from raynmt.engine.layout import Layout
 from raynmt.engine.optimizers import OptimizerSettings
 from raynmt.engine.step import Engine, EngineSettings
+from raynmt.models.lora_spec import LoraSpec
 from tests.engine.test_equality import FROZEN, LSTM, make_batches
 from tests.engine.test_step import ALONE
-from tests.support.model_shapes import TRANSFORMER
+from tests.support.model_shapes import LLAMA, TRANSFORMER
 from tests.support.ranks import on_ranks
 from tests.support.tensor_memory import saved_for_backward
+
+LORA = dataclasses.replace(LLAMA, lora=LoraSpec(2, 4.0, dropout=0.3))
 
 
 @pytest.mark.parametrize(
     ("spec", "precision"),
-    [(TRANSFORMER, "float32"), (TRANSFORMER, "bfloat16"), (FROZEN, "float64"), (LSTM, "float32")],
-    ids=["float32", "bfloat16", "frozen t5", "lstm"],
+    [(TRANSFORMER, "float32"), (TRANSFORMER, "bfloat16"), (FROZEN, "float64"), (LSTM, "float32"), (LORA, "float32")],
+    ids=["float32", "bfloat16", "frozen t5", "lstm", "lora"],
 )
 def test_activation_checkpointing_keeps_less_and_gives_the_same_gradients_under_dropout(spec, precision):
     def step(activation_checkpointing):

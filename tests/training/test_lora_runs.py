@@ -10,6 +10,7 @@ import raynmt
 from raynmt.commands.config import load_resolved
 from raynmt.errors import InputError
 from raynmt.model_io.model_folder import ModelFolder
+from raynmt.storage.ownership import MODEL_FILES
 from raynmt.training.planning.finetune import devices_here
 from raynmt.training.sweeps.checks import check_effects
 from raynmt.training.sweeps.trials import search_space
@@ -81,6 +82,7 @@ def test_the_base_is_in_no_checkpoint_and_in_the_model_as_it_was_published(base,
     published, kept = tensors(base / "model.safetensors"), tensors(run.model / "model.safetensors")
     torch.testing.assert_close(kept, published, rtol=0, atol=0, check_dtype=False)
     assert {each.dtype for each in kept.values() if each.dim() == 2} == {torch.bfloat16}
+    assert all(MODEL_FILES.fullmatch(file.name) for file in run.model.children())  # MLflow's hash covers those.
 
 
 def test_the_base_is_written_once_and_the_run_notices_if_it_changes_or_goes(base, keys, tmp_path):

@@ -27,11 +27,12 @@ DeviceFinder = Callable[[ParallelConfig], Devices | None]
 
 _RANK = 16
 _SMALL_MODEL = 100_000_000  # Parameters. Any device trains so many, which spares asking a cluster for its own.
+_PRUNED_VOCABULARY = 32_000  # Assumed for `vocab.prune`, until the corpus is prepared.
 _UNKNOWN_GPU_MIB = 80 * 1024
 
 # Forward multiply-adds that a core or a GPU trains with LoRA in a second. They need only be within a factor of two.
 _WORK_PER_SECOND = {"cpu": 2e10, "cuda": 5e13}
-_LEAST_STEPS = 150  # The batch is the largest that leaves so many.
+_LEAST_STEPS = 500  # The batch is the largest that leaves so many. See docs/measurements.md.
 _BATCH_TOKENS = 128, 4096
 _LANGUAGE_MODEL: JsonObject = {
     "model.dropout": 0.0,
@@ -43,6 +44,7 @@ _LANGUAGE_MODEL_ON: dict[str, JsonObject] = {
     "cpu": {"train.micro_batch_tokens": 512, "train.valid_pairs": 100},
     "cuda": {"train.micro_batch_tokens": "auto", "train.valid_pairs": 1000},
 }
+_CHECKPOINTING: JsonObject = {"train.activation_checkpointing": True}
 
 
 def devices_here(parallel: ParallelConfig) -> Devices | None:
@@ -89,11 +91,13 @@ class FinetunePlanner:
         config, devices = load_config(self.config, keys), self._devices
         layout = layout_on(devices, config.parallel)
         work = workload(config, self._corpus, torch.device(devices.kind))
+        if config.vocab.prune and not self._corpus and work.spec.target_vocab > _PRUNED_VOCABULARY:
+            pruned = dataclasses.replace(work.spec, source_vocab=_PRUNED_VOCABULARY, target_vocab=_PRUNED_VOCABULARY)
+            work = dataclasses.replace(work, spec=pruned)
         # Too few devices are another mistake, which has its own message later.
         enough = dataclasses.replace(devices, count=max(devices.count, layout.actors))
-        return fits(
-            with_fitted_micro_batches(config, work, layout, devices), layout, enough, config.parallel.actors_per_gpu
-        )
+        work = with_fitted_micro_batches(config, work, layout, devices)
+        return fits(work, layout, enough, config.parallel.actors_per_gpu)
 
     def _set(self, keys: JsonObject, fixed_keys: Collection[str]) -> JsonObject:
         keys = {key: value for key, value in keys.items() if key not in fixed_keys}
@@ -109,8 +113,8 @@ class FinetunePlanner:
         if not self.config.train.batch_sentences:
             chosen |= self._set({"train.batch_tokens": self._batch_tokens()}, fixed_keys)
         self._choose_rank(says_why=True)
-        if not self._fits({}) and self._fits(recomputing := {"train.activation_checkpointing": True}):
-            chosen |= self._set(dict(recomputing), fixed_keys)
+        if not self._fits({}) and self._fits(_CHECKPOINTING):
+            chosen |= self._set(_CHECKPOINTING, fixed_keys)
         if chosen:
             keys = " ".join(shell_override(key, value) for key, value in chosen.items())
             log.info("For a language model, finetune sets:\n  %s", keys)
