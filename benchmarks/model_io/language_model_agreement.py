@@ -32,6 +32,17 @@ BATCH, LIMIT, SCORED = 25, 40, 20
 Pairs = list[tuple[str, str]]
 
 
+class ExportPeer(LanguageModelPeer):
+    """Takes its prompt from the export."""
+
+    def __init__(self, folder: Path, model: Any) -> None:
+        self.about = json.loads((folder / "prompt.json").read_text())
+        super().__init__(folder, chat=not self.about["add_special_tokens"], model=model)
+
+    def prompt(self, source: str) -> str:
+        return str(self.about["prompt"].replace("{source}", source))
+
+
 def read_pairs(data: Path, stem: str) -> Pairs:
     sources, targets = read_aligned([data / f"{stem}.en", data / f"{stem}.fr"])
     return [(normalize(source), normalize(target)) for source, target in zip(sources, targets, strict=True)]
@@ -86,7 +97,6 @@ def measure_exports(tuned: Path, original: str, sources: list[str], scratch: Pat
     """Every export is run in float32, so a difference comes from its weights and not from the arithmetic."""
     folder, results = ModelFolder.open(tuned), {}
     ours = lines_of(folder, greedy_in_raynmt(folder, sources, LIMIT))
-    chat = folder.vocabularies.source.record.prompt.chat
     for library, quantization in (
         ("transformers", None),
         ("transformers", "bfloat16"),
@@ -100,9 +110,9 @@ def measure_exports(tuned: Path, original: str, sources: list[str], scratch: Pat
         else:
             model = None
             if library == "peft":
-                model = peft.PeftModel.from_pretrained(LanguageModelPeer(original, chat).model, out)
+                model = peft.PeftModel.from_pretrained(LanguageModelPeer(original, chat=False).model, out)
             settings = transformers.GenerationConfig.from_pretrained(out)
-            theirs = with_transformers(folder, LanguageModelPeer(out, chat, model), sources, generation_config=settings)
+            theirs = with_transformers(folder, ExportPeer(out, model), sources, generation_config=settings)
         results[out.name] = compare(sources, ours, theirs)
         print(out.name, results[out.name]["same"], flush=True)
     return results
@@ -111,7 +121,7 @@ def measure_exports(tuned: Path, original: str, sources: list[str], scratch: Pat
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--tuned", type=Path, help="a LoRA run of it with either prompt, whose exports are compared")
+    parser.add_argument("--tuned", type=Path, help="a LoRA run of it, whose exports are compared")
     parser.add_argument("--lines", type=int, default=100)
     options = parser.parse_args()
     transformers.logging.disable_progress_bar()

@@ -80,7 +80,8 @@ class WholeTokenizer:
         tokenizer.add_special_tokens(specials)
         tokenizer.add_tokens(markers)
 
-        marker_ids = [tokenizer.token_to_id(marker.content) for marker in markers]
+        added_ids = {token.content: index for index, token in tokenizer.get_added_tokens_decoder().items()}
+        marker_ids = [added_ids[marker.content] for marker in markers]
         self._published_tokens = min(marker_ids)
         self._real_ids = np.arange(max(marker_ids) + 1, dtype=np.int32)
         self._real_ids[marker_ids] = [_NO_ID, *self._special_ids.values()]
@@ -108,7 +109,7 @@ class WholeTokenizer:
         spelt = []
         for token in ids:
             if self._is_forbidden[token]:
-                characters = self._tokenizer.id_to_token(token)
+                characters = self._tokenizer.id_to_token(token) or ""
                 spelt += [piece.id for each in characters for piece in self._tokenizer.model.tokenize(each)]
             else:
                 spelt.append(token)

@@ -93,7 +93,7 @@ def assert_same_ids(model, peer, sources=SOURCES, targets=TARGETS):
     assert ours == [peer.ids(*pair) for pair in zip(sources, targets, strict=True)]
 
 
-def assert_same_scores(model, peer, sources=SOURCES[2:14:3], targets=TARGETS[2:14:3]):
+def assert_same_scores(model, peer, sources=SOURCES[2::3], targets=TARGETS[2::3]):
     eos = ModelFolder.open(model).spec.tokens.eos
     theirs = [float(peer.token_scores(*pair, eos).double().sum()) for pair in zip(sources, targets, strict=True)]
     assert raynmt.load(model, device="cpu").score(sources, targets) == pytest.approx(theirs, abs=1e-4)

@@ -9,6 +9,7 @@ import pytest
 import tokenizers
 
 import raynmt
+from raynmt.model_io.inheritance import inherited_spec
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.vocab.chat_template import ChatTemplate
 from raynmt.vocab.language_codes import full_code, full_name
@@ -193,9 +194,12 @@ def test_fine_tuning_renders_the_prompt_anew_and_refuses_another_prompts_corpus(
     keys = finetuning | {"train.init_from": language_model("llama", False)}
     run, _ = runs.train(tmp_path / "run", keys | {"data.target_lang": "es"}, recipe="finetune")
     assert ModelFolder.open(run.folder).vocabularies.source.prompt_text == "English: {source}\nSpanish:"
+    prepared = {"data.prepared": str(tmp_path / "run/corpus"), "train.init_from": keys["train.init_from"]}
+    assert runs.configure(prepared, "finetune").data.target_lang == "es"
     with pytest.raises(raynmt.InputError, match="another vocabulary"):
-        prepared = {"data.prepared": str(tmp_path / "run/corpus"), "train.init_from": language_model("llama", True)}
-        runs.configure(prepared, "finetune")
+        runs.configure(prepared | {"train.init_from": language_model("llama", True)}, "finetune")
+    with pytest.raises(raynmt.InputError, match="which is for other languages"):
+        inherited_spec(ModelFolder.open(keys["train.init_from"]), ModelFolder.open(run.folder).vocabularies, "en", "it")
     for key, value in (("vocab.prune", True), ("vocab.new_languages", {"wln": "fr"})):
         with pytest.raises(raynmt.InputError, match="language model's"):
             runs.configure(keys | {key: value}, "finetune")

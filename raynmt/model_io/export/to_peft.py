@@ -34,7 +34,8 @@ def obstacle(folder: ModelFolder) -> str | None:
 def write(folder: ModelFolder, weights: dict[str, StoredTensor], out: Path) -> None:
     origin, lora = folder.origin, folder.lora
     assert origin is not None and lora is not None
-    family, tensors, modules = family_of(origin), {}, []
+    family, modules = family_of(origin), []
+    tensors: dict[str, torch.Tensor] = {}
     for name, adapted in folder.read_factors().items():
         name_of_rows = {rows: part for part, rows in family.hf_parts(name, len(weights[name]), folder.spec).items()}
         for factors in adapted:
