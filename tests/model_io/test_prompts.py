@@ -181,7 +181,7 @@ def test_fine_tuning_names_the_languages_of_a_model_that_has_none(language_model
         lambda: raynmt.export(model, format="transformers", out=tmp_path / "exported"),
         lambda: runs.configure(keys, "finetune"),
     ):
-        with pytest.raises(raynmt.InputError, match="imported without them|language, but none is given"):
+        with pytest.raises(raynmt.InputError, match=r"imported without them|language, but none is given"):
             use()
 
     runs.train(tmp_path / "run", keys | {"data.source_lang": "de", "data.target_lang": "es"}, recipe="finetune")
