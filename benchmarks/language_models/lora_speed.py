@@ -33,7 +33,7 @@ from raynmt.storage.text import read_aligned
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = {
-    "chat": "Translate the following text from English into French.\n\n{source}",
+    "chat": "Translate the following text from English into French. Reply with the translation alone.\n{source}",
     "bare": "English: {source}\nFrench:",
 }
 BATCH_PAIRS, SORTED_BATCHES, STEPS = 8, 50, 5
@@ -81,7 +81,7 @@ def main() -> None:
     for name, prompt in PROMPTS.items():
         if not (options.out / name).exists():
             languages = {"source_lang": "en", "target_lang": "fr"}
-            raynmt.import_model(MODEL, options.out / name, prompt=prompt, chat=name == "chat", **languages)
+            raynmt.import_model(MODEL, out=options.out / name, prompt=prompt, chat=name == "chat", **languages)
         peer = "trl_peer", "--data", options.data, "--out", options.out / "peer", *["--bare"] * (name == "bare")
         contestants = {
             "raynmt": ("lora_speed", "--data", options.data, "--out", options.out, "--only", name),

@@ -10,7 +10,9 @@ from raynmt.cli.options import Beam, Device, Penalty, Precision, Tag
 from raynmt.commands import api
 from raynmt.commands.api import Result
 from raynmt.config.yaml_text import parse_yaml
+from raynmt.evaluation.by_direction import in_a_table
 from raynmt.storage import records
+from raynmt.training.records import METRIC_NAMES
 
 TestSet = Annotated[
     list[str] | None,
@@ -44,6 +46,20 @@ def _describe(scores: Result) -> str:
         return systems.describe(records.parse(systems.SystemTable, scores, "The scores")) + note
     perplexity = "" if scores["perplexity"] is None else f"  perplexity {scores['perplexity']:.3f}"
     return f"BLEU {scores['bleu']:.2f}  chrF {scores['chrf']:.2f}{perplexity}\n{scores['signature']}{note}"
+
+
+def _describe_directions(scores: Result) -> list[str]:
+    if not (directions := scores.get("directions")):
+        return []
+    if "systems" in scores:
+        columns = {
+            system["name"]: {name: each["systems"][index]["bleu"] for name, each in directions.items()}
+            for index, system in enumerate(scores["systems"])
+        }
+    else:
+        columns = {title: {name: each[key] for name, each in directions.items()} for key, title in METRIC_NAMES.items()}
+    heading = f"These are means over the directions.{' BLEU in each:' if 'systems' in scores else ''}"
+    return ["\n".join([heading, *in_a_table(columns, "the output of --json")])]
 
 
 def _describe_memory(scores: Result) -> list[str]:
@@ -128,6 +144,7 @@ def evaluate(
     else:
         print(
             _describe(scores),
+            *_describe_directions(scores),
             *_describe_memory(scores),
             *map(_describe_robustness, scores.get("robustness", [])),
             sep="\n\n",

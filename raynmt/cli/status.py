@@ -8,6 +8,7 @@ import typer
 from raynmt.cli.console import displaying, duration, steps_of_total
 from raynmt.commands import api
 from raynmt.commands.api import Result
+from raynmt.evaluation.by_direction import in_a_table
 from raynmt.training.records import METRIC_NAMES
 
 Folder = Annotated[str, typer.Argument(metavar="FOLDER", help="The --out of a run or a sweep, or its URI.")]
@@ -66,6 +67,10 @@ def status(folder: Folder, as_json: Annotated[bool, typer.Option("--json", help=
         rows["Last error"] = f"{error['time']}  {error['message']}"
     for name, text in rows.items():
         print(f"{name + ':':<12}{text}")
+    if directions := found.get("directions"):
+        columns = {METRIC_NAMES[key]: {name: each[key] for name, each in directions.items()} for key in METRIC_NAMES}
+        columns["share, %"] = {name: 100 * share for name, share in found["shares"].items()}
+        print("", *in_a_table(columns, "the output of --json"), sep="\n")
     trials = found.get("trials", [])
     for trial in trials:
         print(_trial_line(trial, max(len(each["name"]) for each in trials)))

@@ -10,6 +10,7 @@ from raynmt.cli.dry_run import describe
 from raynmt.cli.options import Device
 from raynmt.commands import api
 from raynmt.errors import InputError, shell_command, shell_override
+from raynmt.evaluation.by_direction import in_a_table
 from raynmt.storage.location import Location
 
 ConfigSource = Annotated[str, typer.Argument(metavar="CONFIG", help="A recipe's name, or a YAML file.")]
@@ -157,6 +158,10 @@ def train(
         print(f"  on {name}: {scores['bleu']:.2f}{before}")
     if summary["test_bleu"] is not None:
         print(f"Test BLEU: {summary['test_bleu']:.2f}")
+    if directions := summary["directions"]:
+        titles = {"bleu": "validation BLEU", "chrf": "chrF", "test_bleu": "test BLEU", "test_chrf": "test chrF"}
+        columns = {title: {name: each[key] for name, each in directions.items()} for key, title in titles.items()}
+        print("These are means over the directions:", *in_a_table(columns, "summary.json"), sep="\n")
     print(f"Model: {out}")
     if summary["mlflow_run_id"]:
         print(f"MLflow: run {summary['mlflow_run_id']} in {summary['mlflow_tracking_uri']}")

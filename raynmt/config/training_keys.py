@@ -38,6 +38,8 @@ class CurriculumConfig(Section):
 
 
 class BalanceConfig(Section):
+    by: Literal["temperature", "competence"] = "temperature"
+    """[`competence`](multilingual.md#competence) moves the temperature's shares to the directions that still gain."""
     temperature: Annotated[float, Field(ge=1)] = 5.0
     """A direction's [share](multilingual.md#balance) follows its size to the power 1 over this. 1 is proportional."""
     max_repeats: Annotated[float, Field(ge=1)] = 10.0
@@ -154,7 +156,7 @@ class TrainConfig(Section):
     validate_every: PositiveInt | Literal["auto"] | None = 1000
     """Steps between validations. `auto` spaces them to take under 4% of the time. The last step is always validated."""
     valid_pairs: PositiveInt | None = None
-    """The most pairs of each validation set that are used, evenly spaced. `null` is all of them."""
+    """The most pairs of each validation set that are used, evenly spaced. `null` is all, for one direction."""
     best_by: Literal["bleu", "chrf", "perplexity"] = "bleu"
     """The [validation](training.md#validation) metric that selects the best model."""
     patience: PositiveInt | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from raynmt.evaluation.memory_bands import MatchedSet
+from raynmt.evaluation.metrics import Metrics
 
 _CURRICULUM_KEYS = ("curriculum.", "data.scores")
 
@@ -54,6 +55,11 @@ class Arm:
         scores = [run.valid_bleu for run in self.runs if run.valid_bleu is not None]
         return float(np.mean(scores)) if scores else None
 
+    @property
+    def directions(self) -> list[str]:
+        """The names of those that a multilingual run logged a share for."""
+        return [name.removeprefix("share/") for name in self.runs[0].metrics if name.startswith("share/")]
+
     def curve(self, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
         """The mean `x` [points] and each seed's `y` [seeds, points], at the steps that all seeds logged."""
         steps = sorted(set.intersection(*(set(run.metrics.get(name, {})) for run in self.runs for name in (x, y))))
@@ -74,7 +80,7 @@ class TestSet:
     name: str
     sources: list[str]
     references: list[str]
-    language: str | None
+    metrics: Metrics
     difficulties: dict[str, np.ndarray]
     origin: str | None = None
     matched: MatchedSet | None = None

@@ -8,7 +8,6 @@ import numpy as np
 
 from raynmt.evaluation.arms import Arm, TestSet, differing_keys, is_curriculum_key
 from raynmt.evaluation.bootstrap import Difference
-from raynmt.evaluation.metrics import Metrics
 from raynmt.evaluation.sentence_differences import SentenceDifference, most_different
 
 LOWEST_USEFUL_BLEU = 1.0
@@ -32,6 +31,8 @@ class ArmResult:
     difference: Difference | None
     bands: list[float]
     """Its mean BLEU in each of `Comparison.bands`."""
+    directions: dict[str, float]
+    """Its mean BLEU in each direction, if the set has several. The other scores are then means over them."""
 
     @property
     def bleu(self) -> float:
@@ -107,7 +108,7 @@ class Comparison:
         self.thirds = _split_into_thirds(test_set)
         self.bands = test_set.matched.bands if test_set.matched else {}
         """The rows in each band of match, if the models had a translation memory."""
-        self._metrics = Metrics([test_set.references], test_set.language)
+        self._metrics = test_set.metrics
         self._bleu_of = functools.partial(self._metrics.score_of, "bleu")
         self.signature, self.tokenizer_note = self._metrics.signature(), self._metrics.tokenizer_note
 
@@ -142,7 +143,10 @@ class Comparison:
         is_compared = arm is not self.baseline and not arm.is_pruned and (has_learnt or self.results[0].has_learnt)
         chrf = float(np.mean([self._metrics.score("chrf", run.translations) for run in arm.runs]))
         difference = self._metrics.resample("bleu", counts).against(self._resampled_baseline) if is_compared else None
-        return ArmResult(arm, bleus, chrf, has_learnt, thirds, difference, list(map(mean_bleu, self.bands.values())))
+        by_seed = [self._metrics.by_direction("bleu", run.translations) for run in arm.runs]
+        directions = {name: float(np.mean([seed[name] for seed in by_seed])) for name in by_seed[0]}
+        bands = list(map(mean_bleu, self.bands.values()))
+        return ArmResult(arm, bleus, chrf, has_learnt, thirds, difference, bands, directions)
 
     @property
     def challenger(self) -> ArmResult | None:

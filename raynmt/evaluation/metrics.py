@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -86,11 +87,25 @@ class Metrics:
         for metric in self._metrics.values():
             metric.num_refs = len(references)  # For the signature. sacreBLEU sets it only once it has scored.
 
-    @classmethod
-    def for_corpus(cls, corpus: "PreparedCorpus", dataset: str = "valid") -> Self:
+    @staticmethod
+    def for_corpus(corpus: "PreparedCorpus", dataset: str = "valid") -> "Metrics":
         """The metrics on one of a prepared corpus's validation or test sets."""
+        by_direction = {
+            each.name: Metrics([text[1]], each.target_lang)
+            for index, each in enumerate(corpus.manifest.directions)
+            if (text := corpus.text(dataset, index))
+        }
+        if by_direction:
+            return MeanOfDirections(by_direction)
         _, references = corpus.text(dataset) or ([], [])
-        return cls([references], corpus.manifest.direction_of(dataset).target_lang)
+        return Metrics([references], corpus.manifest.direction_of(dataset).target_lang)
+
+    def __len__(self) -> int:
+        return len(self._references[0])
+
+    def by_direction(self, metric: TextMetric, translations: Sequence[str]) -> dict[str, float]:
+        """Each direction's score, by its name. It is empty for a set of one direction."""
+        return {}
 
     def statistics(self, metric: TextMetric, translations: Sequence[str]) -> np.ndarray:
         """[sentences, counts]: sacreBLEU's n-gram counts."""
@@ -122,3 +137,49 @@ class Metrics:
         if usual in _WITHOUT_MECAB and not self._is_tokenizer_given:
             note += f" To use {usual}, run: pip install 'sacrebleu[{self._language}]'"
         return note
+
+
+class MeanOfDirections(Metrics):
+    """The mean over a set's directions, each of which has its own tokenizer. The sentences come direction by direction.
+
+    A sentence's statistics have a block for every direction, which is zero for all but its own. So a score is still a
+    function of their sum, and the bootstrap applies as it is.
+    """
+
+    def __init__(self, directions: Mapping[str, Metrics]) -> None:
+        self.directions = dict(directions)
+        bounds = itertools.pairwise(itertools.accumulate(map(len, directions.values()), initial=0))
+        self.rows = {name: slice(*each) for name, each in zip(directions, bounds, strict=True)}
+
+    def __len__(self) -> int:
+        return sum(map(len, self.directions.values()))
+
+    def by_direction(self, metric: TextMetric, translations: Sequence[str]) -> dict[str, float]:
+        assert len(translations) == len(self)
+        return {name: each.score(metric, translations[self.rows[name]]) for name, each in self.directions.items()}
+
+    def statistics(self, metric: TextMetric, translations: Sequence[str]) -> np.ndarray:
+        from scipy.linalg import block_diag
+
+        assert len(translations) == len(self)
+        blocks = [each.statistics(metric, translations[self.rows[name]]) for name, each in self.directions.items()]
+        return np.asarray(block_diag(*blocks))
+
+    def score_of(self, metric: TextMetric, totals: np.ndarray) -> float:
+        """A direction of which the sum has no sentence is left out."""
+        blocks = zip(self.directions.values(), totals.reshape(len(self.directions), -1), strict=True)
+        return float(np.mean([each.score_of(metric, block) for each, block in blocks if block.any()] or [0]))
+
+    def score(self, metric: TextMetric, translations: Sequence[str]) -> float:
+        return float(np.mean(list(self.by_direction(metric, translations).values())))
+
+    def signature(self, metric: TextMetric = "bleu") -> str:
+        return " and ".join(sorted({each.signature(metric) for each in self.directions.values()}))
+
+    @property
+    def tokenizer_note(self) -> str | None:
+        notes = {name: note for name, each in self.directions.items() if (note := each.tokenizer_note)}
+        if not notes:
+            return None
+        (name, note), others = next(iter(notes.items())), len(notes) - 1
+        return f"For {name}{f', and likewise for {others} more' if others else ''}: {note}"

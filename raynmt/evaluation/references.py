@@ -6,10 +6,13 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from raynmt.config.directions import Direction
 from raynmt.config.schema import Corpus, HubCorpus
 from raynmt.data.formats import BILINGUAL_EXTENSIONS, notes, read_pairs
+from raynmt.data.formats.multiway import read_rows
 from raynmt.data.formats.options import Argument, Flag, Origin, ReadOptions, parse_corpus
 from raynmt.data.paths import expand, is_builtin, named_by
+from raynmt.data.preparation.directions.languages import LanguageNames
 from raynmt.errors import InputError, is_command_line
 from raynmt.storage.archives import COMPRESSIONS, split_archive, split_extension
 from raynmt.storage.location import Location, PathLike
@@ -64,11 +67,40 @@ def _files_of(corpus: Corpus) -> list[Location]:
     return [split_archive(file)[0] for pattern in named_by(corpus) for file in expand(pattern)]
 
 
-def _read_corpus(named: NamedSet, languages: SetLanguages) -> References:
+def _parse(named: NamedSet) -> tuple[Corpus, Origin]:
     if isinstance(named, list | tuple) and len(named) == 1:
         (named,) = named
     origin = _test_set_option()
-    corpus = parse_corpus(named, origin.name)
+    return parse_corpus(named, origin.name), origin
+
+
+def read_in_directions(named: NamedSet, directions: Sequence[Direction]) -> dict[Direction, References]:
+    """The set's text in each of these directions that it has. It is read once, and either side may be the source."""
+    corpus, origin = _parse(named)
+    known = list(dict.fromkeys(str(code) for each in directions for code in (each.source_lang, each.target_lang)))
+    names = LanguageNames(known, adds_languages=False, key=origin.name)
+    pairs: dict[Direction, list[tuple[str, str]]] = {each: [] for each in directions}
+    with notes.summarized():
+        for row in read_rows(corpus, ReadOptions(origin, None, None, default_split="test"), is_declared=False):
+            places = names.select(row.labels)
+            for direction, found in pairs.items():
+                source, target = places.get(str(direction.source_lang)), places.get(str(direction.target_lang))
+                if source is not None and target is not None and not (row.is_one_way and source):
+                    found.append((row.texts[source], row.texts[target]))
+    origins, files = ("The test set's sources", ["The test set's references"]), _files_of(corpus)
+    sets = {
+        direction: References([pair[0] for pair in found], [[pair[1] for pair in found]], *origins, files)
+        for direction, found in pairs.items()
+        if found
+    }
+    if not sets:
+        labels = ", ".join(list(names.labels)[:10]) or "none"
+        raise InputError(f"{origin.name} has none of the model's directions. Its languages: {labels}.")
+    return sets
+
+
+def _read_corpus(named: NamedSet, languages: SetLanguages) -> References:
+    corpus, origin = _parse(named)
     options = ReadOptions(origin, languages.source, languages.target, default_split="test")
     with notes.summarized():
         sources, targets = map(list, zip(*read_pairs(corpus, options), strict=True))

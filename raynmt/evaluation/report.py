@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from raynmt.evaluation.arms import Arm, differing_keys, is_curriculum_key
 from raynmt.evaluation.comparison import Comparison, speed_up
 
-_MAX_CURVES = 7
+_MAX_CURVES, _MAX_NAMED_DIRECTIONS = 7, 10
 _LABELS = {
     "step": "Updates",
     "seconds": "Seconds of training",
@@ -22,6 +22,7 @@ _LABELS = {
     "valid_bleu": "Validation BLEU",
     "competence": "Competence",
     "kept_share": "Fraction of the pairs that is kept",
+    "share": "Share of the pairs",
     "embedding_norm": "Norm of the source embedding",
 }
 _CHARTS = [("step", "loss"), ("step", "valid_bleu"), ("seconds", "valid_bleu")]
@@ -51,11 +52,38 @@ def _draw(arms: list[Arm], x: str, y: str) -> Chart:
     names = [arm.name for arm in arms if not arm.is_bare_model]
     for label in axes.legend(lines, names, fontsize=8).get_texts():
         label.set_parse_math(False)
+    return _as_chart(figure, f"{_LABELS[y]} against {_LABELS[x].lower()}")
+
+
+def _draw_directions(arm: Arm, y: str) -> Chart:
+    """A line for each direction, of the mean over seeds. Of many, the first few and the last few are named."""
+    figure = Figure(figsize=(5.4, 3.6), layout="constrained")
+    axes, named = figure.subplots(), {}
+    curves = {name: arm.curve("step", f"{y}/{name}") for name in arm.directions}
+    means = {name: (xs, ys.mean(axis=0)) for name, (xs, ys) in curves.items() if len(xs)}
+    ranked = sorted(means, key=lambda name: -means[name][1][-1])
+    half = _MAX_NAMED_DIRECTIONS // 2
+    chosen = ranked if len(ranked) <= _MAX_NAMED_DIRECTIONS else ranked[:half] + ranked[-half:]
+    for name in (name for name in means if name not in chosen):
+        axes.plot(*means[name], color="0.8", linewidth=0.5)
+    for index, name in enumerate(name for name in means if name in chosen):
+        # Both directions of one corpus often have the same share, and would hide each other.
+        (named[name],) = axes.plot(*means[name], color=f"C{index}", linestyle="--" if index % 2 else "-", marker=".")
+    axes.set(xlabel=_LABELS["step"], ylabel=_LABELS[y])
+    axes.set_ylim(bottom=0)
+    axes.set_title(arm.name, fontsize=10, parse_math=False)
+    axes.grid(alpha=0.25)
+    for label in figure.legend(named.values(), list(named), fontsize=8, loc="outside right center").get_texts():
+        label.set_parse_math(False)
+    return _as_chart(figure, f"{_LABELS[y]} of each direction, in {arm.name}")
+
+
+def _as_chart(figure: Figure, title: str) -> Chart:
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure.savefig(image, format="svg", metadata={"Date": None})
-    return Chart(f"{_LABELS[y]} against {_LABELS[x].lower()}", base64.b64encode(image.getvalue()).decode())
+    return Chart(title, base64.b64encode(image.getvalue()).decode())
 
 
 def _charts(arms: list[Arm]) -> list[Chart]:
@@ -98,6 +126,9 @@ def render(comparison: Comparison, unfinished: list[str]) -> str:
         arms=arms,
         keys=sorted(_shown_keys(arms)),
         charts=_charts(arms[:_MAX_CURVES]),
+        direction_charts=[
+            _draw_directions(arm, y) for arm in arms[:_MAX_CURVES] if arm.directions for y in ("share", "valid_bleu")
+        ],
         undrawn=len(arms[_MAX_CURVES:]),
         exemplified=[each.arm for each in comparison.results[:_MAX_CURVES] if each.difference],
         unfinished=unfinished,

@@ -12,7 +12,7 @@ from raynmt.evaluation.memory_bands import MatchedSet
 from raynmt.evaluation.metrics import Metrics
 from raynmt.evaluation.references import References, SetLanguages, read_hypotheses, read_references
 from raynmt.evaluation.request import EvaluationRequest
-from raynmt.evaluation.systems import System, compare_systems
+from raynmt.evaluation.systems import System, describe_scores
 from raynmt.storage import records
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import check_named_output
@@ -55,26 +55,18 @@ def _translate(
         yield system, {"name": name, "rows": [records.to_json(row) for row in rows]}
 
 
-def _scores(metrics: Metrics, systems: list[System]) -> JsonObject:
-    first = systems[0]
-    scores: JsonObject = {
-        "bleu": metrics.score("bleu", first.translations),
-        "chrf": metrics.score("chrf", first.translations),
-        "perplexity": first.perplexity,
-        "signature": metrics.signature(),
-    }
-    if metrics.tokenizer_note:
-        scores["tokenizer_note"] = metrics.tokenizer_note
-    return scores if len(systems) == 1 else scores | records.to_json(compare_systems(metrics, systems))
-
-
 def score(request: EvaluationRequest) -> JsonObject:
     """The systems are the models and then the files, each in the order given."""
     request.check()
     languages = request.languages
     if request.models:
+        from raynmt.evaluation import multiway
         from raynmt.evaluation.models import languages_of
 
+        if len(directions := multiway.open_directions(request)) > 1:
+            sets = multiway.read_sets(request, directions)
+            _check_outputs(request, next(iter(sets.values())))
+            return multiway.score_directions(request, sets)
         languages = languages_of([ensemble[0] for ensemble in request.ensembles], languages, request.decoding.tag)
     references = read_references(request.source, request.references, request.test_set, languages)
     if request.models and references.sources is None:
@@ -91,7 +83,7 @@ def score(request: EvaluationRequest) -> JsonObject:
         matched = MatchedSet.of(memory, references.sources, references.targets)
     translated = list(_translate(request, references, metrics.bleu, languages)) if request.models else []
     systems = [system for system, _ in translated] + files
-    scores = _scores(metrics, systems)
+    scores = describe_scores(metrics, systems)
     if matched is not None:
         scores["memory"] = records.to_json(
             matched.scores(metrics, [(each.name, each.translations) for each in systems])

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from raynmt.evaluation.bootstrap import SIGNIFICANCE
 from raynmt.evaluation.metrics import Metrics, TextMetric
+from raynmt.storage import records
+from raynmt.storage.records import JsonObject
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,20 @@ def compare_systems(metrics: Metrics, systems: Sequence[System]) -> SystemTable:
     columns = zip(systems, _columns(metrics, "bleu", systems), _columns(metrics, "chrf", systems), strict=True)
     rows = [SystemScores(system.name, *bleu, *chrf, system.perplexity) for system, bleu, chrf in columns]
     return SystemTable(rows, metrics.signature("bleu"), metrics.signature("chrf"))
+
+
+def describe_scores(metrics: Metrics, systems: Sequence[System]) -> JsonObject:
+    """The first system's scores, and the table of all if there are several."""
+    first = systems[0]
+    scores: JsonObject = {
+        "bleu": metrics.score("bleu", first.translations),
+        "chrf": metrics.score("chrf", first.translations),
+        "perplexity": first.perplexity,
+        "signature": metrics.signature(),
+    }
+    if metrics.tokenizer_note:
+        scores["tokenizer_note"] = metrics.tokenizer_note
+    return scores if len(systems) == 1 else scores | records.to_json(compare_systems(metrics, systems))
 
 
 def _metric_cells(score: float, interval: float, first_score: float, p_value: float | None) -> list[str]:

@@ -8,5 +8,6 @@
 - `monitor` is the channel from the leader to the driver, which writes the metrics.
 - `resolution` and `finetuning` complete a config, and `settings` derives the model's spec and the engine's settings.
 - `base_check` notices that a LoRA run's base has changed. `validation_sample` shortens the validation sets.
+- `direction_mix` sets the shares of many directions, by the rule of `direction_competence`.
 - `planning` estimates memory and time, `sweeps` holds many runs, and `tracking` mirrors them into MLflow.
 """

@@ -12,6 +12,7 @@ import numpy as np
 
 from raynmt.errors import InputError
 from raynmt.evaluation.bootstrap import Resampled
+from raynmt.evaluation.by_direction import on_one_line
 from raynmt.evaluation.metrics import Metrics, perplexity
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage import records
@@ -24,6 +25,7 @@ from raynmt.training.worker import LoadCheckpoint, SaveModel, Validate, Worker
 
 log = logging.getLogger(__name__)
 _NOTICEABLE_BLEU = 1.0
+_MAX_TESTED_DIRECTIONS = 10  # The statistics that a checkpoint holds for the bootstrap grow with their number.
 
 
 class ValidationOutcome(Enum):
@@ -38,7 +40,7 @@ class ModelSelection:
 
     def __init__(self, job: Job) -> None:
         self._config, self._pairs = job.config.train, job.corpus.manifest.valid_pairs
-        self.metrics = Metrics.for_corpus(job.corpus)
+        self.metrics, self._directions = Metrics.for_corpus(job.corpus), len(job.corpus.manifest.directions)
 
     def _statistics(self, evaluation: Evaluation) -> np.ndarray:
         """[sentences, counts]: the sufficient statistics of `train.best_by`."""
@@ -67,7 +69,7 @@ class ModelSelection:
 
     def record_improvement(self, state: TrainingState, evaluation: Evaluation) -> None:
         state.best_score = validation_score(evaluation.at_step(state.step), self._config.best_by)
-        is_tested = MIN_VALID_PAIRS <= self._pairs < RELIABLE_VALID_PAIRS
+        is_tested = MIN_VALID_PAIRS <= self._pairs < RELIABLE_VALID_PAIRS and self._directions <= _MAX_TESTED_DIRECTIONS
         state.best_statistics = self._statistics(evaluation).tolist() if is_tested else None
         state.validations_without_gain = 0
 
@@ -123,7 +125,13 @@ class BestModel:
         if len(translations) != self._job.corpus.manifest.valid_pairs:
             return
         bleu = metrics.score("bleu", translations)
-        self.kept = dataclasses.replace(kept, valid_bleu=bleu, valid_signature=metrics.signature())
+        directions = {
+            name: dataclasses.replace(kept.directions[name], bleu=score)
+            for name, score in metrics.by_direction("bleu", translations).items()
+        }
+        self.kept = dataclasses.replace(
+            kept, valid_bleu=bleu, valid_signature=metrics.signature(), directions=directions
+        )
         if self._job.config.train.best_by == "bleu" and bleu != kept.valid_bleu:
             state.best_score, state.best_statistics = bleu, None
 
@@ -165,3 +173,6 @@ class BestModel:
                 log.warning(
                     "The model has lost %.1f BLEU on %s. To keep it, mix such text in as data.extra.", lost, name
                 )
+        losses = {name: initial.directions[name].bleu - each.bleu for name, each in self.kept.directions.items()}
+        if noticeable := {name: lost for name, lost in losses.items() if lost > _NOTICEABLE_BLEU}:
+            log.warning("The model has lost BLEU in some directions: %s.", on_one_line(noticeable))

@@ -13,6 +13,7 @@ from raynmt.errors import TrainingError
 from raynmt.training import checkpoints
 from raynmt.training.base_check import checked_base_digest
 from raynmt.training.best_model import BestModel, ValidationOutcome
+from raynmt.training.direction_mix import DirectionMix
 from raynmt.training.monitor import Channel, Ended, Logged, Progress, Started, Stop
 from raynmt.training.progress import RunProgress, TrainingState
 from raynmt.training.records import MIN_VALID_PAIRS, MetricRow, RunSummary
@@ -22,6 +23,7 @@ from raynmt.training.validation import ValidationSchedule
 from raynmt.training.worker import (
     DescribeActors,
     LoadCheckpoint,
+    Probe,
     SaveCheckpoint,
     ScoreBestModel,
     Shutdown,
@@ -68,6 +70,7 @@ class Leader:
             self.config, self.job.run.checkpoints, state, lambda state: worker.on_all_ranks(SaveCheckpoint(state))
         )
         self.validations = ValidationSchedule(self.job.config, self.job.corpus.manifest)
+        self.mix = DirectionMix(self.job, state, self.stream, lambda: worker.on_all_ranks(Probe()))
         self._tokens_since_log, self._seconds_since_log = 0, 0.0
         self._skipped_in_a_row = 0
         self._started: _StartedStep | None = None
@@ -79,10 +82,12 @@ class Leader:
             self._step()
             validates = progress.is_over or self.validations.is_due(state.step, state.seconds, progress.epochs)
             is_due = validates or state.step % self.config.log_every == 0 or self.checkpointer.is_due
-            if self.worker.engine.runs_ahead and not is_due:
+            if self.worker.engine.runs_ahead and not is_due and not self.mix.is_probe_due:
                 continue  # The next step is packed and queued while the GPU computes this one.
             if (row := self._collect_result()) is None:
                 continue
+            if self.mix.is_probe_due:
+                self.mix.probe()
             if validates:
                 row = row.updated(self._validate())
             if state.validated_step == state.step or state.step % self.config.log_every == 0:
@@ -210,7 +215,7 @@ class Leader:
         row = dataclasses.replace(
             row, embedding_norm=norm, seconds=state.seconds, epochs=self.progress.epochs, tokens=state.tokens
         )
-        self.channel.send(Logged(row))
+        self.channel.send(Logged(self.mix.with_shares(row)))
         self._tokens_since_log, self._seconds_since_log = 0, 0.0
 
     def _save(self) -> None:
@@ -248,4 +253,5 @@ class Leader:
             valid_sets=best.valid_sets,
             initial=state.initial_scores,
             tokenizer_note=tokenizer_note,
+            directions=self.mix.summarize(best, test, self.best_model.selection.metrics),
         )

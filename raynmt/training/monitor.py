@@ -13,6 +13,7 @@ from enum import Enum
 from typing import Protocol
 
 from raynmt.errors import TrainingError
+from raynmt.evaluation.by_direction import on_one_line
 from raynmt.training.progress import Forecast
 from raynmt.training.records import ActorInfo, Metric, MetricRow, RunSummary, metric_value, validation_score
 from raynmt.training.run_folder import RunFolder
@@ -133,6 +134,8 @@ class Monitor:
             self._find_best()
             scores = f"validation BLEU {row.valid_bleu:.2f}, perplexity {row.valid_perplexity:.4g}"
             log.info("Step %d: %s%s", row.step, scores, "  * new best" if self._best and self._best.is_new else "")
+            if row.directions:
+                log.info("  BLEU by direction: %s", on_one_line({name: x.bleu for name, x in row.directions.items()}))
             if self._pruner and self._pruner(row):
                 self.stop = self.stop or Stop.FINISH
 

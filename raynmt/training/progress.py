@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from raynmt.config.schema import TrainConfig
 from raynmt.data.curriculum.stream import Position
+from raynmt.training.direction_competence import DirectionGains
 from raynmt.training.records import ValidatedStep
 
 
@@ -29,6 +30,7 @@ class TrainingState:
     initial_scores: ValidatedStep | None = None
     best_statistics: list[list[float]] | None = None
     """The sufficient statistics of `best_score` for each sentence, if the set is small enough to need a bootstrap."""
+    direction_gains: DirectionGains | None = None
 
 
 def fraction_done(config: TrainConfig, steps: int, seconds: float, epochs: float) -> float | None:

@@ -28,7 +28,10 @@ class Scores:
 
 @dataclass(frozen=True)
 class ValidatedStep:
-    """A step's scores on the validation set, and on each of `data.valid_sets`."""
+    """A step's scores on the validation set, and on each of `data.valid_sets`.
+
+    Under `data.directions` these are means, and `directions` has each one's own scores on the validation set.
+    """
 
     step: int
     valid_bleu: float
@@ -36,6 +39,7 @@ class ValidatedStep:
     valid_perplexity: float
     valid_signature: str
     valid_sets: dict[str, Scores] = field(default_factory=dict)
+    directions: dict[str, Scores] = field(default_factory=dict)
 
     def as_row(self) -> MetricRow:
         named_scores = {
@@ -49,6 +53,7 @@ class ValidatedStep:
             valid_chrf=self.valid_chrf,
             valid_perplexity=self.valid_perplexity,
             named_scores=named_scores,
+            directions=self.directions or None,
         )
 
 
@@ -74,6 +79,18 @@ class MetricRow:
     kept_share: float | None = None
     named_scores: dict[str, float] = field(default_factory=dict)
     """The scores on `data.valid_sets`. The file has them beside the others, as in `valid_news_bleu`."""
+    directions: dict[str, Scores] | None = None
+    """Each direction's validation scores."""
+    shares: dict[str, float] | None = None
+    """Each direction's share of the pairs. A row has them if it is validated, or if they have changed."""
+
+    def numbers(self) -> dict[str, float]:
+        """All measurements but the step, by flat names such as `loss`, `valid_bleu/en>de` and `share/en>de`."""
+        flat = {name: value for name, value in self.to_json().items() if isinstance(value, int | float)}
+        del flat["step"]
+        for direction, scores in (self.directions or {}).items():
+            flat |= {f"valid_{metric}/{direction}": value for metric, value in dataclasses.asdict(scores).items()}
+        return flat | {f"share/{direction}": share for direction, share in (self.shares or {}).items()}
 
     @property
     def is_past_curriculum(self) -> bool:
@@ -107,6 +124,21 @@ class ActorInfo:
 
 
 @dataclass(frozen=True)
+class DirectionSummary:
+    """One direction's scores, which are None where a set lacks it, its training `pairs`, and its last `share`."""
+
+    pairs: int
+    share: float
+    bleu: float | None = None
+    chrf: float | None = None
+    perplexity: float | None = None
+    signature: str | None = None
+    test_bleu: float | None = None
+    test_chrf: float | None = None
+    test_perplexity: float | None = None
+
+
+@dataclass(frozen=True)
 class RunSummary:
     """The scores are those of the kept model, which is from `best_step`. `initial` has those of step 0."""
 
@@ -128,6 +160,8 @@ class RunSummary:
     valid_sets: dict[str, Scores] = field(default_factory=dict)
     initial: ValidatedStep | None = None
     tokenizer_note: str | None = None
+    directions: dict[str, DirectionSummary] = field(default_factory=dict)
+    """Under `data.directions`, by names such as `en>de`. The other scores are then means over these."""
 
     def to_json(self) -> JsonObject:
         return records.to_json(self)

@@ -1,6 +1,6 @@
 """A run's status, from its folder alone. It writes nothing, and needs neither torch nor Ray."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from raynmt.config.schema import Config
@@ -10,7 +10,7 @@ from raynmt.storage.locking import is_locked
 from raynmt.training import last_error
 from raynmt.training.last_error import LastError
 from raynmt.training.progress import Forecast
-from raynmt.training.records import Metric, MetricRow, ValidatedStep, metric_value
+from raynmt.training.records import Metric, MetricRow, Scores, ValidatedStep, metric_value
 from raynmt.training.run_folder import RunFolder
 
 State = Literal["running", "stopped", "done"]
@@ -33,6 +33,9 @@ class RunStatus:
     checkpoint_step: int | None = None
     layout: str | None = None
     last_error: LastError | None = None
+    directions: dict[str, Scores] = field(default_factory=dict)
+    """The kept model's validation scores in each direction."""
+    shares: dict[str, float] = field(default_factory=dict)
 
 
 def _kept_step(run: RunFolder) -> ValidatedStep | None:
@@ -83,4 +86,6 @@ def run_status(run: RunFolder, may_be_running: bool = True) -> RunStatus:
         checkpoint_step=checkpoint or None,
         layout=_layout(run, config),
         last_error=error,
+        directions=kept.directions if kept else {},
+        shares=next((row.shares for row in reversed(rows) if row.shares), {}),
     )

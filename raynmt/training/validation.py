@@ -1,24 +1,32 @@
 """Validation: when a run validates, and scoring a model on an evaluation set that is divided among the replicas."""
 
 import dataclasses
+import functools
 import math
+import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from raynmt.config.directions import Direction
 from raynmt.config.schema import Config
+from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.manifest import Manifest, named_set
 from raynmt.engine.decoding import whole_model
 from raynmt.engine.step import Engine
 from raynmt.evaluation.metrics import Metrics, perplexity
 from raynmt.models.precision import Precision
-from raynmt.training.directions import decoding_defaults
+from raynmt.training.direction_competence import PROBE_PAIRS
+from raynmt.training.directions import RunDirections
 from raynmt.training.progress import Forecast
 from raynmt.training.records import Scores, ValidatedStep
 from raynmt.training.run_folder import Job
+from raynmt.training.validation_sample import evenly_spaced
 from raynmt.translation.translator import Translator
 
 _TRAINING_PER_VALIDATION = 25  # The minimum ratio of their times under `auto`. Rounding the interval up raises it.
+_PAIRS_PER_SEARCH = 40  # Each direction has a search of its own, whose steps cost as much as so many more pairs.
 _SHORTEST_INTERVAL = 125  # Longer ones are this times a power of two, so that trials validate at the same steps.
 
 
@@ -35,18 +43,41 @@ class Evaluation:
     log_probabilities_and_tokens: np.ndarray
     """[sentences, 2]: each reference's log-probability, and its number of tokens."""
     named_sets: dict[str, Scores] = field(default_factory=dict)
+    directions: dict[str, Scores] = field(default_factory=dict)
+    """Under `data.directions`, each one's scores, of which the others are the means."""
 
     def at_step(self, step: int) -> ValidatedStep:
-        return ValidatedStep(step, self.bleu, self.chrf, self.perplexity, self.signature, self.named_sets)
+        scores = self.bleu, self.chrf, self.perplexity
+        return ValidatedStep(step, *scores, self.signature, self.named_sets, self.directions)
 
 
 @dataclass(frozen=True)
-class _ReplicaResult:
-    """`log_probabilities` are those of the references, which have `tokens` tokens."""
+class _Part:
+    """A set's text in one direction, whose `index` is None in a run that has only one."""
+
+    index: int | None
+    direction: Direction
+    sources: list[str]
+    references: list[str]
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """`likelihoods` [sentences, 2] has each reference's log-probability, and its number of tokens."""
 
     translations: list[str]
-    log_probabilities: list[float]
-    tokens: list[int]
+    likelihoods: np.ndarray
+
+    @property
+    def log_probability(self) -> float:
+        return float(self.likelihoods[:, 0].sum())
+
+    @property
+    def tokens(self) -> float:
+        return float(self.likelihoods[:, 1].sum())
+
+
+_Scorer = Callable[[Translator, list[str], list[str], str | None], _Scored]
 
 
 def _precision(job: Job, engine: Engine) -> Precision:
@@ -56,52 +87,102 @@ def _precision(job: Job, engine: Engine) -> Precision:
     return engine.precision
 
 
-def _score(
-    translator: Translator, sources: list[str], references: list[str], beam: int | None, tag: str | None
-) -> _ReplicaResult:
-    log_probabilities, tokens = translator.score(sources, references, tag), translator.target_tokens(references)
-    if not math.isfinite(sum(log_probabilities)):
-        return _ReplicaResult([""] * len(sources), [-math.inf] * len(sources), tokens)
-    return _ReplicaResult(translator.translate(sources, beam, tag=tag, raw=True), log_probabilities, tokens)
+def _score(translator: Translator, sources: list[str], references: list[str], tag: str | None) -> _Scored:
+    """By teacher forcing alone, so the translations are blank."""
+    likelihoods = np.column_stack([translator.score(sources, references, tag), translator.target_tokens(references)])
+    return _Scored([""] * len(sources), likelihoods)
 
 
-def evaluate(job: Job, engine: Engine, dataset: str) -> Evaluation | None:
-    """Every rank calls this, and computes its part of the model. Only the leader gets the result."""
+def _score_and_translate(
+    translator: Translator, sources: list[str], references: list[str], tag: str | None, beam: int | None
+) -> _Scored:
+    scored = _score(translator, sources, references, tag)
+    if math.isfinite(scored.log_probability):
+        return _Scored(translator.translate(sources, beam, tag=tag, raw=True), scored.likelihoods)
+    scored.likelihoods[:, 0] = -math.inf
+    return scored
+
+
+def _parts_of(corpus: PreparedCorpus, dataset: str) -> list[_Part]:
+    manifest = corpus.manifest
+    indices: Sequence[int | None] = range(len(manifest.directions)) or [None]
+    texts = {index: corpus.text(dataset, index) for index in indices}
+    return [_Part(index, manifest.direction_of(dataset, index), *text) for index, text in texts.items() if text]
+
+
+def _score_parts(
+    job: Job, engine: Engine, directions: RunDirections, parts: list[_Part], score: _Scorer
+) -> list[_Scored] | None:
+    """Every rank calls this, and each replica scores its rows of every part. Only the leader gets the result."""
     mesh, precision, own = engine.mesh, _precision(job, engine), None
-    sources, references = job.corpus.text(dataset) or ([], [])
-    replicas, beam = mesh.layout.replicas, None if dataset == "test" else job.config.decode.valid_beam
+    replicas = mesh.layout.replicas
     with whole_model(engine.model, mesh, precision) as model:
         if model is not None:
-            translator = Translator([model], [job.corpus.vocabularies], decoding_defaults(job.config), precision)
-            rows, tag = slice(mesh.replica, None, replicas), job.corpus.manifest.direction_of(dataset).tag
-            own = _score(translator, sources[rows], references[rows], beam, tag)
-    results = [each for each in mesh.all_gather_object(own) if each is not None]
+            own, rows = [], slice(mesh.replica, None, replicas)
+            for part in parts:
+                translator = directions.translator(model, precision, part.direction)
+                own.append(score(translator, part.sources[rows], part.references[rows], part.direction.tag))
+    by_replica = [each for each in mesh.all_gather_object(own) if each is not None]
     if not mesh.is_leader:
         return None
+    results = [_Scored([""] * len(part.sources), np.zeros((len(part.sources), 2))) for part in parts]
+    for replica, scored_parts in enumerate(by_replica):
+        for whole, scored in zip(results, scored_parts, strict=True):
+            whole.translations[replica::replicas] = scored.translations
+            whole.likelihoods[replica::replicas] = scored.likelihoods
+    return results
 
-    translations, likelihoods = [""] * len(sources), np.zeros((len(sources), 2))
-    for replica, result in enumerate(results):
-        translations[replica::replicas] = result.translations
-        likelihoods[replica::replicas] = np.column_stack([result.log_probabilities, result.tokens])
+
+def evaluate(job: Job, engine: Engine, directions: RunDirections, dataset: str) -> Evaluation | None:
+    """Every rank calls this, and computes its part of the model. Only the leader gets the result."""
+    beam = None if dataset == "test" else job.config.decode.valid_beam
+    score = functools.partial(_score_and_translate, beam=beam)
+    if (results := _score_parts(job, engine, directions, _parts_of(job.corpus, dataset), score)) is None:
+        return None
+    translations = [line for each in results for line in each.translations]
+    # Each direction counts as if it had the mean number of tokens, so the perplexity is the geometric mean of theirs.
+    mean_tokens = np.mean([each.tokens for each in results])
+    likelihoods = np.concatenate([each.likelihoods * (mean_tokens / each.tokens) for each in results])
     metrics, (log_probability, tokens) = Metrics.for_corpus(job.corpus, dataset), likelihoods.sum(axis=0).tolist()
+    bleus, chrfs = metrics.by_direction("bleu", translations), metrics.by_direction("chrf", translations)
     return Evaluation(
         translations,
         is_finite=math.isfinite(log_probability),
-        bleu=metrics.score("bleu", translations),
-        chrf=metrics.score("chrf", translations),
+        bleu=statistics.fmean(bleus.values()) if bleus else metrics.score("bleu", translations),
+        chrf=statistics.fmean(chrfs.values()) if chrfs else metrics.score("chrf", translations),
         perplexity=perplexity(log_probability, tokens),
         signature=metrics.signature(),
         log_probabilities_and_tokens=likelihoods,
+        directions={
+            name: Scores(bleus[name], chrfs[name], perplexity(each.log_probability, each.tokens))
+            for name, each in zip(bleus, results, strict=False)
+        },
     )
 
 
-def validate(job: Job, engine: Engine) -> Evaluation | None:
+def validate(job: Job, engine: Engine, directions: RunDirections) -> Evaluation | None:
     """`evaluate` on the validation set, and on each of `data.valid_sets`."""
-    main, named_sets = evaluate(job, engine, "valid"), {}
+    main, named_sets = evaluate(job, engine, directions, "valid"), {}
     for name in job.corpus.manifest.valid_sets:
-        if result := evaluate(job, engine, named_set(name)):
+        if result := evaluate(job, engine, directions, named_set(name)):
             named_sets[name] = Scores(result.bleu, result.chrf, result.perplexity)
     return dataclasses.replace(main, named_sets=named_sets) if main else None
+
+
+def probe(job: Job, engine: Engine, directions: RunDirections) -> list[float | None] | None:
+    """Each direction's loss a token, on a few of its validation pairs. It is None for a direction that has none."""
+    parts = [
+        _Part(each.index, each.direction, *evenly_spaced((each.sources, each.references), PROBE_PAIRS))
+        for each in _parts_of(job.corpus, "valid")
+    ]
+    if (results := _score_parts(job, engine, directions, parts, _score)) is None:
+        return None
+    losses = {part.index: -each.log_probability / each.tokens for part, each in zip(parts, results, strict=True)}
+    return [losses.get(index) for index in range(len(job.corpus.manifest.directions))]
+
+
+def batch_pairs(config: Config, manifest: Manifest) -> float:
+    return config.train.batch_sentences or config.train.batch_tokens * manifest.train_pairs / manifest.target_tokens
 
 
 def validation_cost(beam: int) -> float:
@@ -111,10 +192,10 @@ def validation_cost(beam: int) -> float:
 
 def automatic_interval(config: Config, manifest: Manifest) -> int:
     """The steps between validations. They depend on sizes and not on timing, so all layouts validate alike."""
-    train, beam = config.train, config.decode.valid_beam or config.decode.beam
-    batch_pairs = train.batch_sentences or train.batch_tokens * manifest.train_pairs / manifest.target_tokens
-    valid_pairs = manifest.valid_pairs + sum(manifest.valid_sets.values())
-    steps = _TRAINING_PER_VALIDATION * validation_cost(beam) * valid_pairs / batch_pairs
+    beam = config.decode.valid_beam or config.decode.beam
+    searches = sum(stem != "test" for each in manifest.directions for stem in each.set_sizes)
+    valid_pairs = manifest.valid_pairs + sum(manifest.valid_sets.values()) + _PAIRS_PER_SEARCH * searches
+    steps = _TRAINING_PER_VALIDATION * validation_cost(beam) * valid_pairs / batch_pairs(config, manifest)
     return _SHORTEST_INTERVAL * 2 ** math.ceil(math.log2(max(1, steps / _SHORTEST_INTERVAL)))
 
 

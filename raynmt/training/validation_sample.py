@@ -3,40 +3,58 @@
 import dataclasses
 
 from raynmt.data.corpus import PreparedCorpus
-from raynmt.data.manifest import named_set
+from raynmt.data.manifest import Manifest, named_set
+
+# Unless the config says otherwise, a set's directions share so many pairs, of which each keeps at least the second.
+_PAIRS_OF_ALL_DIRECTIONS, _LEAST_PAIRS_OF_A_DIRECTION = 4000, 40
+
+
+def evenly_spaced(text: tuple[list[str], list[str]], pairs: int) -> tuple[list[str], list[str]]:
+    """At most so many `pairs` of these sources and references."""
+    sources, references = text
+    size = min(pairs, len(sources))
+    rows = [index * len(sources) // size for index in range(size)]
+    return [sources[row] for row in rows], [references[row] for row in rows]
 
 
 class _SampledCorpus(PreparedCorpus):
     """Its manifest has the samples' sizes."""
 
     def text(self, name: str, direction: int | None = None) -> tuple[list[str], list[str]] | None:
-        directions = self.manifest.directions
-        if direction is None and directions and name in self.manifest.set_sizes:
-            samples = [sample for index in range(len(directions)) if (sample := self.text(name, index))]
-            return [line for each in samples for line in each[0]], [line for each in samples for line in each[1]]
+        manifest = self.manifest
+        if direction is None and manifest.directions and name in manifest.set_sizes:
+            parts = list(filter(None, (self.text(name, index) for index in range(len(manifest.directions)))))
+            return [each for part in parts for each in part[0]], [each for part in parts for each in part[1]]
         if (whole := super().text(name, direction)) is None:
             return None
-        sources, references = whole
-        size = (self.manifest if direction is None else directions[direction]).set_sizes[name]
-        rows = [index * len(sources) // size for index in range(size)]
-        return [sources[row] for row in rows], [references[row] for row in rows]
+        return evenly_spaced(whole, (manifest if direction is None else manifest.directions[direction]).set_sizes[name])
+
+
+def _sampled_by_direction(manifest: Manifest, pairs: int | None) -> Manifest:
+    """A set's directions get equal parts of its `pairs`."""
+    stems = [stem for stem in manifest.set_sizes if stem != "test"]
+    counts = {stem: sum(stem in each.set_sizes for each in manifest.directions) for stem in stems}
+    least = 1 if pairs else _LEAST_PAIRS_OF_A_DIRECTION
+    limits = {stem: max(least, (pairs or _PAIRS_OF_ALL_DIRECTIONS) // count) for stem, count in counts.items()}
+    directions = [
+        dataclasses.replace(each, set_sizes={stem: min(n, limits.get(stem, n)) for stem, n in each.set_sizes.items()})
+        for each in manifest.directions
+    ]
+
+    def total(stem: str) -> int:
+        return sum(each.set_sizes.get(stem, 0) for each in directions)
+
+    named = {name: total(named_set(name)) for name in manifest.valid_sets}
+    return dataclasses.replace(manifest, directions=directions, valid_pairs=total("valid"), valid_sets=named)
 
 
 def with_validation_sample(corpus: PreparedCorpus, pairs: int | None) -> PreparedCorpus:
-    """Each validation set keeps at most so many evenly spaced `pairs` in each direction. The test set stays whole."""
+    """Each validation set keeps at most so many evenly spaced `pairs`. The test set stays whole."""
+    manifest = corpus.manifest
+    if manifest.directions:
+        return _SampledCorpus(corpus.folder, _sampled_by_direction(manifest, pairs))
     if pairs is None:
         return corpus
-    manifest = corpus.manifest
-
-    def limited(sizes: dict[str, int]) -> dict[str, int]:
-        return {stem: size if stem == "test" else min(pairs, size) for stem, size in sizes.items()}
-
-    directions = [dataclasses.replace(each, set_sizes=limited(each.set_sizes)) for each in manifest.directions]
-    by_direction = [each.set_sizes for each in directions] or [limited(manifest.set_sizes)]
-
-    def total(stem: str) -> int:
-        return sum(sizes.get(stem, 0) for sizes in by_direction)
-
-    named = {name: total(named_set(name)) for name in manifest.valid_sets}
-    sampled = dataclasses.replace(manifest, valid_pairs=total("valid"), valid_sets=named, directions=directions)
+    named = {name: min(pairs, size) for name, size in manifest.valid_sets.items()}
+    sampled = dataclasses.replace(manifest, valid_pairs=min(pairs, manifest.valid_pairs), valid_sets=named)
     return _SampledCorpus(corpus.folder, sampled)

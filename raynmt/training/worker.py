@@ -47,6 +47,11 @@ class Validate:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """Measure each direction's loss on a few validation pairs."""
+
+
+@dataclass(frozen=True)
 class SaveModel:
     """Write the weights that were just validated into the run's `model/`."""
 
@@ -83,7 +88,15 @@ class Shutdown:
 
 
 Command = (
-    TrainStep | Validate | SaveModel | ScoreBestModel | SaveCheckpoint | LoadCheckpoint | DescribeActors | Shutdown
+    TrainStep
+    | Validate
+    | Probe
+    | SaveModel
+    | ScoreBestModel
+    | SaveCheckpoint
+    | LoadCheckpoint
+    | DescribeActors
+    | Shutdown
 )
 
 
@@ -120,6 +133,8 @@ class Worker:
     @overload
     def on_all_ranks(self, command: Validate | ScoreBestModel) -> Evaluation: ...
     @overload
+    def on_all_ranks(self, command: Probe) -> list[float | None]: ...
+    @overload
     def on_all_ranks(self, command: SaveCheckpoint) -> bool: ...
     @overload
     def on_all_ranks(self, command: LoadCheckpoint) -> TrainingState | str: ...
@@ -149,7 +164,10 @@ class Worker:
                 return engine.start_step(batch, step, learning_rate)
             case Validate():
                 with engine.averaged_weights():
-                    return validation.validate(job, engine)
+                    return validation.validate(job, engine, self.directions)
+            case Probe():
+                with engine.averaged_weights():
+                    return validation.probe(job, engine, self.directions)
             case SaveModel(scores, has_base):
                 with engine.averaged_weights():
                     self._save_model(scores, has_base)
@@ -157,7 +175,7 @@ class Worker:
             case ScoreBestModel(dataset):
                 ModelFolder.open(job.run.model).fill(engine.model)
                 broadcast_tied_weights(engine.model, mesh, include_frozen=self.spec.lora is None)
-                return validation.evaluate(job, engine, dataset)
+                return validation.evaluate(job, engine, self.directions, dataset)
             case SaveCheckpoint(state):
                 return checkpoints.save(engine, job.run.checkpoints, state)
             case LoadCheckpoint(step):

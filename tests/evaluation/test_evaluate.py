@@ -20,6 +20,7 @@ from raynmt.data import demo
 from raynmt.evaluation import arms as arm_types
 from raynmt.evaluation.arms import Arm, ArmRun
 from raynmt.evaluation.comparison import Comparison
+from raynmt.evaluation.metrics import Metrics
 from raynmt.evaluation.report import render
 from raynmt.evaluation.sentence_differences import mark_differences
 from tests.support import runs
@@ -95,7 +96,7 @@ def test_several_systems_get_sacrebleus_intervals_and_a_copy_is_no_different(com
 def test_evaluate_and_report_give_one_p_value_and_one_note_on_the_tokenizer(command):
     systems = raynmt.evaluate(references="ref", hypotheses=["good", "near"])["systems"]
     arms = [Arm(name, {}, [ArmRun(1, {}, corrupted(rate), 0)]) for name, rate in (("good", 0.1), ("near", 0.11))]
-    test_set = arm_types.TestSet("test", SOURCES, REFERENCES, "fr", {})
+    test_set = arm_types.TestSet("test", SOURCES, REFERENCES, Metrics([REFERENCES], "fr"), {})
     assert 0.05 < systems[1]["bleu_p_value"] == Comparison(arms, test_set).challenger.difference.p_value < 1
 
     output = command("evaluate", "--reference", "ref", "--hypotheses", "good", "--target-lang", "th")[1]

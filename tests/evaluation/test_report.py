@@ -14,6 +14,7 @@ from raynmt.data import demo
 from raynmt.evaluation import arms as arm_types
 from raynmt.evaluation.arms import Arm, ArmRun
 from raynmt.evaluation.comparison import Comparison, speed_up
+from raynmt.evaluation.metrics import Metrics
 from raynmt.evaluation.report import render
 from raynmt.evaluation.request import Decoding, SetLanguages
 from raynmt.storage.location import Location
@@ -23,7 +24,9 @@ from tests.support import runs
 SCRIPT = "<script>alert(1)</script>"
 SOURCES, REFERENCES = map(list, zip(*demo.generate("demo:test"), strict=True))
 LENGTHS = np.array([len(source.split()) for source in SOURCES])
-TEST_SET = arm_types.TestSet("test", [f"{s} {SCRIPT}" for s in SOURCES], REFERENCES, "fr", {"length": LENGTHS})
+TEST_SET = arm_types.TestSet(
+    "test", [f"{s} {SCRIPT}" for s in SOURCES], REFERENCES, Metrics([REFERENCES], "fr"), {"length": LENGTHS}
+)
 PLAIN = {"curriculum.competence": "none", "model.width": 64}
 CURRICULUM = {"curriculum.competence": "sqrt", "curriculum.c0": 0.1, "model.width": 64}
 

@@ -24,6 +24,7 @@ from raynmt.data.folder import TEXT
 from raynmt.errors import DamagedFile, InputError
 from raynmt.evaluation.arms import Arm, ArmRun, TestSet
 from raynmt.evaluation.memory_bands import MatchedSet
+from raynmt.evaluation.metrics import Metrics
 from raynmt.evaluation.references import NamedSet, SetLanguages, read_references
 from raynmt.evaluation.request import Decoding
 from raynmt.storage.location import Location
@@ -169,7 +170,7 @@ def _test_set(runs: Sequence[FinishedRun]) -> TestSet:
     ids = corpus.vocabularies.source.encode(sources)
     measures = ["length", "rarity"] if norms is None else ["length", "rarity", "norm"]
     difficulties = {measure: ids.sums(token_costs(measure, counts, norms)[ids.values]) for measure in measures}
-    return TestSet(name, sources, references, corpora[0].manifest.direction_of(name).target_lang, difficulties)
+    return TestSet(name, sources, references, Metrics.for_corpus(corpora[0], name), difficulties)
 
 
 def count_parameters(model: Location) -> int | None:
@@ -199,9 +200,8 @@ def _read_translations(run: RunFolder, test_set: TestSet) -> list[str]:
 def _read_run(finished: FinishedRun, translations: list[str]) -> ArmRun:
     metrics: dict[str, dict[int, float]] = defaultdict(dict)
     for row in finished.run.metric_rows():
-        for name, value in row.to_json().items():
-            if isinstance(value, int | float):
-                metrics[name][row.step] = value
+        for name, value in ({"step": row.step} | row.numbers()).items():
+            metrics[name][row.step] = value
     summary = finished.run.read_summary()
     return ArmRun(finished.config.train.seed, dict(metrics), translations, summary.valid_bleu, summary.pruned)
 
@@ -279,7 +279,8 @@ def _read_test_set(named: NamedSet, languages: SetLanguages, beam: int | None) -
     origin = f"{names[0]} and {len(names) - 1} more files" if len(names) > 2 else " and ".join(names) or str(named)
     origin += f", translated with a beam of {beam}" if beam else ""
     lengths = np.array([len(source) for source in sources])
-    return TestSet("test", sources, references.targets[0], languages.target, {"length": lengths}, origin)
+    metrics = Metrics(references.targets[:1], languages.target)
+    return TestSet("test", sources, references.targets[0], metrics, {"length": lengths}, origin)
 
 
 def _retest(

@@ -85,6 +85,8 @@ def _curriculum_space(config: Config) -> Space:
     if config.lora.rank:  # Norm-based competence follows the embedding, which LoRA freezes.
         space["curriculum.competence"] = ["sqrt", "linear"]
         del space["curriculum.lambda_m"]
+    if config.data.directions:
+        space |= {"balance.by": ["temperature", "competence"], "balance.temperature": [1.0, 2.0, 5.0, 100.0]}
     return space
 
 

@@ -1,6 +1,7 @@
 """Sends to MLflow whatever it still lacks of a run folder or a sweep folder: parameters, metrics and the model."""
 
 import hashlib
+import re
 import time
 from collections.abc import Mapping, Sequence
 from importlib import metadata
@@ -11,7 +12,6 @@ from mlflow.exceptions import MlflowException
 from raynmt.config.loading import settings_of
 from raynmt.storage.location import Location
 from raynmt.storage.ownership import MODEL_FILES
-from raynmt.training.records import MetricRow
 from raynmt.training.run_folder import RunFolder
 from raynmt.training.tracking.record import folder_tags, has_moved, is_original, read_record, run_id_in, write_record
 from raynmt.training.tracking.store import Store, recognizing_refusals
@@ -33,8 +33,17 @@ def _version(library: str) -> str:
         return "not installed"
 
 
-def _numbers(row: MetricRow) -> dict[str, float]:
-    return {name: value for name, value in row.to_json().items() if name != "step" and isinstance(value, int | float)}
+def _with_allowed_names(metrics: Mapping[str, float]) -> dict[str, float]:
+    """MLflow allows no `>` in a name, so `valid_bleu/en>de` becomes `valid_bleu/en-to-de`."""
+    return {re.sub(r"[^\w./-]", "_", name.replace(">", "-to-")): value for name, value in metrics.items()}
+
+
+def _final_metrics(summary: Mapping[str, object]) -> dict[str, float]:
+    flat, directions = dict(summary), summary.get("directions")
+    for direction, scores in directions.items() if isinstance(directions, dict) else ():
+        flat |= {f"{key}/{direction}": value for key, value in scores.items()}
+    finals = {key: value for key, value in flat.items() if key.startswith(("test_", "best_"))}
+    return _with_allowed_names({key: value for key, value in finals.items() if isinstance(value, int | float)})
 
 
 def _hash_of_model(model: Location) -> str:
@@ -135,7 +144,8 @@ class Mirror:
         size = self._run.metrics.info().size
         if size == self._sent_bytes:
             return
-        steps = [(row.step, _numbers(row)) for row in self._run.metric_rows() if row.step > self._sent_step]
+        rows = [row for row in self._run.metric_rows() if row.step > self._sent_step]
+        steps = [(row.step, _with_allowed_names(row.numbers())) for row in rows]
         for start in range(0, len(steps), _ROWS_PER_BATCH):
             batch = steps[start : start + _ROWS_PER_BATCH]
             self._send(batch)
@@ -154,12 +164,7 @@ class Mirror:
 
     def _log_summary(self, run_id: str, summary: Mapping[str, object]) -> None:
         logged = self._client.get_run(run_id).data
-        finals = {
-            key: value
-            for key, value in summary.items()
-            if key.startswith(("test_", "best_")) and isinstance(value, int | float)
-            if logged.metrics.get(key) != value
-        }
+        finals = {key: value for key, value in _final_metrics(summary).items() if logged.metrics.get(key) != value}
         last_step = summary.get("steps")
         self._send([(last_step if isinstance(last_step, int) else 0, finals)])
         if "signature" in summary:
