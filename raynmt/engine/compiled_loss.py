@@ -69,9 +69,8 @@ def make_logit_gradient(
     soft_cap: float | None = None,
 ) -> LogitGradient:
     """For a shard with so many `rows` of the output layer. Shards communicate between two compiled halves."""
-    unsharded, statistics, differentiate, cap = map(
-        compiler or (lambda function: function), (_unsharded, _statistics, _differentiate, _cap)
-    )
+    wrap: Compiler = compiler or (lambda function: function)
+    unsharded, statistics, differentiate, cap = wrap(_unsharded), wrap(_statistics), wrap(_differentiate), wrap(_cap)
 
     def argument(tensor: Tensor) -> Tensor:
         """A view would make the compiled code depend on the size of the tensor that it is a view of."""

@@ -39,7 +39,7 @@ def _systems(
     ensemble: Sequence[PathLike], sets: dict[Direction, References], request: EvaluationRequest
 ) -> list[System]:
     """One for each direction."""
-    name, decoding = " + ".join(map(os.fspath, ensemble)), request.decoding
+    name, decoding = " + ".join(os.fspath(model) for model in ensemble), request.decoding
     loaded = Translator.load(ensemble, decoding.device, decoding.precision)
     # A model that lacks one of the directions is refused before any is translated.
     translators = [loaded.for_languages(each.source_lang, each.target_lang, decoding.tag) for each in sets]

@@ -223,8 +223,8 @@ def backward(
     query_gradient, *terms = gradients
     if is_grouped := options.key_heads < options.heads:  # Each head writes its own term of a shared key's gradient.
         terms = [x.new_empty(len(x), options.heads, x.shape[2]) for x in terms]
-    results = query_gradient, *terms, terms[0].stride(0)
-    _launch(_backward, inputs, *outputs, incoming, *results, ranges=ranges, options=options)
+    results, stride = [query_gradient, *terms], terms[0].stride(0)
+    _launch(_backward, inputs, *outputs, incoming, *results, stride, ranges=ranges, options=options)
     if is_grouped:
         for gradient, by_head in zip(gradients[1:], terms, strict=True):
             torch.sum(by_head.unflatten(1, (options.key_heads, -1)), dim=2, out=gradient)
