@@ -67,7 +67,7 @@ def test_the_demo_trains(environment, tmp_path):
 @pytest.mark.skipif(not shutil.which("curl"), reason="the tutorial uses curl")
 def test_the_tutorial_runs_as_written(environment, tmp_path):
     """In an empty folder, since the tutorial makes its own data."""
-    ports = {"5001": free_port(), "5002": free_port()}
+    ports = {"5001": free_port(), "5002": free_port(), "5003": free_port()}
     text = re.sub("|".join(ports), lambda port: str(ports[port[0]]), (ROOT / "docs/tutorial.md").read_text())
     outputs = {}
     with contextlib.ExitStack() as servers:
@@ -80,6 +80,8 @@ def test_the_tutorial_runs_as_written(environment, tmp_path):
         address = f"http://127.0.0.1:{ports['5001']}/api/2.0/mlflow/experiments/get-by-name?experiment_name=raynmt"
         with urllib.request.urlopen(address) as answer:
             assert json.load(answer)["experiment"]["name"] == "raynmt"
+        with urllib.request.urlopen(f"http://127.0.0.1:{ports['5003']}/") as page:
+            assert b"<textarea" in page.read()
 
     def output_of(command):
         (output,) = (output for block, output in outputs.items() if command in block)
@@ -87,7 +89,9 @@ def test_the_tutorial_runs_as_written(environment, tmp_path):
 
     (translation,) = output_of("| raynmt translate").splitlines()
     assert f"It prints `{translation}`" in text
-    assert json.loads(output_of("curl")) == {"predictions": [translation]}
+    assert json.loads(output_of("/invocations")) == {"predictions": [translation]}
+    served = json.loads(output_of("/translate "))
+    assert (served["translatedText"], 50 < served["match"]["similarity"] < 100) == (translation, True)
     assert f"```po\n{output_of('farm.pot')}```" in text
     table = output_of("raynmt evaluate")
     assert table.startswith("System")
