@@ -145,7 +145,7 @@ def replicas(settings: WorkerSettings, actors: int, port: int) -> Iterator[Backe
     The application is named after the server's address, so a new server replaces one that a killed command has left.
     """
     check_actors(actors, settings.device)
-    Worker(replace(settings, device="cpu"))  # A mistake shows here, and not as the failure of a replica.
+    Worker(replace(settings, device="cpu"), weights=False)  # A mistake shows here, not as a replica's failure.
     name = f"raynmt-{socket.gethostname()}-{port}"
     with contextlib.ExitStack() as stack:
         # In this process Ray Serve logs each step of its start, and a lost replica once for each of its jobs.

@@ -14,7 +14,7 @@ from raynmt.cluster.signals import stopping_gracefully
 from raynmt.config.directions import Direction
 from raynmt.errors import InputError, RaynmtError
 from raynmt.serving import server
-from raynmt.serving.access import Access
+from raynmt.serving.access import KEY_VARIABLE, Access
 from raynmt.storage.location import Location, PathLike, as_list
 
 if TYPE_CHECKING:
@@ -131,5 +131,7 @@ def start(options: ServerOptions) -> Server:
         service = Service(router, backend, glossaries, options.max_queue)
         app = build_app(Context(service, access, options.max_request_bytes))
         thread = parts.enter_context(server.answering(app, listener))
-        log.info("Serving %s at %s%s", router.describe(), url, ", with a key" if access.needs_key else "")
+        log.info("Serving %s at %s", router.describe(), url)
+        if access.needs_key:
+            log.info("Clients that reach %s need the key in %s", options.host, KEY_VARIABLE)
         return Server(url, thread, parts.pop_all())

@@ -42,14 +42,15 @@ def _result(hypotheses: Sequence[Hypothesis]) -> Result:
 
 
 class Worker:
-    """A mistake in the settings raises `InputError` on construction."""
+    """A mistake in the settings raises `InputError` on construction, even without the `weights` to translate with."""
 
-    def __init__(self, settings: WorkerSettings) -> None:
+    def __init__(self, settings: WorkerSettings, weights: bool = True) -> None:
         self._settings = settings
         self._memories = None if settings.memory is None else Memories(settings.memory, settings.memory_routes)
         self._glossary = functools.lru_cache(_CACHED_GLOSSARIES)(self._build_glossary)
         self._translators = {
-            model: Translator.load(model, settings.device, settings.precision) for model in settings.models
+            model: Translator.load(model, settings.device, settings.precision, weights=weights)
+            for model in settings.models
         }
         self._try_each_model(())
 
