@@ -250,7 +250,9 @@ class RunFolder:
 
     def _check_config(self, config: Config) -> None:
         stored = self.config()
-        if self.has_results() and (changes := changed_keys(stored, config, CHANGEABLE)):
+        # A LoRA run knows its base by the weights' hash, so that folder may move.
+        may_move = ["train.init_from"] if stored.lora.rank and stored.train.init_from and config.train.init_from else []
+        if self.has_results() and (changes := changed_keys(stored, config, (*CHANGEABLE, *may_move))):
             raise self._refusal(changes)
         if self.summary.exists() and self.model.exists() and not self.checkpoints.usable_steps() and stored != config:
             start = shell_override("train.init_from", str(self.model))

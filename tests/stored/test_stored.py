@@ -15,6 +15,7 @@ from raynmt.model_io import model_folder
 from raynmt.storage.location import Location
 from raynmt.training import checkpoints
 from raynmt.translation.search import beam
+from tests.stored import make_directions
 from tests.stored.make import LAYOUTS, PUBLISHED, SAVED_STEP, SOURCES, TARGETS
 from tests.support import runs
 from tests.support.runs import metrics
@@ -74,3 +75,12 @@ def test_a_run_resumes_to_the_same_losses(stored, name):
     assert summary["resumed_from"] == [SAVED_STEP]
     expected = json.loads((stored / f"{name}.json").read_text())["losses"]
     assert [record["loss"] for record in metrics(run)] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("stored", "name"), [(make_directions.ARCHIVE, name) for name in ("own", "lora")], indirect=["stored"]
+)
+def test_a_run_in_many_directions_translates_and_resumes_as_it_did(stored, name):
+    found, expected = make_directions.results(stored / name), json.loads((stored / "expected.json").read_text())[name]
+    assert found["translations"] == expected["translations"]
+    assert found["scores"] + found["losses"] == pytest.approx(expected["scores"] + expected["losses"], rel=1e-6)
