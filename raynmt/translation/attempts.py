@@ -7,9 +7,9 @@ from functools import cached_property, partial
 
 from raynmt.translation.memory.examples import EXAMPLES, as_example
 from raynmt.translation.memory.index import Index
-from raynmt.translation.memory.leaks import LeakChecker, is_translated_in
+from raynmt.translation.memory.leaks import LARGEST_LEAD, MISFIT, LeakChecker, differs_in_words, is_translated_in
 from raynmt.translation.memory.match import Unit
-from raynmt.translation.search.alignment import are_translated
+from raynmt.translation.search.alignment import are_translated, score_tokens
 from raynmt.translation.search.generator import Generator, Hypothesis, SearchSettings
 from raynmt.translation.search.unknown_tokens import generate_whole_words
 from raynmt.translation.text.checks.answers import SEVERAL_LINES, AnswerChecker
@@ -94,7 +94,7 @@ class Attempter:
                 advanced = [listed[1:] if listed[0] in failed and len(listed) > 1 else listed for listed in candidates]
                 if advanced != candidates:
                     untried[attempt.original] = advanced
-        return self._without_translated_names(attempts)
+        return self._with_misfits(self._without_translated_names(attempts))
 
     def _candidates(self, sentence: Sentence) -> list[list[str]]:
         if not LETTER.search(sentence.text):  # Every word is masked, so the sentence is its own output.
@@ -203,6 +203,28 @@ class Attempter:
             if substitute := next(passing, None):
                 hypotheses, violations = [substitute, *(each for each in hypotheses if each is not substitute)], []
         return replace(attempt, hypotheses=hypotheses[: settings.nbest], violations=violations)
+
+    def _with_misfits(self, attempts: dict[Sentence, Attempt]) -> dict[Sentence, Attempt]:
+        """Add a violation where the model finds a steered translation likelier for a close unit's source than its own.
+
+        That shows a leak of any kind and in any language, such as `avant` for `after` where the unit has `before`.
+        """
+        pairs = [
+            (attempt, example.source)
+            for attempt in attempts.values()
+            for example in (as_example(unit, attempt.sentence, attempt.placeholders) for unit in attempt.variant.units)
+            # A unit that differs only in case or punctuation has nothing to leak.
+            if example.is_close and differs_in_words(attempt.draft().source, example.source)
+        ]
+        if not pairs:
+            return attempts
+        sources = [fill_masks(attempt.sentence.text, attempt.placeholders) for attempt, _ in pairs]
+        targets = self.generator.target.encode([attempt.hypotheses[0].text for attempt, _ in pairs] * 2)
+        scores = score_tokens(self.generator, sources + [source for _, source in pairs], targets, self._tag)
+        for (attempt, _), for_own, for_unit in zip(pairs, scores, scores[len(pairs) :], strict=False):
+            if for_unit.sum() - for_own.sum() > LARGEST_LEAD and MISFIT not in attempt.violations:
+                attempt.violations.append(MISFIT)
+        return attempts
 
     def _without_translated_names(self, attempts: dict[Sentence, Attempt]) -> dict[Sentence, Attempt]:
         """Drop the violation for a rare capitalized word if the model is confident of a translation for it."""

@@ -14,6 +14,10 @@ from raynmt.translation.text.checks.checker import Violation
 from raynmt.translation.text.checks.numerals import COMMON_LANGUAGES
 from raynmt.translation.text.words import UNSPACED_SCRIPTS, fold
 
+MISFIT = Violation("memory", "the translation fits the source of a near match better than its own")
+LARGEST_LEAD = 1.0
+"""By how much a translation's log-probability may be higher for a close unit's source than for its own."""
+
 # The words that negate a clause or a phrase, in lower case. A pair such as `ne ... pas` counts once, by one of them.
 _NEGATIONS = {
     "en": r"\b(?:not|no(?!\.? ?\d)|never|nothing|nobody|neither|without|cannot|non\w*)\b|n't\b",
@@ -58,9 +62,13 @@ def _wording(text: str) -> list[str]:
     return [word for word in words_of(plain(text)) if word[0].isalpha()]
 
 
+def differs_in_words(source: str, other: str) -> bool:
+    return _wording(source) != _wording(other)
+
+
 def is_pasted(source: str, translation: str, unit: Unit) -> bool:
     """Whether the translation has just the words of the unit's, although their sources have different words."""
-    return _wording(translation) == _wording(unit.target) and _wording(source) != _wording(unit.source)
+    return _wording(translation) == _wording(unit.target) and differs_in_words(source, unit.source)
 
 
 def is_translated_in(word: str, units: Sequence[Unit]) -> bool:

@@ -1,8 +1,11 @@
 """Translating with a memory, with the demo's models."""
 
+import math
+
 import pytest
 
 import raynmt
+from raynmt.translation import attempts
 from raynmt.translation.memory.leaks import LeakChecker
 from raynmt.translation.memory.match import Match
 from raynmt.translation.search import steering
@@ -110,8 +113,16 @@ def test_a_leak_that_gets_past_the_votes_is_repaired(translator, monkeypatch):
     monkeypatch.setattr(steering, "CLOSE_REACH", 100.0)
     negated = {"The dog never sees a cat.": "Le chien ne voit pas un chat."}
     assert best(translator, DOG, negated, beam=1).text == CHIEN
+    monkeypatch.setattr(attempts, "LARGEST_LEAD", math.inf)
     monkeypatch.setattr(LeakChecker, "violations", lambda *_: [])
     assert " pas " in best(translator, DOG, negated, beam=1).text
+
+
+def test_a_translation_that_fits_its_unit_better_than_its_source_is_made_without_the_unit(translator, monkeypatch):
+    line = "The dog sees a cat on the hill."
+    assert "loup" in best(translator, line, NEAR).text
+    monkeypatch.setattr(attempts, "LARGEST_LEAD", -math.inf)
+    assert best(translator, line, NEAR).text == translator.translate([line])[0]
 
 
 def test_the_very_translation_of_a_unit_with_other_words_is_warned_of(translator):
