@@ -3,7 +3,7 @@
 Each direction is an endless sequence of its own: pass after pass over its *pool*, the easiest part of it that the
 competence allows. A pass takes the pool's row groups in a random order, a *block* of them at a time, and each block's
 pairs in a random order. A window takes the next pairs of every direction, as many as its share. So no pair repeats
-before all others of its direction have been seen, whatever the shares do, and memory holds one block of each direction.
+before all others of its direction have been seen, whatever the shares do, and memory holds one block of each large one.
 """
 
 import dataclasses
@@ -24,6 +24,7 @@ _COMPETENCE_STEPS = 100
 # A row group's pairs are of similar difficulty, so a block has several. A block is left when its pool grows, and so is
 # smaller until the curriculum has ended.
 _MIN_BLOCK_GROUPS, _MIN_FINAL_BLOCK_GROUPS = 2, 16
+_MAX_RESIDENT_GROUPS = 32  # A direction with no more row groups is read once, and stays in memory.
 _ROUNDING, _GROUP_ORDER, _ROW_ORDER = range(2, 5)  # These set apart the random streams of one seed.
 
 
@@ -60,6 +61,7 @@ class MixedStream(Stream):
         self._pairs_per_group = self.balance.sizes * self._weight_scales / self._group_counts
         self._corpus_weights = corpus.weights
         self._blocks: dict[int, _Block] = {}
+        self._resident: dict[int, pa.Table] = {}
 
         if position is None:
             self.set_shares(self.balance.by_temperature(config.balance.temperature))
@@ -131,16 +133,35 @@ class MixedStream(Stream):
                 groups = (self._first_groups[direction] + chosen).tolist()
                 if block is None or block.groups != groups:
                     missing[direction] = groups
-        if not missing:
-            return
-        by_shard = itertools.groupby(itertools.chain(*missing.values()), self._shards.__getitem__)
-        table = self._read(self._folder, [(int(shard), self._groups[list(own)].tolist()) for shard, own in by_shard])
-        start = 0
+        is_small = self._group_counts <= _MAX_RESIDENT_GROUPS
+        unread = {
+            direction: self._all_groups(direction) if is_small[direction] else groups
+            for direction, groups in missing.items()
+            if direction not in self._resident
+        }
+        tables = self._read_groups(unread) if unread else {}
+        self._resident |= {direction: table for direction, table in tables.items() if is_small[direction]}
         for direction, groups in missing.items():
-            rows = self._group_rows[groups].sum()
-            # A slice would keep all of the table in memory for as long as any direction's block lasts.
-            self._blocks[direction] = _Block(groups, table.take(np.arange(start, start + rows)))
-            start += rows
+            if is_small[direction]:
+                own = self._all_groups(direction)
+                tables[direction] = self._resident[direction].filter(
+                    np.repeat(np.isin(own, groups), self._group_rows[own])
+                )
+            self._blocks[direction] = _Block(groups, tables[direction])
+
+    def _all_groups(self, direction: int) -> list[int]:
+        return list(range(first := self._first_groups[direction], first + self._group_counts[direction]))
+
+    def _read_groups(self, groups: dict[int, list[int]]) -> dict[int, pa.Table]:
+        """The rows of these row `groups` of each direction. The directions and their groups are in ascending order."""
+        by_shard = itertools.groupby(itertools.chain(*groups.values()), self._shards.__getitem__)
+        table = self._read(self._folder, [(int(shard), self._groups[list(own)].tolist()) for shard, own in by_shard])
+        bounds = itertools.accumulate((self._group_rows[own].sum() for own in groups.values()), initial=0)
+        # A slice would keep all of the table in memory for as long as any direction's block lasts.
+        return {
+            direction: table.take(np.arange(start, stop))
+            for direction, (start, stop) in zip(groups, itertools.pairwise(bounds), strict=True)
+        }
 
     def _shuffled_block(self, direction: int, cursor: Cursor, selection_progress: float) -> pa.Table:
         """The block's selected pairs in a random order, each as often as the weight of its corpus says."""
