@@ -192,3 +192,19 @@ def test_a_namespace_prefix_is_kept():
 def test_refusals(text, languages, message):
     with pytest.raises(InputError, match=message):
         xliff.parse(text, "a.xlf", languages)
+
+
+@pytest.mark.parametrize(
+    ("file", "frame", "done"),
+    [
+        (version_1, "<trans-unit{}>{}</trans-unit>", ' mq:status="ManuallyConfirmed"'),
+        (version_2, "<unit><segment{}>{}</segment></unit>", ' state="final"'),
+    ],
+)
+def test_copies_without_a_state_are_translated_only_in_a_file_that_has_nothing_else(file, frame, done):
+    def lines(*units):
+        parts = (frame.format(state, f"<source>{a}</source><target>{b}</target>") for a, b, state in units)
+        return xliff.parse(file("".join(parts)), "a").lines
+
+    assert lines(("a", "a", ""), ("b", "b", ""), ("c", "c", done)) == ["a", "b"]
+    assert lines(("a", "a", ""), ("b", "b", ""), ("c", "d", "")) == []

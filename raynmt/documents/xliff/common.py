@@ -33,6 +33,14 @@ class Xliff(Document):
         super().__init__(text, name, languages)
         self._prefix = root.name.removesuffix("xliff")
         self._sources: dict[Segment, Node] = {}
+        self._is_fresh = self._has_only_copies(root)
+
+    def _has_only_copies(self, root: Node) -> bool:
+        """Okapi copies every source into its target, with no state. One such copy alone may be a translator's `OK`."""
+        parts = (node for node in root.walk() if node.local_name in ("trans-unit", "segment"))
+        sides = ((self._child(part, "target"), self._child(part, "source")) for part in parts)
+        are_copies = [is_copy(target, source) for target, source in sides if source and not is_blank(target)]
+        return len(are_copies) > 1 and all(are_copies)
 
     def _child(self, parent: Node, name: str) -> Node | None:
         return parent.find(self._prefix + name)

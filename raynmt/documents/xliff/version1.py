@@ -86,7 +86,9 @@ class Xliff1(Xliff):
             sources, targets = {None: source}, {None: target} if target else {}
             is_closed |= any(map(_is_locked, statuses.values()))
 
-        segments, is_new_unit = {}, state in _NEW_STATES or unit.attributes.get("mq:status") in _NEW_STATES
+        states = {state, unit.attributes.get("mq:status")}
+        is_unmarked = states == {None} and unit.attributes.get("m:confirmed", "0") == "0"
+        segments, is_new_unit = {}, not states.isdisjoint(_NEW_STATES) or (self._is_fresh and is_unmarked)
         for mid, own in sources.items():
             status = statuses.get(mid)
             is_new = _is_new_in_trados(status) if status else is_new_unit

@@ -39,7 +39,8 @@ class Xliff2(Xliff):
                     protecting.discard(marker.attributes.get("startRef"))
             if part.local_name == "ignorable" or is_blank(source):
                 continue
-            if not is_closed and (is_blank(target) or (state == "initial" and is_copy(target, source))):
+            is_new = state == "initial" or self._is_fresh
+            if not is_closed and (is_blank(target) or (is_new and is_copy(target, source))):
                 self._pending.setdefault(unit, {})[part] = self._add_source(source, inherited, codes)
             else:
                 self.kept += 1
