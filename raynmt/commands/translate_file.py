@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from raynmt.config.directions import Direction
 from raynmt.documents.document import Languages, Written
 from raynmt.documents.files import DocumentFile
-from raynmt.documents.segments import Origin, Result
+from raynmt.documents.segments import Result, origin_of
 from raynmt.errors import InputError
 from raynmt.model_io.languages import ModelLanguages, choose_for_ensemble
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.storage.location import Location, PathLike, as_list
-from raynmt.translation.memory.match import Match
 from raynmt.translation.memory.match_log import reporting_matches
 from raynmt.translation.output import Output, TranslationRequest, reporting
 from raynmt.translation.text.checks.checker import TranslationWarning
@@ -70,12 +69,6 @@ def _direction(models: Models, file: PathLike, request: TranslationRequest) -> t
     return choose_for_ensemble(members, completed)[0], True
 
 
-def _origin(match: Match | None) -> Origin:
-    if match is None or not (match.is_stored or match.is_adapted):
-        return "model"
-    return "adapted" if match.is_adapted else "memory"
-
-
 def _results(outputs: Iterable[Output]) -> list[Result]:
     results: list[Result] = []
     for output in outputs:
@@ -83,7 +76,7 @@ def _results(outputs: Iterable[Output]) -> list[Result]:
         for warning in output.warnings:
             warnings.setdefault(warning.line, []).append(TranslationWarning(warning.kind, warning.message))
         for text, match in zip(output.lines, output.matches, strict=True):
-            results.append(Result(text, tuple(warnings.get(len(results) + 1, ())), _origin(match)))
+            results.append(Result(text, tuple(warnings.get(len(results) + 1, ())), origin_of(match)))
     return results
 
 

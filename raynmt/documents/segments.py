@@ -16,6 +16,7 @@ from typing import Literal
 from raynmt.data.formats.inline_tags import is_place_of_word
 from raynmt.documents.content import SPACES, Code, Content, find_pairs, has_words, merged, peel, text_of
 from raynmt.documents.wrapping import rewrap
+from raynmt.translation.memory.match import Match
 from raynmt.translation.text.checks.checker import TranslationWarning, WarningKind
 from raynmt.translation.text.format_strings import number_arguments
 from raynmt.translation.text.spans import find_spans
@@ -26,6 +27,12 @@ Origin = Literal["model", "memory", "adapted"]
 _SPACE_RUN = re.compile(f"[{SPACES}]+")
 _BREAK_RUN = re.compile(f"[{SPACES}\x85\u2028\u2029]+")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def origin_of(match: Match | None) -> Origin:
+    if match is None or not (match.is_stored or match.is_adapted):
+        return "model"
+    return "adapted" if match.is_adapted else "memory"
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,8 @@ class Segment:
         codes = {token: code for code, token in self._tokens.items()}
         tokens = "|".join(map(re.escape, sorted(codes, key=len, reverse=True)))
         body = merged(codes.get(piece, piece) for piece in (re.split(f"({tokens})", text) if codes else [text]))
+        if not has_words(body) and result.origin == "model":  # A translator may well write `&` for `and`.
+            return self.rejected(translation, "the translation has no words")
         if cause := self._fault(body):
             return self.rejected(translation, cause)
         body = rewrap(body, self._body) if self._flows else body
@@ -125,8 +134,6 @@ class Segment:
 
     def _fault(self, body: Content) -> str | None:
         codes = [each for each in body if isinstance(each, Code)]
-        if not has_words(body):
-            return "the translation has no words"
         if len(codes) != len(self._tokens) or set(codes) != self._tokens.keys():
             return "the translation lacks or repeats a tag"
         if not self._nests(codes):

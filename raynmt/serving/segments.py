@@ -41,7 +41,8 @@ def _least_close(results: Sequence[Result]) -> Match | None:
 
 def assemble(fragment: Document, lines: Sequence[Result]) -> Result:
     """The translation of a fragment of markup, from those of its lines."""
-    written = fragment.write([segments.Result(line.text, line.warnings) for line in lines])
+    results = [segments.Result(line.text, line.warnings, segments.origin_of(line.match)) for line in lines]
+    written = fragment.write(results)
     return Result(written.text, tuple(dict.fromkeys(warning for _, warning in written.warnings)), _least_close(lines))
 
 

@@ -171,3 +171,9 @@ def test_a_catalogue_without_a_header_gets_one():
 def test_refusals(text, languages, message):
     with pytest.raises(InputError, match=message):
         Catalogue(text, "a.po", languages)
+
+
+def test_only_a_stored_translation_may_have_no_words():
+    entry = 'msgid "Number"\nmsgstr ""\n'
+    assert translated(entry, saying("№", origin="memory")).endswith('msgstr "№"\n')
+    assert translated(entry, saying("№")).endswith(entry)
