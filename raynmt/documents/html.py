@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from babel import Locale, UnknownLocaleError
 
 from raynmt.config.languages import is_language, language_of
-from raynmt.documents.content import CodeKind
+from raynmt.documents.content import SPACES, CodeKind
 from raynmt.documents.document import UNKNOWN_LANGUAGES, Languages, language_tag
 from raynmt.documents.markup import Markup
 from raynmt.documents.tree import ENTITY, OTHER, TEXT, Node, find_attributes, set_attributes
@@ -206,6 +206,8 @@ class HtmlFragment(Markup):
         if not (is_translated or is_asked_for):
             return False
         self._add_attributes(element)
+        if element.name == "option" and "value" not in attributes:
+            self._keep_value(element)
         is_prose = is_asked_for or element.name not in CODE_ELEMENTS
         if language and is_prose:
             self._relabel(element, language)
@@ -218,6 +220,12 @@ class HtmlFragment(Markup):
                 names.remove(name)
                 if not _CODE_IN_VALUE.search(found["value"]):
                     self._add_attribute(*found.span("value"), element.attributes[name])
+
+    def _keep_value(self, option: Node) -> None:
+        """A form sends the text of an option that has no value, so a translated one gets its old text as its value."""
+        if all(child.name == TEXT for child in option.children):
+            value = " ".join(filter(None, re.split(f"[{SPACES}]", option.all_text())))
+            self._add_edits(set_attributes(self.text, option, {"value": value}), (option.inner_start, option.inner_end))
 
     def _relabel(self, element: Node, language: str) -> None:
         """Give the target's `lang` to an element that states the source's, and its direction to the page."""

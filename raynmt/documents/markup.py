@@ -15,6 +15,7 @@ from raynmt.documents.segments import Segment
 from raynmt.documents.tree import ENTITY, OTHER, TEXT, Node, escape
 
 _REFERENCE = re.compile(r"&#?\w{1,32};")
+_STATEMENT = re.compile(r"\{%|<\?php|<%(?!=)|\{\{[-~ ]{0,2}(?:[#/^<%]|(?:if|else|end|range|with)\b)")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ class _Slot:
     quote: str = ""
     """For an attribute's value, the quote that must be around it. The range includes the source's own."""
     text: str = ""
+    only_with: tuple[int, int] | None = None
+    """A later range. If it is given, `text` is written only if that range changes."""
+
+
+def is_statement(markup: str) -> bool:
+    """Whether it is a template's tag such as `{% else %}`, which breaks the template if it passes another."""
+    return bool(_STATEMENT.match(markup))
 
 
 def spellings_in(markup: str) -> dict[str, str]:
@@ -91,7 +99,8 @@ class Markup(Document):
                     self._visit(node, self._enter(node, is_translated))
 
     def _code(self, kind: CodeKind, start: int, end: int, name: str = "") -> Code:
-        code = Code(kind, self.text[start:end], name)
+        markup = self.text[start:end]
+        code = Code(kind, markup, name, keeps_order=is_statement(markup))
         self._ranges[code] = start, end
         return code
 
@@ -117,8 +126,8 @@ class Markup(Document):
         segment = self._add([value], start, self.flows)
         self._slots.append(_Slot(start, end, segment, "'" if self.text[start] == "'" else '"'))
 
-    def _add_edits(self, edits: Iterable[Edit]) -> None:
-        self._slots += [_Slot(edit.start, edit.end, text=edit.text) for edit in edits]
+    def _add_edits(self, edits: Iterable[Edit], only_with: tuple[int, int] | None = None) -> None:
+        self._slots += [_Slot(edit.start, edit.end, text=edit.text, only_with=only_with) for edit in edits]
 
     def _edits(self, translations: Translations) -> Iterable[Edit]:
         return [Edit(0, len(self.text), self.render(translations))]
@@ -138,6 +147,8 @@ class Markup(Document):
             return splice(self.text[start:end], edits)
 
         def filled(slot: _Slot) -> str:
+            if slot.only_with and rendered(*slot.only_with) == self.text[slice(*slot.only_with)]:
+                return self.text[slot.start : slot.end]
             if slot.segment is None:
                 return slot.text
             content, source = translations[slot.segment].content, self.text[slot.start : slot.end]

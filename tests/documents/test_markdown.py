@@ -79,3 +79,9 @@ def test_what_the_model_writes_stays_text():
             assert {child.type for child in children} <= {"text", "softbreak"}, answer
             assert " ".join(child.content for child in children).split() == answer.split()
         assert image.type == "image" and image.attrs["title"].split() == answer.split()
+
+
+def test_a_templates_statements_keep_their_order():
+    source = "a {% if n %}b{% endif %} c"
+    assert translated(source, saying("a <x1/>d<x2/> c")) == source.replace("b", "d")
+    assert translated(source, saying("a c<x2/> <x1/>b")) == source

@@ -151,3 +151,25 @@ def test_xml_expands_no_entity_and_refuses_what_is_malformed():
     assert XmlFragment(source).translate(shouting).text == source.replace("see", "SEE").replace("and", "AND")
     with pytest.raises(InputError, match="line 2: not well-formed XML: mismatched tag"):
         XmlFragment("a\n<b>c</i>")
+
+
+def test_a_form_sends_what_it_sent_before():
+    source = '<select><option selected> "red"  one<option title=t>blue</option><option value=g>green<option>7</select>'
+    assert page(source) == (
+        '<select><option selected value="&quot;red&quot; one"> "RED" ONE<option title="T" value="blue">BLUE</option>'
+        "<option value=g>GREEN<option>7</select>"
+    )
+    assert page(source, copying) == source
+
+
+@pytest.mark.parametrize(
+    ("source", "answer"),
+    [
+        ("a {% if n %}b{% endif %} c", "a c<x2/> <x1/>b"),
+        ("a <?php if ($n): ?>b<?php endif ?> c", "a c<x2/> <x1/>b"),
+        ("a {{#if n}}b{{/if}} c", "a c{2} {1}b"),
+    ],
+)
+def test_a_templates_statements_keep_their_order(source, answer):
+    written = Html(source, "a.html").translate(saying(answer))
+    assert written.text == source and "reorders" in written.warnings[0][1].message

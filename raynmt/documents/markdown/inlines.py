@@ -13,6 +13,7 @@ from markdown_it.token import Token
 
 from raynmt.documents.content import Code, Content, merged
 from raynmt.documents.html import CODE_ELEMENTS, TEMPLATE_TAG, VOID_ELEMENTS, attributes_of, is_marked_untranslated
+from raynmt.documents.markup import is_statement
 from raynmt.documents.tree import TAG_NAME
 
 Place = Literal["line", "inside", "description"]
@@ -167,7 +168,8 @@ class Inlines:
             return Code("close", link_end(token), "link")
         if token.tag in _EMPHASIS:
             return Code("open" if token.nesting > 0 else "close", token.markup, token.tag)
-        return Code(token.meta.get("kind", "word"), token.meta["source"])
+        source = token.meta["source"]
+        return Code(token.meta.get("kind", "word"), source, keeps_order=is_statement(source))
 
     def write(self, content: Content, markups: Mapping[Code, str], place: Place) -> str | None:
         """The plainest Markdown that parses as this content, or None if there is none.
