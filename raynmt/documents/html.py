@@ -51,11 +51,21 @@ _PARAGRAPH = _names("p"), _names("table button object template")
 
 TEMPLATE_TAG = r"\{\{[^\n]{0,500}?\}\}\}?|\{%[^%]{0,2000}+(?:%(?!\})[^%]{0,2000}+){0,20}+%\}|\{#[^\n]{0,500}?#\}"
 """The tags of Jinja, Django, Liquid and Handlebars."""
+CODE_BLOCK = (
+    r"(?:\{%-?|\{\{[<%])\s*(?P<block>highlight|comment)\b"
+    r"[\s\S]{0,50000}?(?:\{%-?\s*end|\{\{[<%]\s*/)(?P=block)\s*(?:-?%\}|[>%]\}\})"
+)
+"""A listing or a comment between two tags of Liquid, Django or Hugo."""
+BRANCH = re.compile(
+    r"(?:\{%|\{\{|<%|<\?php)[-~\s]*+"
+    r"(?:[#/^}]|(?:end\s*)?(?:if|else|else?if|elif|unless|for|foreach|empty|case|when|range|block)\b|end\b)"
+)
+"""The start of a template's tag that decides whether, how often or where the text after it is shown."""
 _TOKEN = re.compile(
     rf"""
     (?P<comment> <!--(?:-?>|.*?--!?>) | <!\[CDATA\[.*?\]\]> | <\?(?:php|=).*?(?:\?>|\Z) | <%[^\n]{{0,500}}?%>
         | <(?!!--|!\[CDATA\[)[!?][^>]*+> )
-    | (?P<template> (?-x:{TEMPLATE_TAG}) )
+    | (?P<template> (?-x:{CODE_BLOCK}|{TEMPLATE_TAG}) )
     | <(?P<slash>/?) (?P<name>[a-zA-Z][^\s/>]*+) (?: =\s*+"[^"]*+" | =\s*+'[^']*+' | (?!=\s*+["'])[^>] )*+ >
     | (?P<unclosed> <[!?] | </?[a-zA-Z] )
     """,
@@ -76,6 +86,12 @@ def attributes_of(text: str, start: int, end: int) -> dict[str, str]:
         value = found["value"] or ""
         attributes.setdefault(found["name"].lower(), html.unescape(value[1:-1] if value[:1] in "\"'" else value))
     return attributes
+
+
+def is_self_closing(start_tag: str) -> bool:
+    """In `<a href=/docs/>`, as minifiers write it, the slash belongs to the value."""
+    value_ends = (found.end("value") for found in find_attributes(start_tag, 0, len(start_tag)))
+    return start_tag.endswith("/>") and len(start_tag) - 1 not in value_ends
 
 
 def is_marked_untranslated(attributes: Collection[tuple[str, str]]) -> bool:
@@ -131,11 +147,12 @@ class HtmlFragment(Markup):
             if found["unclosed"]:
                 raise self._error(start, "this tag or comment is never closed. Close it, or write &lt; for its <.")
             done, name = end, (found["name"] or "").lower()
-            node = Node.leaf(name or (ENTITY if found[0].startswith(("{{", "<?=", "<%=")) else OTHER), start, end)
+            is_value = found[0].startswith(("{{", "<?=", "<?php echo", "<%="))
+            node = Node.leaf(name or (ENTITY if is_value else OTHER), start, end)
             if name and not found["slash"]:
                 node.attributes = attributes_of(text, start, end)
             yield node, bool(found["slash"])
-            if name in _RAW_TEXT and not found["slash"] and not found[0].endswith("/>"):
+            if name in _RAW_TEXT and not found["slash"] and not is_self_closing(found[0]):
                 if not (closing := re.compile(rf"</{name}[\s/>]", re.IGNORECASE).search(text, end)):
                     raise self._error(start, f"this <{name}> is never closed. Add </{name}>.")
                 if name != "title":
@@ -174,8 +191,8 @@ class HtmlFragment(Markup):
                     if implied and (depth := min(depths(*implied), default=None)):
                         close(depth, node.start, node.start)
             unclosed[-1].children.append(node)
-            is_empty = is_end_tag or node.name in VOID_ELEMENTS or self.text.endswith("/>", 0, node.end)
-            if node.is_element and not is_empty:
+            is_empty = is_end_tag or not node.is_element or node.name in VOID_ELEMENTS
+            if not is_empty and not is_self_closing(self.text[node.start : node.end]):
                 unclosed.append(node)
                 if len(unclosed) > MAX_NESTING:
                     raise nested_too_deep(f"{self.name}, line {self._line_number(node.start)}")
@@ -185,6 +202,10 @@ class HtmlFragment(Markup):
 
     def _is_block(self, element: Node) -> bool:
         return element.name in self._blocks
+
+    def _find_block(self, node: Node) -> bool:
+        """A sentence ends at a template's `{% if %}`, or its words could move into the condition or out of it."""
+        return super()._find_block(node) or bool(node.name in (OTHER, ENTITY) and BRANCH.match(self.text, node.start))
 
     def _is_label(self, element: Node) -> bool:
         return element.name in ("a", "button", "label")

@@ -15,7 +15,7 @@ from raynmt.documents.segments import Segment
 from raynmt.documents.tree import ENTITY, OTHER, TEXT, Node, escape
 
 _REFERENCE = re.compile(r"&#?\w{1,32};")
-_STATEMENT = re.compile(r"\{%|<\?php|<%(?!=)|\{\{[-~ ]{0,2}(?:[#/^<%]|(?:if|else|end|range|with)\b)")
+_STATEMENT = re.compile(r"\{%|<\?php(?! echo)|<%(?!=)|\{\{[-~ ]{0,2}(?:[#/^<%]|(?:if|else|end|range|with)\b)")
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from markdown_it import MarkdownIt
 
 from raynmt.documents.markdown.blocks import Markdown
 from raynmt.errors import InputError
-from tests.documents.translators import copying, saying, shouting
+from tests.documents.translators import EN_FR, copying, saying, shouting
 
 
 def translated(text, translate=shouting):
-    return Markdown(text, "a.md").translate(translate).text
+    return Markdown(text, "a.md", EN_FR).translate(translate).text
 
 
 @pytest.mark.parametrize(
@@ -83,5 +83,20 @@ def test_what_the_model_writes_stays_text():
 
 def test_a_templates_statements_keep_their_order():
     source = "a {% if n %}b{% endif %} c"
-    assert translated(source, saying("a <x1/>d<x2/> c")) == source.replace("b", "d")
+    written = Markdown(source, "a.md").translate(saying("a <x1/>d<x2/> c"))
+    assert written.text == source.replace("b", "d") and "condition" in written.warnings[0][1].message
     assert translated(source, saying("a c<x2/> <x1/>b")) == source
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        "{% highlight ruby %}\ndef show\n\n# a comment\nend\n{% endhighlight %}",
+        "{{< highlight go >}}\r\nfunc main\r\n{{< /highlight >}}",
+        "\\[\nx = \\text{y}\n\\]",
+        "\n<div lang=de>\n\nguten Tag\n\n</div>\n",
+        "\n<i lang=de>danke</i>\n",
+    ],
+)
+def test_a_generators_listings_and_other_languages_stay(kept):
+    assert translated(f"before\n{kept}\nafter\n") == f"BEFORE\n{kept}\nAFTER\n"

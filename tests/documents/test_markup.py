@@ -165,11 +165,25 @@ def test_a_form_sends_what_it_sent_before():
 @pytest.mark.parametrize(
     ("source", "answer"),
     [
-        ("a {% if n %}b{% endif %} c", "a c<x2/> <x1/>b"),
-        ("a <?php if ($n): ?>b<?php endif ?> c", "a c<x2/> <x1/>b"),
-        ("a {{#if n}}b{{/if}} c", "a c{2} {1}b"),
+        ("a {% filter upper %}b{% endfilter %} c", "a c<x2/> <x1/>b"),
+        ("a {{< em >}}b{{< /em >}} c", "a c{2} {1}b"),
     ],
 )
 def test_a_templates_statements_keep_their_order(source, answer):
     written = Html(source, "a.html").translate(saying(answer))
     assert written.text == source and "reorders" in written.warnings[0][1].message
+
+
+@pytest.mark.parametrize(
+    ("source", "lines"),
+    [
+        ("<p>see <a href=/docs/>this</a> <a id='a=b'/>now", ["see <g1>this</g1> <x2/>now"]),
+        ("{% block title %}Home{% endblock %} {% block body %}Hi{% endblock %}", ["Home", "Hi"]),
+        ("<p>a {% if n %}b{% else %}c{% endif %} d {{ format }} e", ["a", "b", "c", "d {1} e"]),
+        ("<p>a <?php if ($n) { ?>b <?php echo $n ?> c<?php } ?> d", ["a", "b {1} c", "d"]),
+        ("<p>a {{#each n}}b{{/each}} c", ["a", "b", "c"]),
+        ("<p>run{% highlight c %}if (a<b) go();{% endhighlight %}", ["run"]),
+    ],
+)
+def test_minified_pages_and_templates_are_read_as_they_will_be_shown(source, lines):
+    assert Html(source, "a.html").lines == lines

@@ -18,6 +18,7 @@ def translated(text, translate):
     ("text", "lines"),
     [
         (srt("- Where is it\n- Here"), ["Where is it", "Here"]),
+        (srt("Go and ask Mr.\nSmith.", "Hmm.", "Why?"), ["Go and ask Mr. Smith.", "Hmm.", "Why?"]),
         (srt("<i>I knew that</i>\n<i>you had it.</i>"), ["I knew that you had it."]),
         (srt("Stop.\nNow."), ["Stop.", "Now."]),
         (srt("{\\an8}<i>If it stops...</i>", "...we leave."), ["If it stops we leave."]),

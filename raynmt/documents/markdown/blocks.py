@@ -11,9 +11,9 @@ from typing import Any
 from markdown_it.common.utils import unescapeAll
 from markdown_it.token import Token
 
-from raynmt.documents.content import Code, text_of
+from raynmt.documents.content import Code, peel, text_of
 from raynmt.documents.document import LINE_END, UNKNOWN_LANGUAGES, Document, Edit, Languages, Translations
-from raynmt.documents.html import TEMPLATE_TAG, VOID_ELEMENTS, HtmlFragment
+from raynmt.documents.html import BRANCH, CODE_BLOCK, TEMPLATE_TAG, VOID_ELEMENTS, HtmlFragment, is_self_closing
 from raynmt.documents.markdown import front_matter
 from raynmt.documents.markdown.inlines import PARSER, Inlines, Place, is_untranslated, link_end
 from raynmt.errors import InputError
@@ -24,6 +24,10 @@ _Writer = Callable[[Translations], str]
 # To CommonMark these are text in a paragraph: the lines of containers, alerts, templates, labels and includes.
 _MARKER_LINE = re.compile(
     rf"(?::::|!!! |\?\?\?\+? |=== \"|--8<--).*|\[![A-Za-z]+\]|\[TOC\]|\([\w:.-]+\)=|{TEMPLATE_TAG}"
+)
+# A generator's listings, and LaTeX's displayed formulas. These may hold anything, so markdown-it gets blank lines.
+_HIDDEN_LINES = re.compile(
+    rf"^[ \t]*(?:{CODE_BLOCK}|\\\[[ \t]*\r?\n[\s\S]{{0,2000}}?^[ \t]*\\\])[ \t]*(?=\r?$)", re.MULTILINE
 )
 _PREFIX = re.compile(r"(?:\[[ xX]\]|\[\^[^\[\]\s]+\]:|\[![A-Za-z]+\]|:)[ \t]+")  # A task, a footnote, a definition.
 _TITLE = re.compile(r"""\s(["'])(?P<title>(?:\\.|(?!\1)[^\\])+)\1\s*\)\Z""", re.DOTALL)
@@ -44,7 +48,8 @@ class Markdown(Document):
             body = "\n" * matter.count("\n") + text[len(matter) :]
             for start, end, value in front_matter.find_values(found, self._error):
                 self._add_value(start, end, value)
-        environment: dict[str, Any] = {"references": {}}
+        body = _HIDDEN_LINES.sub(lambda found: "".join(LINE_END.findall(found[0])), body)
+        environment: dict[str, Any] = {"references": {}, "is_foreign": self._is_foreign}
         tokens = PARSER.parse(body, environment)
         self._references = environment["references"]
         self._cell_end = 0
@@ -151,7 +156,7 @@ class Markdown(Document):
         self._writers.append((start, end, write_in_place))
 
     def _prose(self, source: str, offset: int, place: Place) -> _Writer:
-        inlines = Inlines(source, self._references)
+        inlines = Inlines(source, self._references, self._is_foreign)
         segment = self._add(inlines.content, offset, flows=True)
         codes = {code: self._code(code, token, offset) for code, token in inlines.tokens.items()}
 
@@ -161,6 +166,10 @@ class Markdown(Document):
                 return source
             if (text := inlines.write(translation.content, markups, place)) is None:
                 translations[segment] = segment.rejected(translation, "Markdown cannot express the translation")
+            elif any(isinstance(each, Code) and BRANCH.match(each.markup) for each in peel(segment.content)[1]):
+                translations[segment] = translation.with_warning(
+                    "span", "words may have crossed a template's condition"
+                )
             return text or source
 
         return write
@@ -218,7 +227,9 @@ class Markdown(Document):
             name = tag["name"].lower()
             if self._untranslated[:1] == [name] and tag["slash"]:
                 self._untranslated.pop()
-            elif tag["slash"] or name in VOID_ELEMENTS or tag[0].endswith("/>"):
+            elif tag["slash"] or name in VOID_ELEMENTS or is_self_closing(tag[0]):
                 continue
-            elif self._untranslated[:1] == [name] or (not self._untranslated and is_untranslated(tag[0])):
+            elif self._untranslated[:1] == [name] or (
+                not self._untranslated and is_untranslated(tag[0], self._is_foreign)
+            ):
                 self._untranslated.append(name)

@@ -12,13 +12,22 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from raynmt.documents.content import Code, Content, merged
-from raynmt.documents.html import CODE_ELEMENTS, TEMPLATE_TAG, VOID_ELEMENTS, attributes_of, is_marked_untranslated
+from raynmt.documents.html import (
+    CODE_ELEMENTS,
+    TEMPLATE_TAG,
+    VOID_ELEMENTS,
+    attributes_of,
+    is_marked_untranslated,
+    is_self_closing,
+)
 from raynmt.documents.markup import is_statement
 from raynmt.documents.tree import TAG_NAME
 
 Place = Literal["line", "inside", "description"]
 """Text starts a line, or lies inside one. An image's description could also pair with characters outside it."""
 _Rule = Callable[[StateInline, bool], bool]
+_IsForeign = Callable[[str | None], bool]
+"""Whether an element's `lang` names a language that the model does not read."""
 
 _EXTENSION = re.compile(
     rf"""
@@ -55,7 +64,9 @@ def _extension(state: StateInline, silent: bool) -> bool:
             return False
         end, kind = found.end(), "word" if found["word"] else "point"
     elif tag := _START_TAG.match(source, start, state.posMax):
-        if not is_untranslated(tag[0]) or not (element := _element(source[start : start + _LONGEST_ELEMENT])):
+        if not is_untranslated(tag[0], state.env["is_foreign"]):
+            return False
+        if not (element := _element(source[start : start + _LONGEST_ELEMENT])):
             return False
         if (end := start + len(element)) > state.posMax:
             return False
@@ -73,9 +84,10 @@ def _tag_name(markup: str) -> str:
     return tag[1].lower() if tag else ""
 
 
-def is_untranslated(start_tag: str) -> bool:
+def is_untranslated(start_tag: str, is_foreign: _IsForeign) -> bool:
     attributes = attributes_of(start_tag, 0, len(start_tag))
-    return _tag_name(start_tag) in CODE_ELEMENTS or is_marked_untranslated(attributes.items())
+    is_marked = is_marked_untranslated(attributes.items()) or is_foreign(attributes.get("lang"))
+    return is_marked or _tag_name(start_tag) in CODE_ELEMENTS
 
 
 def _element(text: str) -> str | None:
@@ -127,8 +139,8 @@ def link_end(token: Token) -> str:
 class Inlines:
     """The content of some inline Markdown, in which `\\n` is a soft line break. `references` are the document's."""
 
-    def __init__(self, source: str, references: Mapping[str, Any]) -> None:
-        self.source, self._references = source, references
+    def __init__(self, source: str, references: Mapping[str, Any], is_foreign: _IsForeign) -> None:
+        self.source, self._references, self._is_foreign = source, references, is_foreign
         self.tokens: dict[Code, Token] = {}
         self._spellings: dict[str, str] = {}
         tokens = PARSER.parseInline(source, self._environment())[0].children or []
@@ -137,7 +149,7 @@ class Inlines:
         self._spellings = {each: spelling for each, spelling in self._spellings.items() if each not in bare}
 
     def _environment(self) -> dict[str, Any]:
-        return {"references": ChainMap({}, self._references)}  # type: ignore[arg-type]
+        return {"references": ChainMap({}, self._references), "is_foreign": self._is_foreign}  # type: ignore[arg-type]
 
     def _read(self, tokens: list[Token]) -> Iterator[str | Code]:
         remaining = iter(tokens)
@@ -159,7 +171,7 @@ class Inlines:
             return Code("point", token.meta["source"])
         if token.type == "html_inline":
             name = _tag_name(token.content)
-            if name in VOID_ELEMENTS or not name[:1].isalpha() or token.content.endswith("/>"):
+            if name in VOID_ELEMENTS or not name[:1].isalpha() or is_self_closing(token.content):
                 return Code("break" if name == "br" else "point", token.content)
             return Code("close" if token.content.startswith("</") else "open", token.content, name)
         if token.type == "link_open":
@@ -215,4 +227,4 @@ class Inlines:
             is_one = [block.type for block in blocks] == ["paragraph_open", "inline", "paragraph_close"]
             if not is_one or environment["references"].maps[0]:
                 return False
-        return shape(Inlines(text, self._references).content) == shape(content)
+        return shape(Inlines(text, self._references, self._is_foreign).content) == shape(content)

@@ -21,6 +21,7 @@ from raynmt.documents.subtitles.cues import Cue, read_cues
 from raynmt.documents.tree import TAG_NAME, escape
 from raynmt.documents.wrapping import split, visible_width
 from raynmt.storage.text import without_breaks
+from raynmt.translation.text.preprocessing.sentence_splitting import ends_in_abbreviation
 
 _LONGEST_LINE = 42  # Characters, by the usual style guides.
 _LONGEST_PAUSE, _SHORT_PAUSE = 2.0, 0.5  # Seconds between two cues of one sentence.
@@ -86,7 +87,9 @@ class _Line:
 
     def is_continued_by(self, line: "_Line") -> bool:
         text, following = text_of(self.body), text_of(line.body)
-        if self.ends_turn or line.starts_turn or _SENTENCE_END.search(text):
+        # Between two cues, `Hmm.` is likelier than `Mr.`, and the next speaker's words must not move.
+        is_ended = _SENTENCE_END.search(text) and not (line.cue is self.cue and ends_in_abbreviation(text))
+        if self.ends_turn or line.starts_turn or is_ended:
             return False
         if self.trails_off and not (line.resumes or following[:1].islower()):
             return False

@@ -62,11 +62,15 @@ def _library_boundaries(text: str, language: str) -> Iterator[int]:
         offset = max([*inner, offset + _WINDOW // 2])
 
 
+def ends_in_abbreviation(text: str) -> bool:
+    return bool(_ABBREVIATION.search(text[-_CONTEXT:]))
+
+
 def _is_boundary(before: str, after: str, language: str) -> bool:
     """Overrule the library where it would cut `Node.Js`, `M. Dupont`, `3. Stock` or `"Stop!" he said`."""
     if before[-1].isascii() and not before[-1].isspace() and not (UNSPACED.match(after) and after[0].isalpha()):
         return bool(_LOST_SPACE.match(before + after, len(before)))
-    if _CONTINUES.match(after) or _COMMA.search(before) or _ABBREVIATION.search(before):
+    if _CONTINUES.match(after) or _COMMA.search(before) or ends_in_abbreviation(before):
         return False
     if after.lstrip()[0].isdigit() and _SHORT_WORD.search(before):
         return False
