@@ -102,7 +102,8 @@ _PATTERNS: dict[Kind, str] = {
     """,
     "name": rf"""
         {_START} (?: [@\#]\p{{Latin}}[\p{{Latin}}0-9_]++\#?              # @handle, #hashtag
-        | (?<!-)--[a-z][a-z0-9-]{{1,60}}+(?:=[\w<>]{{1,60}}+)?           # --option
+        | (?<!-)--[a-z][a-z0-9-]{{1,60}}+                               # --option
+            (?:=(?:\w{{1,60}}+|<(?P<value>\w{{1,60}}+)>(?!.{{0,500}}?</(?P=value)>)))?   # =<file>, but not =<b>x</b>
         | (?<![^\s\[(])-[A-Za-z](?![\w'’-])
         | _{{0,2}}[A-Za-z][A-Za-z0-9]*+(?:_++[A-Za-z0-9]*+)++            # snake_case
         | _{{1,2}}[A-Za-z][A-Za-z0-9]*+ )

@@ -76,6 +76,8 @@ def test_ordinary_text_has_no_spans(line):
     ("line", "texts"),
     [
         ("Run ``make clean`` before the ``docs`` folder", ["``make clean``", "``docs``"]),
+        ("Use <b>--size=big</b> or --out=<file> now", ["<b>", "--size=big", "</b>", "--out=<file>"]),
+        ("Use --out=<g1>name</g1> or --in=<x2/>it", ["--out", "<g1>", "</g1>", "--in", "<x2/>"]),
         ("An anti-CD20 and XK-4821-based drug", ["CD20", "XK-4821"]),
         ("A **big _red_** max_length in /usr/bin.", ["**", "_", "_", "**", "max_length", "/usr/bin"]),
         (r"A dog runs\nand\tsits", [r"\n", r"\t"]),
