@@ -8,12 +8,15 @@ from raynmt.translation.memory.index import Index
 from raynmt.translation.search.alignment import align
 from raynmt.translation.search.generator import Hypothesis, SearchSettings
 from raynmt.translation.search.terminology import force_terms
-from raynmt.translation.text.checks.checker import TranslationWarning, Violation
+from raynmt.translation.text.checks.checker import NO_WORDS, TranslationWarning, Violation
 from raynmt.translation.text.preprocessing.model_input import InputVariant
 from raynmt.translation.text.sentence import Sentence
 from raynmt.translation.text.spans import Span
+from raynmt.translation.text.truecasing import to_lower
 
 Attempts = dict[Sentence, Attempt]
+
+_CAPITALIZING_NOUNS = ("de", "lb")
 
 
 def _with_a_higher_limit(attempt: Attempt) -> InputVariant:
@@ -32,6 +35,21 @@ def _in_another_case(attempt: Attempt) -> InputVariant:
     if attempt.original.case == "plain" or all(violation.span or violation.term for violation in attempt.violations):
         return variant
     return replace(variant, is_truecased=not variant.is_truecased)
+
+
+def _with_a_capital(attempt: Attempt) -> InputVariant:
+    """A model that has seen only whole sentences may write nothing for `password`, and yet know `Password`."""
+    is_needed = NO_WORDS in attempt.violations and attempt.original.text[:1].islower()
+    return replace(attempt.variant, is_capitalized=True) if is_needed else attempt.variant
+
+
+def _without_added_capital(text: str, attempt: Attempt, language: str) -> str:
+    """Undo `_with_a_capital` in the translation, unless its first word may need the capital."""
+    first = text.partition(" ")[0]
+    is_own = language in _CAPITALIZING_NOUNS or attempt.sentence.terms or attempt.sentence.masked_spans
+    if not attempt.variant.is_capitalized or is_own or any(map(str.isupper, first[1:])):
+        return text
+    return to_lower(text[:1], language) + text[1:]
 
 
 def _with_words_masked(attempt: Attempt) -> InputVariant:
@@ -64,6 +82,7 @@ _REPAIRS: Sequence[Callable[[Attempt], InputVariant]] = (
     _without_leaking_units,
     _with_a_higher_limit,
     _in_another_case,
+    _with_a_capital,
     *[_with_words_masked] * 3,
     _without_units,
     _with_constraints,
@@ -169,5 +188,6 @@ def _finish(attempter: Attempter, attempts: Attempts, settings: SearchSettings) 
                 text, guessed = hypothesis.text, []
                 violations = attempter.violations(attempt, hypothesis, text) if rank else attempt.violations
             warnings = tuple(dict.fromkeys([*_warnings(violations, attempt), *guessed]))
+            text = _without_added_capital(text, attempt, attempter.target_lang)
             finished[original].append(replace(hypothesis, text=text, warnings=warnings))
     return finished

@@ -114,6 +114,7 @@ LOOP = "Le le le le."
         ("Take 5 mg.", {"Take 5 mg.": ["Prenez 5 g.", "Prenez 5 mg."]}, "Prenez 5 mg."),
         ("Take 0.5 mg.", {"Take 0.5 mg.": ["Prenez 5 mg."], "Take 12.": ["Prenez 12."]}, "Prenez 0,5 mg."),
         ("We walked 5 miles.", {"We walked 5 miles.": ["Nous avons marché 5 km."]}, "Nous avons marché 5 miles."),
+        ("password", {"password": ["", "."], "Password": ["Mot de passe"]}, "mot de passe"),
         ("THE DOG RUNS", {"The dog runs": [LOOP], "THE DOG RUNS": ["LE CHIEN COURT"]}, "LE CHIEN COURT"),
         (
             "Go to bldg7. Then wait.",
@@ -130,7 +131,7 @@ LOOP = "Le le le le."
             "Le vieux chien court, et le chat dort.",
         ),
     ],
-    ids=["another hypothesis", "protected", "constraint", "original case", "unsplit", "halved"],
+    ids=["another hypothesis", "protected", "constraint", "capital", "original case", "unsplit", "halved"],
 )
 def test_each_repair_mends_what_the_search_got_wrong(t5, monkeypatch, line, outputs, expected):
     """The free search's `outputs` are given, since no real model makes each mistake on demand."""

@@ -131,3 +131,8 @@ def test_a_line_must_keep_its_spans_its_arguments_and_its_layout(translation, ki
 )
 def test_a_loop_is_a_repetition_that_the_source_lacks(source, translation, loops):
     assert (check_loop(source, translation) is not None) == loops
+
+
+@pytest.mark.parametrize("translation", ["", "."])
+def test_a_label_must_get_some_words(violations, translation):
+    assert [each.message for each in violations("password", translation)] == ["the translation has no words"]

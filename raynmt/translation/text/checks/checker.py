@@ -23,7 +23,7 @@ from raynmt.translation.text.glossary import Term
 from raynmt.translation.text.preprocessing.layout import marker_of
 from raynmt.translation.text.sentence import Sentence
 from raynmt.translation.text.spans import BLANK, Span, find_spans
-from raynmt.translation.text.words import UNSPACED, WORD_MASK, WORD_WITHOUT_PUNCTUATION, fold
+from raynmt.translation.text.words import LETTER, UNSPACED, WORD_MASK, WORD_WITHOUT_PUNCTUATION, fold
 
 WarningKind = Literal[
     "character", "numbers", "unit", "name", "untranslated", "length", "loop", "cut", "span", "layout", "term", "memory",
@@ -67,6 +67,9 @@ class Violation:
         return TranslationWarning(self.kind, self.message)
 
 
+NO_WORDS = Violation("length", "the translation has no words")
+
+
 def _repeated_phrase(text: str) -> str | None:
     """A phrase that occurs several times in a row: twice if it has four words or more, and otherwise three times."""
     if punctuation := _REPEATED_PUNCTUATION.search(text):
@@ -88,6 +91,13 @@ def check_loop(source: str, translation: str) -> Violation | None:
     if phrase is None or _repeated_phrase(source):
         return None
     return Violation("loop", f"the translation loops: it repeats {phrase.replace(WORD_MASK, '…')!r}")
+
+
+def check_has_words(source: str, translation: str) -> Violation | None:
+    """A short label, such as `password`, may come back blank or as a full stop, which no ratio of lengths shows."""
+    if LETTER.search(source) and not any(each.isalnum() or each == WORD_MASK for each in translation):
+        return NO_WORDS
+    return None
 
 
 def check_length(source: str, translation: str) -> Violation | None:
@@ -186,10 +196,8 @@ class Checker:
                 Violation("character", "the translation has <unk> for a word that the model cannot write")
             )
         untranslated = None if self._is_monolingual else check_translated(source, translation)
-        return [
-            *violations,
-            *filter(None, [untranslated, check_loop(source, translation), check_length(source, translation)]),
-        ]
+        length = check_length(source, translation) or check_has_words(source, translation)
+        return [*violations, *filter(None, [untranslated, check_loop(source, translation), length])]
 
     def _characters(self, source: str, translation: str) -> Iterator[Violation]:
         """The symbols, and the letters outside the model's vocabulary, that the translation lacks."""

@@ -38,6 +38,8 @@ class InputVariant:
     """
 
     is_truecased: bool = False
+    is_capitalized: bool = False
+    """Whether its first letter becomes a capital."""
     masked_words: tuple[Span, ...] = ()
     """Words and numbers to mask, since an earlier attempt lost them."""
     emphasis: tuple[Span, ...] = ()
@@ -74,6 +76,8 @@ class InputBuilder:
         for span in variant.emphasis:
             word = truecasing.to_lower(text[span.start : span.end], self._language)
             text = text[: span.start] + (word if span.start else text[0] + word[1:]) + text[span.end :]
+        if variant.is_capitalized:
+            text = truecasing.to_upper(text[0], self._language)[0] + text[1:]
         if text[:1].isupper() and self._coverage.unreadable(text[0]):
             first, _, rest = text.partition(" ")
             lower = truecasing.to_lower(first, self._language)
