@@ -57,6 +57,8 @@ def test_refusals(tmp_path, monkeypatch):
         translated(tmp_path / "a.srt", SAMPLES["a.srt"].encode("cp1252"))
     with pytest.raises(InputError, match=r"is an office file.*Make XLIFF"):
         translated(tmp_path / "a.docx", b"PK")
+    with pytest.raises(InputError, match=r"is an XML file.*Make XLIFF.*\.txt"):
+        translated(tmp_path / "strings.xml", b"<resources/>")
     monkeypatch.setattr(files, "MAX_DOCUMENT_BYTES", 2**20)
     with pytest.raises(InputError, match="over 1 MiB"):
         translated(tmp_path / "a.md.gz", gzip.compress(b"a" * 2**21))

@@ -20,7 +20,9 @@ _SUFFIXES = {
     "a subtitle": ".srt .vtt .ass .ssa .sbv .ttml",
     "an office": ".doc .docx .xlsx .pptx .odt .ods .odp .rtf .idml .epub",
     "a PDF": ".pdf",
-    "a resource": ".json .yaml .yml .properties .strings .xcstrings .resx .arb",
+    "an XML": ".xml",
+    "a markup": ".rst .adoc .tex",
+    "a resource": ".json .jsonl .yaml .yml .toml .ini .ftl .properties .strings .stringsdict .xcstrings .resx .arb",
 }
 # These detect the format where there is no file name, as on standard input. No corpus of sentences starts like them.
 _STARTS = {
@@ -34,11 +36,11 @@ _STARTS = {
 _LINES_LOOKED_AT, _CHARACTERS_OF_A_LINE = 100, 500
 
 
-def _refusal(name: str, kind: str) -> InputError:
+def _refusal(name: str, kind: str, advice: str = "") -> InputError:
     return InputError(
         f"{name} is {kind} file, which translating it line by line would damage. "
         "raynmt translates XLIFF, PO, SRT, WebVTT, HTML and Markdown as files with their usual extensions, through "
-        "--input or raynmt.translate_file. Make XLIFF of any other format, with a CAT tool or Okapi's Tikal."
+        "--input or raynmt.translate_file. Make XLIFF of any other format, with a CAT tool or Okapi's Tikal." + advice
     )
 
 
@@ -51,7 +53,7 @@ def suffix_of(file: str) -> str:
 def check_name(file: str) -> None:
     for kind, suffixes in _SUFFIXES.items():
         if suffix_of(file) in suffixes.split():
-            raise _refusal(file, kind)
+            raise _refusal(file, kind, " If it is plain text, give it the extension .txt.")
 
 
 def plain_lines(lines: Iterable[str], name: str) -> Iterator[str]:
