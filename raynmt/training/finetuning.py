@@ -9,6 +9,7 @@ from raynmt.config.directions import Direction
 from raynmt.config.languages import is_language
 from raynmt.config.schema import Config, DataConfig
 from raynmt.errors import InputError, shell_override
+from raynmt.model_io.families.family import published_vocabularies
 from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.inheritance import inherited_spec, resized_spec
 from raynmt.model_io.languages import tokens_of_directions
@@ -17,7 +18,7 @@ from raynmt.models.spec import ModelSpec, SpecialTokens
 from raynmt.storage.records import JsonObject
 from raynmt.vocab import edits
 from raynmt.vocab.fit import measure_fit
-from raynmt.vocab.language_codes import LanguagePair
+from raynmt.vocab.language_codes import LanguagePair, find_code
 from raynmt.vocab.prompted import PromptedSource
 from raynmt.vocab.published import PublishedVocabulary
 from raynmt.vocab.vocabulary import Vocabularies
@@ -73,6 +74,7 @@ class ParentVocabularies:
         """The vocabularies, extended or pruned for the corpus, and a report of that for the user."""
         vocabularies, data, wanted = self.vocabularies, self.config.data, self.config.vocab
         _direction_tokens(self.parent, vocabularies, directions)  # Under `all`, only now can they be checked.
+        _check_frozen_codes(self.parent, self.config, directions)
         preserved: list[str] = []
         is_editable = isinstance(vocabularies.source, PublishedVocabulary)
         if is_editable and wanted.add_characters:
@@ -111,6 +113,24 @@ def _direction_tokens(
     parent: ModelFolder, vocabularies: Vocabularies, directions: Sequence[Direction]
 ) -> list[SpecialTokens]:
     return tokens_of_directions(parent.spec.tokens, vocabularies, parent.origin, directions)
+
+
+def _check_frozen_codes(parent: ModelFolder, config: Config, directions: Sequence[Direction]) -> None:
+    """A new language's row is a copy of its related language's, and under LoRA it stays one."""
+    if not (config.lora.rank and config.vocab.new_languages):
+        return
+    record = published_vocabularies(ParentVocabularies(parent, config).vocabularies)[0].record
+    first_with: dict[tuple[str | None, str], Direction] = {}
+    for direction in directions:
+        piece = record.codes[find_code(direction.target_lang, record.codes, "target")]
+        while piece not in parent.vocabularies.source.ids:
+            piece = record.related_codes[piece]
+        if (other := first_with.setdefault((direction.source_lang, piece), direction)) != direction:
+            raise InputError(
+                f"LoRA cannot learn both {other.name} and {direction.name}: it freezes the embeddings, in which both "
+                f"targets have the row of {piece}. Set {shell_override('lora.rank', 0)}, or start the new language "
+                "from one that is no other target."
+            )
 
 
 def _named_directions(data: DataConfig) -> list[Direction]:
@@ -153,8 +173,8 @@ def check_parent(parent: ModelFolder, config: Config, prepared: Vocabularies | N
         raise InputError(f"train.subword_sampling cannot split the tokens of {parent.folder}. Set it to 0.")
 
 
-def check_lora(parent: ModelFolder, config: Config) -> None:
-    """Refuse a `lora` section that the parent or the curriculum cannot work with."""
+def check_lora(parent: ModelFolder, config: Config, prepared: Sequence[Direction] = ()) -> None:
+    """Refuse a `lora` section that the rest of the config cannot work with. `prepared` are its corpus's directions."""
     lora, spec, all_weights = config.lora.spec(), parent.spec, shell_override("lora.rank", 0)
     if lora is None:
         return
@@ -174,6 +194,7 @@ def check_lora(parent: ModelFolder, config: Config) -> None:
             "curriculum.competence=norm follows the source embedding, which LoRA freezes. "
             "Set curriculum.competence=sqrt or curriculum.competence=none."
         )
+    _check_frozen_codes(parent, config, prepared or _named_directions(config.data))
 
 
 def automatic_learning_rate(parent: ModelFolder, config: Config) -> float:

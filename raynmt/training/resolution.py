@@ -98,7 +98,7 @@ def _with_parent(
         raise InputError(f"{error}.") from error
     check_parent(parent, config, corpus.vocabularies if corpus else None)
     config = FinetunePlanner(config, parent, corpus, find_devices or devices_here).choose(fixed_keys)
-    check_lora(parent, config)
+    check_lora(parent, config, [each.direction for each in corpus.manifest.directions] if corpus else ())
     if config.train.learning_rate == "auto":
         config = load_config(config, {"train.learning_rate": automatic_learning_rate(parent, config)})
     return config

@@ -17,6 +17,7 @@ from raynmt.training.run_folder import Job, RunFolder
 from raynmt.training.settings import spec_of_run
 from tests.model_io import families
 from tests.support import runs
+from tests.support.many_languages import NO_DEMO, write_files
 
 SHORT = {"train.max_steps": 6, "train.batch_tokens": 60, "train.precision": "float64", "train.log_every": 1}
 SHORT |= {"train.best_by": "perplexity", "model.dropout": 0.0, "decode.beam": 1}
@@ -94,6 +95,17 @@ def test_a_new_language_starts_from_a_related_one_and_a_wrong_code_is_refused(im
     assert [child.vocabularies.target.pieces[token] for token in child.spec.tokens.forced_prefix] == ["wln_Latn"]
     assert new["initial"]["valid_perplexity"] == pytest.approx(related["initial"]["valid_perplexity"], rel=0.05)
     assert "(100.0%) have an <unk>. It lacks ŋ" in caplog.text
+
+
+def test_lora_refuses_two_targets_whose_codes_would_keep_one_embedding(imported, tmp_path):
+    keys = NO_DEMO | {"data.train": write_files(tmp_path, ["en", "fr", "wa"], range(60)), "quality.scorer": "none"}
+    keys |= {"train.init_from": imported("nllb"), "vocab.new_languages": {"wln_Latn": "fra_Latn"}, "lora.rank": 2}
+    for allowed in ({"data.directions": ["en>fr", "en>wa"], "lora.rank": 0}, {"data.directions": ["en>wa", "fr>en"]}):
+        load_resolved("finetune", keys | allowed)
+    with pytest.raises(raynmt.InputError, match="cannot learn both en>fr and en>wa"):
+        load_resolved("finetune", keys | {"data.directions": ["en>fr", "en>wa"]})
+    with pytest.raises(raynmt.InputError, match="cannot learn both"):  # Only the corpus shows these directions.
+        finetune(tmp_path / "run", imported("nllb"), keys | {"data.directions": "all"})
 
 
 @pytest.fixture
