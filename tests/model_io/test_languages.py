@@ -7,6 +7,9 @@ import pytest
 
 import raynmt
 from raynmt.config.directions import Direction
+from raynmt.config.schema import DataConfig
+from raynmt.config.synthetic_keys import SyntheticCorpus
+from raynmt.data.synthetic import generation
 from raynmt.model_io.languages import ModelLanguages
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
 from raynmt.models.spec import DEFAULT_TOKENS
@@ -153,3 +156,16 @@ def test_a_server_offers_every_pair_of_an_import_and_detects_among_its_own(impor
     assert Router.of_models(unstated, Direction(target_lang="it")).targets == ["it"]
     assert Router.of_models(own, Direction(), with_published=False).find("de", "es") is None
     assert Router.of_models(own, Direction("de", "es"), with_published=False).describe() == "de to es"
+
+
+def test_a_teacher_is_asked_for_the_corpuss_script(saved, tmp_path, caplog):
+    raynmt.import_model(saved("nllb"), out=tmp_path / "teacher", source_lang="en", target_lang="zh-Hans")
+    (tmp_path / "mono.en").write_text("The dog runs in the park.\n")
+    corpus = SyntheticCorpus(source=str(tmp_path / "mono.en"), translate_with=str(tmp_path / "teacher"))
+    asked = [generation.check(corpus, DataConfig(source_lang="en", target_lang=code)) for code in ("zh", "zh-TW")]
+    assert asked == [None, Direction("en", "zh-TW")]
+
+    tuned = dataclasses.replace(ModelFolder.open(tmp_path / "teacher"), trained={"step": 1})
+    tuned._write_description()
+    assert generation.check(corpus, DataConfig(source_lang="en", target_lang="zh-TW")) is None
+    assert caplog.text.count("is not set up for en>zh-TW") == 1

@@ -12,7 +12,7 @@ from raynmt.config.languages import base_language, language_of
 from raynmt.config.schema import DataConfig
 from raynmt.config.synthetic_keys import SyntheticCorpus
 from raynmt.data.formats.corpus_file import Languages
-from raynmt.data.formats.language_labels import describe
+from raynmt.data.formats.language_labels import agree, describe
 from raynmt.data.synthetic.inputs import model_files, read_text
 from raynmt.data.synthetic.store import ProgressMeter, Translations
 from raynmt.errors import InputError, Interrupted, shell_override
@@ -52,8 +52,11 @@ def _model_languages(model: ModelFolder, corpus: SyntheticCorpus) -> Languages:
     return _base(model.defaults.source_lang), None if has_other_tag else _base(model.defaults.target_lang)
 
 
-def _differ(has: Languages, needs: Languages) -> bool:
-    return any(own and needed and own != needed for own, needed in zip(has, needs, strict=True))
+def _is_default(model: ModelFolder, wanted: Direction) -> bool:
+    """Scripts and regions count, since a model that is set up for `zh` must be asked for `zh-Hant`."""
+    default = model.defaults.direction(wanted.tag)
+    has, needs = ((each.source_lang, each.target_lang) for each in (default, wanted))
+    return ModelLanguages.of(model).has_default and agree(has, needs)
 
 
 def _other_direction(model: ModelFolder, wanted: Direction) -> Direction | None:
@@ -71,7 +74,7 @@ def _other_direction(model: ModelFolder, wanted: Direction) -> Direction | None:
 
 
 def _check_direction(name: str, has: Languages, needs: Languages, given_side: str) -> None:
-    if _differ(has, needs):
+    if any(own and needed and own != needed for own, needed in zip(has, needs, strict=True)):
         found, wanted = describe(has), describe(needs)
         other_side = "target" if given_side == "source" else "source"
         is_reversed = all(own in (None, needed) for own, needed in zip(has, needs[::-1], strict=True))
@@ -116,10 +119,12 @@ def check(corpus: SyntheticCorpus, data: DataConfig) -> Direction | None:
     for name in corpus.models:
         model_files(name)  # It raises a more helpful error for a missing model.
         has = _model_languages(model := ModelFolder.open(name), corpus)
-        needs_asking = _differ(has, needs) or not ModelLanguages.of(model).has_default
-        if needs_asking and (chosen := _other_direction(model, wanted)):
+        is_default = _is_default(model, wanted)
+        if chosen := None if is_default else _other_direction(model, wanted):
             has, asked = (_base(chosen.source_lang), _base(chosen.target_lang)), chosen
         _check_direction(name, has, needs, corpus.given_side)
+        if not (is_default or chosen):
+            log.warning("%s is not set up for %s, so check its script and its spelling.", name, wanted.name)
         _check_text_language(corpus, data, has[0] or needs[0], has[1] or needs[1])
         if not any(own and needed for own, needed in zip(has, needs, strict=True)):
             log.warning("The direction of %s cannot be checked, since it or the config names no languages.", name)
