@@ -10,7 +10,8 @@ PACKAGE = Path(__file__).parents[2]
 TRANSLATOR = "raynmt.translation.translator"
 # The translator imports the readers of corpora only for a glossary file, and a request cannot name one.
 NOT_SERVED = "raynmt.data"
-_OPTIONAL = {"triton"}  # torch installs it for a GPU, and some platforms have no build of it.
+# torch installs Triton for a GPU, and some platforms have no build of it. Only `raynmt import` reaches transformers.
+_OPTIONAL = {"triton", "transformers"}
 
 
 def _imported_names(node: ast.AST) -> Iterator[str]:

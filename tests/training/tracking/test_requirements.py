@@ -20,6 +20,6 @@ def test_a_logged_model_requires_every_library_that_translating_imports():
 
     pinned = dict(line.lower().replace("_", "-").split("==") for line in requirements.pip_requirements())
     assert pinned["unicode-rbnf"] == metadata.version("unicode-rbnf")
-    assert len(pinned) >= len(libraries - {"triton"})
-    assert not pinned.keys() & {"ray", "mlflow", "datasets", "optuna", "triton"}
+    assert len(pinned) >= len(libraries - {"triton", "transformers"})
+    assert not pinned.keys() & {"ray", "mlflow", "datasets", "optuna", "triton", "transformers"}
     assert "+" not in pinned["torch"]
