@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -110,26 +111,40 @@ def _parts_of(corpus: PreparedCorpus, dataset: str) -> list[_Part]:
     return [_Part(index, manifest.direction_of(dataset, index), *text) for index, text in texts.items() if text]
 
 
+def _deal_rows(sizes: Sequence[int], replicas: int) -> list[dict[int, slice]]:
+    """For each part of a set, the rows of each replica that has any.
+
+    A search takes nearly as long for a few sentences as for many. So a part goes to only as many replicas as its size
+    warrants, and with many directions each replica searches only some of them.
+    """
+    dealt, total = [], sum(sizes)
+    for size, stop in zip(sizes, itertools.accumulate(sizes), strict=True):
+        sharing = range((stop - size) * replicas // total, math.ceil(stop * replicas / total))[:size]
+        dealt.append({replica: slice(place, None, len(sharing)) for place, replica in enumerate(sharing)})
+    return dealt
+
+
 def _score_parts(
     job: Job, engine: Engine, directions: RunDirections, parts: list[_Part], score: _Scorer
 ) -> list[_Scored] | None:
-    """Every rank calls this, and each replica scores its rows of every part. Only the leader gets the result."""
+    """Every rank calls this, and each replica scores its rows of the parts. Only the leader gets the result."""
     mesh, precision, own = engine.mesh, _precision(job, engine), None
-    replicas = mesh.layout.replicas
+    dealt = _deal_rows([len(part.sources) for part in parts], mesh.layout.replicas)
     with whole_model(engine.model, mesh, precision) as model:
         if model is not None:
-            own, rows = [], slice(mesh.replica, None, replicas)
-            for part in parts:
-                translator = directions.translator(model, precision, part.direction)
-                own.append(score(translator, part.sources[rows], part.references[rows], part.direction.tag))
+            own = {}
+            for index, part in enumerate(parts):
+                if rows := dealt[index].get(mesh.replica):
+                    translator = directions.translator(model, precision, part.direction)
+                    own[index] = score(translator, part.sources[rows], part.references[rows], part.direction.tag)
     by_replica = [each for each in mesh.all_gather_object(own) if each is not None]
     if not mesh.is_leader:
         return None
     results = [_Scored([""] * len(part.sources), np.zeros((len(part.sources), 2))) for part in parts]
     for replica, scored_parts in enumerate(by_replica):
-        for whole, scored in zip(results, scored_parts, strict=True):
-            whole.translations[replica::replicas] = scored.translations
-            whole.likelihoods[replica::replicas] = scored.likelihoods
+        for index, scored in scored_parts.items():
+            results[index].translations[dealt[index][replica]] = scored.translations
+            results[index].likelihoods[dealt[index][replica]] = scored.likelihoods
     return results
 
 

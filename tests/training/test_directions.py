@@ -18,6 +18,7 @@ from raynmt.evaluation.metrics import MeanOfDirections, Metrics
 from raynmt.training.direction_competence import DirectionGains
 from raynmt.training.sweeps.trials import search_space
 from raynmt.training.tracking.mirror import _final_metrics, _with_allowed_names
+from raynmt.training.validation import _deal_rows
 from raynmt.training.validation_sample import with_validation_sample
 from tests.support import runs
 from tests.support.many_languages import NO_DEMO, origin, write_files, write_pair
@@ -168,3 +169,13 @@ def test_the_default_sweep_sets_competence_against_temperatures(keys):
     space = search_space(load_config("demo", keys))
     assert space["balance.by"] == ["temperature", "competence"] and 1 in space["balance.temperature"]
     assert "balance.by" not in search_space(load_config("demo", {}))
+
+
+@pytest.mark.parametrize("sizes", [[1000], [2], [40] * 200, [3000, 1, 1, 7, 500]])
+def test_replicas_divide_the_searches_and_score_each_sentence_once(sizes):
+    dealt = _deal_rows(sizes, 8)
+    for size, by_replica in zip(sizes, dealt, strict=True):
+        assert sorted(row for rows in by_replica.values() for row in range(size)[rows]) == list(range(size))
+    for replica in range(8):
+        own = [len(range(size)[each[replica]]) for size, each in zip(sizes, dealt, strict=True) if replica in each]
+        assert len(own) <= 25 and all(own) and sum(own) <= 2 * math.ceil(sum(sizes) / 8)
