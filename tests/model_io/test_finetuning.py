@@ -108,6 +108,15 @@ def test_lora_refuses_two_targets_whose_codes_would_keep_one_embedding(imported,
         finetune(tmp_path / "run", imported("nllb"), keys | {"data.directions": "all"})
 
 
+def test_many_directions_space_their_validations_unless_the_user_does(imported):
+    def interval(keys):
+        keys = {"train.init_from": imported("nllb"), "data.train": "memory.tmx"} | keys
+        return load_resolved("finetune", keys, find_devices=lambda parallel: None).train.validate_every
+
+    many = {"data.directions": "all"}
+    assert [interval(keys) for keys in ({}, many, many | {"train.validate_every": 7})] == [150, "auto", 7]
+
+
 @pytest.fixture
 def own(tmp_path):
     """A corpus that teaches the demo's model to forget its grammar, with that grammar as a named set."""

@@ -105,8 +105,10 @@ class FinetunePlanner:
         return keys
 
     def choose(self, fixed_keys: Collection[str] | None) -> Config:
-        """Settle `lora.rank`. Given the user's `fixed_keys`, a language model also gets its defaults for others."""
+        """Settle `lora.rank`. Given the user's `fixed_keys`, also set the other keys that depend on the run."""
         if fixed_keys is None or self._parent.spec.arch != "decoder_only":
+            if fixed_keys is not None and self.config.data.directions:
+                self._set({"train.validate_every": "auto"}, fixed_keys)  # Each direction adds to a validation's time.
             self._choose_rank(says_why=fixed_keys is not None)
             return self.config
         chosen = self._set(_LANGUAGE_MODEL | _LANGUAGE_MODEL_ON[self._devices.kind], fixed_keys)
