@@ -169,6 +169,8 @@ def check_parent(parent: ModelFolder, config: Config, prepared: Vocabularies | N
         raise InputError(f"vocab.prune and vocab.new_languages need an imported model, unlike {parent.folder}.")
     if isinstance(vocabularies.source, PromptedSource):
         _check_prompt(parent, config, vocabularies.source)
+    if config.train.sampled_softmax and parent.spec.logit_soft_cap:
+        raise InputError(f"train.sampled_softmax cannot correct the capped logits of {parent.folder}. Leave it out.")
     if config.train.subword_sampling and vocabularies.source.halves() is None:
         raise InputError(f"train.subword_sampling cannot split the tokens of {parent.folder}. Set it to 0.")
 

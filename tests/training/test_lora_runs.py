@@ -195,3 +195,10 @@ def test_a_search_under_lora_leaves_out_the_competence_that_needs_a_trained_embe
     config = load_resolved("finetune", keys)
     assert "norm" not in search_space(config)["curriculum.competence"]
     check_effects(load_resolved("finetune", keys | {"sweep.space": {"lora.rank": [2, 4], "lora.alpha": [4, 8]}}))
+
+
+def test_a_sampled_softmax_is_refused_where_it_would_be_ignored(keys, tmp_path):
+    sampled = keys | {"train.sampled_softmax": 10}
+    load_resolved("finetune", sampled)
+    with pytest.raises(InputError, match="capped logits"):
+        load_resolved("finetune", sampled | {"train.init_from": imported_language_model("gemma2", tmp_path)})
