@@ -5,11 +5,12 @@ import json
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 
 OUT_OF_MEMORY = "ran out of memory. Lower train.micro_batch_tokens, or raise parallel.stages or parallel.softmax_shards"
 _IS_COMMAND_LINE = ContextVar("is_command_line", default=False)
+_MAX_LISTED = 10
 
 
 class RaynmtError(Exception):
@@ -50,6 +51,13 @@ def on_command_line() -> Iterator[None]:
 
 def is_command_line() -> bool:
     return _IS_COMMAND_LINE.get()
+
+
+def listed(names: Iterable[str]) -> str:
+    """The first few names, and how many more there are, so that a message stays short with hundreds of them."""
+    names = list(names)
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more
 
 
 def shell_quote(argument: str) -> str:

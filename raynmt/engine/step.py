@@ -269,12 +269,6 @@ class Engine:
         self.sharding.gather_weights()
         broadcast_tied_weights(self.model, self.mesh, include_frozen=False)
 
-    def sync_after_loading(self) -> None:
-        """Call this after setting the weights of a new engine from outside."""
-        broadcast_tied_weights(self.model, self.mesh)
-        for name, average in self.optimizer.slots["average"].items():
-            average.copy_(self.optimizer.parameters[name].detach())
-
     def embedding_norm(self) -> float:
         """`m` of Liu et al.: the sum of the source embedding's row norms. Only stage 0 has it."""
         embedding = self.model.source_embedding.detach()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from raynmt.config.directions import Direction
 from raynmt.config.languages import closest_labels, is_language, parse_language
-from raynmt.errors import InputError, is_command_line
+from raynmt.errors import InputError, is_command_line, listed
 from raynmt.model_io.families.registry import family_of
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
 from raynmt.model_io.origin import ModelOrigin
@@ -19,7 +19,7 @@ from raynmt.vocab.published import PublishedVocabulary
 from raynmt.vocab.vocabulary import Vocabularies
 
 _SIDES = ("source", "target")
-_MAX_LISTED = 10
+_FEW_DIRECTIONS = 10  # A refusal lists them all.
 
 
 def _language(direction: Direction, side: str) -> str | None:
@@ -36,12 +36,6 @@ def pair_of(direction: Direction) -> LanguagePair:
 
 def _described(direction: Direction) -> str:
     return f"{direction.source_lang or 'any language'} to {direction.target_lang or 'any language'}"
-
-
-def listed(names: Sequence[str]) -> str:
-    """The first few names, and how many more there are."""
-    more = len(names) - _MAX_LISTED
-    return ", ".join(names[:_MAX_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _listed_directions(directions: Iterable[Direction]) -> str:
@@ -216,7 +210,7 @@ class ModelLanguages:
         """The message lists the directions that come nearest to what was asked for."""
         under_tag = f" under the tag {asked.tag}" if asked.tag and not self.defaults.directions else ""
         start = f"{self.name} does not translate from {_described(asked)}{under_tag}."
-        if len(stated) > _MAX_LISTED:
+        if len(stated) > _FEW_DIRECTIONS:
             for side in _SIDES:
                 if (wanted := _language(asked, side)) and not _closest(stated, side, wanted):
                     languages = _languages(stated, side)

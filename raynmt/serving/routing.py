@@ -8,8 +8,8 @@ from babel import Locale
 from raynmt.config.directions import Direction
 from raynmt.config.languages import base_language, closest_labels, is_language, parse_language
 from raynmt.documents.document import language_tag
-from raynmt.errors import InputError
-from raynmt.model_io.languages import ModelLanguages, listed
+from raynmt.errors import InputError, listed
+from raynmt.model_io.languages import ModelLanguages
 from raynmt.model_io.model_folder import ModelFolder
 from raynmt.serving.jobs import Route
 from raynmt.vocab.language_codes import MissingLanguage

@@ -99,10 +99,10 @@ def make_batches(spec):
 
 
 @torch.no_grad()
-def load(engine, model):
-    for name, parameter in engine.parameters.items():
-        parameter.copy_(model.get_parameter(name).narrow(0, engine.model.row_offset(name), len(parameter)))
-    engine.sync_after_loading()
+def load_random(part):
+    model = random_model(part.spec)
+    for name, parameter in part.owned_parameters().items():
+        parameter.copy_(model.get_parameter(name).narrow(0, part.row_offset(name), len(parameter)))
 
 
 def starts_loaded(spec):
@@ -114,9 +114,7 @@ def starts_loaded(spec):
 @mock.patch.object(buckets, "BUCKET_ELEMENTS", 250)
 @mock.patch.object(tied_weights, "TRANSFER_ELEMENTS", 100)
 def take_steps(mesh, spec, settings, rate=RATE):
-    engine, steps = Engine(spec, settings, mesh), []
-    if starts_loaded(spec):
-        load(engine, random_model(spec))
+    engine, steps = Engine(spec, settings, mesh, load=load_random if starts_loaded(spec) else None), []
     engine.pipeline.loss.softmax = dataclasses.replace(engine.pipeline.loss.softmax, chunk_tokens=5)
 
     def whole(named):

@@ -33,8 +33,7 @@ from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from raynmt.translation.search.beam import beam_search
 from raynmt.translation.search.ensemble import Ensemble
-from tests.engine.test_equality import GUIDED, load, make_batches
-from tests.support.model_shapes import random_model
+from tests.engine.test_equality import GUIDED, load_random, make_batches
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
@@ -113,8 +112,8 @@ def test_a_residual_branch_and_its_gradients_equal_torch(width, dtype, tolerance
 
 def test_rope_guidance_and_sandwich_norms_in_the_kernels_give_torchs_gradients():
     def gradients(precision):
-        engine = Engine(GUIDED, EngineSettings(OptimizerSettings("sgd"), precision=precision), Mesh(Layout(), 0, CPU))
-        load(engine, random_model(GUIDED))
+        settings = EngineSettings(OptimizerSettings("sgd"), precision=precision)
+        engine = Engine(GUIDED, settings, Mesh(Layout(), 0, CPU), load=load_random)
         engine.compute_gradients(dataclasses.replace(make_batches(GUIDED)[0], candidates=None), 0)
         return [parameter.grad.double() for parameter in engine.parameters.values()]
 

@@ -32,7 +32,6 @@ from raynmt.data.manifest import (
 )
 from raynmt.data.parts import Mapper, run_stage
 from raynmt.data.preparation import alignment
-from raynmt.data.preparation.directions.pairing import listed
 from raynmt.data.preparation.directions.stages import BitextStages
 from raynmt.data.preparation.directions.summary import with_directions
 from raynmt.data.preparation.inherited import InheritedVocabularies
@@ -51,7 +50,7 @@ from raynmt.data.quality.records import Assessment
 from raynmt.data.quality.scorer import Scorer
 from raynmt.data.synthetic.store import Translations
 from raynmt.data.verdicts import UNTRANSLATED
-from raynmt.errors import DamagedFile, InputError, shell_override
+from raynmt.errors import DamagedFile, InputError, listed, shell_override
 from raynmt.storage import records
 from raynmt.storage.location import Location
 from raynmt.storage.records import JsonObject

@@ -10,21 +10,13 @@ from raynmt.config.directions import Direction
 from raynmt.config.schema import DataConfig, ExtraCorpus, ValidationSet
 from raynmt.data.formats.multiway import Row
 from raynmt.data.preparation.directions.languages import LanguageNames
-from raynmt.errors import InputError
+from raynmt.errors import InputError, listed
 
-_MAX_LISTED = 8
 _CACHED_ROW_KINDS = 256  # A sparse memory may have another set of languages in every unit.
 
 Wanted = Sequence[Direction] | Literal["both", "all"]
 Places = list[tuple[int, int, Direction]]
 """The indices of a source and a target among a row's texts, with their languages."""
-
-
-def listed(names: Iterable[str]) -> str:
-    """The first few names, so that a message stays short with hundreds of them."""
-    names = list(names)
-    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(names[:_MAX_LISTED]) + more
 
 
 def wanted_directions(data: DataConfig) -> Wanted:

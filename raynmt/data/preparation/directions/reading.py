@@ -23,14 +23,13 @@ from raynmt.data.preparation.directions.pairing import (
     Pairing,
     declared_languages,
     languages_of,
-    listed,
     wanted_directions,
 )
 from raynmt.data.preparation.reading import InputText
 from raynmt.data.preparation.rules import apply_rules
 from raynmt.data.synthetic.inputs import SyntheticOrigin
 from raynmt.data.synthetic.store import Translations
-from raynmt.errors import InputError
+from raynmt.errors import InputError, listed
 from raynmt.storage.location import Location
 
 NO_ROW = -1  # In the column `row`, for a pair that has no third language.

@@ -12,9 +12,8 @@ from raynmt.config.directions import Direction
 from raynmt.config.schema import BalanceConfig, DataConfig
 from raynmt.data.curriculum.balance import Balance
 from raynmt.data.manifest import FORMAT_VERSION, Manifest, TrainedDirection, named_set
-from raynmt.data.preparation.directions.pairing import listed
 from raynmt.data.preparation.reading import InputText
-from raynmt.errors import InputError
+from raynmt.errors import InputError, listed
 
 log = logging.getLogger(__name__)
 _SHOWN_DIRECTIONS = 8
