@@ -66,7 +66,8 @@ class DirectionSort(SampleSort):
 
     def survey(self, _: int) -> _DirectionSample:
         sample, keys = self._sample_with_keys()
-        index = self._describe(sample, keys, np.lexsort((keys["tie"], keys["difficulty"])))
+        # A source may serve many directions, and the examples should show it once.
+        index = self._describe(sample, keys, np.unique(keys["difficulty"], return_index=True)[1])
         keys = _with_directions(sample, keys)
         keys, rows = keys[_order(keys)], int(self._sizes.sum())
         # A shard must fit in one task's memory. Small ones have short footers, which every window reads.
