@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from raynmt.translation.memory.examples import EXAMPLES, as_example
+from raynmt.translation.memory.examples import EXAMPLES, are_relevant, as_example
 from raynmt.translation.memory.index import Index
 from raynmt.translation.memory.leaks import LARGEST_LEAD, MISFIT, LeakChecker, differs_in_words, is_translated_in
 from raynmt.translation.memory.match import Unit
@@ -71,8 +71,9 @@ class Attempter:
 
     def units_for(self, sentence: Sentence, memory: Index) -> tuple[Unit, ...]:
         """The near matches that are to steer this sentence's search."""
-        units = memory.covering(Masked(sentence.text, sentence.masked_spans).unmask(), EXAMPLES)
-        return tuple(unit for unit in units if self._leaks.is_checkable(sentence.text, unit))
+        text = Masked(sentence.text, sentence.masked_spans).unmask()
+        units = tuple(unit for unit in memory.covering(text, EXAMPLES) if self._leaks.is_checkable(sentence.text, unit))
+        return units if are_relevant(units, text) else ()
 
     def attempt(self, variants: Mapping[Sentence, InputVariant], settings: SearchSettings) -> dict[Sentence, Attempt]:
         """Translate each sentence, and retry with the next placeholder for each one that the model did not copy."""

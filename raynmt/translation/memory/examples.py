@@ -1,10 +1,11 @@
 """A memory's units as examples for the model, which reads placeholders for protected spans, and never sees tags."""
 
+import itertools
 from collections.abc import Sequence
 
 import regex
 
-from raynmt.translation.memory.index import is_close, plain
+from raynmt.translation.memory.index import is_close, plain, words_of
 from raynmt.translation.memory.match import Unit
 from raynmt.translation.search.steering import Example
 from raynmt.translation.text.placeholders import fill_masks
@@ -15,6 +16,20 @@ from raynmt.translation.text.spans import find_spans
 
 EXAMPLES = 2
 """Units for each sentence. The model reads each, so more would slow the search down."""
+_LEAST_SHARED = 0.2  # By letters. It was chosen on the validation set of `benchmarks/translation/memory.py`.
+
+
+def are_relevant(units: Sequence[Unit], text: str) -> bool:
+    """Whether these units have enough of the text's pairs of words. Those that share only single words mislead."""
+
+    def word_pairs(each: str) -> list[tuple[str, str]]:
+        return list(itertools.pairwise(word for word in words_of(plain(each)) if word[0].isalnum()))
+
+    known = {pair for unit in units for pair in word_pairs(unit.source)}
+    letters = [(len(first + second), (first, second) in known) for first, second in word_pairs(text)]
+    shared = sum(count for count, is_known in letters if is_known)
+    is_covered = shared >= _LEAST_SHARED * sum(count for count, _ in letters)
+    return is_covered or any(is_close(text, unit.source) for unit in units)
 
 
 def _masked(text: str) -> tuple[str, list[str]]:

@@ -5,6 +5,7 @@ import pytest
 from rapidfuzz.distance import Levenshtein
 
 from raynmt.translation.memory import index as index_module
+from raynmt.translation.memory.examples import are_relevant
 from raynmt.translation.memory.index import Index, words_of
 from raynmt.translation.memory.match import Match, Unit, band_of
 from raynmt.translation.memory.parts import best_match
@@ -67,3 +68,10 @@ def test_only_an_exact_match_has_100_and_sentences_count_by_their_length():
         "70-84",
         "0-49",
     ]
+
+
+def test_only_units_that_share_pairs_of_words_are_relevant():
+    text = "Take the tablet with a glass of water."
+    assert are_relevant([Unit("Swallow it with a glass of milk.", "")], text)
+    assert not are_relevant([Unit("Water is a right, and glass the tablet's foe.", "")], text)
+    assert are_relevant([Unit("Tablet.", "")], "Tablet")
