@@ -104,7 +104,8 @@ def test_embed_writes_a_row_for_each_line(command, tmp_path, request, model, wid
 def test_a_damaged_model_is_named(command, transformer, tmp_path, file, content, message):
     model = shutil.copytree(f"{transformer}/model", tmp_path / "model")
     (model / file).write_text(content)
-    code, _, errors = command("translate", model, "--input", model / file)
+    (tmp_path / "input.txt").write_text("A dog.\n")
+    code, _, errors = command("translate", model, "--input", tmp_path / "input.txt")
     assert code == 2
     assert message in errors
 

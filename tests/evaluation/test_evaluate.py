@@ -100,7 +100,7 @@ def test_evaluate_and_report_give_one_p_value_and_one_note_on_the_tokenizer(comm
     assert 0.05 < systems[1]["bleu_p_value"] == Comparison(arms, test_set).challenger.difference.p_value < 1
 
     output = command("evaluate", "--reference", "ref", "--hypotheses", "good", "--target-lang", "th")[1]
-    page = render(Comparison(arms, dataclasses.replace(test_set, language="th")), [])
+    page = render(Comparison(arms, dataclasses.replace(test_set, metrics=Metrics([REFERENCES], "th"))), [])
     assert all("BLEU uses the tokenizer char" in each for each in (output, page))
 
 

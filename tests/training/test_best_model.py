@@ -22,7 +22,7 @@ PAIRS = list(demo.generate("demo:train"))
 def outcome_of(pairs, best_rate, later_rate):
     """The outcome of a validation that gets this fraction of the words wrong, after a better one."""
     sources, references = map(list, zip(*PAIRS[:pairs], strict=True))
-    manifest = SimpleNamespace(valid_pairs=pairs, direction_of=lambda _: Direction("en", "fr"))
+    manifest = SimpleNamespace(valid_pairs=pairs, directions=[], direction_of=lambda _: Direction("en", "fr"))
     corpus = SimpleNamespace(manifest=manifest, text=lambda _: (sources, references))
     selection = ModelSelection(SimpleNamespace(config=load_config("demo"), corpus=corpus))
 

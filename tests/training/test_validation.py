@@ -6,7 +6,7 @@ from raynmt.config.loading import load_config
 from raynmt.training.validation import ValidationSchedule, automatic_interval
 from tests.support.runs import metrics, train
 
-MULTI30K = SimpleNamespace(train_pairs=29_000, target_tokens=500_000, valid_pairs=1000, valid_sets={})
+MULTI30K = SimpleNamespace(train_pairs=29_000, target_tokens=500_000, valid_pairs=1000, valid_sets={}, directions=[])
 AUTO = {"train.validate_every": "auto", "train.batch_tokens": 2048}
 
 
@@ -46,3 +46,10 @@ def test_a_run_skips_the_validation_that_is_near_its_end(tmp_path, prepared, mon
     monkeypatch.setattr("raynmt.training.validation.automatic_interval", lambda *_: 5)
     run, _ = train(tmp_path, prepared | {"train.validate_every": "auto"})
     assert [row["step"] for row in metrics(run) if "valid_bleu" in row] == [5, 12]
+
+
+def test_fifty_directions_make_validations_rarer_than_their_pairs_alone_would():
+    directions = [SimpleNamespace(set_sizes={"valid": 20, "test": 20})] * 50
+    many = SimpleNamespace(**vars(MULTI30K) | {"directions": directions})
+    config = load_config("tiny", AUTO)
+    assert automatic_interval(config, many) == 4 * automatic_interval(config, MULTI30K)

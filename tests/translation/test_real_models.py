@@ -214,7 +214,7 @@ def test_whatever_is_put_into_a_sentence_comes_out(model):
         ):
             words.insert(place, insert)
         lines.append(rng.choice(["", "  ", "- "]) + " ".join(words) + rng.choice(["", "\n"]))
-        inserted.append([*inserts, opening, closing])
+        inserted.append([*inserts, *filter(None, (opening, closing))])
     for line, inserts, translation in zip(lines, inserted, model.translate(lines), strict=True):
         assert values_taken(translation) == values_taken(line), (line, translation)
         plain = re.sub(r"%\d\$", "%", translation).replace("4 821", "4821")

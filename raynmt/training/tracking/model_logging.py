@@ -4,6 +4,7 @@ import contextlib
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import mlflow
 from mlflow.models import ModelSignature
@@ -41,7 +42,8 @@ def log_model(model: Location, uri: str, run_id: str) -> None:
     mlflow.set_tracking_uri(uri)
     with contextlib.ExitStack() as stack:
         folder = Path(model.path)  # MLflow copies it twice, and a third copy of a large model might not fit the disk.
-        if not model.is_local or any(file.is_partial for file in model.files_below()):
+        reads_as_uri = quote(model.path) != model.path  # MLflow would take a `?` or a `%` in it for a URI's.
+        if not model.is_local or reads_as_uri or any(file.is_partial for file in model.files_below()):
             folder = stack.enter_context(scratch_folder()) / "model"
             folder.mkdir()
             for file in model.children():
