@@ -16,7 +16,9 @@ ifeq ($(shell command -v nvidia-smi),)
 		|| $(BIN)/pip install --quiet '$(TORCH)' --index-url https://download.pytorch.org/whl/cpu \
 		|| echo "torch's CPU build is out of reach, so the usual build is installed. It is larger, and runs on a CPU too."
 endif
-	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[dev,ctranslate2,embedding,transformers]'
+	$(BIN)/pip install --quiet --no-compile '$(TORCH)' --editable '.[dev,ctranslate2,embedding,transformers]'
+	@# pip would compile on one core. Some packages hold files that are not meant to compile.
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 demo: install
