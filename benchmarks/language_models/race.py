@@ -18,16 +18,19 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--lines", type=int, default=300, help="of test2016, translated greedily")
+    parser.add_argument("--model", default=MODEL, help="its folder, where there is no network")
     options = parser.parse_args()
     out, keys = options.out, multi30k(options.data)
     if not (out / "model").exists():
-        raynmt.import_model(MODEL, out=out / "model", prompt=PROMPTS["bare"], source_lang="en", target_lang="fr")
+        languages = {"source_lang": "en", "target_lang": "fr"}
+        raynmt.import_model(options.model, out=out / "model", prompt=PROMPTS["bare"], **languages)
     test_set = [out / "test.en", out / "test.fr"]
     for file, lines in zip(test_set, read_aligned(keys.pop("data.test")), strict=True):
         file.write_text("".join(f"{line}\n" for line in lines[: options.lines]))
 
     keys |= {"train.init_from": out / "model", "train.max_minutes": options.minutes}
     peer = ["--data", options.data, "--out", out / "peer", "--bare", "--set", "test2016", "--lines", options.lines]
+    peer += ["--model", options.model]
     commands = (
         [*RAYNMT, "train", "finetune", *flags(keys), "--out", out / "run"],
         [sys.executable, "-m", "benchmarks.language_models.trl_peer", *peer, "--seconds", 60 * options.minutes],

@@ -92,7 +92,7 @@ def balance(options: argparse.Namespace) -> None:
     measured([*RAYNMT, "sweep", "auto", *flags(keys), "--out", folder])
     raynmt.report([folder], out=options.out / "report.html")
 
-    runs = {arm: [RunFolder(Location.of(each)) for each in sorted(folder.glob(f"trials/{arm}-seed*"))] for arm in ARMS}
+    runs = {arm: [RunFolder(Location.of(each)) for each in sorted(folder.glob(f"trials/{arm}-seed*/"))] for arm in ARMS}
     for metric in ("valid_bleu", "valid_chrf"):
         curves = {}
         for arm, seeds in runs.items():

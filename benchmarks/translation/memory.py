@@ -127,9 +127,9 @@ class Benchmark:
         europarl = zip(
             *read_aligned([self.data / f"europarl/europarl.{side}.gz" for side in ("en", "fr")]), strict=True
         )
-        self.memory = self.translator.read_memory(dict(random.Random(0).sample(list(filter(all, europarl)), 10_000)))
+        memory = self.translator.read_memory(dict(random.Random(0).sample(list(filter(all, europarl)), 10_000)))
         alone = self.translate("test-alone", sources, None)
-        helped = self.translate("test-unrelated", sources, self.memory)
+        helped = self.translate("test-unrelated", sources, memory)
         self.print_bands(sources, references, {"alone": alone, "memory": helped})
 
     def _edited(self, per_kind: int) -> Iterator[tuple[str, str, str]]:
