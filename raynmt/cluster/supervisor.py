@@ -33,6 +33,7 @@ _MAX_FAILURES_WITHOUT_CHECKPOINT = 4
 _MAILBOX_POLL_SECONDS = 0.1
 _CLUSTER_POLL_SECONDS = 2.0
 _ABORT_SECONDS = 30
+_SUBMIT_SECONDS = 5  # From its start, within which `fit` has handed its controller to Ray.
 _ACTOR_LOST = "An actor was lost; ray.log has the details. Restarting from the last checkpoint."
 
 
@@ -99,6 +100,7 @@ class _Attempt:
         monitor.started = monitor.ended = None
         self._mailbox = start_mailbox()
         self._fit = _start_fit(job, placement, self._mailbox)
+        self._submitted_by = time.monotonic() + _SUBMIT_SECONDS
 
     def run(self) -> BaseException | None:
         """Relay the actors' messages until they end. Returns their failure, if a restart may fix it."""
@@ -158,7 +160,9 @@ class _Attempt:
         return "There is room for another replica" if self._reservations.granted() else None
 
     def _shut_down(self) -> None:
-        if self._controller is not None and not self._fit.done():
+        if self._controller is None:  # Shutting Ray down while that thread creates an actor crashes the process.
+            wait([self._fit], timeout=max(0.0, self._submitted_by - time.monotonic()))
+        elif not self._fit.done():
             ray_internals.abort_fit(self._controller)
             wait([self._fit], timeout=_ABORT_SECONDS)
         self._reservations.release()
