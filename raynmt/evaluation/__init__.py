@@ -6,5 +6,6 @@ scoring                `raynmt evaluate`. It reads a `request` and its `referenc
 comparison, report     `raynmt report`, which compares the `arms` of an experiment, and shows `sentence_differences`
 multiway               `evaluate` in all of a model's directions. `by_direction` shows such scores as text
 memory_bands           for both, how much of the test set is in a translation memory, and scores by band of match
+text_table             aligns the columns of what these commands print
 plots                  the plot of `raynmt embed`
 """

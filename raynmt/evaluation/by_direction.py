@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from raynmt.evaluation.text_table import aligned_lines
+
 _ON_ONE_LINE, _IN_A_TABLE = 8, 20
 
 
@@ -27,16 +29,14 @@ def in_a_table(columns: Mapping[str, Mapping[str, float | None]], rest: str) -> 
     """A row for each direction of the first column. If they are too many, `rest` says where to find the others."""
     first = {name: score or 0.0 for name, score in next(iter(columns.values())).items()}
     shown = {title: scores for title, scores in columns.items() if any(each is not None for each in scores.values())}
-    width = max(map(len, ["Direction", *first]))
 
-    def row(name: str) -> str:
-        cells = ((title, scores.get(name)) for title, scores in shown.items())
-        return name.ljust(width) + "".join(
-            f"  {'' if score is None else format(score, '.2f'):>{max(6, len(title))}}" for title, score in cells
-        )
+    def row(name: str) -> list[str]:
+        scores = (column.get(name) for column in shown.values())
+        return [name, *("" if score is None else f"{score:.2f}" for score in scores)]
 
-    header = "Direction".ljust(width) + "".join(f"  {title:>6}" for title in shown)
     if len(first) <= _IN_A_TABLE:
-        return [header, *map(row, first)]
+        return aligned_lines([["Direction", *shown], *map(row, first)])
     best, worst = _ends(first, _IN_A_TABLE // 2)
-    return [header, *map(row, best), f"({len(first) - _IN_A_TABLE} others are in {rest})", *map(row, worst)]
+    lines = aligned_lines([["Direction", *shown], *map(row, best + worst)])
+    lines.insert(1 + len(best), f"({len(first) - _IN_A_TABLE} others are in {rest})")
+    return lines

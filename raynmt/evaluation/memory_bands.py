@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from raynmt.config.languages import base_language
 from raynmt.evaluation.metrics import Metrics, TextMetric
-from raynmt.evaluation.systems import aligned_lines
+from raynmt.evaluation.text_table import aligned_lines
 from raynmt.storage.text import normalize
 from raynmt.translation.memory.index import plain
 from raynmt.translation.memory.match import BANDS, EXACT, Match, band_of

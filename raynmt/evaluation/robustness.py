@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sacrebleu.metrics import BLEU
 
 from raynmt.evaluation.request import Decoding
-from raynmt.evaluation.systems import aligned_lines
+from raynmt.evaluation.text_table import aligned_lines
 from raynmt.translation import long_lines
 from raynmt.translation.text.words import WORD, is_punctuation
 from raynmt.translation.translator import Translator

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from raynmt.evaluation.bootstrap import SIGNIFICANCE
 from raynmt.evaluation.metrics import Metrics, TextMetric
+from raynmt.evaluation.text_table import aligned_lines
 from raynmt.storage import records
 from raynmt.storage.records import JsonObject
 
@@ -75,12 +76,6 @@ def _metric_cells(score: float, interval: float, first_score: float, p_value: fl
     if p_value is None:
         return [cell, "", ""]
     return [cell, f"{score - first_score:+.2f}", f"{p_value:.3f}" + ("*" if p_value < SIGNIFICANCE else " ")]
-
-
-def aligned_lines(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A plain-text table, with the first column aligned left and the others right."""
-    name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in rows]
 
 
 def describe(table: SystemTable) -> str:

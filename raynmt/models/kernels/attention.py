@@ -34,9 +34,12 @@ def _split(projected: Tensor, key_value: Tensor | None) -> tuple[Tensor, Tensor]
     return projected[:, :width], projected[:, width:]
 
 
-def _with_zero_tail(like: Tensor, last_span: Tensor) -> Tensor:
-    """A buffer for the kernel, which writes every row of a sentence and none of the tail padding."""
-    buffer = like.new_empty(like.shape)
+def with_zero_tail(like: Tensor, last_span: Tensor, width: int | None = None) -> Tensor:
+    """A buffer for the kernel, which writes every row of a sentence and none of the tail padding.
+
+    It has the shape of `like` [rows, width], or else the given `width`.
+    """
+    buffer = like.new_empty(len(like), width or like.shape[1])
     buffer[int(last_span.sum()) :].zero_()
     return buffer
 
@@ -79,15 +82,15 @@ class _Attend(torch.autograd.Function):
         context.save_for_backward(projected, key_value, spans)  # type: ignore[arg-type]
         context.options = options
         inputs = _split(projected, key_value)
-        output = _with_zero_tail(inputs[0], spans[-1, :2])
+        output = with_zero_tail(inputs[0], spans[-1, :2])
         _call(inputs, spans, options, output)
         return output
 
     @staticmethod
     def backward(context: _AttentionContext, output_gradient: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         projected, key_value, spans = context.saved_tensors
-        key_value_gradient = None if key_value is None else _with_zero_tail(key_value, spans[-1, 2:])
-        gradients = _with_zero_tail(projected, spans[-1, :2]), key_value_gradient
+        key_value_gradient = None if key_value is None else with_zero_tail(key_value, spans[-1, 2:])
+        gradients = with_zero_tail(projected, spans[-1, :2]), key_value_gradient
         inputs = _split(projected, key_value)
         _call(inputs, spans, context.options, output_gradient.contiguous(), _split(*gradients))
         return *gradients, None, None

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
 from raynmt.models.kernels import compiler
+from raynmt.models.kernels.attention import with_zero_tail
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,6 @@ def _call(heads: Heads, spans: Tensor, rotations: Tensor | None, projected: Tens
     library.call("attend", projected, *buffers, spans, len(spans), rotations, scratch, longest, threads)
 
 
-def _with_zero_tail(projected: Tensor, width: int, spans: Tensor) -> Tensor:
-    """A buffer for the kernel, which writes no row of the tail padding."""
-    buffer = projected.new_empty(len(projected), width)
-    buffer[int(spans[-1].sum()) :].zero_()
-    return buffer
-
-
 class _AttentionContext(FunctionCtx):
     saved_tensors: tuple[Tensor, Tensor, Tensor | None]
     heads: Heads
@@ -51,7 +45,7 @@ class _Attend(torch.autograd.Function):
     ) -> Tensor:
         context.save_for_backward(projected, spans, rotations)  # type: ignore[arg-type]
         context.heads = heads
-        mixed = _with_zero_tail(projected, heads.queries * heads.width, spans)
+        mixed = with_zero_tail(projected, spans[-1], heads.queries * heads.width)
         _call(heads, spans, rotations, projected, mixed, None, None)
         return mixed
 
@@ -59,7 +53,7 @@ class _Attend(torch.autograd.Function):
     def backward(context: _AttentionContext, mixed_gradient: Tensor) -> tuple[Tensor, None, None, None]:
         (projected, spans, rotations), heads = context.saved_tensors, context.heads
         shared, width = int(spans[0, 1]), mixed_gradient.shape[1]
-        gradient = _with_zero_tail(projected, projected.shape[1], spans)
+        gradient = with_zero_tail(projected, spans[-1])
         prefix_terms = projected.new_empty(len(spans) - 1, shared, projected.shape[1] - width)
         _call(heads, spans, rotations, projected, mixed_gradient.contiguous(), gradient, prefix_terms)
         gradient[:shared, width:] += prefix_terms.sum(0)
