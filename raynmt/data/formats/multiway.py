@@ -43,7 +43,8 @@ def _languages_of_sides(corpus: Corpus, options: ReadOptions, is_declared: bool)
 def _normalized(pair: Pair) -> Pair:
     if not isinstance(pair, Unit):
         return normalize(pair[0]), normalize(pair[1])
-    return Unit.of(pair.labels, [normalize(text) for text in pair.texts], pair.is_one_way)
+    texts = [text and normalize(text) for text in pair.texts]  # A table of many languages is mostly blank.
+    return Unit.of(pair.labels, texts, pair.is_one_way)
 
 
 def _unlabelled_error(options: ReadOptions) -> InputError:

@@ -105,7 +105,7 @@ def _checked(pairs: Iterator[Pair], file: CorpusFile) -> Iterator[Pair]:
     found_pairs = False
     for number, pair in enumerate(pairs, 1):
         is_too_long = len(pair[0]) > MAX_LINE or len(pair[1]) > MAX_LINE
-        if is_too_long or (isinstance(pair, Unit) and any(len(text) > MAX_LINE for text in pair.texts)):
+        if is_too_long or (isinstance(pair, Unit) and max(map(len, pair.texts)) > MAX_LINE):
             raise InputError(f"{file.name}, pair {number}: over {MAX_LINE:,} characters. Split it into sentences.")
         found_pairs = found_pairs or any(pair)
         yield pair
