@@ -31,9 +31,10 @@ def _check(config: Config) -> None:
 def _log_choice(choice: Choice, size: TextSize, devices: Devices) -> None:
     config, epochs = choice.config, choice.tokens / size.tokens
     device = "a GPU" if devices.kind == "cuda" else "the CPU"
-    corpus = f"{epochs:.2g} epochs of {size.pairs:,} pairs" if size.is_whole else f"of over {size.pairs:,} pairs"
+    passes = f"{epochs:,.0f}" if epochs >= 10 else f"{epochs:#.2g}"
+    corpus = f"{passes} epochs of {size.pairs:,} pairs" if size.is_whole else f"of over {size.pairs:,} pairs"
     keys = " ".join(shell_override(key, value) for key, value in choice.keys.items())
-    time = f"{config.train.max_minutes:g} minutes"
+    time = f"{config.train.max_minutes:g} minute{'s' * (config.train.max_minutes != 1)}"
     log.info(
         "Measured %s: in %s, about %.1fM tokens, %s. Chose:\n  %s", device, time, choice.tokens / 1e6, corpus, keys
     )
