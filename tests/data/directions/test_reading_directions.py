@@ -231,6 +231,15 @@ def test_variants_of_a_language_are_never_mixed_or_guessed(tmp_path):
     ]
 
 
+def test_a_variety_that_every_row_passes_over_is_named(tmp_path, caplog):
+    memory = tmx(tmp_path / "a.tmx", [{"en": "A color.", "en-GB": "A colour.", "de": "Eine Farbe.", "fr": "Un ton."}])
+    assert read(tmp_path, memory, ["en>de"])[0] == {("en", "de"): [("A color.", "Eine Farbe.")]}
+    assert "the text in en-GB is left out, since its rows have other text for en." in caplog.text
+    caplog.clear()
+    assert ("en", "en-GB") in read(tmp_path, memory, ["en>de", "en>en-GB"])[0]
+    assert "left out" not in caplog.text
+
+
 def test_files_by_language_serve_one_direction_anywhere(tmp_path):
     corpus = load_config("tiny", {"data.train": write_files(tmp_path, LANGUAGES, ROWS)}).data.train
     options = formats.ReadOptions(Flag("--test-set", has_language_flags=True), "French", "de-DE")

@@ -17,6 +17,12 @@ class LanguageNames:
         self._first_labels: dict[str, str] = {}
         self.labels: dict[str, None] = {}
         """Every label that the corpus has had so far, in order."""
+        self._selected: set[str] = set()
+
+    @property
+    def passed_over(self) -> dict[str, str]:
+        """The labels of a wanted language that every row had a closer one for, each with that language's name."""
+        return {label: name for label in self.labels if label not in self._selected and (name := self.name_of(label))}
 
     def name_of(self, label: str) -> str | None:
         """The run's name for the language of a label or a code, or None if the run does not use that language."""
@@ -47,6 +53,7 @@ class LanguageNames:
         selected = {name: self._closest(name, indices, labels) for name, indices in candidates.items()}
         for name, index in selected.items():
             self._check_script(name, labels[index])
+            self._selected.add(labels[index])
         return selected
 
     def _closest(self, name: str, indices: list[int], labels: Sequence[str]) -> int:

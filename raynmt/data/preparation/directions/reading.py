@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import itertools
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -31,6 +32,8 @@ from raynmt.data.synthetic.inputs import SyntheticOrigin
 from raynmt.data.synthetic.store import Translations
 from raynmt.errors import InputError, listed
 from raynmt.storage.location import Location
+
+log = logging.getLogger(__name__)
 
 NO_ROW = -1  # In the column `row`, for a pair that has no third language.
 IN_NO_SET, IN_VALID, IN_TEST = range(3)  # In the column `in_set`.
@@ -95,6 +98,14 @@ class TrainingRows:
             yield row, pairs
         if not own:
             raise pairing.nothing_found_error()
+        if passed_over := pairing.names.passed_over:
+            log.warning(
+                "%s: the text in %s is left out, since its rows have other text for %s. To train on it, list its exact "
+                "code in data.directions.",
+                key,
+                listed(passed_over),
+                listed(dict.fromkeys(passed_over.values())),
+            )
 
     def _add_bitext(self, entry: int, stored: Direction, pairing: Pairing) -> int:
         """A model is not to learn to write another model's output, so synthetic pairs are not read backwards."""
