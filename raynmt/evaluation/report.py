@@ -65,12 +65,12 @@ def _draw_directions(arm: Arm, y: str) -> Chart:
     half = _MAX_NAMED_DIRECTIONS // 2
     chosen = ranked if len(ranked) <= _MAX_NAMED_DIRECTIONS else ranked[:half] + ranked[-half:]
     for name in (name for name in means if name not in chosen):
-        axes.plot(*means[name], color="0.8", linewidth=0.5)
+        axes.plot(*means[name], color="0.8", linewidth=0.5, marker=".", markersize=3)
     for index, name in enumerate(name for name in means if name in chosen):
         # Both directions of one corpus often have the same share, and would hide each other.
         (named[name],) = axes.plot(*means[name], color=f"C{index}", linestyle="--" if index % 2 else "-", marker=".")
     axes.set(xlabel=_LABELS["step"], ylabel=_LABELS[y])
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.05 * max((ys.max() for _, ys in means.values()), default=0) or 1)
     axes.set_title(arm.name, fontsize=10, parse_math=False)
     axes.grid(alpha=0.25)
     for label in figure.legend(named.values(), list(named), fontsize=8, loc="outside right center").get_texts():
