@@ -41,6 +41,10 @@ def inactive_keys(config: Config) -> dict[str, str]:
     if not config.data.directions:
         balancing = [*_keys("balance", BalanceConfig.model_fields), "vocab.temperature", "vocab.max_repeats"]
         ignore(balancing, "data.directions is not set")
+    if train.init_from:
+        ignore(["balance.subword_sampling"], "train.init_from is set")
+    elif config.vocab.type == "word":
+        ignore(["balance.subword_sampling"], "vocab.type is word")
     if model.arch == "lstm":
         ignore([*TRANSFORMER_KEYS, "train.compile", "train.guided_alignment"], "model.arch is lstm")
     if model.arch == "decoder_only":

@@ -38,12 +38,14 @@ class CurriculumConfig(Section):
 
 
 class BalanceConfig(Section):
-    by: Literal["temperature", "competence"] = "temperature"
-    """[`competence`](multilingual.md#competence) moves the temperature's shares to the directions that still gain."""
+    by: Literal["temperature", "competence"] = "competence"
+    """[`competence`](multilingual.md#competence) favours the directions that still gain. `temperature` never adapts."""
     temperature: Annotated[float, Field(ge=1)] = 5.0
     """A direction's [share](multilingual.md#balance) follows its size to the power 1 over this. 1 is proportional."""
     max_repeats: Annotated[float, Field(ge=1)] = 10.0
     """How often a small direction's pairs may be seen in one epoch of the whole corpus."""
+    subword_sampling: FractionBelowOne = 0.15
+    """As `train.subword_sampling`, but only for the [directions that repeat](multilingual.md#balance) far more."""
 
 
 class ParallelConfig(Section):

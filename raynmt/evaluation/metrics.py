@@ -107,6 +107,10 @@ class Metrics:
         """Each direction's score, by its name. It is empty for a set of one direction."""
         return {}
 
+    def score_with_directions(self, metric: TextMetric, translations: Sequence[str]) -> tuple[float, dict[str, float]]:
+        """`score` and `by_direction`, for the cost of one."""
+        return self.score(metric, translations), {}
+
     def statistics(self, metric: TextMetric, translations: Sequence[str]) -> np.ndarray:
         """[sentences, counts]: sacreBLEU's n-gram counts."""
         assert len(translations) == len(self._references[0])
@@ -171,7 +175,11 @@ class MeanOfDirections(Metrics):
         return float(np.mean([each.score_of(metric, block) for each, block in blocks if block.any()] or [0]))
 
     def score(self, metric: TextMetric, translations: Sequence[str]) -> float:
-        return float(np.mean(list(self.by_direction(metric, translations).values())))
+        return self.score_with_directions(metric, translations)[0]
+
+    def score_with_directions(self, metric: TextMetric, translations: Sequence[str]) -> tuple[float, dict[str, float]]:
+        scores = self.by_direction(metric, translations)
+        return float(np.mean(list(scores.values()))), scores
 
     def signature(self, metric: TextMetric = "bleu") -> str:
         return " and ".join(sorted({each.signature(metric) for each in self.directions.values()}))

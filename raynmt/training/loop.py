@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from raynmt.data.curriculum.mixed_stream import open_stream
+from raynmt.data.curriculum.mixed_stream import MixedStream, open_stream
 from raynmt.data.curriculum.stream import Draw, Reader
 from raynmt.engine.mesh import Mesh
 from raynmt.engine.step import StepResult
@@ -70,7 +70,9 @@ class Leader:
             self.config, self.job.run.checkpoints, state, lambda state: worker.on_all_ranks(SaveCheckpoint(state))
         )
         self.validations = ValidationSchedule(self.job.config, self.job.corpus.manifest)
-        self.mix = DirectionMix(self.job, state, self.stream, lambda: worker.on_all_ranks(Probe()))
+        self.mix: DirectionMix | None = None
+        if isinstance(self.stream, MixedStream):
+            self.mix = DirectionMix(self.job, state, self.stream, lambda: worker.on_all_ranks(Probe()))
         self._tokens_since_log, self._seconds_since_log = 0, 0.0
         self._skipped_in_a_row = 0
         self._started: _StartedStep | None = None
@@ -81,12 +83,13 @@ class Leader:
         while not progress.is_over and not self.channel.stop_request():
             self._step()
             validates = progress.is_over or self.validations.is_due(state.step, state.seconds, progress.epochs)
-            is_due = validates or state.step % self.config.log_every == 0 or self.checkpointer.is_due
-            if self.worker.engine.runs_ahead and not is_due and not self.mix.is_probe_due:
+            probes = self.mix is not None and self.mix.is_probe_due
+            is_due = validates or probes or state.step % self.config.log_every == 0 or self.checkpointer.is_due
+            if self.worker.engine.runs_ahead and not is_due:
                 continue  # The next step is packed and queued while the GPU computes this one.
             if (row := self._collect_result()) is None:
                 continue
-            if self.mix.is_probe_due:
+            if self.mix and probes:
                 self.mix.probe()
             if validates:
                 row = row.updated(self._validate())
@@ -215,7 +218,7 @@ class Leader:
         row = dataclasses.replace(
             row, embedding_norm=norm, seconds=state.seconds, epochs=self.progress.epochs, tokens=state.tokens
         )
-        self.channel.send(Logged(self.mix.with_shares(row)))
+        self.channel.send(Logged(self.mix.with_shares(row) if self.mix else row))
         self._tokens_since_log, self._seconds_since_log = 0, 0.0
 
     def _save(self) -> None:
@@ -253,5 +256,5 @@ class Leader:
             valid_sets=best.valid_sets,
             initial=state.initial_scores,
             tokenizer_note=tokenizer_note,
-            directions=self.mix.summarize(best, test, self.best_model.selection.metrics),
+            directions=self.mix.summarize(best, test, self.best_model.selection.metrics) if self.mix else {},
         )

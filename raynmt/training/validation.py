@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +12,7 @@ import numpy as np
 from raynmt.config.directions import Direction
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus
+from raynmt.data.curriculum.stream import pairs_per_batch
 from raynmt.data.manifest import Manifest, named_set
 from raynmt.engine.decoding import whole_model
 from raynmt.engine.step import Engine
@@ -23,11 +23,10 @@ from raynmt.training.directions import RunDirections
 from raynmt.training.progress import Forecast
 from raynmt.training.records import Scores, ValidatedStep
 from raynmt.training.run_folder import Job
-from raynmt.training.validation_sample import evenly_spaced
+from raynmt.training.validation_sample import PAIRS_PER_SEARCH, evenly_spaced
 from raynmt.translation.translator import Translator
 
 _TRAINING_PER_VALIDATION = 25  # The minimum ratio of their times under `auto`. Rounding the interval up raises it.
-_PAIRS_PER_SEARCH = 40  # Each direction has a search of its own, whose steps cost as much as so many more pairs.
 _SHORTEST_INTERVAL = 125  # Longer ones are this times a power of two, so that trials validate at the same steps.
 
 
@@ -124,80 +123,82 @@ def _deal_rows(sizes: Sequence[int], replicas: int) -> list[dict[int, slice]]:
     return dealt
 
 
-def _score_parts(
-    job: Job, engine: Engine, directions: RunDirections, parts: list[_Part], score: _Scorer
-) -> list[_Scored] | None:
-    """Every rank calls this, and each replica scores its rows of the parts. Only the leader gets the result."""
-    mesh, precision, own = engine.mesh, _precision(job, engine), None
-    dealt = _deal_rows([len(part.sources) for part in parts], mesh.layout.replicas)
-    with whole_model(engine.model, mesh, precision) as model:
-        if model is not None:
-            own = {}
-            for index, part in enumerate(parts):
-                if rows := dealt[index].get(mesh.replica):
-                    translator = directions.translator(model, precision, part.direction)
-                    own[index] = score(translator, part.sources[rows], part.references[rows], part.direction.tag)
-    by_replica = [each for each in mesh.all_gather_object(own) if each is not None]
-    if not mesh.is_leader:
-        return None
-    results = [_Scored([""] * len(part.sources), np.zeros((len(part.sources), 2))) for part in parts]
-    for replica, scored_parts in enumerate(by_replica):
-        for index, scored in scored_parts.items():
-            results[index].translations[dealt[index][replica]] = scored.translations
-            results[index].likelihoods[dealt[index][replica]] = scored.likelihoods
-    return results
+class Validator:
+    """Scores a rank's model on the run's sets, each of which is read once.
 
+    Every rank calls a method, and computes its part of the model. Only the leader gets the result.
+    """
 
-def evaluate(job: Job, engine: Engine, directions: RunDirections, dataset: str) -> Evaluation | None:
-    """Every rank calls this, and computes its part of the model. Only the leader gets the result."""
-    beam = None if dataset == "test" else job.config.decode.valid_beam
-    score = functools.partial(_score_and_translate, beam=beam)
-    if (results := _score_parts(job, engine, directions, _parts_of(job.corpus, dataset), score)) is None:
-        return None
-    translations = [line for each in results for line in each.translations]
-    # Each direction counts as if it had the mean number of tokens, so the perplexity is the geometric mean of theirs.
-    mean_tokens = np.mean([each.tokens for each in results])
-    likelihoods = np.concatenate([each.likelihoods * (mean_tokens / each.tokens) for each in results])
-    metrics, (log_probability, tokens) = Metrics.for_corpus(job.corpus, dataset), likelihoods.sum(axis=0).tolist()
-    bleus, chrfs = metrics.by_direction("bleu", translations), metrics.by_direction("chrf", translations)
-    return Evaluation(
-        translations,
-        is_finite=math.isfinite(log_probability),
-        bleu=statistics.fmean(bleus.values()) if bleus else metrics.score("bleu", translations),
-        chrf=statistics.fmean(chrfs.values()) if chrfs else metrics.score("chrf", translations),
-        perplexity=perplexity(log_probability, tokens),
-        signature=metrics.signature(),
-        log_probabilities_and_tokens=likelihoods,
-        directions={
-            name: Scores(bleus[name], chrfs[name], perplexity(each.log_probability, each.tokens))
-            for name, each in zip(bleus, results, strict=False)
-        },
-    )
+    def __init__(self, job: Job, engine: Engine, directions: RunDirections) -> None:
+        self._job, self._engine, self._directions = job, engine, directions
+        self._parts = functools.cache(functools.partial(_parts_of, job.corpus))
+        self._metrics = functools.cache(functools.partial(Metrics.for_corpus, job.corpus))
 
+    def _score_parts(self, parts: list[_Part], score: _Scorer) -> list[_Scored] | None:
+        """Each replica scores its rows of the parts."""
+        mesh, precision, own = self._engine.mesh, _precision(self._job, self._engine), None
+        dealt = _deal_rows([len(part.sources) for part in parts], mesh.layout.replicas)
+        with whole_model(self._engine.model, mesh, precision) as model:
+            if model is not None:
+                own = {}
+                for index, part in enumerate(parts):
+                    if rows := dealt[index].get(mesh.replica):
+                        translator = self._directions.translator(model, precision, part.direction)
+                        own[index] = score(translator, part.sources[rows], part.references[rows], part.direction.tag)
+        by_replica = [each for each in mesh.all_gather_object(own) if each is not None]
+        if not mesh.is_leader:
+            return None
+        results = [_Scored([""] * len(part.sources), np.zeros((len(part.sources), 2))) for part in parts]
+        for replica, scored_parts in enumerate(by_replica):
+            for index, scored in scored_parts.items():
+                results[index].translations[dealt[index][replica]] = scored.translations
+                results[index].likelihoods[dealt[index][replica]] = scored.likelihoods
+        return results
 
-def validate(job: Job, engine: Engine, directions: RunDirections) -> Evaluation | None:
-    """`evaluate` on the validation set, and on each of `data.valid_sets`."""
-    main, named_sets = evaluate(job, engine, directions, "valid"), {}
-    for name in job.corpus.manifest.valid_sets:
-        if result := evaluate(job, engine, directions, named_set(name)):
-            named_sets[name] = Scores(result.bleu, result.chrf, result.perplexity)
-    return dataclasses.replace(main, named_sets=named_sets) if main else None
+    def evaluate(self, dataset: str) -> Evaluation | None:
+        beam = None if dataset == "test" else self._job.config.decode.valid_beam
+        results = self._score_parts(self._parts(dataset), functools.partial(_score_and_translate, beam=beam))
+        if results is None:
+            return None
+        translations = [line for each in results for line in each.translations]
+        # Each direction counts as if it had the mean number of tokens. The perplexity is then their geometric mean.
+        mean_tokens = np.mean([each.tokens for each in results])
+        likelihoods = np.concatenate([each.likelihoods * (mean_tokens / each.tokens) for each in results])
+        metrics, (log_probability, tokens) = self._metrics(dataset), likelihoods.sum(axis=0).tolist()
+        bleu, bleus = metrics.score_with_directions("bleu", translations)
+        chrf, chrfs = metrics.score_with_directions("chrf", translations)
+        return Evaluation(
+            translations,
+            is_finite=math.isfinite(log_probability),
+            bleu=bleu,
+            chrf=chrf,
+            perplexity=perplexity(log_probability, tokens),
+            signature=metrics.signature(),
+            log_probabilities_and_tokens=likelihoods,
+            directions={
+                name: Scores(bleus[name], chrfs[name], perplexity(each.log_probability, each.tokens))
+                for name, each in zip(bleus, results, strict=False)
+            },
+        )
 
+    def validate(self) -> Evaluation | None:
+        """`evaluate` on the validation set, and on each of `data.valid_sets`."""
+        main, named_sets = self.evaluate("valid"), {}
+        for name in self._job.corpus.manifest.valid_sets:
+            if result := self.evaluate(named_set(name)):
+                named_sets[name] = Scores(result.bleu, result.chrf, result.perplexity)
+        return dataclasses.replace(main, named_sets=named_sets) if main else None
 
-def probe(job: Job, engine: Engine, directions: RunDirections) -> list[float | None] | None:
-    """Each direction's loss a token, on a few of its validation pairs. It is None for a direction that has none."""
-    parts = [
-        _Part(each.index, each.direction, *evenly_spaced((each.sources, each.references), PROBE_PAIRS))
-        for each in _parts_of(job.corpus, "valid")
-    ]
-    if (results := _score_parts(job, engine, directions, parts, _score)) is None:
-        return None
-    losses = {part.index: -each.log_probability / each.tokens for part, each in zip(parts, results, strict=True)}
-    return [losses.get(index) for index in range(len(job.corpus.manifest.directions))]
-
-
-def batch_pairs(config: Config, manifest: Manifest) -> float:
-    return config.train.batch_sentences or config.train.batch_tokens * manifest.train_pairs / manifest.target_tokens
+    def probe(self) -> list[float | None] | None:
+        """Each direction's loss a token, on a few of its validation pairs. It is None for a direction that has none."""
+        parts = [
+            _Part(each.index, each.direction, *evenly_spaced((each.sources, each.references), PROBE_PAIRS))
+            for each in self._parts("valid")
+        ]
+        if (results := self._score_parts(parts, _score)) is None:
+            return None
+        losses = {part.index: -each.log_probability / each.tokens for part, each in zip(parts, results, strict=True)}
+        return [losses.get(index) for index in range(len(self._job.corpus.manifest.directions))]
 
 
 def validation_cost(beam: int) -> float:
@@ -209,8 +210,8 @@ def automatic_interval(config: Config, manifest: Manifest) -> int:
     """The steps between validations. They depend on sizes and not on timing, so all layouts validate alike."""
     beam = config.decode.valid_beam or config.decode.beam
     searches = sum(stem != "test" for each in manifest.directions for stem in each.set_sizes)
-    valid_pairs = manifest.valid_pairs + sum(manifest.valid_sets.values()) + _PAIRS_PER_SEARCH * searches
-    steps = _TRAINING_PER_VALIDATION * validation_cost(beam) * valid_pairs / batch_pairs(config, manifest)
+    valid_pairs = manifest.valid_pairs + sum(manifest.valid_sets.values()) + PAIRS_PER_SEARCH * searches
+    steps = _TRAINING_PER_VALIDATION * validation_cost(beam) * valid_pairs / pairs_per_batch(manifest, config.train)
     return _SHORTEST_INTERVAL * 2 ** math.ceil(math.log2(max(1, steps / _SHORTEST_INTERVAL)))
 
 

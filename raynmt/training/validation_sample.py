@@ -5,8 +5,11 @@ import dataclasses
 from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.manifest import Manifest, named_set
 
-# Unless the config says otherwise, a set's directions share so many pairs, of which each keeps at least the second.
-_PAIRS_OF_ALL_DIRECTIONS, _LEAST_PAIRS_OF_A_DIRECTION = 4000, 40
+PAIRS_PER_SEARCH = 40
+"""Each direction has a search of its own, whose steps cost as much as so many more pairs."""
+
+# By default a set's directions share the cost of so many pairs, and each keeps at least the second number.
+_PAIRS_OF_ALL_DIRECTIONS, _LEAST_PAIRS_OF_A_DIRECTION = 4000, 20
 
 
 def evenly_spaced(text: tuple[list[str], list[str]], pairs: int) -> tuple[list[str], list[str]]:
@@ -30,12 +33,17 @@ class _SampledCorpus(PreparedCorpus):
         return evenly_spaced(whole, (manifest if direction is None else manifest.directions[direction]).set_sizes[name])
 
 
+def _pairs_of_a_direction(pairs: int | None, directions: int) -> int:
+    if pairs:
+        return max(1, pairs // directions)
+    return max(_LEAST_PAIRS_OF_A_DIRECTION, _PAIRS_OF_ALL_DIRECTIONS // directions - PAIRS_PER_SEARCH)
+
+
 def _sampled_by_direction(manifest: Manifest, pairs: int | None) -> Manifest:
     """A set's directions get equal parts of its `pairs`."""
     stems = [stem for stem in manifest.set_sizes if stem != "test"]
     counts = {stem: sum(stem in each.set_sizes for each in manifest.directions) for stem in stems}
-    least = 1 if pairs else _LEAST_PAIRS_OF_A_DIRECTION
-    limits = {stem: max(least, (pairs or _PAIRS_OF_ALL_DIRECTIONS) // count) for stem, count in counts.items()}
+    limits = {stem: _pairs_of_a_direction(pairs, count) for stem, count in counts.items()}
     directions = [
         dataclasses.replace(each, set_sizes={stem: min(n, limits.get(stem, n)) for stem, n in each.set_sizes.items()})
         for each in manifest.directions

@@ -21,7 +21,7 @@ from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.initialization import matrix_names, whole_shapes
 from raynmt.models.spec import ModelSpec
 from raynmt.storage import records
-from raynmt.training import checkpoints, validation
+from raynmt.training import checkpoints
 from raynmt.training.directions import RunDirections
 from raynmt.training.planning.dry_run import workload
 from raynmt.training.planning.fitting import largest_micro_batch
@@ -29,7 +29,7 @@ from raynmt.training.progress import TrainingState
 from raynmt.training.records import ActorInfo, ValidatedStep
 from raynmt.training.run_folder import Job
 from raynmt.training.settings import engine_settings, should_compile, spec_of_run
-from raynmt.training.validation import Evaluation
+from raynmt.training.validation import Evaluation, Validator
 
 
 @dataclass(frozen=True)
@@ -127,6 +127,7 @@ class Worker:
             load = functools.partial(inherit_weights, parent, vocabularies)
         self.directions = RunDirections.of(job, self.spec, self._origin)
         self.engine = Engine(self.spec, _settings_on(mesh, job, self.spec), mesh, load=load)
+        self._validator = Validator(job, self.engine, self.directions)
 
     @overload
     def on_all_ranks(self, command: TrainStep) -> Callable[[], StepResult]: ...
@@ -164,10 +165,10 @@ class Worker:
                 return engine.start_step(batch, step, learning_rate)
             case Validate():
                 with engine.averaged_weights():
-                    return validation.validate(job, engine, self.directions)
+                    return self._validator.validate()
             case Probe():
                 with engine.averaged_weights():
-                    return validation.probe(job, engine, self.directions)
+                    return self._validator.probe()
             case SaveModel(scores, has_base):
                 with engine.averaged_weights():
                     self._save_model(scores, has_base)
@@ -175,7 +176,7 @@ class Worker:
             case ScoreBestModel(dataset):
                 ModelFolder.open(job.run.model).fill(engine.model)
                 broadcast_tied_weights(engine.model, mesh, include_frozen=self.spec.lora is None)
-                return validation.evaluate(job, engine, self.directions, dataset)
+                return self._validator.evaluate(dataset)
             case SaveCheckpoint(state):
                 return checkpoints.save(engine, job.run.checkpoints, state)
             case LoadCheckpoint(step):

@@ -14,6 +14,7 @@ from raynmt.training.run_folder import RunFolder
 from tests.support import runs
 from tests.support.commands import assert_equal_runs, await_exit, await_step, finish, flags, is_alive, start
 from tests.support.gpu import needs_gpu
+from tests.support.many_languages import NO_DEMO, sentence, write_files
 from tests.support.runs import metrics
 
 pytestmark = pytest.mark.ray
@@ -107,6 +108,36 @@ def test_ctrl_c_saves_and_a_killed_command_resumes_with_each_step_once_in_mlflow
     summary = json.loads((folder / "summary.json").read_text())
     assert summary["resumed_from"][0] == saved
     assert_mirrored_in_mlflow(folder)
+
+
+@pytest.mark.cluster
+@pytest.mark.shared_ray
+def test_many_directions_train_on_two_actors_and_translate_in_mlflow_and_on_actors(tmp_path, command):
+    import mlflow
+
+    languages, folder = ["en", "fr", "de"], tmp_path / "run"
+    keys = NO_DEMO | {"data.train": write_files(tmp_path, languages, range(200)), "data.directions": ["en>fr", "en>de"]}
+    keys |= {"data.valid": write_files(tmp_path, languages, range(200, 204), "valid"), "quality.scorer": "none"}
+    keys = runs.small(keys | {"train.max_steps": 120, "train.checkpoint_every": None})
+    summary = raynmt.train("demo", keys | {"parallel.stages": 2}, out=folder)
+    first, *_, last = (row.shares for row in RunFolder(Location.of(folder)).metric_rows() if row.shares)
+    assert first != last
+    assert_equal_runs(folder, runs.train(tmp_path / "without-ray", keys)[0])
+
+    mlflow.set_tracking_uri(summary["mlflow_tracking_uri"])
+    logged = mlflow.get_run(summary["mlflow_run_id"]).data.metrics
+    assert logged["valid_chrf/en-to-de"] == summary["directions"]["en>de"]["chrf"]
+    model, lines = mlflow.pyfunc.load_model(f"runs:/{summary['mlflow_run_id']}/model"), [sentence("en", 300)]
+    expected = {code: raynmt.translate(folder, lines, target_lang=code) for code in ("fr", "de")}
+    assert expected["fr"] != expected["de"]
+    assert {code: model.predict(lines, {"target_lang": code}) for code in expected} == expected
+    with pytest.raises(raynmt.InputError, match="It translates en to fr, en to de"):
+        model.predict(lines, {"target_lang": "ja"})
+
+    (tmp_path / "in").write_text(lines[0])
+    files = ["--input", tmp_path / "in", "--output", tmp_path / "out"]
+    assert command("translate", folder, *files, "--target-lang", "de", "--actors", 1)[0] == 0
+    assert (tmp_path / "out").read_text().splitlines() == expected["de"]
 
 
 def test_the_python_api_trains_on_a_private_ray_and_logs_a_model_that_mlflow_loads(tmp_path, corpus, capsys):

@@ -1,5 +1,6 @@
 """A run in many directions: its scores for each, the competence that sets their shares, and what reports them."""
 
+import dataclasses
 import json
 import math
 
@@ -15,7 +16,7 @@ from raynmt.data.curriculum.balance import Balance
 from raynmt.errors import InputError
 from raynmt.evaluation.by_direction import in_a_table, on_one_line
 from raynmt.evaluation.metrics import MeanOfDirections, Metrics
-from raynmt.training.direction_competence import DirectionGains
+from raynmt.training.direction_competence import DirectionGains, ProbeSchedule
 from raynmt.training.sweeps.trials import search_space
 from raynmt.training.tracking.mirror import _final_metrics, _with_allowed_names
 from raynmt.training.validation import _deal_rows
@@ -23,8 +24,8 @@ from raynmt.training.validation_sample import with_validation_sample
 from tests.support import runs
 from tests.support.many_languages import NO_DEMO, origin, write_files, write_pair
 
-NAMES = ["en>fr", "fr>en", "en>de"]
-EVEN = Balance(np.array([100.0, 100, 100]), max_repeats=10)
+NAMES, STEPS = ["en>fr", "fr>en", "en>de"], 170  # The probes are 75 steps apart.
+EVEN, THIRDS = Balance(np.array([100.0, 100, 100]), max_repeats=10), np.full(3, 1 / 3)
 
 
 def after_probes(*losses):
@@ -38,19 +39,39 @@ def test_a_share_follows_the_fall_of_the_loss():
     # The falls are 0.3, 0.1 and -0.2, so their mean size is 0.2, and the gains 0.7 + 0.3 x (1.5, 0.5, -1).
     gains = after_probes([3.0, 3.0, 3.0], [2.7, 2.9, 3.2])
     assert gains.gains == pytest.approx([1.15, 0.85, 0.4])
-    assert gains.shares(EVEN, 5) == pytest.approx(np.array([1.15, 0.85, 0.4]) / 2.4)
+    assert gains.shares(EVEN, THIRDS) == pytest.approx(np.array([1.35, 1.05, 0.6]) / 3)  # Their mean is 0.8.
 
 
 def test_a_direction_that_overfits_gives_way_but_is_not_dropped():
-    gains = after_probes(*([5 - 0.1 * n, 5 - 0.1 * n, 2 + 0.1 * n] for n in range(10)))
-    assert gains.shares(EVEN, 5) == pytest.approx(np.array([1.5, 1.5, 0.1]) / 3.1)
+    # The gains tend to 1, 1 and -1, whose mean is a third.
+    gains = after_probes(*([5 - 0.1 * n, 5 - 0.1 * n, 2 + 0.1 * n] for n in range(40)))
+    assert gains.shares(EVEN, THIRDS) == pytest.approx(np.array([50, 50, 3]) / 103, rel=1e-4)
 
 
-def test_without_a_signal_the_shares_are_the_temperatures():
+def test_noise_in_losses_that_have_levelled_off_starves_no_direction():
+    losses = 2 + np.random.default_rng(0).normal(0, 0.005, (200, 3))
+    gains, shares = after_probes(*losses[:10].tolist()), []
+    for each in losses[10:].tolist():
+        gains = gains.after(each)
+        shares.append(gains.shares(EVEN, THIRDS))
+    assert np.mean(shares, axis=0) == pytest.approx(THIRDS, abs=0.02)
+    assert np.min(shares) > 0.2 and np.max(shares) < 0.45
+
+
+def test_probes_grow_rarer_with_their_cost_with_the_directions_and_as_the_run_goes_on():
+    assert ProbeSchedule.of([1000, 1000, 10], batch_pairs=1000).interval == 75
+    assert ProbeSchedule.of([1000, 1000, 10], batch_pairs=20).interval == 175
+    assert ProbeSchedule.of([20] * 200, batch_pairs=1000).interval == 5000
+    due = [step // 100 for step in range(1, 5000) if ProbeSchedule(100).is_due(step)]
+    assert due == [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48]
+
+
+def test_without_a_signal_the_shares_are_the_first_ones():
     balance = Balance(np.array([1000.0, 100, 10]), max_repeats=5)
+    first = balance.by_temperature(2)
     flat, rising = [[2.0, 2.0, None]] * 3, [[2.0 + n, 2.0 + n, None] for n in range(9)]
     for losses in (flat, rising):
-        assert after_probes(*losses).shares(balance, 2) == pytest.approx(balance.by_temperature(2))
+        assert after_probes(*losses).shares(balance, first) == pytest.approx(first)
 
 
 def test_the_mean_of_directions_has_each_ones_tokenizer_and_can_be_resampled():
@@ -88,9 +109,7 @@ def keys(tmp_path_factory):
         "data.directions": NAMES,
         "quality.scorer": "none",
         "curriculum.competence": "none",
-        "balance.by": "competence",
-        "train.batch_tokens": 300,
-        "train.max_steps": 64,
+        "train.max_steps": STEPS,
         "train.checkpoint_every": None,
     }
 
@@ -125,8 +144,8 @@ def test_the_summary_has_each_direction_and_the_mean_is_the_runs_score(trained):
 def test_competence_moves_the_shares_alike_on_another_layout_and_after_a_pause(trained, keys, tmp_path):
     run, _ = trained
     shares = logged_shares(run)
-    assert shares[1] != shares[64]
-    other, _ = runs.train(tmp_path, runs.small(keys | {"parallel.replicas": 2}), pause_at=40)
+    assert shares[1] != shares[STEPS]
+    other, _ = runs.train(tmp_path, runs.small(keys | {"parallel.replicas": 2}), pause_at=100)
     runs.train(tmp_path, runs.small(keys))
     assert logged_shares(other).items() >= shares.items()
     np.testing.assert_allclose(*([row.loss for row in each.metric_rows()] for each in (other, run)), rtol=1e-6)
@@ -136,6 +155,14 @@ def test_a_sample_of_the_validation_set_is_shared_equally(trained):
     sampled = with_validation_sample(trained[0].open_corpus(), 7)
     assert [origin(text)[0] for text in sampled.text("valid")[1]] == ["fr", "fr", "en", "en", "de", "de"]
     assert (sampled.manifest.valid_pairs, len(sampled.text("test")[0])) == (6, 8)
+
+
+@pytest.mark.parametrize(("directions", "pairs"), [(2, 1000), (4, 960), (50, 40), (200, 20)])
+def test_by_default_more_directions_validate_on_fewer_pairs(trained, directions, pairs):
+    corpus = trained[0].open_corpus()
+    many = [dataclasses.replace(corpus.manifest.directions[0], set_sizes={"valid": 1000})] * directions
+    corpus = dataclasses.replace(corpus, manifest=dataclasses.replace(corpus.manifest, directions=many))
+    assert with_validation_sample(corpus, None).manifest.valid_pairs == directions * pairs
 
 
 def test_status_the_report_and_mlflows_names_show_each_direction(trained, tmp_path):

@@ -6,7 +6,8 @@ from raynmt.config.loading import load_config
 from raynmt.training.validation import ValidationSchedule, automatic_interval
 from tests.support.runs import metrics, train
 
-MULTI30K = SimpleNamespace(train_pairs=29_000, target_tokens=500_000, valid_pairs=1000, valid_sets={}, directions=[])
+TRAINING = {"train_pairs": 29_000, "target_tokens": 500_000, "bad_pairs": 0, "bad_target_tokens": 0}
+MULTI30K = SimpleNamespace(**TRAINING, valid_pairs=1000, valid_sets={}, directions=[])
 AUTO = {"train.validate_every": "auto", "train.batch_tokens": 2048}
 
 

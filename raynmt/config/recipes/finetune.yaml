@@ -3,6 +3,7 @@
 lora: {rank: auto}
 model: {dropout: 0.1}
 curriculum: {competence: none}
+balance: {by: temperature}
 train:
   optimizer: adam
   learning_rate: auto

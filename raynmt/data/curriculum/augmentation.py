@@ -35,14 +35,15 @@ def add_typos(sources: Ragged, vocabulary: Vocabulary, probability: float, rng: 
     return sources.replace(rows, noised)
 
 
-def split_subwords(ids: Ragged, halves: np.ndarray, probability: float, rng: np.random.Generator) -> Ragged:
-    """Replace each token, with this probability, by its two `halves` [vocabulary, 2], much as BPE-dropout does.
+def split_subwords(ids: Ragged, halves: np.ndarray, probabilities: np.ndarray, rng: np.random.Generator) -> Ragged:
+    """Replace tokens by their two `halves` [vocabulary, 2], much as BPE-dropout does. `probabilities` is [sentences].
 
     The halves may be split in turn. The text that the tokens spell stays the same.
     """
     is_candidate = np.ones(len(ids.values), bool)
     while True:
-        is_split = is_candidate & (halves[ids.values, 0] >= 0) & (rng.random(len(is_candidate)) < probability)
+        is_drawn = rng.random(len(is_candidate)) < np.repeat(probabilities, ids.lengths)
+        is_split = is_candidate & (halves[ids.values, 0] >= 0) & is_drawn
         if not is_split.any():
             return ids
         values = np.repeat(ids.values, 1 + is_split)

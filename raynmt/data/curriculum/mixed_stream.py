@@ -17,6 +17,7 @@ import pyarrow as pa
 from raynmt.config.schema import Config
 from raynmt.data.corpus import PreparedCorpus, to_pairs
 from raynmt.data.curriculum.balance import Balance
+from raynmt.data.curriculum.batching import Pairs
 from raynmt.data.curriculum.stream import MAX_MEAN_COPIES, LoadedWindow, Position, Reader, Stream
 from raynmt.data.curriculum.windows import MAX_ROWS_READ, Cursor, Shards, Window, WindowPlan
 
@@ -25,6 +26,7 @@ _COMPETENCE_STEPS = 100
 # smaller until the curriculum has ended.
 _MIN_BLOCK_GROUPS, _MIN_FINAL_BLOCK_GROUPS = 2, 16
 _MAX_RESIDENT_GROUPS = 32  # A direction with no more row groups is read once, and stays in memory.
+_PLAIN_PASSES = 2  # A direction may be seen so many times more than the whole corpus before its subwords are sampled.
 _ROUNDING, _GROUP_ORDER, _ROW_ORDER = range(2, 5)  # These set apart the random streams of one seed.
 
 
@@ -45,6 +47,8 @@ class MixedStream(Stream):
         super().__init__(corpus, config, read, position)
         manifest, kept = corpus.manifest, self._selection.final_pairs()
         self.balance = Balance(manifest.sum_by_direction(corpus.weights * kept), config.balance.max_repeats)
+        self.first_shares = self.balance.first_shares(config.balance, manifest.directions)
+        self._distinct_pairs = manifest.sum_by_direction(kept)
 
         groups = corpus.row_groups(config.curriculum.measure)
         self._shards, self._groups, self._band_ends = (groups[name].to_numpy() for name in ("shard", "group", "cdf"))
@@ -54,7 +58,7 @@ class MixedStream(Stream):
         self._mean_group_rows = np.bincount(directions, self._group_rows) / self._group_counts
 
         # Within a direction only the weights' ratios matter, so their mean is brought between 1 and a few.
-        mean_weights = self.balance.sizes / manifest.sum_by_direction(kept)
+        mean_weights = self.balance.sizes / self._distinct_pairs
         largest = np.zeros(len(manifest.directions) + 1)  # The last is for the index -1.
         np.maximum.at(largest, manifest.direction_indices, corpus.weights[:, None])
         self._weight_scales = np.minimum(1 / np.minimum(1, largest[:-1]), MAX_MEAN_COPIES / mean_weights)
@@ -64,7 +68,7 @@ class MixedStream(Stream):
         self._resident: dict[int, pa.Table] = {}
 
         if position is None:
-            self.set_shares(self.balance.by_temperature(config.balance.temperature))
+            self.set_shares(self.first_shares)
             cursors = (Cursor(),) * len(manifest.directions)
             self.position.window = dataclasses.replace(
                 self.position.window, shares=self.position.shares, cursors=cursors
@@ -117,7 +121,7 @@ class MixedStream(Stream):
     def _in_block(cursor: Cursor, pool: int, length: int) -> Cursor:
         """The cursor in a block that has pairs left. A larger `pool` starts a new pass."""
         if cursor.pool < pool or cursor.start == cursor.pool:
-            cursor = Cursor(max(pool, cursor.pool), cursor.passes + 1)
+            cursor = Cursor(max(pool, cursor.pool), cursor.passes + 1, drawn=cursor.drawn)
         if cursor.stop == cursor.start:
             cursor = dataclasses.replace(cursor, stop=min(cursor.pool, cursor.start + length))
         return cursor
@@ -183,6 +187,15 @@ class MixedStream(Stream):
         ends = np.cumsum(window.shares)
         return np.diff((ends / ends[-1] * self.position.window_pairs + offset).astype(int), prepend=0)
 
+    def _subword_sampling(self, pairs: Pairs, window: Window) -> np.ndarray:
+        """A direction that repeats far more than the corpus would be learnt by heart, so its pairs are varied."""
+        rates, config = super()._subword_sampling(pairs, window), self._config
+        if config.train.init_from:
+            return rates
+        drawn = np.array([each.drawn for each in window.cursors])
+        extra_passes = drawn / self._distinct_pairs - drawn.sum() / self._distinct_pairs.sum()
+        return np.maximum(rates, (config.balance.subword_sampling * (extra_passes >= _PLAIN_PASSES))[pairs.directions])
+
     def _load(self, window: Window) -> LoadedWindow:
         competence, lacking = self._plan_at(window.narrowing).competence(window), self._pairs_by_share(window)
         pools, lengths = self._pools(competence), self._block_lengths(window, lacking)
@@ -194,11 +207,9 @@ class MixedStream(Stream):
                 block = self._shuffled_block(direction, cursor, window.narrowing)
                 taken.append(block.slice(min(cursor.row, len(block)), lacking[direction]))
                 lacking[direction] -= len(taken[-1])
-                row = cursor.row + len(taken[-1])
-                is_used_up = row >= len(block)
-                cursors[direction] = dataclasses.replace(
-                    cursor, start=cursor.stop if is_used_up else cursor.start, row=0 if is_used_up else row
-                )
+                row, drawn = cursor.row + len(taken[-1]), cursor.drawn + len(taken[-1])
+                start, row = (cursor.stop, 0) if row >= len(block) else (cursor.start, row)
+                cursors[direction] = dataclasses.replace(cursor, start=start, row=row, drawn=drawn)
                 # If data selection has left nothing of a whole pool, the direction goes on to harder pairs.
                 barren_groups[direction] = 0 if len(block) else barren_groups[direction] + cursor.stop - cursor.start
                 if barren_groups[direction] >= cursor.pool:

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from raynmt.config.schema import Config
+from raynmt.config.schema import Config, TrainConfig
 from raynmt.data.corpus import PreparedCorpus, to_pairs
 from raynmt.data.curriculum.augmentation import add_typos, split_subwords
 from raynmt.data.curriculum.batching import Pairs, bucket
 from raynmt.data.curriculum.competence import sentence_weights
 from raynmt.data.curriculum.data_selection import DataSelection, scheduled_selection
 from raynmt.data.curriculum.windows import Cursor, RowGroups, Window, WindowPlan
+from raynmt.data.manifest import Manifest
 from raynmt.engine.batching import Batch
 from raynmt.storage.location import Location
 
@@ -72,14 +73,14 @@ class LoadedWindow:
     """Under `data.directions`, where each direction goes on in the next window."""
 
 
-def _pairs_per_batch(corpus: PreparedCorpus, config: Config) -> float:
-    train, manifest = config.train, corpus.manifest
+def pairs_per_batch(manifest: Manifest, train: TrainConfig) -> float:
+    """On average, among the pairs that were not judged bad."""
     pairs, tokens = manifest.train_pairs - manifest.bad_pairs, manifest.target_tokens - manifest.bad_target_tokens
     return train.batch_sentences or train.batch_tokens * pairs / tokens
 
 
 def _pairs_per_window(corpus: PreparedCorpus, config: Config, epoch_pairs: float) -> int:
-    train, batch_pairs = config.train, _pairs_per_batch(corpus, config)
+    train, batch_pairs = config.train, pairs_per_batch(corpus.manifest, config.train)
     step_limits = [train.max_steps or math.inf, (train.max_epochs or math.inf) * epoch_pairs / batch_pairs]
     steps = min(config.curriculum.window, max(_MIN_BATCHES, min(step_limits) / _MIN_WINDOWS))
     return max(1, round(steps * batch_pairs))
@@ -97,7 +98,7 @@ class Stream:
         kept_pairs = self._selection.final_pairs()
         self.epoch_pairs = self._count_epoch(corpus.weights * kept_pairs)
         window_pairs = position.window_pairs if position else _pairs_per_window(corpus, config, self.epoch_pairs)
-        min_pool_pairs = round(_MIN_BATCHES * _pairs_per_batch(corpus, config))
+        min_pool_pairs = round(_MIN_BATCHES * pairs_per_batch(corpus.manifest, train))
         for_all_pairs = WindowPlan(corpus.shards(curriculum.measure), train.seed, window_pairs, min_pool_pairs)
         self._plan_at = functools.cache(functools.partial(self._make_plan, for_all_pairs))
         if position is None:
@@ -110,9 +111,7 @@ class Stream:
             position = Position(window_pairs, Window(0, first_pool, plan.selection_progress), weight_scale=scale)
         self.position, self._weights = position, corpus.weights * position.weight_scale
 
-        self._vocabulary = corpus.vocabularies.source
-        sides = (corpus.vocabularies.source, corpus.vocabularies.target) if train.subword_sampling else ()
-        self._halves = [halves for side in sides if (halves := side.halves()) is not None]
+        self._vocabularies = corpus.vocabularies
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="window")
         self._loading: dict[Window, Future[LoadedWindow]] = {}
         self._last_read: tuple[RowGroups, pa.Table] | None = None
@@ -152,15 +151,26 @@ class Stream:
         pairs = dataclasses.replace(pairs, cdf=plan.cdf_among_selected(pairs.cdf))
         return self._in_batches(pairs, window, self._weights, plan.passes(window))
 
+    @functools.cached_property
+    def _halves(self) -> list[np.ndarray]:
+        """The source's and the target's. There are none if the vocabularies have no subwords."""
+        sides = self._vocabularies.source, self._vocabularies.target
+        return [halves for side in sides if (halves := side.halves()) is not None]
+
+    def _subword_sampling(self, pairs: Pairs, window: Window) -> np.ndarray:
+        """[pairs]: the probability of splitting each subword of a pair."""
+        return np.full(len(pairs.source), self._config.train.subword_sampling)
+
     def _in_batches(self, pairs: Pairs, window: Window, weights: np.ndarray, passes: int) -> LoadedWindow:
         """Augment a window's pairs, and make so many `passes` over them. `weights` is [corpora]."""
         train = self._config.train
         rng = np.random.default_rng([train.seed, window.index, window.pool, 1])
         if train.typos:
-            pairs = dataclasses.replace(pairs, source=add_typos(pairs.source, self._vocabulary, train.typos, rng))
-        if self._halves:
-            source = split_subwords(pairs.source, self._halves[0], train.subword_sampling, rng)
-            target = split_subwords(pairs.target, self._halves[1], train.subword_sampling, rng)
+            source = add_typos(pairs.source, self._vocabularies.source, train.typos, rng)
+            pairs = dataclasses.replace(pairs, source=source)
+        if (rates := self._subword_sampling(pairs, window)).any() and self._halves:
+            source = split_subwords(pairs.source, self._halves[0], rates, rng)
+            target = split_subwords(pairs.target, self._halves[1], rates, rng)
             pairs = dataclasses.replace(pairs, source=source, target=target)
         batches = []
         for _ in range(passes):

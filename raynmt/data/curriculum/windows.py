@@ -36,6 +36,7 @@ class Cursor:
 
     The direction's `pool` is its first so many row groups. It has been begun `passes` times, each in another random
     order. The current block is the row groups from `start` to `stop` in that order, and `row` of its pairs are used.
+    The run has `drawn` so many pairs of the direction in all.
     """
 
     pool: int = 0
@@ -43,6 +44,7 @@ class Cursor:
     start: int = 0
     stop: int = 0
     row: int = 0
+    drawn: int = 0
 
 
 @dataclass(frozen=True)

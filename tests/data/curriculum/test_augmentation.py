@@ -24,6 +24,6 @@ def test_a_fraction_of_the_sources_get_one_typo_and_keep_their_tag_names_and_cod
 def test_subword_sampling_changes_the_pieces_but_not_the_text(corpus):
     vocabulary, sentences = corpus.vocabularies.target, corpus.text("valid")[1]
     whole = vocabulary.encode(sentences)
-    split = split_subwords(whole, vocabulary.halves(), 0.2, np.random.default_rng(0))
+    split = split_subwords(whole, vocabulary.halves(), np.full(len(whole), 0.2), np.random.default_rng(0))
     assert 1.15 < len(split.values) / len(whole.values) < 1.35
     assert [vocabulary.decode(ids) for ids in split.tolist()] == sentences

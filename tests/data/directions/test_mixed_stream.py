@@ -6,10 +6,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from raynmt.config.schema import BalanceConfig
 from raynmt.data.corpus import read_window
 from raynmt.data.curriculum.balance import Balance
 from raynmt.data.curriculum.mixed_stream import open_stream
 from raynmt.data.curriculum.stream import Position
+from raynmt.data.manifest import TrainedDirection
 from raynmt.storage import records
 from tests.support.many_languages import decoded, origin, prepare_directions, ranked, write_pair
 from tests.support.runs import configure
@@ -34,6 +36,7 @@ def corpus(tmp_path_factory):
 
 def opened(corpus, overrides=None, position=None, read=read_window):
     keys = {"train.batch_sentences": 20, "train.max_steps": None, "curriculum.window": 5, "quality.keep": 1}
+    keys |= {"balance.by": "temperature"}
     return contextlib.closing(open_stream(corpus, configure(keys | (overrides or {})), read, position))
 
 
@@ -58,6 +61,39 @@ def test_shares_follow_the_temperature_within_the_cap():
     assert Balance(sizes, 4).capped(np.array([0, 0, 1.0])) == pytest.approx(
         [0.996 * 9000 / 9990, 0.996 * 990 / 9990, 0.004]
     )
+
+
+def test_competence_starts_by_dividing_the_target_tokens():
+    # The corpora have 3,200 and 100 tokens, so at a temperature of 5 the first gets twice as many as the second.
+    directions, balance = [TrainedDirection("en", "fr", 80, 3200), TrainedDirection("en", "zh", 10, 100)], [80.0, 10]
+    shares = Balance(np.array(balance), 10).first_shares(BalanceConfig(by="competence"), directions)
+    assert shares == pytest.approx([1 / 3, 2 / 3])
+    capped = Balance(np.array(balance), 3).first_shares(BalanceConfig(by="competence"), directions)
+    assert capped == pytest.approx([2 / 3, 1 / 3])
+
+
+def split_directions(corpus, stream, batches):
+    """The directions in which some target is not encoded as the vocabulary would encode it."""
+    found, vocabulary = set(), corpus.vocabularies.target
+    for _ in range(batches):
+        batch = stream.draw(lambda _: 1.0).batch
+        targets = batch.target.tolist()
+        usual = vocabulary.encode(list(map(vocabulary.decode, targets))).tolist()
+        found |= {
+            NAMES[index] for index, one, other in zip(batch.directions, targets, usual, strict=True) if one != other
+        }
+    return found
+
+
+@pytest.mark.parametrize(
+    ("keys", "split"),
+    [({}, {"en>de", "de>en"}), ({"balance.subword_sampling": 0}, set()), ({"balance.temperature": 1}, set())],
+)
+def test_only_directions_that_repeat_more_than_the_corpus_have_their_subwords_sampled(corpus, keys, split):
+    """German has 18% of the pairs in each direction, and so after 60 batches it is two passes ahead."""
+    with opened(corpus, keys | {"curriculum.c0": 1}) as stream:
+        assert not split_directions(corpus, stream, 55)
+        assert split_directions(corpus, stream, 500) == split
 
 
 def test_at_a_temperature_of_one_an_epoch_has_each_pair_as_often_as_its_weight(corpus):
@@ -106,6 +142,14 @@ def test_data_selection_leaves_pairs_out_in_both_directions_and_keeps_the_shares
 def test_a_pool_that_selection_has_emptied_grows(corpus):
     with opened(corpus, {"quality.keep": 0.01, "train.batch_sentences": 1}) as stream:
         assert {name for name, _ in draw(corpus, stream, 40, competence=0.01)} == set(NAMES)
+
+
+def test_a_resumed_stream_knows_how_often_each_direction_has_repeated(corpus):
+    with opened(corpus, {"curriculum.c0": 1}) as stream:
+        split_directions(corpus, stream, 80)
+        stored = records.to_json(stream.position)
+    with opened(corpus, {"curriculum.c0": 1}, records.parse(Position, stored, "a checkpoint")) as stream:
+        assert split_directions(corpus, stream, 5) == {"en>de", "de>en"}
 
 
 @pytest.mark.parametrize("pause", [0, 3, 8, 15, 27])

@@ -85,11 +85,11 @@ def with_directions(
 
 
 def log_directions(manifest: Manifest, config: BalanceConfig) -> None:
-    """A line for each direction, or with many for the largest and the smallest. The shares are by temperature."""
+    """A line for each direction, or with many for the largest and the smallest."""
     if not (directions := manifest.directions):
         return
     sizes = np.array([each.weight * (each.pairs - each.bad_pairs) for each in manifest.corpora])
-    shares = Balance(manifest.sum_by_direction(sizes), config.max_repeats).by_temperature(config.temperature)
+    shares = Balance(manifest.sum_by_direction(sizes), config.max_repeats).first_shares(config, directions)
     width = max(len(each.name) for each in directions)
     lines = [
         f"  {each.name:<{width}} {each.pairs:>11,} pairs, {share:6.2%} of training; "
@@ -101,4 +101,5 @@ def log_directions(manifest: Manifest, config: BalanceConfig) -> None:
         lines[half:-half] = [f"  ... and {len(lines) - _SHOWN_DIRECTIONS:,} more"]
     languages = {code for each in directions for code in (each.source_lang, each.target_lang)}
     heading = f"{len(directions):,} direction{'s' * (len(directions) > 1)} in {len(languages):,} languages"
-    log.info("%s, with their shares at a temperature of %g:\n%s", heading, config.temperature, "\n".join(lines))
+    shown = f"at a temperature of {config.temperature:g}" if config.by == "temperature" else "at the start"
+    log.info("%s, with their shares %s:\n%s", heading, shown, "\n".join(lines))
