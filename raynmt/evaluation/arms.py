@@ -69,6 +69,15 @@ class Arm:
 
         return values(x).mean(axis=0), values(y)
 
+    def held_curve(self, y: str) -> tuple[np.ndarray, np.ndarray]:
+        """The steps [points] and each seed's `y` [seeds, points], for a value that holds until it is logged again."""
+        logged = [sorted(run.metrics.get(y, {}).items()) for run in self.runs]
+        if not all(logged):
+            return np.zeros(0), np.zeros((len(logged), 0))
+        steps = np.unique([step for each in logged for step, _ in each])
+        by_seed = [np.array(each).T for each in logged]
+        return steps, np.array([values[np.maximum(0, own.searchsorted(steps, "right") - 1)] for own, values in by_seed])
+
 
 @dataclass(frozen=True)
 class TestSet:

@@ -1,6 +1,7 @@
 """Rendering a comparison as one self-contained HTML page."""
 
 import base64
+import functools
 import io
 import json
 import math
@@ -59,16 +60,19 @@ def _draw_directions(arm: Arm, y: str) -> Chart:
     """A line for each direction, of the mean over seeds. Of many, the first few and the last few are named."""
     figure = Figure(figsize=(5.4, 3.6), layout="constrained")
     axes, named = figure.subplots(), {}
-    curves = {name: arm.curve("step", f"{y}/{name}") for name in arm.directions}
+    curve = arm.held_curve if y == "share" else functools.partial(arm.curve, "step")
+    drawstyle, marker = ("steps-post", None) if y == "share" else ("default", ".")
+    curves = {name: curve(f"{y}/{name}") for name in arm.directions}
     means = {name: (xs, ys.mean(axis=0)) for name, (xs, ys) in curves.items() if len(xs)}
     ranked = sorted(means, key=lambda name: -means[name][1][-1])
     half = _MAX_NAMED_DIRECTIONS // 2
     chosen = ranked if len(ranked) <= _MAX_NAMED_DIRECTIONS else ranked[:half] + ranked[-half:]
     for name in (name for name in means if name not in chosen):
-        axes.plot(*means[name], color="0.8", linewidth=0.5, marker=".", markersize=3)
+        axes.plot(*means[name], color="0.8", linewidth=0.5, drawstyle=drawstyle, marker=marker, markersize=3)
     for index, name in enumerate(name for name in means if name in chosen):
         # Both directions of one corpus often have the same share, and would hide each other.
-        (named[name],) = axes.plot(*means[name], color=f"C{index}", linestyle="--" if index % 2 else "-", marker=".")
+        dashes = "--" if index % 2 else "-"
+        (named[name],) = axes.plot(*means[name], dashes, color=f"C{index}", drawstyle=drawstyle, marker=marker)
     axes.set(xlabel=_LABELS["step"], ylabel=_LABELS[y])
     axes.set_ylim(0, 1.05 * max((ys.max() for _, ys in means.values()), default=0) or 1)
     axes.set_title(arm.name, fontsize=10, parse_math=False)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from raynmt.cli.main import app
 from raynmt.config.loading import load_config
 from raynmt.data.curriculum.balance import Balance
 from raynmt.errors import InputError
+from raynmt.evaluation.arms import Arm
 from raynmt.evaluation.by_direction import in_a_table, on_one_line
 from raynmt.evaluation.metrics import MeanOfDirections, Metrics
 from raynmt.training.direction_competence import DirectionGains, ProbeSchedule
@@ -174,6 +176,12 @@ def test_status_the_report_and_mlflows_names_show_each_direction(trained, tmp_pa
     assert "BLEU in each of 2 directions" in page and "Share of the pairs of each direction" in page
     assert {"share/en-to-de", "valid_chrf/fr-to-en"} <= _with_allowed_names(run.metric_rows()[-1].numbers()).keys()
     assert _final_metrics(summary)["test_chrf/en-to-fr"] == summary["directions"]["en>fr"]["test_chrf"]
+
+
+def test_the_report_holds_each_seeds_share_until_it_changes():
+    seeds = [SimpleNamespace(metrics={"share": each}) for each in ({1: 0.5, 30: 0.2}, {1: 0.5, 20: 0.4, 40: 0.1})]
+    steps, shares = Arm.held_curve(SimpleNamespace(runs=seeds), "share")
+    assert (steps.tolist(), shares.tolist()) == ([1, 20, 30, 40], [[0.5, 0.5, 0.2, 0.2], [0.5, 0.4, 0.4, 0.1]])
 
 
 def test_evaluate_scores_every_direction_that_the_set_has(trained, keys):
