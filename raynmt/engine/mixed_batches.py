@@ -41,13 +41,17 @@ class DirectionTokens:
         self._before, self._after = (after.reversed(), before.reversed()) if self._is_reversed else (before, after)
         self._decoder_prefixes = np.array([each.decoder_prefix for each in tokens], np.int32)
 
+    def around(self, source: Ragged, directions: np.ndarray) -> Ragged:
+        """Each source with its direction's own tokens. `directions` index the tokens that this was built from."""
+        return self._before.take(directions).followed_by(source).followed_by(self._after.take(directions))
+
     def added_to(self, batch: Batch) -> Batch:
-        """`batch.directions` index the tokens that this was built from. An alignment moves with its source."""
+        """The batch with the tokens of its `directions` on both sides. An alignment moves with its source."""
         assert batch.directions is not None
         before, after = self._before.take(batch.directions), self._after.take(batch.directions)
         return dataclasses.replace(
             batch,
-            source=before.followed_by(batch.source).followed_by(after),
+            source=self.around(batch.source, batch.directions),
             alignment=batch.alignment and self._moved(batch.alignment, batch.source, before, after),
             decoder_prefixes=self._decoder_prefixes[batch.directions],
         )

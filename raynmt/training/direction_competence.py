@@ -19,7 +19,7 @@ PROBE_PAIRS = 64
 
 _TRAINING_PER_PROBE = 50  # The ratio of their times.
 _PROBE_COST = 0.5  # Of scoring a pair, where training on one costs 1.
-_STEPS_PER_DIRECTION = 25  # The fewest between two probes. Each direction is scored by itself, however few its pairs.
+_STEPS_PER_DIRECTION = 25  # The fewest between two probes. A direction may need a batch of its own, however small.
 _PROBES_PER_DOUBLING = 4
 _DECIMALS = 3  # Of a loss. Layouts agree on it to far more, and so choose the same shares.
 _LEAST_TYPICAL_FALL = 0.02  # In nats. Smaller changes are mostly noise, and should move the shares little.

@@ -1,4 +1,4 @@
-"""What a run's directions mean to its model: the tokens of each pair in a batch, and a translator for each one."""
+"""What a run's directions mean to its model: the tokens of each pair in a batch, and those of the stored model."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -14,12 +14,9 @@ from raynmt.engine.mixed_batches import DirectionTokens
 from raynmt.model_io.languages import ModelLanguages, pair_of, shared_language
 from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
 from raynmt.model_io.origin import ModelOrigin
-from raynmt.models.base import InferenceModel
-from raynmt.models.precision import Precision
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import ModelSpec
 from raynmt.training.run_folder import Job
-from raynmt.translation.translator import Translator
 from raynmt.vocab.prompted import PromptedSource
 from raynmt.vocab.whole_tokenizer import Frame
 
@@ -74,14 +71,6 @@ class RunDirections:
                 encoded = Ragged.of(stored.tokenizer.encode_within(frame, texts))
                 batch = dataclasses.replace(batch, source=batch.source.replace(rows, encoded))
         return self._tokens.added_to(batch)
-
-    def translator(self, model: InferenceModel, precision: Precision, direction: Direction | None = None) -> Translator:
-        """The model as one of a single direction. None is that of a run which has only one."""
-        languages = self.languages
-        whole = Translator([model], [languages.vocabularies], languages.defaults, precision, [languages])
-        if direction is None or not self._directions:
-            return whole
-        return whole.for_languages(direction.source_lang, direction.target_lang)
 
     def as_stored(self, folder: ModelFolder) -> ModelFolder:
         """The run's model with the tokens and any prompt of its first direction. Of only one, that is the default."""

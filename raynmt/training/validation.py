@@ -17,14 +17,14 @@ from raynmt.data.manifest import Manifest, named_set
 from raynmt.engine.decoding import whole_model
 from raynmt.engine.step import Engine
 from raynmt.evaluation.metrics import Metrics, perplexity
+from raynmt.model_io.languages import ModelLanguages
 from raynmt.models.precision import Precision
 from raynmt.training.direction_competence import PROBE_PAIRS
-from raynmt.training.directions import RunDirections
 from raynmt.training.progress import Forecast
 from raynmt.training.records import Scores, ValidatedStep
 from raynmt.training.run_folder import Job
 from raynmt.training.validation_sample import PAIRS_PER_SEARCH, evenly_spaced
-from raynmt.translation.translator import Translator
+from raynmt.translation.mixed_directions import MixedTranslator, Text
 
 _TRAINING_PER_VALIDATION = 25  # The minimum ratio of their times under `auto`. Rounding the interval up raises it.
 _SHORTEST_INTERVAL = 125  # Longer ones are this times a power of two, so that trials validate at the same steps.
@@ -77,7 +77,7 @@ class _Scored:
         return float(self.likelihoods[:, 1].sum())
 
 
-_Scorer = Callable[[Translator, list[str], list[str], str | None], _Scored]
+_Scorer = Callable[[MixedTranslator, Text, Text], list[_Scored]]
 
 
 def _precision(job: Job, engine: Engine) -> Precision:
@@ -87,19 +87,19 @@ def _precision(job: Job, engine: Engine) -> Precision:
     return engine.precision
 
 
-def _score(translator: Translator, sources: list[str], references: list[str], tag: str | None) -> _Scored:
+def _score(translator: MixedTranslator, sources: Text, references: Text) -> list[_Scored]:
     """By teacher forcing alone, so the translations are blank."""
-    likelihoods = np.column_stack([translator.score(sources, references, tag), translator.target_tokens(references)])
-    return _Scored([""] * len(sources), likelihoods)
+    return [_Scored([""] * len(each), each) for each in translator.score(sources, references)]
 
 
 def _score_and_translate(
-    translator: Translator, sources: list[str], references: list[str], tag: str | None, beam: int | None
-) -> _Scored:
-    scored = _score(translator, sources, references, tag)
-    if math.isfinite(scored.log_probability):
-        return _Scored(translator.translate(sources, beam, tag=tag, raw=True), scored.likelihoods)
-    scored.likelihoods[:, 0] = -math.inf
+    translator: MixedTranslator, sources: Text, references: Text, beam: int | None
+) -> list[_Scored]:
+    scored = _score(translator, sources, references)
+    if all(math.isfinite(each.log_probability) for each in scored):
+        return list(map(_Scored, translator.translate(sources, beam), (each.likelihoods for each in scored)))
+    for each in scored:
+        each.likelihoods[:, 0] = -math.inf
     return scored
 
 
@@ -129,8 +129,8 @@ class Validator:
     Every rank calls a method, and computes its part of the model. Only the leader gets the result.
     """
 
-    def __init__(self, job: Job, engine: Engine, directions: RunDirections) -> None:
-        self._job, self._engine, self._directions = job, engine, directions
+    def __init__(self, job: Job, engine: Engine, languages: ModelLanguages) -> None:
+        self._job, self._engine, self._languages = job, engine, languages
         self._parts = functools.cache(functools.partial(_parts_of, job.corpus))
         self._metrics = functools.cache(functools.partial(Metrics.for_corpus, job.corpus))
 
@@ -140,11 +140,12 @@ class Validator:
         dealt = _deal_rows([len(part.sources) for part in parts], mesh.layout.replicas)
         with whole_model(self._engine.model, mesh, precision) as model:
             if model is not None:
-                own = {}
-                for index, part in enumerate(parts):
-                    if rows := dealt[index].get(mesh.replica):
-                        translator = self._directions.translator(model, precision, part.direction)
-                        own[index] = score(translator, part.sources[rows], part.references[rows], part.direction.tag)
+                rows = {index: each[mesh.replica] for index, each in enumerate(dealt) if mesh.replica in each}
+                directions = [parts[index].direction for index in rows]
+                sources = [parts[index].sources[each] for index, each in rows.items()]
+                references = [parts[index].references[each] for index, each in rows.items()]
+                translator = MixedTranslator(model, self._languages, directions, precision)
+                own = dict(zip(rows, score(translator, sources, references), strict=True))
         by_replica = [each for each in mesh.all_gather_object(own) if each is not None]
         if not mesh.is_leader:
             return None

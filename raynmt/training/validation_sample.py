@@ -6,7 +6,7 @@ from raynmt.data.corpus import PreparedCorpus
 from raynmt.data.manifest import Manifest, named_set
 
 PAIRS_PER_SEARCH = 40
-"""Each direction has a search of its own, whose steps cost as much as so many more pairs."""
+"""A direction may need a search of its own, whose steps cost as much as so many more pairs."""
 
 # By default a set's directions share the cost of so many pairs, and each keeps at least the second number.
 _PAIRS_OF_ALL_DIRECTIONS, _LEAST_PAIRS_OF_A_DIRECTION = 4000, 20

@@ -127,7 +127,7 @@ class Worker:
             load = functools.partial(inherit_weights, parent, vocabularies)
         self.directions = RunDirections.of(job, self.spec, self._origin)
         self.engine = Engine(self.spec, _settings_on(mesh, job, self.spec), mesh, load=load)
-        self._validator = Validator(job, self.engine, self.directions)
+        self._validator = Validator(job, self.engine, self.directions.languages)
 
     @overload
     def on_all_ranks(self, command: TrainStep) -> Callable[[], StepResult]: ...

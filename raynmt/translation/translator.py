@@ -350,18 +350,7 @@ class Translator:
         source_of_pair = np.array([distinct[source] for source in sources], int)
         encoded = self._encode([normalize(source) for source in distinct], tag)
         target = self._generator.target.encode([normalize(each) for each in targets])
-        scores, row_in_batch = np.zeros(len(targets)), np.zeros(len(distinct), int)
-        with self._generator.inference():
-            for group in self._generator.groups(encoded[0].lengths):
-                memories = self._generator.ensemble.encode([ids.take(group) for ids in encoded])
-                row_in_batch[group] = np.arange(len(group))
-                pairs_of_group = np.flatnonzero(np.isin(source_of_pair, group))
-                lengths = np.maximum(target.lengths[pairs_of_group], encoded[0].lengths[group].max())
-                for pairs in (pairs_of_group[rows] for rows in self._generator.groups(lengths)):
-                    rows = torch.from_numpy(row_in_batch[source_of_pair[pairs]]).to(self._generator.ensemble.device)
-                    repeated = [memory.select(rows, rows) for memory in memories]
-                    scores[pairs] = self._generator.ensemble.score(repeated, target.take(pairs))
-        return list(scores.tolist())
+        return list(self._generator.score(encoded, target, source_of_pair).tolist())
 
     def target_tokens(self, targets: Sequence[str]) -> list[int]:
         """The number of tokens, including EOS, whose log-probabilities `score` sums for each target."""

@@ -19,6 +19,7 @@ from raynmt.model_io.model_folder import DecodingDefaults, ModelFolder
 from raynmt.models.lora_spec import LoraSpec
 from raynmt.models.ragged import Ragged
 from raynmt.training.directions import RunDirections
+from raynmt.translation.mixed_directions import MixedTranslator
 
 LORA = LoraSpec(rank=2, alpha=3.0)
 SETTINGS = EngineSettings(OptimizerSettings("muon"), precision="float64", label_smoothing=0.0)
@@ -72,10 +73,11 @@ def train_mixed(mesh, models, names):
                 batch = dataclasses.replace(random_batch(7, step), directions=np.arange(7) % len(names))
                 found += dataclasses.astuple(engine.step(directions.add_tokens(batch), step, 0.01))
             with whole_model(engine.model, mesh, engine.precision) as model:
-                for direction in map(Direction.parse, names) if model else ():
-                    translator = directions.translator(model, engine.precision, direction)
-                    found += translator.score(["The cat.", "A dog sees"], ["Le chat", "Un chien voit."])
+                if model:
+                    languages, each_one = directions.languages, [["The cat.", "A dog sees"]] * len(names)
+                    translator = MixedTranslator(model, languages, languages.defaults.directions, engine.precision)
+                    found += np.ravel(translator.score(each_one, [["Le chat", "Un chien voit."]] * len(names))).tolist()
                 if model and lora and name == "qwen2":  # A step of a search is slow on so many ranks.
-                    found.append(translator.search(["a"], beam=2, raw=True)[0][0].score)
+                    found += map(ord, translator.translate([[], [], ["a"]], beam=2)[2][0])
             results[name, lora] = found
     return results if mesh.is_leader else None

@@ -10,6 +10,7 @@ import torch
 
 import raynmt
 from raynmt.engine.batching import Batch
+from raynmt.engine.decoding import whole_model
 from raynmt.engine.layout import Layout
 from raynmt.engine.mixed_batches import DirectionTokens, shared_tokens
 from raynmt.engine.sampled_softmax import sample_candidates
@@ -18,6 +19,8 @@ from raynmt.model_io.model_folder import ModelFolder
 from raynmt.models.alignment import Alignment
 from raynmt.models.ragged import Ragged
 from raynmt.models.spec import DEFAULT_TOKENS, ModelSpec
+from raynmt.translation.mixed_directions import MixedTranslator
+from raynmt.translation.translator import Translator
 from tests.engine.test_step import ALONE
 from tests.model_io import families
 from tests.model_io.engines import LORA, SETTINGS, mixed_engine, random_batch, train_mixed
@@ -66,6 +69,42 @@ def test_each_pair_has_the_log_probability_that_transformers_gives_it(saved, imp
     ]
     assert scores_in_one_batch(imported(family), names) == pytest.approx(theirs, abs=1e-4)
     assert scores_of_translator(imported(family), names) == pytest.approx(theirs, abs=1e-4)
+
+
+def test_an_nllb_whose_code_follows_the_source_mixes_its_source_languages(saved, tmp_path):
+    file = shutil.copytree(saved("nllb"), tmp_path / "published") / "tokenizer_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"legacy_behaviour": True}))
+    raynmt.import_model(file.parent, out=tmp_path / "model", source_lang="en", target_lang="fr")
+    assert ModelFolder.open(tmp_path / "model").spec.tokens.source_prefix == ()
+    names = ["en>fr", "de>fr"]
+    expected = scores_of_translator(tmp_path / "model", names)
+    assert scores_in_one_batch(tmp_path / "model", names) == pytest.approx(expected, abs=1e-4)
+    assert_validates_as_each_direction_alone(tmp_path / "model", names)
+
+
+def assert_validates_as_each_direction_alone(model, names):
+    """The lines include a blank one, one that repeats in and across directions, and one that is split."""
+    engine, directions = mixed_engine(ALONE, model, names)
+    defaults = dataclasses.replace(directions.languages.defaults, max_length=12, beam=2, length_penalty=0.5)
+    languages = dataclasses.replace(directions.languages, defaults=defaults)
+    sources = [["A  cat.", "", "A  cat.", "The dog sees the cat. " * (2 + index)] for index in range(len(names))]
+    targets = [TARGETS[index % 2 :][:4] for index in range(len(names))]
+    with whole_model(engine.model, ALONE, engine.precision) as loaded:
+        mixed = MixedTranslator(loaded, languages, defaults.directions, engine.precision)
+        whole = Translator([loaded], [languages.vocabularies], defaults, engine.precision, [languages])
+        found = zip(defaults.directions, mixed.score(sources, targets), mixed.translate(sources), strict=True)
+        for own_sources, own_targets, (direction, scores, translations) in zip(sources, targets, found, strict=True):
+            alone = whole.for_languages(direction.source_lang, direction.target_lang)
+            assert scores[:, 0] == pytest.approx(alone.score(own_sources, own_targets))
+            assert scores[:, 1].tolist() == alone.target_tokens(own_targets)
+            assert translations == alone.translate(own_sources, raw=True)
+
+
+@pytest.mark.parametrize("family", [*REQUESTS, "qwen2"])
+def test_validating_the_directions_together_gives_each_what_it_gets_alone(imported, language_model, family):
+    model = language_model(family, True) if family == "qwen2" else imported(family)
+    names = [*THREE, "de>fr"] if family in ("nllb", "m2m100", "qwen2") else list(REQUESTS[family])
+    assert_validates_as_each_direction_alone(model, names)
 
 
 @pytest.mark.parametrize(

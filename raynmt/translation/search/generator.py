@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
@@ -30,6 +30,9 @@ from raynmt.vocab.prompted import PromptedVocabulary
 from raynmt.vocab.vocabulary import Vocabularies
 
 log = logging.getLogger(__name__)
+
+Key = TypeVar("Key")
+Found = TypeVar("Found")
 
 _BATCH_TOKENS = {"cpu": 12288, "cuda": 65536}  # Source tokens x beams.
 _LARGE_WIDTH = 512  # Such a model's weights outgrow a CPU's cache, and its search is nearly all matrix products.
@@ -158,12 +161,33 @@ class Generator:
                 for row, finished, limit in zip(rows, results, limits, strict=True)
             }
 
+        return self.in_batches(search, sources[0].lengths, settings.beam)
+
+    def in_batches(
+        self, search: Callable[[np.ndarray], dict[Key, Found]], lengths: np.ndarray, beam: int
+    ) -> dict[Key, Found]:
+        """All that `search` finds, when it is given the rows of each batch of sources of these `lengths`."""
         if self._can_search_concurrently():
-            max_tokens, max_rows = batch_limits(self.ensemble.device, self.ensemble.models[0].spec, settings.beam)
-            batches = map_concurrently(search, even_groups(sources[0].lengths + 1, max_tokens, max_rows))
+            max_tokens, max_rows = batch_limits(self.ensemble.device, self.ensemble.models[0].spec, beam)
+            batches = map_concurrently(search, even_groups(lengths + 1, max_tokens, max_rows))
         else:
-            batches = list(map(search, self.groups(sources[0].lengths, settings.beam)))
-        return {sentence: hypotheses for batch in batches for sentence, hypotheses in batch.items()}
+            batches = list(map(search, self.groups(lengths, beam)))
+        return {key: found for batch in batches for key, found in batch.items()}
+
+    def score(self, sources: Sequence[Ragged], target: Ragged, source_of_pair: np.ndarray) -> np.ndarray:
+        """[pairs]: each target's log-probability, given the row of the `sources` that `source_of_pair` names."""
+        scores, row_in_batch = np.zeros(len(target)), np.zeros(len(sources[0]), int)
+        with self.inference():
+            for group in self.groups(sources[0].lengths):
+                memories = self.ensemble.encode([ids.take(group) for ids in sources])
+                row_in_batch[group] = np.arange(len(group))
+                pairs_of_group = np.flatnonzero(np.isin(source_of_pair, group))
+                lengths = np.maximum(target.lengths[pairs_of_group], sources[0].lengths[group].max())
+                for pairs in (pairs_of_group[rows] for rows in self.groups(lengths)):
+                    rows = torch.from_numpy(row_in_batch[source_of_pair[pairs]]).to(self.ensemble.device)
+                    repeated = [memory.select(rows, rows) for memory in memories]
+                    scores[pairs] = self.ensemble.score(repeated, target.take(pairs))
+        return scores
 
     @cached_property
     def _state_scale(self) -> StateScale:
