@@ -44,9 +44,9 @@ CHOSEN_KEYS = (
     *("train.micro_batch_tokens", "parallel.replicas", "parallel.max_replicas"),
 )
 _DROPOUT_FROM_EPOCHS = {0: 0.0, 7: 0.1, 15: 0.2, 60: 0.3}
-_SAMPLING_FROM_EPOCHS = 60
+_MANY_EPOCHS = 60  # A run of so many lacks data and not time. It samples subwords, and a CPU guides its alignment.
 _GUIDED_ALIGNMENT, _NEGATIVES = 3.0, 640
-_MAX_SHORT_RUN = 10**7  # Tokens. A longer run takes neither of those two.
+_MAX_SHORT_RUN = 10**7  # Tokens. A run of no more takes both of those.
 _WORK_PER_CORPUS_TOKEN = 6  # Multiply-adds for each token of the corpus. A larger model would overfit.
 _TOKENS_PER_SUBWORD = 16  # The fewest target tokens in the corpus for each entry of the vocabulary.
 _MIN_BATCH = {"cpu": 1024, "cuda": 4096}  # Fewer tokens leave a device mostly idle. On CPUs, this is for each replica.
@@ -165,8 +165,9 @@ class AutoTuner:
         batch, replicas, tokens = self._budget(model, speed)
         epochs = tokens / self.size.tokens
         dropout = max(value for min_epochs, value in _DROPOUT_FROM_EPOCHS.items() if epochs >= min_epochs)
-        is_sampled = epochs >= _SAMPLING_FROM_EPOCHS and self.size.is_whole and self.config.vocab.type != "word"
-        is_short = self._is_short(model, speed)
+        lacks_data, is_short = epochs >= _MANY_EPOCHS and self.size.is_whole, self._is_short(model, speed)
+        is_sampled = lacks_data and self.config.vocab.type != "word"
+        is_guided = is_short or (lacks_data and self.hardware.devices.kind == "cpu")
         learning_rate = 0.9 / model.work.spec.width * (0.75 if dropout else 1)
         keys = model.keys | {
             "model.dropout": dropout if self.size.is_whole else min(dropout, 0.1),
@@ -174,7 +175,7 @@ class AutoTuner:
             "train.batch_tokens": batch,
             "train.learning_rate": float(f"{learning_rate:.2g}"),
             "train.warmup_steps": min(1000, max(20, 10 * round(tokens / batch / 1000))),
-            "train.guided_alignment": _GUIDED_ALIGNMENT if is_short else 0.0,
+            "train.guided_alignment": _GUIDED_ALIGNMENT if is_guided else 0.0,
             "train.sampled_softmax": _NEGATIVES if is_short else None,
             # Sentences of mixed length take about three times their tokens with padding, which is what this limits.
             "train.micro_batch_tokens": min(_MAX_MICRO_BATCH, 4 * batch),

@@ -63,6 +63,12 @@ def test_a_short_run_on_a_cpu_samples_its_softmax_and_counts_on_the_time_saved()
     assert (on_gpu.sampled_softmax, on_gpu.guided_alignment) == (None, 0)
 
 
+def test_a_small_corpus_keeps_its_guided_alignment_in_a_long_run_on_a_cpu():
+    on_cpu, on_gpu = (choose(SMALL, 600, hardware(LAPTOP, kind)) for kind in ("cpu", "cuda"))
+    assert on_cpu.tokens > 10**7 and on_cpu.config.train.sampled_softmax is None
+    assert on_cpu.config.train.guided_alignment > on_gpu.config.train.guided_alignment == 0
+
+
 def model_sizes(text, rate=LAPTOP):
     """The work per token of the model that is chosen for each of several numbers of steps, with time to spare."""
     choices = (choose(text, 6000, hardware(rate), {"train.max_steps": 100 * 2**power}) for power in range(8))
